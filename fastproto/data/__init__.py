@@ -1,0 +1,1 @@
+"""Trials, their reader, and tasks."""

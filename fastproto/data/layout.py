@@ -1,0 +1,59 @@
+"""What the numbers in a set of trials mean: labels and scales."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+# The start beliefs and priors presume features with the mean and variance of the Kruschke task.
+FEATURE_MEAN = 2.5
+FEATURE_VARIANCE = 1.25
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """Labels and scales, fixed once and kept by every subset of the trials.
+
+    A model sees feature f as ``raw * feature_slope[f] + feature_shift[f]`` and a response time as
+    ``raw / rt_scale``. Category and rating codes index `categories` and `levels`.
+    """
+
+    features: tuple[str, ...] = ()
+    feature_slope: tuple[float, ...] = ()
+    feature_shift: tuple[float, ...] = ()
+    categories: tuple[str, ...] = ()
+    levels: tuple[str, ...] = ()
+    rt_scale: float = 1.0
+
+    @classmethod
+    def for_features(
+        cls, names: tuple[str, ...], raw: np.ndarray, *, standardize: bool, **rest: Any
+    ) -> Self:
+        """The layout whose map takes ``raw[rows, F]`` to the standard mean and variance."""
+        slope, shift = np.ones(len(names)), np.zeros(len(names))
+        if standardize:
+            size = np.abs(raw).max(axis=0)  # dividing first keeps the squares in range
+            slope = np.sqrt(FEATURE_VARIANCE) / ((raw / size).std(axis=0) * size)
+            shift = FEATURE_MEAN - slope * raw.mean(axis=0)
+        return cls(
+            features=names,
+            feature_slope=tuple(slope.tolist()),
+            feature_shift=tuple(shift.tolist()),
+            **rest,
+        )
+
+    @classmethod
+    def from_spec(cls, spec: dict[str, Any]) -> Self:
+        """Undo `dataclasses.asdict` and a trip through JSON."""
+        fields: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in spec.items()
+        }
+        return cls(**fields)
+
+    def scale(self, raw: np.ndarray) -> np.ndarray:
+        """Map ``raw[..., F]`` from the user's units to the model's."""
+        return np.ascontiguousarray(raw * np.array(self.feature_slope) + self.feature_shift)
+
+    def unscale(self, scaled: np.ndarray) -> np.ndarray:
+        """Map ``scaled[..., F]`` from the model's units back to the user's."""
+        return (scaled - np.array(self.feature_shift)) / self.feature_slope

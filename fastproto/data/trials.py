@@ -1,0 +1,217 @@
+"""Trials of many subjects, as ragged arrays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from fastproto.data.layout import Layout
+from fastproto.errors import InputError
+
+ABSENT = -1  # the code of a missed response, a trial without feedback or a missing rating
+
+# Every array that has one entry per row, with the type that the kernels expect.
+ROW_ARRAYS: dict[str, type] = {
+    "restart": np.bool_,
+    "stimulus": np.int32,
+    "feedback": np.int16,
+    "response": np.int16,
+    "confidence": np.int16,
+    "rt": np.float64,
+    "block": np.int32,
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Trials:
+    """N rows in trial order, of J subjects. Subject j owns rows ``offsets[j]:offsets[j + 1]``.
+
+    Every column is optional, and a model declares those that it needs.
+
+    Attributes:
+        subjects: [J] labels: text when read, the numbers from 1 when simulated.
+        restart: [N] True on the first trial of each series, where learning starts afresh.
+        stimuli: [S, F] the distinct stimuli, on the model's feature scale.
+        stimulus: [N] the row of `stimuli` shown.
+        feedback, response: [N] indices into ``layout.categories``, or `ABSENT`.
+        confidence: [N] indices into ``layout.levels``, or `ABSENT`.
+        rt: [N] times divided by ``layout.rt_scale``, or NaN.
+        block: [N] block numbers, from 1.
+        table: the user's own columns, row for row.
+        truth: for simulated trials, each reported parameter's [J] true values.
+        population_truth: for a simulated population, the true value of each of its parameters.
+        contingent: whether the feedback is known to have depended on the responses.
+        notes: what the reader changed or set aside, in plain words.
+    """
+
+    layout: Layout
+    subjects: np.ndarray
+    offsets: np.ndarray
+    restart: np.ndarray
+    stimuli: np.ndarray | None = None
+    stimulus: np.ndarray | None = None
+    feedback: np.ndarray | None = None
+    response: np.ndarray | None = None
+    confidence: np.ndarray | None = None
+    rt: np.ndarray | None = None
+    block: np.ndarray | None = None
+    table: pd.DataFrame | None = None
+    truth: Mapping[str, np.ndarray] | None = None
+    population_truth: Mapping[str, float] | None = None
+    contingent: bool = False
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name, dtype in {**ROW_ARRAYS, "offsets": np.int64, "stimuli": np.float64}.items():
+            if (array := getattr(self, name)) is not None:
+                array = np.require(array, dtype, ["C", "W"])
+                if name in ROW_ARRAYS and array.shape != (len(self),):
+                    raise InputError(f"{name} must have shape ({len(self)},); got {array.shape}.")
+                object.__setattr__(self, name, array)
+
+    def __len__(self) -> int:
+        return int(self.offsets[-1])
+
+    @property
+    def n_subjects(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def counts(self) -> np.ndarray:
+        """[J] the number of trials of each subject."""
+        return np.diff(self.offsets)
+
+    @cached_property
+    def owner(self) -> np.ndarray:
+        """[N] the index of each row's subject."""
+        return np.repeat(np.arange(self.n_subjects), self.counts)
+
+    @cached_property
+    def position(self) -> np.ndarray:
+        """[N] each row's place among its subject's trials, from 0, with series joined in order."""
+        return np.arange(len(self)) - self.offsets[self.owner]
+
+    @property
+    def features(self) -> np.ndarray:
+        """[N, F] each trial's stimulus, on the model's feature scale."""
+        return self.column("stimuli")[self.column("stimulus")]
+
+    @property
+    def params(self) -> pd.DataFrame:
+        """The true parameters of simulated subjects, a row each."""
+        if self.truth is None:
+            raise InputError("Only simulated trials have true parameters.")
+        return pd.DataFrame({"subject": self.subjects, **self.truth})
+
+    def column(self, name: str) -> np.ndarray:
+        """One of the optional arrays, or an error that says how to supply it."""
+        array: np.ndarray | None = getattr(self, name)
+        if array is None:
+            option = "features" if name in ("stimuli", "stimulus") else name
+            raise InputError(
+                f"These trials have no {option}. Name the column with {option}= when reading them."
+            )
+        return array
+
+    def take(self, index: slice | Sequence[int] | np.ndarray) -> Self:
+        """The subjects at these positions, which may repeat."""
+        chosen = np.arange(self.n_subjects)[index]
+        return self._subset(chosen, self.counts[chosen])
+
+    def head(self, counts: int | np.ndarray) -> Self:
+        """The first `counts` trials of each subject (one number, or [J])."""
+        return self._subset(np.arange(self.n_subjects), np.minimum(self.counts, counts))
+
+    def select(self, *subjects: object) -> Self:
+        """The subjects with these labels."""
+        return self.take([self.index(subject) for subject in subjects])
+
+    def index(self, subject: object) -> int:
+        """The position of the subject with this label."""
+        labels = [str(label) for label in self.subjects]
+        if str(subject) not in labels:
+            raise InputError(f"No subject {subject!r}. The first are: {', '.join(labels[:10])}.")
+        return labels.index(str(subject))
+
+    def _subset(self, chosen: np.ndarray, counts: np.ndarray) -> Self:
+        offsets = np.concatenate([[0], np.cumsum(counts)])
+        rows = np.arange(offsets[-1]) + np.repeat(self.offsets[chosen] - offsets[:-1], counts)
+        changes: dict[str, Any] = {
+            name: array[rows] for name in ROW_ARRAYS if (array := getattr(self, name)) is not None
+        }
+        if self.table is not None:
+            changes["table"] = self.table.take(rows).reset_index(drop=True)
+        if self.truth is not None:
+            changes["truth"] = {name: values[chosen] for name, values in self.truth.items()}
+        return replace(self, subjects=self.subjects[chosen], offsets=offsets, **changes)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per trial, in the user's labels and units. `trial` counts from 1."""
+        layout = self.layout
+        columns: dict[str, Any] = {"subject": self.subjects[self.owner], "trial": self.position + 1}
+        if self.restart.sum() > self.n_subjects:
+            started = np.cumsum(self.restart)
+            columns["series"] = started - started[self.offsets[self.owner]] + 1
+        if self.block is not None:
+            columns["block"] = self.block
+        labelled = {
+            name: _labels(codes, layout.levels if name == "confidence" else layout.categories)
+            for name in ("feedback", "response", "confidence")
+            if (codes := getattr(self, name)) is not None
+        }
+        if self.rt is not None:
+            labelled["rt"] = self.rt * layout.rt_scale
+        if self.stimuli is not None:
+            for name, values in zip(layout.features, layout.unscale(self.features).T, strict=True):
+                columns[f"feature_{name}" if name in columns or name in labelled else name] = values
+        return pd.DataFrame(columns | labelled)
+
+    def with_columns(self, columns: Mapping[str, Any]) -> pd.DataFrame:
+        """The user's own rows with `columns` ([N] each) beside them. No name of theirs is lost."""
+        own = self.to_frame() if self.table is None else self.table
+        if self.truth is not None and self.table is not None:
+            own = self.to_frame().join(self.table, rsuffix="_input")
+        return own.join(pd.DataFrame(dict(columns)), lsuffix="_input")
+
+    def describe(self) -> str:
+        """What these trials hold, in a few lines."""
+        layout = self.layout
+        fewest, most = self.counts.min(), self.counts.max()
+        each = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
+        lines = [f"subjects: {self.n_subjects:,}", f"trials: {len(self):,} ({each} per subject)"]
+        if (series := int(self.restart.sum())) > self.n_subjects:
+            lines.append(f"series: {series:,}")
+        if layout.categories:
+            lines.append(f"categories: {', '.join(layout.categories)}")
+        if self.response is not None:
+            lines.append(f"missed responses: {np.sum(self.response == ABSENT):,}")
+        if self.feedback is not None:
+            lines.append(f"trials without feedback: {np.sum(self.feedback == ABSENT):,}")
+        for name, slope, shift in zip(
+            layout.features, layout.feature_slope, layout.feature_shift, strict=True
+        ):
+            lines.append(f"feature scale: {slope:.6g} * {name} {shift:+.6g}")
+        if self.confidence is not None:
+            lines.append(f"rating levels: {', '.join(layout.levels)}")
+            lines.append(f"missing ratings: {np.sum(self.confidence == ABSENT):,}")
+        if self.rt is not None:
+            lines.append(f"time scale: divided by {layout.rt_scale:.6g}")
+            lines.append(f"missing times: {np.isnan(self.rt).sum():,}")
+        return "\n".join([*lines, *self.notes])
+
+    def __repr__(self) -> str:
+        return "Trials\n  " + self.describe().replace("\n", "\n  ")
+
+
+def _labels(codes: np.ndarray, labels: tuple[str, ...]) -> Any:
+    """Codes as their labels: whole numbers where every label is one, and text otherwise."""
+    whole = all(
+        label.removeprefix("-").isdecimal() and len(label) < 18 and str(int(label)) == label
+        for label in labels
+    )
+    known = pd.array([int(label) for label in labels] if whole else list(labels))
+    values = known.take(codes.astype(np.intp), allow_fill=True)
+    return values.to_numpy(np.int64) if whole and codes.min(initial=0) >= 0 else values

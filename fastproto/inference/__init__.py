@@ -1,0 +1,1 @@
+"""Samplers, the convergence gate, and the `Fit` that they all return."""

@@ -1,0 +1,9 @@
+"""The largest inputs accepted. Each is far above real use, and larger input is refused at once."""
+
+ROWS = 100_000_000  # trials held at one time, over all subjects
+TRIALS = 1_000_000  # trials of one subject
+SUBJECTS = 2_000_000
+FEATURES = 256
+CATEGORIES = 256
+LEVELS = 101  # of a rating scale
+DRAWS = 1_000_000  # posterior draws for one subject

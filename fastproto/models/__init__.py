@@ -1,0 +1,1 @@
+"""Parameters, priors, likelihood and simulation of each model."""

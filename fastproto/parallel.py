@@ -1,0 +1,50 @@
+"""Spreading batches over threads, with a progress bar. The kernels release the GIL."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from fastproto.errors import require_count
+
+
+def worker_count(workers: int | None) -> int:
+    """The number of workers to use: as asked, or one per core that this process may run on."""
+    if workers is not None:
+        return require_count("workers", workers, most=4096)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def slices(total: int, size: int) -> list[slice]:
+    """Cut ``range(total)`` into consecutive slices of at most `size`."""
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def progress_bar(total: int, label: str, **options: Any) -> Any:
+    """A bar that shows on a terminal once the work has lasted a second."""
+    from tqdm import tqdm
+
+    return tqdm(total=total, desc=label, delay=1, leave=False, disable=None, **options)
+
+
+def thread_map[T, R](
+    function: Callable[[T], R],
+    items: Sequence[T],
+    *,
+    workers: int | None = None,
+    progress: str | None = None,
+) -> list[R]:
+    """Apply `function` to each item, in order, under a bar labelled `progress` if given."""
+    threads = min(worker_count(workers), len(items))
+    pool = ThreadPoolExecutor(threads) if threads > 1 else None
+    try:
+        pending = pool.map(function, items) if pool else map(function, items)
+        if progress is None:
+            return list(pending)
+        with progress_bar(len(items), progress, iterable=pending) as bar:
+            return list(bar)
+    finally:
+        if pool:
+            pool.shutdown(wait=False, cancel_futures=True)
