@@ -1,0 +1,91 @@
+"""Feedback and responses, as codes into one list of categories."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastproto import limits
+from fastproto.data.cells import label_key, listing
+from fastproto.data.table import Table, recoded
+from fastproto.data.trials import ABSENT
+from fastproto.errors import InputError
+
+_TELLING_RESPONSES = 10  # per category: with so many, one that nobody chose is suspect
+
+
+def read_choices(
+    table: Table,
+    *,
+    feedback: str | None,
+    response: str | None,
+    withheld: np.ndarray,
+    categories: Sequence[str],
+    strays_are_missing: bool,
+) -> tuple[tuple[str, ...], np.ndarray | None, np.ndarray | None]:
+    """The categories, and the [N] feedback and response codes. `withheld` rows gave no feedback."""
+    given, shown, answered = bool(categories), None, None
+    if feedback:
+        codes, labels = table.labels(feedback)
+        codes[withheld] = ABSENT
+        categories = categories or _seen(table, feedback, codes, labels)
+        shown = recoded(codes, labels, categories)
+        if (bad := (shown == ABSENT) & (codes != ABSENT)).any():
+            problem = f"is not among the categories {listing(categories)}"
+            way_out = "Add it to categories=, or list it in missing= if it means no feedback."
+            table.refuse(bad, feedback, problem, way_out)
+    if response:
+        codes, labels = table.labels(response)
+        if strays_are_missing and not categories:
+            raise InputError("other_responses='missing' needs feedback= or categories=.")
+        categories = categories or _seen(table, response, codes, labels)
+        answered = recoded(codes, labels, categories)
+        if (bad := (answered == ABSENT) & (codes != ABSENT)).any():
+            problem = f"is not among the categories {listing(categories)}"
+            if (answered == ABSENT).all():
+                way_out = (
+                    "No response is. Responses and feedback must use the same labels, and "
+                    "feedback= must hold the true category, not whether the response was right."
+                )
+                table.refuse(bad, response, problem, way_out)
+            if not strays_are_missing:
+                way_out = (
+                    "Pass other_responses='missing' to count stray keys as missed responses, or "
+                    "list all the categories in categories=."
+                )
+                table.refuse(bad, response, problem, way_out)
+            strays = listing(labels[code] for code in np.unique(codes[bad]))
+            table.notes.append(f"other responses counted as missed: {bad.sum():,} ({strays})")
+    if feedback and shown is not None and answered is not None and not given:
+        _check_unchosen(table, feedback, categories, shown, answered)
+    return tuple(categories), shown, answered
+
+
+def _seen(table: Table, name: str, codes: np.ndarray, labels: list[str]) -> list[str]:
+    counts = np.bincount(codes + 1, minlength=len(labels) + 1)[1:]
+    seen = [labels[code] for code in np.flatnonzero(counts)]
+    if not 2 <= len(seen) <= limits.CATEGORIES:
+        raise InputError(
+            f"{table.place(0, name)} and below: expected 2 to {limits.CATEGORIES} categories; "
+            f"found {len(seen):,} ({listing(seen)}). Check the column, or list them in categories=."
+        )
+    return seen
+
+
+def _check_unchosen(
+    table: Table, name: str, categories: Sequence[str], shown: np.ndarray, answered: np.ndarray
+) -> None:
+    """Feedback that is never a response is usually a typing slip or a code for no feedback."""
+    chosen = np.bincount(answered + 1, minlength=len(categories) + 1)[1:]
+    letters = [re.sub(r"\W", "", label_key(label)) for label in categories]
+    plenty = chosen.sum() >= _TELLING_RESPONSES * len(categories)
+    for code in np.flatnonzero(chosen == 0):
+        if len(categories) > 2 and (plenty or letters.count(letters[code]) > 1):
+            table.refuse(
+                shown == code,
+                name,
+                "is given as feedback but never as a response",
+                "Correct it, list it in missing= if it means no feedback, or confirm it by "
+                "listing all the categories in categories=.",
+            )
+        table.notes.append(f"category {categories[code]} is never a response")
