@@ -1,0 +1,74 @@
+"""The one gate that every posterior goes through."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+MIN_ESS = 400
+MAX_PARETO_K = 0.7
+
+# What each check must satisfy. Every rule is false for NaN.
+RULES: dict[str, Any] = {
+    "ess": lambda x: x > MIN_ESS,
+    "ess_tail": lambda x: x > MIN_ESS,
+    "r_hat": lambda x: x < 1.01,
+    "mcse_ratio": lambda x: x < 0.05,
+    "pareto_k": lambda x: x < MAX_PARETO_K,
+    "divergences": lambda x: x == 0,
+    "ebfmi": lambda x: x > 0.2,
+}
+_CHAIN_CHECKS = ("ess", "ess_tail", "r_hat", "mcse_ratio")
+CHECKS = {
+    "importance": ("ess", "pareto_k"),
+    "emcee": _CHAIN_CHECKS,
+    "nuts": (*_CHAIN_CHECKS, "divergences", "ebfmi"),
+    "stan": (*_CHAIN_CHECKS, "divergences", "ebfmi"),
+}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Diagnostics:
+    """The convergence checks of J posteriors, [J, P] over the P reported quantities.
+
+    A check that the sampler does not have is NaN and ignored. One that it has fails if NaN.
+
+    Attributes:
+        sampler: [J] the sampler that made each posterior.
+        ess: the bulk ESS of chains, or the ESS of the importance weights.
+        mcse_ratio: the Monte Carlo error of the mean, over the posterior SD.
+    """
+
+    sampler: np.ndarray
+    ess: np.ndarray
+    ess_tail: np.ndarray
+    r_hat: np.ndarray
+    mcse_ratio: np.ndarray
+    pareto_k: np.ndarray
+    divergences: np.ndarray
+    ebfmi: np.ndarray
+
+    @classmethod
+    def of(cls, sampler: str, shape: tuple[int, int], **checks: Any) -> Self:
+        """From the checks that one sampler has, each broadcast to `shape`."""
+        full = dict.fromkeys(RULES, np.nan) | checks
+        arrays = {name: np.full(shape, value, float) for name, value in full.items()}
+        return cls(sampler=np.full(shape[0], sampler, object), **arrays)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        names = [field.name for field in fields(cls)]
+        return cls(**{name: np.concatenate([getattr(p, name) for p in parts]) for name in names})
+
+    def take(self, index: Any) -> Self:
+        return type(self)(**{name: array[index] for name, array in vars(self).items()})
+
+    @property
+    def passed(self) -> np.ndarray:
+        """[J, P] whether every check that applies is met."""
+        passed = np.zeros(self.ess.shape, bool)
+        for sampler, checks in CHECKS.items():
+            mine = self.sampler == sampler
+            passed[mine] = np.all([RULES[name](getattr(self, name)[mine]) for name in checks], 0)
+        return passed

@@ -1,0 +1,58 @@
+"""The two decorators through which everything is compiled, and the cache behind them.
+
+Kernels release the GIL, so that plain threads can run them, and never allocate: a Python
+wrapper validates and allocates, and the kernel only loops.
+"""
+
+import hashlib
+import inspect
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+
+from fastproto.files import cache_folder
+
+# Fused multiply-add is the only liberty taken, so NaN and infinity keep their meaning.
+_OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "_nrt": False}
+_KERNEL_IMPORT = re.compile(r"^from fastproto\.kernels\.(\w+) import", re.MULTILINE)
+
+
+def step(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a piece of a kernel. It is inlined there, and cannot be called from Python."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(
+        function
+    )
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile an entry point, and cache it wherever the user's cache can be written."""
+    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    config: Any = numba.config
+    source = Path(inspect.getfile(function))
+    if config.DISABLE_JIT or not source.is_file():
+        return compiled
+    # Numba notices changes to a kernel's own file only, so the folder is named after the rest.
+    usual = config.CACHE_DIR
+    folder = Path(usual or cache_folder() / "numba") / _fingerprint(source)
+    with suppress(OSError, RuntimeError):
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            config.CACHE_DIR = str(folder)
+            compiled.enable_caching()
+    config.CACHE_DIR = usual
+    return compiled
+
+
+@cache
+def _fingerprint(source: Path) -> str:
+    """A digest of a file and, recursively, of the kernel modules that it imports from."""
+    text = source.read_text(encoding="utf-8")
+    imported = [Path(__file__).with_name(f"{name}.py") for name in _KERNEL_IMPORT.findall(text)]
+    parts = [text, *(_fingerprint(path) for path in imported)]
+    return hashlib.sha256("".join(parts).encode()).hexdigest()[:16]

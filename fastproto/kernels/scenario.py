@@ -1,0 +1,103 @@
+"""Scenarios: which stimulus comes when, and which feedback follows a response."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastproto.kernels.jit import kernel, step
+from fastproto.kernels.lanes import NARROW, Lanes, Rows, rows_of, where, workspace
+from fastproto.kernels.streams import normal, shuffle
+
+
+class Schedule(NamedTuple):
+    """What J agents will be shown over T trials."""
+
+    stimuli: np.ndarray  # [S, F]
+    stimulus: np.ndarray  # [J, T] rows of `stimuli`, int32
+    label: np.ndarray  # [J, T] the feedback before any flip, int16
+    streak: float  # correct responses in a row that move the labels on; infinite for never
+
+
+@step
+def give_feedback(
+    memory: Rows, label: Lanes, response: Lanes, streak: float, categories: int
+) -> Lanes:
+    """The feedback shown. `memory` is the run of correct responses and the flips, first zero."""
+    run, flips = memory[0], memory[1]
+    shown = label + flips
+    shown = where(shown >= categories, shown - categories, shown)
+    run = where(response == shown, run + 1.0, 0.0)
+    flips = where(run >= streak, flips + 1.0, flips)
+    memory[0] = where(run >= streak, 0.0, run)
+    memory[1] = where(flips >= categories, 0.0, flips)
+    return shown
+
+
+def feedback_for(schedule: Schedule, response: np.ndarray, categories: int) -> np.ndarray:
+    """[J, T] the feedback that these [J, T] responses would be given."""
+    shown = np.empty_like(schedule.label)
+    _feedback_for(schedule, response, categories, shown, workspace(4, NARROW))
+    return shown
+
+
+@kernel
+def _feedback_for(
+    schedule: Schedule, response: np.ndarray, categories: int, shown: np.ndarray, work: np.ndarray
+) -> None:
+    rows = rows_of(work, NARROW)
+    for j in range(shown.shape[0]):
+        rows[0], rows[1] = 0.0, 0.0
+        for t in range(shown.shape[1]):
+            rows[2], rows[3] = float(schedule.label[j, t]), float(response[j, t])
+            rows[2] = give_feedback(rows, rows[2], rows[3], schedule.streak, categories)
+            shown[j, t] = rows[2, 0]
+
+
+def shuffled_blocks(keys: np.ndarray, stimuli: int, blocks: int) -> np.ndarray:
+    """[J, blocks·stimuli] each agent's own shuffle of the stimuli in every block."""
+    order = np.empty((len(keys), blocks, stimuli), np.int32)
+    _shuffled_blocks(keys, order)
+    return order.reshape(len(keys), -1)
+
+
+@kernel
+def _shuffled_blocks(keys: np.ndarray, order: np.ndarray) -> None:
+    agents, blocks, stimuli = order.shape
+    for j in range(agents):
+        for block in range(blocks):
+            for s in range(stimuli):
+                order[j, block, s] = s
+            shuffle(keys[j], block * stimuli, order[j, block])
+
+
+def drifting_labels(
+    keys: np.ndarray, stimuli: np.ndarray, stimulus: np.ndarray, start: np.ndarray, sd: float
+) -> np.ndarray:
+    """[J, T] the nearest centre by city-block distance, as the centres walk from ``start[K, F]``."""
+    label = np.empty(stimulus.shape, np.int16)
+    _drifting_labels(keys, stimuli, stimulus, np.tile(start, (len(keys), 1, 1)), float(sd), label)
+    return label
+
+
+@kernel
+def _drifting_labels(
+    keys: np.ndarray,
+    stimuli: np.ndarray,
+    stimulus: np.ndarray,
+    centres: np.ndarray,
+    sd: float,
+    label: np.ndarray,
+) -> None:
+    agents, categories, features = centres.shape
+    for j in range(agents):
+        used = 0
+        for t in range(label.shape[1]):
+            nearest = np.inf
+            for c in range(categories):
+                distance = 0.0
+                for f in range(features):
+                    centres[j, c, f] += sd * normal(keys[j], used)
+                    used += 1
+                    distance += abs(stimuli[stimulus[j, t], f] - centres[j, c, f])
+                if distance < nearest:
+                    nearest, label[j, t] = distance, c

@@ -1,0 +1,96 @@
+"""Learners whose steps are compiled into the loops of `fastproto.kernels.learning`."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastproto.data.layout import Layout
+from fastproto.data.task import Task
+from fastproto.data.trials import Trials
+from fastproto.kernels.choice import BIAS, LAPSE, SHARPNESS
+from fastproto.kernels.lanes import WIDE, Width, width_for
+from fastproto.kernels.learning import Agents, Batch, Observed, Scores, new_batch
+from fastproto.kernels.streams import Streams
+from fastproto.models.learner import Learner, sharpness
+from fastproto.models.parameters import Values
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompiledLearner(Learner):
+    """Packs parameters for a learner's kernels, and unpacks what they return."""
+
+    @abstractmethod
+    def kernels(self) -> Any:
+        """The module with the learner's `score` and `simulate` kernels, and its `state_rows`."""
+
+    @abstractmethod
+    def setup(self, layout: Layout) -> Any:
+        """The constants that the kernels take."""
+
+    @abstractmethod
+    def own_rows(self, values: Values) -> Sequence[np.ndarray]:
+        """The numbers with which the kernels' state begins, [J, n] each."""
+
+    def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
+        return self._run(trials, values, n).total
+
+    def score_trials(self, trials: Trials, values: Values, n: int) -> np.ndarray:
+        return self._run(trials, values, n, "pointwise").pointwise.T
+
+    def probabilities(self, trials: Trials, values: Values, n: int) -> np.ndarray:
+        return self._run(trials, values, n, "probabilities").probabilities.transpose(2, 0, 1)
+
+    def generate(self, task: Task, values: Values, streams: Streams) -> Trials:
+        schedule = task.schedule(streams)
+        feedback, response = np.empty_like(schedule.label), np.empty_like(schedule.label)
+        across = {name: value.swapaxes(0, 1) for name, value in values.items()}
+        self.kernels().simulate(
+            self.setup(task.layout),
+            Agents(schedule, streams.fork("response").keys, feedback, response),
+            self._batch(task.layout, across, (1, len(streams)), WIDE),
+        )
+        return task.trials(
+            len(streams), stimulus=schedule.stimulus, feedback=feedback, response=response
+        )
+
+    def _run(self, trials: Trials, values: Values, n: int, *wanted: str) -> Scores:
+        layout, rows = trials.layout, len(trials)
+        out = Scores(
+            np.empty((trials.n_subjects, n)),
+            np.zeros((rows * ("pointwise" in wanted), n)),
+            np.empty((rows, len(layout.categories) * ("probabilities" in wanted), n)),
+            np.empty((rows, self._state_rows(layout) if "states" in wanted else 0, n)),
+        )
+        batch = self._batch(layout, values, out.total.shape, width_for(n))
+        self.kernels().score(self.setup(layout), observed(trials), batch, out)
+        return out
+
+    def _state_rows(self, layout: Layout) -> int:
+        return int(self.kernels().state_rows(len(layout.categories), len(layout.features)))
+
+    def _batch(self, layout: Layout, values: Values, shape: tuple[int, ...], width: Width) -> Batch:
+        categories, rows = len(layout.categories), self.own_rows(values)
+        own = np.empty((shape[0], len(rows), shape[1]))
+        for i, row in enumerate(rows):
+            own[:, i] = row
+        has_options = self.lapse or self.temperature or self.bias
+        options = np.empty((shape[0], (BIAS + categories) * has_options, shape[1]))
+        if has_options:
+            options[:, LAPSE] = values["lapse"] if self.lapse else 0.0
+            options[:, SHARPNESS] = sharpness(values) if self.temperature else 1.0
+            options[:, BIAS:] = values["bias"].swapaxes(1, 2) if self.bias else 0.0
+        return new_batch(
+            own,
+            options,
+            categories=categories,
+            features=len(layout.features),
+            rows=self._state_rows(layout),
+            width=width,
+        )
+
+
+def observed(trials: Trials) -> Observed:
+    return Observed(*map(trials.column, Observed._fields))

@@ -1,0 +1,130 @@
+"""Learners: models that turn stimuli and past feedback into choice probabilities."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+from scipy.special import softmax
+
+from fastproto.data.layout import Layout
+from fastproto.data.task import Task
+from fastproto.data.trials import ABSENT, Trials
+from fastproto.errors import InputError, require_choice
+from fastproto.kernels.choice import FLOOR
+from fastproto.kernels.scenario import feedback_for
+from fastproto.kernels.streams import Streams
+from fastproto.models.accuracy import accuracy_statistics
+from fastproto.models.model import Model, Statistic
+from fastproto.models.parameters import Parameter, Values
+from fastproto.models.priors import Beta, Normal
+from fastproto.models.supports import SUM_TO_ZERO, UNIT
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learner(Model):
+    """A model of choices. With evidence l for each of K categories,
+
+        p = (1 − lapse)·softmax(l / temperature + bias) + lapse / K,
+
+    kept within [1e-9, 1 − 1e-9]. A subclass writes `declare_own` and `evidence`, and gets the
+    likelihood and a simulator for every scenario from them.
+
+    Attributes:
+        lapse: fit the share of responses that are guesses.
+        temperature: fit ``log_temperature``; above 0, choices are more random.
+        bias: fit a bias for each category. They sum to zero.
+    """
+
+    needs: ClassVar[tuple[str, ...]] = ("stimulus", "feedback", "response")
+
+    lapse: bool = False
+    temperature: bool = False
+    bias: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for option in ("lapse", "temperature", "bias"):
+            require_choice(option, getattr(self, option), (False, True))
+            object.__setattr__(self, option, bool(getattr(self, option)))
+
+    @abstractmethod
+    def declare_own(self, layout: Layout) -> Sequence[Parameter]:
+        """The parameters apart from the response options."""
+
+    def evidence(self, trials: Trials, values: Values, n: int) -> np.ndarray:
+        """[n, N, K] log evidence before each trial's feedback. It must not read the responses."""
+        raise NotImplementedError(f"{type(self).__name__} must define evidence().")
+
+    def declare(self, layout: Layout) -> Sequence[Parameter]:
+        if len(layout.categories) < 2:
+            raise InputError(
+                f"The {self.name} model needs two categories or more; got {len(layout.categories)}."
+            )
+        parameters = list(self.declare_own(layout))
+        if self.lapse:
+            parameters.append(Parameter("lapse", Beta(1, 9), UNIT))
+        if self.temperature:
+            parameters.append(Parameter("log_temperature", Normal(0, 1)))
+        if self.bias:
+            parameters.append(
+                Parameter("bias", Normal(0, 0.5**0.5), SUM_TO_ZERO, layout.categories)
+            )
+        return parameters
+
+    def probabilities(self, trials: Trials, values: Values, n: int) -> np.ndarray:
+        """[n, N, K] each response's bounded probability, before the trial's feedback."""
+
+        def by_row(value: np.ndarray) -> np.ndarray:
+            return np.atleast_3d(value)[trials.owner].swapaxes(0, 1)
+
+        logits = self.evidence(trials, values, n)
+        if self.temperature:
+            logits = logits * by_row(sharpness(values))
+        if self.bias:
+            logits = logits + by_row(values["bias"])
+        p = softmax(logits, axis=-1)
+        if self.lapse:
+            p += by_row(values["lapse"]) * (1 / p.shape[-1] - p)
+        return p.clip(FLOOR, 1 - FLOOR)
+
+    def scored(self, trials: Trials) -> np.ndarray:
+        return trials.column("response") != ABSENT
+
+    def score_trials(self, trials: Trials, values: Values, n: int) -> np.ndarray:
+        p = self.probabilities(trials, values, n)[:, np.arange(len(trials)), trials.response]
+        return np.log(p) * self.scored(trials)
+
+    def generate(self, task: Task, values: Values, streams: Streams) -> Trials:
+        # Feedback may depend on earlier responses. With the random numbers held, each pass is
+        # right up to one more flip than the last, so the passes end at the sequential answer.
+        schedule = task.schedule(streams)
+        chance = streams.fork("response").uniform(task.n_trials).ravel()
+        shown = schedule.label
+        while True:
+            trials = task.trials(
+                len(streams), stimulus=schedule.stimulus, feedback=shown, response=shown
+            )
+            response = self._respond(trials, values, chance).reshape(shown.shape)
+            earned = feedback_for(schedule, response, len(task.layout.categories))
+            if np.array_equal(earned, shown):
+                return replace(trials, response=response.ravel())
+            shown = earned
+
+    def replay(self, trials: Trials, values: Values, streams: Streams) -> Trials:
+        chance = streams.fork("response").uniform(int(trials.counts.max()))
+        response = self._respond(trials, values, chance[trials.owner, trials.position])
+        return replace(trials, response=np.where(self.scored(trials), response, ABSENT))
+
+    def _respond(self, trials: Trials, values: Values, chance: np.ndarray) -> np.ndarray:
+        steps = self.probabilities(trials, values, 1)[0, :, :-1].cumsum(-1)
+        return (chance[:, None] > steps).sum(-1).astype(np.int16)
+
+    def statistics(self, trials: Trials, observed: Trials) -> list[Statistic]:
+        return accuracy_statistics(trials, observed)
+
+
+def sharpness(values: Values) -> np.ndarray:
+    """One over the temperature, kept far enough from 0 and infinity to multiply safely."""
+    return np.exp(-values["log_temperature"].clip(-100, 100))

@@ -1,0 +1,252 @@
+"""The one interface that samplers, populations, checks and studies know.
+
+A model is its declared parameters, a batched likelihood and a simulator. The likelihood takes J
+data sets and n parameter values for each, so subjects, study rounds and the points of a gradient
+are all the same call.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from fastproto.data.layout import Layout
+from fastproto.data.task import Task
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError
+from fastproto.kernels.streams import Streams
+from fastproto.models.parameters import Parameter, Space, Values
+from fastproto.models.priors import Prior
+from fastproto.parallel import slices, thread_map, worker_count
+
+POINTWISE_CELLS = 2**21  # trials × parameter values held at once where terms are summed in NumPy
+_THREAD_CELLS = 2**19  # the least trials × parameter values worth a thread's while
+_THREAD_VALUES = 2**15  # the most parameter values in one piece, so that they stay in cache
+
+
+class Statistic(NamedTuple):
+    """A summary of trials that a predictive check compares with simulations."""
+
+    name: str  # such as "accuracy by block"
+    x_label: str
+    y_label: str
+    x: Sequence[Any] | np.ndarray  # [G] numbers for a curve, or text for separate points
+    values: np.ndarray  # [J, G], NaN where a subject has no such trial
+
+
+class StanTwin(NamedTuple):
+    """The reference program of a model, and its data apart from parameters and pooling."""
+
+    program: str  # the name of a file in stan/, or the path of the model's own
+    data: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(ABC):
+    """The base of every model: a frozen dataclass whose fields are plain data or other models.
+
+    A subclass sets `name` and `needs`, and writes `declare`, `score_trials` and `generate`.
+
+    Attributes:
+        priors: a prior for each parameter whose default should not apply.
+        fixed: a value for each parameter that should not be fitted.
+    """
+
+    name: ClassVar[str]
+    needs: ClassVar[tuple[str, ...]] = ()  # the columns of `Trials` that must be there
+    registry: ClassVar[dict[str, type["Model"]]] = {}
+
+    priors: Mapping[str, Prior] = field(default_factory=dict)
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            Model.registry[cls.name] = cls
+
+    def __post_init__(self) -> None:
+        for option in ("priors", "fixed"):
+            if not isinstance(given := getattr(self, option), Mapping):
+                raise InputError(f"{option} must be a dict by parameter name; got {given!r}.")
+            object.__setattr__(self, option, plain(given))
+
+    # What a model provides.
+
+    @abstractmethod
+    def declare(self, layout: Layout) -> Sequence[Parameter]:
+        """The parameters, with their default priors, for trials of this layout."""
+
+    @abstractmethod
+    def score_trials(self, trials: Trials, values: Values, n: int) -> np.ndarray:
+        """[n, N] each row's log-likelihood under its subject's ``values[J, n]``; 0 if unscored."""
+
+    @abstractmethod
+    def generate(self, task: Task, values: Values, streams: Streams) -> Trials:
+        """Simulate J agents, one for each stream, with parameters ``values[J, 1]``."""
+
+    def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
+        """[J, n] each subject's log-likelihood under ``values[J, n]``."""
+        total = np.zeros((trials.n_subjects, n))
+        started = trials.counts > 0
+        for part in slices(n, max(POINTWISE_CELLS // max(len(trials), 1), 1)):
+            some = {name: value[:, part] for name, value in values.items()}
+            terms = self.score_trials(trials, some, part.stop - part.start)
+            total[started, part] = np.add.reduceat(terms, trials.offsets[:-1][started], axis=1).T
+        return total
+
+    def scored(self, trials: Trials) -> np.ndarray:
+        """[N] which rows add a term to the likelihood."""
+        return np.ones(len(trials), bool)
+
+    def replay(self, trials: Trials, values: Values, streams: Streams) -> Trials:
+        """The same trials, feedback included, with outcomes drawn anew under ``values[J, 1]``."""
+        raise InputError(f"The {self.name} model has no replay(), so no posterior predictions.")
+
+    def statistics(self, trials: Trials, observed: Trials) -> list[Statistic]:
+        """What predictive checks compare. Bins and labels come from `observed` alone."""
+        return []
+
+    def regressors(self, trials: Trials, values: Values, n: int) -> Values:
+        """The model's inner quantities by name, [n, N] each, under ``values[J, n]``."""
+        return {}
+
+    def report(self, layout: Layout, values: Values) -> Values:
+        """The numbers that a summary lists, by name, in the user's units."""
+        return self.space(layout).flatten(values)
+
+    def settle(self, trials: Trials) -> Self:
+        """Check the trials, and fix any constant that is taken from them as a whole.
+
+        Called once before a fit, so that subsets of the trials are scored by the same model.
+        """
+        if not isinstance(trials, Trials):
+            raise InputError(
+                f"trials must come from read_trials or simulate; got {type(trials).__name__}."
+            )
+        for column in self.needs:
+            trials.column(column)
+        self.space(trials.layout)
+        return self
+
+    def default_task(self) -> Task:
+        """The task to simulate when the user names none."""
+        return Task.kruschke() if "stimulus" in self.needs else Task.without_stimuli()
+
+    def task_layout(self, task: Task) -> Layout:
+        """The layout of the trials that `generate` makes on this task."""
+        return task.layout
+
+    def stan_twin(self, trials: Trials) -> StanTwin:
+        """The reference program that computes this model's likelihood."""
+        raise InputError(f"The {self.name} model has no Stan program. Choose another sampler.")
+
+    # What every model gets.
+
+    @cached_property
+    def _spaces(self) -> dict[Layout, Space]:
+        return {}
+
+    def space(self, layout: Layout) -> Space:
+        """The declared parameters with the user's priors and fixed values applied."""
+        if (space := self._spaces.get(layout)) is None:
+            space = self._spaces[layout] = Space(self.declare(layout), self.priors, self.fixed)
+        return space
+
+    def likelihood(self, trials: Trials, theta: np.ndarray) -> np.ndarray:
+        """[J, n] each subject's log-likelihood at its unconstrained ``theta[J, n, d]``."""
+        return self.score(trials, self.space(trials.layout).constrain(theta), theta.shape[1])
+
+    def pointwise(self, trials: Trials, theta: np.ndarray) -> np.ndarray:
+        """[n, N] the terms of `likelihood`."""
+        return self.score_trials(trials, self.space(trials.layout).constrain(theta), theta.shape[1])
+
+    def log_likelihood(
+        self,
+        trials: Trials,
+        params: Mapping[str, Any],
+        *,
+        pointwise: bool = False,
+        by_subject: bool = False,
+        workers: int | None = None,
+    ) -> np.ndarray:
+        """The log-likelihood of the trials at n parameter values.
+
+        Args:
+            params: for each free parameter one value, n values, or ``[subjects, n]`` values.
+                A vector's numbers lie along a further, last axis.
+            pointwise: give each trial's term, ``[n, trials]``. An unscored trial's is 0.
+            by_subject: give each subject's sum, ``[n, subjects]``.
+            workers: threads to use; by default one per core.
+
+        Returns:
+            ``[n]``, summed over all trials and subjects, unless asked otherwise.
+        """
+        if pointwise and by_subject:
+            raise InputError("Choose pointwise=True or by_subject=True, not both.")
+        model = self.settle(trials)
+        values, n = model.read_params(trials, params)
+        threads = worker_count(workers)
+        size = max(-(-n // threads), _THREAD_CELLS // max(len(trials), 1), 64)
+        size = min(size, max(_THREAD_VALUES // trials.n_subjects, 64))
+        columns = (len(trials),) if pointwise else (trials.n_subjects,) if by_subject else ()
+        out = np.empty((n, *columns))
+
+        def fill(part: slice) -> None:
+            some = {name: value[:, part] for name, value in values.items()}
+            if pointwise:
+                out[part] = model.score_trials(trials, some, part.stop - part.start)
+            else:
+                totals = model.score(trials, some, part.stop - part.start)
+                out[part] = totals.T if by_subject else sum(totals)
+
+        thread_map(fill, slices(n, size), workers=threads)
+        return out
+
+    def read_params(self, trials: Trials, params: Mapping[str, Any]) -> tuple[Values, int]:
+        """A user's parameter values as ``values[J, n]``, and n."""
+        space = self.space(trials.layout)
+        given = space.read(params)
+        shapes = [p.boxed(given[p.name]).shape[:-1] for p, _ in space.free if p.name in given]
+        n = next((shape[-1] for shape in shapes if shape and shape[-1] != 1), 1)
+        return space.broadcast(given, (trials.n_subjects, n)), n
+
+    def spec(self) -> dict[str, Any]:
+        """Plain data from which `Model.from_spec` rebuilds the model."""
+        spec = {option.name: getattr(self, option.name) for option in fields(self)}
+        spec |= {name: value.spec() for name, value in spec.items() if isinstance(value, Model)}
+        spec["priors"] = {name: prior.spec() for name, prior in self.priors.items()}
+        return {"__model__": self.name, **spec}
+
+    @staticmethod
+    def from_spec(spec: Mapping[str, Any]) -> "Model":
+        import fastproto
+
+        options = dict(spec)
+        name = options.pop("__model__")
+        getattr(fastproto, name.title(), None)  # a built-in model registers when first imported
+        if name not in Model.registry:
+            raise InputError(f"No model is named {name!r}. Import the module that defines it.")
+        for option, value in options.items():
+            if isinstance(value, Mapping) and "__model__" in value:
+                options[option] = Model.from_spec(value)
+        options["priors"] = {key: Prior.from_spec(value) for key, value in spec["priors"].items()}
+        return Model.registry[name](**options)
+
+    def __str__(self) -> str:
+        changed = [
+            f"{option.name}={value}"
+            for option in fields(self)
+            if (value := getattr(self, option.name)) not in (option.default, {})
+        ]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+
+def plain(value: Any) -> Any:
+    """An option as data that compares and stores plainly: arrays and lists become tuples."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return tuple(map(plain, value)) if isinstance(value, list | tuple) else value

@@ -1,0 +1,221 @@
+"""A model's parameters, and the unconstrained space in which samplers move.
+
+Two spellings of the same point run through the package:
+
+- `theta[..., d]`: the free parameters' unconstrained coordinates. Samplers use only these.
+- `values`: each parameter by name, on its own scale, the fixed ones included. A scalar is
+  ``[...]`` and a vector is ``[..., size]``. Models use only these.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastproto.errors import InputError
+from fastproto.kernels.streams import Streams, lattice
+from fastproto.models.priors import Dirichlet, Prior
+from fastproto.models.supports import REAL, Support
+
+type Values = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter, or with `labels` a vector, whose numbers are reported as ``name_label``.
+
+    A scalar named ``log_x`` is also reported, and may be given, as ``x``. With `may_vanish`, x
+    may be given as 0.
+    """
+
+    name: str
+    prior: Prior
+    support: Support = REAL
+    labels: tuple[str, ...] | None = None
+    may_vanish: bool = False
+
+    @property
+    def size(self) -> int:
+        return 1 if self.labels is None else len(self.labels)
+
+    @property
+    def dimension(self) -> int:
+        """The number of unconstrained coordinates."""
+        return self.size - self.support.tied
+
+    @property
+    def names(self) -> list[str]:
+        """The name of each number."""
+        return [self.name] if self.labels is None else [f"{self.name}_{x}" for x in self.labels]
+
+    @property
+    def plain_name(self) -> str | None:
+        """``x`` for a scalar named ``log_x``."""
+        logged = self.labels is None and self.name.startswith("log_")
+        return self.name.removeprefix("log_") if logged else None
+
+    def with_prior(self, prior: Prior) -> "Parameter":
+        if not isinstance(prior, self.support.priors):
+            kinds = " or ".join(kind.__name__ for kind in self.support.priors)
+            raise InputError(f"The prior of {self.name} must be {kinds}; got {prior!r}.")
+        if isinstance(prior, Dirichlet) and np.size(prior.concentration) not in (1, self.size):
+            raise InputError(f"The prior of {self.name} needs 1 or {self.size} concentrations.")
+        return replace(self, prior=prior)
+
+    def read(self, name: str, given: Any) -> np.ndarray:
+        """Check what a user gave under one of this parameter's names, and return its value."""
+        try:
+            x = np.asarray(given, float)
+        except (TypeError, ValueError):
+            raise InputError(f"{name} must be numbers; got {given!r}.") from None
+        if self.labels is not None and x.shape[-1:] != (self.size,):
+            raise InputError(
+                f"{name} needs {self.size} numbers ({', '.join(self.labels)}) along its last "
+                f"axis; got shape {x.shape}."
+            )
+        expected = self.support.description
+        with np.errstate(all="ignore"):
+            if name == self.plain_name:
+                x = np.log(x)
+                expected = "finite and " + ("0 or more" if self.may_vanish else "positive")
+            valid = self.support.contains(np.atleast_1d(x)) or (
+                self.may_vanish and bool((x < np.inf).all())
+            )
+        if not valid:
+            shown = np.array2string(np.asarray(given), threshold=8)
+            raise InputError(f"{name} must be {expected}; got {shown}.")
+        return x
+
+    def boxed(self, value: np.ndarray) -> np.ndarray:
+        """The value with its numbers along a last axis, even if it has only one."""
+        return value[..., None] if self.labels is None else value
+
+    def unboxed(self, x: np.ndarray) -> np.ndarray:
+        return x[..., 0] if self.labels is None else x
+
+
+class Space:
+    """A model's declared parameters, after the user's priors and fixed values.
+
+    Attributes:
+        parameters: all of them, in the order declared.
+        fixed: the value of each that is held.
+        free: the others, each with its slice of theta's last axis.
+        dimension: d.
+    """
+
+    def __init__(
+        self, declared: Sequence[Parameter], priors: Mapping[str, Prior], fixed: Mapping[str, Any]
+    ) -> None:
+        names = [parameter.name for parameter in declared]
+        for name in priors:
+            if name not in names:
+                raise InputError(f"priors names {name!r}; this model has: {', '.join(names)}.")
+        self.parameters = tuple(p.with_prior(priors.get(p.name, p.prior)) for p in declared)
+        self.fixed: Values = {}
+        self.fixed = self.read(fixed, argument="fixed")
+        self.free: list[tuple[Parameter, slice]] = []
+        self.dimension = 0
+        for p in self.parameters:
+            if p.name not in self.fixed:
+                self.free.append((p, slice(self.dimension, self.dimension + p.dimension)))
+                self.dimension += p.dimension
+            elif p.name in priors:
+                raise InputError(f"{p.name} is both fixed and given a prior. Choose one.")
+            elif p.boxed(self.fixed[p.name]).ndim > 1:
+                raise InputError(f"fixed takes one value for {p.name}; got several.")
+
+    def read(self, given: Mapping[str, Any], *, argument: str = "params") -> Values:
+        """Check a user's values, and key them by declared name. Some may be left out.
+
+        A vector may also come number by number, and x beside log x if they agree, so that a table
+        of reported parameters can be handed back.
+        """
+        left, values = dict(given), {}
+        for p in self.parameters:
+            if p.labels is not None and all(name in left for name in p.names):
+                numbers = np.broadcast_arrays(*(left.pop(name) for name in p.names))
+                left.setdefault(p.name, np.stack(numbers, axis=-1))
+            found = [
+                p.read(name, left.pop(name)) for name in (p.name, p.plain_name) if name in left
+            ]
+            if len(found) == 2 and not np.allclose(*found):
+                raise InputError(f"{argument} gives both {p.name} and {p.plain_name}. Keep one.")
+            if found and p.name in self.fixed:
+                raise InputError(f"{argument} gives {p.name}, which this model holds fixed.")
+            if found:
+                values[p.name] = found[0]
+        if left:
+            known = [name for p in self.parameters for name in (p.name, p.plain_name) if name]
+            raise InputError(
+                f"{argument} names {next(iter(left))!r}; this model has: "
+                f"{', '.join(known) or 'no parameters'}."
+            )
+        return values
+
+    def broadcast(self, values: Values, shape: tuple[int, ...]) -> Values:
+        """Every parameter at the batch shape `shape`, from the free ones in `values`."""
+        complete = {}
+        for p in self.parameters:
+            value = self.fixed.get(p.name, values.get(p.name))
+            if value is None:
+                raise InputError(f"params lacks {p.name}. Give it, or fix it in the model.")
+            try:
+                complete[p.name] = p.unboxed(np.broadcast_to(p.boxed(value), (*shape, p.size)))
+            except ValueError:
+                raise InputError(
+                    f"{p.name} needs one value, or values of shape {shape}; got {value.shape}."
+                ) from None
+        return complete
+
+    def constrain(self, theta: np.ndarray) -> Values:
+        values = {p.name: p.unboxed(p.support.constrain(theta[..., at])) for p, at in self.free}
+        for name, value in self.fixed.items():
+            values[name] = np.broadcast_to(value, theta.shape[:-1] + value.shape)
+        return values
+
+    def unconstrain(self, values: Values) -> np.ndarray:
+        """theta, for a space with at least one free parameter."""
+        parts = [p.support.unconstrain(p.boxed(values[p.name])) for p, _ in self.free]
+        return np.concatenate(parts, axis=-1)
+
+    def log_prior(self, theta: np.ndarray, *, jacobian: bool = True) -> np.ndarray:
+        """[...] the normalised log density of theta or, without `jacobian`, of its values."""
+        total = np.zeros(theta.shape[:-1])
+        for p, at in self.free:
+            u = theta[..., at]
+            x = p.support.constrain(u)
+            total += p.support.log_prior(p.prior, x)
+            if jacobian and p.support is not REAL:
+                total += p.support.log_jacobian(u, x)
+        return total
+
+    def draw(self, streams: Streams, n: int = 1) -> np.ndarray:
+        """theta[J, n, d] from the prior."""
+        size = sum(p.size for p, _ in self.free)
+        return self._from_uniforms(streams.uniform(n * size).reshape(len(streams), n, size))
+
+    @cached_property
+    def prior_points(self) -> np.ndarray:
+        """theta[n, d]: fixed, evenly spread draws from the prior, for its moments and plots."""
+        return self._from_uniforms(lattice(8192, sum(p.size for p, _ in self.free)).T)
+
+    def _from_uniforms(self, uniforms: np.ndarray) -> np.ndarray:
+        theta = np.empty((*uniforms.shape[:-1], self.dimension))
+        for p, at in self.free:
+            mine, uniforms = uniforms[..., : p.size], uniforms[..., p.size :]
+            theta[..., at] = p.support.unconstrain(p.support.draw(p.prior, mine))
+        return theta
+
+    def flatten(self, values: Values, *, derived: bool = True) -> Values:
+        """Each number of the free parameters by name, then, if `derived`, x for every log x."""
+        flat = {
+            name: p.boxed(values[p.name])[..., i]
+            for p, _ in self.free
+            for i, name in enumerate(p.names)
+        }
+        if derived:
+            flat |= {p.plain_name: np.exp(flat[p.name]) for p, _ in self.free if p.plain_name}
+        return flat

@@ -1,0 +1,208 @@
+"""Where a parameter may lie, and its map from unconstrained coordinates.
+
+Arrays hold a parameter's numbers along the last axis: `u` unconstrained and `x` constrained.
+The coordinates are part of the model, because a population is normal on them.
+"""
+
+import math
+from functools import cache
+from typing import ClassVar
+
+import numpy as np
+from scipy import special
+
+from fastproto.models.priors import LKJ, Beta, Dirichlet, Exponential, HalfNormal, Normal, Prior
+
+_TINY = 1e-300
+_TOLERANCE = 1e-6  # on the sum of numbers that a user typed
+
+
+class Support:
+    """Any finite numbers, and the base of the other supports."""
+
+    description: ClassVar[str] = "finite"
+    priors: ClassVar[tuple[type[Prior], ...]] = (Normal,)
+    # Whether the numbers have a fixed sum. They then have one coordinate fewer, the coordinates
+    # treat them all alike, and a population has one SD for all of them.
+    tied: ClassVar[bool] = False
+
+    def constrain(self, u: np.ndarray) -> np.ndarray:
+        return u
+
+    def unconstrain(self, x: np.ndarray) -> np.ndarray:
+        return x
+
+    def log_jacobian(self, u: np.ndarray, x: np.ndarray) -> np.ndarray | float:
+        """log |dx/du|, with the last axis summed out."""
+        return 0.0
+
+    def contains(self, x: np.ndarray) -> bool:
+        return bool(np.isfinite(x).all())
+
+    def log_prior(self, prior: Prior, x: np.ndarray) -> np.ndarray:
+        """The normalised log density of x, with the last axis summed out."""
+        terms = prior.log_density(x)
+        return terms[..., 0] if terms.shape[-1] == 1 else terms.sum(-1)
+
+    def draw(self, prior: Prior, uniforms: np.ndarray) -> np.ndarray:
+        """x from the prior, given a uniform for each of its numbers."""
+        return prior.quantile(uniforms)
+
+
+class Positive(Support):
+    """x = exp(u)."""
+
+    description = "positive"
+    priors = (HalfNormal, Exponential)
+
+    def constrain(self, u: np.ndarray) -> np.ndarray:
+        return np.exp(u.clip(-200, 200))
+
+    def unconstrain(self, x: np.ndarray) -> np.ndarray:
+        return np.log(x)
+
+    def log_jacobian(self, u: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return u.sum(-1)
+
+    def contains(self, x: np.ndarray) -> bool:
+        return super().contains(x) and bool((x > 0).all())
+
+
+class Unit(Support):
+    """x = logistic(u)."""
+
+    description = "between 0 and 1"
+    priors = (Beta,)
+
+    def constrain(self, u: np.ndarray) -> np.ndarray:
+        return special.expit(u.clip(-600, 36))
+
+    def unconstrain(self, x: np.ndarray) -> np.ndarray:
+        return special.logit(x.clip(_TINY, 1 - 1e-16))
+
+    def log_jacobian(self, u: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return (2 * special.log_expit(u) - u).sum(-1)
+
+    def contains(self, x: np.ndarray) -> bool:
+        return bool(((x >= 0) & (x <= 1)).all())
+
+
+class Correlation(Support):
+    """x = tanh(u)."""
+
+    description = "strictly between -1 and 1"
+    priors = (LKJ,)
+
+    def constrain(self, u: np.ndarray) -> np.ndarray:
+        return np.tanh(u.clip(-18, 18))
+
+    def unconstrain(self, x: np.ndarray) -> np.ndarray:
+        return np.arctanh(x.clip(-1 + 1e-16, 1 - 1e-16))
+
+    def log_jacobian(self, u: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return 2 * (math.log(2) + u + special.log_expit(-2 * u)).sum(-1)
+
+    def contains(self, x: np.ndarray) -> bool:
+        return bool((np.abs(x) < 1).all())
+
+
+class Ordered(Support):
+    """u is the first number, then the logarithm of each gap."""
+
+    description = "finite and increasing"
+
+    def constrain(self, u: np.ndarray) -> np.ndarray:
+        gaps = np.exp(np.minimum(u[..., 1:], 200))
+        return np.concatenate([u[..., :1], gaps], axis=-1).cumsum(-1)
+
+    def unconstrain(self, x: np.ndarray) -> np.ndarray:
+        return np.concatenate([x[..., :1], np.log(np.diff(x))], axis=-1)
+
+    def log_jacobian(self, u: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return u[..., 1:].sum(-1)
+
+    def contains(self, x: np.ndarray) -> bool:
+        return super().contains(x) and bool((np.diff(x) > 0).all())
+
+    def log_prior(self, prior: Prior, x: np.ndarray) -> np.ndarray:
+        return super().log_prior(prior, x) + math.lgamma(x.shape[-1] + 1)
+
+    def draw(self, prior: Prior, uniforms: np.ndarray) -> np.ndarray:
+        return np.sort(prior.quantile(uniforms))
+
+
+@cache
+def helmert(size: int) -> np.ndarray:
+    """[size − 1, size] an orthonormal basis of the vectors that sum to zero.
+
+    Row i (from 1) is i ones, then −i, then zeros, over √(i·(i + 1)).
+    """
+    i = np.arange(1, size)
+    rows = np.tri(size - 1, size) - np.eye(size - 1, size, 1) * i[:, None]
+    return rows / np.sqrt(i * (i + 1))[:, None]
+
+
+def _combine(weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """``weights @ rows``, summed in an order that does not depend on the size of the batch."""
+    out = np.zeros((rows.shape[1], *weights.shape[:-1]))
+    for i, row in enumerate(rows):
+        out += np.multiply.outer(row, weights[..., i])
+    return np.moveaxis(out, 0, -1)
+
+
+class SumToZero(Support):
+    """x = u·helmert. The prior is that of independent normals, once centred."""
+
+    description = "finite and sum to zero"
+    tied = True
+
+    def constrain(self, u: np.ndarray) -> np.ndarray:
+        return _combine(u, helmert(u.shape[-1] + 1))
+
+    def unconstrain(self, x: np.ndarray) -> np.ndarray:
+        return _combine(x, helmert(x.shape[-1]).T)
+
+    def contains(self, x: np.ndarray) -> bool:
+        slack = _TOLERANCE * np.maximum(np.abs(x).max(-1), 1)
+        return super().contains(x) and bool((np.abs(x.sum(-1)) <= slack).all())
+
+    def log_prior(self, prior: Prior, x: np.ndarray) -> np.ndarray:
+        centre = prior.quantile(np.array(0.5))  # centring removes the mean, and one dimension
+        return super().log_prior(prior, x + centre) - prior.log_density(centre)
+
+    def draw(self, prior: Prior, uniforms: np.ndarray) -> np.ndarray:
+        x = prior.quantile(uniforms)
+        return x - x.mean(-1, keepdims=True)
+
+
+class Simplex(Support):
+    """x = softmax(u·helmert)."""
+
+    description = "0 or more and sum to one"
+    priors = (Dirichlet,)
+    tied = True
+
+    def constrain(self, u: np.ndarray) -> np.ndarray:
+        return np.maximum(special.softmax(SumToZero().constrain(u), axis=-1), _TINY)
+
+    def unconstrain(self, x: np.ndarray) -> np.ndarray:
+        return SumToZero().unconstrain(np.log(np.maximum(x, _TINY)))
+
+    def log_jacobian(self, u: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return np.log(x).sum(-1) + 0.5 * math.log(x.shape[-1])
+
+    def contains(self, x: np.ndarray) -> bool:
+        return bool((x >= 0).all() and (np.abs(x.sum(-1) - 1) <= _TOLERANCE).all())
+
+    def draw(self, prior: Prior, uniforms: np.ndarray) -> np.ndarray:
+        x = np.maximum(prior.quantile(uniforms), _TINY)
+        return x / x.sum(-1, keepdims=True)
+
+
+REAL = Support()
+POSITIVE = Positive()
+UNIT = Unit()
+CORRELATION = Correlation()
+ORDERED = Ordered()
+SUM_TO_ZERO = SumToZero()
+SIMPLEX = Simplex()
