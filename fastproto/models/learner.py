@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import softmax
@@ -123,6 +123,18 @@ class Learner(Model):
 
     def statistics(self, trials: Trials, observed: Trials) -> list[Statistic]:
         return accuracy_statistics(trials, observed)
+
+    def stan_learner_data(self, trials: Trials) -> dict[str, Any]:
+        """The data of stan/include/learner_data.stan, for a subclass's `stan_twin`."""
+        return {
+            "K": len(trials.layout.categories),
+            "F": len(trials.layout.features),
+            "stimulus": trials.features,
+            "feedback": trials.column("feedback") + 1,
+            "response": trials.column("response") + 1,
+            "restart": trials.restart.astype(int),
+            "response_options": [int(self.lapse), int(self.temperature), int(self.bias)],
+        }
 
 
 def sharpness(values: Values) -> np.ndarray:

@@ -17,7 +17,7 @@ from fastproto.kernels.lanes import width_for
 from fastproto.kernels.prototype import PAIR_FEATURES, Setup
 from fastproto.models.beliefs import belief_columns, read_full_covariance, read_one_variance
 from fastproto.models.compiled import CompiledLearner, observed
-from fastproto.models.model import plain
+from fastproto.models.model import StanTwin, plain
 from fastproto.models.parameters import Parameter, Values
 from fastproto.models.priors import Dirichlet, Normal
 from fastproto.models.supports import SIMPLEX
@@ -123,6 +123,16 @@ class Prototype(CompiledLearner):
         beliefs = read(out.states.transpose(2, 0, 1), trials.layout, bool(self.attention))
         choices = zip(trials.layout.categories, out.probabilities.transpose(1, 2, 0), strict=True)
         return {f"p_{label}": p for label, p in choices} | belief_columns(beliefs, trials)
+
+    def stan_twin(self, trials: Trials) -> StanTwin:
+        features = len(trials.layout.features)
+        data = self.stan_learner_data(trials)
+        data["start_mean"] = _start_means(self.start_mean, trials.layout)
+        data["attention_scale"] = {False: 0, True: features, "chapter": 1}[self.attention]
+        for option in _SHAPES:
+            shape = np.array(getattr(self, option), float)
+            data[option] = (shape + shape.T) / 2 if shape.ndim else shape * np.eye(features)
+        return StanTwin("prototype", data)
 
     def trajectory(self, trials: Trials, params: Mapping[str, Any]) -> pd.DataFrame:
         """The trials with the learner's state on each: after the drift, before the feedback.

@@ -1,0 +1,75 @@
+"""Parameters, priors and pooling as the data of stan/include/space_data.stan."""
+
+from dataclasses import astuple
+from typing import Any
+
+import numpy as np
+
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError
+from fastproto.models import priors, supports
+from fastproto.models.model import Model, StanTwin
+from fastproto.models.parameters import Parameter
+
+# The codes of stan/include/space_functions.stan, which count from 1.
+SUPPORTS = (
+    supports.Support,
+    supports.Positive,
+    supports.Unit,
+    supports.Correlation,
+    supports.Ordered,
+    supports.SumToZero,
+    supports.Simplex,
+)
+PRIORS = (
+    priors.Normal,
+    priors.HalfNormal,
+    priors.Exponential,
+    priors.Beta,
+    priors.LKJ,
+    priors.Dirichlet,
+)
+
+
+def unpooled(model: Model, trials: Trials, *, pointwise: bool = False) -> StanTwin:
+    """A settled model's program, with all its data, for subjects that share nothing."""
+    program, own = model.stan_twin(trials)
+    space = model.space(trials.layout)
+    declared: list[list[int]] = []
+    numbers: list[tuple[float, float, float]] = []
+    for p in space.parameters:
+        fixed = space.fixed.get(p.name)
+        declared.append([*_codes(p), p.size, p.dimension if fixed is None else 0])
+        settings = astuple(p.prior)
+        columns = (settings[0], settings[-1], 0.0 if fixed is None else fixed)
+        numbers += zip(*(np.broadcast_to(column, p.size) for column in columns), strict=True)
+    a, b, fixed_values = np.reshape(numbers, (-1, 3)).T
+    shared: dict[str, Any] = {
+        "J": trials.n_subjects,
+        "N": len(trials),
+        "first_row": trials.offsets[:-1] + 1,
+        "last_row": trials.offsets[1:],
+        "pointwise": int(pointwise),
+        "n_parameters": len(declared),
+        "n_values": len(numbers),
+        "n_coordinates": space.dimension,
+        "declared": declared,
+        "prior_a": a,
+        "prior_b": b,
+        "fixed_values": fixed_values,
+        "pooled": 0,
+        "n_sds": 0,
+        "n_effects": 0,
+        "sd_prior_rate": 0,
+        "effect_prior_sd": 0,
+    }
+    return StanTwin(program, shared | own)
+
+
+def _codes(p: Parameter) -> tuple[int, int]:
+    if type(p.support) not in SUPPORTS or type(p.prior) not in PRIORS:
+        raise InputError(
+            f"The Stan programs lack the support or the prior of {p.name} ({p.prior}). "
+            "Choose a built-in one, or another sampler."
+        )
+    return SUPPORTS.index(type(p.support)) + 1, PRIORS.index(type(p.prior)) + 1

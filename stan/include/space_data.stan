@@ -1,0 +1,22 @@
+int<lower=1> J;  // subjects
+int<lower=0> N;  // trials
+array[J] int<lower=1> first_row;  // subject j owns rows first_row[j] to last_row[j]
+array[J] int<lower=0, upper=N> last_row;
+int<lower=0, upper=1> pointwise;  // whether to write log_lik
+
+int<lower=0> n_parameters;
+int<lower=0> n_values;  // their numbers
+int<lower=0> n_coordinates;  // the free ones' unconstrained coordinates
+array[n_parameters, 4] int<lower=0> declared;  // support, prior, numbers, coordinates
+vector[n_values] prior_a;
+vector[n_values] prior_b;
+vector[n_values] fixed_values;  // read only where a parameter is fixed
+
+int<lower=0, upper=1> pooled;
+int<lower=0> n_sds;
+int<lower=0> n_effects;
+array[n_coordinates * pooled] int<lower=1, upper=n_sds> sd_of;  // each coordinate's population SD
+matrix[J, n_effects] subject_design;
+matrix<lower=0, upper=1>[J, n_coordinates * pooled] centring;
+real<lower=0> sd_prior_rate;
+real<lower=0> effect_prior_sd;

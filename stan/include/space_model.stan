@@ -1,0 +1,1 @@
+target += lprior + log_adjustment + log_lik_total;

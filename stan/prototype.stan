@@ -1,0 +1,28 @@
+// The prototype learner, with dense matrices, for one subject or a population.
+functions {
+  #include include/space_functions.stan
+  #include include/learner_functions.stan
+  #include include/prototype_functions.stan
+}
+data {
+  #include include/space_data.stan
+  #include include/learner_data.stan
+  #include include/prototype_data.stan
+}
+parameters {
+  #include include/space_parameters.stan
+}
+transformed parameters {
+  #include include/space_prior.stan
+  for (j in 1 : J) {
+    #include include/subject_start.stan
+    array[n] vector[K] evidence
+        = prototype_evidence(values, stimulus[own], feedback[own], restart[own], start_mean,
+                             start_covariance, noise_shape, drift_shape, attention_scale);
+    terms = response_log_lik(evidence, response[own], values, response_options);
+    #include include/subject_end.stan
+  }
+}
+model {
+  #include include/space_model.stan
+}
