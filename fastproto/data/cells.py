@@ -55,7 +55,7 @@ def name_key(value: object) -> str:
 
 def header_key(name: object) -> str:
     """A column name without its letter case and word separators."""
-    return re.sub(r"[\s_.-]", "", tidy(name)).casefold()
+    return re.sub(r"[\s_.#-]", "", tidy(name)).casefold()
 
 
 def matching_columns(columns: Iterable[str], name: str) -> list[str]:

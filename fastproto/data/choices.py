@@ -11,6 +11,7 @@ from fastproto.data.table import Table, recoded
 from fastproto.data.trials import ABSENT
 from fastproto.errors import InputError
 
+_MOST_SPELLINGS = 20_000  # of all categories and stray keys together
 _TELLING_RESPONSES = 10  # per category: with so many, one that nobody chose is suspect
 
 
@@ -26,7 +27,7 @@ def read_choices(
     """The categories, and the [N] feedback and response codes. `withheld` rows gave no feedback."""
     given, shown, answered = bool(categories), None, None
     if feedback:
-        codes, labels = table.labels(feedback)
+        codes, labels = _labels(table, feedback)
         codes[withheld] = ABSENT
         categories = categories or _seen(table, feedback, codes, labels)
         shown = recoded(codes, labels, categories)
@@ -35,7 +36,7 @@ def read_choices(
             way_out = "Add it to categories=, or list it in missing= if it means no feedback."
             table.refuse(bad, feedback, problem, way_out)
     if response:
-        codes, labels = table.labels(response)
+        codes, labels = _labels(table, response)
         if strays_are_missing and not categories:
             raise InputError("other_responses='missing' needs feedback= or categories=.")
         categories = categories or _seen(table, response, codes, labels)
@@ -61,6 +62,15 @@ def read_choices(
     return tuple(categories), shown, answered
 
 
+def _labels(table: Table, name: str) -> tuple[np.ndarray, list[str]]:
+    if (count := table.column(name).nunique()) > _MOST_SPELLINGS:
+        raise InputError(
+            f"{table.place(0, name)} and below: {count:,} different values, and the limit is "
+            f"{limits.CATEGORIES} categories. Check that this is the column meant."
+        )
+    return table.labels(name)
+
+
 def _seen(table: Table, name: str, codes: np.ndarray, labels: list[str]) -> list[str]:
     counts = np.bincount(codes + 1, minlength=len(labels) + 1)[1:]
     seen = [labels[code] for code in np.flatnonzero(counts)]
@@ -79,7 +89,7 @@ def _check_unchosen(
     chosen = np.bincount(answered + 1, minlength=len(categories) + 1)[1:]
     letters = [re.sub(r"\W", "", label_key(label)) for label in categories]
     plenty = chosen.sum() >= _TELLING_RESPONSES * len(categories)
-    for code in np.flatnonzero(chosen == 0):
+    for code in np.flatnonzero(chosen == 0).tolist():
         if len(categories) > 2 and (plenty or letters.count(letters[code]) > 1):
             table.refuse(
                 shown == code,

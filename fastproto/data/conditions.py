@@ -90,8 +90,8 @@ class _Condition:
 
     def truth(self, node: ast.expr) -> Any:
         match node:
-            case ast.BoolOp(op, values):
-                combine = np.logical_and if isinstance(op, ast.And) else np.logical_or
+            case ast.BoolOp(joint, values):
+                combine = np.logical_and if isinstance(joint, ast.And) else np.logical_or
                 result = self.truth(values[0])
                 for value in values[1:]:
                     result = combine(result, self.truth(value))

@@ -2,13 +2,14 @@
 
 import pandas as pd
 
-from fastproto.data.cells import is_text
+from fastproto.data.cells import PROBE, is_text
 
 _EITHER = r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # 1,234 is about one, or about a thousand
 _GROUPS = {
     ".": ", \u00a0\u202f'",
     ",": ". \u00a0\u202f'",
 }  # the thousands marks of each decimal mark
+_ANY_MARK = f"[.{_GROUPS['.']}]"
 
 
 def respell_numbers(
@@ -27,19 +28,30 @@ def respell_numbers(
     commas = {name for name, cells in text.items() if cells.str.contains(",", regex=False).any()}
     if not (commas or semicolons or decimal):
         return frame, set()
+    # Most columns need no change, and their first cells or a quick search show it.
+    points = {name for name in text.keys() - commas if _proven_marks(text[name].head(PROBE))}
+    text = {
+        name: cells
+        for name, cells in text.items()
+        if (decimal == "," or name not in points) and cells.str.contains(_ANY_MARK).any()
+    }
     proven = {name: _proven_marks(cells) for name, cells in text.items()}
-    in_file = set().union(*proven.values())
+    in_file = set("." if points else "").union(*proven.values())
     changed, doubtful = {}, set()
     for name, cells in text.items():
         marks = {decimal} if decimal else proven[name] or in_file
-        if len(marks) != 1 or (marks == {","} and not proven[name] and name not in commas):
-            either = cells[cells.str.fullmatch(_EITHER)]
-            if decimal is None and len(either) and not proven[name]:
-                # Without commas, only 987 beside 1.234 suggests that the point groups thousands.
-                if name in commas or cells.str.fullmatch("-?[0-9]{3}").any():
-                    doubtful.add(name)
+        if not (decimal or proven[name]) and cells.str.fullmatch(_EITHER).any():
+            thousands = cells.str.fullmatch("-?[0-9]{3}").any()  # 987 stands beside 1.234
+            if name in commas:
+                unsure = len(marks) != 1 or (marks == {","} and thousands)
+            else:
+                unsure = len(marks) != 1 and thousands
+                marks = marks if thousands or semicolons else {"."}
+            if unsure:
+                doubtful.add(name)
                 continue
-        if len(marks) == 1:
+        # Beside decimal points, 1,2 is a list.
+        if len(marks) == 1 and (decimal or semicolons or marks == {"."} or "." not in in_file):
             changed[name] = _respelled(cells, *marks)
     return pd.DataFrame(dict(frame.items()) | changed, copy=False), doubtful
 

@@ -39,7 +39,7 @@ def trial_order(
     counts = np.bincount(owner)
     if counts.max() > limits.TRIALS:
         raise InputError(
-            f"{listing(table.files, 3)}: subject {subjects[counts.argmax()]} has {counts.max():,} "
+            f"{table.name}: subject {subjects[counts.argmax()]} has {counts.max():,} "
             f"trials, and the limit is {limits.TRIALS:,}. Check subject=, or shorten with where=."
         )
     run = owner
@@ -77,26 +77,27 @@ def _subjects(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, list[st
         present, owner = np.unique(table.origin, return_inverse=True)
         distinct = len(set(table.stems)) == len(table.stems)
         return owner, [(table.stems if distinct else table.files)[index] for index in present]
-    owner, parts = np.zeros(len(table), np.int64), []
+    owner = np.zeros(len(table), np.int64)
+    parts: list[tuple[np.ndarray, np.ndarray]] = []
     for name in columns:
         _require_subjects(
             table, table.column(name).nunique() if len(table) > limits.SUBJECTS else 0
         )
         codes, labels = table.names(name)
         table.require(codes < 0, name, "subject")
-        if any(label.startswith("0") for label in labels):
+        if any(label.startswith("0") and label != "0" for label in labels):
             uses = Counter(map(label_key, labels))
             if alike := [label for label in labels if uses[label_key(label)] > 1]:
                 table.notes.append(f"in {name}, kept apart as different subjects: {listing(alike)}")
         owner = _pairs(owner, codes) if parts else codes
         parts.append((codes, np.array(labels, dtype=object)))
-    _require_subjects(table, owner.max() + 1)
+    _require_subjects(table, int(owner.max()) + 1)
     example = np.empty(owner.max() + 1, np.intp)
     example[owner] = np.arange(len(table))
     joined = list(map("_".join, zip(*(text[codes[example]] for codes, text in parts), strict=True)))
     if len(set(joined)) < len(joined):
         raise InputError(
-            f"{listing(table.files, 3)}: joining {listing(columns)} with _ gives two subjects the "
+            f"{table.name}: joining {listing(columns)} with _ gives two subjects the "
             f"label {Counter(joined).most_common(1)[0][0]!r}. List the columns in another order."
         )
     return owner, joined
@@ -105,7 +106,7 @@ def _subjects(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, list[st
 def _require_subjects(table: Table, count: int) -> None:
     if count > limits.SUBJECTS:
         raise InputError(
-            f"{listing(table.files, 3)}: {count:,} subjects, and the limit is {limits.SUBJECTS:,}. "
+            f"{table.name}: {count:,} subjects, and the limit is {limits.SUBJECTS:,}. "
             "Check subject=, or read them in parts with where=."
         )
 

@@ -33,7 +33,7 @@ def read_ratings(
     if (bad := (ratings == ABSENT) & (codes != ABSENT)).any():
         table.refuse(bad, name, f"is not among the levels {listing(levels)}", _WAY_OUT)
     used = np.bincount(ratings + 1, minlength=len(levels) + 1)[1:]
-    if unused := [levels[code] for code in np.flatnonzero(used == 0)]:
+    if unused := [levels[code] for code in np.flatnonzero(used == 0).tolist()]:
         table.notes.append(f"rating levels that nobody used: {listing(unused)}")
     return tuple(levels), ratings
 

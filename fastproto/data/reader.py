@@ -1,4 +1,4 @@
-"""`read_trials`: the user's files and column names in, checked `Trials` out."""
+"""The user's files and column names in, checked `Trials` (or a task's stimuli) out."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -17,13 +17,13 @@ from fastproto.data.ratings import read_ratings, read_times
 from fastproto.data.sources import Source
 from fastproto.data.table import Table
 from fastproto.data.trials import Trials
-from fastproto.errors import InputError, require_choice
+from fastproto.errors import InputError, require_choice, require_count
 
 type Names = str | Sequence[str] | None
 
 _SEVERAL = ("features", "subject", "series")  # the options that may name more than one column
 _STRUCTURE = ("subject", "series", "block", "trial", "stimulus")  # where 99 is no missing code
-_MEASURES = ("features", "feedback", "response", "confidence", "rt")
+_MEASURES = ("features", "feedback", "response", "confidence", "rt", "category")
 
 
 def read_trials(
@@ -165,6 +165,29 @@ def read_trials(
     )
 
 
+def read_stimuli(
+    source: Source, *, features: Names, category: str, standardize: bool
+) -> tuple[Layout, np.ndarray, np.ndarray]:
+    """A task's table: its layout, the [S, F] features in the user's units and [S] categories."""
+    named = _column_names(features=features, category=category)
+    if not (named["features"] and named["category"]):
+        raise InputError("A stimulus table needs both features= and category=.")
+    names, (category,) = tuple(named["features"]), named["category"]
+    table = Table.load(source, wanted=[*names, category])
+    _check_columns(table, named)
+    require_count("The number of stimuli", len(table), most=limits.TRIALS)
+    codes, labels = table.labels(category)
+    table.require(codes < 0, category, "category")
+    if not 2 <= len(labels) <= limits.CATEGORIES:
+        raise InputError(
+            f"{table.place(0, category)} and below: expected 2 to {limits.CATEGORIES} categories; "
+            f"found {len(labels):,} ({listing(labels)}). Check category=."
+        )
+    raw = feature_columns.read_features(table, names, {}, standardize=standardize)
+    layout = Layout.for_features(names, raw, standardize=standardize, categories=tuple(labels))
+    return layout, raw, codes
+
+
 def _listed(value: Any) -> list[Any]:
     """None, one value or several, as a list."""
     if value is None:
@@ -182,7 +205,7 @@ def _column_names(**options: object) -> dict[str, list[str]]:
             what = "one or more columns" if option in _SEVERAL else "one column"
             raise InputError(f"{option}= must name {what}; got {listing(map(repr, names), 5)}.")
         named[option] = [str(name).strip() for name in names]
-    if not any(named[option] for option in _MEASURES):
+    if not any(named.get(option) for option in _MEASURES):
         raise InputError(
             "Name the columns to read: features=, feedback= and response= for learning, or "
             "confidence= and rt= for ratings."
@@ -244,8 +267,6 @@ def _kept(table: Table, where: str | None) -> Table:
         return table
     rows = np.flatnonzero(matching_rows(table, where, "where"))
     if not len(rows):
-        raise InputError(
-            f"{listing(table.files, 3)}: no row meets where={where!r}. Check it against the data."
-        )
+        raise InputError(f"{table.name}: no row meets where={where!r}. Check it against the data.")
     table.notes.append(f"rows left out by where: {len(table) - len(rows):,} of {len(table):,}")
     return table.take(rows)

@@ -30,7 +30,7 @@ HEADER_CHARACTERS = 1 << 20
 
 @dataclass
 class Sheet:
-    """One table. The index of `frame` holds row numbers: a spreadsheet's, or positions from 0."""
+    """One table. The index of `frame` holds row numbers: a spreadsheet's or a DataFrame's."""
 
     name: str
     stem: str  # the subject's label, when no column gives one
@@ -53,7 +53,7 @@ def load_sheets(
     for number, item in enumerate(items, 1):
         if isinstance(item, pd.DataFrame):
             name = "the DataFrame" if len(items) == 1 else f"DataFrame {number}"
-            found = [Sheet(name, str(number), item.reset_index(drop=_unnamed_index(item)))]
+            found = [Sheet(name, str(number), _numbered(item))]
         else:
             found = _read_file(item, keys, sheets, encoding)
         for sheet in found:
@@ -91,9 +91,12 @@ def _expand(source: Any) -> list[pd.DataFrame | Path]:
     return items
 
 
-def _unnamed_index(frame: pd.DataFrame) -> bool:
-    """False when the index holds columns of its own, as after ``set_index("subject")``."""
-    return any(name is None or name in frame.columns for name in frame.index.names)
+def _numbered(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame under its own row numbers, or else positions. A named index becomes columns."""
+    if all(name is not None and name not in frame.columns for name in frame.index.names):
+        return frame.reset_index()
+    own = frame.index.dtype.kind in "iu" and frame.index.is_unique
+    return frame if own else frame.reset_index(drop=True)
 
 
 def _require_rows(name: object, rows: int) -> None:
@@ -126,7 +129,7 @@ def _read_parquet(path: Path) -> Sheet:
             frame = file.read().to_pandas()
     except pa.ArrowException as error:
         raise InputError(f"{path} is not a readable parquet file: {error}") from error
-    return Sheet(str(path), path.stem, frame.reset_index(drop=_unnamed_index(frame)))
+    return Sheet(str(path), path.stem, _numbered(frame))
 
 
 def _read_workbook(path: Path, keys: set[str], chosen: Sequence[str]) -> list[Sheet]:
@@ -165,13 +168,13 @@ def _read_workbook(path: Path, keys: set[str], chosen: Sequence[str]) -> list[Sh
 
 
 def _header(rows: Sequence[Sequence[object]], keys: set[str]) -> tuple[tuple[int, int], int]:
-    """The score and position of the first row with most of `keys`, or else of the widest row."""
+    """The score and position of the first row with most of `keys`, or else with most words."""
     best, position = (0, 0), 0
     for index, row in enumerate(rows):
-        cells = [header_key(cell).lstrip("#'") for cell in row if str(cell).strip()]
-        matches = len({key.lstrip("#") for key in keys}.intersection(cells))
-        comment = bool(cells) and str(row[0]).startswith("#")
-        score = (matches, 0 if comment else len(cells))
+        cells = [header_key(cell).lstrip("'") for cell in row]
+        matches = len(keys.intersection(cells))
+        comment = bool(cells) and str(row[0]).startswith("# ")
+        score = (matches, 0 if comment else sum(cell[:1].isalpha() for cell in cells))
         if score > best:
             best, position = score, index
         if keys and matches == len(keys) and score[1] > 1:

@@ -97,6 +97,12 @@ class Table:
     def __len__(self) -> int:
         return len(self.row)
 
+    @property
+    def name(self) -> str:
+        """The whole table, in a message."""
+        others = len(self.files) - 1
+        return self.files[0] + (f" and {others:,} more" if others else "")
+
     def has(self, name: str) -> bool:
         return bool(matching_columns(self.frame.columns, name))
 
@@ -105,7 +111,7 @@ class Table:
         found = matching_columns(self.frame.columns, name)
         if len(found) > 1 or self.repeated.intersection(found):
             raise InputError(
-                f"{listing(self.files, 3)}: more than one column is called {name!r}. "
+                f"{self.name}: more than one column is called {name!r}. "
                 "Rename or delete all but one."
             )
         for file, header in zip(self.files, self.headers, strict=True):
@@ -159,18 +165,23 @@ class Table:
         """Raise the error for the first of the `bad` rows ([N] flags) in this column."""
         first, *others = np.flatnonzero(bad)[:6]
         value = self.column(name).iloc[first]
-        shown = "an empty cell" if pd.isna(value) else repr(cells.name_spelling(value)[:60])
+        shown = "an empty or NA cell" if pd.isna(value) else repr(cells.name_spelling(value)[:60])
         more = ""
         if others:
             nearby = [self.row[i] for i in others if self.origin[i] == self.origin[first]]
             following = f"; the next are {listing(nearby)}" if nearby else ""
             more = f" ({bad.sum():,} such rows{following})"
+        if np.isnan(cells.as_numbers(self.frame.iloc[first].astype("str"))).all():
+            way_out += " If this row holds units or remarks and not a trial, delete it."
         raise InputError(f"{self.place(first, name)}: {shown} {problem}{more}. {way_out}")
 
     def numbers(self, name: str, *, required: str | None = None) -> np.ndarray:
         """[N] finite floats or NaN. If `required` says what they are, none may be missing."""
         column = self.column(name)
         values = cells.as_numbers(column)
+        if column.dtype.kind == "O":
+            words = column.astype("str").str.lower()
+            values = np.where(words.isin(["true", "false"]), words == "true", values)
         if column.name in self.doubtful:
             either = column.astype("str").str.contains("[.,][0-9]{3}$").to_numpy()
             if either.any():

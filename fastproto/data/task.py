@@ -7,10 +7,11 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from fastproto import limits
 from fastproto.data.layout import Layout
+from fastproto.data.reader import read_stimuli
+from fastproto.data.sources import Source
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice, require_count
 from fastproto.kernels.scenario import Schedule, drifting_labels, shuffled_blocks
@@ -67,18 +68,19 @@ class Task:
     @classmethod
     def from_table(
         cls,
-        table: pd.DataFrame,
+        table: Source,
         *,
-        features: Sequence[str],
+        features: str | Sequence[str],
         category: str,
         standardize: bool = True,
         **settings: Any,
     ) -> Self:
-        """A task with a stimulus for each row of `table`. Settings are as for `kruschke`."""
-        raw = table[list(features)].to_numpy(float)
-        labels, categories = pd.factorize(table[category].astype(str), sort=True)
-        layout = Layout.for_features(
-            tuple(features), raw, standardize=standardize, categories=tuple(categories)
+        """A task with a stimulus for each row of a DataFrame or file, read as trials are.
+
+        Settings are as for `kruschke`.
+        """
+        layout, raw, labels = read_stimuli(
+            table, features=features, category=category, standardize=standardize
         )
         stimuli = tuple(map(tuple, layout.scale(raw).tolist()))
         return cls(layout=layout, stimuli=stimuli, labels=tuple(labels.tolist()), **settings)

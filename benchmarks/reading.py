@@ -1,0 +1,76 @@
+"""Reading a million rows, beside `pandas.read_csv`, which only parses them."""
+
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from harness import Result, cores, main, race, ratios
+from pyarrow import csv
+
+import fastproto as fp
+
+TRIALS = 250  # of each subject
+
+read = partial(
+    fp.read_trials,
+    features=["x", "y"],
+    feedback="cat",
+    response="resp",
+    subject="subject",
+    trial="trial",
+    confidence="confidence",
+    rt="rt",
+)
+
+
+def study(rows: int) -> pd.DataFrame:
+    """The costly case: every stimulus and time is distinct, and some responses are missed."""
+    rng = np.random.default_rng(1)
+    return pd.DataFrame(
+        {
+            "subject": np.arange(rows) // TRIALS,
+            "trial": np.arange(rows) % TRIALS,
+            "x": rng.normal(50, 10, rows),
+            "y": rng.normal(50, 10, rows),
+            "cat": rng.choice(["A", "B"], rows),
+            "resp": rng.choice(["A", "B", "NA"], rows, p=[0.49, 0.49, 0.02]),
+            "confidence": rng.integers(1, 5, rows),
+            "rt": rng.lognormal(size=rows),
+        }
+    )
+
+
+def saved(frame: pd.DataFrame, path: Path) -> Path:
+    csv.write_csv(
+        pa.table(frame.reset_index(drop=True)), path, csv.WriteOptions(quoting_style="none")
+    )
+    return path
+
+
+def run(quick: bool) -> Iterator[Result]:
+    rows, repeats = (20_000, 1) if quick else (1_000_000, 5)
+    frame = study(rows)
+    with tempfile.TemporaryDirectory() as folder, cores(1):
+        plain = saved(frame, Path(folder, "plain.csv"))
+        shuffled = saved(frame.sample(frac=1, random_state=1), Path(folder, "shuffled.csv"))
+        tenth = saved(frame.head(rows // 10), Path(folder, "tenth.csv"))
+        peer, ours, unsorted, small = race(
+            partial(pd.read_csv, plain),
+            *(partial(read, path) for path in (plain, shuffled, tenth)),
+            repeats=repeats,
+        )
+    for name, times in (("in order", ours), ("shuffled", unsorted)):
+        yield Result(
+            f"read_trials, {rows:,} rows {name}: time over pandas.read_csv",
+            ratios(times, peer),
+            detail=f"{np.median(times):.2f} s against {np.median(peer):.2f} s",
+        )
+    yield Result("read_trials: time for ten times the rows", ratios(ours, small), "about 10")
+
+
+if __name__ == "__main__":
+    main(run)

@@ -1,0 +1,292 @@
+"""What `read_trials` makes of the columns: order, labels, scales, conditions and ratings."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from study_files import assert_same, edited, read, study
+
+import fastproto as fp
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(st.integers(0, 2**32))
+def test_agrees_with_a_row_by_row_reading(seed):
+    rng = np.random.default_rng(seed)
+    spellings = {0: [1, 1.0, " 1", "1.0"], 1: ["a", "A "], -1: [None, "", "NA"]}
+    rows = [
+        {"subject": f"s{who}", "session": session, "trial": 3 * t, "x": rng.integers(3) + t % 2}
+        | {"bar_height": t % 3, "f": t - 1 if t < 3 else rng.integers(2), "r": rng.integers(-1, 2)}
+        for who in (2, 10, 11)
+        for session in range(rng.integers(1, 3))
+        for t in range(rng.integers(4, 9))
+    ]
+    for row in rows:
+        for name, code in (("cat", row["f"]), ("resp", row["r"])):
+            row[name] = spellings[code][rng.integers(len(spellings[code]))]
+    trials = read(pd.DataFrame(rows).sample(frac=1, random_state=rng), series="session")
+    raw = np.array([[row["x"], row["bar_height"]] for row in rows])
+    np.testing.assert_allclose(trials.features, 2.5 + 1.25**0.5 * (raw - raw.mean(0)) / raw.std(0))
+    assert len(trials.stimuli) == len(set(map(tuple, raw)))
+    assert trials.subjects[trials.owner].tolist() == [row["subject"] for row in rows]
+    assert trials.restart.tolist() == [row["trial"] == 0 for row in rows]
+    assert trials.feedback.tolist() == [row["f"] for row in rows]
+    assert trials.response.tolist() == [row["r"] for row in rows] == trials.table.r.tolist()
+
+
+def test_row_order_matters_only_without_a_trial_column():
+    frame = study()
+    assert_same(read(frame.sample(frac=1, random_state=1)), read(frame))
+    backwards = read(frame[::-1], trial=None)
+    assert backwards.table.trial.tolist() == list(range(12, 0, -1)) * 2
+
+
+def test_names_units_and_feature_order_leave_the_likelihood_alone():
+    frame = study()
+    other = frame.replace({"left": "z", "right": "a"}).assign(x=frame.x * -2.54e6 + 100)
+    values = {"log_r": np.array([0.3]), "log_q": np.array([-1.0])}
+    np.testing.assert_allclose(
+        fp.Prototype().log_likelihood(
+            read(other.assign(x=-other.x), features=["bar_height", "x"]), values
+        ),
+        fp.Prototype().log_likelihood(read(frame), values),
+    )
+
+
+def test_the_callers_frame_is_left_alone():
+    frame = study()
+    table = read(frame, missing="left", categories=["right", "other"]).table
+    table.loc[0, "x"] = 99.0
+    pd.testing.assert_frame_equal(frame, study())
+
+
+def test_a_dataframe_error_gives_the_index_label():
+    with pytest.raises(fp.InputError, match="row 20: 'space'"):
+        read(edited(study(), 20, "resp", "space")[12:])
+
+
+def test_true_and_false_are_feature_values():
+    trials = read(study().assign(x=["TRUE", "false"] * 12), standardize=False)
+    assert trials.features[:2, 0].tolist() == [1, 0]
+
+
+def test_subjects_01_and_1_stay_apart_and_say_so():
+    trials = read(study().assign(subject=["01"] * 12 + [1.0] * 6 + [" 1"] * 6))
+    assert trials.subjects.tolist() == ["01", "1"]
+    assert "kept apart" in trials.describe()
+    assert read(trials.table, where="subject != '01'").subjects.tolist() == ["1"]
+
+
+def test_a_subject_may_be_called_na_or_be_several_columns():
+    frame = study().assign(subject="NA", group=[2] * 12 + [1] * 12)
+    assert read(frame, subject=["group", "subject"]).subjects.tolist() == ["1_NA", "2_NA"]
+
+
+def test_series_follow_their_first_trial_and_blocks_may_restart_the_count():
+    frame = study().assign(part=(["pre"] * 4 + ["post"] * 8) * 2)
+    trials = read(frame[::-1], series="part")
+    assert np.flatnonzero(trials.restart).tolist() == [0, 4, 12, 16]
+    frame = study().assign(trial=[1, 2, 3] * 8, run=np.repeat([0, 1, 2, 3] * 2, 3))
+    trials = read(frame[::-1], block="run")
+    np.testing.assert_array_equal(trials.table.x, frame.x)
+    np.testing.assert_array_equal(trials.block, frame.run + 1)
+    assert trials.restart.sum() == 2
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "way_out"),
+    [
+        ("resp", "space", "other_responses='missing'"),
+        ("cat", "left.", "categories="),
+        ("trial", 2, "row 1.*series="),
+        ("trial", None, "where="),
+        ("subject", " ", "where="),
+        ("x", None, "where="),
+        ("x", "3 cm", "plain numbers"),
+        ("x", np.inf, "plain numbers"),
+        ("x", 1e300, "units"),
+        ("ms", -1, "missing="),
+        ("ms", "slow", "missing="),
+        ("rating", 99, "missing="),
+    ],
+)
+def test_a_bad_cell_is_named_with_the_way_out(column, value, way_out):
+    with pytest.raises(fp.InputError, match=f"DataFrame, column '{column}', row 5: .*{way_out}"):
+        read(edited(study(), 5, column, value), rt="ms", confidence="rating")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"where": "trial == 1"}, "expected 2 to 256 categories"),
+        ({"where": "trial > 99"}, "no row meets"),
+        ({"features": ["x", "X"]}, "Name it once"),
+        ({"features": ["x", "same"]}, "'same'.*constant"),
+        ({"response": "rating", "other_responses": "missing"}, "true category"),
+        ({"other_responses": "drop"}, "other_responses must be one of"),
+        ({"levels": [1, 2]}, "without confidence="),
+        ({"categories": ["left", "LEFT"]}, "different labels"),
+        ({"categories": ["left", "up"]}, "'cat', row 1: 'right'"),
+        ({"trial": ["trial", "x"]}, "one column"),
+        ({"missing": {"nowhere": 1}}, "Change missing="),
+    ],
+)
+def test_mistaken_options_are_refused(options, message):
+    with pytest.raises(fp.InputError, match=message):
+        read(study().assign(same=0.1), **options)
+
+
+def test_what_was_set_aside_is_reported():
+    frame = edited(edited(study(), 5, "resp", "space"), 6, "cat", "None")
+    trials = read(frame, other_responses="missing", no_feedback_where="trial > 10")
+    assert np.flatnonzero(trials.response < 0).tolist() == [5]
+    assert np.flatnonzero(trials.feedback < 0).tolist() == [6, 10, 11, 22, 23]
+    for line in ("missed responses: 1", "without feedback: 5", "(space)", "feature scale"):
+        assert line in trials.describe()
+
+
+def test_a_feedback_code_does_not_become_a_category():
+    frame = study(40)
+    frame.loc[frame.trial > 30, "cat"] = "test"
+    with pytest.raises(fp.InputError, match=r"row 30: 'test'.*never as a response"):
+        read(frame)
+    for way_out in ({"missing": "TEST"}, {"no_feedback_where": "cat == 'test'"}):
+        assert read(frame, **way_out).layout.categories == ("left", "right")
+
+
+def test_missing_codes_spare_the_columns_that_order_the_trials():
+    trials = read(study(), missing=[4, "02"], rt="rating")
+    assert (len(trials), np.isnan(trials.rt).sum()) == (24, 12)
+    assert read(study(), missing={"rating": 4}).table.rating.isna().sum() == 6
+
+
+def test_features_come_from_a_stimulus_table():
+    stimuli = pd.DataFrame(
+        {"image": ["01.jpg", "10.jpg", "11.jpg"], "a": [0, 1, 1], "b": [1, 0, 1]}
+    )
+    frame = study().assign(image=["10.jpg", "11.JPG", "01.jpg"] * 8)
+    options = {"features": ["a", "b", "x"], "standardize": False}
+    trials = read(frame, stimuli=stimuli, **options)
+    assert trials.features[:3, :2].tolist() == [[1, 0], [1, 1], [0, 1]]
+    np.testing.assert_array_equal(trials.features[:, 2], frame.x)
+    unknown = edited(frame, 12, "image", "practice.jpg")
+    with pytest.raises(fp.InputError, match=r"'image', row 12: 'practice\.jpg' names no stimulus"):
+        read(unknown, stimuli=stimuli, **options)
+    assert len(read(unknown, stimuli=stimuli, where="trial > 1", **options)) == 22
+    with pytest.raises(fp.InputError, match="listed twice"):
+        read(frame, stimuli=stimuli.iloc[[0, 1, 2, 0]], **options)
+    with pytest.raises(fp.InputError, match="stimulus="):
+        read(frame, stimuli=stimuli.assign(ms=1), **options)
+
+
+CONDITIONS = {
+    "trial < 5": lambda row: row["trial"] < 5,
+    "2 <= trial < 9 & resp == 'LEFT'": lambda row: 2 <= row["trial"] < 9 and row["resp"] == "left",
+    "not (x > -1 or trial % 2 == 0)": lambda row: row["x"] <= -1 and row["trial"] % 2,
+    "subject in [2, 7] | rating not in (1, 2)": lambda r: r["subject"] == "02" or r["rating"] > 2,
+    "cat != resp": lambda row: row["cat"] != row["resp"],
+    "key.rt > 900 and Key.RT < 2000": lambda row: 900 < row["ms"] < 2000,
+    "is test": lambda row: row["trial"] > 8,
+    "~`is test`": lambda row: row["trial"] <= 8,
+    "class = 'a & b'": lambda row: row["trial"] % 3 == 1,
+    "class != 'None'": lambda row: row["trial"] % 3 != 0,
+    "side == -1": lambda row: row["x"] < 0,
+    "side not in [-1, 0]": lambda row: row["x"] > 0,
+}
+
+
+@pytest.mark.parametrize("condition", CONDITIONS)
+def test_where_keeps_the_rows_that_meet_it(condition):
+    frame = study()
+    extra = {"key.rt": frame.ms, "is test": frame.trial > 8, "class": ["a & b", "c", "None"] * 8}
+    frame = frame.assign(**extra, side=np.sign(frame.x))
+    expected = [row["x"] for row in frame.to_dict("records") if CONDITIONS[condition](row)]
+    assert read(frame, where=condition, categories=["left", "right"]).table.x.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "open('made', 'w')",
+        "x.abs() > 1",
+        "x.__class__",
+        "9**9**9 > x",
+        "@x",
+        "",
+        "trial",
+        "cat < 'm'",
+        "cat == left",
+        "[x for x in trial]",
+        "(" * 999,
+        "x > 1 # or",
+        "x" + "+x" * 9999 + ">0",
+        "x\0",
+    ],
+    ids=lambda condition: repr(condition[:20]),
+)
+def test_where_runs_no_code(condition, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(fp.InputError):
+        read(study(), where=condition)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_value_that_never_occurs_is_noted():
+    assert "where: cat is never lfet" in read(study(), where="cat != 'lfet'").notes
+
+
+def rated(values, **options):
+    return fp.read_trials(pd.DataFrame({"c": values, "other": 1}), confidence="c", **options)
+
+
+@pytest.mark.parametrize(
+    ("values", "levels"),
+    [
+        ([0, 1, 2, 3], range(4)),
+        ([1, 2, 4], range(1, 5)),
+        ([1, 2, 3, 5, 6, 7, 8, 9, 10], range(1, 11)),
+        ([50, 60, 80, 90, 100], range(50, 101, 10)),
+        ([-3, -2, -1, 1, 2, 3], [-3, -2, -1, 1, 2, 3]),
+        ([-1, 0, 1], [-1, 0, 1]),
+        ([0.5, 0.6, 0.7], [0.5, 0.6, 0.7]),
+        ([*range(0, 100, 3), 100], range(101)),
+    ],
+)
+def test_the_scale_comes_from_the_data(values, levels):
+    trials = rated([*values, None])
+    assert trials.layout.levels == tuple(map(str, levels))
+    assert trials.confidence.tolist() == [*map(list(levels).index, values), -1]
+
+
+@pytest.mark.parametrize(
+    ("values", "stray"),
+    [([1, 2, 3, 4], code) for code in (-10, -1, 9, 99, 999, 2.5, 1e30)]
+    + [([0, 1, 2], -1), (range(0, 101, 10), -10), (range(50, 101, 10), 99), (range(101), 999)],
+)
+def test_a_stray_code_never_becomes_a_level(values, stray):
+    column = [*values, *values, stray]
+    with pytest.raises(fp.InputError, match=f"row {len(column) - 1}: .*missing="):
+        rated(column)
+    assert len(rated(column, missing=stray).layout.levels) == len(values)
+
+
+def test_words_need_their_order():
+    words, levels = ["High", "none", "low"], ["None", "low", "medium", "high"]
+    with pytest.raises(fp.InputError, match="levels="):
+        rated(words)
+    assert rated([*words, "None"], levels=levels).confidence.tolist() == [3, 0, 1, 0]
+    ordered = pd.Categorical(["high", "None", None], levels, ordered=True)
+    assert rated(ordered).layout.levels == tuple(levels)
+    with pytest.raises(fp.InputError, match="row 0: 'High' is not among the levels"):
+        rated(words, levels=levels[:3])
+
+
+def test_times_are_scaled_by_their_median_and_zero_is_missing():
+    frame = pd.DataFrame({"t": [0, 500, 1000, 4000, None], "trial": range(5)})
+    trials = fp.read_trials(frame, rt="t")
+    np.testing.assert_array_equal(trials.rt, [np.nan, 0.5, 1, 4, np.nan])
+    assert trials.layout.rt_scale == 1000
+    assert "times of exactly zero, counted as missing: 1" in trials.notes
+    np.testing.assert_array_equal(fp.read_trials(frame / 1000, rt="t").rt, trials.rt)
+    assert fp.read_trials(frame, rt="t", standardize=False).rt[1] == 500
