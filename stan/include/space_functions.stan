@@ -39,7 +39,7 @@ vector onto_support(vector u, int support) {
 
 // log |dx/du| of onto_support.
 real support_log_jacobian(vector u, vector x, int support) {
-  real total = support == 7 ? log(rows(x)) / 2 : 0;
+  real total = support == 7 ? log(1.0 * rows(x)) / 2 : 0;
   for (i in 1 : rows(x)) {
     if (support == 2 || (support == 5 && i > 1)) {
       total += u[i];
@@ -57,7 +57,7 @@ real support_log_jacobian(vector u, vector x, int support) {
 // The normalised log density of one parameter's numbers. Each number has the settings a and b.
 real prior_log_density(vector x, int support, int prior, data vector a, data vector b) {
   if (prior == 1 && support == 5) {  // sorted normals
-    return normal_lpdf(x | a, b) + lgamma(rows(x) + 1);
+    return normal_lpdf(x | a, b) + lgamma(rows(x) + 1.0);
   } else if (prior == 1 && support == 6) {  // centred normals, which have one dimension fewer
     return normal_lpdf(x | 0, b) - normal_lpdf(0 | 0, b[1]);
   } else if (prior == 1) {
