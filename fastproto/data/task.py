@@ -116,13 +116,11 @@ class Task:
         if not self.stimuli:
             raise InputError("This model needs a task with stimuli, such as Task.kruschke().")
         stimuli, labels = np.array(self.stimuli), np.array(self.labels, np.int16)
-        stimulus = shuffled_blocks(streams.fork("order").keys, len(stimuli), self.blocks)
+        stimulus, label = shuffled_blocks(streams.fork("order").keys, labels, self.blocks)
         if self.scenario == "drift":
             start = np.array([stimuli[labels == c].mean(axis=0) for c in range(labels.max() + 1)])
             keys = streams.fork("drift").keys
             label = drifting_labels(keys, stimuli, stimulus, start, self.drift_sd)
-        else:
-            label = labels.take(stimulus)
         streak = self.streak if self.scenario == "contingent_shift" else math.inf
         return Schedule(stimuli, stimulus, label, float(streak))
 

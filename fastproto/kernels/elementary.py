@@ -1,4 +1,4 @@
-"""exp and log on lanes, to a few units in the last place. Numba has no vector version of either.
+"""exp and log on lanes, as exact as their arguments. Numba has no vector version of either.
 
 Each reduces its argument by a power of two and evaluates a Chebyshev fit on what is left.
 """
@@ -8,22 +8,21 @@ import math
 from fastproto.kernels.jit import step
 from fastproto.kernels.lanes import Lanes, at_least, at_most, exponent, mantissa, power_of_two
 
-_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # whole multiples of one are exact
-_LOG2_E = 1 / math.log(2)
+LOG2_E = 1 / math.log(2)
 _ROUNDER = 1.5 * 2.0**52 + 1023  # adding this rounds, and leaves a biased exponent in the low bits
 
-# (exp(r) − 1)/r for |r| ≤ ½·log 2, from the constant term up.
+# (2**r − 1)/r for |r| ≤ ½, from the constant term up.
 _E = (
-    1.0000000000000013,
-    0.5000000000000001,
-    0.16666666666615648,
-    0.041666666666624164,
-    0.008333333367311603,
-    0.0013888888917196719,
-    0.0001984119064754424,
-    2.4801521322368692e-05,
-    2.7632640675430236e-06,
-    2.7620075879983367e-07,
+    0.6931471805599462,
+    0.24022650695910075,
+    0.05550410866465167,
+    0.009618129107618665,
+    0.0013333558200794592,
+    0.00015403530424776529,
+    1.5252672924850737e-05,
+    1.3215451633221434e-06,
+    1.0205905413765595e-07,
+    7.070977866508138e-09,
 )
 # (2·atanh(s)/s − 2)/s² in powers of s², for |s| ≤ (√2 − 1)/(√2 + 1).
 _L = (
@@ -38,11 +37,16 @@ _L = (
 
 @step
 def exp(x: Lanes) -> Lanes:
-    """exp(x), with x cut off at ±700, so the result is never 0 or infinite."""
-    x = at_most(at_least(x, -700.0), 700.0)
-    biased = x * _LOG2_E + _ROUNDER
-    k = biased - _ROUNDER
-    r = (x - k * _LN2_HIGH) - k * _LN2_LOW
+    """exp(x), with x cut off at about ±700, so the result is never 0 or infinite."""
+    return exp2(x * LOG2_E)
+
+
+@step
+def exp2(x: Lanes) -> Lanes:
+    """2**x, with x cut off at ±1010."""
+    x = at_most(at_least(x, -1010.0), 1010.0)
+    biased = x + _ROUNDER
+    r = x - (biased - _ROUNDER)
     square = r * r
     even = _E[1] + square * (_E[3] + square * (_E[5] + square * (_E[7] + square * _E[9])))
     odd = _E[0] + square * (_E[2] + square * (_E[4] + square * (_E[6] + square * _E[8])))

@@ -18,13 +18,14 @@ from fastproto.kernels.batch import gather, scatter
 from fastproto.kernels.choice import BIAS, RUN, bounded, decide, respond
 from fastproto.kernels.elementary import log
 from fastproto.kernels.jit import step
-from fastproto.kernels.lanes import Rows, Width, after, lane_count, rows_of, splat, where, workspace
+from fastproto.kernels.lanes import Lanes, Rows, Width, after, lane_count, rows_of, splat, where, workspace
 from fastproto.kernels.scenario import Schedule, give_feedback
 from fastproto.kernels.streams import uniform
 
 type Step = Callable[..., None]
 
-_SPARE = 5
+SPARE = 2 * RUN  # rows that a loop may use as it likes
+_LABEL, CHANCE = 2, 3  # in a simulation, the spare rows after the feedback's memory
 
 
 class Observed(NamedTuple):
@@ -61,7 +62,7 @@ def new_batch(
     own: np.ndarray, options: np.ndarray, *, categories: int, features: int, rows: int, width: Width
 ) -> Batch:
     """A batch for a learner whose state, parameters included, takes `rows` rows."""
-    work = workspace(_SPARE + BIAS + 2 * categories + features + rows, width)
+    work = workspace(SPARE + BIAS + 2 * categories + features + rows, width)
     return Batch(own, options, categories, work, width)
 
 
@@ -69,7 +70,7 @@ def new_batch(
 def carve(batch: Batch, features: int) -> tuple[Rows, Rows, Rows, Rows, Rows]:
     """The batch's memory, as spare rows, options, evidence, stimulus and state."""
     spare = rows_of(batch.work, batch.width)
-    options = after(spare, _SPARE)
+    options = after(spare, SPARE)
     evidence = after(options, BIAS + batch.categories)
     x = after(evidence, batch.categories)
     return spare, options, evidence, x, after(x, features)
@@ -129,32 +130,54 @@ def simulate_loop(
 ) -> None:
     """Run an agent in each lane. The batch is one data set whose n values are the agents."""
     schedule, categories = agents.schedule, batch.categories
-    features, (count, trials) = schedule.stimuli.shape[1], schedule.label.shape
-    memory, options, evidence, x, state = carve(batch, features)
-    label, chance = 2, 3  # rows after those of the feedback's memory
-    for first in range(0, count, lane_count(state)):
-        gather(state, batch.own[0], first)
-        gather(options, batch.options[0], first)
+    features = schedule.stimuli.shape[1]
+    spare, options, evidence, x, state = carve(batch, features)
+    for first in range(0, len(agents.keys), lane_count(state)):
+        seat(agents, batch, first, features)
         start(state, setup)
-        for row in range(_SPARE):
-            memory[row] = 0.0
-        for f in range(features):
-            x[f] = 0.0
-        last = min(first + lane_count(state), count)
-        for t in range(trials):
-            for j in range(first, last):
-                memory[label, j - first] = float(schedule.label[j, t])
-                memory[chance, j - first] = uniform(agents.keys[j], t)
-            for f in range(features):
-                for j in range(first, last):
-                    x[f, j - first] = schedule.stimuli[np.uint32(schedule.stimulus[j, t]), f]
+        for t in range(schedule.label.shape[1]):
+            present(agents, first, t, spare, x, features)
             weigh(state, setup, x, evidence)
             decide(evidence, categories, options, batch.options.shape[1] > 0)
-            response = respond(evidence, categories, memory[chance])
-            shown = give_feedback(memory, memory[label], response, schedule.streak, categories)
-            memory[label], memory[chance] = shown, response
+            response = respond(evidence, categories, spare[CHANCE])
+            shown = record(agents, first, t, spare, response, categories)
             for c in range(categories):
                 learn(state, setup, x, c, where(shown == c, 1.0, 0.0))
-            for j in range(first, last):
-                agents.feedback[j, t] = memory[label, j - first]
-                agents.response[j, t] = memory[chance, j - first]
+
+
+@step
+def seat(agents: Agents, batch: Batch, first: int, features: int) -> None:
+    """Give the lanes to the agents from `first` on."""
+    spare, options, _, x, state = carve(batch, features)
+    gather(state, batch.own[0], first)
+    gather(options, batch.options[0], first)
+    for row in range(CHANCE + 1):
+        spare[row] = 0.0
+    for f in range(features):
+        x[f] = 0.0
+
+
+@step
+def present(agents: Agents, first: int, t: int, spare: Rows, x: Rows, features: int) -> None:
+    """Fetch trial t's stimulus, its label, and the uniform that will decide the response."""
+    schedule, trial = agents.schedule, np.uint64(t)
+    for k in range(min(lane_count(x), len(agents.keys) - first)):
+        j = np.uint64(first + k)
+        spare[_LABEL, k] = float(schedule.label[j, trial])
+        spare[CHANCE, k] = uniform(agents.keys[j], t)
+        for f in range(features):
+            x[f, k] = schedule.stimuli[np.uint32(schedule.stimulus[j, trial]), f]
+
+
+@step
+def record(
+    agents: Agents, first: int, t: int, spare: Rows, response: Lanes, categories: int
+) -> Lanes:
+    """Keep trial t's responses, and return the feedback that they get."""
+    shown = give_feedback(spare, spare[_LABEL], response, agents.schedule.streak, categories)
+    spare[_LABEL], spare[CHANCE] = shown, response
+    for k in range(min(lane_count(spare), len(agents.keys) - first)):
+        j = np.uint64(first + k)
+        agents.feedback[j, np.uint64(t)] = spare[_LABEL, k]
+        agents.response[j, np.uint64(t)] = spare[CHANCE, k]
+    return shown

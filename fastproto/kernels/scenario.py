@@ -53,27 +53,34 @@ def _feedback_for(
             shown[j, t] = rows[2, 0]
 
 
-def shuffled_blocks(keys: np.ndarray, stimuli: int, blocks: int) -> np.ndarray:
-    """[J, blocks·stimuli] each agent's own shuffle of the stimuli in every block."""
-    order = np.empty((len(keys), blocks, stimuli), np.int32)
-    _shuffled_blocks(keys, order)
-    return order.reshape(len(keys), -1)
+def shuffled_blocks(
+    keys: np.ndarray, labels: np.ndarray, blocks: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """[J, blocks·S] each agent's own shuffle of the S stimuli in every block, and their labels."""
+    order = np.empty((len(keys), blocks * len(labels)), np.int32)
+    label = np.empty(order.shape, np.int16)
+    _shuffled_blocks(keys, labels, order, label)
+    return order, label
 
 
 @kernel
-def _shuffled_blocks(keys: np.ndarray, order: np.ndarray) -> None:
-    agents, blocks, stimuli = order.shape
-    for j in range(agents):
-        for block in range(blocks):
-            for s in range(stimuli):
-                order[j, block, s] = s
-            shuffle(keys[j], block * stimuli, order[j, block])
+def _shuffled_blocks(
+    keys: np.ndarray, labels: np.ndarray, order: np.ndarray, label: np.ndarray
+) -> None:
+    for j in range(len(keys)):
+        for first in range(0, order.shape[1], len(labels)):
+            block = order[j, first : first + len(labels)]
+            for s in range(len(labels)):
+                block[s] = s
+            shuffle(keys[j], first, block)
+        for t in range(order.shape[1]):
+            label[j, t] = labels[np.uint32(order[j, t])]
 
 
 def drifting_labels(
     keys: np.ndarray, stimuli: np.ndarray, stimulus: np.ndarray, start: np.ndarray, sd: float
 ) -> np.ndarray:
-    """[J, T] the nearest centre by city-block distance, as the centres walk from ``start[K, F]``."""
+    """[J, T] the nearest centre by city-block distance. They walk from ``start[K, F]``."""
     label = np.empty(stimulus.shape, np.int16)
     _drifting_labels(keys, stimuli, stimulus, np.tile(start, (len(keys), 1, 1)), float(sd), label)
     return label

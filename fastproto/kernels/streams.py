@@ -45,9 +45,17 @@ def normal(key: np.uint64, i: int) -> float:
 
 @step
 def shuffle(key: np.uint64, used: int, items: np.ndarray) -> None:
-    """Shuffle in place, with the ``len(items)`` uniforms that follow the first `used`."""
+    """Shuffle up to 2**20 items in place, with at most that many uniforms after the first `used`.
+
+    One 44-bit fraction serves several swaps, as digits in a changing base, until 16 bits are spent.
+    """
+    fraction, spent = np.uint64(0), 2**16
     for i in range(len(items) - 1, 0, -1):
-        other = np.uint64(np.int64(uniform(key, used + i) * (i + 1)))
+        spent *= i + 1
+        if spent > 2**16:
+            fraction, spent = np.uint64(np.int64(uniform(key, used + i) * 2.0**44)), i + 1
+        product = fraction * np.uint64(i + 1)
+        other, fraction = product >> np.uint64(44), product & np.uint64(2**44 - 1)
         items[i], items[other] = items[other], items[i]
 
 

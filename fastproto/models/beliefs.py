@@ -28,13 +28,14 @@ def read_one_variance(states: np.ndarray, layout: Layout, attends: bool) -> Beli
     features, rows = len(layout.features), one.MEAN + len(layout.features)
     weights = states[..., one.WEIGHTS : one.WEIGHTS + features]
     beliefs = states[..., -len(layout.categories) * rows :].reshape(*states.shape[:2], -1, rows)
-    variance = beliefs[..., one.VARIANCE]
+    relative = beliefs[..., one.VARIANCE]
+    variance = relative * 0.5 / states[..., one.WEIGHTS + features + one.PRECISION, None]
     diagonal = [(f, f) for f in range(features)]
     return Beliefs(
         weights if attends else np.ones(weights.shape),
         beliefs[..., one.MEAN :],
         dict.fromkeys(diagonal, variance),
-        dict.fromkeys(diagonal, variance * beliefs[..., one.INVERSE]),
+        dict.fromkeys(diagonal, relative / (relative + 1)),
     )
 
 

@@ -34,8 +34,21 @@ class CompiledLearner(Learner):
     def own_rows(self, values: Values) -> Sequence[np.ndarray]:
         """The numbers with which the kernels' state begins, [J, n] each."""
 
+    def total_kernel(self, layout: Layout) -> Any:
+        """A quicker kernel that writes only the totals of `score`, where there is one."""
+        return None
+
+    def simulation_kernel(self, layout: Layout) -> Any:
+        return self.kernels().simulate
+
     def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
-        return self._run(trials, values, n).total
+        layout = trials.layout
+        if (kernel := self.total_kernel(layout)) is None:
+            return self._run(trials, values, n).total
+        total = np.empty((trials.n_subjects, n))
+        batch = self._batch(layout, values, total.shape, width_for(n))
+        kernel(self.setup(layout), observed(trials), batch, total)
+        return total
 
     def score_trials(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         return self._run(trials, values, n, "pointwise").pointwise.T
@@ -47,7 +60,7 @@ class CompiledLearner(Learner):
         schedule = task.schedule(streams)
         feedback, response = np.empty_like(schedule.label), np.empty_like(schedule.label)
         across = {name: value.swapaxes(0, 1) for name, value in values.items()}
-        self.kernels().simulate(
+        self.simulation_kernel(task.layout)(
             self.setup(task.layout),
             Agents(schedule, streams.fork("response").keys, feedback, response),
             self._batch(task.layout, across, (1, len(streams)), WIDE),

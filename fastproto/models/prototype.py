@@ -13,10 +13,10 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
 from fastproto.kernels import prototype as one_variance
 from fastproto.kernels import prototype_2x2 as full_covariance
-from fastproto.kernels.lanes import width_for
-from fastproto.kernels.prototype import PAIR_FEATURES, Setup
+from fastproto.kernels import prototype_pair as pair
+from fastproto.kernels.prototype import Setup
 from fastproto.models.beliefs import belief_columns, read_full_covariance, read_one_variance
-from fastproto.models.compiled import CompiledLearner, observed
+from fastproto.models.compiled import CompiledLearner
 from fastproto.models.model import StanTwin, plain
 from fastproto.models.parameters import Parameter, Values
 from fastproto.models.priors import Dirichlet, Normal
@@ -107,15 +107,15 @@ class Prototype(CompiledLearner):
     def _weights(self, values: Values) -> np.ndarray:
         return values["w"] * (1 if self.attention == "chapter" else values["w"].shape[-1])
 
-    def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
-        layout = trials.layout
-        is_pair = len(layout.categories) == 2 and len(layout.features) <= PAIR_FEATURES
-        if self._is_full or self.temperature or not is_pair:
-            return super().score(trials, values, n)
-        total = np.empty((trials.n_subjects, n))
-        batch = self._batch(layout, values, total.shape, width_for(n))
-        one_variance.score_pair(self.setup(layout), observed(trials), batch, total)
-        return total
+    def _is_pair(self, layout: Layout) -> bool:
+        fits = len(layout.categories) == 2 and len(layout.features) <= pair.MOST_FEATURES
+        return fits and not (self._is_full or self.temperature)
+
+    def total_kernel(self, layout: Layout) -> Any:
+        return pair.total if self._is_pair(layout) else None
+
+    def simulation_kernel(self, layout: Layout) -> Any:
+        return pair.simulate if self._is_pair(layout) else self.kernels().simulate
 
     def regressors(self, trials: Trials, values: Values, n: int) -> Values:
         out = self._run(trials, values, n, "probabilities", "states")
