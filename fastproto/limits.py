@@ -6,4 +6,5 @@ SUBJECTS = 2_000_000
 FEATURES = 256
 CATEGORIES = 256
 LEVELS = 101  # of a rating scale
+GROUPS = 64  # of one covariate
 DRAWS = 1_000_000  # posterior draws for one subject

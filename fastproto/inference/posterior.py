@@ -25,6 +25,7 @@ class Posterior:
         log_evidence: [J], NaN from a sampler that gives none.
         population: under partial pooling, [S] draws of each population parameter by name.
             Draw s of these and of every subject then belong together.
+        hyper: [S, h] those draws as `Population` takes them.
         population_diagnostics: their checks, as one row.
     """
 
@@ -32,6 +33,7 @@ class Posterior:
     diagnostics: Diagnostics
     log_evidence: np.ndarray
     population: dict[str, np.ndarray] = field(default_factory=dict)
+    hyper: np.ndarray | None = None
     population_diagnostics: Diagnostics | None = None
 
     @property
@@ -56,6 +58,12 @@ class Posterior:
             diagnostics=self.diagnostics.take(index),
             log_evidence=self.log_evidence[index],
         )
+
+    def put(self, index: np.ndarray, other: Self) -> None:
+        """Overwrite some data sets of a posterior without pooling, in place."""
+        self.theta[index], self.log_evidence[index] = other.theta, other.log_evidence
+        for name, array in vars(self.diagnostics).items():
+            array[index] = getattr(other.diagnostics, name)
 
 
 def reported(model: Model, layout: Layout, theta: np.ndarray) -> dict[str, np.ndarray]:

@@ -16,6 +16,7 @@ from fastproto.inference.convergence import RULES, Diagnostics
 from fastproto.inference.posterior import Posterior, reported
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
+from fastproto.models.population import EFFECT_PREFIX, Population
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -66,6 +67,12 @@ class Fit:
         """[subjects, draws] of each reported parameter. `posterior.population` has the rest."""
         return reported(self.model, self.trials.layout, self.posterior.theta)
 
+    @cached_property
+    def population(self) -> Population | None:
+        """The population behind `posterior.hyper`, with its prior. None without pooling."""
+        pooled = self.posterior.hyper is not None
+        return Population(self.model, self.trials, self.covariates) if pooled else None
+
     @property
     def log_evidence(self) -> pd.Series:
         """Each subject's log marginal likelihood. NaN unless it came from importance sampling."""
@@ -77,7 +84,10 @@ class Fit:
         return bool(self.posterior.converged.all())
 
     def summary(self) -> pd.DataFrame:
-        """A row for each subject and parameter. Population rows come first, with no subject."""
+        """A row for each subject and parameter. Population rows come first, with no subject.
+
+        With covariates, ``p_positive`` is the probability that each effect is above zero.
+        """
         checks = self.convergence()
         each = [summarise(x) for x in self.draws.values()]
         shared = [summarise(x) for x in self.posterior.population.values()]
@@ -85,7 +95,12 @@ class Fit:
         for name in ("mean", "sd", "q5", "q50", "q95"):
             table[name] = np.append([s[name] for s in shared], np.array([s[name] for s in each]).T)
         table["mcse"] = checks["mcse_ratio"] * table["sd"]
-        return table.join(checks[["ess", "converged"]])
+        if self.covariates:
+            table["p_positive"] = pd.Series(
+                np.mean(x > 0) if name.startswith(EFFECT_PREFIX) else np.nan
+                for name, x in self.posterior.population.items()
+            )
+        return table.join(checks[["ess", "r_hat", "converged"]])
 
     def convergence(self) -> pd.DataFrame:
         """The convergence checks, row for row with `summary`. NaN where a sampler has none."""

@@ -55,6 +55,8 @@ def save(fit: Fit, path: str | os.PathLike[str], *, overwrite: bool = False) -> 
     if posterior.population:
         shared = np.array(list(posterior.population.values()))
         groups["draws"]["population"] = (("quantity", "sample"), shared)
+    if posterior.hyper is not None:
+        groups["draws"]["hyper"] = (("sample", "hyperparameter"), posterior.hyper)
     for name in _DIAGNOSTICS:
         if (checks := getattr(posterior, name)) is not None:
             record[name] = checks.sampler.tolist()
@@ -143,6 +145,7 @@ def _rebuild(record: dict[str, Any], groups: dict[str, dict[str, Any]]) -> Fit:
         theta=draws["theta"],
         log_evidence=draws["log_evidence"],
         population=dict(zip(record["population"], draws.get("population", ()), strict=True)),
+        hyper=draws.get("hyper"),
         **checks,
     )
     settings = {name: record[name] for name in _SETTINGS}

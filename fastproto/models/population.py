@@ -1,0 +1,185 @@
+"""A population of subjects, for any model.
+
+On the unconstrained scale, subject j has ``design[j] @ coefficients + sd * z_j``, with z_j standard
+normal. The first row of coefficients is the population mean, which has the single-subject prior.
+The others are effects, each Normal(0, 0.5). Each SD is Exponential(2).
+
+Samplers see these as ``hyper[..., h]``: the [C, d] coefficients row by row, then the G log SDs.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from fastproto.data.layout import Layout
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError
+from fastproto.kernels.hierarchy import EFFECT_SD, SD_RATE, Frame, new_point, place, pull_back
+from fastproto.kernels.streams import Streams
+from fastproto.models.covariates import Design, design_for
+from fastproto.models.gradients import by_differences
+from fastproto.models.model import Model
+from fastproto.models.parameters import Values
+from fastproto.models.priors import Exponential, Normal
+from fastproto.models.supports import SUM_TO_ZERO
+
+POOLINGS = ("none", "partial")
+SD_PRIOR = Exponential(SD_RATE)
+EFFECT_PRIOR = Normal(0, EFFECT_SD)
+EFFECT_PREFIX = "effect_"
+
+type Density = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+
+class Hyperparameters:
+    """The names and the prior of a population's own parameters.
+
+    Attributes:
+        design: [J, C] ones, then the coded covariates.
+        sd_of: [d] which of the G SDs each coordinate has. Tied coordinates share one.
+        sd_names: [G] the reported name of each SD.
+        size: h = C·d + G.
+    """
+
+    def __init__(self, model: Model, layout: Layout, design: Design) -> None:
+        self.model, self.layout, self.space = model, layout, model.space(layout)
+        self.design, self.contrasts = design
+        owners = [
+            name
+            for p, _ in self.space.free
+            for name in ([p.name] * p.dimension if p.support.tied else p.names)
+        ]
+        distinct = list(dict.fromkeys(owners))
+        self.sd_of = np.array([distinct.index(name) for name in owners], np.int64)
+        self.sd_names = [f"pop_{name}_sd" for name in distinct]
+        self.size = self.design.shape[1] * self.space.dimension + len(distinct)
+
+    def split(self, hyper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients ``[..., C, d]`` and the SDs ``[..., G]``."""
+        columns, d = self.design.shape[1], self.space.dimension
+        coefficients = hyper[..., : columns * d].reshape(*hyper.shape[:-1], columns, d)
+        return coefficients, np.exp(hyper[..., columns * d :])
+
+    def join(self, coefficients: np.ndarray, sd: np.ndarray) -> np.ndarray:
+        """The inverse of `split`."""
+        with np.errstate(divide="ignore"):
+            return np.concatenate([coefficients.reshape(*sd.shape[:-1], -1), np.log(sd)], axis=-1)
+
+    def subjects(self, hyper: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """theta[..., J, d] from standard normal ``z[..., J, d]``."""
+        coefficients, sd = self.split(hyper)
+        return self.design @ coefficients + sd[..., None, self.sd_of] * z
+
+    def report(self, hyper: np.ndarray) -> Values:
+        """The population rows of a summary, ``[...]`` each.
+
+        ``pop_x_mean`` is transformed back, so it is the x of a typical subject. ``pop_x_sd`` and
+        ``effect_x_<contrast>`` are on the unconstrained scale.
+        """
+        coefficients, sd = self.split(hyper)
+        means = self.model.report(self.layout, self.space.constrain(coefficients[..., 0, :]))
+        derived = {p.plain_name for p, _ in self.space.free}
+        sds = dict(zip(self.sd_names, np.moveaxis(sd, -1, 0), strict=True))
+        rows = {}
+        for name, mean in means.items():
+            if name not in derived:
+                rows[f"pop_{name}_mean"] = mean
+            if (own := f"pop_{name}_sd") in sds:
+                rows[own] = sds[own]
+        rows |= sds
+        for label, weights in self.contrasts.items():
+            shift = weights @ coefficients
+            for p, at in self.space.free:
+                each = SUM_TO_ZERO.constrain(shift[..., at]) if p.support.tied else shift[..., at]
+                for i, name in enumerate(p.names):
+                    rows[f"{EFFECT_PREFIX}{name}_{label}"] = each[..., i]
+        return rows
+
+    def log_prior(self, hyper: np.ndarray, *, jacobian: bool = True) -> np.ndarray:
+        """[...] the normalised log density of `hyper` or, without `jacobian`, of its values."""
+        coefficients, sd = self.split(hyper)
+        total = self.space.log_prior(coefficients[..., 0, :], jacobian=jacobian)
+        total += EFFECT_PRIOR.log_density(coefficients[..., 1:, :]).sum(axis=(-2, -1))
+        total += SD_PRIOR.log_density(sd).sum(-1)
+        return total + np.log(sd).sum(-1) if jacobian else total
+
+    def draw(self, streams: Streams, n: int = 1) -> np.ndarray:
+        """hyper[len(streams), n, h] from the prior."""
+        shape = (len(streams), n, -1)
+        count = (self.design.shape[1] - 1) * self.space.dimension
+        effects = EFFECT_PRIOR.quantile(streams.fork("effects").uniform(n * count))
+        sd = SD_PRIOR.quantile(streams.fork("sd").uniform(n * len(self.sd_names)))
+        parts = [self.space.draw(streams.fork("mean"), n), effects, np.log(sd)]
+        return np.concatenate([part.reshape(shape) for part in parts], axis=-1)
+
+    @cached_property
+    def prior_rows(self) -> Values:
+        """Fixed prior draws of each population row, for its moments and plots."""
+        return self.report(self.draw(Streams.from_seed(0, 1), 8192)[0])
+
+
+class Population(Hyperparameters):
+    """A settled model's population together with its subjects' trials."""
+
+    def __init__(self, model: Model, trials: Trials, covariates: Sequence[str] = ()) -> None:
+        if trials.n_subjects < 2:
+            raise InputError(
+                "pooling='partial' needs two subjects or more; got 1. Name the subject column "
+                "with subject=, or use pooling='none'."
+            )
+        super().__init__(model, trials.layout, design_for(trials, covariates))
+        self.trials = trials
+
+    def non_centred(self) -> Frame:
+        """The frame whose position holds the coefficients and each z as they are."""
+        (subjects, columns), d = self.design.shape, self.space.dimension
+        return Frame(
+            design=self.design,
+            sd_of=self.sd_of,
+            curvature=np.zeros((subjects, d, d)),
+            pull=np.zeros((subjects, d)),
+            centre=np.zeros((columns, d)),
+            root=np.eye(columns * d),
+            firmness=np.ones((columns, d)),
+            reach=np.zeros(columns),
+            noise=np.ones(d),
+        )
+
+    def density(self, frame: Frame) -> Density:
+        """The log posterior, up to a constant, and its gradient at a position in that frame.
+
+        The function keeps its own working memory, so each thread needs its own.
+        """
+        point = new_point(frame)
+        theta, mean = point.theta, point.coefficients[:1]
+        likelihood = self.model.gradient(self.trials)
+        prior = by_differences(self.space.log_prior, 1, self.space.dimension)
+
+        def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
+            gradient = np.empty(len(x))
+            total = place(frame, x, point)
+            total += pull_back(frame, x, point, likelihood(theta), prior(mean), gradient)
+            return total, gradient
+
+        return evaluate
+
+    def log_density(self, hyper: np.ndarray, z: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """The joint log density of ``hyper[h]``, ``z[J, d]`` and the trials, and both gradients.
+
+        This is what NUTS computes, with every constant and Jacobian, in the plain coordinates.
+        """
+        coefficients, sd = self.split(hyper)
+        u = -special.ndtri_exp(-SD_RATE * sd)
+        x = np.concatenate([coefficients.ravel(), u, z.ravel()])
+        total, gradient = self.density(self.non_centred())(x)
+        # Trade each SD's standard normal u for its logarithm.
+        log_sd_density = SD_PRIOR.log_density(sd) + np.log(sd)
+        slope = np.exp(log_sd_density - Normal().log_density(u))
+        sds = slice(coefficients.size, self.size)
+        gradient[sds] = (gradient[sds] + u) * slope + 1 - SD_RATE * sd
+        total += (log_sd_density + u**2 / 2).sum() - z.size * math.log(math.tau) / 2
+        total += coefficients[1:].size * EFFECT_PRIOR.log_density(np.zeros(()))
+        return float(total), gradient[: self.size], gradient[self.size :].reshape(z.shape)
