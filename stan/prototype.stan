@@ -26,3 +26,6 @@ transformed parameters {
 model {
   #include include/space_model.stan
 }
+generated quantities {
+  #include include/space_generated.stan
+}

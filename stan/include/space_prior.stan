@@ -2,7 +2,7 @@ array[J] vector[n_coordinates] theta = subject_raw;
 real lprior = 0;  // of each subject's parameters or, if pooled, of the population's
 real log_adjustment = 0;  // the Jacobians and, if pooled, the subjects' density in the population
 real log_lik_total = 0;
-vector[N * pointwise] log_lik;
+vector[N * pointwise] row_terms;
 
 for (j in 1 : (pooled ? 1 : J)) {
   vector[2] parts = prior_and_jacobian(pooled ? pop_mean : theta[j], declared, prior_a, prior_b);

@@ -1,4 +1,4 @@
 log_lik_total += sum(terms);
 if (pointwise) {
-  log_lik[own] = terms;
+  row_terms[own] = terms;
 }
