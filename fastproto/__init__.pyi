@@ -1,3 +1,13 @@
+from .checks.comparison import compare as compare
+from .checks.contraction import contraction as contraction
+from .checks.lfo import lfo as lfo
+from .checks.loo import loo as loo
+from .checks.pit import loo_pit as loo_pit
+from .checks.prediction import predict as predict
+from .checks.predictive import posterior_predictive as posterior_predictive
+from .checks.predictive import prior_predictive as prior_predictive
+from .checks.regressors import regressors as regressors
+from .checks.sensitivity import sensitivity as sensitivity
 from .data.reader import read_trials as read_trials
 from .data.task import Task as Task
 from .data.trials import Trials as Trials
@@ -6,6 +16,7 @@ from .errors import InputError as InputError
 from .inference.fitting import fit as fit
 from .inference.result import Fit as Fit
 from .inference.storage import load as load
+from .models.confidence import Confidence as Confidence
 from .models.learner import Learner as Learner
 from .models.model import Model as Model
 from .models.parameters import Parameter as Parameter

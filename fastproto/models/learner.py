@@ -16,7 +16,7 @@ from fastproto.kernels.choice import FLOOR
 from fastproto.kernels.scenario import feedback_for
 from fastproto.kernels.streams import Streams
 from fastproto.models.accuracy import accuracy_statistics
-from fastproto.models.model import Model, Statistic
+from fastproto.models.model import Model, Statistic, Step
 from fastproto.models.parameters import Parameter, Values
 from fastproto.models.priors import Beta, Normal
 from fastproto.models.supports import SUM_TO_ZERO, UNIT
@@ -123,6 +123,20 @@ class Learner(Model):
 
     def statistics(self, trials: Trials, observed: Trials) -> list[Statistic]:
         return accuracy_statistics(trials, observed)
+
+    def predictions(self, trials: Trials, values: Values, n: int) -> Values:
+        p = self.probabilities(trials, values, n)
+        return {f"p_{label}": p[..., c] for c, label in enumerate(trials.layout.categories)}
+
+    def cumulative(self, trials: Trials, values: Values, n: int) -> dict[str, Step]:
+        p, response = self.probabilities(trials, values, n), trials.column("response")
+        order = np.arange(p.shape[-1]) - np.where(self.scored(trials), response, np.nan)[:, None]
+        below, through = (np.einsum("snk,nk->sn", p, np.heaviside(-order, at)) for at in (0, 1))
+        return {"response": Step(below, through)}
+
+    def over_guessing(self, trials: Trials, values: Values, n: int) -> np.ndarray:
+        guess = -np.log(len(trials.layout.categories)) * self.scored(trials)
+        return self.score_trials(trials, values, n) - guess
 
     def stan_learner_data(self, trials: Trials) -> dict[str, Any]:
         """The data of stan/include/learner_data.stan, for a subclass's `stan_twin`."""

@@ -8,7 +8,7 @@ are all the same call.
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from fastproto.data.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.kernels.streams import Streams
+from fastproto.models.gradients import Gradient, by_differences
 from fastproto.models.parameters import Parameter, Space, Values
 from fastproto.models.priors import Prior
 from fastproto.parallel import slices, thread_map, worker_count
@@ -35,6 +36,13 @@ class Statistic(NamedTuple):
     y_label: str
     x: Sequence[Any] | np.ndarray  # [G] numbers for a curve, or text for separate points
     values: np.ndarray  # [J, G], NaN where a subject has no such trial
+
+
+class Step(NamedTuple):
+    """An outcome's step of the distribution function: [n, N] each, NaN where it is missing."""
+
+    below: np.ndarray  # the probability of a smaller outcome
+    through: np.ndarray  # of this one or a smaller; the same as `below` for a continuous outcome
 
 
 class StanTwin(NamedTuple):
@@ -112,6 +120,18 @@ class Model(ABC):
         """The model's inner quantities by name, [n, N] each, under ``values[J, n]``."""
         return {}
 
+    def predictions(self, trials: Trials, values: Values, n: int) -> Values:
+        """What the model expects on each row before seeing its outcome, by name, [n, N] each."""
+        raise InputError(f"The {self.name} model makes no predictions for new stimuli.")
+
+    def cumulative(self, trials: Trials, values: Values, n: int) -> dict[str, Step]:
+        """Where each observed outcome lies in its own predictive distribution, for PIT checks."""
+        return {}
+
+    def over_guessing(self, trials: Trials, values: Values, n: int) -> np.ndarray | None:
+        """[n, N] each choice's log-likelihood less that of a guess, if the model has choices."""
+        return None
+
     def report(self, layout: Layout, values: Values) -> Values:
         """The numbers that a summary lists, by name, in the user's units."""
         return self.space(layout).flatten(values)
@@ -141,6 +161,14 @@ class Model(ABC):
     def stan_twin(self, trials: Trials) -> StanTwin:
         """The reference program that computes this model's likelihood."""
         raise InputError(f"The {self.name} model has no Stan program. Choose another sampler.")
+
+    def gradient(self, trials: Trials) -> Gradient:
+        """A function from ``theta[J, d]`` to each subject's log-likelihood and its gradient.
+
+        NUTS asks for one per chain. The default takes differences of `likelihood`.
+        """
+        d = self.space(trials.layout).dimension
+        return by_differences(partial(self.likelihood, trials), trials.n_subjects, d)
 
     # What every model gets.
 

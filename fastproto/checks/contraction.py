@@ -1,0 +1,137 @@
+"""How much the data taught: posterior against prior, and the model against guessing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fastproto.checks.psis import log_mean
+from fastproto.checks.windows import require_fit, strides, thinned
+from fastproto.checks.wording import caveat, name_subjects
+from fastproto.data.trials import Trials
+from fastproto.inference.posterior import reported
+from fastproto.inference.result import Fit
+from fastproto.kernels.streams import Streams
+from fastproto.models.parameters import Values
+from fastproto.parallel import thread_map
+
+LEAST_CONTRACTION = 0.5  # below this, the prior gives more of the precision than the data do
+LEAST_GAIN = 2.0  # in log score: the choices are then about seven times as likely as by guessing
+_DRAWS = 256  # for the gain over guessing
+_PRIOR_DRAWS = 8192
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Contraction:
+    """What a fit learned.
+
+    Attributes:
+        prior: draws from the prior of each reported parameter, the population's included.
+        guessing: a row for each subject, with `gain` (the expected out-of-sample log score of the
+            choices, less that of guessing) and `no_better`. Empty if the model has no choices.
+    """
+
+    table: pd.DataFrame
+    prior: Values
+    guessing: pd.DataFrame
+    converged: bool
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each subject and parameter. Population rows come first, with no subject.
+
+        `contraction` is 1 − posterior variance / prior variance, and `shift` is the move of the
+        mean in prior SDs. `mostly_prior` marks a contraction under 0.5 with a shift under 1.
+        """
+        return self.table.copy()
+
+    def verdict(self) -> str:
+        found = []
+        for name, rows in self.table.groupby("parameter", sort=False):
+            if len(weak := rows[rows["mostly_prior"]]):
+                whose = f" for {len(weak):,} of {len(rows):,} subjects" * (len(rows) > 1)
+                found.append(
+                    f"{name} is mostly prior{whose}: the data removed less than half of its "
+                    "prior variance."
+                )
+        if not found:
+            some = len(self.table) > 0
+            found = ["The data inform every parameter." if some else "No parameter was fitted."]
+        if len(poor := self.guessing.loc[self.guessing["no_better"], "subject"].to_numpy()):
+            found.append(f"The model fits {name_subjects(poor)} no better than guessing.")
+        return " ".join(found + caveat(self.converged))
+
+    def __repr__(self) -> str:
+        return self.verdict()
+
+
+def contraction(fit: Fit, *, workers: int | None = None) -> Contraction:
+    """Set each posterior against its prior, and each subject's fit against guessing."""
+    require_fit(fit)
+    shared, each = declared_draws(fit)
+    prior = _prior_draws(fit)
+
+    def column(statistic: str) -> np.ndarray:
+        values = [getattr(x, statistic)(axis=-1) for x in (*shared.values(), *each.values())]
+        return np.append(values[: len(shared)], np.array(values[len(shared) :]).T)
+
+    table = parameter_rows(fit.trials, list(shared), list(each))
+    moments = {name: (x.mean(), x.std()) for name, x in prior.items()}
+    by_row = np.reshape([moments[name] for name in table["parameter"]], (-1, 2))
+    table["prior_mean"], table["prior_sd"] = by_row.T
+    table["mean"], table["sd"] = column("mean"), column("std")
+    table["contraction"] = 1 - (table["sd"] / table["prior_sd"]) ** 2
+    table["shift"] = (table["mean"] - table["prior_mean"]) / table["prior_sd"]
+    table["mostly_prior"] = (table["contraction"] < LEAST_CONTRACTION) & (table["shift"].abs() < 1)
+    guessing = _against_guessing(fit, workers)
+    return Contraction(table=table, prior=prior, guessing=guessing, converged=fit.converged)
+
+
+def declared_draws(fit: Fit) -> tuple[Values, Values]:
+    """The population's draws [S] and the subjects' [J, S], without the x beside each log x."""
+    derived = {p.plain_name for p, _ in fit.model.space(fit.trials.layout).free}
+    return fit.posterior.population, {k: x for k, x in fit.draws.items() if k not in derived}
+
+
+def parameter_rows(trials: Trials, shared: list[str], each: list[str]) -> pd.DataFrame:
+    """The `subject` and `parameter` columns, in the order of a fit's summary."""
+    subjects = np.repeat(trials.subjects, len(each))
+    return pd.DataFrame(
+        {
+            "subject": np.append([None] * len(shared), subjects) if shared else subjects,
+            "parameter": pd.array(shared + each * trials.n_subjects, dtype=str),
+        }
+    )
+
+
+def _prior_draws(fit: Fit) -> Values:
+    """Fixed draws. In a population, a subject's prior is that of a member taken at random."""
+    layout, population = fit.trials.layout, fit.population
+    if population is None:
+        return reported(fit.model, layout, fit.model.space(layout).prior_points)
+    n, stream = _PRIOR_DRAWS, Streams.from_seed(0, 1).fork("member")
+    coefficients, sd = population.split(population.draw(stream, n)[0])
+    design = population.design[np.arange(n) % fit.trials.n_subjects]
+    z = stream.normal(n * population.space.dimension).reshape(n, -1)
+    theta = np.einsum("nc,ncd->nd", design, coefficients) + sd[:, population.sd_of] * z
+    return population.prior_rows | reported(fit.model, layout, theta)
+
+
+def _against_guessing(fit: Fit, workers: int | None) -> pd.DataFrame:
+    model, trials, theta = fit.model, fit.trials, thinned(fit, _DRAWS)
+    even = np.full(_DRAWS, 1 / _DRAWS)
+
+    def quantities(subject: Trials, values: Values, n: int) -> Values:
+        terms = model.over_guessing(subject, values, n)
+        return {} if terms is None else {"terms": terms}
+
+    def gain(j: int) -> float:
+        found = strides(model, quantities, trials.take([j]), theta[j], np.arange(trials.counts[j]))
+        terms = (piece["terms"] for piece in found)
+        return sum((log_mean(x, even) - x.var(axis=1)).sum() for x in terms)  # as in WAIC
+
+    one_draw = model.space(trials.layout).constrain(theta[:1, :1])
+    subjects = trials.n_subjects if quantities(trials.take([0]), one_draw, 1) else 0
+    gains = np.array(thread_map(gain, range(subjects), workers=workers), float)
+    return pd.DataFrame(
+        {"subject": trials.subjects[:subjects], "gain": gains, "no_better": ~(gains >= LEAST_GAIN)}
+    )

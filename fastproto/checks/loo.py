@@ -1,0 +1,123 @@
+"""Leave-one-out cross-validation by Pareto-smoothed importance sampling."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fastproto.checks.psis import log_mean, smooth
+from fastproto.checks.score import Score
+from fastproto.checks.windows import Quantities, log_likelihood, require_fit, strides
+from fastproto.checks.wording import caveat, count
+from fastproto.errors import InputError
+from fastproto.inference.convergence import MAX_PARETO_K
+from fastproto.inference.result import Fit
+from fastproto.models.parameters import Values
+from fastproto.parallel import thread_map
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LOO(Score):
+    """Each trial's score given all the other trials.
+
+    Attributes:
+        fitted: [R] each trial's score given all trials, itself included.
+        converged: whether the fit passed its checks.
+    """
+
+    fitted: np.ndarray
+    converged: bool
+
+    @property
+    def p_loo(self) -> float:
+        """The effective number of parameters."""
+        return float(self.fitted.sum()) - self.elpd
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each subject: trials, elpd, se, max_pareto_k, p_loo and high_k, a count."""
+        return (
+            super()
+            .summary()
+            .assign(
+                p_loo=[x.sum() for x in self.by_subject(self.fitted - self.pointwise)],
+                high_k=[x.sum() for x in self.by_subject(~(self.pareto_k <= MAX_PARETO_K))],
+            )
+        )
+
+    def problems(self) -> list[str]:
+        return caveat(self.converged) + doubts(self.trials.contingent, self.pareto_k)
+
+    def verdict(self) -> str:
+        score = (
+            f"The leave-one-out score is {self.elpd:,.1f} (SE {self.se:,.1f}) over "
+            f"{count(len(self.rows), 'trial')}."
+        )
+        sound = (
+            f"No Pareto k is above {MAX_PARETO_K}, so it is sound provided that the feedback did "
+            "not depend on the responses."
+        )
+        return " ".join([score, *(self.problems() or [sound])])
+
+
+def loo(fit: Fit, *, workers: int | None = None) -> LOO:
+    """Score each trial by the posterior of all the others, without refitting.
+
+    It is unsound where feedback depends on earlier responses, since later trials then give the
+    left-out response away. `lfo` is sound there too.
+    """
+    require_fit(fit)
+
+    def score(found: Values, weights: np.ndarray) -> Values:
+        terms = found["terms"]
+        even = np.full(terms.shape[1], 1 / terms.shape[1])
+        return {"pointwise": log_mean(terms, weights), "fitted": log_mean(terms, even)}
+
+    rows, found = leave_out(fit, log_likelihood(fit.model), score, workers)
+    return LOO(trials=fit.trials, rows=rows, converged=fit.converged, **found)
+
+
+def leave_out(
+    fit: Fit,
+    quantities: Quantities,
+    reduce: Callable[[Values, np.ndarray], Values],
+    workers: int | None,
+) -> tuple[np.ndarray, Values]:
+    """The scored rows, and for each its ``pareto_k`` and what `reduce` makes of it.
+
+    `reduce` takes [r, S] of each quantity, the log-likelihood ``terms`` among them, and the
+    [r, S] weights that leave each row out.
+    """
+    model, trials = fit.model, fit.trials
+    scored = model.scored(trials)
+    if not scored.any():
+        raise InputError("No trial has an outcome to score, so there is none to leave out.")
+
+    def run(j: int) -> list[Values]:
+        rows = np.flatnonzero(scored[trials.offsets[j] : trials.offsets[j + 1]])
+        pieces = []
+        for found in strides(model, quantities, trials.take([j]), fit.posterior.theta[j], rows):
+            weights, k = smooth(-found["terms"])
+            pieces.append(reduce(found, weights) | {"pareto_k": k})
+        return pieces
+
+    each = thread_map(run, range(trials.n_subjects), workers=workers, progress="leaving out")
+    pieces = [piece for subject in each for piece in subject]
+    joined = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+    return np.flatnonzero(scored), joined
+
+
+def doubts(contingent: bool, pareto_k: np.ndarray) -> list[str]:
+    """A sentence for each reason why leaving one trial out is unsound here."""
+    found = []
+    if contingent:
+        found.append(
+            "The feedback depended on the responses, so leaving one trial out is unsound. "
+            "Use the leave-future-out score."
+        )
+    if high := int(np.sum(~(pareto_k <= MAX_PARETO_K))):
+        found.append(
+            f"Pareto k is above {MAX_PARETO_K} on {high:,} of {count(len(pareto_k), 'trial')}, "
+            "where the leave-one-out estimate is unreliable."
+        )
+    return found

@@ -1,0 +1,34 @@
+"""Pareto-smoothed importance sampling (Vehtari et al. 2024), for many sets of weights at once."""
+
+import numpy as np
+
+from fastproto.inference.pareto import fit_tail, tail_length
+
+
+def smooth(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Normalised weights [R, S], not logarithms, and their Pareto k [R].
+
+    Constant weights are exact: they stay as they are, and their k is −∞.
+    """
+    rows, draws = log_weights.shape
+    weights = log_weights - log_weights.max(axis=1, keepdims=True)
+    np.exp(weights, out=weights)
+    length, each = tail_length(draws), np.arange(rows)[:, None]
+    top = weights.argpartition(-length - 1, axis=1)[:, -length - 1 :]
+    top = top[each, weights[each, top].argsort(axis=1)]
+    largest = weights[each, top]
+    k, scale = fit_tail(largest[:, 1:], largest[:, 0])
+    log_survival = np.log1p(-(np.arange(length) + 0.5) / length)
+    with np.errstate(all="ignore"):
+        fitted = largest[:, :1] + (scale / k)[:, None] * np.expm1(-k[:, None] * log_survival)
+    usable = np.isfinite(k)[:, None] & ~np.isnan(fitted)
+    weights[each, top[:, 1:]] = np.where(usable, np.minimum(fitted, 1), largest[:, 1:])
+    weights /= weights.sum(axis=1, keepdims=True)
+    return weights, k
+
+
+def log_mean(terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """[...] the logarithm of the weighted mean of ``exp(terms[..., S])``."""
+    largest = terms.max(axis=-1)
+    scaled = terms - largest[..., None]
+    return np.log(np.einsum("...s,...s->...", np.exp(scaled, out=scaled), weights)) + largest

@@ -1,0 +1,81 @@
+"""What leave-one-out and leave-future-out scores have in common."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fastproto.data.trials import Trials
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Score(ABC):
+    """The log predictive probability of each of R scored trials. Higher is better.
+
+    Attributes:
+        rows: [R] the rows of `trials` that were scored, in order.
+        pointwise: [R] their scores.
+        pareto_k: [R] the tail shape of each trial's weights; −∞ for constant weights.
+    """
+
+    trials: Trials
+    rows: np.ndarray
+    pointwise: np.ndarray
+    pareto_k: np.ndarray
+
+    @property
+    def elpd(self) -> float:
+        """The sum of the scores, over all trials and subjects."""
+        return float(self.pointwise.sum())
+
+    @property
+    def se(self) -> float:
+        """The standard error of `elpd`, from the spread of the trials' scores."""
+        return sum_error(self.pointwise)
+
+    @property
+    def reliable(self) -> bool:
+        return not self.problems()
+
+    @abstractmethod
+    def problems(self) -> list[str]:
+        """A sentence for each reason to doubt the score."""
+
+    @abstractmethod
+    def verdict(self) -> str:
+        """The score, and whether it can be trusted, in plain words."""
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each scored trial. `trial` counts from 1 through all of a subject's series."""
+        return name_rows(self.trials, self.rows).assign(elpd=self.pointwise, pareto_k=self.pareto_k)
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each subject: trials scored, elpd, se and max_pareto_k."""
+        scores = self.by_subject(self.pointwise)
+        return pd.DataFrame(
+            {
+                "subject": self.trials.subjects,
+                "trials": [len(x) for x in scores],
+                "elpd": [x.sum() for x in scores],
+                "se": [sum_error(x) for x in scores],
+                "max_pareto_k": [k.max(initial=-np.inf) for k in self.by_subject(self.pareto_k)],
+            }
+        )
+
+    def by_subject(self, values: np.ndarray) -> list[np.ndarray]:
+        """``values[R]``, cut into each subject's."""
+        return np.split(values, self.rows.searchsorted(self.trials.offsets[1:-1]))
+
+    def __repr__(self) -> str:
+        return self.verdict()
+
+
+def name_rows(trials: Trials, rows: np.ndarray) -> pd.DataFrame:
+    subjects = trials.subjects[trials.owner[rows]]
+    return pd.DataFrame({"subject": subjects, "trial": trials.position[rows] + 1})
+
+
+def sum_error(terms: np.ndarray) -> float:
+    """The standard error of a sum of independent terms; NaN for fewer than two."""
+    return float(np.sqrt(len(terms) * terms.var(ddof=1))) if len(terms) > 1 else np.nan

@@ -1,0 +1,117 @@
+"""Power-scaling sensitivity (Kallioinen et al. 2024).
+
+The prior, or the likelihood, is raised to a power just under and just over 1 by reweighting the
+draws. A parameter's sensitivity is how far that moves its distribution function, by the cumulative
+Jensen–Shannon distance, for each doubling of the power.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fastproto.checks.contraction import declared_draws, parameter_rows
+from fastproto.checks.psis import smooth
+from fastproto.checks.windows import require_fit
+from fastproto.checks.wording import caveat
+from fastproto.inference.result import Fit
+from fastproto.parallel import thread_map
+
+THRESHOLD = 0.05
+POWERS = np.array([0.99, 1.01])
+CONFLICT, STRONG_PRIOR, FINE = "prior-data conflict", "strong prior, weak likelihood", "fine"
+_MEANINGS = {
+    CONFLICT: "moves with both the prior and the likelihood{}, so the two may conflict",
+    STRONG_PRIOR: "moves with the prior and hardly with the likelihood{}, so the prior decides it",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Sensitivity:
+    """How far each posterior moves when the prior, or the likelihood, is strengthened."""
+
+    table: pd.DataFrame
+    converged: bool
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each subject and parameter: prior, likelihood, flagged and diagnosis.
+
+        Population rows come first, with no subject.
+        """
+        return self.table.copy()
+
+    def verdict(self) -> str:
+        found = []
+        for name, rows in self.table.groupby("parameter", sort=False):
+            for diagnosis, meaning in _MEANINGS.items():
+                if flagged := int((rows["diagnosis"] == diagnosis).sum()):
+                    whose = f" for {flagged:,} of {len(rows):,} subjects" * (len(rows) > 1)
+                    found.append(f"{name} {meaning.format(whose)}.")
+        if found:
+            found.append("Refit with other reasonable priors, and report what changes.")
+        else:
+            found.append(f"No parameter's sensitivity to the prior is above {THRESHOLD}.")
+        return " ".join(found + caveat(self.converged))
+
+    def __repr__(self) -> str:
+        return self.verdict()
+
+
+def sensitivity(fit: Fit, *, workers: int | None = None) -> Sensitivity:
+    """Power-scale the prior and the likelihood, without refitting.
+
+    Under partial pooling the priors scaled are the population's own. The spread of subjects about
+    the population is part of the model.
+    """
+    require_fit(fit)
+    model, trials, theta = fit.model, fit.trials, fit.posterior.theta
+    space, subjects = model.space(trials.layout), range(trials.n_subjects)
+    shared, each = declared_draws(fit)
+
+    def likelihood(j: int) -> np.ndarray:
+        return model.likelihood(trials.take([j]), theta[j : j + 1])[0]
+
+    together, found = None, []
+    if fit.population is not None and fit.posterior.hyper is not None:
+        log_prior = fit.population.log_prior(fit.posterior.hyper, jacobian=False)
+        total = np.sum(thread_map(likelihood, subjects, workers=workers), axis=0)
+        together = _weights(log_prior, total)
+        found.append([_sensitivities(x, together) for x in shared.values()])
+
+    def of_subject(j: int) -> list[np.ndarray]:
+        weights = together
+        if weights is None:
+            weights = _weights(space.log_prior(theta[j], jacobian=False), likelihood(j))
+        return [_sensitivities(x[j], weights) for x in each.values()]
+
+    found += thread_map(of_subject, subjects, workers=workers)
+    prior, data = np.reshape([x for rows in found for x in rows], (-1, 2)).T
+    table = parameter_rows(trials, list(shared), list(each))
+    table["prior"], table["likelihood"], table["flagged"] = prior, data, prior > THRESHOLD
+    kind = np.where(data > THRESHOLD, CONFLICT, STRONG_PRIOR)
+    table["diagnosis"] = np.where(table["flagged"], kind, FINE)
+    return Sensitivity(table=table, converged=fit.converged)
+
+
+def _weights(log_prior: np.ndarray, log_likelihood: np.ndarray) -> np.ndarray:
+    """[4, S] the weights that scale the prior by each of the `POWERS`, then the likelihood."""
+    return smooth(np.vstack([np.outer(POWERS - 1, x) for x in (log_prior, log_likelihood)]))[0]
+
+
+def _sensitivities(draws: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """[2] one parameter's sensitivity to the prior and to the likelihood."""
+    order = draws.argsort()
+    gaps, ordered = np.diff(draws[order]), weights[:, order]
+    if not gaps.any():
+        return np.zeros(2)
+    distance = np.maximum(_distance(gaps, ordered), _distance(gaps[::-1], ordered[:, ::-1]))
+    return (distance.reshape(2, 2) / np.abs(np.log2(POWERS))).mean(axis=1)
+
+
+def _distance(gaps: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """[4] from the plain distribution function to each weighted one, for draws in order."""
+    plain = np.arange(1, len(gaps) + 1) / (len(gaps) + 1)
+    scaled = np.maximum(weights[:, :-1].cumsum(axis=1), 1e-300)
+    middle = (plain + scaled) / 2
+    divergence = plain * np.log2(plain / middle) + scaled * np.log2(scaled / middle)
+    return np.sqrt(np.maximum((divergence * gaps).sum(axis=1), 0) / (2 * middle * gaps).sum(axis=1))

@@ -1,0 +1,91 @@
+"""A model's per-trial quantities over a fit's draws, a bounded piece at a time.
+
+A learner's trials are a chain, so the chain is run for a few draws at a time, and only a window
+of its rows is kept for all of them.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError, require_count
+from fastproto.inference.result import Fit
+from fastproto.models.model import Model
+from fastproto.models.parameters import Values
+from fastproto.parallel import slices
+
+WINDOW_CELLS = 2**23  # rows × draws × quantities kept at once by one thread
+STRIDE_CELLS = 2**17  # rows × draws worked on at once, few enough to stay in cache
+_CALL_CELLS = 2**19  # rows × draws asked of the model at once
+_MOST_WINDOWS = 16  # each window reruns the chain, so very long subjects get larger windows
+
+type Quantities = Callable[[Trials, Values, int], Mapping[str, np.ndarray]]
+
+
+def require_fit(fit: object, name: str = "fit") -> None:
+    if not isinstance(fit, Fit):
+        raise InputError(f"{name} must come from fit() or load(); got {type(fit).__name__}.")
+
+
+def thinned(fit: Fit, draws: int, name: str = "draws") -> np.ndarray:
+    """theta[J, n, d]: at most `draws` evenly spaced draws, the same ones for every subject."""
+    held = fit.posterior.theta.shape[1]
+    n = min(require_count(name, draws, least=20), held)
+    return fit.posterior.theta[:, np.arange(n) * held // n]
+
+
+def log_likelihood(model: Model) -> Quantities:
+    return lambda trials, values, n: {"terms": model.score_trials(trials, values, n)}
+
+
+def window_rows(rows: int, cells_per_row: int) -> int:
+    """How many of a subject's rows to keep at once."""
+    return max(WINDOW_CELLS // max(cells_per_row, 1), -(-rows // _MOST_WINDOWS), 1)
+
+
+def evaluate(
+    model: Model, quantities: Quantities, subject: Trials, theta: np.ndarray, rows: np.ndarray
+) -> Values:
+    """[rows, S] of each quantity, for one subject's ``theta[S, d]`` and its ascending `rows`."""
+    if (needed := _reach(subject, rows[-1])) < len(subject):
+        subject = subject.head(needed)
+    space, found = model.space(subject.layout), {}
+    chosen = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
+    parts = slices(len(theta), max(_CALL_CELLS // needed // 64, 1) * 64)
+    for part in parts:
+        values = space.constrain(theta[None, part])
+        for name, x in quantities(subject, values, part.stop - part.start).items():
+            if len(parts) == 1:
+                found[name] = np.ascontiguousarray(x.T[chosen])
+                continue
+            if name not in found:
+                found[name] = np.empty((len(rows), len(theta)))
+            found[name][:, part] = x.T[chosen]
+    return found
+
+
+def strides(
+    model: Model, quantities: Quantities, subject: Trials, theta: np.ndarray, rows: np.ndarray
+) -> Iterator[Values]:
+    """`evaluate`, as consecutive pieces that together cover `rows`."""
+    if not len(rows):
+        return
+    count = len(evaluate(model, quantities, subject, theta[:1], rows[:1]))
+    for window in slices(len(rows), window_rows(len(rows), len(theta) * count)):
+        found = evaluate(model, quantities, subject, theta, rows[window])
+        for part in slices(window.stop - window.start, max(STRIDE_CELLS // len(theta), 1)):
+            yield {name: x[part] for name, x in found.items()}
+
+
+def _reach(subject: Trials, row: int) -> int:
+    """How many trials a model needs in order to score `row` as it would among them all.
+
+    That is those up to it, and enough more to show which categories its series teaches.
+    """
+    if subject.feedback is None or row + 1 == len(subject):
+        return int(row) + 1
+    series = np.cumsum(subject.restart)
+    start, stop = series.searchsorted([series[row], series[row] + 1])
+    firsts = np.unique(subject.feedback[start:stop], return_index=True)[1]
+    return int(max(row, start + firsts.max())) + 1

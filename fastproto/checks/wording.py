@@ -1,0 +1,23 @@
+"""The phrases that the checks' verdicts share."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+_MOST_NAMED = 10
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def name_subjects(labels: Sequence[object] | np.ndarray) -> str:
+    """Such as "subjects 3, 7", with a long list cut short."""
+    named, rest = ", ".join(map(str, labels[:_MOST_NAMED])), len(labels) - _MOST_NAMED
+    return f"subject{'s' * (len(labels) > 1)} {named}" + f" and {rest:,} more" * (rest > 0)
+
+
+def caveat(converged: bool) -> list[str]:
+    """The sentence owed by a check that rests on the draws of a failed fit."""
+    failed = "The fit failed its convergence checks, so this result cannot be trusted."
+    return [] if converged else [failed]
