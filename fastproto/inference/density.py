@@ -1,0 +1,69 @@
+"""One subject's log posterior as a plain function, for emcee, SciPy and the like."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError, require_count
+from fastproto.inference.posterior import reported
+from fastproto.kernels.streams import Streams, resolve_seed
+from fastproto.models.model import Model
+from fastproto.models.parameters import Values
+
+
+@dataclass(frozen=True, eq=False)
+class LogPosterior:
+    """log prior + log likelihood over unconstrained coordinates, Jacobian included.
+
+    Its exponential integrates to the evidence. It can be pickled, for a pool of processes.
+    """
+
+    model: Model
+    trials: Trials
+
+    @property
+    def ndim(self) -> int:
+        return self.model.space(self.trials.layout).dimension
+
+    def __call__(self, theta: Any) -> Any:
+        """``[...]`` at ``theta[..., ndim]``: a number for one point. Never NaN, but −infinity."""
+        points = self._read(theta)
+        flat = points.reshape(1, -1, self.ndim)
+        with np.errstate(all="ignore"):
+            total = self.model.space(self.trials.layout).log_prior(flat)
+            total += self.model.likelihood(self.trials, flat)
+        return np.fmax(total, -np.inf).reshape(points.shape[:-1])[()]
+
+    def draw_prior(self, n: int, *, seed: int | None = None) -> np.ndarray:
+        """[n, ndim] draws from the prior, as starting points."""
+        streams = Streams.from_seed(resolve_seed(seed), 1)
+        return self.model.space(self.trials.layout).draw(streams, require_count("n", n))[0]
+
+    def parameters(self, theta: Any) -> Values:
+        """The parameters by name and on their own scales, ``[...]`` each, at ``theta[..., ndim]``."""
+        return reported(self.model, self.trials.layout, self._read(theta))
+
+    def _read(self, theta: Any) -> np.ndarray:
+        points = np.asarray(theta, float)
+        if points.shape[-1:] != (self.ndim,):
+            raise InputError(
+                f"theta needs {self.ndim} numbers along its last axis; got shape {points.shape}."
+            )
+        return points
+
+
+def log_posterior(model: Model, trials: Trials) -> LogPosterior:
+    """One subject's vectorised log posterior, with `ndim`, `draw_prior` and `parameters`."""
+    if not isinstance(model, Model):
+        raise InputError(f"model must be a model, such as Prototype(); got {model!r}.")
+    density = LogPosterior(model.settle(trials), trials)
+    if trials.n_subjects != 1:
+        raise InputError(
+            f"trials must be one subject's; got {trials.n_subjects:,} subjects. Choose one with "
+            f"trials.select({str(trials.subjects[0])!r})."
+        )
+    if not density.ndim:
+        raise InputError(f"model must have a free parameter; {model} has none.")
+    return density

@@ -1,0 +1,112 @@
+"""Running nutpie's NUTS on a Python log density."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import nutpie
+import pyarrow as pa
+from nutpie.compiled_pyfunc import from_pyfunc
+
+from fastproto.inference.posterior import CHAINS
+from fastproto.kernels.streams import Streams
+from fastproto.models.population import Density
+from fastproto.parallel import progress_bar
+
+_POLL_SECONDS = 0.1
+
+
+class Effort(NamedTuple):
+    """How hard one run tries."""
+
+    warm_up: int
+    target_accept: float
+    thinning: int = 1
+
+
+class Run(NamedTuple):
+    positions: np.ndarray  # [chains, kept, size]
+    divergences: int  # after the warm-up, kept or not
+    energy: np.ndarray  # [chains, kept × thinning]
+
+
+def run_nuts(
+    new_density: Callable[[], Density],
+    size: int,
+    stream: Streams,
+    effort: Effort,
+    kept: int,
+    *,
+    chains: int = CHAINS,
+    workers: int = 1,
+    progress: str | None = None,
+) -> Run:
+    """Chains from standard normal starts, each with its own density. `workers` changes no draw."""
+    raised: list[Exception] = []
+    finished = [0]
+
+    def new_guarded() -> Density:
+        density = new_density()
+
+        def guarded(x: np.ndarray) -> tuple[float, np.ndarray]:
+            try:
+                return density(x)
+            except Exception as error:  # nutpie would report it as a failure of its own
+                raised.append(error)
+                raise
+
+        np.seterr(all="ignore")  # on nutpie's thread, whose early steps may go anywhere
+        return guarded
+
+    def note(states: list[Any]) -> None:
+        finished[0] = sum(state.finished_draws for state in states)
+
+    target = from_pyfunc(
+        size,
+        new_guarded,
+        lambda *_: lambda x: {"x": x.copy()},
+        [np.dtype(float)],
+        [(size,)],
+        ["x"],
+        make_initial_point_fn=lambda seed: np.random.default_rng(seed).standard_normal(size),
+    )
+    steps = kept * effort.thinning
+    running = nutpie.sample(
+        target,
+        draws=steps,
+        tune=effort.warm_up,
+        chains=chains,
+        cores=min(workers, chains),
+        seed=int(stream.keys[0]),
+        target_accept=effort.target_accept,
+        progress_bar=False,
+        progress_callback=note if progress else None,
+        return_raw_trace=True,
+        blocking=False,  # a blocking run swallows Ctrl-C and returns the draws so far
+    )
+    with ExitStack() as stack:
+        bar = progress and stack.enter_context(
+            progress_bar(chains * (effort.warm_up + steps), progress)
+        )
+        trace = None
+        try:
+            while trace is None:
+                with suppress(TimeoutError):
+                    trace = running.wait(timeout=_POLL_SECONDS)
+                if progress:
+                    bar.update(finished[0] - bar.n)
+        except BaseException:
+            with suppress(Exception):
+                running.cancel()
+            if raised:
+                raise raised[0] from None
+            raise
+    positions, statistics = trace.get_arrow_trace()
+    x = np.array([pa.array(chain["x"]).flatten().to_numpy() for chain in positions])
+    x = x.reshape(chains, -1, size)[:, -steps:]
+    diverging, energy = (
+        np.array([np.asarray(pa.array(chain[name]))[-steps:] for chain in statistics])
+        for name in ("diverging", "energy")
+    )
+    return Run(x[:, effort.thinning - 1 :: effort.thinning], int(diverging.sum()), energy)

@@ -1,0 +1,150 @@
+"""NUTS for one subject or a whole population, on the model's own batched likelihood.
+
+A quick importance fit shows where the posterior lies, and NUTS runs in coordinates where it is
+roughly standard normal. A run that fails its checks is replaced: by one with smaller steps if it
+diverged, and by a longer one if it mixed too slowly. The last of `ATTEMPTS` is returned as it is.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from fastproto.data.trials import Trials
+from fastproto.inference import importance
+from fastproto.inference.centring import fit_frame
+from fastproto.inference.chains import population_posterior, subject_posterior
+from fastproto.inference.hamiltonian import Effort, Run, run_nuts
+from fastproto.inference.posterior import CHAINS, Posterior
+from fastproto.kernels.hierarchy import Frame, new_point, place_all
+from fastproto.kernels.streams import Streams
+from fastproto.models.gradients import by_differences
+from fastproto.models.model import Model
+from fastproto.models.population import Density, Population
+from fastproto.parallel import slices, thread_map
+
+ATTEMPTS = 5
+
+_FIRST = Effort(warm_up=150, target_accept=0.85)
+_PILOT, _PILOT_DRAWS = Effort(warm_up=80, target_accept=0.8), 120
+_MOST_THINNING = 8
+_SCOUT_DRAWS = 1000
+_THREAD_CELLS = 2**14  # trials × points of a gradient below which threads only fight for the GIL
+
+
+def sample(
+    model: Model, trials: Trials, streams: Streams, draws: int, *, workers: int = 1
+) -> Posterior:
+    """The posterior of one subject."""
+    space = model.space(trials.layout)
+    d = space.dimension
+
+    def attempt(last: Posterior, effort: Effort, stream: Streams) -> tuple[Posterior, Run]:
+        centre, covariance = last.theta[0].mean(axis=0), np.atleast_2d(np.cov(last.theta[0].T))
+        root = np.linalg.cholesky(covariance + np.diag(1e-6 * np.diag(covariance) + 1e-12)).T
+
+        def new_density() -> Density:
+            likelihood, prior = model.gradient(trials), by_differences(space.log_prior, 1, d)
+
+            def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
+                theta = (centre + x @ root)[None]
+                (value, slope), (prior_value, prior_slope) = likelihood(theta), prior(theta)
+                return value[0] + prior_value[0], root @ (slope[0] + prior_slope[0])
+
+            return evaluate
+
+        threads = _threads(trials, d, workers)
+        run = run_nuts(new_density, d, stream, effort, draws // CHAINS, workers=threads)
+        theta = centre + run.positions @ root
+        posterior = subject_posterior(
+            "nuts", model, trials.layout, theta, divergences=run.divergences, energy=run.energy
+        )
+        return posterior, run
+
+    scout = importance.sample(model, trials, streams.fork("scout"), _SCOUT_DRAWS)
+    return _until_converged(attempt, scout, streams)
+
+
+def sample_population(
+    population: Population,
+    streams: Streams,
+    draws: int,
+    *,
+    workers: int = 1,
+    progress: str | None = None,
+) -> Posterior:
+    """The joint posterior of a population and its subjects, from one stream."""
+    model, trials, d = population.model, population.trials, population.space.dimension
+    size, threads = population.size + trials.n_subjects * d, _threads(trials, d, workers)
+
+    def run_in(frame: Frame, stream: Streams, effort: Effort, kept: int, chains: int) -> Run:
+        density = partial(population.density, frame)
+        return run_nuts(
+            density, size, stream, effort, kept, chains=chains, workers=threads, progress=progress
+        )
+
+    def refit(hyper: np.ndarray, theta: np.ndarray) -> Frame:
+        return fit_frame(population, theta, np.median(population.split(hyper)[1], axis=0))
+
+    def attempt(frame: Frame | Posterior, effort: Effort, stream: Streams) -> tuple[Posterior, Run]:
+        if isinstance(frame, Posterior):
+            assert frame.hyper is not None
+            frame = refit(frame.hyper, frame.theta.swapaxes(0, 1))
+        run = run_in(frame, stream, effort, draws // CHAINS, CHAINS)
+        hyper, theta = _place(population, frame, run)
+        posterior = population_posterior(
+            "nuts",
+            population,
+            hyper.reshape(CHAINS, -1, population.size),
+            theta.reshape(CHAINS, -1, *theta.shape[1:]),
+            divergences=run.divergences,
+            energy=run.energy,
+        )
+        return posterior, run
+
+    # Separate fits give a first frame, and a pilot run in that frame gives a better one.
+    own = streams.fork("scout").split(trials.n_subjects)
+    scouts = thread_map(
+        lambda part: importance.sample(model, trials.take(part), own[part], _SCOUT_DRAWS).theta,
+        slices(trials.n_subjects, 1 if threads > 1 else 16),
+        workers=threads,
+        progress=progress,
+    )
+    unpooled = np.concatenate(scouts).swapaxes(0, 1)
+    frame = fit_frame(population, unpooled, np.full(len(population.sd_names), 0.35))
+    pilot = run_in(frame, streams.fork("pilot"), _PILOT, _PILOT_DRAWS, 1)
+    return _until_converged(attempt, refit(*_place(population, frame, pilot)), streams)
+
+
+def _until_converged[Guide](
+    attempt: Callable[[Guide | Posterior, Effort, Streams], tuple[Posterior, Run]],
+    guide: Guide | Posterior,
+    streams: Streams,
+) -> Posterior:
+    """Each attempt takes its coordinates from the guide, which is then the attempt before."""
+    effort = _FIRST
+    for number in range(ATTEMPTS):
+        guide, run = attempt(guide, effort, streams.fork(f"attempt {number}"))
+        posterior = guide
+        if posterior.converged.all():
+            break
+        if run.divergences:
+            effort = effort._replace(target_accept=1 - (1 - effort.target_accept) / 4)
+        else:
+            effort = effort._replace(thinning=min(2 * effort.thinning, _MOST_THINNING))
+        effort = effort._replace(warm_up=effort.warm_up + _FIRST.warm_up)
+    return posterior
+
+
+def _place(population: Population, frame: Frame, run: Run) -> tuple[np.ndarray, np.ndarray]:
+    """hyper[S, h] and theta[S, J, d] of a run's positions."""
+    positions = np.ascontiguousarray(run.positions).reshape(-1, run.positions.shape[-1])
+    point = new_point(frame)
+    hyper = np.empty((len(positions), population.size))
+    theta = np.empty((len(positions), *point.theta.shape))
+    place_all(frame, positions, point, hyper, theta)
+    return hyper, theta
+
+
+def _threads(trials: Trials, d: int, workers: int) -> int:
+    return workers if len(trials) * (d + 1) >= _THREAD_CELLS else 1
