@@ -13,6 +13,7 @@ from .data.task import Task as Task
 from .data.trials import Trials as Trials
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
+from .inference.density import log_posterior as log_posterior
 from .inference.fitting import fit as fit
 from .inference.result import Fit as Fit
 from .inference.storage import load as load
@@ -28,5 +29,9 @@ from .models.priors import HalfNormal as HalfNormal
 from .models.priors import Normal as Normal
 from .models.prototype import Prototype as Prototype
 from .models.simulation import simulate as simulate
+from .studies.calibration import Calibration as Calibration
+from .studies.calibration import sbc as sbc
+from .studies.recovery import Recovery as Recovery
+from .studies.recovery import recover as recover
 
 __version__: str

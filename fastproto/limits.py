@@ -8,3 +8,4 @@ CATEGORIES = 256
 LEVELS = 101  # of a rating scale
 GROUPS = 64  # of one covariate
 DRAWS = 1_000_000  # posterior draws for one subject
+STUDY_NUMBERS = 1_000_000_000  # of one study: conditions × rounds × the numbers kept of each

@@ -1,0 +1,84 @@
+"""Cutting the rounds still to do into chunks that take about half a second each.
+
+That is long enough to hide the cost of sending and storing one, and short enough to lose little
+to a crash. No result depends on where the cuts fall.
+"""
+
+import time
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+import fastproto
+from fastproto.errors import InputError
+from fastproto.studies.rounds import Columns, Condition
+
+_SECONDS = 0.5
+_GROWTH = 8  # a chunk is at most this many times the size of one already timed
+
+
+class Finished(NamedTuple):
+    condition: int
+    start: int
+    columns: Columns
+    seconds: float
+
+
+class Chunk(NamedTuple):
+    """A piece of work, with all that a process on another machine needs to do it."""
+
+    condition: Condition
+    position: int
+    start: int
+    stop: int
+    version: str = fastproto.__version__
+
+
+def run_chunk(chunk: Chunk) -> Finished:
+    if chunk.version != fastproto.__version__:
+        raise InputError(
+            f"A worker has fastproto {fastproto.__version__} and this study runs {chunk.version}. "
+            "Install the same version on every machine."
+        )
+    began = time.perf_counter()
+    columns = chunk.condition.run(np.arange(chunk.start, chunk.stop))
+    return Finished(chunk.position, chunk.start, columns, time.perf_counter() - began)
+
+
+class Backlog:
+    """The rounds not yet handed out.
+
+    Attributes:
+        left: how many there are.
+    """
+
+    def __init__(
+        self,
+        conditions: Sequence[Condition],
+        gaps: Iterable[tuple[int, int, int]],
+        chunk_size: int | None,
+    ) -> None:
+        self.conditions = conditions
+        self._gaps = deque(gaps)
+        self._fixed = chunk_size
+        self._sizes = [1] * len(conditions)
+        self.left = sum(stop - start for _, start, stop in self._gaps)
+
+    def take(self, workers: int) -> Chunk:
+        """The next chunk. They shrink towards the end, so that the workers finish together."""
+        position, start, stop = self._gaps.popleft()
+        usual = self._sizes[position]
+        size = self._fixed or min(usual, max(self.left // (3 * workers), usual // 16, 1))
+        if start + size < stop:
+            self._gaps.appendleft((position, start + size, stop))
+            stop = start + size
+        self.left -= stop - start
+        return Chunk(self.conditions[position], position, start, stop)
+
+    def learn(self, finished: Finished) -> None:
+        """Size later chunks by how long this one took."""
+        count, position = len(finished.columns["error"]), finished.condition
+        fitting = int(count * _SECONDS / max(finished.seconds, 1e-6))
+        self._sizes[position] = max(min(fitting, max(count * _GROWTH, self._sizes[position])), 1)

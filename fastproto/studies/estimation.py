@@ -1,0 +1,128 @@
+"""The rounds of recovery, calibration and design: simulate, fit, and set the fit by the truth."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastproto.data.layout import Layout
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError
+from fastproto.inference.fitting import infer
+from fastproto.inference.posterior import Posterior, reported
+from fastproto.inference.result import summarise
+from fastproto.kernels.streams import Streams
+from fastproto.models.model import Model
+from fastproto.models.parameters import Values
+from fastproto.models.simulation import draw_values, simulate_agents
+from fastproto.studies.grid import Grid
+from fastproto.studies.rounds import Columns, Condition, true_columns
+
+RANKED_DRAWS = 99
+LOG_LIKELIHOOD = "log_likelihood"
+STATISTICS = ("mean", "sd", "q5", "q95")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Estimation(Condition):
+    """Rounds of one subject each.
+
+    Attributes:
+        fit_model: the model fitted, while `model` generates.
+        grid: true values, in place of draws from the prior.
+        ranked: also rank each true value, and the log-likelihood, among the posterior draws.
+    """
+
+    fit_model: Model
+    sampler: str
+    grid: Grid | None = None
+    ranked: bool = False
+
+    @cached_property
+    def layout(self) -> Layout:
+        return self.model.task_layout(self.task)
+
+    @cached_property
+    def prior_sd(self) -> dict[str, float]:
+        """The prior SD of each parameter that has both a true value and an estimate."""
+        true = self.truths(np.arange(1))
+        space = self.fit_model.space(self.layout)
+        repeats = {p.plain_name for p, _ in space.free if self.ranked}  # r ranks as log r does
+        spread = {
+            name: float(x.std())
+            for name, x in self.prior_draws().items()
+            if name in true and name not in repeats
+        }
+        if not spread:
+            raise InputError(
+                f"{self.fit_model} has no free parameter in common with the simulated trials, so "
+                "there is nothing to estimate. recover_models compares such models."
+            )
+        return spread
+
+    def prior_draws(self) -> Values:
+        return reported(self.fit_model, self.layout, self.fit_model.space(self.layout).prior_points)
+
+    def measures(self) -> list[str]:
+        estimates = [f"{statistic}_{name}" for name in self.prior_sd for statistic in STATISTICS]
+        ranks = [f"rank_{name}" for name in (*self.prior_sd, LOG_LIKELIHOOD) if self.ranked]
+        return [*estimates, *ranks, "ess", "converged"]
+
+    def truths(self, rounds: np.ndarray) -> Values:
+        return self.model.report(self.layout, self._values(rounds))
+
+    def _values(self, rounds: np.ndarray) -> Values:
+        given = {} if self.grid is None else self.model.space(self.layout).read(self.grid[rounds])
+        return draw_values(self.model, self.task, self.streams(rounds), given)
+
+    def measure(self, rounds: np.ndarray) -> Columns:
+        streams, values = self.streams(rounds), self._values(rounds)
+        trials = simulate_agents(self.model, self.task, values, streams)
+        fitted = self.fit_model.settle(trials)
+        posterior = infer(
+            fitted, trials, streams.fork("fit"), sampler=self.sampler, draws=self.draws
+        )
+        ess = posterior.diagnostics.ess.min(axis=1)
+        if np.isnan(ess).any():
+            raise FloatingPointError("the posterior density is not a finite number")
+        true, draws = dict(trials.truth or {}), reported(fitted, trials.layout, posterior.theta)
+        columns = self.compare(true, draws, streams)
+        if self.ranked:
+            scores = self.scores(trials, values, fitted, posterior)
+            columns[f"rank_{LOG_LIKELIHOOD}"] = rank(scores[:, 0], scores[:, 1:], streams)
+        return columns | {"ess": ess, "converged": posterior.converged}
+
+    def compare(self, true: Values, draws: Values, streams: Streams) -> Columns:
+        """The columns of each parameter, from ``true[J]`` and ``draws[J, S]``."""
+        columns = true_columns(true)
+        for name in self.prior_sd:
+            summary = summarise(draws[name])
+            columns |= {f"{statistic}_{name}": summary[statistic] for statistic in STATISTICS}
+            if self.ranked:
+                columns[f"rank_{name}"] = rank(true[name], thin(draws[name]), streams.fork(name))
+        return columns
+
+    def scores(
+        self, trials: Trials, true: Values, fitted: Model, posterior: Posterior
+    ) -> np.ndarray:
+        """[J, 100] the generating model's log-likelihood at ``true[J]``, then at the ranked draws.
+
+        A parameter that the fitted model lacks stays at its true value.
+        """
+        drawn = fitted.space(trials.layout).constrain(thin(posterior.theta))
+        values = {}
+        for name, value in true.items():
+            values[name] = np.repeat(value[:, None], RANKED_DRAWS + 1, axis=1)
+            values[name][:, 1:] = drawn.get(name, value[:, None])
+        return self.model.settle(trials).score(trials, values, RANKED_DRAWS + 1)
+
+
+def thin(draws: np.ndarray) -> np.ndarray:
+    """The draws to rank among: evenly spaced along axis 1, so as far apart as chains allow."""
+    return draws[:, (np.arange(RANKED_DRAWS) * 2 + 1) * draws.shape[1] // (2 * RANKED_DRAWS)]
+
+
+def rank(true: np.ndarray, draws: np.ndarray, streams: Streams) -> np.ndarray:
+    """[J] how many of ``draws[J, S]`` lie below ``true[J]``, with ties broken at random."""
+    below, tied = (draws < true[:, None]).sum(axis=1), (draws == true[:, None]).sum(axis=1)
+    return below + np.floor(streams.fork("ties").uniform(1)[:, 0] * (tied + 1))

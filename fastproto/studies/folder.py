@@ -1,0 +1,126 @@
+"""A study on disk: a manifest, and Parquet chunks. ``docs/formats.md`` describes the layout."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fastproto.errors import InputError
+from fastproto.files import atomic_path
+from fastproto.studies.rounds import Columns
+from fastproto.studies.table import RoundTable
+
+FORMAT_VERSION = 1
+
+_MANIFEST, _ROUNDS, _LOCK = "study.json", "rounds", ".study.lock"
+_RESULTS = (_ROUNDS, "summary.csv", "report.html")  # what a study and its command write
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"A study's folder must be a path; got {path!r}.")
+        self.path = Path(path)
+
+    def manifest(self) -> dict[str, Any] | None:
+        """The stored record, or None if there is none."""
+        file = self.path / _MANIFEST
+        if not file.exists():
+            return None
+        try:
+            record: dict[str, Any] = json.loads(file.read_bytes())
+            version = int(record["fastproto_study_format"])
+        except (ValueError, KeyError, TypeError, IsADirectoryError):
+            raise InputError(
+                f"{file} is not the manifest of a fastproto study. Choose another folder."
+            ) from None
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has format {version}, and this fastproto reads up to "
+                f"{FORMAT_VERSION}. Upgrade fastproto."
+            )
+        return record
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the only writer. The system frees the lock if the process dies."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"out must be a folder, and {self.path} is a file.")
+        foreign = [name for name in _RESULTS if (self.path / name).exists()]
+        if self.manifest() is None and foreign:
+            raise InputError(
+                f"{self.path} holds {foreign[0]}, which belongs to no study. Choose another folder."
+            )
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.path / _LOCK)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(
+                f"Another run is writing to {self.path}. Wait for it, or choose another folder."
+            ) from None
+        try:
+            for abandoned in (self.path / _ROUNDS).glob(".*.partial"):
+                abandoned.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def write_manifest(self, record: dict[str, Any]) -> None:
+        with atomic_path(self.path / _MANIFEST) as scratch:
+            scratch.write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
+
+    def write(self, condition: int, start: int, columns: Columns) -> None:
+        count = len(columns["error"])
+        table = {"condition": np.full(count, condition), "round": np.arange(start, start + count)}
+        table |= {name: x.astype(float) for name, x in columns.items() if name != "error"}
+        table["error"] = pa.array(columns["error"], pa.string())
+        with atomic_path(self.path / _ROUNDS / f"{condition:04}-{start:09}.parquet") as scratch:
+            pq.write_table(
+                pa.table(table), scratch, use_dictionary=["condition"], write_page_checksum=True
+            )
+
+    def chunks(self) -> list[Path]:
+        return sorted((self.path / _ROUNDS).glob("[0-9]*-[0-9]*.parquet"))
+
+    def read_into(self, table: RoundTable) -> None:
+        for file in self.chunks():
+            try:
+                with pq.ParquetFile(file, page_checksum_verification=True) as parquet:
+                    rows = parquet.read(use_threads=False)
+                columns = {name: rows[name].to_numpy() for name in rows.column_names}
+                table.put(int(columns["condition"][0]), int(columns["round"][0]), columns)
+            except (OSError, ValueError, LookupError) as error:
+                raise InputError(
+                    f"{file} is damaged ({error}). Delete it and run the study again, which redoes "
+                    "only those rounds."
+                ) from error
+
+    def require_same(self, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
+        """Refuse to add to a study that had other settings, and say which."""
+        parts = ["kind"] if stored["kind"] != wanted["kind"] else ["seed", "settings"]
+        found = [text for part in parts for text in _differences(part, stored[part], wanted[part])]
+        if stored["settings"].get("fit_model") == stored["settings"].get("model"):
+            found.sort(key=lambda text: text.startswith("fit_model"))
+        found = found or list(_differences("columns", stored["columns"], wanted["columns"]))
+        if found:
+            raise InputError(
+                f"{self.path} holds a different study: {'; '.join(found[:6])}. Use the stored "
+                "settings to resume it, or choose another folder."
+            )
+
+
+def _differences(name: str, stored: Any, wanted: Any) -> Iterator[str]:
+    if isinstance(stored, dict) and isinstance(wanted, dict):
+        for key in stored | wanted:
+            inner = f"{name}.{key}".removeprefix("settings.")
+            yield from _differences(inner, stored.get(key), wanted.get(key))
+    elif stored != wanted:
+        yield f"{name} is {stored!r:.120} there and {wanted!r:.120} here"

@@ -1,0 +1,42 @@
+"""True parameter values that a study steps through, in place of draws from the prior."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastproto.errors import InputError
+from fastproto.models.parameters import Values
+
+type GridLike = Mapping[str, Any] | pd.DataFrame
+
+
+class Grid:
+    """Every combination of a dict's values, or a table's rows. Round i has point i mod size."""
+
+    def __init__(self, given: GridLike) -> None:
+        self.crossed = not isinstance(given, pd.DataFrame)
+        try:
+            self.axes = {
+                str(name): np.atleast_1d(np.array(values, float)) for name, values in given.items()
+            }
+        except (AttributeError, TypeError, ValueError):
+            self.axes = {}
+        self.lengths = [len(axis) for axis in self.axes.values()]
+        if not self.lengths or not all(self.lengths):
+            raise InputError(
+                "grid must list numbers by parameter, such as {'r': [0.5, 1.5], 'q': [0.1]}, or be "
+                f"a table with a row for each point; got {given!r}."
+            )
+        self.size = math.prod(self.lengths) if self.crossed else self.lengths[0]
+
+    def __getitem__(self, rounds: np.ndarray) -> Values:
+        point = rounds % self.size
+        at = np.unravel_index(point, self.lengths) if self.crossed else [point] * len(self.axes)
+        return {name: axis[i] for (name, axis), i in zip(self.axes.items(), at, strict=True)}
+
+    def spec(self) -> dict[str, Any]:
+        axes = [[name, axis.tolist()] for name, axis in self.axes.items()]
+        return {"crossed": self.crossed, "axes": axes}

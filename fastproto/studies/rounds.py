@@ -1,0 +1,106 @@
+"""What a study runs: conditions, each of which turns round numbers into rows of numbers.
+
+A round's random numbers come from the seed and its number alone, so a row does not depend on
+which other rounds were run with it. Conditions share those numbers, which sharpens the
+comparisons between them.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastproto.data.task import Task
+from fastproto.errors import InputError
+from fastproto.kernels.streams import Streams
+from fastproto.models.model import Model
+from fastproto.models.parameters import Values
+from fastproto.parallel import slices
+
+type Columns = dict[str, np.ndarray]  # [rounds] each: numbers, but for the text of "error"
+
+_BATCH_CELLS = 2**18  # rounds × draws, or rounds × trials, held at once
+_PROBES = 4
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Condition(ABC):
+    """One cell of a study.
+
+    Attributes:
+        labels: what sets it apart from the others, such as ``{"scenario": "drift"}``.
+    """
+
+    labels: dict[str, Any]
+    model: Model
+    task: Task
+    draws: int
+    seed: int = 0  # set by the runner, since a folder may hold it
+
+    @abstractmethod
+    def truths(self, rounds: np.ndarray) -> Values:
+        """The true value of each parameter in these rounds."""
+
+    @abstractmethod
+    def measure(self, rounds: np.ndarray) -> Columns:
+        """Simulate and fit. Gives the columns of `measures`, and ``true_<parameter>``."""
+
+    @abstractmethod
+    def measures(self) -> list[str]:
+        """The names of the columns that a failed round leaves empty."""
+
+    @property
+    def batch(self) -> int:
+        """How many rounds are simulated and fitted in one call."""
+        return max(_BATCH_CELLS // max(self.draws, self.task.n_trials), 1)
+
+    def streams(self, rounds: np.ndarray) -> Streams:
+        return Streams.from_seed(self.seed, rounds)
+
+    def columns(self) -> list[str]:
+        """The names of the numbers that `run` gives."""
+        return [*true_columns(self.truths(np.arange(1))), *self.measures()]
+
+    def run(self, rounds: np.ndarray) -> Columns:
+        """A row for every round. One that raises keeps its true parameters and the message."""
+        return join([self._isolate(rounds[part]) for part in slices(len(rounds), self.batch)])
+
+    def _isolate(self, rounds: np.ndarray) -> Columns:
+        try:
+            return self.measure(rounds) | {"error": np.full(len(rounds), None)}
+        except Exception as error:
+            if len(rounds) == 1:
+                if isinstance(error, MemoryError) or self._is_mistaken_option(error):
+                    raise
+                empty = {name: np.full(1, np.nan) for name in self.measures()}
+                message = np.array([f"{type(error).__name__}: {error}"[:500]], object)
+                return true_columns(self.truths(rounds)) | empty | {"error": message}
+        return join([self._isolate(half) for half in np.array_split(rounds, 2)])
+
+    def _is_mistaken_option(self, error: Exception) -> bool:
+        """Whether the first rounds are all refused in the same words, whatever their data."""
+        if not isinstance(error, InputError):
+            return False
+        for probe in range(_PROBES):
+            try:
+                self.measure(np.array([probe]))
+            except Exception as other:
+                if str(other) == str(error):
+                    continue
+            return False
+        return True
+
+
+def true_columns(truths: Any) -> Columns:
+    return {f"true_{name}": np.atleast_1d(value) for name, value in truths.items()}
+
+
+def join(parts: Sequence[Columns]) -> Columns:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def describe(model: Model) -> dict[str, Any]:
+    """What identifies a model in a study's record."""
+    return {"class": type(model).__name__, **model.spec()}

@@ -1,0 +1,132 @@
+"""The one runner: it finds the rounds still to do, spreads them, and stores each chunk."""
+
+import json
+import os
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from typing import Any, NamedTuple, TypedDict
+
+from fastproto import limits
+from fastproto.errors import InputError, require_count
+from fastproto.inference.result import current_versions
+from fastproto.kernels.streams import resolve_seed
+from fastproto.parallel import progress_bar, worker_count
+from fastproto.studies.chunks import Backlog
+from fastproto.studies.folder import FORMAT_VERSION, Folder
+from fastproto.studies.rounds import Condition
+from fastproto.studies.table import RoundTable
+from fastproto.studies.workers import run_locally, run_on, run_on_dask
+
+
+class Plan(NamedTuple):
+    kind: str  # the name of the function that runs it
+    conditions: Sequence[Condition]
+    settings: dict[str, Any]  # all that decides a round's numbers, apart from the seed
+    reading: dict[str, Any]  # what the summaries need besides the rounds
+
+
+class Running(TypedDict, total=False):
+    """Where a study runs. Every study takes these, and none of them changes a result.
+
+    Attributes:
+        workers: how many processes work; by default one per core. With an executor or a
+            scheduler, how many it has, if more than 512.
+        executor: any `concurrent.futures.Executor`, to run on in place of local processes.
+        scheduler: the address of a Dask scheduler to run on.
+        out: a folder that keeps each chunk as it finishes. The same call resumes, and a larger
+            `n` extends. Without a `seed`, the folder's is used.
+        chunk_size: rounds in a chunk; by default as many as take half a second.
+    """
+
+    workers: int | None
+    executor: Executor | None
+    scheduler: str | None
+    out: str | os.PathLike[str] | None
+    chunk_size: int | None
+
+
+def run(
+    plan: Plan, n: int, seed: int | None, running: Running
+) -> tuple[dict[str, Any], RoundTable]:
+    """The record of a study, and n rounds of each of its conditions."""
+    _check(plan, running)
+    columns = plan.conditions[0].columns()
+    n = require_count("n", n, most=limits.STUDY_NUMBERS // len(columns) // len(plan.conditions))
+    record = {
+        "fastproto_study_format": FORMAT_VERSION,
+        "kind": plan.kind,
+        "n": n,
+        "seed": resolve_seed(seed),
+        "settings": plan.settings,
+        "conditions": [condition.labels for condition in plan.conditions],
+        "columns": columns,
+        "versions": [current_versions()],
+        **plan.reading,
+    }
+    record = json.loads(json.dumps(record))  # as it will be when read back
+    table = RoundTable(columns, len(plan.conditions), n)
+    folder = None if (out := running.get("out")) is None else Folder(out)
+    with folder.writing() if folder else nullcontext():
+        if folder:
+            _resume(folder, record, table, keep_seed=seed is None)
+        conditions = [replace(condition, seed=record["seed"]) for condition in plan.conditions]
+        backlog = Backlog(conditions, table.gaps(), running.get("chunk_size"))
+        if backlog.left:
+            _work(plan.kind, backlog, table, folder, running)
+    return record, table
+
+
+def _check(plan: Plan, running: Running) -> None:
+    for name in running:
+        if name not in Running.__annotations__:
+            raise TypeError(f"{plan.kind}() got an unexpected keyword argument {name!r}")
+    worker_count(running.get("workers"))
+    if (size := running.get("chunk_size")) is not None:
+        require_count("chunk_size", size)
+    if (executor := running.get("executor")) is not None:
+        if not isinstance(executor, Executor):
+            raise InputError(
+                "executor must be a concurrent.futures.Executor, such as a Dask client's "
+                f"get_executor(pure=False); got {executor!r}."
+            )
+        if running.get("scheduler") is not None:
+            raise InputError("Give executor or scheduler, not both.")
+
+
+def _resume(folder: Folder, record: dict[str, Any], table: RoundTable, *, keep_seed: bool) -> None:
+    """Take up what the folder holds, and bring its manifest up to date."""
+    stored, n = folder.manifest(), record["n"]
+    if stored is not None and folder.chunks():
+        if keep_seed:
+            record["seed"] = stored["seed"]
+        folder.require_same(stored, record)
+        folder.read_into(table)
+        new = [
+            v for v in record["versions"] if v not in stored["versions"] and not table.done.all()
+        ]
+        record["versions"], n = stored["versions"] + new, max(n, stored["n"])
+    if (updated := record | {"n": n}) != stored:
+        folder.write_manifest(updated)
+
+
+def _work(
+    label: str, backlog: Backlog, table: RoundTable, folder: Folder | None, running: Running
+) -> None:
+    workers = running.get("workers")
+    if (executor := running.get("executor")) is not None:
+        results = run_on(executor, backlog, workers)
+    elif (address := running.get("scheduler")) is not None:
+        results = run_on_dask(address, backlog, workers)
+    else:
+        results = run_locally(backlog, worker_count(workers))
+    total = table.done.size
+    bar = progress_bar(total, label, initial=total - backlog.left, unit="round")
+    with closing(results), bar:
+        for finished in results:
+            if folder:
+                folder.write(finished.condition, finished.start, finished.columns)
+            table.put(finished.condition, finished.start, finished.columns)
+            backlog.learn(finished)
+            bar.update(len(finished.columns["error"]))

@@ -1,0 +1,160 @@
+"""What the results of all studies share: their rounds, their record and their failures."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastproto.errors import require_choice, require_count
+from fastproto.studies.table import RoundTable
+
+STATUSES = ("ok", "unconverged", "failed")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """The rounds of one condition. Indexing gives a column over those that have a fit."""
+
+    labels: dict[str, Any]
+    numbers: dict[str, np.ndarray]
+    done: np.ndarray
+    fitted: np.ndarray
+
+    def __getitem__(self, column: str) -> np.ndarray:
+        return self.numbers[column][self.fitted]
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        rounds = int(self.done.sum())
+        return {
+            "rounds": rounds,
+            "failed": rounds - int(self.fitted.sum()),
+            "unconverged": int((self["converged"] == 0).sum()),
+        }
+
+
+class Study(ABC):
+    """The result of a study. Every table starts with the columns that name its conditions.
+
+    A round that raised an error has *failed*: it has true parameters and no estimates. An
+    *unconverged* one failed the convergence checks. It stays in the figures, because leaving out
+    the hard rounds would flatter them.
+    """
+
+    def __init__(self, record: dict[str, Any], table: RoundTable) -> None:
+        self._record, self._table = record, table
+
+    @abstractmethod
+    def summary(self) -> pd.DataFrame:
+        """The main table."""
+
+    @abstractmethod
+    def findings(self) -> list[str]:
+        """The sentences of the verdict, for a study with at least one fitted round."""
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """All that is needed to repeat the study: kind, n, seed, settings and versions."""
+        return copy.deepcopy(self._record)
+
+    @property
+    def kind(self) -> str:
+        return str(self._record["kind"])
+
+    @property
+    def n(self) -> int:
+        """The rounds asked for in each condition."""
+        return int(self._record["n"])
+
+    @property
+    def seed(self) -> int:
+        return int(self._record["seed"])
+
+    @property
+    def complete(self) -> bool:
+        """False for a folder whose run was stopped or is still going."""
+        return bool(self._table.done.all())
+
+    @cached_property
+    def cells(self) -> list[Cell]:
+        table = self._table
+        fitted = table.done & pd.isna(table.errors)
+        return [
+            Cell(
+                labels, {name: x[i] for name, x in table.numbers.items()}, table.done[i], fitted[i]
+            )
+            for i, labels in enumerate(self._record["conditions"])
+        ]
+
+    def verdict(self) -> str:
+        """The findings in plain words, with the count of rounds that had trouble."""
+        counts = pd.DataFrame([cell.counts for cell in self.cells]).sum()
+        rounds, failed, unconverged = counts["rounds"], counts["failed"], counts["unconverged"]
+        sentences = self.findings() if rounds > failed else ["No round has a fit."]
+        if not self.complete:
+            planned = self._table.done.size
+            sentences.insert(0, f"The study is unfinished: {rounds:,} of {planned:,} rounds.")
+        if failed:
+            first = next(text for text in self._table.errors.flat if isinstance(text, str))
+            sentences.append(
+                f"{failed:,} of {rounds:,} rounds failed and have no estimates, which may bias "
+                f"these results (the first with {first})."
+            )
+        if unconverged:
+            sentences.append(
+                f"{unconverged:,} of {rounds:,} fits missed their convergence checks, and are "
+                "included."
+            )
+        if rounds and not failed and not unconverged:
+            sentences.append(f"All {rounds:,} fits passed their convergence checks.")
+        return " ".join(sentences)
+
+    def rounds(self, *, most: int | None = None) -> pd.DataFrame:
+        """A row for each round, or for the first `most` of each condition.
+
+        The columns are the condition, ``round``, ``status`` (ok, unconverged or failed),
+        ``true_<parameter>``, the study's measures, the smallest ``ess`` and ``error``.
+        """
+        chosen = self._table.done.copy()
+        if most is not None:
+            chosen &= chosen.cumsum(axis=1) <= require_count("most", most)
+        return self._rows(chosen)
+
+    def failures(self, *, most: int | None = None) -> pd.DataFrame:
+        """The rows of `rounds` that failed or did not converge: all, or `most` a condition."""
+        chosen = self._table.done & (self._table.numbers["converged"] != 1)
+        if most is not None:
+            chosen &= chosen.cumsum(axis=1) <= require_count("most", most)
+        return self._rows(chosen)
+
+    def _rows(self, chosen: np.ndarray) -> pd.DataFrame:
+        condition, number = np.nonzero(chosen)
+        labels = pd.DataFrame(self._record["conditions"]).take(condition)
+        numbers = {name: x[chosen] for name, x in self._table.numbers.items()}
+        errors = pd.array(self._table.errors[chosen], dtype="str")
+        codes = np.where(errors.isna(), numbers.pop("converged") != 1, 2)
+        columns = {name: labels[name].array for name in labels}
+        columns |= {"round": number, "status": pd.Categorical.from_codes(codes, STATUSES)}
+        return pd.DataFrame(columns | numbers | {"error": errors}, copy=False)
+
+    def _tabulate(self, rows: Callable[[Cell], Iterable[dict[str, Any]]]) -> pd.DataFrame:
+        """A table of the rows of each cell."""
+        return pd.DataFrame([cell.labels | row for cell in self.cells for row in rows(cell)])
+
+    def _stack(self, blocks: Callable[[Cell], Iterator[dict[str, Any]]]) -> pd.DataFrame:
+        """A table of the blocks of columns of each cell."""
+        parts = [pd.DataFrame(cell.labels | block) for cell in self.cells for block in blocks(cell)]
+        return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+
+    def _true_column(self, argument: str, parameter: str) -> str:
+        names = [name[5:] for name in self._table.numbers if name.startswith("true_")]
+        require_choice(argument, parameter, names)
+        return f"true_{parameter}"
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__} study, seed {self.seed}. {self.verdict()}"

@@ -1,0 +1,123 @@
+"""Who runs the chunks: this process with some helpers, or any executor, Dask's included.
+
+Results come back to the calling process, which alone writes, so workers need no shared disk.
+"""
+
+import signal
+import time
+import warnings
+from collections.abc import Generator
+from concurrent.futures import Executor, Future
+from queue import SimpleQueue
+from typing import Any
+
+from fastproto.errors import InputError
+from fastproto.studies.chunks import Backlog, Finished, run_chunk
+
+_ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
+_ALONE_SECONDS = 0.1  # work that ends sooner starts no process
+_MOST_WORKERS = 512  # assumed of an executor whose size is not given
+_CONNECT_SECONDS = 10
+
+type Results = Generator[Finished]
+
+
+class _InFlight:
+    """Chunks given to an executor, handed back in the order in which they finish."""
+
+    def __init__(self, executor: Executor) -> None:
+        self.executor = executor
+        self.futures: set[Future[Finished]] = set()
+        self.finished: SimpleQueue[Future[Finished]] = SimpleQueue()
+
+    def fill(self, backlog: Backlog, most: int, workers: int) -> None:
+        while backlog.left and len(self.futures) < most:
+            future = self.executor.submit(run_chunk, backlog.take(workers))
+            self.futures.add(future)
+            future.add_done_callback(self.finished.put)
+
+    def next(self) -> Finished:
+        future = self.finished.get()
+        self.futures.remove(future)
+        return future.result()
+
+
+def run_locally(backlog: Backlog, workers: int) -> Results:
+    """Work in this process and in ``workers − 1`` others, which join once they have started.
+
+    They are fresh interpreters that are sent the model by value, so a model may be defined in a
+    notebook, and a script needs no ``__main__`` guard.
+    """
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1):
+        # The first chunk fills the cache of compiled code, from which the others then load.
+        began = time.perf_counter()
+        while backlog.left and (workers == 1 or time.perf_counter() < began + _ALONE_SECONDS):
+            yield run_chunk(backlog.take(workers))
+        if backlog.left:
+            yield from _run_with_helpers(backlog, min(workers - 1, backlog.left))
+
+
+def _run_with_helpers(backlog: Backlog, helpers: int) -> Results:
+    import loky
+
+    pool = loky.ProcessPoolExecutor(helpers, timeout=20, initializer=_leave_ctrl_c, env=_ONE_THREAD)
+    flight = _InFlight(pool)
+    try:
+        started = pool.submit(len, backlog.conditions)  # unpacking them imports what they need
+        while backlog.left and not started.done():
+            yield run_chunk(backlog.take(helpers + 1))
+        if backlog.left and started.exception():
+            warnings.warn(
+                f"The model cannot be sent to other processes ({started.exception()}), so this "
+                "study runs on one core.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+            helpers = 0
+        while backlog.left or flight.futures:
+            queued = 2 if backlog.left > 3 * helpers else 1
+            flight.fill(backlog, queued * helpers, helpers + 1)
+            if backlog.left and flight.finished.empty():
+                yield run_chunk(backlog.take(helpers + 1))
+            else:
+                yield flight.next()
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _leave_ctrl_c() -> None:
+    """Ctrl-C reaches every process of a terminal. The study's own one stops the rest."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def run_on(executor: Executor, backlog: Backlog, workers: int | None) -> Results:
+    """Keep two chunks a worker in flight. The executor stays open, with nothing left queued."""
+    flight = _InFlight(executor)
+    most, allowed = 2 * (workers or _MOST_WORKERS), 4
+    try:
+        while backlog.left or flight.futures:
+            flight.fill(backlog, min(allowed, most), workers or 1)
+            yield flight.next()
+            allowed += 2  # a slow start, while the first chunks show how large one should be
+    finally:
+        for future in flight.futures:
+            future.cancel()
+
+
+def run_on_dask(address: str, backlog: Backlog, workers: int | None) -> Results:
+    """Run on a Dask scheduler, which gives a lost worker's chunks to another."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("scheduler needs Dask. Install fastproto with its [dask] extra.") from None
+    try:
+        client: Any = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(
+            f"scheduler must be the address of a running Dask scheduler, such as tcp://HOST:8786; "
+            f"{address!r} did not answer ({error})."
+        ) from error
+    with client:
+        yield from run_on(client.get_executor(pure=False), backlog, workers)
