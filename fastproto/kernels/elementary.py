@@ -47,10 +47,9 @@ def exp2(x: Lanes) -> Lanes:
     x = at_most(at_least(x, -1010.0), 1010.0)
     biased = x + _ROUNDER
     r = x - (biased - _ROUNDER)
-    square = r * r
-    even = _E[1] + square * (_E[3] + square * (_E[5] + square * (_E[7] + square * _E[9])))
-    odd = _E[0] + square * (_E[2] + square * (_E[4] + square * (_E[6] + square * _E[8])))
-    return (1.0 + r * odd + square * even) * power_of_two(biased)
+    high = _E[5] + r * (_E[6] + r * (_E[7] + r * (_E[8] + r * _E[9])))
+    series = _E[0] + r * (_E[1] + r * (_E[2] + r * (_E[3] + r * (_E[4] + r * high))))
+    return (1.0 + r * series) * power_of_two(biased)
 
 
 @step

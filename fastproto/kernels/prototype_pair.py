@@ -13,7 +13,7 @@ from fastproto.kernels.batch import gather, scatter
 from fastproto.kernels.choice import BIAS, FLOOR, LAPSE, RUN
 from fastproto.kernels.elementary import LOG2_E, exp2, log
 from fastproto.kernels.jit import kernel, step
-from fastproto.kernels.lanes import Lanes, Rows, at_least, at_most, lane_count, splat, sqrt, where
+from fastproto.kernels.lanes import Lanes, Rows, after, at_least, at_most, lane_count, splat, sqrt, where
 from fastproto.kernels.learning import CHANCE, Agents, Batch, Observed, carve, present, record, seat
 from fastproto.kernels.prototype import (
     INVERSE,
@@ -33,22 +33,41 @@ MOST_FEATURES = 8  # for which a ratio of variances, to the power F/2, stays in 
 
 
 @step
-def _rarity(
-    gap: Lanes, ratio: Lanes, features: int, options: Rows, has_options: bool, c: int
-) -> Lanes:
-    """One over the probability of category c, from the log2 odds and spread ratio against it."""
-    if has_options:
+def _odds(gap: Lanes, ratio: Lanes, features: int, options: Rows, biased: bool, c: int) -> Lanes:
+    """The odds against category c, given its gap and its spread over the other's."""
+    if biased:
         gap = gap + (options[BIAS + 1 - c] - options[BIAS + c]) * LOG2_E
     odds = exp2(gap)
     for _ in range(features // 2):
         odds = odds * ratio
-    if features % 2:
-        odds = odds * sqrt(ratio)
-    rarity = 1.0 + odds
-    if has_options:
-        rarity = at_most(rarity, 1e100)
-        rarity = rarity / (1.0 + options[LAPSE] * (0.5 * rarity - 1.0))
-    return rarity
+    return odds * sqrt(ratio) if features % 2 else odds
+
+
+@step
+def _rarity(odds: Lanes, options: Rows, lapses: bool) -> Lanes:
+    """One over the probability of a response that has these odds against it."""
+    if not lapses:
+        return 1.0 + odds
+    rarity = 1.0 + at_most(odds, 1e100)
+    return rarity / (1.0 + options[LAPSE] * (0.5 * rarity - 1.0))
+
+
+@step
+def _advance(
+    state: Rows, x: np.ndarray, features: int, attends: bool, c: int, taught: bool, out: Rows
+) -> None:
+    """One trial of the filter, which leaves category c's gap and spread ratio in `out`."""
+    rates = rates_of(state, features)
+    mine, other = belief_of(state, features, c), belief_of(state, features, 1 - c)
+    variance, spread, inverse = predict(mine, rates)
+    other[VARIANCE], _, other_inverse = predict(other, rates)
+    out[1] = spread * other_inverse
+    gain = variance * inverse
+    mine[VARIANCE] = gain if taught else variance
+    near = distance(state, mine, x, features, attends) * inverse
+    if taught:
+        move(mine, x, features, gain)
+    out[0] = near - distance(state, other, x, features, attends) * other_inverse
 
 
 @step
@@ -72,26 +91,21 @@ def _total_loop(
                         start(state, setup)
                         scale[0] = rates[PRECISION] * LOG2_E
                     x = seen.stimuli[np.uint32(seen.stimulus[t])]
-                    c = np.int64(seen.feedback[t] > 0)
-                    taught, other = belief_of(state, features, c), belief_of(state, features, 1 - c)
-                    variance, spread, inverse = predict(taught, rates)
-                    other[VARIANCE], other_spread, other_inverse = predict(other, rates)
-                    near = distance(state, taught, x, features, attends) * inverse
-                    gap = near - distance(state, other, x, features, attends) * other_inverse
-                    if seen.feedback[t] >= 0:
-                        variance = variance * inverse
-                        move(taught, x, features, variance)
-                    taught[VARIANCE] = variance
-                    if seen.response[t] == c:
-                        spare[2 * i], spare[2 * i + 1] = gap * scale[0], spread * other_inverse
+                    c = np.int64(seen.feedback[t])
+                    if c >= 0:
+                        _advance(state, x, features, attends, c, True, after(spare, 2 * i))
                     else:
-                        spare[2 * i + 1], spare[2 * i] = other_spread * inverse, -gap * scale[0]
+                        _advance(state, x, features, attends, 0, False, after(spare, 2 * i))
                 product = splat(state, 1.0)
                 for i in range(length):
-                    c = np.int64(seen.response[np.uint64(run + i)])
-                    if c >= 0:
-                        gap, ratio = spare[2 * i], spare[2 * i + 1]
-                        rarity = _rarity(gap, ratio, features, options, has_options, c)
+                    t = np.uint64(run + i)
+                    if seen.response[t] >= 0:
+                        c = np.int64(seen.feedback[t] > 0)
+                        gap, ratio = spare[2 * i] * scale[0], spare[2 * i + 1]
+                        odds = _odds(gap, ratio, features, options, has_options, c)
+                        if seen.response[t] != c:
+                            odds = 1.0 / odds
+                        rarity = _rarity(odds, options, has_options)
                         product = product * at_most(at_least(rarity, 1 / (1 - FLOOR)), 1 / FLOOR)
                 total = total - log(product)
             spare[0] = total
@@ -114,7 +128,8 @@ def _simulate_loop(setup: Setup, agents: Agents, batch: Batch, features: int, pl
             near = distance(state, zero, x, features, attends) * zero[INVERSE]
             gap = near - distance(state, one, x, features, attends) * one[INVERSE]
             gap = gap * (rates[PRECISION] * LOG2_E)
-            rarity = _rarity(gap, spread * one[INVERSE], features, options, has_options, 0)
+            odds = _odds(gap, spread * one[INVERSE], features, options, has_options, 0)
+            rarity = _rarity(odds, options, has_options)
             response = where(spare[CHANCE] * rarity > 1.0, 1.0, 0.0)
             shown = record(agents, first, t, spare, response, 2)
             update(zero, x, features, zero[VARIANCE], zero[INVERSE], 1.0 - shown)

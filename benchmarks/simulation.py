@@ -1,0 +1,47 @@
+"""Prior predictive simulation beside NumPy vectorised across agents."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from harness import Result, cores, main, race, ratios
+
+import fastproto as fp
+
+
+def numpy_peer(task, n, seed):
+    """Accuracy's ingredients for n agents, each on its own schedule. Only trials are looped."""
+    rng = np.random.default_rng(seed)
+    stimuli, labels = np.array(task.stimuli).T, np.array(task.labels)
+    r, q = np.exp(rng.normal(0, 1, n)), np.exp(rng.normal(-2, 1, n))
+    blocks = np.broadcast_to(np.arange(len(labels))[:, None], (task.blocks, len(labels), n))
+    order = rng.permuted(blocks, axis=1).reshape(-1, n)
+    feedback, response = labels[order], np.empty(order.shape, bool)
+    mean, variance = np.full((2, 2, n), 2.5), np.full((2, n), 10.0)
+    for t, shown in enumerate(order):
+        variance += q
+        spread = variance + r
+        error = stimuli.take(shown, axis=1) - mean
+        fit = np.square(error).sum(axis=1) / spread
+        odds = spread[1] / spread[0] * np.exp(0.5 * (fit[1] - fit[0]))
+        response[t] = rng.random(n) * (1 + odds) < 1
+        gain = variance / spread * (feedback[t] == np.arange(2)[:, None])
+        mean += gain[:, None] * error
+        variance *= 1 - gain
+    return order, feedback, response
+
+
+def run(quick: bool) -> Iterator[Result]:
+    n, task, model = 2_000 if quick else 10_000, fp.Task.kruschke(), fp.Prototype()
+    trials, (_, feedback, response) = fp.simulate(model, task, n=n, seed=1), numpy_peer(task, n, 1)
+    accuracies = np.mean(trials.feedback == trials.response), np.mean(feedback == response)
+    np.testing.assert_allclose(*accuracies, atol=0.02)
+    with cores(1):
+        ours, peer = race(
+            lambda: fp.simulate(model, task, n=n, seed=1), lambda: numpy_peer(task, n, 1)
+        )
+    each = " against ".join(f"{np.median(seconds) / n / 64 * 1e9:.3g}" for seconds in (ours, peer))
+    yield Result("simulation / NumPy", ratios(peer, ours), ">= 5", f"{each} ns per trial")
+
+
+if __name__ == "__main__":
+    main(run)
