@@ -1,5 +1,6 @@
 from .checks.comparison import compare as compare
 from .checks.contraction import contraction as contraction
+from .checks.crosscheck import crosscheck as crosscheck
 from .checks.lfo import lfo as lfo
 from .checks.loo import loo as loo
 from .checks.pit import loo_pit as loo_pit

@@ -44,7 +44,7 @@ _SAMPLERS = {
     "importance": Sampler("importance", batched=True),
     "emcee": Sampler("ensemble", options=("workers",)),
     "nuts": Sampler("nuts", pools=True, options=("workers", "progress")),
-    "stan": Sampler("stan", pools=True),
+    "stan": Sampler("stan", pools=True, options=("workers",)),
 }
 SAMPLERS = ("auto", *_SAMPLERS)
 _LADDER = ("importance", "nuts", "emcee")  # what "auto" tries, for each subject still failing

@@ -10,6 +10,7 @@ from fastproto.errors import InputError
 from fastproto.models import priors, supports
 from fastproto.models.model import Model, StanTwin
 from fastproto.models.parameters import Parameter
+from fastproto.models.population import EFFECT_PRIOR, SD_PRIOR, Population
 
 # The codes of stan/include/space_functions.stan, which count from 1.
 SUPPORTS = (
@@ -64,6 +65,25 @@ def unpooled(model: Model, trials: Trials, *, pointwise: bool = False) -> StanTw
         "effect_prior_sd": 0,
     }
     return StanTwin(program, shared | own)
+
+
+def pooled(population: Population, centring: np.ndarray | float = 0.0) -> StanTwin:
+    """The program and data of a population.
+
+    `centring` is [J, d], from 0, where Stan moves z-scores, to 1, where it moves theta.
+    """
+    program, data = unpooled(population.model, population.trials)
+    shared = {
+        "pooled": 1,
+        "n_sds": len(population.sd_names),
+        "n_effects": population.design.shape[1] - 1,
+        "sd_of": population.sd_of + 1,
+        "subject_design": population.design[:, 1:],
+        "centring": np.full((data["J"], data["n_coordinates"]), centring),
+        "sd_prior_rate": SD_PRIOR.rate,
+        "effect_prior_sd": EFFECT_PRIOR.sd,
+    }
+    return StanTwin(program, data | shared)
 
 
 def _codes(p: Parameter) -> tuple[int, int]:

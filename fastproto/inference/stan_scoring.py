@@ -1,5 +1,6 @@
 """A Stan program evaluated at many given points, in one run of CmdStan."""
 
+import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,9 +19,13 @@ def pointwise(model: Model, trials: Trials, theta: np.ndarray) -> np.ndarray:
     names = [f"subject_raw.{j + 1}.{i + 1}" for i in range(d) for j in range(sets)]
     points = pd.DataFrame(theta.transpose(1, 2, 0).reshape(n, d * sets), columns=names)
     points.insert(0, "lp__", 0.0)
-    twin = unpooled(model, trials, pointwise=True)
-    table = _evaluate(twin, "generate_quantities", "fitted_params", "points.csv", points)
-    return table.filter(like="log_lik.").to_numpy(float)
+    with TemporaryDirectory() as folder:
+        points.to_csv(path := Path(folder, "points.csv"), index=False)
+        method = ["generate_quantities", f"fitted_params={path}"]
+        if not d:  # that method refuses a program without parameters
+            method = ["sample", "algorithm=fixed_param", f"num_samples={n}"]
+        table = _evaluate(unpooled(model, trials, pointwise=True), method, folder)
+    return table.loc[:, table.columns.str.startswith("log_lik.")].to_numpy(float)
 
 
 def log_density(twin: StanTwin, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -29,24 +34,17 @@ def log_density(twin: StanTwin, points: np.ndarray) -> tuple[np.ndarray, np.ndar
     A point is the parameters of stan/include/space_parameters.stan, in order. Without pooling,
     that is each subject's theta in turn.
     """
-    table = _evaluate(twin, "log_prob", "unconstrained_params", "points.json", points)
-    numbers = table.to_numpy(float)
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, "points.json")).write_text(json.dumps({"params_r": points.tolist()}))
+        numbers = _evaluate(twin, ["log_prob", f"unconstrained_params={path}"], folder).to_numpy()
     return numbers[:, 0], numbers[:, 1:]
 
 
-def _evaluate(
-    twin: StanTwin, method: str, argument: str, file: str, points: pd.DataFrame | np.ndarray
-) -> pd.DataFrame:
+def _evaluate(twin: StanTwin, method: list[str], folder: str) -> pd.DataFrame:
     from cmdstanpy import write_stan_json
 
-    program = executable(twin.program)
-    with TemporaryDirectory() as folder:
-        data, given, output = (Path(folder, name) for name in ("data.json", file, "output.csv"))
-        write_stan_json(str(data), twin.data)
-        if isinstance(points, pd.DataFrame):
-            points.to_csv(given, index=False)
-        else:
-            write_stan_json(str(given), {"params_r": points})
-        files = ["data", f"file={data}", "output", f"file={output}", "sig_figs=18"]
-        run([program, method, f"{argument}={given}", *files])
-        return pd.read_csv(output, comment="#", float_precision="round_trip")
+    data, output = Path(folder, "data.json"), Path(folder, "output.csv")
+    write_stan_json(str(data), twin.data)
+    files = ["data", f"file={data}", "output", f"file={output}", "sig_figs=18"]
+    run([executable(twin.program), *method, *files])
+    return pd.read_csv(output, comment="#", dtype=float, float_precision="round_trip")

@@ -1,0 +1,98 @@
+"""Running a compiled Stan program: Pathfinder for the starts, and then NUTS."""
+
+import logging
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from fastproto.errors import InputError
+from fastproto.inference.posterior import CHAINS
+
+
+def run_chains(
+    program: Path,
+    data: Mapping[str, Any],
+    rng: np.random.Generator,
+    draws: int,
+    *,
+    workers: int = 1,
+    warmup: int = 500,
+    acceptance: float = 0.8,
+    thin: int = 1,
+) -> dict[str, np.ndarray]:
+    """``[CHAINS, draws / CHAINS, ...]`` of each variable, keeping every `thin`-th step.
+
+    ``divergences``, a count, and ``energy[CHAINS, steps]`` cover every step after the warm-up.
+    `workers` chains run at a time, which does not change the draws.
+    """
+    from cmdstanpy import CmdStanModel, write_stan_json
+
+    seed = int(rng.integers(1, 2**31))
+    with _quiet(), TemporaryDirectory() as folder:
+        path = str(Path(folder, "data.json"))
+        write_stan_json(path, data)
+        model = CmdStanModel(exe_file=program)
+        try:
+            result = model.sample(
+                path,
+                chains=CHAINS,
+                parallel_chains=min(workers, CHAINS),
+                seed=seed,
+                inits=_starts(model, path, seed, folder),
+                iter_warmup=warmup,
+                iter_sampling=draws // CHAINS * thin,
+                adapt_delta=acceptance,
+                sig_figs=12,
+                output_dir=folder,
+                show_progress=False,
+            )
+        except RuntimeError as error:
+            raise InputError(f"Stan could not sample this model. {str(error)[:1000]}") from None
+        steps = result.method_variables()
+        found = {
+            name: flat.reshape(CHAINS, draws // CHAINS * thin, *flat.shape[1:])[:, ::thin]
+            for name, flat in result.stan_variables().items()
+        }
+        return found | {"divergences": steps["divergent__"].sum(), "energy": steps["energy__"].T}
+
+
+def _starts(model: Any, data: str, seed: int, folder: str) -> list[dict[str, np.ndarray]] | None:
+    """One draw from each of `CHAINS` paths, or None, for random starts, if a path fails.
+
+    Resampling could hand every chain the same mode, and R-hat would then not see the others.
+    """
+    try:
+        paths = model.pathfinder(
+            data,
+            seed=seed,
+            num_paths=CHAINS,
+            num_single_draws=1,
+            num_elbo_draws=5,
+            max_lbfgs_iters=100,
+            psis_resample=False,
+            output_dir=folder,
+        )
+    except RuntimeError:
+        return None
+    return paths.create_inits(seed, CHAINS) if len(paths.draws()) >= CHAINS else None
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Drop what cmdstanpy logs from this thread: the convergence table says it better."""
+    thread = threading.get_ident()
+
+    def from_elsewhere(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    logger = logging.getLogger("cmdstanpy")
+    logger.addFilter(from_elsewhere)
+    try:
+        yield
+    finally:
+        logger.removeFilter(from_elsewhere)
