@@ -42,7 +42,7 @@ class LogPosterior:
         return self.model.space(self.trials.layout).draw(streams, require_count("n", n))[0]
 
     def parameters(self, theta: Any) -> Values:
-        """The parameters by name and on their own scales, ``[...]`` each, at ``theta[..., ndim]``."""
+        """The reported parameters by name, ``[...]`` each, at ``theta[..., ndim]``."""
         return reported(self.model, self.trials.layout, self._read(theta))
 
     def _read(self, theta: Any) -> np.ndarray:

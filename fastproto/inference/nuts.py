@@ -18,7 +18,7 @@ from fastproto.inference.hamiltonian import Effort, Run, run_nuts
 from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.kernels.hierarchy import Frame, new_point, place_all
 from fastproto.kernels.streams import Streams
-from fastproto.models.gradients import by_differences
+from fastproto.models.gradients import prior_gradient
 from fastproto.models.model import Model
 from fastproto.models.population import Density, Population
 from fastproto.parallel import slices, thread_map
@@ -44,7 +44,7 @@ def sample(
         root = np.linalg.cholesky(covariance + np.diag(1e-6 * np.diag(covariance) + 1e-12)).T
 
         def new_density() -> Density:
-            likelihood, prior = model.gradient(trials), by_differences(space.log_prior, 1, d)
+            likelihood, prior = model.gradient(trials), prior_gradient(space)
 
             def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
                 theta = (centre + x @ root)[None]

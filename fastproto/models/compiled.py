@@ -14,6 +14,7 @@ from fastproto.kernels.choice import BIAS, LAPSE, SHARPNESS
 from fastproto.kernels.lanes import WIDE, Width, width_for
 from fastproto.kernels.learning import Agents, Batch, Observed, Scores, new_batch
 from fastproto.kernels.streams import Streams
+from fastproto.models.gradients import Gradient, by_differences
 from fastproto.models.learner import Learner, sharpness
 from fastproto.models.parameters import Values
 
@@ -50,6 +51,24 @@ class CompiledLearner(Learner):
         kernel(self.setup(layout), observed(trials), batch, total)
         return total
 
+    def gradient(self, trials: Trials) -> Gradient:
+        """Differences of `score`, with everything but the parameters prepared once."""
+        layout = trials.layout
+        space, setup, seen = self.space(layout), self.setup(layout), observed(trials)
+        sets, n = trials.n_subjects, space.dimension + 1
+        zeros = space.constrain(np.zeros((sets, n, space.dimension)))
+        batch, scores = self._batch(layout, zeros, (sets, n), width_for(n)), self._scores(trials, n)
+        quick = self.total_kernel(layout)
+        kernel, out = (self.kernels().score, scores) if quick is None else (quick, scores.total)
+
+        def likelihood(theta: np.ndarray) -> np.ndarray:
+            values = space.constrain(theta)
+            self._pack(values, self.own_rows(values), batch.own, batch.options)
+            kernel(setup, seen, batch, out)
+            return scores.total
+
+        return by_differences(likelihood, sets, space.dimension)
+
     def score_trials(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         return self._run(trials, values, n, "pointwise").pointwise.T
 
@@ -70,16 +89,19 @@ class CompiledLearner(Learner):
         )
 
     def _run(self, trials: Trials, values: Values, n: int, *wanted: str) -> Scores:
+        layout, out = trials.layout, self._scores(trials, n, *wanted)
+        batch = self._batch(layout, values, out.total.shape, width_for(n))
+        self.kernels().score(self.setup(layout), observed(trials), batch, out)
+        return out
+
+    def _scores(self, trials: Trials, n: int, *wanted: str) -> Scores:
         layout, rows = trials.layout, len(trials)
-        out = Scores(
+        return Scores(
             np.empty((trials.n_subjects, n)),
             np.zeros((rows * ("pointwise" in wanted), n)),
             np.empty((rows, len(layout.categories) * ("probabilities" in wanted), n)),
             np.empty((rows, self._state_rows(layout) if "states" in wanted else 0, n)),
         )
-        batch = self._batch(layout, values, out.total.shape, width_for(n))
-        self.kernels().score(self.setup(layout), observed(trials), batch, out)
-        return out
 
     def _state_rows(self, layout: Layout) -> int:
         return int(self.kernels().state_rows(len(layout.categories), len(layout.features)))
@@ -87,14 +109,9 @@ class CompiledLearner(Learner):
     def _batch(self, layout: Layout, values: Values, shape: tuple[int, ...], width: Width) -> Batch:
         categories, rows = len(layout.categories), self.own_rows(values)
         own = np.empty((shape[0], len(rows), shape[1]))
-        for i, row in enumerate(rows):
-            own[:, i] = row
         has_options = self.lapse or self.temperature or self.bias
         options = np.empty((shape[0], (BIAS + categories) * has_options, shape[1]))
-        if has_options:
-            options[:, LAPSE] = values["lapse"] if self.lapse else 0.0
-            options[:, SHARPNESS] = sharpness(values) if self.temperature else 1.0
-            options[:, BIAS:] = values["bias"].swapaxes(1, 2) if self.bias else 0.0
+        self._pack(values, rows, own, options)
         return new_batch(
             own,
             options,
@@ -103,6 +120,16 @@ class CompiledLearner(Learner):
             rows=self._state_rows(layout),
             width=width,
         )
+
+    def _pack(
+        self, values: Values, rows: Sequence[np.ndarray], own: np.ndarray, options: np.ndarray
+    ) -> None:
+        for i, row in enumerate(rows):
+            own[:, i] = row
+        if options.size:
+            options[:, LAPSE] = values["lapse"] if self.lapse else 0.0
+            options[:, SHARPNESS] = sharpness(values) if self.temperature else 1.0
+            options[:, BIAS:] = values["bias"].swapaxes(1, 2) if self.bias else 0.0
 
 
 def observed(trials: Trials) -> Observed:

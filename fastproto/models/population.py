@@ -20,7 +20,7 @@ from fastproto.errors import InputError
 from fastproto.kernels.hierarchy import EFFECT_SD, SD_RATE, Frame, new_point, place, pull_back
 from fastproto.kernels.streams import Streams
 from fastproto.models.covariates import Design, design_for
-from fastproto.models.gradients import by_differences
+from fastproto.models.gradients import prior_gradient
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.models.priors import Exponential, Normal
@@ -156,7 +156,7 @@ class Population(Hyperparameters):
         point = new_point(frame)
         theta, mean = point.theta, point.coefficients[:1]
         likelihood = self.model.gradient(self.trials)
-        prior = by_differences(self.space.log_prior, 1, self.space.dimension)
+        prior = prior_gradient(self.space)
 
         def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
             gradient = np.empty(len(x))

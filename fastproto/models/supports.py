@@ -147,7 +147,7 @@ def _combine(weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
     out = np.zeros((rows.shape[1], *weights.shape[:-1]))
     for i, row in enumerate(rows):
         out += np.multiply.outer(row, weights[..., i])
-    return np.moveaxis(out, 0, -1)
+    return out.transpose(*range(1, out.ndim), 0)
 
 
 class SumToZero(Support):
@@ -183,7 +183,9 @@ class Simplex(Support):
     tied = True
 
     def constrain(self, u: np.ndarray) -> np.ndarray:
-        return np.maximum(special.softmax(SumToZero().constrain(u), axis=-1), _TINY)
+        logits = SUM_TO_ZERO.constrain(u)
+        x = np.exp(logits - logits.max(-1, keepdims=True))
+        return np.maximum(x / x.sum(-1, keepdims=True), _TINY)
 
     def unconstrain(self, x: np.ndarray) -> np.ndarray:
         return SumToZero().unconstrain(np.log(np.maximum(x, _TINY)))
