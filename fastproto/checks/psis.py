@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastproto.inference.pareto import fit_tail, tail_length
+from fastproto.kernels.weights import scaled_exp
 
 
 def smooth(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -11,8 +12,7 @@ def smooth(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     Constant weights are exact: they stay as they are, and their k is −∞.
     """
     rows, draws = log_weights.shape
-    weights = log_weights - log_weights.max(axis=1, keepdims=True)
-    np.exp(weights, out=weights)
+    weights, _ = scaled_exp(log_weights)
     length, each = tail_length(draws), np.arange(rows)[:, None]
     top = weights.argpartition(-length - 1, axis=1)[:, -length - 1 :]
     top = top[each, weights[each, top].argsort(axis=1)]
@@ -23,12 +23,11 @@ def smooth(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         fitted = largest[:, :1] + (scale / k)[:, None] * np.expm1(-k[:, None] * log_survival)
     usable = np.isfinite(k)[:, None] & ~np.isnan(fitted)
     weights[each, top[:, 1:]] = np.where(usable, np.minimum(fitted, 1), largest[:, 1:])
-    weights /= weights.sum(axis=1, keepdims=True)
+    weights *= 1 / weights.sum(axis=1, keepdims=True)
     return weights, k
 
 
 def log_mean(terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """[...] the logarithm of the weighted mean of ``exp(terms[..., S])``."""
-    largest = terms.max(axis=-1)
-    scaled = terms - largest[..., None]
-    return np.log(np.einsum("...s,...s->...", np.exp(scaled, out=scaled), weights)) + largest
+    scaled, largest = scaled_exp(terms)
+    return np.log(np.einsum("...s,...s->...", scaled, weights)) + largest

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from fastproto.kernels.weights import mean_logs
+
 _LEAST_SPREAD = 1e-10  # a tail flatter than this, relative to its size, is rounding error
 
 
@@ -34,17 +36,10 @@ def fit_tail(tail: np.ndarray, cutoff: np.ndarray) -> tuple[np.ndarray, np.ndarr
         quartile = np.maximum(quartile, np.where(x > 0, x, 1).min(axis=1, keepdims=True))
         points = 30 + int(count**0.5)
         rates = 1 + (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * quartile.clip(1e-70))
-        shapes = _mean_log(1 - rates[:, :, None] * x[:, None, :])
+        shapes = mean_logs(rates, x)
         profile = np.nan_to_num(count * (np.log(-rates / shapes) - shapes - 1), nan=-np.inf)
         belief = np.exp(profile - profile.max(axis=1, keepdims=True))
         rate = (belief * rates).sum(axis=1) / belief.sum(axis=1)
         shape = np.log1p(-rate[:, None] * x).mean(axis=1)
         scale = -shape / rate * largest[:, 0]
     return np.where(flat, -np.inf, (count * shape + 5) / (count + 10)), np.where(flat, 0, scale)
-
-
-def _mean_log(terms: np.ndarray) -> np.ndarray:
-    """The mean logarithm along the last axis, taking one logarithm for every four terms."""
-    whole = terms.shape[-1] // 4 * 4
-    a, b, c, d = np.split(terms[..., :whole], 4, axis=-1)
-    return (np.log(a * b * c * d).sum(-1) + np.log(terms[..., whole:]).sum(-1)) / terms.shape[-1]
