@@ -94,8 +94,30 @@ def simulate_population(
 
     `population_truth` has the rows of a fit, with ``covariates=[GROUP]`` if there is an effect.
     """
+    truth, values = draw_population(model, task, stream, subjects, params=params, effect=effect)
+    trials = simulate_agents(model, task, values, stream.split(subjects))
+    groups = two_groups(subjects, effect)
+    table = pd.DataFrame({GROUP: np.repeat(groups[GROUP], trials.counts)}) if groups else None
+    return replace(trials, table=table, population_truth=truth)
+
+
+def two_groups(subjects: int, effect: Mapping[str, Any] | None) -> dict[str, list[str]]:
+    """The covariates of a simulated population: none without an effect."""
+    return {} if effect is None else {GROUP: ["AB"[j % 2] for j in range(subjects)]}
+
+
+def draw_population(
+    model: Model,
+    task: Task,
+    stream: Streams,
+    subjects: int,
+    *,
+    params: Mapping[str, Any] | None = None,
+    effect: Mapping[str, Any] | None = None,
+) -> tuple[dict[str, float], Values]:
+    """The population's parameters and the subjects' ``values[J]`` behind `simulate_population`."""
     require_count("n", subjects, least=1 if effect is None else 2)
-    groups = {} if effect is None else {GROUP: ["AB"[j % 2] for j in range(subjects)]}
+    groups = two_groups(subjects, effect)
     population = Hyperparameters(model, model.task_layout(task), code_covariates(subjects, groups))
     space = population.space
     coefficients, sd = population.split(population.draw(stream.fork("population"))[0, 0])
@@ -105,10 +127,8 @@ def simulate_population(
         coefficients[1] = _read_effect(space, effect) / difference[1]
     hyper, streams = population.join(coefficients, sd), stream.split(subjects)
     theta = population.subjects(hyper, streams.fork("truth").normal(space.dimension))
-    trials = simulate_agents(model, task, space.constrain(theta), streams)
-    table = pd.DataFrame({GROUP: np.repeat(groups[GROUP], trials.counts)}) if groups else None
     truth = {name: float(value) for name, value in population.report(hyper).items()}
-    return replace(trials, table=table, population_truth=truth)
+    return truth, space.constrain(theta)
 
 
 def _put_params(
