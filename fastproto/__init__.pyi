@@ -19,6 +19,8 @@ from .inference.fitting import fit as fit
 from .inference.result import Fit as Fit
 from .inference.storage import load as load
 from .models.confidence import Confidence as Confidence
+from .models.exemplar import Exemplar as Exemplar
+from .models.guessing import Guessing as Guessing
 from .models.learner import Learner as Learner
 from .models.model import Model as Model
 from .models.parameters import Parameter as Parameter
@@ -32,6 +34,11 @@ from .models.prototype import Prototype as Prototype
 from .models.simulation import simulate as simulate
 from .studies.calibration import Calibration as Calibration
 from .studies.calibration import sbc as sbc
+from .studies.design import Design as Design
+from .studies.design import design as design
+from .studies.loading import load_study as load_study
+from .studies.model_recovery import ModelRecovery as ModelRecovery
+from .studies.model_recovery import recover_models as recover_models
 from .studies.recovery import Recovery as Recovery
 from .studies.recovery import recover as recover
 

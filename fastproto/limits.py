@@ -5,6 +5,7 @@ TRIALS = 1_000_000  # trials of one subject
 SUBJECTS = 2_000_000
 FEATURES = 256
 CATEGORIES = 256
+EXEMPLARS = 20_000  # distinct stimuli of one subject, under the exemplar model
 LEVELS = 101  # of a rating scale
 GROUPS = 64  # of one covariate
 DRAWS = 1_000_000  # posterior draws for one subject

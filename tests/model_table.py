@@ -27,5 +27,7 @@ MODELS = {
     "prototype": fp.Prototype(),
     "prototype with options": fp.Prototype(attention=True, lapse=True, temperature=True, bias=True),
     "prototype 2x2": fp.Prototype(noise_shape=[[1, 0.4], [0.4, 2]], fixed={"q": 0.1}),
+    "exemplar": fp.Exemplar(attention=True, lapse=True),
+    "guessing": fp.Guessing(bias=True),
     "outside": Recency(lapse=True),
 }

@@ -22,6 +22,7 @@ ROW_ARRAYS: dict[str, type] = {
     "confidence": np.int16,
     "rt": np.float64,
     "block": np.int32,
+    "taught": np.int16,
 }
 
 
@@ -40,6 +41,7 @@ class Trials:
         confidence: [N] indices into ``layout.levels``, or `ABSENT`.
         rt: [N] times divided by ``layout.rt_scale``, or NaN.
         block: [N] block numbers, from 1.
+        taught: [N] `categories_taught` as it was before the series were cut short.
         table: the user's own columns, row for row.
         truth: for simulated trials, each reported parameter's [J] true values.
         population_truth: for a simulated population, the true value of each of its parameters.
@@ -58,6 +60,7 @@ class Trials:
     confidence: np.ndarray | None = None
     rt: np.ndarray | None = None
     block: np.ndarray | None = None
+    taught: np.ndarray | None = None
     table: pd.DataFrame | None = None
     truth: Mapping[str, np.ndarray] | None = None
     population_truth: Mapping[str, float] | None = None
@@ -99,6 +102,16 @@ class Trials:
         """[N, F] each trial's stimulus, on the model's feature scale."""
         return self.column("stimuli")[self.column("stimulus")]
 
+    @cached_property
+    def categories_taught(self) -> np.ndarray:
+        """[N] how many categories get feedback anywhere in each row's series."""
+        if self.taught is not None:
+            return self.taught
+        series = np.cumsum(self.restart)
+        seen = np.zeros((series.max(initial=0) + 1, len(self.layout.categories) + 1), bool)
+        seen[series, self.column("feedback")] = True  # no feedback lands in the last column
+        return seen[:, :-1].sum(axis=1, dtype=np.int16)[series]
+
     @property
     def params(self) -> pd.DataFrame:
         """The true parameters of simulated subjects, a row each."""
@@ -123,7 +136,8 @@ class Trials:
 
     def head(self, counts: int | np.ndarray) -> Self:
         """The first `counts` trials of each subject (one number, or [J])."""
-        return self._subset(np.arange(self.n_subjects), np.minimum(self.counts, counts))
+        whole = self if self.feedback is None else replace(self, taught=self.categories_taught)
+        return whole._subset(np.arange(self.n_subjects), np.minimum(self.counts, counts))
 
     def select(self, *subjects: object) -> Self:
         """The subjects with these labels."""

@@ -2,7 +2,7 @@
 
 A learner is three steps over its `state`, which is rows of lanes that begin with its parameters:
 
-    start(state, setup)                     a series begins
+    start(state, setup, row)                a series begins, at this row of the trials
     weigh(state, setup, x, evidence)        predict, then write each category's log evidence
     learn(state, setup, x, c, share)        learn from feedback c where `share` is 1, not where 0
 
@@ -18,7 +18,17 @@ from fastproto.kernels.batch import gather, scatter
 from fastproto.kernels.choice import BIAS, RUN, bounded, decide, respond
 from fastproto.kernels.elementary import log
 from fastproto.kernels.jit import step
-from fastproto.kernels.lanes import Lanes, Rows, Width, after, lane_count, rows_of, splat, where, workspace
+from fastproto.kernels.lanes import (
+    Lanes,
+    Rows,
+    Width,
+    after,
+    lane_count,
+    rows_of,
+    splat,
+    where,
+    workspace,
+)
 from fastproto.kernels.scenario import Schedule, give_feedback
 from fastproto.kernels.streams import uniform
 
@@ -92,7 +102,7 @@ def score_loop(
                 product = splat(state, 1.0)
                 for t in range(run, min(run + RUN, seen.offsets[j + 1])):
                     if seen.restart[t]:
-                        start(state, setup)
+                        start(state, setup, t)
                     for f in range(features):
                         x[f] = seen.stimuli[seen.stimulus[t], f]
                     weigh(state, setup, x, evidence)
@@ -134,7 +144,7 @@ def simulate_loop(
     spare, options, evidence, x, state = carve(batch, features)
     for first in range(0, len(agents.keys), lane_count(state)):
         seat(agents, batch, first, features)
-        start(state, setup)
+        start(state, setup, 0)
         for t in range(schedule.label.shape[1]):
             present(agents, first, t, spare, x, features)
             weigh(state, setup, x, evidence)

@@ -62,7 +62,7 @@ def belief_of(state: Rows, features: int, c: int) -> Rows:
 
 
 @step
-def start(state: Rows, setup: Setup) -> None:
+def start(state: Rows, setup: Setup, row: int) -> None:
     categories, features = setup.start_mean.shape
     r, q = variances(state)
     unit, rates = 1.0 / (r * setup.shapes[NOISE, 0]), rates_of(state, features)

@@ -62,7 +62,7 @@ def _error(state: Rows, belief: Rows, x: Rows) -> tuple[Lanes, Lanes]:
 
 
 @step
-def _start(state: Rows, setup: Setup) -> None:
+def _start(state: Rows, setup: Setup, row: int) -> None:
     r, q = variances(state)
     if not setup.attends:
         state[WEIGHTS] = state[WEIGHTS + 1] = splat(state, 1.0)

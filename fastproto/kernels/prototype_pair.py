@@ -13,7 +13,17 @@ from fastproto.kernels.batch import gather, scatter
 from fastproto.kernels.choice import BIAS, FLOOR, LAPSE, RUN
 from fastproto.kernels.elementary import LOG2_E, exp2, log
 from fastproto.kernels.jit import kernel, step
-from fastproto.kernels.lanes import Lanes, Rows, after, at_least, at_most, lane_count, splat, sqrt, where
+from fastproto.kernels.lanes import (
+    Lanes,
+    Rows,
+    after,
+    at_least,
+    at_most,
+    lane_count,
+    splat,
+    sqrt,
+    where,
+)
 from fastproto.kernels.learning import CHANCE, Agents, Batch, Observed, carve, present, record, seat
 from fastproto.kernels.prototype import (
     INVERSE,
@@ -88,7 +98,7 @@ def _total_loop(
                 for i in range(length):
                     t = np.uint64(run + i)
                     if seen.restart[t]:
-                        start(state, setup)
+                        start(state, setup, run + i)
                         scale[0] = rates[PRECISION] * LOG2_E
                     x = seen.stimuli[np.uint32(seen.stimulus[t])]
                     c = np.int64(seen.feedback[t])
@@ -120,7 +130,7 @@ def _simulate_loop(setup: Setup, agents: Agents, batch: Batch, features: int, pl
     zero, one = belief_of(state, features, 0), belief_of(state, features, 1)
     for first in range(0, len(agents.keys), lane_count(state)):
         seat(agents, batch, first, features)
-        start(state, setup)
+        start(state, setup, 0)
         for t in range(agents.response.shape[1]):
             zero[VARIANCE], spread, zero[INVERSE] = predict(zero, rates)
             one[VARIANCE], _spread, one[INVERSE] = predict(one, rates)

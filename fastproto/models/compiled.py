@@ -32,8 +32,16 @@ class CompiledLearner(Learner):
         """The constants that the kernels take."""
 
     @abstractmethod
-    def own_rows(self, values: Values) -> Sequence[np.ndarray]:
+    def own_rows(self, layout: Layout, values: Values) -> Sequence[np.ndarray | float]:
         """The numbers with which the kernels' state begins, [J, n] each."""
+
+    def scoring_setup(self, trials: Trials) -> Any:
+        """`setup`, for a learner whose constants depend on the trials that it scores."""
+        return self.setup(trials.layout)
+
+    def memory_rows(self, layout: Layout, stimuli: int) -> int:
+        """Rows to follow the state, where a series shows at most this many distinct stimuli."""
+        return 0
 
     def total_kernel(self, layout: Layout) -> Any:
         """A quicker kernel that writes only the totals of `score`, where there is one."""
@@ -47,23 +55,23 @@ class CompiledLearner(Learner):
         if (kernel := self.total_kernel(layout)) is None:
             return self._run(trials, values, n).total
         total = np.empty((trials.n_subjects, n))
-        batch = self._batch(layout, values, total.shape, width_for(n))
-        kernel(self.setup(layout), observed(trials), batch, total)
+        batch = self._scoring_batch(trials, values, n)
+        kernel(self.scoring_setup(trials), observed(trials), batch, total)
         return total
 
     def gradient(self, trials: Trials) -> Gradient:
         """Differences of `score`, with everything but the parameters prepared once."""
         layout = trials.layout
-        space, setup, seen = self.space(layout), self.setup(layout), observed(trials)
+        space, setup, seen = self.space(layout), self.scoring_setup(trials), observed(trials)
         sets, n = trials.n_subjects, space.dimension + 1
         zeros = space.constrain(np.zeros((sets, n, space.dimension)))
-        batch, scores = self._batch(layout, zeros, (sets, n), width_for(n)), self._scores(trials, n)
+        batch, scores = self._scoring_batch(trials, zeros, n), self._scores(trials, n)
         quick = self.total_kernel(layout)
         kernel, out = (self.kernels().score, scores) if quick is None else (quick, scores.total)
 
         def likelihood(theta: np.ndarray) -> np.ndarray:
             values = space.constrain(theta)
-            self._pack(values, self.own_rows(values), batch.own, batch.options)
+            self._pack(values, self.own_rows(layout, values), batch.own, batch.options)
             kernel(setup, seen, batch, out)
             return scores.total
 
@@ -82,16 +90,16 @@ class CompiledLearner(Learner):
         self.simulation_kernel(task.layout)(
             self.setup(task.layout),
             Agents(schedule, streams.fork("response").keys, feedback, response),
-            self._batch(task.layout, across, (1, len(streams)), WIDE),
+            self._batch(task.layout, across, (1, len(streams)), WIDE, len(task.stimuli)),
         )
         return task.trials(
             len(streams), stimulus=schedule.stimulus, feedback=feedback, response=response
         )
 
     def _run(self, trials: Trials, values: Values, n: int, *wanted: str) -> Scores:
-        layout, out = trials.layout, self._scores(trials, n, *wanted)
-        batch = self._batch(layout, values, out.total.shape, width_for(n))
-        self.kernels().score(self.setup(layout), observed(trials), batch, out)
+        out = self._scores(trials, n, *wanted)
+        batch = self._scoring_batch(trials, values, n)
+        self.kernels().score(self.scoring_setup(trials), observed(trials), batch, out)
         return out
 
     def _scores(self, trials: Trials, n: int, *wanted: str) -> Scores:
@@ -106,8 +114,14 @@ class CompiledLearner(Learner):
     def _state_rows(self, layout: Layout) -> int:
         return int(self.kernels().state_rows(len(layout.categories), len(layout.features)))
 
-    def _batch(self, layout: Layout, values: Values, shape: tuple[int, ...], width: Width) -> Batch:
-        categories, rows = len(layout.categories), self.own_rows(values)
+    def _scoring_batch(self, trials: Trials, values: Values, n: int) -> Batch:
+        stimuli = min(len(trials.column("stimuli")), int(trials.counts.max()))
+        return self._batch(trials.layout, values, (trials.n_subjects, n), width_for(n), stimuli)
+
+    def _batch(
+        self, layout: Layout, values: Values, shape: tuple[int, ...], width: Width, stimuli: int
+    ) -> Batch:
+        categories, rows = len(layout.categories), self.own_rows(layout, values)
         own = np.empty((shape[0], len(rows), shape[1]))
         has_options = self.lapse or self.temperature or self.bias
         options = np.empty((shape[0], (BIAS + categories) * has_options, shape[1]))
@@ -117,12 +131,16 @@ class CompiledLearner(Learner):
             options,
             categories=categories,
             features=len(layout.features),
-            rows=self._state_rows(layout),
+            rows=self._state_rows(layout) + self.memory_rows(layout, stimuli),
             width=width,
         )
 
     def _pack(
-        self, values: Values, rows: Sequence[np.ndarray], own: np.ndarray, options: np.ndarray
+        self,
+        values: Values,
+        rows: Sequence[np.ndarray | float],
+        own: np.ndarray,
+        options: np.ndarray,
     ) -> None:
         for i, row in enumerate(rows):
             own[:, i] = row

@@ -18,8 +18,8 @@ from fastproto.kernels.streams import Streams
 from fastproto.models.accuracy import accuracy_statistics
 from fastproto.models.model import Model, Statistic, Step
 from fastproto.models.parameters import Parameter, Values
-from fastproto.models.priors import Beta, Normal
-from fastproto.models.supports import SUM_TO_ZERO, UNIT
+from fastproto.models.priors import Beta, Dirichlet, Normal
+from fastproto.models.supports import SIMPLEX, SUM_TO_ZERO, UNIT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,18 +75,22 @@ class Learner(Model):
 
     def probabilities(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         """[n, N, K] each response's bounded probability, before the trial's feedback."""
+        by_row = {
+            name: values[name][trials.owner].swapaxes(0, 1)
+            for name in ("lapse", "log_temperature", "bias")
+            if name in values
+        }
+        return self.choose(self.evidence(trials, values, n), by_row)
 
-        def by_row(value: np.ndarray) -> np.ndarray:
-            return np.atleast_3d(value)[trials.owner].swapaxes(0, 1)
-
-        logits = self.evidence(trials, values, n)
+    def choose(self, logits: np.ndarray, values: Values) -> np.ndarray:
+        """Bounded probabilities from the evidence ``logits[..., K]``, under ``values[...]``."""
         if self.temperature:
-            logits = logits * by_row(sharpness(values))
+            logits = logits * sharpness(values)[..., None]
         if self.bias:
-            logits = logits + by_row(values["bias"])
+            logits = logits + values["bias"]
         p = softmax(logits, axis=-1)
         if self.lapse:
-            p += by_row(values["lapse"]) * (1 / p.shape[-1] - p)
+            p += values["lapse"][..., None] * (1 / p.shape[-1] - p)
         return p.clip(FLOOR, 1 - FLOOR)
 
     def scored(self, trials: Trials) -> np.ndarray:
@@ -128,6 +132,9 @@ class Learner(Model):
         p = self.probabilities(trials, values, n)
         return {f"p_{label}": p[..., c] for c, label in enumerate(trials.layout.categories)}
 
+    def regressors(self, trials: Trials, values: Values, n: int) -> Values:
+        return self.predictions(trials, values, n)
+
     def cumulative(self, trials: Trials, values: Values, n: int) -> dict[str, Step]:
         p, response = self.probabilities(trials, values, n), trials.column("response")
         order = np.arange(p.shape[-1]) - np.where(self.scored(trials), response, np.nan)[:, None]
@@ -149,6 +156,13 @@ class Learner(Model):
             "restart": trials.restart.astype(int),
             "response_options": [int(self.lapse), int(self.temperature), int(self.bias)],
         }
+
+
+def attention_parameter(layout: Layout) -> Parameter:
+    """``w``: a weight for each feature, summing to one."""
+    if len(layout.features) < 2:
+        raise InputError(f"attention needs two features or more; got {len(layout.features)}.")
+    return Parameter("w", Dirichlet(1), SIMPLEX, layout.features)
 
 
 def sharpness(values: Values) -> np.ndarray:

@@ -17,10 +17,10 @@ from fastproto.kernels import prototype_pair as pair
 from fastproto.kernels.prototype import Setup
 from fastproto.models.beliefs import belief_columns, read_full_covariance, read_one_variance
 from fastproto.models.compiled import CompiledLearner
+from fastproto.models.learner import attention_parameter
 from fastproto.models.model import StanTwin, plain
 from fastproto.models.parameters import Parameter, Values
-from fastproto.models.priors import Dirichlet, Normal
-from fastproto.models.supports import SIMPLEX
+from fastproto.models.priors import Normal
 
 _SHAPES = ("noise_shape", "drift_shape", "start_covariance")
 
@@ -67,15 +67,13 @@ class Prototype(CompiledLearner):
         has_matrix = any(np.ndim(getattr(self, option)) for option in _SHAPES)
         if (has_matrix or self.filter == "2x2") and features != 2:
             raise InputError(f"The 2x2 filter and its matrices need two features; got {features}.")
-        if self.attention and features < 2:
-            raise InputError(f"attention needs two features or more; got {features}.")
         self.setup(layout)  # checks the start means
         parameters = [
             Parameter("log_r", Normal(0, 1)),
             Parameter("log_q", Normal(-2, 1), may_vanish=True),
         ]
         if self.attention:
-            parameters.append(Parameter("w", Dirichlet(1), SIMPLEX, layout.features))
+            parameters.append(attention_parameter(layout))
         return parameters
 
     @cached_property
@@ -100,7 +98,7 @@ class Prototype(CompiledLearner):
             setup = self._setups[layout] = Setup(start, self._shapes, bool(self.attention))
         return setup
 
-    def own_rows(self, values: Values) -> Sequence[np.ndarray]:
+    def own_rows(self, layout: Layout, values: Values) -> Sequence[np.ndarray]:
         weights = self._weights(values).transpose(2, 0, 1) if self.attention else ()
         return [values["log_r"], values["log_q"], *weights]
 

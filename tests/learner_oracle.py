@@ -1,0 +1,80 @@
+"""The learners as their equations read: one parameter value, dense matrices, no shortcuts."""
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+from scipy.stats import multivariate_normal
+
+
+def as_matrix(shape, size):
+    return np.array(shape, float) if np.ndim(shape) else shape * np.eye(size)
+
+
+def prototype(
+    trials,
+    r,
+    q,
+    weights=1.0,
+    noise_shape=1.0,
+    drift_shape=1.0,
+    start_covariance=10.0,
+    start_mean=2.5,
+):
+    """Evidence [N, K], and each trial's means and covariances at the time of the decision."""
+    categories, size = len(trials.layout.categories), trials.features.shape[1]
+    noise, drift = r * as_matrix(noise_shape, size), q * as_matrix(drift_shape, size)
+    evidence, means, covariances = [], [], []
+    for x, c, restart in zip(
+        trials.features * weights, trials.feedback, trials.restart, strict=True
+    ):
+        if restart:
+            m = np.full((categories, size), start_mean, float) * weights
+            s = np.array([as_matrix(start_covariance, size)] * categories)
+        s = s + drift
+        evidence.append([multivariate_normal.logpdf(x, m[k], s[k] + noise) for k in range(len(m))])
+        means.append(m.copy())
+        covariances.append(s.copy())
+        if c >= 0:
+            gain = s[c] @ np.linalg.inv(s[c] + noise)
+            rest = np.eye(size) - gain
+            m[c] += gain @ (x - m[c])
+            s[c] = rest @ s[c] @ rest.T + gain @ noise @ gain.T
+    return np.array(evidence), np.array(means), np.array(covariances)
+
+
+def exemplar(trials, c, decay, weights):
+    """Evidence [N, K], comparing every trial with every earlier one of its series."""
+    x, feedback, series = trials.features, trials.feedback, np.cumsum(trials.restart)
+    evidence = np.zeros((len(trials), len(trials.layout.categories)))
+    for t in range(len(trials)):
+        taught = np.flatnonzero((series == series[t]) & (feedback >= 0))
+        earlier = taught[taught < t]
+        if not len(earlier) or set(feedback[earlier]) != set(feedback[taught]):
+            continue
+        evidence[t] = -np.inf
+        for k in set(feedback[earlier]):
+            members = earlier[feedback[earlier] == k]
+            log_u = -decay * (t - members)
+            distance = (np.abs(x[t] - x[members]) * weights).sum(axis=1)
+            evidence[t, k] = logsumexp(log_u - c * distance) - logsumexp(log_u)
+    return evidence
+
+
+def probabilities(evidence, lapse=0.0, temperature=1.0, bias=0.0):
+    p = (1 - lapse) * softmax(evidence / temperature + bias, axis=1) + lapse / evidence.shape[1]
+    return np.clip(p, 1e-9, 1 - 1e-9)
+
+
+def terms(trials, evidence, **options):
+    p = probabilities(evidence, **options)[np.arange(len(trials)), trials.response]
+    return np.where(trials.response >= 0, np.log(p), 0)
+
+
+def feedback_shown(labels, responses, streak, categories):
+    """One agent's feedback under the contingent shift."""
+    shown, run, flips = [], 0, 0
+    for label, response in zip(labels, responses, strict=True):
+        shown.append((label + flips) % categories)
+        run = run + 1 if response == shown[-1] else 0
+        if run == streak:
+            run, flips = 0, flips + 1
+    return shown

@@ -1,0 +1,108 @@
+"""The vector type, its elementary functions, the random streams and the compile cache."""
+
+import os
+import subprocess
+import sys
+
+import numba
+import numpy as np
+import pytest
+from cases import random_trials
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import fastproto as fp
+from fastproto.kernels import jit
+from fastproto.kernels.batch import gather, scatter
+from fastproto.kernels.elementary import exp, log
+from fastproto.kernels.lanes import WIDE, lane_count, rows_of, workspace
+from fastproto.kernels.resampling import resample
+from fastproto.kernels.streams import Streams
+
+
+@numba.njit(fastmath={"contract"})
+def exp_and_log(x, out, work):
+    rows = rows_of(work, WIDE)
+    for first in range(0, x.shape[1], lane_count(rows)):
+        gather(rows, x, first)
+        rows[0], rows[1] = exp(rows[0]), log(rows[1])
+        scatter(rows, 0, out[0], first)
+        scatter(rows, 1, out[1], first)
+
+
+def test_exp_and_log_are_accurate_and_vectorised():
+    x = np.concatenate([np.linspace(-699, 699, 50_001), np.linspace(-1, 1, 50_001)])
+    out = np.empty((2, len(x)))
+    exp_and_log(np.array([x, np.exp(x)]), out, workspace(2, WIDE))
+    assert (np.abs(out[0] / np.exp(x) - 1) < 1e-15 + 2.3e-16 * np.abs(x)).all()
+    assert_allclose(out[1], np.log(np.exp(x)), rtol=2e-15)
+    code = exp_and_log.inspect_llvm(exp_and_log.signatures[0])
+    assert f"fdiv contract <{len(WIDE)} x double>" in code and "llvm.exp" not in code
+
+
+def test_streams_are_uniform_and_unrelated():
+    streams = Streams.from_seed(0, 300)
+    u, forked, next_seed = (
+        s.uniform(300) for s in (streams, streams.fork("x"), Streams.from_seed(1, 300))
+    )
+
+    def independent(a, b):
+        counts = np.histogram2d(a.ravel(), b.ravel(), 12, [(0, 1), (0, 1)])[0]
+        return stats.chisquare(counts.ravel()).pvalue > 0.001
+
+    assert independent(u[::2], u[1::2]) and independent(u[:, ::2], u[:, 1::2])
+    assert independent(u, forked) and independent(u, next_seed)
+    assert not independent(u, streams.uniform(300))
+    assert (Streams.from_seed(0, np.array([7])).uniform(5) == u[7, :5]).all()
+
+
+def test_resampling_gives_each_draw_its_share():
+    weights = np.tile([0.0, 0.503, 0.001, 0.0, 0.25, 0.246, 0.0], (4000, 1))
+    index = resample(Streams.from_seed(1, 4000).keys, weights, 100)
+    counts = (index[:, :, None] == np.arange(7)).sum(axis=1)
+    assert (np.abs(counts - 100 * weights) < 1).all()
+    assert_allclose(counts.mean(axis=0), 100 * weights[0], atol=0.03)
+    assert abs(np.mean(index[:, 0] == 1) - 0.503) < 0.03  # shuffled
+
+
+def test_a_change_in_an_imported_kernel_file_changes_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(jit, "__file__", str(tmp_path / "jit.py"))
+    (tmp_path / "outer.py").write_text("from fastproto.kernels.inner import x\n")
+    prints = set()
+    for constant in "12":
+        (tmp_path / "inner.py").write_text(f"x = {constant}\n")
+        jit._fingerprint.cache_clear()
+        prints.add(jit._fingerprint(tmp_path / "outer.py"))
+    jit._fingerprint.cache_clear()
+    assert len(prints) == 2
+
+
+SCRIPT = """
+import fastproto as fp
+from cases import random_trials
+print(*[model.log_likelihood(random_trials(1), {name: 1.5})[0] for model, name in %s])
+"""
+MODELS = """[
+    (fp.Prototype(fixed={"q": 0.1}), "r"),
+    (fp.Prototype(temperature=True, fixed={"q": 0.1, "temperature": 2}), "r"),
+    (fp.Prototype(filter="2x2", fixed={"q": 0.1}), "r"),
+    (fp.Exemplar(fixed={"decay": 0.1}), "c"),
+][:%d]"""
+
+
+@pytest.mark.parametrize(
+    ("environment", "count"),
+    [
+        ({"NUMBA_DISABLE_JIT": "1"}, 4),
+        ({"NUMBA_CPU_NAME": "generic"}, 1),
+        ({"FASTPROTO_CACHE": os.path.join(os.devnull, "cache"), "NUMBA_CACHE_DIR": ""}, 1),
+    ],
+    ids=["no JIT", "oldest processor", "no writable cache"],
+)
+def test_other_ways_of_running_agree(environment, count):
+    environment = os.environ | environment | {"PYTHONPATH": os.path.dirname(__file__)}
+    command = [sys.executable, "-c", SCRIPT % (MODELS % count)]
+    printed = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    models = eval(MODELS % count, {"fp": fp})
+    expected = [model.log_likelihood(random_trials(1), {name: 1.5})[0] for model, name in models]
+    assert_allclose([float(x) for x in printed.stdout.split()], expected, rtol=1e-12)

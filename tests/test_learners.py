@@ -1,0 +1,241 @@
+"""Every learner's kernels against the reference numbers, the oracle, and their own symmetries."""
+
+from dataclasses import replace
+
+import learner_oracle as oracle
+import numpy as np
+import pytest
+from cases import make_trials, random_trials, reference, reference_trials
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import fastproto as fp
+
+seeds = st.integers(0, 2**32)
+logs = st.floats(-5, 5)
+finite = st.floats(allow_nan=False, allow_infinity=False)
+switches = st.fixed_dictionaries(dict.fromkeys(("lapse", "temperature", "bias"), st.booleans()))
+SHAPES = {
+    "noise_shape": [[1, 0.6], [0.6, 2]],
+    "drift_shape": [[0.5, -0.3], [-0.3, 1]],
+    "start_covariance": [[10, 2], [2, 4]],
+}
+LEARNERS = [fp.Prototype(), fp.Prototype(**SHAPES), fp.Exemplar()]
+
+
+def option_values(on, categories, rng):
+    bias = rng.normal(size=categories)
+    values = {"lapse": rng.random(), "temperature": rng.lognormal(), "bias": bias - bias.mean()}
+    return {name: value for name, value in values.items() if on[name]}
+
+
+def own_values(model, first, second):
+    names = ("log_c", "log_decay") if model.name == "exemplar" else ("log_r", "log_q")
+    return dict(zip(names, (first, second), strict=True))
+
+
+def assert_scores(model, trials, params, expected):
+    """The sum and the terms come from different kernels, and each runs at two widths."""
+    name = next(iter(params))
+    for n in (1, 19):
+        batch = params | {name: np.full(n, params[name])}
+        terms = model.log_likelihood(trials, batch, pointwise=True)
+        assert_allclose(terms, np.tile(expected, (n, 1)), atol=1e-9, rtol=0)
+        assert_allclose(
+            model.log_likelihood(trials, batch), [expected.sum()] * n, atol=1e-9, rtol=0
+        )
+
+
+@pytest.mark.parametrize("case", reference("prototype_likelihood"), ids=lambda case: case["name"])
+def test_reference_likelihoods(case):
+    trials = reference_trials(case)
+    params = {name: case[name] for name in ("log_r", "log_q", "w") if case[name] is not None}
+    for form in ["auto", "2x2"] if trials.features.shape[1] == 2 else ["auto"]:
+        model = fp.Prototype(filter=form, attention="chapter" if case["w"] else False)
+        assert_allclose(model.trajectory(trials, params)["p_1"], case["p_category_1"], 0, 1e-10)
+        tolerance = 1e-5 if "bounds" in case["name"] else 1e-9
+        assert_allclose(model.log_likelihood(trials, params), case["log_likelihood"], 0, tolerance)
+
+
+@given(seeds, logs, logs, st.integers(1, 10), st.sampled_from([2, 2, 3, 5]), switches, st.data())
+def test_one_variance_matches_the_oracle(seed, log_r, log_q, features, categories, on, data):
+    rng = np.random.default_rng(seed)
+    trials = random_trials(seed, counts=(37, 5), features=features, categories=categories)
+    attention = features > 1 and data.draw(st.sampled_from([False, True, "chapter"]))
+    w, options = rng.dirichlet(np.ones(features)), option_values(on, categories, rng)
+    settings = {"start_mean": rng.normal(2.5, 1, (categories, features)), "start_covariance": 3.0}
+    settings |= {"noise_shape": 2.0, "drift_shape": 0.5}
+    weights = {False: 1.0, True: features * w, "chapter": w}[attention]
+    evidence, _, _ = oracle.prototype(trials, np.exp(log_r), np.exp(log_q), weights, **settings)
+    params = {"log_r": log_r, "log_q": log_q} | options | ({"w": w} if attention else {})
+    model = fp.Prototype(attention=attention, **on, **settings)
+    assert_scores(model, trials, params, oracle.terms(trials, evidence, **options))
+
+
+@given(seeds, logs, logs, st.integers(2, 4), switches)
+def test_full_covariance_matches_the_oracle(seed, log_r, log_q, categories, on):
+    rng = np.random.default_rng(seed)
+    trials = random_trials(seed, categories=categories)
+    w, options = rng.dirichlet([2, 2]), option_values(on, categories, rng)
+    evidence, _, _ = oracle.prototype(trials, np.exp(log_r), np.exp(log_q), 2 * w, **SHAPES)
+    params = {"log_r": log_r, "log_q": log_q, "w": w} | options
+    model = fp.Prototype(attention=True, **on, **SHAPES)
+    assert_scores(model, trials, params, oracle.terms(trials, evidence, **options))
+
+
+@given(seeds, st.floats(-4, 7), logs, st.integers(2, 3), st.integers(2, 4), switches, st.booleans())
+def test_exemplar_matches_the_oracle(seed, log_c, log_decay, features, categories, on, attention):
+    rng = np.random.default_rng(seed)
+    trials = random_trials(seed, counts=(50, 6), features=features, categories=categories)
+    if seed % 2:
+        trials = replace(trials, stimulus=trials.stimulus % 4)
+    w = rng.dirichlet(np.ones(features)) if attention else 1 / features
+    options = option_values(on, categories, rng)
+    evidence = oracle.exemplar(trials, np.exp(log_c), np.exp(log_decay), w)
+    params = {"log_c": log_c, "log_decay": log_decay} | options | ({"w": w} if attention else {})
+    model = fp.Exemplar(attention=attention, **on)
+    assert_scores(model, trials, params, oracle.terms(trials, evidence, **options))
+
+
+@given(seeds, switches)
+def test_guessing_matches_the_oracle(seed, on):
+    on |= {"lapse": True}
+    trials = random_trials(seed, counts=(9, 20), categories=3)
+    options = option_values(on, 3, np.random.default_rng(seed))
+    expected = oracle.terms(trials, np.zeros((29, 3)), **options)
+    assert_scores(fp.Guessing(**on), trials, options, expected)
+
+
+def test_the_oracle_notices_a_wrong_parameter():
+    trials = random_trials(1)
+    expected = oracle.terms(trials, oracle.prototype(trials, 1.0, 0.1)[0])
+    assert_scores(fp.Prototype(), trials, {"r": 1.0, "q": 0.1}, expected)
+    with pytest.raises(AssertionError):
+        assert_scores(fp.Prototype(), trials, {"r": 1.0, "q": 0.100001}, expected)
+
+
+@pytest.mark.parametrize("shapes", [{}, SHAPES])
+@pytest.mark.parametrize("q", [0.0, 0.3])
+def test_the_trajectory_is_the_oracles_in_the_users_units(shapes, q):
+    trials = random_trials(3)
+    slope, shift, w = np.array([0.1, 4.0]), np.array([1.0, -2.0]), np.array([0.7, 0.3])
+    layout = replace(trials.layout, feature_slope=tuple(slope), feature_shift=tuple(shift))
+    model = fp.Prototype(attention="chapter", **shapes)
+    table = model.trajectory(replace(trials, layout=layout), {"r": 2, "q": q, "w": w})
+    _, means, covariances = oracle.prototype(trials, 2, q, w, **shapes)
+    assert_allclose(table[["mean_1_x0", "mean_1_x1"]], (means[:, 1] / w - shift) / slope)
+    assert_allclose(table["var_0_x1"], covariances[:, 0, 1, 1] / (w * slope)[1] ** 2)
+    taught = np.flatnonzero(trials.feedback >= 0)
+    s, m = covariances[taught, trials.feedback[taught]], means[taught, trials.feedback[taught]]
+    gain = s @ np.linalg.inv(s + 2 * oracle.as_matrix(shapes.get("noise_shape", 1), 2))
+    error = trials.features[taught] * w - m
+    assert_allclose(table["gain"][taught], np.trace(gain, axis1=1, axis2=2) / 2)
+    assert_allclose(table["error_x0"][taught], error[:, 0] / w[0] / slope[0])
+    assert_allclose(table["prediction_error"][taught], np.linalg.norm(error, axis=1))
+    assert table["gain"].isna().tolist() == (trials.feedback < 0).tolist()
+    if shapes:
+        assert_allclose(table["gain_x0_x1"][taught], gain[:, 0, 1])
+        assert_allclose(table["cov_0"], covariances[:, 0, 0, 1] / np.prod(w * slope))
+
+
+@given(seeds, st.floats(-60, 60), st.floats(-60, 60))
+def test_covariances_stay_positive_definite(seed, log_r, log_q):
+    """The kernel keeps three numbers of each covariance, so it cannot lose its symmetry."""
+    trials = random_trials(seed, counts=(3000,), messy=False)
+    table = fp.Prototype(**SHAPES).trajectory(trials, {"log_r": log_r, "log_q": log_q})
+    for c in "01":
+        xx, xy, yy = (table[name] for name in (f"var_{c}_x0", f"cov_{c}", f"var_{c}_x1"))
+        assert ((xx > 0) & (xx * yy > xy**2)).all()
+
+
+@given(seeds, st.floats(-12, 12), st.floats(-12, 12))
+def test_the_two_forms_agree(seed, log_r, log_q):
+    trials, params = random_trials(seed, counts=(300,)), {"log_r": log_r, "log_q": log_q}
+    full = fp.Prototype(filter="2x2").log_likelihood(trials, params)
+    assert_allclose(fp.Prototype().log_likelihood(trials, params), full, rtol=1e-10)
+
+
+def test_the_hot_path_is_chosen_whenever_it_is_exact():
+    hot, full = fp.Prototype().kernels(), fp.Prototype(filter="2x2").kernels()
+    assert fp.Prototype(noise_shape=2 * np.eye(2)).kernels() is hot is not full
+    assert fp.Prototype(drift_shape=np.diag([1, 2])).kernels() is full
+
+
+def test_equal_attention_is_the_plain_model():
+    trials, params = random_trials(1, features=4), {"r": 1.5, "q": 0.2}
+    equal = fp.Prototype(attention=True).log_likelihood(trials, params | {"w": [0.25] * 4})
+    assert_allclose(equal, fp.Prototype().log_likelihood(trials, params))
+
+
+@given(st.sampled_from(LEARNERS), seeds, logs, logs)
+def test_swapping_labels_mirrors_the_probabilities(model, seed, first, second):
+    trials = random_trials(seed)
+    swapped = replace(trials, feedback=np.where(trials.feedback < 0, -1, 1 - trials.feedback))
+    values, n = model.read_params(trials, own_values(model, first, second))
+    mirrored = model.probabilities(swapped, values, n)[..., ::-1]
+    assert_allclose(model.probabilities(trials, values, n), mirrored, rtol=1e-12)
+
+
+@given(st.sampled_from(LEARNERS), seeds, logs, logs, st.integers(1, 39))
+def test_later_trials_cannot_change_earlier_ones(model, seed, first, second, cut):
+    trials, params = random_trials(seed, categories=3), own_values(model, first, second)
+    whole = model.log_likelihood(trials, params, pointwise=True)[:, :cut]
+    assert (model.log_likelihood(trials.head(cut), params, pointwise=True) == whole).all()
+    other = replace(trials, stimulus=np.where(trials.position < cut, trials.stimulus, 0))
+    assert (model.log_likelihood(other, params, pointwise=True)[:, :cut] == whole).all()
+
+
+@given(st.sampled_from(LEARNERS), finite, finite, finite, finite, st.floats(0, 1), switches, seeds)
+def test_no_finite_parameter_gives_nan(model, first, second, heat, bias, share, on, seed):
+    features = 2 if model is LEARNERS[1] else 2 + seed % 9
+    trials = random_trials(seed, features=features)
+    options = {"lapse": ("lapse", share), "temperature": ("log_temperature", heat)}
+    options["bias"] = ("bias", [bias, -bias])
+    params = own_values(model, first, second) | dict(options[name] for name in on if on[name])
+    params["w"] = [share, 1 - share] + [0] * (features - 2)
+    model = replace(model, attention=True, **on)
+    for pointwise in (False, True):
+        scores = model.log_likelihood(trials, params, pointwise=pointwise)
+        assert ((scores <= 0) & (scores >= 40 * np.log(1e-9) - 1e-9)).all()
+
+
+def test_a_long_run_at_the_bound_does_not_overflow():
+    side = np.arange(5000) % 2
+    trials = make_trials(np.c_[side, side] * 50, side, 1 - side)
+    total = fp.Prototype().log_likelihood(trials, {"r": 0.01, "q": 0.01})
+    assert_allclose(total, 4998 * np.log(1e-9), rtol=1e-3)
+
+
+def test_batches_subjects_and_threads_change_nothing():
+    trials, rng = random_trials(2, counts=(700, 1, 64)), np.random.default_rng(0)
+    model, params = fp.Prototype(), {"log_r": rng.normal(size=(3, 3001)), "q": rng.random(3001)}
+    each = model.log_likelihood(trials, params, by_subject=True, workers=3)
+    assert (each == model.log_likelihood(trials, params, by_subject=True, workers=1)).all()
+    for j, i in [(0, 0), (1, 17), (2, 3000)]:
+        one = {"log_r": params["log_r"][j, i], "q": params["q"][i]}
+        assert_allclose(each[i, j], model.log_likelihood(trials.take([j]), one))
+
+
+@pytest.mark.parametrize(
+    ("options", "params", "message"),
+    [
+        ({}, {"r": 1}, "lacks log_q"),
+        ({}, {"r": 1, "q": 1, "lapse": 0.1}, "names 'lapse'"),
+        ({}, {"r": 0, "q": 1}, "r must be finite and positive"),
+        ({}, {"r": 1, "q": -1}, "q must be finite and 0 or more"),
+        ({}, {"log_r": np.nan, "q": 1}, "log_r must be finite"),
+        ({}, {"r": [1, 2], "q": [1, 2, 3]}, "needs one value"),
+        ({}, {"r": 1, "log_r": 1, "q": 1}, "both log_r and r"),
+        ({"fixed": {"q": 0}}, {"r": 1, "q": 1}, "holds fixed"),
+        ({"attention": True}, {"r": 1, "q": 1, "w": [0.5, 0.6]}, "sum to one"),
+        ({"priors": {"r": fp.Normal()}}, {}, "this model has: log_r, log_q"),
+        ({"priors": {"log_r": fp.Beta()}}, {}, "must be Normal"),
+        ({"noise_shape": [[1, 2], [2, 1]]}, {}, "positive-definite"),
+        ({"start_mean": {"z": 1}}, {}, "start_mean"),
+        ({"lapse": 0.1}, {}, "lapse must be one of"),
+    ],
+)
+def test_mistakes_are_named(options, params, message):
+    with pytest.raises(fp.InputError, match=message):
+        fp.Prototype(**options).log_likelihood(random_trials(0), params)
