@@ -287,7 +287,8 @@ def _trimmed(sheet: Sheet) -> Sheet:
     frame = sheet.frame.set_axis(range(len(names)), axis=1)
     for slot, dtype in enumerate(frame.dtypes):
         if dtype.kind == "O" and dtype != "str" and not getattr(dtype, "ordered", False):
-            frame[slot] = frame[slot].astype("str")
+            blobs = pd.api.types.infer_dtype(frame[slot]) == "bytes"  # need not be UTF-8
+            frame[slot] = (frame[slot].map(repr) if blobs else frame[slot]).astype("str")
     used = [slot for slot, name in enumerate(names) if name or not _holds(frame[slot], "").all()]
     frame = frame[used].set_axis([names[slot] or f"column {slot + 1}" for slot in used], axis=1)
     empty = _rows_holding(frame, [""] * len(used))

@@ -104,7 +104,7 @@ class Task:
 
     @classmethod
     def from_spec(cls, spec: dict[str, Any]) -> Self:
-        rebuilt = {
+        rebuilt: dict[str, Any] = {
             "layout": Layout.from_spec(spec["layout"]),
             "stimuli": tuple(map(tuple, spec["stimuli"])),
             "labels": tuple(spec["labels"]),
