@@ -47,11 +47,10 @@ def sbc(
         "sbc",
         model,
         task,
-        n=n,
         scenarios=scenarios,
         fit_model=fit_model,
         pooling=pooling,
-        subjects=subjects,
+        subjects=None if subjects is None else [subjects],
         sampler=sampler,
         draws=draws,
     )

@@ -47,7 +47,7 @@ class Estimation(Condition):
         """The prior SD of each parameter that has both a true value and an estimate."""
         true = self.truths(np.arange(1))
         space = self.fit_model.space(self.layout)
-        repeats = {p.plain_name for p, _ in space.free if self.ranked}  # r ranks as log r does
+        repeats = {p.plain_name for p, _ in space.free if not self.lists_plain_scale}
         spread = {
             name: float(x.std())
             for name, x in self.prior_draws().items()
@@ -59,6 +59,11 @@ class Estimation(Condition):
                 "there is nothing to estimate. recover_models compares such models."
             )
         return spread
+
+    @property
+    def lists_plain_scale(self) -> bool:
+        """Whether r is listed beside log r. Their ranks would be the same."""
+        return not self.ranked
 
     def prior_draws(self) -> Values:
         return reported(self.fit_model, self.layout, self.fit_model.space(self.layout).prior_points)

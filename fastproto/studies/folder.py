@@ -107,8 +107,6 @@ class Folder:
         """Refuse to add to a study that had other settings, and say which."""
         parts = ["kind"] if stored["kind"] != wanted["kind"] else ["seed", "settings"]
         found = [text for part in parts for text in _differences(part, stored[part], wanted[part])]
-        if stored["settings"].get("fit_model") == stored["settings"].get("model"):
-            found.sort(key=lambda text: text.startswith("fit_model"))
         found = found or list(_differences("columns", stored["columns"], wanted["columns"]))
         if found:
             raise InputError(

@@ -37,6 +37,13 @@ class Grid:
         at = np.unravel_index(point, self.lengths) if self.crossed else [point] * len(self.axes)
         return {name: axis[i] for (name, axis), i in zip(self.axes.items(), at, strict=True)}
 
+    def checkpoints(self) -> list[np.ndarray]:
+        """Rounds, one at a time, that between them have every value of every parameter."""
+        if not self.crossed:
+            return list(np.arange(self.size)[:, None])
+        steps = [np.arange(max(self.lengths)) % length for length in self.lengths]
+        return list(np.ravel_multi_index(steps, self.lengths)[:, None])
+
     def spec(self) -> dict[str, Any]:
         axes = [[name, axis.tolist()] for name, axis in self.axes.items()]
         return {"crossed": self.crossed, "axes": axes}

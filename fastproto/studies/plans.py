@@ -1,18 +1,21 @@
 """From a user's options to the conditions of a study and its record."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fastproto import limits
 from fastproto.data.task import Task
 from fastproto.errors import InputError, require_choice, require_count
-from fastproto.inference.fitting import POOLINGS, SAMPLERS
-from fastproto.models.model import Model
+from fastproto.inference.fitting import SAMPLERS
+from fastproto.models.model import Model, plain
+from fastproto.models.population import POOLINGS
 from fastproto.models.simulation import task_for
 from fastproto.studies.estimation import Estimation
-from fastproto.studies.grid import Grid, GridLike
-from fastproto.studies.rounds import describe
+from fastproto.studies.grid import Grid
+from fastproto.studies.populations import PopulationEstimation
 from fastproto.studies.runner import Plan
+
+_USUAL_SUBJECTS = 10
 
 
 def distinct(name: str, given: Any, default: Any) -> list[Any]:
@@ -29,9 +32,17 @@ def scenario_tasks(task: Task, scenarios: str | Sequence[str] | None) -> list[Ta
     return [task.replace(scenario=name) for name in distinct("scenarios", scenarios, task.scenario)]
 
 
-def task_record(tasks: Sequence[Task], *varied: str) -> dict[str, Any]:
-    """What the tasks share. The study's conditions hold the settings that are `varied`."""
-    return {name: value for name, value in tasks[0].spec().items() if name not in varied}
+def model_record(model: Model) -> dict[str, Any]:
+    """The class is named as well, since a subclass may inherit its parent's name."""
+    return {"class": type(model).__name__, **model.spec()}
+
+
+def task_record(tasks: Sequence[Task]) -> dict[str, Any]:
+    """The spec that the tasks share, with a list for the settings in which they may differ."""
+    spec = tasks[0].spec()
+    for setting in ("scenario", "blocks"):
+        spec[setting] = list(dict.fromkeys(getattr(task, setting) for task in tasks))
+    return spec
 
 
 def estimation_plan(
@@ -39,51 +50,62 @@ def estimation_plan(
     model: Model,
     task: Task | None,
     *,
-    n: int,
     scenarios: str | Sequence[str] | None,
     fit_model: Model | None,
     pooling: str,
-    subjects: int | None,
+    subjects: Sequence[int] | None,
     sampler: str,
     draws: int,
-    grid: GridLike | None = None,
+    grid: Grid | None = None,
+    blocks: int | Sequence[int] | None = None,
+    effect: Mapping[str, Any] | None = None,
 ) -> Plan:
-    """The plan of a recovery or calibration study: a condition for each scenario."""
-    tasks = scenario_tasks(task_for(model, task), scenarios)
+    """A condition for each scenario, number of blocks and number of subjects."""
+    tasks = [
+        each.replace(blocks=count)
+        for each in scenario_tasks(task_for(model, task), scenarios)
+        for count in distinct("blocks", blocks, each.blocks)
+    ]
     fit_model = model if fit_model is None else fit_model
     if not isinstance(fit_model, Model):
         raise InputError(f"fit_model must be a model, such as Prototype(); got {fit_model!r}.")
     require_choice("sampler", sampler, SAMPLERS)
-    require_choice("pooling", pooling, POOLINGS)
     draws = require_count("draws", draws, least=1000, most=limits.DRAWS)
-    points = None if grid is None else Grid(grid)
-    if points is not None and require_count("n", n) < points.size:
-        raise InputError(
-            f"n counts rounds over the whole grid, which has {points.size:,} points; got {n}. "
-            f"For 5 repeats of each point, use n={5 * points.size}."
-        )
-    conditions = [
-        Estimation(
-            labels={"scenario": each.scenario},
-            model=model,
-            task=each,
-            draws=draws,
-            fit_model=fit_model,
-            sampler=sampler,
-            grid=points,
-            ranked=kind == "sbc",
-        )
-        for each in tasks
-    ]
+    sizes = _population_sizes(pooling, subjects, max(each.n_trials for each in tasks))
+
+    def condition(task: Task, size: int) -> Estimation:
+        labels: dict[str, Any] = {"scenario": task.scenario}
+        if kind == "design":
+            labels |= {"blocks": task.blocks, "subjects": size, "trials": size * task.n_trials}
+        options: dict[str, Any] = {"labels": labels, "task": task, "ranked": kind == "sbc"}
+        options |= {"model": model, "fit_model": fit_model, "sampler": sampler, "draws": draws}
+        if pooling == "none":
+            return Estimation(grid=grid, **options)
+        return PopulationEstimation(grid=grid, subjects=size, effect=effect, **options)
+
+    conditions = [condition(each, size) for each in tasks for size in sizes]
+    for point in [] if grid is None else grid.checkpoints():
+        conditions[0].truths(point)  # refuses a value that the model cannot take
     settings = {
-        "model": describe(model),
-        "fit_model": describe(fit_model),
-        "task": task_record(tasks, "scenario"),
-        "scenarios": [each.scenario for each in tasks],
-        "grid": None if points is None else points.spec(),
+        "model": model_record(model),
+        "fit_model": None if fit_model == model else model_record(fit_model),
+        "task": task_record(tasks),
+        "grid": None if grid is None else grid.spec(),
         "pooling": pooling,
-        "subjects": subjects,
+        "subjects": sizes,
+        "effect": plain(effect),
         "sampler": sampler,
         "draws": draws,
     }
     return Plan(kind, conditions, settings, {"prior_sd": conditions[0].prior_sd})
+
+
+def _population_sizes(pooling: str, subjects: Sequence[int] | None, trials: int) -> list[int]:
+    require_choice("pooling", pooling, POOLINGS)
+    if pooling == "partial":
+        most = min(limits.SUBJECTS, limits.ROWS // trials)
+        sizes = subjects or [_USUAL_SUBJECTS]
+        return [require_count("subjects", size, least=2, most=most) for size in sizes]
+    if subjects not in (None, [1]):
+        raise InputError("subjects is the size of a population. Add pooling='partial'.")
+    return [1]

@@ -6,9 +6,10 @@ from typing import Unpack
 import pandas as pd
 
 from fastproto.data.task import Task
+from fastproto.errors import InputError, require_count
 from fastproto.models.model import Model
 from fastproto.studies.estimates import INTERVAL, Estimates
-from fastproto.studies.grid import GridLike
+from fastproto.studies.grid import Grid, GridLike
 from fastproto.studies.plans import estimation_plan
 from fastproto.studies.runner import Running, run
 
@@ -37,20 +38,25 @@ def recover(
             parameter left out comes from its prior.
         scenarios: by default the task's own.
         fit_model: the model to fit, if not the one that generates.
-        pooling: with ``"partial"``, each round is a population of `subjects`.
+        pooling: with ``"partial"``, each round is a population of `subjects`, by default 10.
         draws: posterior draws a round. Importance sampling goes on until they are worth half that.
         running: ``workers``, ``executor``, ``scheduler``, ``out``, ``chunk_size``; see `Running`.
     """
+    points = None if grid is None else Grid(grid)
+    if points is not None and require_count("n", n) < points.size:
+        raise InputError(
+            f"n counts rounds over the whole grid, which has {points.size:,} points; got {n}. "
+            f"For 5 repeats of each point, use n={5 * points.size}."
+        )
     plan = estimation_plan(
         "recover",
         model,
         task,
-        n=n,
-        grid=grid,
+        grid=points,
         scenarios=scenarios,
         fit_model=fit_model,
         pooling=pooling,
-        subjects=subjects,
+        subjects=None if subjects is None else [subjects],
         sampler=sampler,
         draws=draws,
     )

@@ -99,8 +99,3 @@ def true_columns(truths: Any) -> Columns:
 
 def join(parts: Sequence[Columns]) -> Columns:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def describe(model: Model) -> dict[str, Any]:
-    """What identifies a model in a study's record."""
-    return {"class": type(model).__name__, **model.spec()}

@@ -1,0 +1,160 @@
+"""Design: how many blocks and subjects, and which scenario, for a stated precision."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Real
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from fastproto.data.task import Task
+from fastproto.errors import InputError, require_choice
+from fastproto.models.model import Model
+from fastproto.models.population import EFFECT_PREFIX
+from fastproto.studies.estimates import INTERVAL, Estimates
+from fastproto.studies.grid import Grid
+from fastproto.studies.plans import distinct, estimation_plan
+from fastproto.studies.runner import Running, run
+from fastproto.studies.study import Cell
+
+_KEYS = ["scenario", "blocks", "subjects", "trials"]
+
+
+def design(
+    model: Model,
+    task: Task | None = None,
+    *,
+    blocks: int | Sequence[int] | None = None,
+    subjects: int | Sequence[int] | None = None,
+    scenarios: str | Sequence[str] | None = None,
+    effect: Mapping[str, Any] | None = None,
+    params: Mapping[str, Any] | None = None,
+    precision: float | Mapping[str, float] | None = None,
+    power: float = 0.8,
+    n: int = 200,
+    seed: int | None = None,
+    sampler: str = "auto",
+    draws: int = 2000,
+    **running: Unpack[Running],
+) -> "Design":
+    """Simulate and fit n rounds of every combination of blocks, subjects and scenario.
+
+    Args:
+        blocks: by default the task's own. A task without stimuli has a trial a block.
+        subjects: the sizes of a partially pooled population. Left out, a round is one subject.
+        effect: a difference between two equal groups of the subjects, on the unconstrained
+            scale, such as ``{"log_r": 0.5}``.
+        params: true values to assume, as in `simulate`. The rest come from the prior.
+        precision: the widest acceptable mean 90% interval, by parameter. One number applies to
+            every parameter of a subject, or to every mean of a population.
+        power: the least acceptable chance of detecting the `effect`.
+
+    The other arguments are those of `recover`. `precision` and `power` only judge the rounds, so
+    they may change between runs on one folder.
+    """
+    sizes = distinct("subjects", subjects, 1)
+    if effect is not None and sizes == [1]:
+        raise InputError("effect is a difference between groups. Add subjects=, such as [10, 20].")
+    if not isinstance(params, Mapping | None):
+        raise InputError(f"params must be a dict by parameter name; got {params!r}.")
+    if not (isinstance(power, Real) and 0 < power < 1):
+        raise InputError(f"power must be a number between 0 and 1; got {power!r}.")
+    plan = estimation_plan(
+        "design",
+        model,
+        task,
+        scenarios=scenarios,
+        blocks=blocks,
+        fit_model=None,
+        pooling="none" if sizes == [1] else "partial",
+        subjects=sizes,
+        effect=effect,
+        grid=Grid({name: [value] for name, value in params.items()}) if params else None,
+        sampler=sampler,
+        draws=draws,
+    )
+    names = list(plan.reading["prior_sd"])
+    true = plan.conditions[0].truths(np.arange(1))
+    effects = [name for name in names if name.startswith(EFFECT_PREFIX) and true[name][0]]
+    plan.reading["goals"] = {
+        "width": _widths(precision, names),
+        "power": dict.fromkeys(effects, float(power)),
+    }
+    return Design(*run(plan, n, seed, running))
+
+
+def _widths(precision: Any, names: list[str]) -> dict[str, float]:
+    if precision is None:
+        return {}
+    if not isinstance(precision, Mapping):
+        means = [name for name in names if name.startswith("pop_") and name.endswith("_mean")]
+        precision = dict.fromkeys(means or [x for x in names if f"log_{x}" not in names], precision)
+    for name, width in precision.items():
+        require_choice("A parameter in precision", name, names)
+        if not (isinstance(width, Real) and 0 < float(width) < math.inf):
+            raise InputError(f"precision must be a positive width; got {width!r} for {name}.")
+    return {name: float(width) for name, width in precision.items()}
+
+
+class Design(Estimates):
+    """The result of `design`. A design's ``trials`` are counted over all its subjects."""
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each design and parameter: the columns of `accuracy`, and ``power``.
+
+        That is the share of rounds in which the 90% interval of an effect lies on the true side
+        of zero. For a true effect of zero it is the share of false alarms, on either side.
+        """
+        return self.accuracy().merge(self._tabulate(self._power), on=[*_KEYS, "parameter"])
+
+    def designs(self) -> pd.DataFrame:
+        """A row for each design, the smallest first.
+
+        ``meets`` says that its estimates reach every goal, and ``clearly`` that they do so by two
+        Monte Carlo errors. Both are False when no goal was stated.
+        """
+        table, goals = self.summary(), self._record["goals"]
+        found = table[_KEYS].assign(meets=any(goals.values()), clearly=any(goals.values()))
+        for measure, sign in (("width", -1), ("power", 1)):
+            goal = table["parameter"].map(goals[measure]).astype(float)
+            margin = sign * (table[measure] - goal)
+            found["meets"] &= goal.isna() | (margin >= 0)
+            found["clearly"] &= goal.isna() | (margin >= 2 * table[f"{measure}_mcse"])
+        found = found.groupby(_KEYS, sort=False, as_index=False).all()
+        return found.sort_values(["trials", "subjects"], kind="stable", ignore_index=True)
+
+    def smallest(self) -> dict[str, Any] | None:
+        """The first row of `designs` that meets the goals, or None."""
+        rows = self.designs().query("meets").to_dict("records")
+        return rows[0] if rows else None
+
+    def findings(self) -> list[str]:
+        goals = self._record["goals"]
+        wanted = " and ".join(
+            [f"a {INTERVAL:.0%} interval of {x} within {w:g}" for x, w in goals["width"].items()]
+            + [f"a chance of {p:.0%} to detect {x}" for x, p in goals["power"].items()]
+        )
+        if not wanted:
+            sentences = ["No precision was stated, so no design is chosen; compare their widths."]
+        elif (best := self.smallest()) is None:
+            sentences = [f"No design tried gives {wanted}. Try more blocks or subjects."]
+        else:
+            sentences = [
+                f"The smallest design that gives {wanted} is {best['subjects']} subject"
+                f"{'s' * (best['subjects'] > 1)} with {best['blocks']} blocks in the "
+                f"{best['scenario']} scenario ({best['trials']:,} trials in all)."
+            ]
+            if not best["clearly"]:
+                sentences.append("Its margin is within Monte Carlo error; a larger n settles it.")
+        return sentences + self._mostly_prior(self.accuracy())
+
+    def _power(self, cell: Cell) -> Iterator[dict[str, Any]]:
+        for name in self.parameters:
+            power = error = np.nan
+            if name.startswith(EFFECT_PREFIX) and (n := int(cell.fitted.sum())):
+                true, low, high = (cell[f"{column}_{name}"] for column in ("true", "q5", "q95"))
+                hits = int((((low > 0) & (true >= 0)) | ((high < 0) & (true <= 0))).sum())
+                padded = (hits + 1) / (n + 2)  # so that all or none of a few is not certainty
+                power, error = hits / n, (padded * (1 - padded) / n) ** 0.5
+            yield {"parameter": name, "power": power, "power_mcse": error}
