@@ -1,0 +1,147 @@
+"""A Gaussian copula on given trials: scoring its outcomes, and drawing them anew.
+
+It knows margins by role, as `fastproto.kernels.copula` does: a first ordered outcome, a second
+that is binary, and a time. `Confidence` decides which column and parameter plays which role.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from fastproto.data.trials import Trials
+from fastproto.kernels import copula as kernels
+from fastproto.kernels.copula import FIRST, SECOND, SLOPES, TIME, Batch, Outcomes
+from fastproto.kernels.lanes import width_for
+from fastproto.kernels.streams import Streams
+from fastproto.models.model import Step
+from fastproto.models.parameters import Parameter
+
+
+class Scores(NamedTuple):
+    total: np.ndarray  # [J, n]
+    pointwise: np.ndarray  # [N, n], or [0, n]
+
+
+def score(seen: Outcomes, rows: np.ndarray, log_p: np.ndarray | None, *, pointwise: bool) -> Scores:
+    """The log-likelihood under ``rows[J, R, n]``, which includes a learner's ``log_p[n, N]``."""
+    sets, count, n = rows.shape
+    out = Scores(np.empty((sets, n)), np.empty((len(seen.time) * pointwise, n)))
+    width = width_for(n)
+    driver = np.empty((0, n)) if log_p is None else np.require(log_p.T, float, ["C", "W"])
+    batch = Batch(rows, driver, *out, kernels.new_workspace(count, seen.levels, width), width)
+    (kernels.score_two if seen.has_second else kernels.score_one)(seen, batch)
+    return out
+
+
+def stan_data(
+    seen: Outcomes, parameters: Sequence[Parameter], places: Mapping[str, int]
+) -> dict[str, Any]:
+    """The ratings and predictors of stan/confidence.stan, and where it finds each parameter.
+
+    `places` has the kernels' row of each parameter that is not a learner's.
+    """
+    starts = np.cumsum([1, *(p.size for p in parameters)]).tolist()
+    at = {places[p.name]: starts[i] for i, p in enumerate(parameters) if p.name in places}
+    ratings, total = seen.columns[TIME:].tolist()
+    return {
+        "L": seen.levels,
+        "rating": seen.codes[:, FIRST] + 1,
+        "timed": (~np.isnan(seen.time)).astype(int),
+        "logit_link": int(seen.logit),
+        "n_slopes": total,
+        "n_rating_slopes": ratings,
+        **({"design": seen.design} if total else {}),
+        "n_learner_values": min(at.values()) - 1,
+        "cutpoints_at": at.get(SLOPES + total, 0),
+        "rating_p_slope_at": at.get(kernels.FIRST_ON_P, 0),
+        "rating_slopes_at": at[SLOPES] if ratings else 0,
+        "mu_at": at.get(kernels.MU, 0),
+        "sigma_at": at.get(kernels.SIGMA, 0),
+        "time_p_slope_at": at.get(kernels.TIME_ON_P, 0),
+        "time_slopes_at": at[SLOPES + ratings] if total > ratings else 0,
+        "rho_at": at.get(kernels.RHO, 0),
+    }
+
+
+class Margins:
+    """Each trial's marginal distributions under ``rows[J, R, n]``. Arrays are [n, N]."""
+
+    def __init__(
+        self, seen: Outcomes, trials: Trials, rows: np.ndarray, log_p: np.ndarray | None
+    ) -> None:
+        self.seen, self.trials, self.rows = seen, trials, rows
+        self.drive = 0.0 if log_p is None else kernels.LEARNER_GAIN * (np.exp(log_p) - seen.guess)
+
+    def row(self, index: int) -> np.ndarray:
+        return self.rows[self.trials.owner, index].T
+
+    def linear(self, margin: int) -> np.ndarray:
+        """The linear predictor, which for the time is the mean of y."""
+        total = np.zeros((self.rows.shape[2], len(self.trials)))
+        if margin == TIME:
+            total += self.row(kernels.MU) + self.row(kernels.TIME_ON_P) * self.drive
+        elif margin == FIRST:
+            total += self.row(kernels.FIRST_ON_P) * self.drive
+        for column in range(*self.seen.columns[margin : margin + 2]):
+            total += self.row(SLOPES + column) * self.seen.design[:, column]
+        return total
+
+    def cutpoint_rows(self, margin: int) -> range:
+        last = self.rows.shape[1] - 1
+        return (
+            range(last + 1 - self.seen.levels, last) if margin == FIRST else range(last, last + 1)
+        )
+
+    def link(self, x: np.ndarray) -> np.ndarray:
+        return special.expit(x) if self.seen.logit else special.ndtr(x)
+
+    def expected_level(self, margin: int) -> np.ndarray:
+        """The mean level of an ordered outcome, counted from 0."""
+        linear = self.linear(margin)
+        total = np.zeros_like(linear)
+        for index in self.cutpoint_rows(margin):
+            total += self.link(linear - self.row(index))
+        return total
+
+    def step(self, margin: int) -> Step:
+        """Where the observed outcome lies in this margin, whatever the other outcomes were."""
+        if margin == TIME:
+            return Step(*[special.ndtr(self.z())] * 2)
+        span, linear = self.cutpoint_rows(margin), self.linear(margin)
+        observed = self.seen.codes[:, margin]
+
+        def at_most(level: np.ndarray) -> np.ndarray:
+            cutpoint = self.rows[self.trials.owner, span.start + level.clip(0, len(span) - 1)].T
+            cases = [observed < 0, level < 0, level >= len(span)]
+            return np.select(cases, [np.nan, 0.0, 1.0], self.link(cutpoint - linear))
+
+        return Step(at_most(observed - 1), at_most(observed))
+
+    def z(self) -> np.ndarray:
+        """The time's standardised residual, NaN where it is missing."""
+        return (self.seen.time - self.linear(TIME)) / self.row(kernels.SIGMA)
+
+    def draw(self, streams: Streams) -> dict[int, np.ndarray]:
+        """[N] new outcomes by role, for n = 1: levels from 0, and y."""
+        trials = self.trials
+        z, first, second = (
+            streams.fork(role).normal(int(trials.counts.max()))[trials.owner, trials.position]
+            for role in ("time", "first", "second")
+        )
+
+        def mix(index: int, shared: np.ndarray, own: np.ndarray) -> np.ndarray:
+            return self.row(index) * shared + np.sqrt(1 - self.row(index) ** 2) * own
+
+        latents = {FIRST: mix(kernels.RHO, z, first)}
+        if self.seen.has_second:
+            latents[SECOND] = mix(kernels.RHO_SECOND, z, mix(kernels.PARTIAL, first, second))
+        drawn = {TIME: (self.linear(TIME) + self.row(kernels.SIGMA) * z)[0]}
+        for margin, x in latents.items():
+            noise = special.log_ndtr(x) - special.log_ndtr(-x) if self.seen.logit else x
+            reached = self.linear(margin) + noise
+            drawn[margin] = np.zeros(len(trials), np.int16)
+            for index in self.cutpoint_rows(margin):
+                drawn[margin] += (reached > self.row(index))[0]
+        return drawn
