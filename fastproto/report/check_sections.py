@@ -1,0 +1,116 @@
+"""What a report says of each check."""
+
+import numpy as np
+
+from fastproto.checks.comparison import METHODS, Comparison
+from fastproto.checks.contraction import Contraction
+from fastproto.checks.crosscheck import Crosscheck
+from fastproto.checks.lfo import LFO
+from fastproto.checks.loo import LOO
+from fastproto.checks.pit import LOOPIT
+from fastproto.checks.predictive import LEVEL, Predictive
+from fastproto.checks.score import Score
+from fastproto.checks.sensitivity import Sensitivity
+from fastproto.report.figures.posterior import plot_crosscheck
+from fastproto.report.figures.predictive import plot_predictive
+from fastproto.report.figures.scores import plot_comparison, plot_lfo, plot_loo, plot_pit
+from fastproto.report.figures.sensitivity import plot_sensitivity
+from fastproto.report.page import Section, Status
+from fastproto.report.record import fit_record
+
+
+def _status(good: object) -> Status:
+    return "pass" if good else "caution"
+
+
+def contraction_section(check: Contraction) -> Section:
+    section, table = Section("What the data taught"), check.summary()
+    weak = table["mostly_prior"].any() or check.guessing["no_better"].any()
+    section.say(_status(check.converged and not weak), check.verdict())
+    section.tabulate("Contraction: the share of the prior's variance that the data removed", table)
+    section.tabulate("Gain in log score over guessing", check.guessing)
+    return section
+
+
+def predictive_section(check: Predictive) -> Section:
+    section, curves = Section(f"{check.kind.capitalize()} predictive check"), check.curves.values()
+    missed = any(curve.group.p_value < LEVEL for curve in curves)
+    observed = len(check.subjects) > 0
+    section.say(_status(check.converged and not missed) if observed else "note", check.verdict())
+    caption = f"What {check.n:,} simulations from the {check.kind} did"
+    section.draw(caption + ", beside the data" * observed + ".", plot_predictive, check)
+    if len(check.subjects) > 1:
+        p = np.array([[bands.p_value for bands in curve.subjects] for curve in curves])
+        worst = np.log(np.nan_to_num(p, nan=1)).sum(axis=0).argmin()
+        caption = "The same for the subject whose data are furthest from the simulations."
+        section.draw(caption, plot_predictive, check, subject=check.subjects[worst])
+    section.record = {"simulations": str(check.n), "seed": str(check.seed)}
+    return section
+
+
+def loo_section(score: LOO) -> Section:
+    section = Section("Leave-one-out score")
+    section.say(_status(score.reliable), score.verdict())
+    section.tabulate("Scores by subject", score.summary())
+    caption = "How well each trial is predicted from the others. Above k = 0.7 it is unreliable."
+    section.draw(caption, plot_loo, score)
+    return section
+
+
+def lfo_section(score: LFO) -> Section:
+    section = Section("Leave-future-out score", record=_score_record(score))
+    section.say(_status(score.reliable), score.verdict())
+    section.tabulate("Scores by subject", score.summary())
+    caption = "How well each trial is predicted from those before it, and where refits were made."
+    section.draw(caption, plot_lfo, score)
+    return section
+
+
+def _score_record(score: Score) -> dict[str, str]:
+    options = [name for name in ("min_trials", "exact", "seed") if hasattr(score, name)]
+    return {name: str(getattr(score, name)) for name in options}
+
+
+def pit_section(pit: LOOPIT) -> Section:
+    section = Section("Calibration of predictions", record={"seed": str(pit.seed)})
+    section.say(_status(pit.calibrated and pit.converged), pit.verdict())
+    section.tabulate("Distance of the PIT values from uniform", pit.summary())
+    caption = "Leave-one-out PIT values. They are uniform if the predictions are calibrated."
+    section.draw(caption, plot_pit, pit)
+    return section
+
+
+def sensitivity_section(check: Sensitivity) -> Section:
+    section, table = Section("Prior sensitivity"), check.summary()
+    section.say(_status(check.converged and not table["flagged"].any()), check.verdict())
+    if len(table):
+        section.tabulate("Sensitivity to power-scaling", table)
+        caption = "How far each posterior moves when the prior, or the likelihood, is strengthened."
+        section.draw(caption, plot_sensitivity, check)
+    return section
+
+
+def comparison_section(comparison: Comparison) -> Section:
+    section, best = Section("Model comparison"), comparison.scores[comparison.best]
+    reliable = all(score.reliable for score in comparison.scores.values())
+    section.say(_status(comparison.decisive and reliable), comparison.verdict())
+    section.tabulate("Overall", comparison.overall())
+    if best.trials.n_subjects > 1:
+        section.tabulate("By subject", comparison.by_subject())
+    caption = f"Differences from {comparison.best}. Left of zero, a model predicts worse."
+    section.draw(caption, plot_comparison, comparison)
+    section.record = {
+        "models": ", ".join(comparison.scores),
+        "method": METHODS[comparison.method],
+        **_score_record(best),
+        "data": best.trials.describe(),
+    }
+    return section
+
+
+def crosscheck_section(check: Crosscheck) -> Section:
+    section = Section("Crosscheck with Stan", record=fit_record(check.fit))
+    section.say("pass" if check.agrees else "fail", check.verdict())
+    section.tabulate("Both posteriors; z is in Monte Carlo errors", check.summary())
+    section.draw("The two posteriors, and all differences of means.", plot_crosscheck, check)
+    return section

@@ -1,0 +1,163 @@
+"""The look that all figures share: colours, a grid of panels, and text that stays text.
+
+Margins are fixed in inches, because a layout engine would draw every figure twice.
+"""
+
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from fastproto.errors import InputError
+
+# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+BLUE, RED, GREEN, PURPLE, ORANGE, SKY = COLOURS = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+)
+INK, GREY, PALE = "#222222", "#777777", "#D9D9D9"
+MARKERS = "os^Dv"
+SMALL, NORMAL = 8, 9  # font sizes
+LETTER = 0.072  # the inches that a small letter takes, generously
+MOST_NAMED = 40  # ticks that carry a name
+_WIDTH = 9.0
+_LONGEST = 24  # letters of a name
+
+
+class Sheet(Figure):
+    """A figure that shows in a notebook, and does not warn of each letter that its font lacks."""
+
+    def draw(self, renderer: RendererBase) -> None:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+            super().draw(renderer)
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(image := io.BytesIO(), format="png")
+        return image.getvalue()
+
+
+def text(value: object, longest: int = _LONGEST) -> str:
+    """A user's name as a label: on one line, cut in the middle if long, and never mathematics."""
+    line = "".join(letter if letter.isprintable() else " " for letter in str(value))
+    if len(line) > longest:
+        line = f"{line[: longest // 2]}…{line[1 - (longest + 1) // 2 :]}"
+    return line.replace("$", r"\$")
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def marker(index: int) -> str:
+    return MARKERS[index % len(MARKERS)]
+
+
+def room_for(names: Sequence[object] | np.ndarray) -> float:
+    """The inches that the longest of these tick labels takes."""
+    return LETTER * max((len(text(name)) for name in names), default=0)
+
+
+def panels(
+    count: int,
+    *,
+    columns: int = 3,
+    height: float = 2.0,
+    left: float = 0.0,
+    below: float = 0.0,
+    widest: float = 5.5,
+    title: str = "",
+) -> tuple[Figure, list[Axes]]:
+    """A grid of axes, each `height` inches high, under a line for the title and the legend.
+
+    `left` and `below` are further inches for long tick labels: at the figure's left edge, and
+    under each row.
+    """
+    if not count:
+        raise InputError("There is nothing to draw: no parameter was fitted.")
+    rows = -(-count // columns)
+    columns = -(-count // rows)
+    top, above, beside, under = 0.3 + 0.22 * bool(title), 0.28, 0.75, 0.52 + below
+    pitch = above + height + under
+    total = top + rows * pitch
+    width = min((_WIDTH - left - 0.2) / columns - beside, widest)
+    figure = Sheet(figsize=(_WIDTH, total), facecolor="white", layout="none")
+    if title:
+        figure.suptitle(
+            title, x=0.01, y=1 - 0.06 / total, ha="left", fontsize=NORMAL + 1, fontweight="bold"
+        )
+    found = []
+    for row, column in (divmod(i, columns) for i in range(count)):
+        x, y = left + beside + column * (width + beside), (rows - 1 - row) * pitch + under
+        axes = figure.add_axes((x / _WIDTH, y / total, width / _WIDTH, height / total))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.spines[["left", "bottom"]].set_color(GREY)
+        axes.tick_params(labelsize=SMALL, color=GREY, length=3)
+        axes.ticklabel_format(useOffset=False)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(5 if width > 1.6 else 3, steps=[1, 2, 5, 10]))
+        found.append(axes)
+    return figure, found
+
+
+def label(axes: Axes, x: object = "", y: object = "", title: object = "") -> None:
+    """Name the axes and the panel, in as many letters as fit."""
+    width, height = axes.get_position().size * axes.figure.bbox.size / axes.figure.dpi
+    across, up = int((width + 0.6) / LETTER), int((height + 0.7) / LETTER)
+    axes.set_xlabel(text(x, across), fontsize=NORMAL, color=INK)
+    axes.set_ylabel(text(y, up), fontsize=NORMAL, color=INK)
+    axes.set_title(text(title, across), fontsize=NORMAL, color=INK, loc="left", y=1, pad=5)
+
+
+def legend(figure: Figure, entries: Mapping[str, Any]) -> None:
+    """One line of keys above the panels. An entry is an artist, or a tuple to overlay."""
+    handles: list[Artist] = list(entries.values())
+    longest = max(110 // len(entries) - 5, 6)
+    fits = sum(map(len, entries)) + 5 * len(entries) < 120
+    down = 0.04 + 0.22 * bool(figure.get_suptitle())
+    figure.legend(
+        handles,
+        [text(name, 120 if fits else longest) for name in entries],
+        loc="upper left",
+        bbox_to_anchor=(0.005, 1 - down / figure.get_figheight()),
+        borderaxespad=0,
+        ncols=len(entries),
+        frameon=False,
+        fontsize=SMALL,
+        columnspacing=1.4,
+        handlelength=1.6,
+        handletextpad=0.5,
+    )
+
+
+def name_rows(axes: Axes, names: Sequence[object] | np.ndarray, *, shown: bool = True) -> None:
+    """Put the names down the y axis, at 0, 1, … from the top."""
+    labels = [text(name) for name in names] if shown else []
+    axes.set_yticks(range(len(labels)), labels)
+    axes.tick_params(axis="y", length=0)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+
+
+def whole_ticks(axis: Any) -> None:
+    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+
+
+def spaced(length: int, most: int) -> np.ndarray:
+    """At most `most` evenly spaced indices, the first and the last among them."""
+    return np.linspace(0, length - 1, min(length, most)).round().astype(int)
+
+
+def require_result(name: str, value: object, kind: type, source: str) -> None:
+    if not isinstance(value, kind):
+        raise InputError(f"{name} must come from {source}; got {type(value).__name__}.")

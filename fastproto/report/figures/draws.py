@@ -1,0 +1,45 @@
+"""Choosing whose draws, and of which parameters, a figure shows."""
+
+from collections.abc import Sequence
+
+from fastproto.checks.contraction import declared_draws
+from fastproto.checks.windows import require_fit
+from fastproto.errors import InputError, require_choice
+from fastproto.inference.result import Fit
+from fastproto.models.parameters import Values
+from fastproto.report.figures.canvas import text
+
+type Names = str | Sequence[str] | None
+
+
+def choose(offered: Values, usual: Values, parameters: Names, most: int) -> Values:
+    """The named `parameters` among those offered, or else the first `most` of the usual ones."""
+    if not offered:
+        raise InputError("There is nothing to draw: no parameter was fitted.")
+    if parameters is None:
+        return dict(list(usual.items())[:most])
+    names = [parameters] if isinstance(parameters, str) else list(parameters)
+    for name in names or [None]:
+        require_choice("Each of parameters", name, offered)
+    return {name: offered[name] for name in names}
+
+
+def every_subject(fit: Fit, parameters: Names, most: int) -> Values:
+    """[J, S] of each parameter."""
+    require_fit(fit)
+    return choose(fit.draws, declared_draws(fit)[1], parameters, most)
+
+
+def one_posterior(fit: Fit, subject: object, parameters: Names, most: int) -> tuple[str, Values]:
+    """A title, and [S] of each parameter: a subject's, or the population's, or the first's."""
+    require_fit(fit)
+    shared = fit.posterior.population
+    if subject is None and shared:
+        return "Population", choose(shared, shared, parameters, most)
+    j = 0 if subject is None else fit.trials.index(subject)
+    each = every_subject(fit, parameters, most)
+    return subject_title(fit.trials.subjects[j]), {name: x[j] for name, x in each.items()}
+
+
+def subject_title(subject: object) -> str:
+    return f"Subject {text(subject, 60)}"

@@ -1,0 +1,156 @@
+"""Recovery and calibration studies. No figure grows with the number of rounds."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from fastproto.errors import InputError
+from fastproto.report.figures import canvas, marks
+from fastproto.report.figures.canvas import BLUE, GREY, INK, PALE, RED
+from fastproto.report.figures.draws import Names, choose
+from fastproto.studies.calibration import LEVEL, RANKS, Calibration
+from fastproto.studies.estimates import Estimates
+
+MOST_QUANTITIES = 16
+_MOST_DOTS = 400
+_ROUNDS_A_BIN = 25
+
+
+def plot_recovery(study: Estimates, *, parameters: Names = None) -> Figure:
+    """Posterior means against true values: the first 400 rounds, and bands from all of them."""
+    _require_rounds(study, Estimates, "recover or sbc")
+    names = _names(study.parameters, parameters)
+    fewest = min(int(cell.fitted.sum()) for cell in study.cells)
+    binned = study.binned(bins=int(np.clip(fewest // _ROUNDS_A_BIN, 1, 40)))
+    figure, places = _grid(study, names, height=2.0, widest=2.8)
+    keys: dict[str, Any] = {}
+    for axes, c, name in places:
+        cell = study.cells[c]
+        first = np.flatnonzero(cell.fitted)[:_MOST_DOTS]
+        true, mean = (cell.numbers[f"{x}_{name}"][first] for x in ("true", "mean"))
+        keys["a round"] = marks.dots(axes, true, mean, GREY)
+        if len(rows := _rows(binned, study, c, name)) > 1:
+            quantiles = rows[["q5", "q25", "q50", "q75", "q95"]].to_numpy().T
+            keys |= marks.bands(axes, rows["true"].to_numpy(), quantiles)
+        if len(finite := true[np.isfinite(true)]):
+            ends = [finite.min(), finite.max()]
+            (keys["perfect recovery"],) = axes.plot(ends, ends, color=INK, lw=0.8, linestyle="--")
+        canvas.label(axes, f"true {name}", "posterior mean", _condition(study, c))
+    canvas.legend(figure, keys)
+    return figure
+
+
+def plot_sbc_ranks(study: Calibration, *, parameters: Names = None) -> Figure:
+    """Histograms of the truth's rank among posterior draws, with a band for all bars together."""
+    _require_rounds(study, Calibration, "sbc")
+    table = study.histogram(bins=20 if study.n >= 400 else 10)
+    figure, places = _grid(study, _names(study.quantities, parameters), height=1.4)
+    keys: dict[str, Any] = {}
+    for axes, c, name in places:
+        rows = _rows(table, study, c, name)
+        count, edges = rows["count"].to_numpy(), np.append(rows["start"], RANKS)
+        expected, lower, upper = rows[["expected", "lower", "upper"]].iloc[0]
+        band = axes.fill_between([0, RANKS], lower, upper, color=PALE, linewidth=0)
+        keys[f"{1 - LEVEL:.0%} band"], keys["uniform"] = band, marks.rule(axes, y=expected)
+        (keys["ranks"],) = axes.step(edges, [count[0], *count], color=BLUE, linewidth=1.5)
+        if (outside := (count < lower) | (count > upper)).any():
+            middles = (edges[1:] + edges[:-1]) / 2
+            keys["outside"] = marks.dots(axes, middles[outside], count[outside], RED, marker="D")
+        canvas.label(axes, f"rank of {name}", "rounds", _condition(study, c))
+    canvas.legend(figure, keys)
+    return figure
+
+
+def plot_sbc_ecdf(study: Calibration, *, parameters: Names = None) -> Figure:
+    """The ranks' ECDF less the uniform one, in the simultaneous band that gives the verdict."""
+    _require_rounds(study, Calibration, "sbc")
+    table = study.ecdf()
+    figure, places = _grid(study, _names(study.quantities, parameters), height=1.4)
+    keys: dict[str, Any] = {}
+    for axes, c, name in places:
+        rows = _rows(table, study, c, name)
+        x, y, lower, upper = rows[["x", "difference", "lower", "upper"]].to_numpy().T
+        keys[f"{1 - LEVEL:.0%} band"] = axes.fill_between(x, lower, upper, color=PALE, linewidth=0)
+        keys["uniform"] = marks.rule(axes, y=0)
+        (keys["ranks"],) = axes.plot(x, y, color=BLUE, linewidth=1.3)
+        if (outside := (y < lower) | (y > upper)).any():
+            look = {"marker": "D", "markersize": 2.5, "alpha": 1}
+            keys["outside"] = marks.dots(axes, x[outside], y[outside], RED, **look)
+        canvas.label(axes, f"rank of {name}, as a share", "ECDF − uniform", _condition(study, c))
+    canvas.legend(figure, keys)
+    return figure
+
+
+def plot_trouble(study: Estimates, *, x: str | None = None, y: str | None = None) -> Figure:
+    """Where fits had trouble, in the plane of two true parameters (by default the first two).
+
+    Each condition has the share of rounds that failed or did not converge, and the least ESS.
+    """
+    canvas.require_result("study", study, Estimates, "recover or sbc")
+    table = study.trouble(x, y, bins=int(np.clip((study.n / 4) ** 0.5, 3, 16)))
+    if table.empty:
+        raise InputError("The study has no finished round to draw.")
+    measures = {
+        "share": ("share failed or unconverged", "Oranges", 0, max(table["share"].max(), 0.01)),
+        "min_ess": ("least ESS", "Blues_r", 0, max(table["min_ess"].fillna(0).max() * 1.25, 1)),
+    }
+    figure, grid = canvas.panels(2 * len(study.cells), columns=2, height=2.2, widest=3.6)
+    for i, axes in enumerate(grid):
+        rows = _rows(table, study, i // 2)
+        column, (title, colours, low, high) = list(measures.items())[i % 2]
+        condition = _condition(study, i // 2)
+        box = axes.get_position()
+        axes.set_position((box.x0, box.y0, box.width * 0.82, box.height))
+        canvas.label(axes, f"true {table['x'][0]}", f"true {table['y'][0]}", condition)
+        if rows.empty:
+            continue
+        across, up = (np.union1d(rows[f"{a}_low"], rows[f"{a}_high"]) for a in "xy")
+        tiles = np.full((len(up) - 1, len(across) - 1), np.nan)
+        tiles[up.searchsorted(rows["y_low"]), across.searchsorted(rows["x_low"])] = rows[column]
+        axes.set_facecolor(PALE)
+        mesh = axes.pcolormesh(across, up, tiles, cmap=colours, norm=Normalize(low, high))
+        mesh.set(edgecolor="face", linewidth=0.3)
+        side = axes.inset_axes((1.03, 0, 0.04, 1))
+        bar = figure.colorbar(mesh, cax=side, ticks=MaxNLocator(4, steps=[1, 2, 5, 10]))
+        bar.set_label(title, fontsize=canvas.SMALL)
+        side.tick_params(labelsize=canvas.SMALL)
+    canvas.legend(figure, {"no round, or no fit": grid[0].fill([], [], color=PALE)[0]})
+    return figure
+
+
+def _require_rounds(study: Estimates, kind: type, source: str) -> None:
+    canvas.require_result("study", study, kind, source)
+    if not any(cell.fitted.any() for cell in study.cells):
+        raise InputError("No round has a fit, so there is nothing to draw.")
+
+
+def _names(known: list[str], parameters: Names) -> list[str]:
+    """By default all but the x beside each log x."""
+    offered: dict[str, Any] = dict.fromkeys(known)
+    usual = {name: offered[name] for name in known if f"log_{name}" not in known}
+    return list(choose(offered, usual, parameters, MOST_QUANTITIES))
+
+
+def _grid(
+    study: Estimates, names: list[str], **options: Any
+) -> tuple[Figure, Iterator[tuple[Axes, int, str]]]:
+    """A panel for each quantity and condition, with several conditions side by side."""
+    conditions = len(study.cells)
+    columns = conditions if conditions > 1 else 4
+    figure, grid = canvas.panels(len(names) * conditions, columns=columns, **options)
+    return figure, ((a, i % conditions, names[i // conditions]) for i, a in enumerate(grid))
+
+
+def _rows(table: pd.DataFrame, study: Estimates, c: int, name: str | None = None) -> pd.DataFrame:
+    wanted = study.cells[c].labels | ({} if name is None else {"parameter": name})
+    return table[np.all([table[key] == value for key, value in wanted.items()], axis=0)]
+
+
+def _condition(study: Estimates, c: int) -> str:
+    return ", ".join(map(str, study.cells[c].labels.values()))

@@ -1,0 +1,78 @@
+"""The marks that several figures draw: bands, intervals and densities."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+
+from fastproto.report.figures.canvas import BLUE, GREY, spaced
+
+LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
+MOST_POINTS = 400  # along one curve
+_BINS = 128
+
+
+def bands(axes: Axes, x: np.ndarray, quantiles: np.ndarray, colour: str = BLUE) -> dict[str, Any]:
+    """The 90% and 50% bands and the median of ``quantiles[5, G]``, and their legend entries."""
+    kept = spaced(len(x), MOST_POINTS)
+    x, (q5, q25, q50, q75, q95) = x[kept], quantiles[:, kept]
+    outer = axes.fill_between(x, q5, q95, color=colour, alpha=0.18, linewidth=0)
+    inner = axes.fill_between(x, q25, q75, color=colour, alpha=0.3, linewidth=0)
+    (median,) = axes.plot(x, q50, color=colour, linewidth=1.4)
+    return {"median": median, "50%": (outer, inner), "90%": outer}
+
+
+def boxes(axes: Axes, x: np.ndarray, quantiles: np.ndarray, width: float = 0.6) -> dict[str, Any]:
+    """`bands` for separate points."""
+    q5, q25, q50, q75, q95 = np.repeat(quantiles, 3, axis=1)
+    edges = (x[:, None] + np.array([-0.5, 0.5, np.nan]) * width).ravel()
+    outer = axes.fill_between(edges, q5, q95, color=BLUE, alpha=0.18, linewidth=0)
+    inner = axes.fill_between(edges, q25, q75, color=BLUE, alpha=0.3, linewidth=0)
+    (median,) = axes.plot(edges, q50, color=BLUE, linewidth=1.4, solid_capstyle="butt")
+    return {"median": median, "50%": (outer, inner), "90%": outer}
+
+
+def strokes(axes: Axes, y: np.ndarray, low: np.ndarray, high: np.ndarray, **style: Any) -> Any:
+    """A horizontal line at each y, all as one artist."""
+    x = np.column_stack([low, high, np.full(len(y), np.nan)]).ravel()
+    return axes.plot(x, np.repeat(y, 3), solid_capstyle="butt", **style)[0]
+
+
+def dots(axes: Axes, x: Any, y: Any, colour: str = BLUE, **style: Any) -> Any:
+    """Points that grow smaller and fainter as they grow in number."""
+    crowd = np.log10(max(len(x), 1))
+    look = {
+        "marker": "o",
+        "markersize": np.interp(crowd, [1, 3], [5, 2.5]),
+        "alpha": np.interp(crowd, [1, 3], [1, 0.35]),
+        "markeredgewidth": 0,
+    }
+    return axes.plot(x, y, linestyle="none", color=colour, **look | style)[0]
+
+
+def rule(axes: Axes, *, x: float | None = None, y: float = 0.0, **style: Any) -> Any:
+    """A dashed line of reference: upright at x if that is given, and otherwise level at y."""
+    look = {"color": GREY, "linewidth": 0.8, "linestyle": "--"} | style
+    return axes.axhline(y, **look) if x is None else axes.axvline(x, **look)
+
+
+def density(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A Gaussian kernel estimate on a grid, reflected at the ends so that bounds stay sharp."""
+    low, q25, q75, high = np.quantile(draws, [0.001, 0.25, 0.75, 0.999])
+    if not high - low > 1e-12 * max(abs(low), abs(high)):
+        return np.array([low, low]), np.array([0.0, 1.0])
+    counts, edges = np.histogram(draws, _BINS, (low, high))
+    step = edges[1] - edges[0]
+    width = np.clip((q75 - q25) / 1.349 * len(draws) ** -0.2 / step, 1, _BINS / 8)
+    reach = int(4 * width)
+    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
+    smooth = np.convolve(np.pad(counts, reach, "symmetric"), kernel / kernel.sum(), "valid")
+    return edges[:-1] + step / 2, smooth / (len(draws) * step)
+
+
+def hill(axes: Axes, draws: np.ndarray, colour: str, *, alpha: float = 0.25) -> Any:
+    """The density of the draws, filled."""
+    x, y = density(draws)
+    (line,) = axes.plot(x, y, color=colour, linewidth=1.4)
+    return axes.fill_between(x, y, color=to_rgba(colour, alpha), linewidth=0), line

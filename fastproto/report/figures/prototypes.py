@@ -1,0 +1,123 @@
+"""Where a learner believed each category to lie, trial by trial.
+
+Any model gets this figure if its regressors include ``mean_<category>_<feature>`` and
+``var_<category>_<feature>``, and optionally ``cov_<category>``.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fastproto.checks.windows import evaluate, require_fit, thinned
+from fastproto.data.trials import ABSENT, Trials
+from fastproto.errors import InputError, require_choice, require_count
+from fastproto.inference.result import Fit
+from fastproto.report.figures import canvas, marks
+from fastproto.report.figures.draws import subject_title
+
+_DRAWS = 64
+_MOST_CATEGORIES = 12
+_ELLIPSES = (0.1, 0.4, 1.0)  # how far through the series each is drawn
+_RADIUS, _HALF_WIDTH = 2.146, 1.645  # the SDs that hold 90% in two dimensions, and in one
+
+
+def plot_prototypes(
+    fit: Fit, *, subject: object = None, series: int = 1, features: Sequence[str] | None = None
+) -> Figure:
+    """One subject's prototypes: their paths among the stimuli, and each feature over trials.
+
+    Ellipses and bands hold 90% of the learner's own belief about a category's centre. The
+    belief's mean and variance are posterior medians.
+
+    Args:
+        subject: a label; by default the first subject.
+        series: which of the subject's series, from 1.
+        features: one or two names; by default the first two.
+    """
+    require_fit(fit)
+    j = 0 if subject is None else fit.trials.index(subject)
+    trials, layout = fit.trials.take([j]), fit.trials.layout
+    names = _feature_names(layout.features, features)
+    number = np.cumsum(trials.restart)
+    require_count("series", series, most=int(number[-1]))
+    every = np.flatnonzero(number == series)
+    rows = every[canvas.spaced(len(every), marks.MOST_POINTS)]
+    found = evaluate(fit.model, fit.model.regressors, trials, thinned(fit, _DRAWS)[j], rows)
+    wanted = [f"{x}_{c}_{f}" for x in ("mean", "var") for c in layout.categories for f in names]
+    if not wanted or not set(wanted) <= set(found):
+        raise InputError(f"The {fit.model.name} model keeps no prototypes to draw.")
+    taught = np.setdiff1d(trials.column("feedback")[every], ABSENT)[:_MOST_CATEGORIES]
+    if not len(taught):
+        raise InputError(f"Series {series} of this subject has no feedback, so nothing is learnt.")
+
+    title = subject_title(trials.subjects[0]) + f", series {series}" * int(number[-1] > 1)
+    figure, grid = canvas.panels(2 * len(names) - 1, height=2.2, title=title)
+    shown = layout.unscale(trials.features)[:, [layout.features.index(name) for name in names]]
+    keys: dict[str, Any] = {}
+    for c in taught:
+        category, colour = layout.categories[c], canvas.colour(c)
+        mean, variance = (
+            np.array([np.median(found[f"{x}_{category}_{name}"], axis=1) for name in names])
+            for x in ("mean", "var")
+        )
+        for axes, m, v in zip(grid[-len(names) :], mean, variance, strict=True):
+            reach = _HALF_WIDTH * np.sqrt(v)
+            axes.fill_between(rows + 1, m - reach, m + reach, color=colour, alpha=0.2, linewidth=0)
+            look = {"marker": canvas.marker(c), "markevery": [-1], "markersize": 5}
+            (keys[f"category {category}"],) = axes.plot(rows + 1, m, color=colour, lw=1.1, **look)
+        if len(names) == 2:
+            covariance = np.median(found.get(f"cov_{category}", np.zeros((len(rows), 1))), axis=1)
+            _stimuli(grid[0], trials, shown, every, c)
+            _path(grid[0], mean, variance, covariance, c)
+    low, high = shown.min(axis=0), shown.max(axis=0)
+    margin = np.where(high > low, 0.25 * (high - low), 1)
+    limits = list(zip(low - margin, high + margin, strict=True))
+    for axes, name, span in zip(grid[-len(names) :], names, limits, strict=True):
+        axes.set_ylim(span)
+        canvas.whole_ticks(axes.xaxis)
+        canvas.label(axes, "trial", name, "prototype, with 90% of the belief")
+    if len(names) == 2:
+        grid[0].set(xlim=limits[0], ylim=limits[1])
+        at = ", ".join(str(rows[i] + 1) for i in _ellipse_places(len(rows)))
+        canvas.label(grid[0], *names, f"paths; ellipses at trials {at}")
+    canvas.legend(figure, keys)
+    return figure
+
+
+def _feature_names(known: Sequence[str], features: Sequence[str] | None) -> list[str]:
+    if features is None:
+        return list(known[:2])
+    names = [features] if isinstance(features, str) else list(features)
+    for name in names:
+        require_choice("Each of features", name, known)
+    if not 1 <= len(set(names)) == len(names) <= 2:
+        raise InputError(f"features must be one name, or two that differ; got {features!r}.")
+    return names
+
+
+def _ellipse_places(length: int) -> np.ndarray:
+    return np.unique(np.round(np.array(_ELLIPSES) * (length - 1)).astype(int))
+
+
+def _stimuli(axes: Axes, trials: Trials, shown: np.ndarray, rows: np.ndarray, c: int) -> None:
+    points = np.unique(shown[rows[trials.column("feedback")[rows] == c]], axis=0)
+    x, y = points[canvas.spaced(len(points), marks.MOST_POINTS)].T
+    marks.dots(axes, x, y, canvas.colour(c), marker=canvas.marker(c), alpha=0.3)
+
+
+def _path(
+    axes: Axes, mean: np.ndarray, variance: np.ndarray, covariance: np.ndarray, c: int
+) -> None:
+    """From ``mean[2, T]``, ``variance[2, T]`` and ``covariance[T]``."""
+    colour, turn = canvas.colour(c), np.linspace(0, 2 * np.pi, 64)
+    axes.plot(*mean, color=colour, linewidth=0.8, alpha=0.8)
+    for i in _ellipse_places(mean.shape[1]):
+        sd = np.sqrt(variance[:, i])
+        lag = np.arccos(np.clip(covariance[i] / max(sd.prod(), 1e-300), -1, 1))
+        outline = mean[:, i, None] + _RADIUS * sd[:, None] * np.cos([turn, turn - lag])
+        last = i == mean.shape[1] - 1
+        axes.plot(*outline, color=colour, linewidth=1.4 if last else 0.8, ls="-" if last else ":")
+    axes.plot(*mean[:, -1], marker=canvas.marker(c), color=colour, mec=canvas.INK, zorder=3)

@@ -1,0 +1,42 @@
+"""Power-scaling sensitivity."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from fastproto.checks.sensitivity import THRESHOLD, Sensitivity
+from fastproto.errors import InputError
+from fastproto.report.figures import canvas, marks
+
+_MOST_DOTS = 150  # for each parameter
+
+
+def plot_sensitivity(check: Sensitivity) -> Figure:
+    """How far each posterior moves with the prior, and with the likelihood: a dot a subject."""
+    canvas.require_result("check", check, Sensitivity, "sensitivity")
+    groups = dict(list(check.table.groupby("parameter", sort=False)))
+    if not groups:
+        raise InputError("There is nothing to draw: no parameter was fitted.")
+    names = list(groups)
+    left = max(canvas.room_for(names) - 0.3, 0)
+    figure, grid = canvas.panels(2, height=0.5 + 0.26 * len(names), left=left)
+    keys: dict[str, Any] = {}
+    for row, table in enumerate(groups.values()):
+        # Those kept span the whole range of sensitivities, in an order that scatters them.
+        table = table.sort_values("prior").iloc[canvas.spaced(len(table), _MOST_DOTS)].sort_index()
+        y = row + (np.linspace(-0.28, 0.28, len(table)) if len(table) > 1 else np.zeros(1))
+        flagged = table["flagged"].to_numpy()
+        for axes, column in zip(grid, ("prior", "likelihood"), strict=True):
+            x, look = table[column].to_numpy(), {"markersize": 4, "alpha": 0.75}
+            keys["fine"] = marks.dots(axes, x[~flagged], y[~flagged], **look)
+            keys["sensitive to the prior"] = marks.dots(
+                axes, x[flagged], y[flagged], canvas.RED, marker="D", **look
+            )
+    for axes, column in zip(grid, ("prior", "likelihood"), strict=True):
+        keys[f"threshold, {THRESHOLD}"] = marks.rule(axes, x=THRESHOLD)
+        axes.set_xlim(0, 1.08 * max(check.table[column].fillna(0).max(), THRESHOLD))
+        canvas.name_rows(axes, names, shown=axes is grid[0])
+        canvas.label(axes, f"sensitivity to the {column}", "parameter" * (axes is grid[0]))
+    canvas.legend(figure, keys)
+    return figure

@@ -1,0 +1,137 @@
+"""What a report says of trials, and of a fit with its standard checks."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastproto.checks.contraction import contraction
+from fastproto.checks.loo import loo
+from fastproto.checks.pit import loo_pit
+from fastproto.checks.predictive import posterior_predictive
+from fastproto.checks.sensitivity import sensitivity
+from fastproto.checks.wording import count
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError
+from fastproto.inference.result import Fit
+from fastproto.report import check_sections
+from fastproto.report.figures.chains import has_chains, plot_ranks, plot_traces
+from fastproto.report.figures.posterior import plot_pairs, plot_posterior, plot_subjects
+from fastproto.report.figures.predictive import plot_trials
+from fastproto.report.figures.prototypes import plot_prototypes
+from fastproto.report.page import Section
+from fastproto.report.record import fit_record
+
+STANDARD_CHECKS: dict[str, tuple[Callable[..., Any], Callable[[Any], Section]]] = {
+    "What the data taught": (contraction, check_sections.contraction_section),
+    "Posterior predictive check": (posterior_predictive, check_sections.predictive_section),
+    "Leave-one-out score": (loo, check_sections.loo_section),
+    "Calibration of predictions": (loo_pit, check_sections.pit_section),
+    "Prior sensitivity": (sensitivity, check_sections.sensitivity_section),
+}
+_MOST_QUOTED = 8  # estimates in the verdict
+
+
+def trials_section(trials: Trials) -> Section:
+    simulated = trials.truth is not None
+    section = Section("Simulated trials" if simulated else "Trials")
+    size = f"{count(len(trials), 'trial')} of {count(trials.n_subjects, 'subject')}"
+    section.say("note", " ".join([f"There are {size}.", *trials.notes]))
+    section.draw("How the subjects did.", plot_trials, trials)
+    if trials.population_truth:
+        rows = list(trials.population_truth.items())
+        section.tabulate("The true population", pd.DataFrame(rows, columns=["parameter", "value"]))
+    if trials.truth:
+        section.tabulate("True parameters", trials.params.astype({"subject": str}))
+    section.record["data"] = trials.describe()
+    return section
+
+
+def fit_sections(
+    fit: Fit, *, checks: bool, given: Sequence[str], workers: int | None
+) -> list[Section]:
+    """The fit, then each standard check whose title is not among those `given`."""
+    sections = [_estimates(fit), _convergence(fit)]
+    for title, (check, describe) in STANDARD_CHECKS.items():
+        if checks and title not in given:
+            try:
+                result = check(fit, workers=workers)
+            except InputError as reason:
+                sections.append(Section(title))
+                sections[-1].say("note", f"This check does not apply. {reason}")
+            else:
+                sections.append(describe(result))
+    return sections
+
+
+def _estimates(fit: Fit) -> Section:
+    section, trials, table = Section("Fit", record=fit_record(fit)), fit.trials, fit.summary()
+    size = f"{count(len(trials), 'trial')} of {count(trials.n_subjects, 'subject')}"
+    how = ", as one population" * (fit.population is not None)
+    opening = f"The {fit.model.name} model was fitted to {size}{how}."
+    section.say("pass" if fit.converged else "fail", f"{opening} {fit.verdict()}")
+    if table.empty:
+        section.tabulate("Log evidence", fit.log_evidence.reset_index())
+        return section
+    section.say("note", _in_words(fit, table), topic="Estimates")
+    shared = table["subject"].isna()
+    section.tabulate("The population", table[shared])
+    section.tabulate("Estimates by subject", table[~shared])
+    section.draw(
+        "Prior against posterior. A posterior that looks like its prior has learnt little.",
+        plot_posterior,
+        fit,
+    )
+    if trials.n_subjects > 1:
+        section.draw("Each subject's posterior.", plot_subjects, fit)
+    if fit.posterior.theta.shape[2] > 1 or fit.population is not None:
+        caption = "Pairs of parameters. A narrow ridge means that they trade off."
+        section.draw(caption, plot_pairs, fit)
+    if trials.layout.features:
+        section.draw(
+            "The prototypes that the fitted learner held, in the units of the data. Faint points "
+            "are stimuli, and the solid ellipse is the belief on the last trial.",
+            plot_prototypes,
+            fit,
+        )
+    return section
+
+
+def _in_words(fit: Fit, table: pd.DataFrame) -> str:
+    """The main estimates, as a sentence."""
+    shared = table[table["subject"].isna()]
+    if len(shared) or fit.trials.n_subjects == 1:
+        rows = shared if len(shared) else table
+        rows = rows[~("log_" + rows["parameter"]).isin(rows["parameter"])]
+        if "p_positive" in rows:  # effects are what a study with covariates asks about
+            rows = rows.sort_values("p_positive", key=pd.isna, kind="stable")
+        opening = "Posterior medians, with 90% intervals"
+        spreads = rows.set_index("parameter")[["q5", "q50", "q95"]]
+    else:
+        opening = "The median subject's posterior median, with the range over subjects"
+        rows = table[~("log_" + table["parameter"]).isin(table["parameter"])]
+        spreads = rows.groupby("parameter", sort=False)["q50"].agg(["min", "median", "max"])
+    quoted = [
+        f"{name} {middle:.3g} ({low:.3g} to {high:.3g})"
+        for name, low, middle, high in spreads.head(_MOST_QUOTED).itertuples()
+    ]
+    rest = len(spreads) - len(quoted)
+    return f"{opening}: {'; '.join(quoted)}{f'; and {rest} more in the table' * (rest > 0)}."
+
+
+def _convergence(fit: Fit) -> Section:
+    section, table = Section("Convergence"), fit.convergence()
+    section.tabulate("Checks that failed", table[~table["converged"]])
+    section.tabulate("All convergence checks", table)
+    if has_chains(fit).any():
+        section.draw("Traces. The chains should overlap, without drift.", plot_traces, fit)
+        section.draw("Ranks. Each chain should hold a quarter everywhere.", plot_ranks, fit)
+    elif len(table):
+        section.blocks.append(
+            "Importance sampling makes no chains, so there are no traces or ranks. Its checks are "
+            "the effective sample size and the Pareto k of its weights."
+        )
+    if len(table) and np.isfinite(fit.posterior.log_evidence).any():
+        section.tabulate("Log evidence", fit.log_evidence.reset_index())
+    return section

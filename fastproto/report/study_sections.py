@@ -1,0 +1,68 @@
+"""What a report says of each study."""
+
+from fastproto.report import record
+from fastproto.report.figures.estimates import (
+    plot_recovery,
+    plot_sbc_ecdf,
+    plot_sbc_ranks,
+    plot_trouble,
+)
+from fastproto.report.page import Section, Status
+from fastproto.studies.calibration import Calibration
+from fastproto.studies.recovery import Recovery
+from fastproto.studies.study import Study
+
+_MOST_FAILURES = 20  # listed for each condition
+_RECOVERY = (
+    "Posterior means against the truth. The bands hold 50% and 90% of the rounds with like true "
+    "values; a flat band means that the prior decides the estimate."
+)
+_TROUBLE = "Where in parameter space fits had trouble."
+
+
+def recovery_section(study: Recovery) -> Section:
+    section = _opening("Parameter recovery", study, "note")
+    section.draw(_RECOVERY, plot_recovery, study)
+    if _troubled(study):
+        section.draw(_TROUBLE, plot_trouble, study)
+    return _closing(section, study)
+
+
+def calibration_section(study: Calibration) -> Section:
+    status: Status = "pass" if study.calibrated else "fail"
+    section = _opening("Simulation-based calibration", study, status)
+    caption = "The ranks' ECDF less the uniform one. A right fit stays inside the band."
+    section.draw(caption, plot_sbc_ecdf, study)
+    caption = "Rank histograms. A slope means bias, a U too narrow a posterior, a hump too wide."
+    section.draw(caption, plot_sbc_ranks, study)
+    section.draw(_TROUBLE, plot_trouble, study)
+    section.draw(_RECOVERY, plot_recovery, study)
+    return _closing(section, study)
+
+
+def _troubled(study: Study) -> bool:
+    return any(cell.counts["failed"] or cell.counts["unconverged"] for cell in study.cells)
+
+
+def _opening(title: str, study: Study, status: Status) -> Section:
+    section, table = Section(title), study.summary()
+    doubtful = status != "fail" and (_troubled(study) or not study.complete)
+    section.say("caution" if doubtful else status, study.verdict())
+    section.tabulate("Summary", table)
+    return section
+
+
+def _closing(section: Section, study: Study) -> Section:
+    if _troubled(study):
+        caption = f"Rounds that had trouble, up to {_MOST_FAILURES} of each condition"
+        section.tabulate(caption, study.failures(most=_MOST_FAILURES))
+    stored = study.record
+    given = stored["settings"]
+    if given.get("fit_model") == given.get("model"):
+        given.pop("fit_model", None)
+    section.record = record.settings(given) | {
+        "rounds per condition": str(study.n),
+        "seed": str(study.seed),
+        "versions": "\n".join(map(record.versions, stored["versions"])),
+    }
+    return section

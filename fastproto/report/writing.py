@@ -1,0 +1,112 @@
+"""One self-contained page for any results."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from fastproto.checks.comparison import Comparison
+from fastproto.checks.contraction import Contraction
+from fastproto.checks.crosscheck import Crosscheck
+from fastproto.checks.lfo import LFO
+from fastproto.checks.loo import LOO
+from fastproto.checks.pit import LOOPIT
+from fastproto.checks.predictive import Predictive
+from fastproto.checks.sensitivity import Sensitivity
+from fastproto.data.task import Task
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError
+from fastproto.files import atomic_path
+from fastproto.inference.result import Fit, current_versions
+from fastproto.models.model import Model
+from fastproto.parallel import worker_count
+from fastproto.report import check_sections, record, study_sections
+from fastproto.report.fit_sections import fit_sections, trials_section
+from fastproto.report.page import Section, render
+from fastproto.studies.calibration import Calibration
+from fastproto.studies.recovery import Recovery
+
+_SECTIONS: dict[type, Callable[[Any], Section]] = {
+    Trials: trials_section,
+    Predictive: check_sections.predictive_section,
+    Contraction: check_sections.contraction_section,
+    LOO: check_sections.loo_section,
+    LFO: check_sections.lfo_section,
+    LOOPIT: check_sections.pit_section,
+    Sensitivity: check_sections.sensitivity_section,
+    Comparison: check_sections.comparison_section,
+    Crosscheck: check_sections.crosscheck_section,
+    Recovery: study_sections.recovery_section,
+    Calibration: study_sections.calibration_section,
+}
+
+
+def write_report(
+    results: Any,
+    path: str | os.PathLike[str],
+    *,
+    title: str = "fastproto report",
+    command: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    checks: bool = True,
+    overwrite: bool = False,
+    workers: int | None = None,
+) -> Path:
+    """Write one HTML file that opens offline: the verdict, tables and figures, and the record.
+
+    Args:
+        results: one result or a list: trials, fits, the results of checks, of `compare` and of
+            `crosscheck`, and studies.
+        command: the command line that made them, for the record.
+        settings: more for the record, by name. Simulated trials and prior predictive checks do
+            not know their ``model``, ``task`` or ``seed``, so give those here.
+        checks: whether to run each fit's standard checks: contraction, posterior predictive,
+            LOO, PIT and sensitivity. One that is among the results of a lone fit is not run again.
+        workers: threads for those checks; by default one per core.
+    """
+    results = list(results) if isinstance(results, list | tuple) else [results]
+    for result in results or [results]:
+        if type(result) not in _SECTIONS and not isinstance(result, Fit):
+            raise InputError(
+                "results must be trials, a fit, or the result of a check or study, or a list of "
+                f"them; got {'an empty list' if not results else type(result).__name__}."
+            )
+    worker_count(workers)
+    target = Path(path)
+    if target.is_dir():
+        raise InputError(f"{target} is a folder. Name a file, such as {target / 'report.html'}.")
+    if target.exists() and not overwrite:
+        raise InputError(f"{target} exists. Choose another path, or pass overwrite=True.")
+    closing = _closing(command, settings or {})
+    pieces = render(title, _sections(results, checks, workers), closing)
+    # A file name that is not valid text reaches the command line as lone surrogates.
+    with atomic_path(target) as scratch, scratch.open("w", -1, "utf-8", "replace") as page:
+        page.writelines(pieces)
+    return target
+
+
+def _sections(results: list[Any], checks: bool, workers: int | None) -> list[Section]:
+    others = {i: _SECTIONS[type(x)](x) for i, x in enumerate(results) if not isinstance(x, Fit)}
+    fits, sections, number = len(results) - len(others), [], 0
+    given = [section.title for section in others.values()] if fits == 1 else []
+    for i, result in enumerate(results):
+        if i in others:
+            sections.append(others[i])
+            continue
+        found, number = (
+            fit_sections(result, checks=checks, given=given, workers=workers),
+            number + 1,
+        )
+        for section in found if fits > 1 else ():
+            section.qualify(f"fit {number}, {result.model.name}")
+        sections += found
+    return sections
+
+
+def _closing(command: str | None, settings: Mapping[str, Any]) -> dict[str, str]:
+    found = {"command": command or ""} | record.settings(settings)
+    if isinstance(model := settings.get("model"), Model):
+        task = given if isinstance(given := settings.get("task"), Task) else model.default_task()
+        found |= record.model_record(model, model.task_layout(task))
+    found["written with"] = record.versions(current_versions())
+    return {name: value for name, value in found.items() if value}
