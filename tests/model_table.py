@@ -29,5 +29,9 @@ MODELS = {
     "prototype 2x2": fp.Prototype(noise_shape=[[1, 0.4], [0.4, 2]], fixed={"q": 0.1}),
     "exemplar": fp.Exemplar(attention=True, lapse=True),
     "guessing": fp.Guessing(bias=True),
+    "confidence": fp.Confidence(),
+    "confidence with predictors": fp.Confidence(link="probit", levels=4, predictors=["x"]),
+    "confidence, three margins": fp.Confidence(binary="accuracy", rt_margin="normal"),
+    "confidence, joint": fp.Confidence(learner=fp.Prototype(lapse=True)),
     "outside": Recency(lapse=True),
 }

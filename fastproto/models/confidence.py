@@ -384,14 +384,15 @@ class Confidence(Model):
     def stan_twin(self, trials: Trials) -> StanTwin:
         if SECOND in self._roles:
             raise InputError(
-                "No Stan program has both a rating and a binary response. Choose another sampler."
+                "A rating together with a binary response has no Stan program. Choose another "
+                "sampler."
             )
         data: dict[str, Any] = {"K": 0, "F": 0, "response_options": [0] * 3, "attention_scale": 0}
         if self.learner is not None:
             program, data = self.learner.stan_twin(trials)
             if program != "prototype":
                 raise InputError(
-                    f"No Stan program joins the {self.learner.name} model to ratings and times. "
+                    f"The {self.learner.name} model with ratings or times has no Stan program. "
                     "Choose another sampler."
                 )
         seen, parameters = self._view(trials), self.space(trials.layout).parameters
