@@ -9,14 +9,14 @@ import pandas as pd
 from fastproto.checks.lfo import lfo
 from fastproto.checks.loo import loo
 from fastproto.checks.score import Score, sum_error
-from fastproto.checks.windows import require_fit
+from fastproto.checks.windows import first_draw, require_fit
 from fastproto.checks.wording import count
 from fastproto.errors import InputError, require_choice
 from fastproto.inference.result import Fit
 
 METHODS = {"lfo": "leave-future-out", "loo": "leave-one-out"}
 LEAST_DIFFERENCE = 4.0  # below this, standard errors of score differences are not dependable
-_OUTCOMES = ("response", "confidence", "rt")
+_COLUMNS = ("response", "confidence", "rt")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -142,10 +142,9 @@ def _difference(one: Fit, other: Fit) -> str | None:
         return "subjects"
     if not np.array_equal(a.offsets, b.offsets):
         return "numbers of trials"
-    outcomes, others = ([x for x in _OUTCOMES if x in fit.model.needs] for fit in (one, other))
-    if outcomes != others:
+    if (outcomes := _outcomes(one)) != _outcomes(other):
         return "modelled outcomes"
-    for name in ("feedback", *outcomes):
+    for name in ("feedback", *(x if x in _COLUMNS else "response" for x in outcomes)):
         x, y = getattr(a, name), getattr(b, name)
         if x is not None and y is not None and not np.array_equal(x, y, equal_nan=True):
             return f"{name} columns"
@@ -159,6 +158,13 @@ def _difference(one: Fit, other: Fit) -> str | None:
                 if not np.allclose(x[:, f], theirs, rtol=0, atol=1e-9 * np.abs(theirs).max()):
                     return "stimuli"
     return None
+
+
+def _outcomes(fit: Fit) -> list[str]:
+    """What the model's score is a probability of."""
+    names = fit.model.cumulative(*first_draw(fit)).keys() or set(fit.model.needs) & set(_COLUMNS)
+    is_pair = len(fit.trials.layout.categories) == 2  # a binary margin is then the response itself
+    return sorted("response" if name == "binary" and is_pair else name for name in names)
 
 
 def _row(name: str, scores: np.ndarray, best: np.ndarray) -> dict[str, object]:

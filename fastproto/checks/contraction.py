@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from fastproto.checks.psis import log_mean
-from fastproto.checks.windows import require_fit, strides, thinned
-from fastproto.checks.wording import caveat, name_subjects
+from fastproto.checks.windows import first_draw, require_fit, strides, thinned
+from fastproto.checks.wording import caveat, name_parameters, name_subjects
 from fastproto.data.trials import Trials
 from fastproto.inference.posterior import reported
 from fastproto.inference.result import Fit
@@ -45,15 +45,12 @@ class Contraction:
         return self.table.copy()
 
     def verdict(self) -> str:
-        found = []
-        for name, rows in self.table.groupby("parameter", sort=False):
-            if len(weak := rows[rows["mostly_prior"]]):
-                whose = f" for {len(weak):,} of {len(rows):,} subjects" * (len(rows) > 1)
-                found.append(
-                    f"{name} is mostly prior{whose}: the data removed less than half of its "
-                    "prior variance."
-                )
-        if not found:
+        if weak := name_parameters(self.table, self.table["mostly_prior"]):
+            found = [
+                f"The posterior is mostly prior for {weak}: the data removed less than half of "
+                "the prior's variance."
+            ]
+        else:
             some = len(self.table) > 0
             found = ["The data inform every parameter." if some else "No parameter was fitted."]
         if len(poor := self.guessing.loc[self.guessing["no_better"], "subject"].to_numpy()):
@@ -129,8 +126,7 @@ def _against_guessing(fit: Fit, workers: int | None) -> pd.DataFrame:
         terms = (piece["terms"] for piece in found)
         return sum((log_mean(x, even) - x.var(axis=1)).sum() for x in terms)  # as in WAIC
 
-    one_draw = model.space(trials.layout).constrain(theta[:1, :1])
-    subjects = trials.n_subjects if quantities(trials.take([0]), one_draw, 1) else 0
+    subjects = trials.n_subjects if quantities(*first_draw(fit)) else 0
     gains = np.array(thread_map(gain, range(subjects), workers=workers), float)
     return pd.DataFrame(
         {"subject": trials.subjects[:subjects], "gain": gains, "no_better": ~(gains >= LEAST_GAIN)}

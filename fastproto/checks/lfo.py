@@ -247,7 +247,7 @@ class _Walk:
         if len(theta) == 1:
             return of(self.trials, 0)[None]
         terms = np.zeros((len(theta), stop - start, self.draws))
-        for j in np.flatnonzero(self.present[:, start]):
+        for j in np.flatnonzero(self.present[:, start]).tolist():
             own = of(self.trials.take([j]), j)
             terms[j, : len(own)] = own
         return terms

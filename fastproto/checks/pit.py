@@ -12,7 +12,7 @@ from scipy.special import kolmogi, kolmogorov
 
 from fastproto.checks.loo import doubts, leave_out
 from fastproto.checks.score import name_rows
-from fastproto.checks.windows import require_fit
+from fastproto.checks.windows import first_draw, require_fit
 from fastproto.checks.wording import caveat
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
@@ -86,9 +86,7 @@ def loo_pit(fit: Fit, *, seed: int | None = None, workers: int | None = None) ->
     require_fit(fit)
     model, trials = fit.model, fit.trials
     seed = resolve_seed(fit.seed if seed is None else seed)
-    one_draw = model.space(trials.layout).constrain(fit.posterior.theta[:1, :1])
-    outcomes = list(model.cumulative(trials.take([0]), one_draw, 1))
-    if not outcomes:
+    if not (outcomes := list(model.cumulative(*first_draw(fit)))):
         raise InputError(f"The {model.name} model has no cumulative(), so no PIT values.")
 
     def quantities(subject: Trials, values: Values, n: int) -> Values:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fastproto import limits
 from fastproto.checks.regressors import intervals
-from fastproto.checks.windows import require_fit, thinned
+from fastproto.checks.windows import first_draw, require_fit, thinned
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit
@@ -39,8 +39,7 @@ def predict(
     """
     require_fit(fit)
     model, trials, theta = fit.model, fit.trials, thinned(fit, draws)
-    if "stimulus" not in model.needs:
-        raise InputError(f"The {model.name} model takes no stimuli, so it cannot predict new ones.")
+    model.predictions(*first_draw(fit))  # a model without stimuli refuses here
     if after is not None:
         trials = trials.head(min(require_count("after", after), limits.TRIALS))
     table, raw = _read(stimuli, trials.layout.features)

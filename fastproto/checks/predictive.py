@@ -21,6 +21,7 @@ from fastproto.parallel import slices, thread_map, worker_count
 QUANTILES = {"q5": 0.05, "q25": 0.25, "q50": 0.5, "q75": 0.75, "q95": 0.95}
 LEVEL = 0.01  # a statistic is flagged if a smaller share of simulations strays as far as the data
 _REPLAY_ROWS = 2**17  # trials simulated at once
+_HELD_CELLS = 2**21  # simulated values that a thread may finish before they are summed
 
 
 class Bands(NamedTuple):
@@ -96,7 +97,7 @@ class Predictive:
             curve = next(iter(self.curves.values()))
             low, _, middle, _, high = curve.group.quantiles[:, -1]
             return (
-                f"Among {count(self.n, 'agent')} drawn from the prior, {curve.name} at "
+                f"Among {count(self.n, 'agent')} drawn from the prior, the {curve.y_label} at "
                 f"{curve.x_label} {curve.x[-1]} has median {middle:.2f}, and 90% lie between "
                 f"{low:.2f} and {high:.2f}."
             )
@@ -183,7 +184,7 @@ def _replay(
     observed, n = _statistics(model, trials), theta.shape[1]
     streams = Streams.from_seed(seed, trials.n_subjects).fork("replay")
     space = model.space(trials.layout)
-    source = replace(trials, truth=None, table=None)
+    source = replace(trials, truth=None)
 
     def run(j: int) -> list[tuple[np.ndarray, Bands]]:
         own, pieces = streams[[j]].split(n), []
@@ -196,7 +197,8 @@ def _replay(
 
     totals = [np.zeros((2, n, len(s.x))) for s in observed]  # sums over subjects, and counts
     subjects: list[list[Bands]] = [[] for _ in observed]
-    for wave in slices(trials.n_subjects, 4 * worker_count(workers)):
+    each = int(np.clip(_HELD_CELLS // (n * sum(len(s.x) for s in observed)), 1, 16))
+    for wave in slices(trials.n_subjects, each * worker_count(workers)):
         for found in thread_map(run, range(wave.start, wave.stop), workers=workers):
             for (values, bands), total, kept in zip(found, totals, subjects, strict=True):
                 present = ~np.isnan(values)

@@ -5,6 +5,8 @@ import numpy as np
 from fastproto.inference.pareto import fit_tail, tail_length
 from fastproto.kernels.weights import scaled_exp
 
+_VANISHED = 1e-70  # a weight, relative to the largest
+
 
 def smooth(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Normalised weights [R, S], not logarithms, and their Pareto k [R].
@@ -18,6 +20,7 @@ def smooth(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     top = top[each, weights[each, top].argsort(axis=1)]
     largest = weights[each, top]
     k, scale = fit_tail(largest[:, 1:], largest[:, 0])
+    k[largest[:, length // 4] < _VANISHED] = np.inf  # a few draws hold everything: no tail to fit
     log_survival = np.log1p(-(np.arange(length) + 0.5) / length)
     with np.errstate(all="ignore"):
         fitted = largest[:, :1] + (scale / k)[:, None] * np.expm1(-k[:, None] * log_survival)

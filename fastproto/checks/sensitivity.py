@@ -13,7 +13,7 @@ import pandas as pd
 from fastproto.checks.contraction import declared_draws, parameter_rows
 from fastproto.checks.psis import smooth
 from fastproto.checks.windows import require_fit
-from fastproto.checks.wording import caveat
+from fastproto.checks.wording import caveat, name_parameters
 from fastproto.inference.result import Fit
 from fastproto.parallel import thread_map
 
@@ -21,8 +21,8 @@ THRESHOLD = 0.05
 POWERS = np.array([0.99, 1.01])
 CONFLICT, STRONG_PRIOR, FINE = "prior-data conflict", "strong prior, weak likelihood", "fine"
 _MEANINGS = {
-    CONFLICT: "moves with both the prior and the likelihood{}, so the two may conflict",
-    STRONG_PRIOR: "moves with the prior and hardly with the likelihood{}, so the prior decides it",
+    CONFLICT: "Both the prior and the likelihood move {}, so the two may be in conflict.",
+    STRONG_PRIOR: "The prior moves {}, and the likelihood hardly does.",
 }
 
 
@@ -41,12 +41,11 @@ class Sensitivity:
         return self.table.copy()
 
     def verdict(self) -> str:
-        found = []
-        for name, rows in self.table.groupby("parameter", sort=False):
-            for diagnosis, meaning in _MEANINGS.items():
-                if flagged := int((rows["diagnosis"] == diagnosis).sum()):
-                    whose = f" for {flagged:,} of {len(rows):,} subjects" * (len(rows) > 1)
-                    found.append(f"{name} {meaning.format(whose)}.")
+        found = [
+            meaning.format(names)
+            for diagnosis, meaning in _MEANINGS.items()
+            if (names := name_parameters(self.table, self.table["diagnosis"] == diagnosis))
+        ]
         if found:
             found.append("Refit with other reasonable priors, and report what changes.")
         else:

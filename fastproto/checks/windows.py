@@ -35,6 +35,12 @@ def thinned(fit: Fit, draws: int, name: str = "draws") -> np.ndarray:
     return fit.posterior.theta[:, np.arange(n) * held // n]
 
 
+def first_draw(fit: Fit) -> tuple[Trials, Values, int]:
+    """The arguments of a small call to the model, by which to see what it offers."""
+    values = fit.model.space(fit.trials.layout).constrain(fit.posterior.theta[:1, :1])
+    return fit.trials.take([0]), values, 1
+
+
 def log_likelihood(model: Model) -> Quantities:
     return lambda trials, values, n: {"terms": model.score_trials(trials, values, n)}
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 _MOST_NAMED = 10
 
@@ -15,6 +16,16 @@ def name_subjects(labels: Sequence[object] | np.ndarray) -> str:
     """Such as "subjects 3, 7", with a long list cut short."""
     named, rest = ", ".join(map(str, labels[:_MOST_NAMED])), len(labels) - _MOST_NAMED
     return f"subject{'s' * (len(labels) > 1)} {named}" + f" and {rest:,} more" * (rest > 0)
+
+
+def name_parameters(table: pd.DataFrame, marked: pd.Series) -> str:
+    """The parameters with marked rows, such as "log_r, log_q (3 of 20 subjects)"; or ""."""
+    rows = marked.groupby(table["parameter"], sort=False).agg(["sum", "size"])
+    return ", ".join(
+        f"{name}" + f" ({hits:,} of {total:,} subjects)" * (total > 1)
+        for name, hits, total in rows.itertuples()
+        if hits
+    )
 
 
 def caveat(converged: bool) -> list[str]:

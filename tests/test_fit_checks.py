@@ -1,0 +1,262 @@
+"""Predictive checks, predictions, contraction, sensitivity and regressors."""
+
+import subprocess
+import sys
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+import pytest
+from arviz_stats.base import array_stats
+from cases import random_trials, reference, reference_trials
+from model_table import MODELS
+from scipy import stats
+from scipy.special import log_expit
+
+import fastproto as fp
+
+MODEL = fp.Prototype()
+CHECKS = (fp.posterior_predictive, fp.contraction, fp.loo, fp.loo_pit, fp.lfo, fp.sensitivity)
+BANDS = ["q5", "q25", "q50", "q75", "q95"]
+
+
+def fitted(trials, model=MODEL, **options):
+    return fp.fit(model, trials, seed=1, **options)
+
+
+def agents(n=1, r=0.7, seed=3):
+    return fp.simulate(MODEL, n=n, params={"r": r, "q": 0.1}, seed=seed)
+
+
+@pytest.fixture(scope="module")
+def own_fit():
+    """Two subjects in a user's own units and labels, with a column that a regressor also has."""
+    table = agents(2).to_frame()
+    table = table.assign(
+        height=table["height"] * 100 + 7,
+        feedback=table["feedback"].map({0: "A", 1: "B"}),
+        response=table["response"].map({0: "A", 1: "B"}),
+        gain=np.arange(128),
+    )
+    roles = {name: name for name in ("feedback", "response", "subject", "trial")}
+    return fitted(fp.read_trials(table, features=["height", "position"], **roles))
+
+
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_every_model_gets_every_check(model):
+    fit = fitted(fp.simulate(model, n=2, seed=2).head(24), model)
+    for result in (fp.prior_predictive(model, n=50, seed=1), *(check(fit) for check in CHECKS)):
+        assert isinstance(result.summary(), pd.DataFrame)
+        assert result.verdict().endswith(".") and " nan" not in result.verdict()
+
+
+def test_checks_start_without_arviz():
+    script = """
+import sys, fastproto as fp
+fit = fp.fit(fp.Prototype(), fp.simulate(fp.Prototype(), seed=1), seed=1)
+for name in "posterior_predictive contraction loo loo_pit lfo sensitivity regressors".split():
+    str(getattr(fp, name)(fit))
+sys.exit(any(name.startswith(("arviz", "scipy.stats")) for name in sys.modules))
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize("check", [*CHECKS, fp.regressors])
+def test_a_check_needs_a_fit(check):
+    with pytest.raises(fp.InputError, match="fit must come from fit"):
+        check(agents())
+
+
+@pytest.mark.parametrize("check", [check for check in CHECKS if check is not fp.lfo])
+def test_a_check_of_a_failed_fit_says_so(check):
+    fit = fitted(agents())
+    assert "cannot be trusted" not in check(fit).verdict()
+    fit.posterior.diagnostics.ess[:] = 10
+    assert "cannot be trusted" in check(fit).verdict()
+
+
+# Predictive checks.
+
+
+def test_prior_bands_are_quantiles_of_simulated_agents():
+    task = fp.Task.kruschke(scenario="drift", blocks=3)
+    table = fp.prior_predictive(MODEL, task, n=200, seed=4).summary()
+    frame = fp.simulate(MODEL, task, n=200, seed=4).to_frame()
+    correct = (frame["response"] == frame["feedback"]).to_numpy().reshape(200, 24)
+    expected = {
+        "cumulative accuracy": correct.cumsum(1) / np.arange(1, 25),
+        "accuracy by block": correct.reshape(200, 3, 8).mean(-1),
+    }
+    for name, values in expected.items():
+        bands = np.quantile(values, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0).T
+        np.testing.assert_allclose(table.loc[table["statistic"] == name, BANDS], bands)
+
+
+def test_posterior_bands_match_the_exact_distribution_of_a_known_learner():
+    trials, model = agents(3), fp.Prototype(fixed={"r": 0.7, "q": 0.1})
+    curve = fp.posterior_predictive(fitted(trials, model), n=4000).curves["cumulative accuracy"]
+    p = np.exp(model.log_likelihood(replace(trials, response=trials.feedback), {}, pointwise=True))
+    correct = trials.response == trials.feedback
+    for bands, rows in ((curve.group, slice(192)), (curve.subjects[1], slice(64, 128))):
+        chances = p[0, rows]
+        mass = [1.0]
+        for chance in chances:
+            mass = np.convolve(mass, [1 - chance, chance])
+        exact = np.cumsum(mass).searchsorted([0.05, 0.25, 0.5, 0.75, 0.95])
+        np.testing.assert_allclose(bands.quantiles[:, -1] * len(chances), exact, atol=1.01)
+        assert bands.observed[-1] == pytest.approx(correct[rows].mean())
+
+
+def test_predictive_check_passes_the_true_model_and_fails_a_wrong_one():
+    trials = agents(8)
+    assert "are consistent" in fp.posterior_predictive(fitted(trials)).verdict()
+    stubborn = np.where((trials.owner == 2) & (trials.stimulus < 2), 1, trials.response)
+    odd = fp.posterior_predictive(fitted(replace(trials, response=stubborn)))
+    assert "some statistic of subject 3." in odd.verdict()
+    blunt = fp.Prototype(fixed={"r": 20, "q": 0.1})
+    assert "miss the group's" in fp.posterior_predictive(fitted(trials, blunt)).verdict()
+    assert "prior predictions miss" in fp.prior_predictive(blunt, trials, seed=1).verdict()
+
+
+def test_predictive_check_of_ragged_trials_is_the_same_for_any_workers():
+    fit = fitted(random_trials(1, counts=(40, 3, 17)))
+    one, three = (fp.posterior_predictive(fit, n=50, workers=w).by_subject() for w in (1, 3))
+    assert one.equals(three) and not one[[*BANDS, "observed"]].isna().any(axis=None)
+    curves = one[one["statistic"] == "cumulative accuracy"]
+    assert curves.groupby("subject")["x"].max().tolist() == [40, 3, 17]
+    assert not one.equals(fp.posterior_predictive(fit, n=50, seed=2).by_subject())
+
+
+# Predictions and regressors.
+
+
+def test_a_prediction_is_the_probability_of_the_next_trial(own_fit):
+    table = own_fit.trials.table
+    stimuli = table.iloc[[40, 3, 104]][["position", "height"]].assign(name=list("abc"))
+    found = fp.predict(own_fit, stimuli, after=40, draws=4000)
+    assert found["name"].tolist() == list("abcabc")
+    chances = np.exp(own_fit.log_likelihood())
+    for at, row in ((0, 40), (5, 104)):
+        column = f"p_{table['response'][row]}"
+        assert found[column][at] == pytest.approx(chances[:, row].mean())
+        assert found[f"{column}_q95"][at] == pytest.approx(np.quantile(chances[:, row], 0.95))
+    as_array = fp.predict(own_fit, stimuli[["height", "position"]].to_numpy(), after=40, draws=4000)
+    assert as_array.equals(found[as_array.columns])
+
+
+@pytest.mark.parametrize(
+    "stimuli", [[], [[1, 2, 3]], [[1, np.nan]], {"height": [1]}, "tall", None, [[1], [1, 2]]]
+)
+def test_bad_stimuli_are_refused(own_fit, stimuli):
+    with pytest.raises(fp.InputError, match=r"stimuli must be .* height, position"):
+        fp.predict(own_fit, stimuli)
+
+
+def test_regressors_summarise_trajectories_beside_the_users_rows(own_fit):
+    found = fp.regressors(own_fit, draws=20)
+    assert found["gain_input"].tolist() == list(range(128))
+    draws = [{k: own_fit.draws[k][:, s] for k in ("r", "q")} for s in range(0, 4000, 200)]
+    paths = [MODEL.trajectory(own_fit.trials, params) for params in draws]
+    for name in ("mean_A_height", "uncertainty", "gain", "prediction_error"):
+        x = np.array([path[name] for path in paths])
+        expected = [x.mean(0), x.std(0, ddof=1), *np.quantile(x, [0.05, 0.95], axis=0)]
+        columns = [name + suffix for suffix in ("", "_sd", "_q5", "_q95")]
+        np.testing.assert_allclose(found[columns].T, expected, atol=1e-9)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coin(fp.Model):
+    """A likelihood and nothing else."""
+
+    name: ClassVar[str] = "bare coin"
+    needs: ClassVar[tuple[str, ...]] = ("response",)
+
+    def declare(self, layout):
+        return [fp.Parameter("lean", fp.Normal(0, 1))]
+
+    def score_trials(self, trials, values, n):
+        return log_expit(values["lean"][trials.owner].T * (2 * trials.response - 1))
+
+    def generate(self, task, values, streams):
+        raise NotImplementedError
+
+
+def test_a_bare_model_is_scored_and_told_what_else_it_lacks():
+    trials = agents()
+    fit = fitted(trials, Coin())
+    assert fp.compare({"coin": fit, "prototype": fitted(trials)}).best == "prototype"
+    assert fp.contraction(fit).guessing.empty and "guessing" not in fp.contraction(fit).verdict()
+    for check in (fp.regressors, fp.loo_pit, fp.posterior_predictive, lambda f: fp.predict(f, [])):
+        with pytest.raises(fp.InputError, match="The bare coin model"):
+            check(fit)
+
+
+# Contraction and sensitivity.
+
+
+@pytest.mark.parametrize("case", reference("prototype_posterior"), ids=lambda case: case["name"])
+def test_contraction_matches_quadrature(case):
+    found = fp.contraction(fitted(reference_trials(case)))
+    table = found.summary().set_index("parameter")
+    for name, centre in (("log_r", 0), ("log_q", -2)):
+        assert table["contraction"][name] == pytest.approx(1 - case["sd"][name] ** 2, abs=0.05)
+        assert table["shift"][name] == pytest.approx(case["mean"][name] - centre, abs=0.05)
+    assert ("mostly prior for log_q" in found.verdict()) == (case["name"] == "64 trials")
+
+
+def test_only_the_guesser_is_no_better_than_guessing():
+    trials = agents(3)
+    coin = np.random.default_rng(0).integers(2, size=192)
+    fit = fitted(replace(trials, response=np.where(trials.owner == 1, coin, trials.response)))
+    found = fp.contraction(fit)
+    assert "fits subject 2 no better than guessing" in found.verdict()
+    gains = fp.loo(fit).summary()["elpd"] - 64 * np.log(0.5)
+    np.testing.assert_allclose(found.guessing["gain"], gains, atol=0.4)
+
+
+def arviz_sensitivity(draws, log_density):
+    weights = [np.exp(array_stats.power_scale_lw(log_density[None], a)) for a in (0.99, 1.01)]
+    return array_stats.power_scale_sense(draws[None], *weights, 0.99, 1.01).item()
+
+
+def test_sensitivity_matches_arviz():
+    fit = fitted(agents(), fp.Prototype(lapse=True))
+    x = {name: draws[0] for name, draws in fit.draws.items()}
+    prior = stats.beta.logpdf(x["lapse"], 1, 9) - (x["log_r"] ** 2 + (x["log_q"] + 2) ** 2) / 2
+    table = fp.sensitivity(fit).summary()
+    assert table["parameter"].tolist() == ["log_r", "log_q", "lapse"]
+    for column, density in (("prior", prior), ("likelihood", fit.log_likelihood().sum(1))):
+        expected = [arviz_sensitivity(x[name], density) for name in table["parameter"]]
+        np.testing.assert_allclose(table[column], expected, rtol=0.05, atol=0.004)
+
+
+def test_sensitivity_tells_conflict_from_a_strong_prior_and_from_neither():
+    trials = reference_trials(reference("prototype_posterior")[2])
+
+    def diagnosis(prior):
+        model = fp.Prototype(priors={"log_r": prior}, fixed={"q": 0.2})
+        return fp.sensitivity(fitted(trials, model)).summary()["diagnosis"].item()
+
+    assert diagnosis(fp.Normal(0, 1)) == "fine"
+    assert diagnosis(fp.Normal(1, 0.1)) == "prior-data conflict"
+    assert diagnosis(fp.Normal(-0.6, 0.005)) == "strong prior, weak likelihood"
+
+
+def test_a_flat_prior_has_no_sensitivity():
+    model = fp.Prototype(attention=True, fixed={"r": 1, "q": 0.1})
+    np.testing.assert_allclose(fp.sensitivity(fitted(agents(), model)).table["prior"], 0, atol=1e-4)
+
+
+def test_a_population_is_checked_against_its_own_priors():
+    fit = fitted(agents(4).head(32), pooling="partial")
+    table = fp.contraction(fit).summary()
+    assert table["subject"].isna().tolist() == [True] * 4 + [False] * 8
+    np.testing.assert_allclose(table["prior_sd"], [1, 0.5] * 2 + [1.5**0.5] * 8, rtol=0.05)
+    x = fit.posterior.population
+    prior = -(x["pop_log_r_mean"] ** 2 + (x["pop_log_q_mean"] + 2) ** 2) / 2
+    prior -= 2 * (x["pop_log_r_sd"] + x["pop_log_q_sd"])
+    found = fp.sensitivity(fit).summary()
+    for column, density in (("prior", prior), ("likelihood", fit.log_likelihood().sum(1))):
+        expected = [arviz_sensitivity(d, density) for d in (*x.values(), fit.draws["log_r"][0])]
+        np.testing.assert_allclose(found[column][:5], expected, rtol=0.05, atol=0.004)
