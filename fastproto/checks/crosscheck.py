@@ -1,4 +1,4 @@
-"""Does Stan agree? The same model and trials through both, compared term by term and by posterior."""
+"""Does Stan agree? One model and its trials, compared term by term and by posterior."""
 
 import time
 from collections.abc import Sequence

@@ -52,7 +52,9 @@ def run_chains(
                 show_progress=False,
             )
         except RuntimeError as error:
-            raise InputError(f"Stan could not sample this model. {str(error)[:1000]}") from None
+            logs = sorted(Path(folder).glob("*stdout_*.txt"))
+            words = logs[0].read_text(errors="replace").strip()[-600:] if logs else error
+            raise InputError(f"Stan could not sample this model. It said:\n{words}") from error
         steps = result.method_variables()
         found = {
             name: flat.reshape(CHAINS, draws // CHAINS * thin, *flat.shape[1:])[:, ::thin]

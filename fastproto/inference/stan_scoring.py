@@ -47,4 +47,4 @@ def _evaluate(twin: StanTwin, method: list[str], folder: str) -> pd.DataFrame:
     write_stan_json(str(data), twin.data)
     files = ["data", f"file={data}", "output", f"file={output}", "sig_figs=18"]
     run([executable(twin.program), *method, *files])
-    return pd.read_csv(output, comment="#", dtype=float, float_precision="round_trip")
+    return pd.read_csv(output, comment="#", dtype=float)

@@ -1,0 +1,166 @@
+"""Finding CmdStan, its cache, `sampler="stan"` and `crosscheck`. Without CmdStan these fail."""
+
+import logging
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from cases import random_trials, reference, reference_trials
+from model_table import Recency
+
+import fastproto as fp
+from fastproto.inference import cmdstan, stan_data
+from fastproto.inference.stan_runs import run_chains
+
+CASE = reference("prototype_posterior")[0]
+
+
+@pytest.fixture(scope="module")
+def check():
+    return fp.crosscheck(fp.Prototype(), reference_trials(CASE), seed=1)
+
+
+def test_stan_matches_the_reference_posterior(check):
+    assert check.stan_fit.converged
+    assert set(check.stan_fit.convergence()["sampler"]) == {"stan"}
+    table = check.stan_fit.summary().set_index("parameter")
+    for name, mean in CASE["mean"].items():
+        assert abs(table.loc[name, "mean"] - mean) < 4 * table.loc[name, "mcse"]
+        assert table.loc[name, "sd"] == pytest.approx(CASE["sd"][name], rel=0.1)
+
+
+def test_the_right_model_passes_the_crosscheck(check):
+    assert check.agrees
+    assert check.verdict().startswith("Stan agrees")
+    assert check.likelihood_difference < 1e-12
+    assert list(check.summary()["parameter"]) == ["log_r", "log_q", "r", "q"]
+    assert min(check.seconds, check.stan_seconds) > 0
+
+
+def test_a_likelihood_that_differs_or_is_nan_fails_on_its_own(check):
+    assert not replace(check, likelihood_difference=1e-7).agrees
+    assert not replace(check, likelihood_difference=np.nan).agrees
+
+
+def test_a_fit_that_did_not_converge_is_no_agreement(check):
+    posterior = check.stan_fit.posterior
+    diverged = replace(posterior.diagnostics, divergences=np.ones((1, 4)))
+    stan_fit = replace(check.stan_fit, posterior=replace(posterior, diagnostics=diverged))
+    failed = replace(check, stan_fit=stan_fit)
+    assert not failed.agrees
+    assert "Stan's fit failed its convergence checks" in failed.verdict()
+
+
+def test_a_wrong_prior_shows_in_the_means_alone(check):
+    shifted = fp.Prototype(priors={"log_q": fp.Normal(-1.8, 1)})
+    wrong = replace(check, fit=fp.fit(shifted, check.fit.trials, seed=1))
+    assert not wrong.agrees
+    assert not wrong.summary().set_index("parameter").loc["log_q", "agrees"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoiseAsSD(fp.Prototype):
+    """Deliberately wrong: its kernels take r for a standard deviation."""
+
+    def own_rows(self, values):
+        return [2 * values["log_r"], values["log_q"]]
+
+
+def test_a_wrong_model_fails_the_crosscheck():
+    trials = fp.simulate(fp.Prototype(), n=3, params={"r": 0.3, "q": 0.1}, seed=2).head(16)
+    wrong = fp.crosscheck(NoiseAsSD(), trials, subjects=[2], seed=1)
+    assert list(wrong.stan_fit.trials.subjects) == [2]
+    assert not wrong.agrees
+    assert wrong.likelihood_difference > 0.01
+    assert not wrong.summary()["agrees"].all()
+    assert wrong.verdict().startswith("Stan disagrees")
+
+
+def test_a_small_population_with_a_covariate_agrees():
+    trials = fp.simulate(fp.Prototype(), n=5, seed=3).head(3)
+    trials = replace(trials, table=pd.DataFrame({"arm": np.array(list("aabbb"))[trials.owner]}))
+    model = fp.Prototype(fixed={"q": 0.1})
+    result = fp.crosscheck(model, trials, pooling="partial", covariates=["arm"], subjects=2, seed=1)
+    assert list(result.fit.trials.subjects) == [1, 5]
+    assert "effect_log_r_arm_b_vs_a" in set(result.summary()["parameter"])
+    assert result.agrees, result.verdict()
+
+
+def test_the_seed_alone_decides_the_draws_and_nothing_is_logged(caplog, capfd):
+    program, data = stan_data.unpooled(fp.Prototype(), random_trials(1, counts=(6,)))
+
+    def run(seed, workers):
+        rng = np.random.default_rng(seed)
+        # Such long steps diverge, which cmdstanpy would warn of.
+        options = {"workers": workers, "warmup": 20, "acceptance": 0.1}
+        return run_chains(cmdstan.executable(program), data, rng, 80, **options)
+
+    with caplog.at_level(logging.WARNING):
+        first, again, other = run(1, 1), run(1, 3), run(2, 1)
+    np.testing.assert_array_equal(first["theta"], again["theta"])
+    assert not np.array_equal(first["theta"], other["theta"])
+    assert first["divergences"] > 0
+    assert not caplog.records
+    assert capfd.readouterr() == ("", "")
+    assert not logging.getLogger("cmdstanpy").filters
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"subjects": 0}, "subjects must be"),
+        ({"subjects": 1.5}, "subjects must be"),
+        ({"subjects": []}, "subjects must be"),
+        ({"subjects": ["nobody"]}, "No subject 'nobody'"),
+        ({"sampler": "stan"}, "sampler must be"),
+    ],
+)
+def test_crosscheck_refuses_bad_options(options, message):
+    with pytest.raises(fp.InputError, match=message):
+        fp.crosscheck(fp.Prototype(), random_trials(1), **options)
+
+
+def test_a_model_without_a_twin_says_so():
+    with pytest.raises(fp.InputError, match="no Stan program"):
+        fp.crosscheck(Recency(), random_trials(1))
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_without_cmdstan_only_stan_is_refused(monkeypatch, tmp_path, named):
+    for name in ("HOME", "USERPROFILE", "CONDA_PREFIX"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    monkeypatch.setenv("CMDSTAN", str(tmp_path) if named else "")
+    trials = random_trials(1)
+    with pytest.raises(fp.InputError, match="conda install -c conda-forge cmdstan"):
+        fp.fit(fp.Prototype(), trials, sampler="stan")
+    assert fp.fit(fp.Prototype(), trials, seed=1).converged
+
+
+def test_the_cache_builds_once_for_each_distinct_code(monkeypatch, tmp_path):
+    builds = []
+
+    def build(_, code, flags, target):
+        builds.append(code)
+        time.sleep(0.2)
+        target.touch()
+
+    monkeypatch.setattr(cmdstan, "_build", build)
+    monkeypatch.setenv("FASTPROTO_CACHE", str(tmp_path / "my cache"))
+    program, part = tmp_path / "own.stan", tmp_path / "part.stan"
+    program.write_text("parameters { real x; }\nmodel {\n#include part.stan\n}\n")
+    part.write_text("x ~ normal(0, 1);\n")
+    with ThreadPoolExecutor(3) as pool:
+        (first,) = set(pool.map(cmdstan.executable, [program] * 3))
+    part.write_text("// A comment.\n\nx ~ normal(0,1);\n")
+    assert cmdstan.executable(program) == first
+    assert len(builds) == 1
+    part.write_text("x ~ normal(0, 2);\n")
+    assert cmdstan.executable(program) != first
+    part.write_text("x ~ nermal(0, 2);\n")
+    with pytest.raises(fp.InputError, match="nermal"):
+        cmdstan.executable(program)
