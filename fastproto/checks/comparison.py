@@ -75,6 +75,11 @@ class Comparison:
         table = pd.concat([overall, each], ignore_index=True)
         return table.astype({"subjects_best": "Int64"})
 
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each model and scored trial."""
+        tables = {name: score.to_frame() for name, score in self.scores.items()}
+        return pd.concat(tables, names=["model"]).reset_index("model").reset_index(drop=True)
+
     def verdict(self) -> str:
         table = self.overall()
         found = [f"By the {METHODS[self.method]} score, {self.best} predicts best."]

@@ -24,6 +24,7 @@ ROW_ARRAYS: dict[str, type] = {
     "block": np.int32,
     "taught": np.int16,
 }
+_ROW_BY_ROW: dict[str, Any] = {"left_index": True, "right_index": True}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -187,8 +188,18 @@ class Trials:
         """The user's own rows with `columns` ([N] each) beside them. No name of theirs is lost."""
         own = self.to_frame() if self.table is None else self.table
         if self.truth is not None and self.table is not None:
-            own = self.to_frame().join(self.table, rsuffix="_input")
-        return own.join(pd.DataFrame(dict(columns)), lsuffix="_input")
+            own = self.to_frame().merge(self.table, suffixes=(None, "_input"), **_ROW_BY_ROW)
+        added = pd.DataFrame(dict(columns), index=own.index)
+        return own.merge(added, suffixes=("_input", None), **_ROW_BY_ROW)
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each subject: trials, accuracy if there is feedback, and any true values."""
+        table = pd.DataFrame({"subject": self.subjects, "trials": self.counts})
+        if self.feedback is not None and self.response is not None:
+            counted = (self.feedback != ABSENT) & (self.response != ABSENT)
+            correct = pd.Series((self.feedback == self.response)[counted])
+            table["accuracy"] = correct.groupby(self.owner[counted]).mean()
+        return table.assign(**(self.truth or {}), **(self.population_truth or {}))
 
     def describe(self) -> str:
         """What these trials hold, in a few lines."""

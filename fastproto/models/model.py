@@ -248,19 +248,27 @@ class Model(ABC):
         return {"__model__": self.name, **spec}
 
     @staticmethod
-    def from_spec(spec: Mapping[str, Any]) -> "Model":
+    def named(name: str) -> type["Model"]:
+        """The class of the model with this `name`."""
         import fastproto
 
-        options = dict(spec)
-        name = options.pop("__model__")
         getattr(fastproto, name.title(), None)  # a built-in model registers when first imported
         if name not in Model.registry:
-            raise InputError(f"No model is named {name!r}. Import the module that defines it.")
+            raise InputError(
+                f"No model is named {name!r}. The package has prototype, exemplar, guessing and "
+                "confidence; for a model of your own, import the module that defines it."
+            )
+        return Model.registry[name]
+
+    @staticmethod
+    def from_spec(spec: Mapping[str, Any]) -> "Model":
+        options = dict(spec)
+        kind = Model.named(options.pop("__model__"))
         for option, value in options.items():
             if isinstance(value, Mapping) and "__model__" in value:
                 options[option] = Model.from_spec(value)
         options["priors"] = {key: Prior.from_spec(value) for key, value in spec["priors"].items()}
-        return Model.registry[name](**options)
+        return kind(**options)
 
     def __str__(self) -> str:
         changed = [

@@ -73,6 +73,11 @@ class Folder:
         finally:
             lock.release()
 
+    def discard(self) -> None:
+        """Remove the study's rounds and what was made from them."""
+        for path in [*self.chunks(), *(self.path / name for name in _RESULTS if name != _ROUNDS)]:
+            path.unlink(missing_ok=True)
+
     def write_manifest(self, record: dict[str, Any]) -> None:
         with atomic_path(self.path / _MANIFEST) as scratch:
             scratch.write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")

@@ -37,6 +37,7 @@ class Running(TypedDict, total=False):
         scheduler: the address of a Dask scheduler to run on.
         out: a folder that keeps each chunk as it finishes. The same call resumes, and a larger
             `n` extends. Without a `seed`, the folder's is used.
+        overwrite: discard the study that `out` holds, and start afresh.
         chunk_size: rounds in a chunk; by default as many as take half a second.
     """
 
@@ -44,6 +45,7 @@ class Running(TypedDict, total=False):
     executor: Executor | None
     scheduler: str | None
     out: str | os.PathLike[str] | None
+    overwrite: bool
     chunk_size: int | None
 
 
@@ -70,6 +72,8 @@ def run(
     folder = None if (out := running.get("out")) is None else Folder(out)
     with folder.writing() if folder else nullcontext():
         if folder:
+            if running.get("overwrite"):
+                folder.discard()
             _resume(folder, record, table, keep_seed=seed is None)
         conditions = [replace(condition, seed=record["seed"]) for condition in plan.conditions]
         backlog = Backlog(conditions, table.gaps(), running.get("chunk_size"))

@@ -1,0 +1,35 @@
+"""The command line: arguments in, files and a short table out.
+
+The exit status is 0 for a result that can be trusted, 1 for one that failed its checks, 2 for a
+mistake in the input, and 130 after Ctrl-C.
+"""
+
+import shlex
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from fastproto.cli.parser import parse
+from fastproto.errors import ConvergenceWarning, InputError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    args = parse(words)
+    args.line = shlex.join(["fastproto", *words])
+    # Importing only now keeps --help instant.
+    command = getattr(import_module(f"fastproto.cli.{args.module}"), args.command)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # the verdict is printed instead
+            return 0 if command(args) else 1
+    except (InputError, OSError) as error:
+        print(f"fastproto: {error}", file=sys.stderr)
+    except MemoryError:
+        print("fastproto: out of memory. Use fewer subjects, draws or rounds.", file=sys.stderr)
+    except KeyboardInterrupt:
+        kept = " Run the same command to resume." if args.module == "studies" else ""
+        print(f"fastproto: stopped.{kept}", file=sys.stderr)
+        return 130
+    return 2

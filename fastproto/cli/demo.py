@@ -1,0 +1,40 @@
+"""``fastproto demo``: the workflow on simulated trials, in small."""
+
+import time
+from argparse import Namespace
+
+import fastproto as fp
+from fastproto.cli.fits import FIT
+from fastproto.cli.inputs import given
+from fastproto.cli.output import Output, show
+
+_TRUTH = {"r": 2.0, "q": 0.1}
+_ROUNDS = 10_000
+
+
+def demo(args: Namespace) -> bool:
+    output = Output(args, "trials.csv", FIT, "recovery.csv")
+    model, task, seed = fp.Prototype(), fp.Task.kruschke(), getattr(args, "seed", 1)
+    options = {"seed": seed, **given(args, "workers")}
+
+    print(f"1. What does the prior expect on {task}? (A first run compiles the kernels.)")
+    prior = fp.prior_predictive(model, task, **options)
+    print(prior.verdict(), end="\n\n")
+
+    print(f"2. One simulated learner with r = {_TRUTH['r']} and q = {_TRUTH['q']}, fitted:")
+    trials = fp.simulate(model, task, params=_TRUTH, seed=seed)
+    fit = fp.fit(model, trials, **options)
+    show(fit.summary(), fit.verdict())
+
+    print(f"3. {_ROUNDS:,} learners from the prior, each simulated and fitted:")
+    start = time.perf_counter()
+    recovery = fp.recover(model, task, n=_ROUNDS, **options)
+    took = f"That took {time.perf_counter() - start:.1f} s."
+    table = recovery.summary()
+    columns = ["parameter", "bias", "rmse", "correlation", "coverage", "contraction"]
+    show(table[columns], f"{recovery.verdict()} {took}")
+
+    files = {"trials.csv": trials.to_frame(), FIT: fit, "recovery.csv": table}
+    settings = {"model": model, "task": task, "seed": seed}
+    output.write(fit.summary(), files, [prior, fit, recovery], settings=settings)
+    return fit.converged

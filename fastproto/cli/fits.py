@@ -1,0 +1,77 @@
+"""The commands that read trials: ``fit``, ``compare`` and ``crosscheck``."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import fastproto as fp
+from fastproto.cli.inputs import given, read_model, read_models, read_trials, refuse
+from fastproto.cli.output import Output, show
+from fastproto.cli.parser import FITTING, MODEL, TRIALS
+from fastproto.errors import InputError
+from fastproto.kernels.streams import resolve_seed
+
+FIT = "fit.nc"
+
+
+def fit(args: Namespace) -> bool:
+    output, model = (
+        Output(args, "convergence.csv", FIT, "lfo.csv", "regressors.csv"),
+        read_model(args),
+    )
+    result = fp.fit(model, read_trials(args), **given(args, *FITTING, "seed", "workers"))
+    summary = result.summary()
+    show(summary, f"{result.verdict()} The seed was {result.seed}.")
+    files: dict[str, Any] = {FIT: result, "convergence.csv": result.convergence()}
+    results: list[Any] = [result]
+    try:
+        if "regressors" in args:
+            files["regressors.csv"] = fp.regressors(result, **given(args, "workers"))
+        if "lfo" in args:
+            results.append(score := fp.lfo(result, **given(args, "workers")))
+            files["lfo.csv"] = score.to_frame()
+            print(score.verdict(), end="\n\n")
+    finally:  # a check that cannot be made does not cost the fit
+        output.write(summary, files, results)
+    return result.converged
+
+
+def compare(args: Namespace) -> bool:
+    if "models" in args:
+        models = read_models(args)
+        if len(models) < 2:
+            raise InputError("--models needs two or more, such as prototype,exemplar.")
+        output = Output(args, "pointwise.csv", *(f"{name}.nc" for name in models))
+        trials, seed = read_trials(args), resolve_seed(getattr(args, "seed", None))
+        options = given(args, *FITTING, "workers")
+        fits = {name: fp.fit(model, trials, seed=seed, **options) for name, model in models.items()}
+        files: dict[str, Any] = {f"{name}.nc": result for name, result in fits.items()}
+    else:
+        refuse(args, [*TRIALS, *MODEL, *FITTING], "needs --models, such as prototype,exemplar.")
+        output, fits, files = Output(args, "pointwise.csv"), _saved_fits(args.files), {}
+    options = given(args, "method", "min_trials", "exact", "seed", "workers")
+    comparison = fp.compare(fits, **options)
+    show(comparison.overall(), comparison.verdict())
+    files["pointwise.csv"] = comparison.to_frame()
+    output.write(comparison.summary(), files, [comparison, *fits.values()], checks=False)
+    return all(result.converged for result in fits.values())
+
+
+def _saved_fits(names: list[str]) -> dict[str, fp.Fit]:
+    """Fits named by their files or folders, as briefly as tells them apart."""
+    if len(set(names)) < max(len(names), 2):
+        raise InputError("compare takes two or more different saved fits, or trials and --models.")
+    paths = [path / FIT if (path := Path(name)).is_dir() else path for name in names]
+    labels = [path.absolute().parent.name if path.name == FIT else path.stem for path in paths]
+    distinct = labels if len(set(labels)) == len(labels) else names
+    return {label: fp.load(path) for label, path in zip(distinct, paths, strict=True)}
+
+
+def crosscheck(args: Namespace) -> bool:
+    output, model = Output(args, FIT, "stan.nc"), read_model(args)
+    options = given(args, *FITTING, "subjects", "seed", "workers")
+    check = fp.crosscheck(model, read_trials(args), **options)
+    summary = check.summary()
+    show(summary, check.verdict())
+    output.write(summary, {FIT: check.fit, "stan.nc": check.stan_fit}, check)
+    return check.agrees

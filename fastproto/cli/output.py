@@ -1,0 +1,89 @@
+"""The folder that a command writes, and what it prints."""
+
+import os
+from argparse import Namespace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import fastproto as fp
+from fastproto.cli.inputs import given
+from fastproto.data.export import write_csv
+from fastproto.errors import InputError
+
+SUMMARY, REPORT, MANIFEST = "summary.csv", "report.html", "study.json"
+_SHOWN_ROWS = 24
+
+
+class Output:
+    """Checks the folder before any work is done, and writes to it once the work has succeeded.
+
+    Args:
+        names: the files that the command may write, besides the summary and the report.
+        resumes: whether the folder is a study's, which guards itself.
+    """
+
+    def __init__(self, args: Namespace, *names: str, resumes: bool = False) -> None:
+        self.args, self.names = args, [SUMMARY, *names, REPORT]
+        self.folder = Path(args.out) if "out" in args else _default_folder(args, resumes)
+        nearest = next(p for p in (self.folder, *self.folder.absolute().parents) if p.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise InputError(
+                f"{nearest} is not a folder that can be written. Choose another --out."
+            )
+        if resumes:
+            return
+        if (self.folder / MANIFEST).exists():
+            raise InputError(f"{self.folder} holds a study. Choose another --out.")
+        inputs = [*getattr(args, "files", ()), *given(args, "stimuli").values()]
+        for path in (self.folder / name for name in self.names):
+            if path.exists() and any(os.path.exists(x) and path.samefile(x) for x in inputs):
+                raise InputError(
+                    f"{path} is an input, and would be replaced. Choose another --out."
+                )
+            if path.exists() and "overwrite" not in args:
+                raise InputError(f"{path} exists. Choose another --out, or add --overwrite.")
+
+    def write(self, summary: pd.DataFrame, files: dict[str, Any], report: Any, **page: Any) -> None:
+        """Write the tables and fits in `files`, and the page of the results in `report`."""
+        written = {SUMMARY: summary, **files}
+        for name, content in written.items():
+            if isinstance(content, pd.DataFrame):
+                write_csv(content, self.folder / name)
+            else:
+                content.save(self.folder / name, overwrite=True)
+        for name in self.names:  # nothing of an older result may pass as part of this one
+            if name not in written:
+                (self.folder / name).unlink(missing_ok=True)
+        if "no_report" not in self.args:
+            page |= {"title": f"fastproto {self.args.command}", "command": self.args.line}
+            fp.write_report(report, self.folder / REPORT, **page, **given(self.args, "workers"))
+            written[REPORT] = report
+        print(f"Wrote {', '.join(written)} in {self.folder}")
+
+
+def _default_folder(args: Namespace, resumes: bool) -> Path:
+    """``fastproto-COMMAND``, numbered if that would replace a result."""
+    first = Path(f"fastproto-{args.command}")
+    if resumes or "overwrite" in args or not first.exists():
+        return first
+    return next(path for i in count(2) if not (path := Path(f"{first}-{i}")).exists())
+
+
+def show(table: pd.DataFrame, verdict: str = "") -> None:
+    """Print the start of a table, then the verdict."""
+    head = table.head(_SHOWN_ROWS).map(_cell)
+    lines = [head.to_string(index=False)] if len(table) else []
+    if len(table) > len(head):
+        lines.append(f"... and {len(table) - len(head):,} more rows in {SUMMARY}")
+    print("\n".join(lines), *[verdict] * bool(verdict), sep="\n\n", end="\n\n")
+
+
+def _cell(value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    if isinstance(value, float):
+        return f"{value:.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
+    return str(value)

@@ -1,0 +1,263 @@
+"""The commands and their flags. Nothing numerical is imported here.
+
+A flag has the name of the Python option that it sets. One that is not given is absent from the
+parsed arguments, so every default stands once, in the function that takes it.
+"""
+
+import argparse
+import re
+from collections.abc import Callable
+from typing import Any
+
+import fastproto
+from fastproto.cli import values as v
+
+type Flags = dict[str, dict[str, Any]]
+
+
+def _flag(help: str, kind: Callable[[str], Any] = str, metavar: str = "N") -> dict[str, Any]:
+    merged = {"action": v.Merge} if kind in (v.assignments, v.priors) else {}
+    return {"help": help, "type": kind, "metavar": metavar, **merged}
+
+
+def _switch(help: str) -> dict[str, Any]:
+    return {"help": help, "action": "store_true"}
+
+
+def _choice(help: str, *choices: str) -> dict[str, Any]:
+    return {"help": help, "choices": choices}
+
+
+def _column(help: str) -> dict[str, Any]:
+    return _flag(help, str, "COLUMN")
+
+
+def _columns(help: str) -> dict[str, Any]:
+    return _flag(help, v.names, "COLUMNS")
+
+
+def _values(help: str) -> dict[str, Any]:
+    return _flag(help, v.assignments, "NAME=X")
+
+
+_STANDARDIZE: Flags = {
+    "standardize": {
+        "help": "put features and times on the scale that the priors presume (default: yes)",
+        "action": argparse.BooleanOptionalAction,
+    }
+}
+TRIALS: Flags = {
+    "features": _columns("the numbers that describe the stimulus"),
+    "feedback": _column("the category shown as correct"),
+    "response": _column("the category chosen"),
+    "subject": _columns("what identifies a person (default: each file is one)"),
+    "trial": _column("the order of the trials (default: row order)"),
+    "series": _columns("where this changes, learning starts afresh"),
+    "block": _column("blocks, across which learning goes on"),
+    "confidence": _column("ratings"),
+    "rt": _column("response times"),
+    "levels": _flag("the rating scale, lowest first", v.names, "LABELS"),
+    "categories": _flag("the categories (default: those given as feedback)", v.names, "LABELS"),
+    "where": _flag("keep these rows, such as 'trial < 300'", str, "CONDITION"),
+    "no_feedback_where": _flag("rows that list a category but did not show it", str, "CONDITION"),
+    "missing": _flag("codes for no value, such as -10,none", v.names, "CODES"),
+    "other_responses": _choice("what a response that is no category is", "error", "missing"),
+    "stimuli": _flag("a table of the features of each stimulus name", str, "FILE"),
+    "stimulus": _column("the stimulus names"),
+    "sheet": _flag("the sheets of a workbook", v.names, "NAMES"),
+    "decimal": _flag("the decimal mark, where the numbers do not show it", str, "MARK"),
+    "encoding": _flag("of text files (default: utf-8)", str, "NAME"),
+    **_STANDARDIZE,
+}
+MODEL: Flags = {
+    "attention": _switch("fit a weight for each feature; --attention=chapter leaves out the F"),
+    "lapse": _switch("fit the share of guesses"),
+    "temperature": _switch("fit how random the choices are"),
+    "bias": _switch("fit a bias for each category"),
+    "priors": _flag("such as 'log_r=Normal(0,2)'", v.priors, "NAME=PRIOR"),
+    "fixed": _values("hold parameters, such as q=0"),
+    "filter": _choice("the prototype learner's Kalman filter", "auto", "2x2"),
+    "noise_shape": _flag("a number, or a 2x2 matrix by rows", v.matrix, "X"),
+    "drift_shape": _flag("likewise", v.matrix, "X"),
+    "start_covariance": _flag("likewise", v.matrix, "X"),
+    "start_mean": _flag("one number, or one for each feature", v.numbers, "X"),
+    "learner": _flag("for --model confidence: the model of the choices", str, "NAME"),
+    "link": _choice("of the ratings", "logit", "probit"),
+    "rt_margin": _choice("of the times", "lognormal", "normal"),
+    "binary": _choice("add a binary margin", "choice", "accuracy"),
+    "predictors": _columns("what shifts the ratings and times"),
+}
+_MODEL_NAME: Flags = {
+    "model": _flag("prototype (the default), exemplar, guessing or confidence", str, "NAME")
+}
+_MODEL_NAMES: Flags = {
+    "models": _flag("rivals, such as prototype,exemplar,prototype+attention", v.names, "NAMES")
+}
+_TASK: Flags = {
+    "scenario": _flag("static (the default), contingent_shift or drift", v.names, "NAMES"),
+    "blocks": _flag("how often each stimulus is shown (default: 8)", v.counts),
+    "trials": _flag("the length of a task without stimuli (default: 500)", v.counts),
+    "streak": _flag("correct responses before a shift (default: 8)", v.count),
+    "drift_sd": _flag("the step of the drifting centres (default: 0.05)", float, "X"),
+    "stimuli": _flag("your own table of stimuli (default: Kruschke's eight)", str, "FILE"),
+    "features": _columns("its features"),
+    "category": _column("its categories"),
+    **_STANDARDIZE,
+    "levels": _flag("the rating scale: a count, or labels (default: 3)", v.names, "LEVELS"),
+}
+_POOLING: Flags = {"pooling": _choice("treat subjects as one population?", "none", "partial")}
+_SAMPLING: Flags = {
+    "sampler": _choice("(default: auto)", "auto", "importance", "emcee", "nuts", "stan"),
+    "draws": _flag("posterior draws to keep", v.count),
+}
+FITTING = _POOLING | _SAMPLING | {"covariates": _columns("what shifts the population's means")}
+_ROUNDS = _SAMPLING | {
+    "n": _flag("rounds; a larger number extends a finished study", v.count),
+    "scheduler": _flag("run on this Dask scheduler", str, "ADDRESS"),
+}
+_POPULATIONS = _POOLING | {"subjects": _flag("of each population (default: 10)", v.count)}
+_TRUTH: Flags = {
+    "params": _values("true values, such as r=2,q=0.1; the rest come from the prior"),
+    "effect": _values("a difference between two groups, such as log_r=0.5"),
+}
+_SEED: Flags = {"seed": _flag("the same seed gives the same result", int)}
+_OUTPUT: Flags = {
+    "out": _flag("the folder for the results (default: fastproto-COMMAND)", str, "DIR"),
+    "overwrite": _switch("replace a result that is there"),
+    "no_report": _switch("do not write report.html"),
+    "workers": _flag("(default: one for each core)", v.count),
+    **_SEED,
+}
+
+# Each command's module, its purpose, and its groups of flags.
+_COMMANDS: dict[str, tuple[str, str, dict[str, Flags]]] = {
+    "demo": ("demo", "a predictive check, a fit and a recovery sweep, with figures", {}),
+    "simulate": (
+        "simulation",
+        "simulate agents on a task",
+        {
+            "agents": {"n": _flag("how many (default: 1)", v.count)} | _POOLING | _TRUTH,
+            "task": _TASK,
+            "model": _MODEL_NAME | MODEL,
+        },
+    ),
+    "fit": (
+        "fits",
+        "fit a model to trials",
+        {
+            "trials": TRIALS,
+            "model": _MODEL_NAME | MODEL,
+            "fitting": FITTING
+            | {
+                "lfo": _switch("also score by leave-future-out, into lfo.csv"),
+                "regressors": _switch("also write the model's state by trial, into regressors.csv"),
+            },
+        },
+    ),
+    "compare": (
+        "fits",
+        "compare saved fits, or --models on trials",
+        {
+            "comparison": {
+                "method": _choice("(default: lfo)", "lfo", "loo"),
+                "min_trials": _flag("trials that are only learned from (default: 16)", v.count),
+                "exact": _switch("refit before every trial"),
+            },
+            "trials": TRIALS,
+            "model": _MODEL_NAMES | MODEL,
+            "fitting": FITTING,
+        },
+    ),
+    "crosscheck": (
+        "fits",
+        "check that Stan agrees, on your trials and model",
+        {
+            "trials": TRIALS,
+            "model": _MODEL_NAME | MODEL,
+            "fitting": FITTING | {"subjects": _flag("check only so many", v.count)},
+        },
+    ),
+    "recover": (
+        "studies",
+        "can the parameters be recovered, or --models told apart?",
+        {
+            "study": _ROUNDS
+            | _POPULATIONS
+            | {
+                "grid": _values(
+                    "truths to cross, such as r=0.5,1.5,q=0.02,0.6 (default: the prior)"
+                )
+            },
+            "task": _TASK,
+            "model": _MODEL_NAME | _MODEL_NAMES | MODEL,
+        },
+    ),
+    "sbc": (
+        "studies",
+        "are the posteriors calibrated?",
+        {"study": _ROUNDS | _POPULATIONS, "task": _TASK, "model": _MODEL_NAME | MODEL},
+    ),
+    "design": (
+        "studies",
+        "how many blocks and subjects, and which scenario?",
+        {
+            "study": _ROUNDS
+            | _TRUTH
+            | {
+                "subjects": _flag("population sizes to try (default: one subject)", v.counts),
+                "precision": _flag("the widest 90%% interval: X or NAME=X", v.widths, "X"),
+                "power": _flag("the least chance of detecting --effect (default: 0.8)", float, "X"),
+            },
+            "task": _TASK,
+            "model": _MODEL_NAME | MODEL,
+        },
+    ),
+}
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="fastproto", description=fastproto.__doc__.splitlines()[0]
+    )
+    parser.add_argument("--version", action="version", version=f"fastproto {fastproto.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (module, purpose, groups) in _COMMANDS.items():
+        takes_files = "trials" in groups
+        command = commands.add_parser(
+            name,
+            help=purpose,
+            description=f"{purpose[0].upper()}{purpose[1:]}" + "." * (purpose[-1] != "?"),
+            epilog="Lists are comma-separated.",
+            usage=f"%(prog)s {'FILE... ' * takes_files}[options]",
+            prog=f"fastproto {name}",
+            argument_default=argparse.SUPPRESS,
+            allow_abbrev=False,
+        )
+        command.set_defaults(module=module)
+        if takes_files:
+            command.add_argument("files", nargs="+", metavar="FILE", help="CSV, TSV, xlsx, parquet")
+        for title, flags in (groups | {"output": _OUTPUT}).items():
+            _add(command.add_argument_group(title), flags)
+    return parser.parse_args(_join_values(words))
+
+
+def _add(group: Any, flags: Flags) -> None:
+    for name, settings in flags.items():
+        plural = ["--scenarios"] * (name == "scenario")
+        group.add_argument(f"--{name.replace('_', '-')}", *plural, **settings)
+    if "attention" in flags:  # a switch with an optional value would swallow a file name
+        hidden = {"action": "store_const", "const": "chapter", "help": argparse.SUPPRESS}
+        group.add_argument("--attention=chapter", dest="attention", **hidden)
+
+
+def _join_values(words: list[str]) -> list[str]:
+    """Tie a value to its flag where argparse would not, as in ``--missing -10,99``."""
+    joined: list[str] = []
+    for word in words:
+        flag = joined[-1] if joined else ""
+        negative = re.fullmatch(r"--[\w-]+", flag) and re.match(r"-[\d.]", word)
+        if negative or (flag, word) == ("--attention", "chapter"):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined

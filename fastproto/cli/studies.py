@@ -1,0 +1,70 @@
+"""The commands that run studies: ``recover``, ``sbc`` and ``design``."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+import fastproto as fp
+from fastproto.cli.inputs import given, read_model, read_models, read_task, refuse
+from fastproto.cli.output import Output, show
+from fastproto.errors import InputError
+from fastproto.studies.folder import Folder
+
+_ESTIMATION = ("sampler", "pooling", "subjects")
+_SHOWN = {  # the columns of a summary that fit a terminal
+    "recover": ["bias", "rmse", "correlation", "coverage", "contraction"],
+    "sbc": ["calibrated", "contraction"],
+}
+
+
+def recover(args: Namespace) -> bool:
+    if "models" in args:
+        refuse(args, [*_ESTIMATION, "grid"], "does not go with --models.")
+        models = read_models(args)
+        task = read_task(args, next(iter(models.values())), varied=("scenario",))
+        study = _run(args, fp.recover_models, models, task)
+    else:
+        model = read_model(args)
+        task = read_task(args, model, varied=("scenario",))
+        study = _run(args, fp.recover, model, task, *_ESTIMATION, "grid")
+    return _has_fits(study)
+
+
+def sbc(args: Namespace) -> bool:
+    model = read_model(args)
+    study = _run(args, fp.sbc, model, read_task(args, model, varied=("scenario",)), *_ESTIMATION)
+    return bool(study.calibrated)
+
+
+def design(args: Namespace) -> bool:
+    model = read_model(args)
+    task = read_task(args, model, varied=("scenario", "blocks"))
+    flags = ("sampler", "subjects", "blocks", "effect", "params", "precision", "power")
+    return _has_fits(_run(args, fp.design, model, task, *flags))
+
+
+def _has_fits(study: Any) -> bool:
+    return all(cell.fitted.any() for cell in study.cells)
+
+
+def _run(args: Namespace, study: Callable[..., Any], model: Any, task: fp.Task, *flags: str) -> Any:
+    output = Output(args, resumes=True)
+    options = given(args, "n", "seed", "draws", "workers", "scheduler", *flags)
+    options |= {"scenarios": getattr(args, "scenario", None), "out": output.folder}
+    if (stored := Folder(output.folder).manifest()) is not None:
+        if "overwrite" in args:
+            options["overwrite"] = True
+        elif options.setdefault("n", stored["n"]) < stored["n"]:
+            raise InputError(
+                f"{output.folder} holds a study of {stored['n']:,} rounds. Ask for that many or "
+                "more, choose another --out, or add --overwrite to start afresh."
+            )
+    result = study(model, task, **options)
+    summary = result.summary()
+    table = summary
+    if "parameter" in summary and args.command in _SHOWN:
+        labels = summary.columns[: summary.columns.get_loc("parameter") + 1]
+        table = summary.filter([*labels, *_SHOWN[args.command]])
+    show(table, f"{result.verdict()} The seed was {result.seed}.")
+    output.write(summary, {}, result)
+    return result

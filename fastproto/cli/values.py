@@ -1,0 +1,86 @@
+"""The small syntaxes of flags: lists, numbers, and ``name=value`` pairs."""
+
+import argparse
+import re
+from typing import Any
+
+_ASSIGNMENT = re.compile(r"(?:^|[,;\s])\s*([^\s,;=()\[\]]+)\s*=")
+
+
+def names(text: str) -> list[str]:
+    """``a,b,c``."""
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def count(text: str) -> int:
+    """``10000``, ``10_000`` or ``1e4``."""
+    try:
+        if (number := float(text)).is_integer():
+            return int(number)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a whole number; got {text!r}")
+
+
+def counts(text: str) -> list[int]:
+    return [count(item) for item in names(text)]
+
+
+def numbers(text: str) -> float | list[float]:
+    """``2.5`` or ``1,2,3``."""
+    try:
+        found = [float(item) for item in text.strip("[]() ").split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected numbers, such as 0.5,2; got {text!r}") from None
+    return found[0] if len(found) == 1 else found
+
+
+def matrix(text: str) -> float | list[list[float]]:
+    """One number, or four for a 2×2 matrix, row by row."""
+    found = numbers(text)
+    if isinstance(found, float):
+        return found
+    if len(found) != 4:
+        raise argparse.ArgumentTypeError(f"expected one number or four; got {text!r}")
+    return [found[:2], found[2:]]
+
+
+def _pairs(text: str, example: str) -> list[tuple[str, str]]:
+    before, *parts = _ASSIGNMENT.split(text)
+    if before.strip() or not parts:
+        raise argparse.ArgumentTypeError(f"expected the form {example}; got {text!r}")
+    return list(zip(parts[::2], parts[1::2], strict=True))
+
+
+def assignments(text: str) -> list[tuple[str, Any]]:
+    """``r=2,w=0.9,0.1``."""
+    return [(name, numbers(value)) for name, value in _pairs(text, "r=2,q=0.1")]
+
+
+def widths(text: str) -> float | dict[str, Any]:
+    """``0.5`` or ``log_r=0.5``."""
+    return dict(assignments(text)) if "=" in text else float(text)
+
+
+def priors(text: str) -> list[tuple[str, tuple[str, Any]]]:
+    """``log_r=Normal(0,2),lapse=Beta(1,19)``, as each one's family and settings."""
+    found = []
+    for name, value in _pairs(text, "'log_r=Normal(0,2)'"):
+        if not (call := re.fullmatch(r"\s*(\w+)\s*\((.*)\)\s*", value)):
+            raise argparse.ArgumentTypeError(
+                f"expected a prior, such as Normal(0,2); got {value!r}"
+            )
+        found.append((name, (call[1], numbers(call[2]))))
+    return found
+
+
+class Merge(argparse.Action):
+    """Gathers the pairs of a flag that may be repeated into one dict."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
+        merged = getattr(namespace, self.dest, None) or {}
+        for name, value in values:
+            if name in merged:
+                raise argparse.ArgumentError(self, f"{name} is given twice")
+            merged[name] = value
+        setattr(namespace, self.dest, merged)
