@@ -65,7 +65,7 @@ def contraction(fit: Fit, *, workers: int | None = None) -> Contraction:
     """Set each posterior against its prior, and each subject's fit against guessing."""
     require_fit(fit)
     shared, each = declared_draws(fit)
-    prior = _prior_draws(fit)
+    prior = prior_draws(fit)
 
     def column(statistic: str) -> np.ndarray:
         values = [getattr(x, statistic)(axis=-1) for x in (*shared.values(), *each.values())]
@@ -100,7 +100,7 @@ def parameter_rows(trials: Trials, shared: list[str], each: list[str]) -> pd.Dat
     )
 
 
-def _prior_draws(fit: Fit) -> Values:
+def prior_draws(fit: Fit) -> Values:
     """Fixed draws. In a population, a subject's prior is that of a member taken at random."""
     layout, population = fit.trials.layout, fit.population
     if population is None:

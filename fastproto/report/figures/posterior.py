@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from fastproto.checks.contraction import _prior_draws
+from fastproto.checks.contraction import prior_draws
 from fastproto.checks.crosscheck import Crosscheck
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit
@@ -28,7 +28,7 @@ def plot_posterior(fit: Fit, *, subject: object = None, parameters: Names = None
             line for each of up to 30 subjects, spread from the lowest mean to the highest.
     """
     title, draws = one_posterior(fit, subject, parameters, MOST_PANELS)
-    trials, prior = fit.trials, _prior_draws(fit)
+    trials, prior = fit.trials, prior_draws(fit)
     crowd = subject is None and fit.population is None and trials.n_subjects > 1
     j = 0 if subject is None else trials.index(subject)
     truth = {name: x[j] for name, x in (trials.truth or {}).items()}
@@ -42,7 +42,8 @@ def plot_posterior(fit: Fit, *, subject: object = None, parameters: Names = None
             chosen = each.mean(axis=1).argsort()[canvas.spaced(len(each), _MOST_CURVES)]
             curves = np.array([np.array(marks.density(each[i]), float) for i in chosen])
             broken = np.pad(curves, [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)
-            (keys[f"posteriors of {len(chosen)} of {len(each):,} subjects"],) = axes.plot(
+            some = f"{len(chosen)} of " * (len(chosen) < len(each))
+            (keys[f"posteriors of {some}{len(each):,} subjects"],) = axes.plot(
                 *np.hstack(list(broken)), color=BLUE, linewidth=0.7, alpha=0.7
             )
         else:
@@ -90,7 +91,7 @@ def plot_subjects(fit: Fit, *, parameters: Names = None) -> Figure:
                 axes.axvspan(low, high, color=GREEN, alpha=0.18, linewidth=0),
                 marks.rule(axes, x=centre, color=GREEN),
             )
-        first = axes.get_position().x0 == grid[0].get_position().x0
+        first = canvas.starts_row(axes, grid)
         canvas.name_rows(axes, trials.subjects, shown=named and first)
         canvas.label(axes, name, "subject" * first if named else f"{len(rows):,} subjects, sorted")
     canvas.legend(figure, keys)
