@@ -38,6 +38,8 @@ from .report.figures.estimates import plot_recovery as plot_recovery
 from .report.figures.estimates import plot_sbc_ecdf as plot_sbc_ecdf
 from .report.figures.estimates import plot_sbc_ranks as plot_sbc_ranks
 from .report.figures.estimates import plot_trouble as plot_trouble
+from .report.figures.planning import plot_confusion as plot_confusion
+from .report.figures.planning import plot_design as plot_design
 from .report.figures.posterior import plot_crosscheck as plot_crosscheck
 from .report.figures.posterior import plot_pairs as plot_pairs
 from .report.figures.posterior import plot_posterior as plot_posterior

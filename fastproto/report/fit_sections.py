@@ -43,7 +43,7 @@ def trials_section(trials: Trials) -> Section:
         rows = list(trials.population_truth.items())
         section.tabulate("The true population", pd.DataFrame(rows, columns=["parameter", "value"]))
     if trials.truth:
-        section.tabulate("True parameters", trials.params.astype({"subject": str}))
+        section.tabulate("True parameters", trials.params)
     section.record["data"] = trials.describe()
     return section
 
@@ -83,19 +83,31 @@ def _estimates(fit: Fit) -> Section:
         plot_posterior,
         fit,
     )
+    subject, typical = _typical_subject(fit), " This is the most typical subject."
     if trials.n_subjects > 1:
         section.draw("Each subject's posterior.", plot_subjects, fit)
-    if fit.posterior.theta.shape[2] > 1 or fit.population is not None:
-        caption = "Pairs of parameters. A narrow ridge means that they trade off."
+    else:
+        typical = ""
+    caption = "Pairs of parameters. A narrow ridge means that they trade off."
+    if fit.population is not None:
         section.draw(caption, plot_pairs, fit)
+    elif fit.posterior.theta.shape[2] > 1:
+        section.draw(caption + typical, plot_pairs, fit, subject=subject)
     if trials.layout.features:
         section.draw(
             "The prototypes that the fitted learner held, in the units of the data. Faint points "
-            "are stimuli, and the solid ellipse is the belief on the last trial.",
+            "are stimuli, and the solid ellipse is the belief on the last trial." + typical,
             plot_prototypes,
             fit,
+            subject=subject,
         )
     return section
+
+
+def _typical_subject(fit: Fit) -> object:
+    """The one whose posterior means rank nearest the middle."""
+    ranks = fit.posterior.theta.mean(axis=1).argsort(axis=0).argsort(axis=0)
+    return fit.trials.subjects[np.square(ranks - ranks.mean()).sum(axis=1).argmin()]
 
 
 def _in_words(fit: Fit, table: pd.DataFrame) -> str:
@@ -109,7 +121,7 @@ def _in_words(fit: Fit, table: pd.DataFrame) -> str:
         opening = "Posterior medians, with 90% intervals"
         spreads = rows.set_index("parameter")[["q5", "q50", "q95"]]
     else:
-        opening = "The median subject's posterior median, with the range over subjects"
+        opening = "The subjects' posterior medians, as their median and range"
         rows = table[~("log_" + table["parameter"]).isin(table["parameter"])]
         spreads = rows.groupby("parameter", sort=False)["q50"].agg(["min", "median", "max"])
     quoted = [

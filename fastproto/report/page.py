@@ -39,10 +39,7 @@ class Table(NamedTuple):
     columns: list[tuple[str, bool]]  # each name, and whether it holds numbers
     rows: list[tuple[str, ...]]
     total: int
-
-    @property
-    def open(self) -> bool:
-        return self.total <= _OPEN_ROWS
+    open: bool
 
 
 @dataclass
@@ -62,13 +59,16 @@ class Section:
         self.title += f" ({words})"
         self.findings = [x._replace(topic=f"{x.topic} ({words})") for x in self.findings]
 
-    def tabulate(self, caption: str, frame: pd.DataFrame) -> None:
+    def tabulate(self, caption: str, frame: pd.DataFrame, *, folded: bool = False) -> None:
         """Add a table, without the columns that are empty."""
         if len(frame):
             shown = frame.dropna(axis=1, how="all").head(MOST_ROWS)
+            if "subject" in shown:  # a label, even when it is a number
+                shown["subject"] = shown["subject"].map(str, na_action="ignore")
             columns = [(str(name), kind.kind in "iuf") for name, kind in shown.dtypes.items()]
             cells = [map(_cell, values.tolist()) for _, values in shown.items()]
-            self.blocks.append(Table(caption, columns, list(zip(*cells, strict=True)), len(frame)))
+            rows, short = list(zip(*cells, strict=True)), len(frame) <= _OPEN_ROWS
+            self.blocks.append(Table(caption, columns, rows, len(frame), short and not folded))
 
     def draw(self, caption: str, plot: Callable[..., Figure], result: Any, **options: Any) -> None:
         """Add a figure, or the reason why it does not apply to this result."""

@@ -1,14 +1,18 @@
 """What is needed to repeat a result, as lines of text by name."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from fastproto.data.layout import Layout
+from fastproto.data.task import Task
+from fastproto.errors import InputError
 from fastproto.inference.result import Fit
 from fastproto.models.model import Model
 from fastproto.models.population import EFFECT_PRIOR, SD_PRIOR
+from fastproto.studies.study import Study
 
 _LONGEST = 2000  # letters of one setting
 
@@ -28,9 +32,7 @@ def model_record(model: Model, layout: Layout) -> dict[str, str]:
 def fit_record(fit: Fit) -> dict[str, str]:
     record = model_record(fit.model, fit.trials.layout) | {"pooling": fit.pooling}
     if fit.population is not None:
-        lines = ["each mean has the prior above", f"each SD ~ {SD_PRIOR}"]
-        effects = [f"each effect ~ {EFFECT_PRIOR}"] * bool(fit.covariates)
-        record["population priors"] = "\n".join(lines + effects)
+        record["population priors"] = _population_priors(bool(fit.covariates))
         record["covariates"] = ", ".join(fit.covariates) or "none"
     used = ", ".join(dict.fromkeys(fit.posterior.diagnostics.sampler))
     return record | {
@@ -40,6 +42,58 @@ def fit_record(fit: Fit) -> dict[str, str]:
         "seed": str(fit.seed),
         "versions": versions(fit.versions),
     }
+
+
+def study_record(study: Study) -> dict[str, str]:
+    stored = study.record
+    given, record = stored["settings"], {}
+    shared = given.pop("task")
+    varied = {name: shared[name] for name in ("scenario", "blocks")}
+    task = Task.from_spec(shared | {name: values[0] for name, values in varied.items()})
+    specs = {f" ({name})": spec for name, spec in given.pop("models", {}).items()}
+    specs |= {"": given.pop("model", None), " (fitted)": given.pop("fit_model", None)}
+    for suffix, spec in specs.items():
+        if spec is not None:
+            record |= {name + suffix: x for name, x in _stored_model(spec, task).items()}
+    if given.get("pooling") == "partial":
+        record["population priors"] = _population_priors(given.get("effect") is not None)
+    given.pop("names", None)
+    goals = {f"goal for {measure}": x or None for measure, x in stored.get("goals", {}).items()}
+    return record | {
+        **task_record(task),
+        **settings(given | varied | goals),
+        "rounds per condition": str(study.n),
+        "seed": str(study.seed),
+        "versions": "\n".join(map(versions, stored["versions"])),
+    }
+
+
+def task_record(task: Task) -> dict[str, str]:
+    """The settings, and each stimulus with its category, in the user's units."""
+    layout, record = task.layout, {"blocks": str(task.blocks)}
+    if task.stimuli:
+        raw = layout.unscale(np.array(task.stimuli))
+        listed = [
+            f"({', '.join(f'{x:.6g}' for x in row)}) → {layout.categories[label]}"
+            for row, label in zip(raw[:_LONGEST], task.labels, strict=False)
+        ]
+        record["stimuli"] = f"{len(raw):,}, as ({', '.join(layout.features)})\n{_line(listed)}"
+        record |= settings({x: getattr(task, x) for x in ("scenario", "streak", "drift_sd")})
+    return record
+
+
+def _stored_model(spec: dict[str, Any], task: Task) -> dict[str, str]:
+    """`model_record`, or the bare spec for a study opened without its model's class."""
+    with suppress(InputError, TypeError):
+        model = Model.from_spec({key: value for key, value in spec.items() if key != "class"})
+        if type(model).__name__ == spec["class"]:
+            return model_record(model, model.task_layout(task))
+    return settings({"model": spec})
+
+
+def _population_priors(effects: bool) -> str:
+    lines = ["each mean has the prior above", f"each SD ~ {SD_PRIOR}"]
+    return "\n".join(lines + [f"each effect ~ {EFFECT_PRIOR}"] * effects)
 
 
 def versions(found: Mapping[str, str]) -> str:
@@ -58,6 +112,5 @@ def _lines(value: Any) -> str:
 
 
 def _line(value: Any) -> str:
-    words = isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
-    line = ", ".join(value) if words else str(value)
+    line = ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     return line if len(line) <= _LONGEST else f"{line[:_LONGEST]}…"

@@ -1,14 +1,17 @@
 """What a report says of each study."""
 
-from fastproto.report import record
 from fastproto.report.figures.estimates import (
     plot_recovery,
     plot_sbc_ecdf,
     plot_sbc_ranks,
     plot_trouble,
 )
+from fastproto.report.figures.planning import plot_confusion, plot_design
 from fastproto.report.page import Section, Status
+from fastproto.report.record import study_record
 from fastproto.studies.calibration import Calibration
+from fastproto.studies.design import Design
+from fastproto.studies.model_recovery import ModelRecovery
 from fastproto.studies.recovery import Recovery
 from fastproto.studies.study import Study
 
@@ -40,6 +43,23 @@ def calibration_section(study: Calibration) -> Section:
     return _closing(section, study)
 
 
+def design_section(study: Design) -> Section:
+    judged, best = any(study.record["goals"].values()), study.smallest()
+    status: Status = "pass" if best and best["clearly"] else "caution" if judged else "note"
+    section = _opening("Design", study, status)
+    if judged:
+        section.tabulate("The designs, smallest first", study.designs())
+    section.draw("What each design gives, with two Monte Carlo errors.", plot_design, study)
+    return _closing(section, study)
+
+
+def model_recovery_section(study: ModelRecovery) -> Section:
+    section = _opening("Model recovery", study, "note")
+    caption = "The confusion matrix. Models that can be told apart leave only the diagonal dark."
+    section.draw(caption, plot_confusion, study)
+    return _closing(section, study)
+
+
 def _troubled(study: Study) -> bool:
     return any(cell.counts["failed"] or cell.counts["unconverged"] for cell in study.cells)
 
@@ -48,7 +68,11 @@ def _opening(title: str, study: Study, status: Status) -> Section:
     section, table = Section(title), study.summary()
     doubtful = status != "fail" and (_troubled(study) or not study.complete)
     section.say("caution" if doubtful else status, study.verdict())
-    section.tabulate("Summary", table)
+    errors = [name for name in table if name.endswith("_mcse")]
+    section.tabulate("Summary", table.drop(columns=errors))
+    if errors:
+        keys = [name for name in table if name in (*study.cells[0].labels, "parameter", "chosen")]
+        section.tabulate("Its Monte Carlo errors", table[keys + errors], folded=True)
     return section
 
 
@@ -56,13 +80,5 @@ def _closing(section: Section, study: Study) -> Section:
     if _troubled(study):
         caption = f"Rounds that had trouble, up to {_MOST_FAILURES} of each condition"
         section.tabulate(caption, study.failures(most=_MOST_FAILURES))
-    stored = study.record
-    given = stored["settings"]
-    if given.get("fit_model") == given.get("model"):
-        given.pop("fit_model", None)
-    section.record = record.settings(given) | {
-        "rounds per condition": str(study.n),
-        "seed": str(study.seed),
-        "versions": "\n".join(map(record.versions, stored["versions"])),
-    }
+    section.record = study_record(study)
     return section

@@ -24,6 +24,8 @@ from fastproto.report import check_sections, record, study_sections
 from fastproto.report.fit_sections import fit_sections, trials_section
 from fastproto.report.page import Section, render
 from fastproto.studies.calibration import Calibration
+from fastproto.studies.design import Design
+from fastproto.studies.model_recovery import ModelRecovery
 from fastproto.studies.recovery import Recovery
 
 _SECTIONS: dict[type, Callable[[Any], Section]] = {
@@ -38,6 +40,8 @@ _SECTIONS: dict[type, Callable[[Any], Section]] = {
     Crosscheck: check_sections.crosscheck_section,
     Recovery: study_sections.recovery_section,
     Calibration: study_sections.calibration_section,
+    Design: study_sections.design_section,
+    ModelRecovery: study_sections.model_recovery_section,
 }
 
 
@@ -105,8 +109,11 @@ def _sections(results: list[Any], checks: bool, workers: int | None) -> list[Sec
 
 def _closing(command: str | None, settings: Mapping[str, Any]) -> dict[str, str]:
     found = {"command": command or ""} | record.settings(settings)
-    if isinstance(model := settings.get("model"), Model):
-        task = given if isinstance(given := settings.get("task"), Task) else model.default_task()
+    model, task = settings.get("model"), settings.get("task")
+    if isinstance(model, Model):
+        task = task if isinstance(task, Task) else model.default_task()
         found |= record.model_record(model, model.task_layout(task))
+    if isinstance(task, Task):
+        found |= record.task_record(task)
     found["written with"] = record.versions(current_versions())
     return {name: value for name, value in found.items() if value}

@@ -149,6 +149,10 @@ def name_rows(axes: Axes, names: Sequence[object] | np.ndarray, *, shown: bool =
     axes.set_ylim(len(names) - 0.4, -0.6)
 
 
+def starts_row(axes: Axes, grid: Sequence[Axes]) -> bool:
+    return bool(axes.get_position().x0 == grid[0].get_position().x0)
+
+
 def whole_ticks(axis: Any) -> None:
     axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
 

@@ -16,25 +16,26 @@ from fastproto.report.figures.canvas import BLUE, GREY, INK, PALE, RED
 from fastproto.report.figures.draws import Names, choose
 from fastproto.studies.calibration import LEVEL, RANKS, Calibration
 from fastproto.studies.estimates import Estimates
+from fastproto.studies.study import Study
 
 MOST_QUANTITIES = 16
 _MOST_DOTS = 400
-_ROUNDS_A_BIN = 25
+_LEAST_BANDED = 100  # rounds; with fewer, the points say it all
 
 
 def plot_recovery(study: Estimates, *, parameters: Names = None) -> Figure:
     """Posterior means against true values: the first 400 rounds, and bands from all of them."""
-    _require_rounds(study, Estimates, "recover or sbc")
-    names = _names(study.parameters, parameters)
+    require_rounds(study, Estimates, "recover or sbc")
+    names = quantity_names(study.parameters, parameters)
     fewest = min(int(cell.fitted.sum()) for cell in study.cells)
-    binned = study.binned(bins=int(np.clip(fewest // _ROUNDS_A_BIN, 1, 40)))
-    figure, places = _grid(study, names, height=2.0, widest=2.8)
+    binned = study.binned(bins=min(int(fewest**0.5 / 2), 60) if fewest >= _LEAST_BANDED else 1)
+    figure, places = _grid(study, names, height=2.1, widest=3.7)
     keys: dict[str, Any] = {}
     for axes, c, name in places:
         cell = study.cells[c]
         first = np.flatnonzero(cell.fitted)[:_MOST_DOTS]
         true, mean = (cell.numbers[f"{x}_{name}"][first] for x in ("true", "mean"))
-        keys["a round"] = marks.dots(axes, true, mean, GREY)
+        keys["a round"] = marks.dots(axes, true, mean, GREY, zorder=0.5)
         if len(rows := _rows(binned, study, c, name)) > 1:
             quantiles = rows[["q5", "q25", "q50", "q75", "q95"]].to_numpy().T
             keys |= marks.bands(axes, rows["true"].to_numpy(), quantiles)
@@ -48,9 +49,9 @@ def plot_recovery(study: Estimates, *, parameters: Names = None) -> Figure:
 
 def plot_sbc_ranks(study: Calibration, *, parameters: Names = None) -> Figure:
     """Histograms of the truth's rank among posterior draws, with a band for all bars together."""
-    _require_rounds(study, Calibration, "sbc")
+    require_rounds(study, Calibration, "sbc")
     table = study.histogram(bins=20 if study.n >= 400 else 10)
-    figure, places = _grid(study, _names(study.quantities, parameters), height=1.4)
+    figure, places = _grid(study, quantity_names(study.quantities, parameters), height=1.4)
     keys: dict[str, Any] = {}
     for axes, c, name in places:
         rows = _rows(table, study, c, name)
@@ -69,9 +70,9 @@ def plot_sbc_ranks(study: Calibration, *, parameters: Names = None) -> Figure:
 
 def plot_sbc_ecdf(study: Calibration, *, parameters: Names = None) -> Figure:
     """The ranks' ECDF less the uniform one, in the simultaneous band that gives the verdict."""
-    _require_rounds(study, Calibration, "sbc")
+    require_rounds(study, Calibration, "sbc")
     table = study.ecdf()
-    figure, places = _grid(study, _names(study.quantities, parameters), height=1.4)
+    figure, places = _grid(study, quantity_names(study.quantities, parameters), height=1.4)
     keys: dict[str, Any] = {}
     for axes, c, name in places:
         rows = _rows(table, study, c, name)
@@ -124,13 +125,13 @@ def plot_trouble(study: Estimates, *, x: str | None = None, y: str | None = None
     return figure
 
 
-def _require_rounds(study: Estimates, kind: type, source: str) -> None:
+def require_rounds(study: Study, kind: type, source: str) -> None:
     canvas.require_result("study", study, kind, source)
     if not any(cell.fitted.any() for cell in study.cells):
         raise InputError("No round has a fit, so there is nothing to draw.")
 
 
-def _names(known: list[str], parameters: Names) -> list[str]:
+def quantity_names(known: list[str], parameters: Names) -> list[str]:
     """By default all but the x beside each log x."""
     offered: dict[str, Any] = dict.fromkeys(known)
     usual = {name: offered[name] for name in known if f"log_{name}" not in known}

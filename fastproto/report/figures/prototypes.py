@@ -57,6 +57,7 @@ def plot_prototypes(
     figure, grid = canvas.panels(2 * len(names) - 1, height=2.2, title=title)
     shown = layout.unscale(trials.features)[:, [layout.features.index(name) for name in names]]
     keys: dict[str, Any] = {}
+    extent = [shown]
     for c in taught:
         category, colour = layout.categories[c], canvas.colour(c)
         mean, variance = (
@@ -68,13 +69,12 @@ def plot_prototypes(
             axes.fill_between(rows + 1, m - reach, m + reach, color=colour, alpha=0.2, linewidth=0)
             look = {"marker": canvas.marker(c), "markevery": [-1], "markersize": 5}
             (keys[f"category {category}"],) = axes.plot(rows + 1, m, color=colour, lw=1.1, **look)
+        extent += [mean[:, -1] + sign * _RADIUS * np.sqrt(variance[:, -1]) for sign in (-1, 1)]
         if len(names) == 2:
             covariance = np.median(found.get(f"cov_{category}", np.zeros((len(rows), 1))), axis=1)
             _stimuli(grid[0], trials, shown, every, c)
             _path(grid[0], mean, variance, covariance, c)
-    low, high = shown.min(axis=0), shown.max(axis=0)
-    margin = np.where(high > low, 0.25 * (high - low), 1)
-    limits = list(zip(low - margin, high + margin, strict=True))
+    limits = _limits(shown, np.vstack(extent))
     for axes, name, span in zip(grid[-len(names) :], names, limits, strict=True):
         axes.set_ylim(span)
         canvas.whole_ticks(axes.xaxis)
@@ -96,6 +96,14 @@ def _feature_names(known: Sequence[str], features: Sequence[str] | None) -> list
     if not 1 <= len(set(names)) == len(names) <= 2:
         raise InputError(f"features must be one name, or two that differ; got {features!r}.")
     return names
+
+
+def _limits(stimuli: np.ndarray, wanted: np.ndarray) -> list[tuple[float, float]]:
+    """Each axis's limits: round the `wanted` points, but never far beyond the stimuli."""
+    span = np.where(np.ptp(stimuli, axis=0) > 0, np.ptp(stimuli, axis=0), 1)
+    low = np.fmax(np.fmin.reduce(wanted), stimuli.min(axis=0) - span) - 0.08 * span
+    high = np.fmin(np.fmax.reduce(wanted), stimuli.max(axis=0) + span) + 0.08 * span
+    return list(zip(low, high, strict=True))
 
 
 def _ellipse_places(length: int) -> np.ndarray:
