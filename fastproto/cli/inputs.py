@@ -61,7 +61,8 @@ def _model(label: str, options: dict[str, Any], used: set[str]) -> fp.Model:
     if "learner" in mine:
         rest = {key: value for key, value in options.items() if key not in known}
         mine["learner"] = _model(mine["learner"], rest, used)
-    return kind(**mine | dict.fromkeys(switches, True))
+    mine |= dict.fromkeys(switches, True)
+    return kind(**mine)
 
 
 _SWITCHES = [name for name, flag in MODEL.items() if flag.get("action") == "store_true"]

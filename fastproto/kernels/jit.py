@@ -19,20 +19,23 @@ import numba
 from fastproto.files import cache_folder
 
 # Fused multiply-add is the only liberty taken, so NaN and infinity keep their meaning.
-_OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "_nrt": False}
+_OPTIONS: dict[str, Any] = {
+    "fastmath": {"contract"},
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+}
 _KERNEL_IMPORT = re.compile(r"^from fastproto\.kernels\.(\w+) import", re.MULTILINE)
 
 
 def step(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a piece of a kernel. It is inlined there, and cannot be called from Python."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(
-        function
-    )
+    return numba.njit(function, forceinline=True, **_OPTIONS | {"no_cpython_wrapper": True})
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile an entry point, and cache it wherever the user's cache can be written."""
-    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    compiled = numba.njit(function, nogil=True, **_OPTIONS)
     config: Any = numba.config
     source = Path(inspect.getfile(function))
     if config.DISABLE_JIT or not source.is_file():

@@ -84,7 +84,7 @@ class Streams:
     @classmethod
     def from_seed(cls, seed: int, indices: int | np.ndarray) -> Self:
         """The streams with these indices, or the first `indices` if that is a number."""
-        chosen = np.arange(indices) if np.ndim(indices) == 0 else np.asarray(indices)
+        chosen = indices if isinstance(indices, np.ndarray) else np.arange(indices)
         return cls(_hash(_digest(seed) + chosen.astype(np.uint64) * _GOLDEN))
 
     def __len__(self) -> int:

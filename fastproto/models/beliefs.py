@@ -73,7 +73,7 @@ def belief_columns(beliefs: Beliefs, trials: Trials) -> Values:
     names, rows = layout.features, np.arange(len(trials))
     stretch = beliefs.weights * layout.feature_slope
     mean = layout.unscale(beliefs.mean)
-    columns = {}
+    columns: Values = {}
     for c, category in enumerate(layout.categories):
         columns |= {f"mean_{category}_{name}": mean[..., c, f] for f, name in enumerate(names)}
         for (f, g), entry in beliefs.covariance.items():

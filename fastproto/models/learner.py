@@ -75,7 +75,7 @@ class Learner(Model):
 
     def probabilities(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         """[n, N, K] each response's bounded probability, before the trial's feedback."""
-        by_row = {
+        by_row: Values = {
             name: values[name][trials.owner].swapaxes(0, 1)
             for name in ("lapse", "log_temperature", "bias")
             if name in values

@@ -141,7 +141,7 @@ class Space:
             found = [
                 p.read(name, left.pop(name)) for name in (p.name, p.plain_name) if name in left
             ]
-            if len(found) == 2 and not np.allclose(*found):
+            if len(found) == 2 and not np.allclose(found[0], found[1]):
                 raise InputError(f"{argument} gives both {p.name} and {p.plain_name}. Keep one.")
             if found and p.name in self.fixed:
                 raise InputError(f"{argument} gives {p.name}, which this model holds fixed.")
