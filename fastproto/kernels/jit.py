@@ -25,12 +25,13 @@ _OPTIONS: dict[str, Any] = {
     "_nrt": False,
     "no_cfunc_wrapper": True,
 }
+_INNER: dict[str, Any] = {"no_cpython_wrapper": True}
 _KERNEL_IMPORT = re.compile(r"^from fastproto\.kernels\.(\w+) import", re.MULTILINE)
 
 
 def step(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a piece of a kernel. It is inlined there, and cannot be called from Python."""
-    return numba.njit(function, forceinline=True, **_OPTIONS | {"no_cpython_wrapper": True})
+    return numba.njit(function, forceinline=True, **_OPTIONS, **_INNER)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

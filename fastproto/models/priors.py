@@ -24,7 +24,7 @@ class Prior(ABC):
         for field in fields(self):
             given = getattr(self, field.name)
             value = np.asarray(given)
-            valid = value.dtype.kind in "iuf" and np.isfinite(value).all()
+            valid = value.dtype.kind in "iuf" and bool(np.isfinite(value).all())
             valid = valid and value.ndim <= isinstance(self, Dirichlet)
             if not valid or (field.name != "mean" and (value <= 0).any()):
                 kind = "finite" if field.name == "mean" else "positive"

@@ -1,0 +1,193 @@
+"""The commands, as a user runs them."""
+
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+import fastproto as fp
+from fastproto.cli import main
+from fastproto.inference import convergence
+
+COLUMNS = "--features height,position --feedback feedback --response response --subject subject"
+FIT = f"fit trials.csv {COLUMNS} --seed 1"
+
+
+def run(line):
+    try:
+        return main(shlex.split(line))
+    except SystemExit as stop:
+        return stop.code
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def assert_summary(folder, result):
+    written = pd.read_csv(f"{folder}/summary.csv")
+    expected = result.summary()
+    numbers = expected.select_dtypes(float).columns
+    assert list(written) == list(expected)
+    assert_frame_equal(written[numbers], expected[numbers], check_dtype=False)
+
+
+@pytest.fixture(autouse=True)
+def trials(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    simulated = fp.simulate(fp.Prototype(), n=3, params={"r": 1}, seed=1)
+    simulated.to_frame().to_csv("trials.csv", index=False)
+    return simulated
+
+
+def imported_by(line):
+    script = (
+        "import sys; from fastproto.cli import main\n"
+        f"try: main({shlex.split(line)})\n"
+        "finally: print(*sys.modules, file=sys.stderr)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    return set(done.stderr.split())
+
+
+def test_help_imports_nothing_numerical():
+    assert not imported_by("fit --help") & {"numpy", "numba", "pandas"}
+
+
+def test_a_plain_fit_imports_nothing_heavy():
+    heavy = {"arviz", "matplotlib", "xarray", "scipy.stats", "nutpie", "emcee", "cmdstanpy"}
+    assert not imported_by(f"{FIT} --no-report") & heavy
+    assert Path("fastproto-fit/fit.nc").exists()
+
+
+def test_fit_gives_what_python_gives(trials, capsys):
+    flags = "--attention chapter --lapse --fixed q=0 --priors 'log_r=Normal(0, 2),w=Dirichlet(2,3)'"
+    assert run(f"{FIT} {flags} --missing -10,99 --lfo --regressors --out a") == 0
+    priors = {"log_r": fp.Normal(0, 2), "w": fp.Dirichlet([2, 3])}
+    model = fp.Prototype(attention="chapter", lapse=True, fixed={"q": 0}, priors=priors)
+    assert fp.load("a/fit.nc").model == model
+    assert_summary("a", fp.fit(model, trials, seed=1))
+    assert len(pd.read_csv("a/regressors.csv")) == 192 and len(pd.read_csv("a/lfo.csv")) == 144
+    assert "passed every convergence check" in Path("a/report.html").read_text()
+    assert "subjects: 3" in capsys.readouterr().out
+
+
+def test_a_result_is_replaced_only_when_asked(capsys):
+    assert run(f"{FIT} --lfo --no-report --out a") == 0
+    before = contents("a")
+    assert run(f"{FIT} --lapse --no-report --out a") == 2
+    assert "--overwrite" in capsys.readouterr().err
+    assert run(f"{FIT} --where nonsense --out a --overwrite") == 2
+    assert contents("a") == before
+    assert run(f"{FIT} --lapse --no-report --out a --overwrite") == 0
+    assert fp.load("a/fit.nc").model.lapse and not Path("a/lfo.csv").exists()
+
+
+def test_the_default_folder_is_always_a_new_one():
+    assert run("simulate --no-report") == run("simulate --no-report") == 0
+    assert contents("fastproto-simulate") and contents("fastproto-simulate-2")
+
+
+def test_a_failed_fit_is_kept_and_named(monkeypatch, capsys):
+    monkeypatch.setitem(convergence.RULES, "pareto_k", lambda k: k > 100)
+    assert run(f"{FIT} --sampler importance --no-report --out a") == 1
+    assert "subjects 1, 2, 3" in capsys.readouterr().out
+    assert not pd.read_csv("a/summary.csv")["converged"].any()
+
+
+def test_simulate_on_a_users_table():
+    Path("s.csv").write_text("size;kind\n1;=a\n2;=a\n5;b\n")
+    task = "--stimuli s.csv --features size --category kind --blocks 5 --scenario drift"
+    assert run(f"simulate {task} --n 4 --params r=2,q=0.1 --seed 3 --out a") == 0
+    task = fp.Task.from_table("s.csv", features="size", category="kind", blocks=5, scenario="drift")
+    expected = fp.simulate(fp.Prototype(), task, n=4, params={"r": 2, "q": 0.1}, seed=3)
+    assert_summary("a", expected)
+    assert set(pd.read_csv("a/trials.csv")["feedback"]) == {"'=a", "b"}
+
+
+def test_a_study_resumes_extends_and_guards_itself(capsys):
+    study = "recover --grid r=0.5,3,q=0.1 --scenario static,drift --workers 1 --no-report --out a"
+    assert run(f"{study} --n 20 --seed 1") == run(f"{study} --n 40 --seed 1") == 0
+    options = {"grid": {"r": [0.5, 3], "q": [0.1]}, "scenarios": ["static", "drift"], "workers": 1}
+    assert_summary("a", fp.recover(fp.Prototype(), n=40, seed=1, **options))
+    before = contents("a")
+    for other in (
+        f"{study} --n 40 --seed 2",
+        f"{study} --n 10 --seed 1",
+        f"{FIT} --out a --overwrite",
+    ):
+        assert run(other) == 2
+    assert contents("a") == before and "seed" in capsys.readouterr().err
+    assert run(f"{study} --n 10 --seed 2 --overwrite") == 0
+    assert (fp.load_study("a").n, fp.load_study("a").seed) == (10, 2)
+
+
+@pytest.mark.parametrize(
+    ("line", "column"),
+    [
+        ("sbc --n 100", "calibrated"),
+        ("design --blocks 2,4 --n 20 --precision log_r=3", "blocks"),
+        ("recover --models prototype,guessing+bias --n 20", "scenario"),
+        (f"compare trials.csv {COLUMNS} --models prototype,guessing --lapse", "elpd_diff"),
+    ],
+)
+def test_other_commands_write_a_summary_and_a_report(line, column):
+    assert run(f"{line} --seed 1 --workers 1 --out a") == 0
+    assert column in pd.read_csv("a/summary.csv")
+    assert "--seed 1" in Path("a/report.html").read_text()
+
+
+def test_saved_fits_are_compared_by_their_folders_names():
+    assert (
+        run(f"{FIT} --no-report --out a") == run(f"{FIT} --model guessing --no-report --out b") == 0
+    )
+    assert run("compare a b/fit.nc --no-report --out c") == 0
+    assert_summary("c", fp.compare({"a": fp.load("a/fit.nc"), "b": fp.load("b/fit.nc")}))
+    assert pd.read_csv("c/summary.csv")["model"][0] == "a"
+
+
+def test_the_joint_model_passes_flags_to_its_learner():
+    model = "--model confidence --learner prototype --lapse --link probit --fixed q=0.1 --no-report"
+    assert run(f"simulate {model} --levels 4 --blocks 2 --seed 1 --out a") == 0
+    ratings = "--confidence confidence --rt rt --levels 1,2,3,4 --draws 1000 --seed 1"
+    assert run(f"fit a/trials.csv {COLUMNS} {ratings} {model} --out b") == 0
+    fitted = fp.load("b/fit.nc")
+    assert fitted.model.learner.lapse and "cutpoint_3" in fitted.draws and "q" not in fitted.draws
+
+
+def test_the_demo():
+    assert run("demo --workers 1") == 0
+    assert Path("fastproto-demo/report.html").read_text().count("<figure") >= 3
+    assert pd.read_csv("fastproto-demo/recovery.csv")["rounds"][0] == 10_000
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"fit absent.csv {COLUMNS}", "absent.csv"),
+        ("fit trials.csv --features nope --feedback feedback --response response", "nope"),
+        ("fit trials.csv --features height --feedback feedback", "response"),
+        (f"{FIT} --model nope", "exemplar"),
+        (f"{FIT} --link probit", "--link is no option of prototype"),
+        (f"{FIT} --fixed q", "expected the form"),
+        (f"{FIT} --fixed q=0 --fixed q=1", "given twice"),
+        (f"{FIT} --priors log_r=Normal(1)", "takes (mean, sd)"),
+        (f"{FIT} --priors log_r=Cauchy(0,1)", "No prior is named"),
+        (f"{FIT} --out trials.csv", "not a folder"),
+        ("compare trials.csv", "two or more"),
+        ("simulate --n 1e12", "limited"),
+        ("simulate --scenario static,drift", "one value"),
+        ("simulate --features x", "--stimuli"),
+        ("recover --grid z=1,2", "'z'"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_leaves_nothing(line, message, capsys):
+    assert run(line) == 2
+    assert message in capsys.readouterr().err
+    assert [path.name for path in Path().iterdir()] == ["trials.csv"]

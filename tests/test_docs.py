@@ -1,0 +1,45 @@
+"""The manual's examples run, and its links and names exist."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import fastproto as fp
+from fastproto.cli import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def name(page):
+    return page.name
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=name
+)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    for language, code in BLOCK.findall(page.read_text()):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), namespace)
+            continue
+        for line in code.replace("\\\n", " ").splitlines():
+            if line.startswith("fastproto "):
+                assert main(shlex.split(line, comments=True)[1:]) == 0, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_public_name_is_documented():
+    text = (ROOT / "docs" / "api.md").read_text() + (ROOT / "docs" / "reports.md").read_text()
+    assert [name for name in fp.__all__ if not re.search(rf"`(fp\.)?{name}\b", text)] == []
+    assert all(getattr(fp, name).__doc__ for name in fp.__all__)
