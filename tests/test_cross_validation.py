@@ -293,6 +293,15 @@ def test_comparison_gives_paired_differences(method):
     np.testing.assert_allclose(each["se_diff"], stats.sem(gap, axis=1) * gap.shape[1])
 
 
+@pytest.mark.parametrize("true", ["prototype", "exemplar"])
+def test_comparison_favours_the_model_that_made_the_trials(true):
+    models = {"prototype": MODEL, "exemplar": fp.Exemplar(), "guessing": fp.Guessing()}
+    trials = fp.simulate(models[true], n=12, seed=1)
+    found = fp.compare({name: fitted(trials, m, draws=1000) for name, m in models.items()})
+    assert found.best == true
+    assert found.scores["guessing"].elpd == pytest.approx(12 * 48 * np.log(0.5))
+
+
 def test_comparison_finds_no_difference_between_two_fits_of_one_model():
     trials = agents(2)
     found = fp.compare({"a": fitted(trials), "b": fp.fit(MODEL, trials, seed=2)})

@@ -145,6 +145,11 @@ def test_a_prediction_is_the_probability_of_the_next_trial(own_fit):
     assert as_array.equals(found[as_array.columns])
 
 
+def test_an_early_prediction_knows_which_categories_are_still_to_come():
+    found = fp.predict(fitted(agents(), fp.Exemplar()), [[1, 2], [4, 3]], after=1)
+    np.testing.assert_allclose(found["p_0"], 0.5)
+
+
 @pytest.mark.parametrize(
     "stimuli", [[], [[1, 2, 3]], [[1, np.nan]], {"height": [1]}, "tall", None, [[1], [1, 2]]]
 )

@@ -45,6 +45,8 @@ def predict(
     table, raw = _read(stimuli, trials.layout.features)
     if len(raw) * trials.n_subjects > limits.ROWS:
         raise InputError(f"Subjects × stimuli is limited to {limits.ROWS:,}. Give fewer stimuli.")
+    if not theta.shape[2]:  # without parameters, all draws are alike
+        theta = theta[:, :2]
     new, n, space = trials.layout.scale(raw), theta.shape[1], model.space(trials.layout)
 
     def run(j: int) -> list[Values]:
@@ -108,4 +110,5 @@ def _with_probes(subject: Trials, new: np.ndarray) -> Trials:
         stimulus=ending(stimulus, len(shown) + np.arange(copies)),
         feedback=ending(subject.column("feedback"), ABSENT),
         response=ending(subject.column("response"), ABSENT),
+        taught=ending(subject.categories_taught, subject.categories_taught[-1]),
     )

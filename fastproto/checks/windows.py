@@ -54,7 +54,10 @@ def evaluate(
     model: Model, quantities: Quantities, subject: Trials, theta: np.ndarray, rows: np.ndarray
 ) -> Values:
     """[rows, S] of each quantity, for one subject's ``theta[S, d]`` and its ascending `rows`."""
-    if (needed := _reach(subject, rows[-1])) < len(subject):
+    if len(theta) > 1 and not theta.shape[1]:  # without parameters, all draws are alike
+        once = evaluate(model, quantities, subject, theta[:1], rows)
+        return {name: x.repeat(len(theta), axis=1) for name, x in once.items()}
+    if (needed := int(rows[-1]) + 1) < len(subject):
         subject = subject.head(needed)
     space, found = model.space(subject.layout), {}
     chosen = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
@@ -82,16 +85,3 @@ def strides(
         found = evaluate(model, quantities, subject, theta, rows[window])
         for part in slices(window.stop - window.start, max(STRIDE_CELLS // len(theta), 1)):
             yield {name: x[part] for name, x in found.items()}
-
-
-def _reach(subject: Trials, row: int) -> int:
-    """How many trials a model needs in order to score `row` as it would among them all.
-
-    That is those up to it, and enough more to show which categories its series teaches.
-    """
-    if subject.feedback is None or row + 1 == len(subject):
-        return int(row) + 1
-    series = np.cumsum(subject.restart)
-    start, stop = series.searchsorted([series[row], series[row] + 1])
-    firsts = np.unique(subject.feedback[start:stop], return_index=True)[1]
-    return int(max(row, start + firsts.max())) + 1
