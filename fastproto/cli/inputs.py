@@ -57,7 +57,7 @@ def _model(label: str, options: dict[str, Any], used: set[str]) -> fp.Model:
     for switch in switches:
         require_choice(f"Each switch of {name}", switch, [x for x in _SWITCHES if x in known])
     mine = {key: value for key, value in options.items() if key in known}
-    used |= mine.keys()
+    used.update(mine)
     if "learner" in mine:
         rest = {key: value for key, value in options.items() if key not in known}
         mine["learner"] = _model(mine["learner"], rest, used)
