@@ -69,8 +69,9 @@ class Backlog:
     def take(self, workers: int) -> Chunk:
         """The next chunk. They shrink towards the end, so that the workers finish together."""
         position, start, stop = self._gaps.popleft()
-        usual = self._sizes[position]
-        size = self._fixed or min(usual, max(self.left // (3 * workers), usual // 16, 1))
+        size = self._fixed or self._sizes[position]
+        if workers > 1 and not self._fixed:
+            size = min(size, max(self.left // (3 * workers), size // 16, 1))
         if start + size < stop:
             self._gaps.appendleft((position, start + size, stop))
             stop = start + size

@@ -10,7 +10,6 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.inference.fitting import infer
 from fastproto.inference.posterior import Posterior, reported
-from fastproto.inference.result import summarise
 from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
@@ -101,8 +100,8 @@ class Estimation(Condition):
         """The columns of each parameter, from ``true[J]`` and ``draws[J, S]``."""
         columns = true_columns(true)
         for name in self.prior_sd:
-            summary = summarise(draws[name])
-            columns |= {f"{statistic}_{name}": summary[statistic] for statistic in STATISTICS}
+            summary = zip(STATISTICS, _statistics(draws[name]), strict=True)
+            columns |= {f"{statistic}_{name}": value for statistic, value in summary}
             if self.ranked:
                 columns[f"rank_{name}"] = rank(true[name], thin(draws[name]), streams.fork(name))
         return columns
@@ -120,6 +119,20 @@ class Estimation(Condition):
             values[name] = np.repeat(value[:, None], RANKED_DRAWS + 1, axis=1)
             values[name][:, 1:] = drawn.get(name, value[:, None])
         return self.model.settle(trials).score(trials, values, RANKED_DRAWS + 1)
+
+
+def _statistics(draws: np.ndarray) -> tuple[np.ndarray, ...]:
+    """[J] each of `STATISTICS`, from ``draws[J, S]``, in one copy and without a sort.
+
+    The interval runs between the two draws that would hold one more draw 90% of the time.
+    """
+    x, count = np.array(draws, order="C"), draws.shape[1]
+    outside = round(0.05 * (count + 1))
+    x.partition(outside - 1)
+    x[:, outside:].partition(-outside)
+    mean, low, high = x.mean(axis=1), x[:, outside - 1].copy(), x[:, -outside].copy()
+    x -= mean[:, None]
+    return mean, np.sqrt(np.square(x, out=x).sum(axis=1) / (count - 1)), low, high
 
 
 def thin(draws: np.ndarray) -> np.ndarray:

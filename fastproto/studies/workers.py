@@ -16,6 +16,8 @@ from fastproto.studies.chunks import Backlog, Finished, run_chunk
 
 _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
 _ALONE_SECONDS = 0.1  # work that ends sooner starts no process
+_IDLE_SECONDS = 20  # after which a helper leaves, as it must if the study was killed
+_FEW_WORKERS = 4
 _MOST_WORKERS = 512  # assumed of an executor whose size is not given
 _CONNECT_SECONDS = 10
 
@@ -43,7 +45,7 @@ class _InFlight:
 
 
 def run_locally(backlog: Backlog, workers: int) -> Results:
-    """Work in this process and in ``workers − 1`` others, which join once they have started.
+    """Work in this process and in others, which join once they have started.
 
     They are fresh interpreters that are sent the model by value, so a model may be defined in a
     notebook, and a script needs no ``__main__`` guard.
@@ -56,18 +58,27 @@ def run_locally(backlog: Backlog, workers: int) -> Results:
         while backlog.left and (workers == 1 or time.perf_counter() < began + _ALONE_SECONDS):
             yield run_chunk(backlog.take(workers))
         if backlog.left:
-            yield from _run_with_helpers(backlog, min(workers - 1, backlog.left))
+            yield from _run_with_helpers(backlog, workers)
 
 
-def _run_with_helpers(backlog: Backlog, helpers: int) -> Results:
+def _run_with_helpers(backlog: Backlog, workers: int) -> Results:
     import loky
 
-    pool = loky.ProcessPoolExecutor(helpers, timeout=20, initializer=_leave_ctrl_c, env=_ONE_THREAD)
+    # Among many, this process only hands out work, so that a slow round of its own stalls nobody.
+    takes_part = workers <= _FEW_WORKERS
+    helpers = min(workers - takes_part, backlog.left)
+    pool = loky.ProcessPoolExecutor(
+        helpers,
+        timeout=_IDLE_SECONDS,
+        env=_ONE_THREAD,
+        initializer=signal.signal,  # Ctrl-C reaches every process, and this one stops the rest
+        initargs=(signal.SIGINT, signal.SIG_IGN),
+    )
     flight = _InFlight(pool)
     try:
         started = pool.submit(len, backlog.conditions)  # unpacking them imports what they need
         while backlog.left and not started.done():
-            yield run_chunk(backlog.take(helpers + 1))
+            yield run_chunk(backlog.take(workers))
         if backlog.left and started.exception():
             warnings.warn(
                 f"The model cannot be sent to other processes ({started.exception()}), so this "
@@ -75,21 +86,16 @@ def _run_with_helpers(backlog: Backlog, helpers: int) -> Results:
                 RuntimeWarning,
                 stacklevel=1,
             )
-            helpers = 0
+            helpers, takes_part = 0, True
         while backlog.left or flight.futures:
             queued = 2 if backlog.left > 3 * helpers else 1
-            flight.fill(backlog, queued * helpers, helpers + 1)
-            if backlog.left and flight.finished.empty():
-                yield run_chunk(backlog.take(helpers + 1))
+            flight.fill(backlog, queued * helpers, workers)
+            if takes_part and backlog.left and flight.finished.empty():
+                yield run_chunk(backlog.take(workers))
             else:
                 yield flight.next()
     finally:
         pool.shutdown(kill_workers=True)
-
-
-def _leave_ctrl_c() -> None:
-    """Ctrl-C reaches every process of a terminal. The study's own one stops the rest."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def run_on(executor: Executor, backlog: Backlog, workers: int | None) -> Results:
@@ -98,7 +104,7 @@ def run_on(executor: Executor, backlog: Backlog, workers: int | None) -> Results
     most, allowed = 2 * (workers or _MOST_WORKERS), 4
     try:
         while backlog.left or flight.futures:
-            flight.fill(backlog, min(allowed, most), workers or 1)
+            flight.fill(backlog, min(allowed, most), workers or 2)
             yield flight.next()
             allowed += 2  # a slow start, while the first chunks show how large one should be
     finally:

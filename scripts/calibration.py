@@ -1,0 +1,62 @@
+"""Simulation-based calibration at full size, with the seed fixed beforehand.
+
+    python scripts/calibration.py results/calibration
+
+Each study has its own folder, so the same command resumes after a stop. The exit status is 1 if
+any study is not calibrated or has a failed round. A failure at this size points to a small error
+in the sampler: fix that, and try no other seed.
+"""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+
+import fastproto as fp
+
+SEED = 1
+SCENARIOS = ["static", "contingent_shift", "drift"]
+
+# The model, the rounds in each scenario at full size and with --quick, and the other options.
+STUDIES = {
+    "single": (fp.Prototype(), 100_000, 100, {"scenarios": SCENARIOS}),
+    "attention": (fp.Prototype(attention=True), 100_000, 100, {}),
+    "population": (
+        fp.Prototype(),
+        200,
+        1,
+        {"scenarios": SCENARIOS, "pooling": "partial", "subjects": 10},
+    ),
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("out", type=Path, help="the folder that keeps the studies")
+    parser.add_argument("--only", choices=STUDIES, action="append", help="may be repeated")
+    parser.add_argument("--quick", action="store_true", help="small sizes, to see that it works")
+    parser.add_argument("--workers", type=int)
+    parser.add_argument("--scheduler", help="the address of a Dask scheduler")
+    given = parser.parse_args()
+    passed = True
+    for name in given.only or STUDIES:
+        model, full, quick, options = STUDIES[name]
+        began = time.perf_counter()
+        study = fp.sbc(
+            model,
+            n=quick if given.quick else full,
+            seed=SEED,
+            out=given.out / name,
+            workers=given.workers,
+            scheduler=given.scheduler,
+            **options,
+        )
+        table = study.summary()
+        print(f"{name} ({time.perf_counter() - began:,.0f} s): {study.verdict()}")
+        print(table.to_string(index=False, float_format="{:.4f}".format), end="\n\n", flush=True)
+        passed &= study.calibrated and not table["failed"].any()
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from scipy.stats import norm
+from wrong_models import NormalMean
+
+import fastproto as fp
+
+
+def test_widths_match_the_closed_form_and_the_smallest_design_is_chosen(tmp_path):
+    options = {"blocks": [24, 3, 15, 8], "n": 30, "seed": 1, "workers": 1, "out": tmp_path}
+    study = fp.design(NormalMean(), precision=0.9, **options)
+    table = study.summary()
+    exact = 2 * norm.ppf(0.95) / np.sqrt(1 + table["blocks"])
+    np.testing.assert_allclose(table["width"], exact, rtol=0.02)
+    assert study.designs()["meets"].tolist() == [False, False, True, True]
+    assert study.smallest()["blocks"] == 15
+    assert "is 1 subject with 15 blocks" in study.verdict()
+
+    strict = fp.design(NormalMean(), precision={"mu": 0.1}, **options)
+    assert strict.smallest() is None
+    assert fp.load_study(tmp_path).verdict().startswith("No design tried")
+    assert fp.design(NormalMean(), **options).verdict().startswith("No precision was stated")
+
+
+def test_a_large_effect_is_detected_and_an_absent_one_is_not():
+    params = {
+        "pop_log_r_mean": -0.5,
+        "pop_log_r_sd": 0.1,
+        "pop_log_q_mean": -2,
+        "pop_log_q_sd": 0.1,
+    }
+    options = {"params": params, "power": 0.6, "n": 3, "draws": 1000, "seed": 1, "workers": 1}
+    study = fp.design(fp.Prototype(), subjects=[2, 12], effect={"log_r": -1.5}, **options)
+    power = study.summary().set_index(["subjects", "parameter"])["power"].dropna()
+    assert power[12].to_dict() == {"effect_log_r_group_B_vs_A": 1, "effect_log_q_group_B_vs_A": 0}
+    assert power[2].max() == 0
+    assert study.smallest()["subjects"] == 12
+    assert "within Monte Carlo error" in study.verdict()
+    assert set(study.rounds()["true_pop_log_r_mean"]) == {-0.5}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"effect": {"log_r": 1}}, "Add subjects="),
+        ({"effect": {"s": 1}, "subjects": 4}, "effect must be a dict"),
+        ({"precision": {"s": 1}}, "precision must be one of"),
+        ({"precision": -1}, "positive width"),
+        ({"power": 80}, "between 0 and 1"),
+        ({"blocks": [4, 0]}, "blocks must be"),
+        ({"params": [1]}, "params must be a dict"),
+    ],
+)
+def test_mistaken_options_are_refused(options, message):
+    with pytest.raises(fp.InputError, match=message):
+        fp.design(fp.Prototype(), **options)

@@ -1,0 +1,161 @@
+import errno
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from pandas.testing import assert_frame_equal
+from wrong_models import IgnoresTrials, NormalMean
+
+import fastproto as fp
+from fastproto.studies import workers
+from fastproto.studies.folder import Folder
+
+STORED = Path(__file__).with_name("stored") / "study_format_1"
+
+
+def study(out=None, model=None, **options):
+    usual = {"n": 40, "seed": 1, "workers": 1, "chunk_size": 10}
+    return fp.sbc(model or fp.Prototype(), out=out, **usual | options)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def ran(monkeypatch):
+    """The rounds that were really run."""
+    rounds, run_chunk = [], workers.run_chunk
+
+    def spy(chunk):
+        rounds.extend(range(chunk.start, chunk.stop))
+        return run_chunk(chunk)
+
+    monkeypatch.setattr(workers, "run_chunk", spy)
+    return rounds
+
+
+def test_the_same_call_runs_nothing_and_a_larger_n_runs_only_the_rest(tmp_path, ran):
+    first = study(tmp_path, n=25)
+    before = contents(tmp_path)
+    assert_frame_equal(study(tmp_path, n=25, seed=None).rounds(), first.rounds(), check_exact=True)
+    assert_frame_equal(study(tmp_path, n=13).rounds(), first.rounds(most=13), check_exact=True)
+    assert contents(tmp_path) == before
+    longer = study(tmp_path, chunk_size=7)
+    assert ran == list(range(40))
+    assert_frame_equal(longer.rounds(), study().rounds(), check_exact=True)
+
+
+def test_a_folder_reopens_as_the_same_result_and_reads_as_plain_parquet(tmp_path):
+    made = study(tmp_path, NormalMean(fault="score"))
+    opened = fp.load_study(tmp_path)
+    assert made.failures().size
+    assert_frame_equal(opened.rounds(), made.rounds(), check_exact=True)
+    assert (opened.verdict(), opened.record) == (made.verdict(), made.record)
+    assert pd.read_parquet(tmp_path / "rounds")["true_mu"].equals(made.rounds()["true_mu"])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"seed": 2}, "seed is 1 there and 2 here"),
+        ({"model": fp.Prototype(lapse=True)}, "model.lapse is False there and True here"),
+        ({"model": fp.Prototype(priors={"log_r": fp.Normal(0, 2)})}, "model.priors.log_r"),
+        ({"model": IgnoresTrials()}, "model.class is 'Prototype' there and 'IgnoresTrials'"),
+        ({"fit_model": IgnoresTrials()}, "fit_model is None there"),
+        ({"task": fp.Task.kruschke(blocks=4)}, r"task.blocks is \[8\] there and \[4\] here"),
+        ({"scenarios": "drift"}, "task.scenario"),
+        ({"draws": 4000}, "draws is 2000 there"),
+    ],
+)
+def test_other_settings_are_refused_by_name(tmp_path, options, message):
+    study(tmp_path, n=2)
+    before = contents(tmp_path)
+    with pytest.raises(fp.InputError, match=message):
+        study(tmp_path, **options)
+    with pytest.raises(fp.InputError, match="kind is 'sbc' there and 'recover' here"):
+        fp.recover(fp.Prototype(), out=tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_a_mistaken_option_does_not_claim_the_folder(tmp_path):
+    with pytest.raises(fp.InputError, match="draws"):
+        study(tmp_path, draws=1001)
+    assert study(tmp_path, n=2).complete
+
+
+def test_a_second_writer_is_refused_while_a_reader_is_not(tmp_path):
+    study(tmp_path, n=2)
+    with Folder(tmp_path).writing():
+        with pytest.raises(fp.InputError, match="Another run is writing"):
+            study(tmp_path)
+        assert fp.load_study(tmp_path).n == 2
+
+
+@pytest.mark.parametrize("name", ["study.json", "summary.csv", "report.html", "rounds"])
+def test_unrelated_files_are_never_overwritten(tmp_path, name):
+    (tmp_path / name).write_text('{"mine": 1}')
+    before = contents(tmp_path)
+    for out in (tmp_path, tmp_path / name):
+        with pytest.raises(fp.InputError, match=name):
+            study(out)
+    assert contents(tmp_path) == before
+
+
+def test_other_files_may_share_the_folder(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    study(tmp_path, n=2)
+    (tmp_path / "summary.csv").write_text("from the command")
+    assert study(tmp_path, n=3).complete
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_a_failed_write_leaves_whole_chunks_and_resumes(tmp_path, monkeypatch, ran):
+    write = pq.write_table
+
+    def fills_the_disk(table, path, **options):
+        if len(ran) == 30:
+            path.write_bytes(b"PAR1 half")
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(table, path, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(pq, "write_table", fills_the_disk)
+        study(tmp_path)
+    assert len(list((tmp_path / "rounds").iterdir())) == 2
+    assert fp.load_study(tmp_path).verdict().startswith("The study is unfinished: 20 of 40")
+    resumed = study(tmp_path)
+    assert ran[30:] == list(range(20, 40))
+    assert_frame_equal(resumed.rounds(), study().rounds(), check_exact=True)
+
+
+def test_a_damaged_chunk_is_named_and_can_be_redone(tmp_path):
+    whole = study(tmp_path)
+    chunk = Folder(tmp_path).chunks()[1]
+    chunk.write_bytes(chunk.read_bytes()[:100])
+    with pytest.raises(fp.InputError, match=f"{chunk.name} is damaged"):
+        study(tmp_path)
+    chunk.unlink()
+    assert_frame_equal(study(tmp_path).rounds(), whole.rounds(), check_exact=True)
+
+
+def test_a_later_format_and_a_missing_study_are_refused(tmp_path):
+    with pytest.raises(fp.InputError, match="holds no study"):
+        fp.load_study(tmp_path)
+    (tmp_path / "study.json").write_text(json.dumps({"fastproto_study_format": 2}))
+    with pytest.raises(fp.InputError, match="Upgrade fastproto"):
+        fp.load_study(tmp_path)
+
+
+def test_a_folder_of_format_1_opens_and_extends(tmp_path, ran):
+    stored = fp.load_study(STORED)
+    assert stored.complete and stored.calibrated
+    longer = study(shutil.copytree(STORED, tmp_path / "copy"), n=12)
+    assert ran == list(range(8, 12))
+    assert_frame_equal(longer.rounds(most=8), stored.rounds(), check_exact=True)
+    # Its rounds are still the ones that this seed gives, to within Monte Carlo error.
+    columns = ["true_log_r", "true_log_q", "mean_log_r", "mean_log_q"]
+    assert_frame_equal(study(n=8).rounds()[columns], stored.rounds()[columns], atol=0.1)

@@ -1,0 +1,188 @@
+"""The same rounds from any workers, also when one of them, or the study itself, is killed."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+import pytest
+from pandas.testing import assert_frame_equal
+from wrong_models import NormalMean
+
+import fastproto as fp
+from fastproto.studies import chunks
+from fastproto.studies.folder import Folder
+
+posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+
+# No __main__ guard, and a model that no other process can import. Until a helper has done some
+# work the study's own process dawdles, so that both take part however slow the machine is.
+SCRIPT = """
+import os, pathlib, signal, sys, time
+import fastproto as fp
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+here, helped = os.getpid(), pathlib.Path("helped")
+
+class Prototype(fp.Prototype):
+    def generate(self, *arguments):
+        if os.getpid() != here:
+            helped.write_text(os.environ["OPENBLAS_NUM_THREADS"])
+        if os.getpid() == here or "--slow" in sys.argv:
+            time.sleep(1 if "--slow" in sys.argv or not helped.exists() else 0)
+        return super().generate(*arguments)
+
+fp.sbc(Prototype(attention=True), scenarios=["static", "drift"], n=120, seed=1, workers=2,
+       chunk_size=1, out="study")
+"""
+
+
+def study(**options):
+    usual = {"scenarios": ["static", "drift"], "n": 120, "seed": 1}
+    return fp.sbc(fp.Prototype(attention=True), **usual | options).rounds()
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return study(workers=1, chunk_size=120)
+
+
+@contextmanager
+def script(folder, *arguments):
+    (folder / "script.py").write_text(SCRIPT)
+    command = [sys.executable, "script.py", *arguments]
+    options = {"cwd": folder, "start_new_session": True, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def wait_until_helped(process, folder):
+    while not (folder / "helped").exists():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.02)
+
+
+@pytest.mark.parametrize("chunk_size", [None, 1, 37])
+def test_chunk_size_and_threads_change_nothing(expected, chunk_size):
+    with ThreadPoolExecutor(3) as executor:
+        found = study(executor=executor, chunk_size=chunk_size)
+        assert executor.submit(abs, -1).result() == 1  # still open
+    assert_frame_equal(found, expected, check_exact=True)
+
+
+@posix
+def test_a_script_runs_its_own_model_in_two_processes(expected, tmp_path):
+    with script(tmp_path) as process:
+        assert process.communicate() == (None, "")
+    assert (tmp_path / "helped").read_text() == "1"
+    assert_frame_equal(fp.load_study(tmp_path / "study").rounds(), expected, check_exact=True)
+
+
+@posix
+@pytest.mark.parametrize("stop", ["ctrl-c", "kill"])
+def test_a_stopped_study_keeps_its_rounds_and_resumes(expected, tmp_path, stop):
+    with script(tmp_path, "--slow") as process:
+        wait_until_helped(process, tmp_path)
+        with pytest.raises(fp.InputError, match="Another run is writing"):
+            study(out=tmp_path / "study")
+        if stop == "kill":
+            process.kill()  # its helper outlives it, and must not hold the lock
+            process.wait()
+        else:
+            os.killpg(process.pid, signal.SIGINT)
+            _, errors = process.communicate()  # returns once the helper has gone too
+            assert errors.count("KeyboardInterrupt") == 1
+        assert 0 < len(fp.load_study(tmp_path / "study").rounds()) < len(expected)
+        assert_frame_equal(study(out=tmp_path / "study", workers=1), expected, check_exact=True)
+
+
+def test_a_model_that_cannot_be_sent_runs_here_with_a_warning():
+    lock = threading.Lock()
+
+    class Locked(NormalMean):
+        def generate(self, *arguments):
+            with lock:
+                time.sleep(0.06)
+                return super().generate(*arguments)
+
+    with pytest.warns(RuntimeWarning, match="runs on one core"):
+        assert fp.recover(Locked(), n=25, chunk_size=1, workers=2, seed=1).failures().empty
+
+
+def test_work_in_flight_is_bounded_and_cancelled_on_a_stop(tmp_path, monkeypatch):
+    class Counting(ThreadPoolExecutor):
+        def submit(self, *arguments):
+            futures.append(super().submit(*arguments))
+            return futures[-1]
+
+    def write(*arguments):
+        ahead.append(len(futures) - len(ahead))
+        if len(ahead) == 20:
+            raise KeyboardInterrupt
+
+    futures, ahead = [], []
+    monkeypatch.setattr(Folder, "write", write)
+    with Counting(1) as executor, pytest.raises(KeyboardInterrupt):
+        study(executor=executor, workers=3, chunk_size=1, out=tmp_path)
+    assert max(ahead) == 6
+    assert len(futures) == 25
+
+
+def test_chunks_grow_to_half_a_second_and_cover_every_round():
+    backlog, sizes = chunks.Backlog([None], [(0, 0, 100_000)], None), []
+    while backlog.left:
+        chunk = backlog.take(2)
+        assert chunk.start == sum(sizes)
+        sizes.append(chunk.stop - chunk.start)
+        backlog.learn(
+            chunks.Finished(0, chunk.start, {"error": [None] * sizes[-1]}, sizes[-1] / 2048)
+        )
+    assert sum(sizes) == 100_000
+    assert sizes[:6] == [1, 8, 64, 512, 1024, 1024]
+    assert len(sizes) < 130
+
+
+def test_a_worker_with_another_version_is_refused():
+    with pytest.raises(fp.InputError, match="same version"):
+        chunks.run_chunk(chunks.Chunk(None, 0, 0, 1, version="0.0.0"))
+
+
+def test_a_malformed_scheduler_address_is_a_plain_error():
+    with pytest.raises(fp.InputError, match="address of a running Dask scheduler"):
+        study(scheduler="nonsense://")
+
+
+@posix
+def test_dask_gives_the_same_rounds_even_if_a_worker_is_killed(expected, tmp_path, monkeypatch):
+    from distributed import Client, LocalCluster
+
+    loopback = {"host": "127.0.0.1", "worker_dashboard_address": "127.0.0.1:0"}
+    loopback["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, local_directory=tmp_path, **loopback
+    ) as cluster:
+        with Client(cluster) as client:
+            client.wait_for_workers(2)
+            found = study(executor=client.get_executor(pure=False))
+        assert_frame_equal(found, expected, check_exact=True)
+
+        victim, write, written = cluster.workers[0].pid, Folder.write, []
+
+        def write_then_kill(*arguments):
+            written.append(write(*arguments))
+            if len(written) == 5:
+                os.kill(victim, signal.SIGKILL)
+
+        monkeypatch.setattr(Folder, "write", write_then_kill)
+        found = study(scheduler=cluster.scheduler_address, chunk_size=4, out=tmp_path / "study")
+        assert cluster.workers[0].pid != victim
+    assert len(written) == 60
+    assert_frame_equal(found, expected, check_exact=True)
