@@ -125,6 +125,12 @@ def infer(
     require_count("draws", draws, least=1000, most=limits.DRAWS)
     if draws % CHAINS:
         raise InputError(f"draws must be a multiple of {CHAINS}; got {draws}.")
+    d = model.space(trials.layout).dimension
+    if (cells := trials.n_subjects * draws * d) > limits.POSTERIOR_CELLS:
+        raise InputError(
+            f"Subjects times draws times parameters is limited to {limits.POSTERIOR_CELLS:,}; "
+            f"got {cells:,}. Lower draws, or fit fewer subjects at a time."
+        )
     covariates = _column_names(covariates)
     if covariates and pooling == "none":
         raise InputError("covariates shift the means of a population. Add pooling='partial'.")
@@ -133,7 +139,7 @@ def infer(
         pooled = [name for name, entry in _SAMPLERS.items() if entry.pools]
         require_choice("With pooling='partial', sampler", sampler, ["auto", *pooled])
         population = Population(model, trials, covariates)
-    if not model.space(trials.layout).dimension:  # nothing to sample, and the evidence is exact
+    if not d:  # nothing to sample, and the evidence is exact
         return _each_subject("importance", model, trials, streams, draws, **options)
     if pooling == "partial":
         entry = _SAMPLERS["nuts" if sampler == "auto" else sampler]

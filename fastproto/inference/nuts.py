@@ -14,6 +14,7 @@ from fastproto.data.trials import Trials
 from fastproto.inference import importance
 from fastproto.inference.centring import fit_frame
 from fastproto.inference.chains import population_posterior, subject_posterior
+from fastproto.inference.convergence import MIN_ESS
 from fastproto.inference.hamiltonian import Effort, Run, run_nuts
 from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.kernels.hierarchy import Frame, new_point, place_all
@@ -27,7 +28,8 @@ ATTEMPTS = 5
 
 _FIRST = Effort(warm_up=150, target_accept=0.85)
 _PILOT, _PILOT_DRAWS = Effort(warm_up=80, target_accept=0.8), 120
-_MOST_THINNING = 8
+_LEAST_STEPS = 2000  # over all chains; with fewer, R-hat fails too often by chance
+_MOST_THINNING = 16
 _SCOUT_DRAWS = 1000
 _THREAD_CELLS = 2**14  # trials × points of a gradient below which threads only fight for the GIL
 
@@ -39,7 +41,7 @@ def sample(
     space = model.space(trials.layout)
     d = space.dimension
 
-    def attempt(last: Posterior, effort: Effort, stream: Streams) -> tuple[Posterior, Run]:
+    def attempt(last: Posterior, effort: Effort, stream: Streams) -> Posterior:
         centre, covariance = last.theta[0].mean(axis=0), np.atleast_2d(np.cov(last.theta[0].T))
         root = np.linalg.cholesky(covariance + np.diag(1e-6 * np.diag(covariance) + 1e-12)).T
 
@@ -56,13 +58,12 @@ def sample(
         threads = _threads(trials, d, workers)
         run = run_nuts(new_density, d, stream, effort, draws // CHAINS, workers=threads)
         theta = centre + run.positions @ root
-        posterior = subject_posterior(
+        return subject_posterior(
             "nuts", model, trials.layout, theta, divergences=run.divergences, energy=run.energy
         )
-        return posterior, run
 
     scout = importance.sample(model, trials, streams.fork("scout"), _SCOUT_DRAWS)
-    return _until_converged(attempt, scout, streams)
+    return _until_converged(attempt, scout, streams, draws)
 
 
 def sample_population(
@@ -86,13 +87,13 @@ def sample_population(
     def refit(hyper: np.ndarray, theta: np.ndarray) -> Frame:
         return fit_frame(population, theta, np.median(population.split(hyper)[1], axis=0))
 
-    def attempt(frame: Frame | Posterior, effort: Effort, stream: Streams) -> tuple[Posterior, Run]:
+    def attempt(frame: Frame | Posterior, effort: Effort, stream: Streams) -> Posterior:
         if isinstance(frame, Posterior):
             assert frame.hyper is not None
             frame = refit(frame.hyper, frame.theta.swapaxes(0, 1))
         run = run_in(frame, stream, effort, draws // CHAINS, CHAINS)
         hyper, theta = _place(population, frame, run)
-        posterior = population_posterior(
+        return population_posterior(
             "nuts",
             population,
             hyper.reshape(CHAINS, -1, population.size),
@@ -100,7 +101,6 @@ def sample_population(
             divergences=run.divergences,
             energy=run.energy,
         )
-        return posterior, run
 
     # Separate fits give a first frame, and a pilot run in that frame gives a better one.
     own = streams.fork("scout").split(trials.n_subjects)
@@ -113,27 +113,36 @@ def sample_population(
     unpooled = np.concatenate(scouts).swapaxes(0, 1)
     frame = fit_frame(population, unpooled, np.full(len(population.sd_names), 0.35))
     pilot = run_in(frame, streams.fork("pilot"), _PILOT, _PILOT_DRAWS, 1)
-    return _until_converged(attempt, refit(*_place(population, frame, pilot)), streams)
+    return _until_converged(attempt, refit(*_place(population, frame, pilot)), streams, draws)
 
 
 def _until_converged[Guide](
-    attempt: Callable[[Guide | Posterior, Effort, Streams], tuple[Posterior, Run]],
+    attempt: Callable[[Guide | Posterior, Effort, Streams], Posterior],
     guide: Guide | Posterior,
     streams: Streams,
+    draws: int,
 ) -> Posterior:
     """Each attempt takes its coordinates from the guide, which is then the attempt before."""
-    effort = _FIRST
+    effort = _FIRST._replace(thinning=-(-_LEAST_STEPS // draws))
     for number in range(ATTEMPTS):
-        guide, run = attempt(guide, effort, streams.fork(f"attempt {number}"))
-        posterior = guide
-        if posterior.converged.all():
+        guide = posterior = attempt(guide, effort, streams.fork(f"attempt {number}"))
+        if posterior.converged.all() or (harder := _harder(effort, posterior)) == effort:
             break
-        if run.divergences:
-            effort = effort._replace(target_accept=1 - (1 - effort.target_accept) / 4)
-        else:
-            effort = effort._replace(thinning=min(2 * effort.thinning, _MOST_THINNING))
-        effort = effort._replace(warm_up=effort.warm_up + _FIRST.warm_up)
+        effort = harder._replace(warm_up=effort.warm_up + _FIRST.warm_up)
     return posterior
+
+
+def _harder(effort: Effort, failed: Posterior) -> Effort:
+    """Smaller steps after a divergence, and as many more as the least ESS asks for."""
+    checks = [c for c in (failed.diagnostics, failed.population_diagnostics) if c is not None]
+    least = np.min([np.minimum(c.ess, c.ess_tail).min() for c in checks])
+    diverged = failed.diagnostics.divergences.any()
+    if diverged:
+        effort = effort._replace(target_accept=1 - (1 - effort.target_accept) / 4)
+    if not diverged or least < MIN_ESS:
+        longer = int(np.ceil(np.fmax(1.5 * MIN_ESS / least, 2)))
+        effort = effort._replace(thinning=min(longer * effort.thinning, _MOST_THINNING))
+    return effort
 
 
 def _place(population: Population, frame: Frame, run: Run) -> tuple[np.ndarray, np.ndarray]:

@@ -96,8 +96,10 @@ def simulate_population(
     """
     truth, values = draw_population(model, task, stream, subjects, params=params, effect=effect)
     trials = simulate_agents(model, task, values, stream.split(subjects))
-    groups = two_groups(subjects, effect)
-    table = pd.DataFrame({GROUP: np.repeat(groups[GROUP], trials.counts)}) if groups else None
+    table = trials.table
+    if groups := two_groups(subjects, effect):
+        others = pd.DataFrame() if table is None else table
+        table = others.assign(**{GROUP: np.repeat(groups[GROUP], trials.counts)})
     return replace(trials, table=table, population_truth=truth)
 
 

@@ -1,0 +1,287 @@
+"""Partial pooling: its density, its covariates, its simulation and its fits."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from cases import reference, reference_trials
+from model_table import MODELS
+from scipy import stats
+
+import fastproto as fp
+from fastproto.inference import nuts
+from fastproto.inference.centring import fit_frame
+from fastproto.kernels.hierarchy import new_point, place
+from fastproto.models.covariates import design_for
+from fastproto.models.population import Population
+
+CASE = reference("population_posterior")
+CHAPTER = {"pop_log_r_mean": 0.4, "pop_log_r_sd": 0.3, "pop_log_q_mean": -1.9, "pop_log_q_sd": 0.5}
+
+
+def pooled(model, trials, **options):
+    return fp.fit(model, trials, pooling="partial", **{"draws": 2000, "seed": 1} | options)
+
+
+def differences(function, x, step=1e-5):
+    return np.array([function(x + e) - function(x - e) for e in step * np.eye(len(x))]) / (2 * step)
+
+
+def small_population(name):
+    trials = fp.simulate(MODELS[name], n=4, pooling="partial", effect={}, seed=1)
+    trials = trials.head(np.array([30, 5, 17, 30]))
+    return Population(MODELS[name].settle(trials), trials, ["group"])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_density_is_the_plain_sum(name):
+    population = small_population(name)
+    space, size = population.space, population.size
+    d = space.dimension
+    shared = [
+        (p.name, 0 if p.support.tied else i) for p, _ in space.free for i in range(p.dimension)
+    ]
+    sd_of = pd.Series(shared).factorize()[0]
+
+    def plain(x):
+        mean, effect, log_sd, z = x[:d], x[d : 2 * d], x[2 * d : size], x[size:].reshape(4, d)
+        theta = mean + np.outer([0.5, -0.5, 0.5, -0.5], effect) + np.exp(log_sd)[sd_of] * z
+        return (
+            space.log_prior(mean)
+            + stats.norm.logpdf(effect, 0, 0.5).sum()
+            + (stats.expon.logpdf(np.exp(log_sd), scale=0.5) + log_sd).sum()
+            + stats.norm.logpdf(z).sum()
+            + population.model.likelihood(population.trials, theta[:, None]).sum()
+        )
+
+    x = np.random.default_rng(1).normal(-0.2, 0.4, size + 4 * d)
+    value, hyper_gradient, z_gradient = population.log_density(x[:size], x[size:].reshape(4, d))
+    assert value == pytest.approx(plain(x), abs=1e-8)
+    gradient = np.append(hyper_gradient, z_gradient)
+    np.testing.assert_allclose(gradient, differences(plain, x), rtol=1e-3, atol=2e-3)
+
+
+def test_a_fitted_frame_is_a_change_of_variables():
+    population = small_population("prototype with options")
+    size, d = population.size, population.space.dimension
+    rng = np.random.default_rng(2)
+    sd = np.full(len(population.sd_names), 0.4)
+    frame = fit_frame(population, rng.normal(0, 0.5, (200, 4, d)), sd)
+    assert frame.curvature.any()
+    density, point = population.density(frame), new_point(frame)
+
+    def plain_coordinates(x):
+        place(frame, x, point)
+        z = (point.theta - population.design @ point.coefficients) / point.sd[population.sd_of]
+        return np.append(population.join(point.coefficients, point.sd), z)
+
+    gaps = []
+    for x in rng.normal(0, 0.7, (3, size + 4 * d)):
+        value, gradient = density(x)
+        slopes = differences(lambda y: density(y)[0], x)
+        np.testing.assert_allclose(gradient, slopes, rtol=1e-3, atol=1e-3)
+        y = plain_coordinates(x)
+        volume = np.linalg.slogdet(differences(plain_coordinates, x))[1]
+        gaps.append(value - volume - population.log_density(y[:size], y[size:].reshape(4, d))[0])
+    assert np.ptp(gaps) < 1e-5
+
+
+@pytest.fixture(scope="module")
+def reference_fit():
+    return pooled(fp.Prototype(), reference_trials(CASE), workers=1)
+
+
+def matches_the_chapter(fit):
+    theirs = pd.DataFrame(CASE["posterior"]).T
+    ours = fit.summary().set_index("parameter").loc[theirs.index]
+    near = (ours["mean"] - theirs["mean"]).abs() < 4 * np.hypot(ours["mcse"], theirs["mcse"])
+    return bool(near.all() and (ours["sd"] / theirs["sd"]).between(0.85, 1.15).all())
+
+
+def test_matches_the_reference_posterior(reference_fit):
+    assert reference_fit.converged
+    assert matches_the_chapter(reference_fit)
+    summary = reference_fit.summary()
+    assert list(summary["parameter"][summary["subject"].isna()]) == list(CASE["posterior"])
+
+
+def test_a_wrong_hyperprior_does_not_match():
+    wrong = fp.Prototype(priors={"log_q": fp.Normal(-1, 1)})
+    assert not matches_the_chapter(pooled(wrong, reference_trials(CASE)))
+
+
+def test_workers_change_no_draw(reference_fit, monkeypatch):
+    monkeypatch.setattr(nuts, "_THREAD_CELLS", 0)
+    threaded = pooled(fp.Prototype(), reference_trials(CASE), workers=2)
+    np.testing.assert_array_equal(threaded.posterior.theta, reference_fit.posterior.theta)
+
+
+def test_without_responses_the_posterior_is_the_prior():
+    model = fp.Prototype(lapse=True, fixed={"q": 0.1})
+    trials = fp.simulate(model, n=2, pooling="partial", effect={}, seed=1).head(1)
+    fit = pooled(model, replace(trials, response=np.full(2, -1)), covariates=["group"])
+    priors = {
+        "pop_log_r_mean": stats.norm(0, 1),
+        "pop_lapse_mean": stats.beta(1, 9),
+        "pop_lapse_sd": stats.expon(scale=0.5),
+        "effect_log_r_group_B_vs_A": stats.norm(0, 0.5),
+    }
+    for name, prior in priors.items():
+        assert stats.kstest(fit.posterior.population[name], prior.cdf).statistic < 0.06
+        assert stats.kstest(fit.population.prior_rows[name], prior.cdf).statistic < 0.02
+
+
+@pytest.mark.parametrize("sd", [0.02, 1.0])
+def test_converges_with_hundreds_of_trials_whether_subjects_differ_or_not(sd):
+    params = CHAPTER | {"pop_log_r_mean": -0.5, "pop_log_r_sd": sd}
+    task = fp.Task.kruschke(blocks=50)
+    trials = fp.simulate(fp.Prototype(), task, n=6, pooling="partial", params=params, seed=1)
+    assert pooled(fp.Prototype(), trials.head(np.array([400, 400, 10, 400, 250, 400]))).converged
+
+
+@pytest.fixture(scope="module")
+def group_fit():
+    trials = fp.simulate(
+        fp.Prototype(), n=24, pooling="partial", params=CHAPTER, effect={"log_r": -1.0}, seed=1
+    )
+    return pooled(fp.Prototype(), trials, covariates=["group"])
+
+
+def test_a_group_effect_is_recovered_and_an_absent_one_is_not(group_fit):
+    assert group_fit.converged
+    summary = group_fit.summary()
+    rows = summary[summary["subject"].isna()].set_index("parameter")
+    truth = pd.Series(group_fit.trials.population_truth)
+    assert list(truth.index) == list(rows.index)
+    assert ((rows["mean"] - truth).abs() < 3 * rows["sd"]).all()
+    assert rows["p_positive"]["effect_log_r_group_B_vs_A"] < 0.01
+    assert 0.05 < rows["p_positive"]["effect_log_q_group_B_vs_A"] < 0.95
+    assert summary["p_positive"].notna().sum() == 2
+
+
+def test_a_population_fit_survives_saving(group_fit, tmp_path):
+    group_fit.save(tmp_path / "fit.nc")
+    loaded = fp.load(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(loaded.summary(), group_fit.summary())
+    pd.testing.assert_frame_equal(loaded.convergence(), group_fit.convergence())
+    for name, draws in loaded.population.report(loaded.posterior.hyper).items():
+        np.testing.assert_array_equal(draws, group_fit.posterior.population[name])
+    tree = loaded.to_arviz()["posterior"]
+    assert tree["effect_log_r_group_B_vs_A"].dims == ("chain", "draw")
+    assert tree["log_r"].shape == (4, 500, 24)
+
+
+def test_a_population_that_keeps_failing_says_so(monkeypatch):
+    run_nuts, efforts = nuts.run_nuts, []
+
+    def diverging(density, size, stream, effort, *arguments, **options):
+        efforts.append(effort)
+        return run_nuts(density, size, stream, effort, *arguments, **options)._replace(
+            divergences=1
+        )
+
+    monkeypatch.setattr(nuts, "run_nuts", diverging)
+    monkeypatch.setattr(nuts, "ATTEMPTS", 2)
+    with pytest.warns(fp.ConvergenceWarning, match="the population and subjects 1, 2"):
+        assert not pooled(fp.Prototype(), reference_trials(CASE).take([0, 1])).converged
+    assert efforts[-1].target_accept > efforts[-2].target_accept
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_simulated_subjects_have_the_given_mean_and_spread(name):
+    model = MODELS[name]
+    task = model.default_task().replace(blocks=2)
+    trials = fp.simulate(model, task, n=1500, pooling="partial", seed=4)
+    population = Population(model, trials)
+    space, truth = population.space, trials.population_truth
+    assert list(truth) == list(population.prior_rows)
+    numbers = {x: trials.truth[x] for p, _ in space.free for x in p.names}
+    theta = space.unconstrain(space.read(numbers))
+    sd = np.array([truth[x] for x in population.sd_names])[population.sd_of]
+    mean = space.unconstrain(space.read({x: truth[f"pop_{x}_mean"] for x in numbers}))
+    np.testing.assert_allclose(theta.std(axis=0), sd, rtol=0.08)
+    np.testing.assert_allclose((theta.mean(axis=0) - mean) / sd, 0, atol=0.12)
+
+
+def test_an_effect_on_attention_is_a_shift_of_the_log_weights():
+    params = {"pop_w_mean": [0.5, 0.5], "pop_w_sd": 0}
+    trials = fp.simulate(
+        fp.Prototype(attention=True), n=2, pooling="partial", params=params, effect={"w": [1, 0]}
+    )
+    log_odds = np.log(trials.truth["w_height"] / trials.truth["w_position"])
+    np.testing.assert_allclose(log_odds, [-0.5, 0.5])
+    assert trials.population_truth["effect_w_height_group_B_vs_A"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"params": {"log_r": 0}}, "this population has: pop_log_r_mean"),
+        ({"params": {"pop_log_r_sd": -1}}, "0 or more"),
+        ({"params": {"pop_log_r_mean": [0, 1]}}, "one finite number"),
+        ({"effect": {"r": 1}}, "some of: log_r, log_q"),
+        ({"effect": {"log_r": 1}, "pooling": "none"}, "Add pooling='partial'"),
+    ],
+)
+def test_bad_simulation_options(options, message):
+    with pytest.raises(fp.InputError, match=message):
+        fp.simulate(fp.Prototype(), n=2, **{"pooling": "partial"} | options)
+
+
+def design_of(values, name="c"):
+    """The design of a column with two rows for each subject."""
+    trials = fp.simulate(fp.Prototype(), n=len(values) // 2, seed=1).head(2)
+    return design_for(replace(trials, table=pd.DataFrame({"c": values})), [name])
+
+
+def twice(values):
+    return [value for value in values for _ in range(2)]
+
+
+def prior_covariance(design):
+    return design.matrix @ design.matrix.T
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "name"),
+    [
+        ("abcab", "zxyzx", "c"),
+        ("abcab", [3, 1, 20, 3, 1], "c:group"),
+        ("aabab", [7, 7, 2, 7, 2], "c"),
+        ("aabab", ["A", "a", "b", " a", "B"], "c"),
+        ([20, 30, 25, 41, 33], [-240, -360, -300, -492, -396], "c"),
+    ],
+)
+def test_the_prior_ignores_names_and_units(first, second, name):
+    one, other = design_of(twice(first)), design_of(twice(second), name)
+    np.testing.assert_allclose(prior_covariance(one), prior_covariance(other), atol=1e-12)
+
+
+def test_contrasts_are_differences_between_groups_each_as_wide_as_one_effect():
+    matrix, contrasts = design_of(twice("abc"))
+    assert list(contrasts) == ["c_b_vs_a", "c_c_vs_a", "c_c_vs_b"]
+    np.testing.assert_allclose(contrasts["c_c_vs_b"], matrix[2] - matrix[1])
+    np.testing.assert_allclose(np.linalg.norm(list(contrasts.values()), axis=1), 1)
+    np.testing.assert_allclose(matrix.mean(axis=0), [1, 0, 0], atol=1e-15)
+
+
+def test_a_covariate_may_stand_on_one_row_of_each_subject():
+    sparse, full = design_of([20, None, None, 30, 50, None]), design_of(twice([20, 30, 50]))
+    np.testing.assert_array_equal(sparse.matrix, full.matrix)
+
+
+@pytest.mark.parametrize(
+    ("values", "name", "message"),
+    [
+        (twice("ab"), "age", "Choose from: c"),
+        (list("aaab"), "c", "subject 2 has a, b"),
+        (["a", "a", None, None], "c", "subject 2 has none"),
+        (twice("aa"), "c", "must differ"),
+        (twice(["20", "31", "45", "unknown"]), "c", "mixes numbers with unknown"),
+        (twice(range(65)), "c:group", "limited to 64 groups"),
+    ],
+)
+def test_bad_covariates(values, name, message):
+    with pytest.raises(fp.InputError, match=message):
+        design_of(values, name)

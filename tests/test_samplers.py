@@ -1,0 +1,229 @@
+"""Every sampler against the quadrature posteriors, and what `fit` does around them."""
+
+import os
+import pickle
+import signal
+import threading
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+import pytest
+from cases import reference, reference_trials
+from model_table import MODELS
+from scipy import optimize, stats
+
+import fastproto as fp
+from fastproto.inference import ensemble, hamiltonian, importance, nuts
+from fastproto.inference.convergence import Diagnostics
+from fastproto.kernels.streams import Streams
+
+SAMPLERS = ["importance", "emcee", "nuts"]
+CASES = reference("prototype_posterior")
+
+
+def agrees(fit, case):
+    summary = fit.summary().set_index("parameter").loc[list(case["mean"])]
+    near = (summary["mean"] - pd.Series(case["mean"])).abs() < 4 * summary["mcse"]
+    return bool(near.all() and (summary["sd"] / pd.Series(case["sd"])).between(0.9, 1.1).all())
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_matches_quadrature(sampler, case):
+    fit = fp.fit(fp.Prototype(), reference_trials(case), sampler=sampler, draws=2000, seed=1)
+    assert fit.converged
+    assert set(fit.convergence()["sampler"]) == {sampler}
+    assert agrees(fit, case)
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_a_wrong_prior_does_not_match(sampler):
+    wrong = fp.Prototype(priors={"log_q": fp.Normal(-2.3, 1)})
+    fit = fp.fit(wrong, reference_trials(CASES[0]), sampler=sampler, draws=2000, seed=1)
+    assert not agrees(fit, CASES[0])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_gradient_of_every_model_is_that_of_its_likelihood(name):
+    model = MODELS[name]
+    trials = fp.simulate(model, n=3, seed=2).head(np.array([40, 7, 25]))
+    model = model.settle(trials)
+    d = model.space(trials.layout).dimension
+    theta = np.random.default_rng(0).normal(0, 0.4, (3, d))
+    steps = 1e-5 * np.eye(d)
+    above, below = (model.likelihood(trials, theta[:, None] + s) for s in (steps, -steps))
+    evaluate = model.gradient(trials)
+    evaluate(theta + 1)  # an earlier call must leave nothing behind
+    value, gradient = evaluate(theta)
+    np.testing.assert_allclose(value, model.likelihood(trials, theta[:, None])[:, 0], rtol=1e-12)
+    np.testing.assert_allclose(gradient, (above - below) / 2e-5, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "sampler"), [*((name, "emcee") for name in MODELS), ("outside", "nuts")]
+)
+def test_chains_agree_with_importance_sampling_for_every_model(name, sampler):
+    trials = fp.simulate(MODELS[name], seed=3).head(32)
+    first, second = (
+        fp.fit(MODELS[name], trials, sampler=each, draws=2000, seed=1).summary()
+        for each in ("importance", sampler)
+    )
+    assert second["converged"].all()
+    assert ((first["q50"] - second["q50"]).abs() < 0.2 * first["sd"]).all()
+
+
+@pytest.mark.parametrize("sampler", ["emcee", "nuts"])
+def test_a_seed_gives_one_result_for_any_workers(sampler, monkeypatch):
+    monkeypatch.setattr(ensemble, "_THREAD_CELLS", 0)
+    monkeypatch.setattr(nuts, "_THREAD_CELLS", 0)
+    trials = reference_trials(CASES[0])
+    one, two, other = (
+        fp.fit(fp.Prototype(), trials, sampler=sampler, draws=2000, seed=seed, workers=workers)
+        for seed, workers in [(5, 1), (5, 2), (6, 1)]
+    )
+    np.testing.assert_array_equal(one.posterior.theta, two.posterior.theta)
+    assert not np.array_equal(one.posterior.theta, other.posterior.theta)
+
+
+def test_auto_moves_on_for_the_failed_subjects_alone(monkeypatch):
+    trials = fp.simulate(fp.Prototype(), n=3, seed=1)
+    before = fp.fit(fp.Prototype(), trials, draws=2000, seed=1)
+    sample = importance.sample
+
+    def spoilt(model, some, streams, draws):
+        posterior = sample(model, some, streams, draws)
+        posterior.diagnostics.pareto_k[some.subjects == 2] = 0.9
+        return posterior
+
+    monkeypatch.setattr(importance, "sample", spoilt)
+    after = fp.fit(fp.Prototype(), trials, draws=2000, seed=1)
+    assert after.converged
+    assert list(after.posterior.diagnostics.sampler) == ["importance", "nuts", "importance"]
+    np.testing.assert_array_equal(after.posterior.theta[::2], before.posterior.theta[::2])
+    assert list(after.log_evidence.isna()) == [False, True, False]
+    with pytest.warns(fp.ConvergenceWarning, match="for subject 2[.]"):
+        assert not fp.fit(fp.Prototype(), trials, sampler="importance", seed=1).converged
+
+
+@dataclass(frozen=True, kw_only=True)
+class TwoPeaks(fp.Model):
+    """Two narrow modes, at ±2, that no chain crosses."""
+
+    name: ClassVar[str] = "two peaks"
+
+    def declare(self, layout):
+        return [fp.Parameter("x", fp.Normal(0, 2))]
+
+    def score_trials(self, trials, values, n):
+        return -200 * (np.abs(values["x"][trials.owner].T) - 2) ** 2
+
+    def generate(self, task, values, streams):
+        return task.trials(len(streams))
+
+
+def test_ensembles_in_different_modes_fail_the_gate(monkeypatch):
+    sample = importance.sample
+
+    def one_mode_each(*arguments):
+        posterior = sample(*arguments)
+        sides = np.array([1, 1, -1, -1])[:, None, None]
+        return replace(posterior, theta=np.abs(posterior.theta) * sides)
+
+    monkeypatch.setattr(importance, "sample", one_mode_each)
+    monkeypatch.setattr(ensemble, "MOST_THINNING", 4)
+    trials = fp.simulate(TwoPeaks(), fp.Task.without_stimuli(trials=1), seed=1)
+    with pytest.warns(fp.ConvergenceWarning, match="subject 1"):
+        fit = fp.fit(TwoPeaks(), trials, sampler="emcee", seed=1)
+    assert fit.summary()["r_hat"].item() > 1.5
+
+
+GOOD = dict(ess=900, ess_tail=900, r_hat=1.0, mcse_ratio=0.03, divergences=0, ebfmi=0.9)
+BAD = dict(ess=400, ess_tail=400, r_hat=1.01, mcse_ratio=0.05, divergences=1, ebfmi=0.2)
+
+
+@pytest.mark.parametrize("check", GOOD)
+def test_each_check_can_fail_alone_and_nan_fails(check):
+    assert Diagnostics.of("nuts", (1, 1), **GOOD).passed.all()
+    for value in (BAD[check], np.nan):
+        assert not Diagnostics.of("nuts", (1, 1), **GOOD | {check: value}).passed.any()
+
+
+@pytest.mark.parametrize("pooling", ["none", "partial"])
+@pytest.mark.parametrize("sampler", ["auto", "nuts"])
+def test_a_model_without_free_parameters(sampler, pooling, tmp_path):
+    trials = fp.simulate(fp.Prototype(), n=2, seed=1)
+    fp.fit(fp.Guessing(), trials, sampler=sampler, pooling=pooling).save(tmp_path / "fit.nc")
+    fit = fp.load(tmp_path / "fit.nc")
+    assert fit.converged
+    assert fit.summary().empty
+    np.testing.assert_allclose(fit.log_evidence, 64 * np.log(0.5))
+
+
+def test_the_log_posterior_serves_scipy_and_integrates_to_the_evidence():
+    case = CASES[0]
+    density = pickle.loads(pickle.dumps(fp.log_posterior(fp.Prototype(), reference_trials(case))))
+    axis = np.linspace(-8, 6, 141)
+    grid = density(np.stack(np.meshgrid(axis, axis), axis=-1))
+    assert np.log(np.exp(grid).sum() * 0.01) == pytest.approx(case["log_evidence"], abs=1e-3)
+    best = optimize.minimize(lambda theta: -density(theta), density.draw_prior(1, seed=1)[0])
+    assert grid.max() <= -best.fun < grid.max() + 0.02
+    assert density.parameters(best.x)["r"] == pytest.approx(np.exp(best.x[0]))
+    assert density([np.nan, 0]) == -np.inf
+    with pytest.raises(fp.InputError, match="2 numbers"):
+        density([0, 0, 0])
+    with pytest.raises(fp.InputError, match="select"):
+        fp.log_posterior(fp.Prototype(), fp.simulate(fp.Prototype(), n=2, seed=1))
+
+
+def run_nuts(density, kept):
+    effort = hamiltonian.Effort(100, 0.8)
+    return hamiltonian.run_nuts(lambda: density, 1, Streams.from_seed(1, 1), effort, kept)
+
+
+def test_nutpie_counts_a_nan_as_a_divergence_and_keeps_no_warm_up():
+    run = run_nuts(lambda x: (-(x @ x) / 2 if x[0] > -1 else np.nan, -x), 500)
+    assert run.positions.shape == (4, 500, 1)
+    assert run.divergences > 0
+    assert run.positions.mean() == pytest.approx(stats.truncnorm(-1, np.inf).mean(), abs=0.15)
+
+
+def test_a_models_own_error_comes_through_nutpie():
+    with pytest.raises(ZeroDivisionError):
+        run_nuts(lambda x: 1 / 0, 100)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends a POSIX signal")
+def test_ctrl_c_stops_nuts_and_returns_no_draws():
+    calls = []
+
+    def density(x):
+        calls.append(None)
+        if len(calls) == 500:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return -(x @ x) / 2, -x
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            run_nuts(density, 200_000)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert len(calls) < 400_000
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sampler": "gibbs"}, "sampler must be one of"),
+        ({"sampler": "emcee", "pooling": "partial"}, "'auto', 'nuts', 'stan'"),
+        ({"covariates": ["age"]}, "Add pooling='partial'"),
+        ({"covariates": [1], "pooling": "partial"}, "list of column names"),
+        ({"draws": 1001}, "multiple of 4"),
+        ({"draws": 1_000_000}, "Lower draws"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(fp.InputError, match=message):
+        fp.fit(fp.Prototype(), fp.simulate(fp.Prototype(), n=600, seed=1), **options)
