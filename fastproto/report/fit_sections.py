@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastproto.checks.contraction import contraction
+from fastproto.checks.contraction import contraction, declared_draws
 from fastproto.checks.loo import loo
 from fastproto.checks.pit import loo_pit
 from fastproto.checks.predictive import posterior_predictive
@@ -17,7 +17,12 @@ from fastproto.errors import InputError
 from fastproto.inference.result import Fit
 from fastproto.report import check_sections
 from fastproto.report.figures.chains import has_chains, plot_ranks, plot_traces
-from fastproto.report.figures.posterior import plot_pairs, plot_posterior, plot_subjects
+from fastproto.report.figures.posterior import (
+    MOST_PANELS,
+    plot_pairs,
+    plot_posterior,
+    plot_subjects,
+)
 from fastproto.report.figures.predictive import plot_trials
 from fastproto.report.figures.prototypes import plot_prototypes
 from fastproto.report.page import Section
@@ -30,7 +35,7 @@ STANDARD_CHECKS: dict[str, tuple[Callable[..., Any], Callable[[Any], Section]]] 
     "Calibration of predictions": (loo_pit, check_sections.pit_section),
     "Prior sensitivity": (sensitivity, check_sections.sensitivity_section),
 }
-_MOST_QUOTED = 8  # estimates in the verdict
+_MOST_QUOTED = 12  # estimates in the verdict
 
 
 def trials_section(trials: Trials) -> Section:
@@ -78,6 +83,8 @@ def _estimates(fit: Fit) -> Section:
     shared = table["subject"].isna()
     section.tabulate("The population", table[shared])
     section.tabulate("Estimates by subject", table[~shared])
+    if max(len(fit.posterior.population), len(declared_draws(fit)[1])) > MOST_PANELS:
+        section.blocks.append(f"The figures show only the first {MOST_PANELS} parameters.")
     section.draw(
         "Prior against posterior. A posterior that looks like its prior has learnt little.",
         plot_posterior,
@@ -89,6 +96,8 @@ def _estimates(fit: Fit) -> Section:
     else:
         typical = ""
     caption = "Pairs of parameters. A narrow ridge means that they trade off."
+    if not has_chains(fit).all():
+        caption += " Fine stripes are only the even spacing of importance draws."
     if fit.population is not None:
         section.draw(caption, plot_pairs, fit)
     elif fit.posterior.theta.shape[2] > 1:
@@ -139,6 +148,10 @@ def _convergence(fit: Fit) -> Section:
     if has_chains(fit).any():
         section.draw("Traces. The chains should overlap, without drift.", plot_traces, fit)
         section.draw("Ranks. Each chain should hold a quarter everywhere.", plot_ranks, fit)
+        failed = table.loc[~table["converged"], "subject"].dropna()
+        if fit.population is not None and len(failed):
+            caption = "Traces of the first subject who failed the checks."
+            section.draw(caption, plot_traces, fit, subject=failed.iloc[0])
     elif len(table):
         section.blocks.append(
             "Importance sampling makes no chains, so there are no traces or ranks. Its checks are "

@@ -107,6 +107,6 @@ def _cell(value: Any) -> str:
         return f"{value:,}"
     if isinstance(value, Real):
         size = abs(float(value))
-        style = ",.0f" if 1e3 <= size < 1e9 else ".1f" if 100 <= size < 1e3 else ".3f"
+        style = ",.1f" if size >= 100 else ".3f"
         return format(value, ".2e" if size >= 1e9 or 0 < size < 1e-3 else style)
     return str(value)

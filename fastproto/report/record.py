@@ -46,7 +46,8 @@ def fit_record(fit: Fit) -> dict[str, str]:
 
 def study_record(study: Study) -> dict[str, str]:
     stored = study.record
-    given, record = stored["settings"], {}
+    given = stored["settings"]
+    record: dict[str, str] = {}
     shared = given.pop("task")
     varied = {name: shared[name] for name in ("scenario", "blocks")}
     task = Task.from_spec(shared | {name: values[0] for name, values in varied.items()})

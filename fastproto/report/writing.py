@@ -75,6 +75,8 @@ def write_report(
                 "results must be trials, a fit, or the result of a check or study, or a list of "
                 f"them; got {'an empty list' if not results else type(result).__name__}."
             )
+    if not isinstance(settings, Mapping | None):
+        raise InputError(f"settings must be a dict, such as {{'seed': 1}}; got {settings!r}.")
     worker_count(workers)
     target = Path(path)
     if target.is_dir():

@@ -88,11 +88,12 @@ def panels(
         raise InputError("There is nothing to draw: no parameter was fitted.")
     rows = -(-count // columns)
     columns = -(-count // rows)
-    top, above, beside, under = 0.3 + 0.22 * bool(title), 0.28, 0.75, 0.52 + below
+    top, above, beside, under = 0.3 + 0.22 * bool(title), 0.28, 0.8, 0.52 + below
     pitch = above + height + under
     total = top + rows * pitch
     width = min((_WIDTH - left - 0.2) / columns - beside, widest)
-    figure = Sheet(figsize=(_WIDTH, total), facecolor="white", layout="none")
+    figure = Sheet(figsize=(_WIDTH, total), facecolor="white")
+    figure.set_layout_engine("none")
     if title:
         figure.suptitle(
             title, x=0.01, y=1 - 0.06 / total, ha="left", fontsize=NORMAL + 1, fontweight="bold"
@@ -113,7 +114,7 @@ def panels(
 
 def label(axes: Axes, x: object = "", y: object = "", title: object = "") -> None:
     """Name the axes and the panel, in as many letters as fit."""
-    width, height = axes.get_position().size * axes.figure.bbox.size / axes.figure.dpi
+    width, height = np.divide(axes.bbox.size, axes.figure.dpi)
     across, up = int((width + 0.6) / LETTER), int((height + 0.7) / LETTER)
     axes.set_xlabel(text(x, across), fontsize=NORMAL, color=INK)
     axes.set_ylabel(text(y, up), fontsize=NORMAL, color=INK)

@@ -1,5 +1,8 @@
 """How a sampler's chains mixed."""
 
+import sys
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -28,6 +31,7 @@ def plot_traces(fit: Fit, *, subject: object = None, parameters: Names = None) -
     Args:
         subject: one subject's label. By default the population, or else the subject whose chains
             agree least.
+        parameters: by default all, or the twelve with the largest R-hat.
     """
     title, draws = _chains(fit, subject, parameters)
     figure, grid = canvas.panels(len(draws), height=1.2, title=title)
@@ -35,7 +39,7 @@ def plot_traces(fit: Fit, *, subject: object = None, parameters: Names = None) -
     for axes, (name, x) in zip(grid, draws.items(), strict=True):
         kept = canvas.spaced(x.shape[1], marks.MOST_POINTS)
         for c, chain in enumerate(x):
-            look = {"color": canvas.colour(c), "linewidth": 0.6, "alpha": 0.75}
+            look: dict[str, Any] = {"color": canvas.colour(c), "linewidth": 0.6, "alpha": 0.75}
             (keys[f"chain {c + 1}"],) = axes.plot(kept + 1, chain[kept], **look)
         canvas.label(axes, "draw", "value", name)
     canvas.legend(figure, keys)
@@ -54,7 +58,11 @@ def plot_ranks(fit: Fit, *, subject: object = None, parameters: Names = None) ->
         tenths = (x.ravel().argsort().argsort() * _BINS // x.size).reshape(x.shape)
         shares = np.array([np.bincount(row, minlength=_BINS) for row in tenths]) * _BINS / x.size
         for c, share in enumerate(shares):
-            look = {"color": canvas.colour(c), "linestyle": _DASHES[c % 4], "linewidth": 1.2}
+            look: dict[str, Any] = {
+                "color": canvas.colour(c),
+                "linestyle": _DASHES[c % 4],
+                "linewidth": 1.2,
+            }
             (keys[f"chain {c + 1}"],) = axes.step(edges, [share[0], *share], **look)
         keys["even"] = marks.rule(axes, y=1 / CHAINS, linestyle="-", zorder=0)
         axes.set_ylim(0, max(2 / CHAINS, shares.max() * 1.05))
@@ -75,5 +83,14 @@ def _chains(fit: Fit, subject: object, parameters: Names) -> tuple[str, Values]:
     if subject is None and fit.population is None:
         worst = np.nan_to_num(fit.posterior.diagnostics.r_hat, nan=np.inf).max(axis=1)
         subject = fit.trials.subjects[np.where(chained, worst, 0).argmax()]
-    title, draws = one_posterior(fit, subject, parameters, MOST_TRACED)
+    title, draws = one_posterior(fit, subject, parameters, sys.maxsize)
+    if parameters is None and len(draws) > MOST_TRACED:
+        table = fit.convergence().set_index("parameter")
+        own = (
+            table["subject"].isna()
+            if subject is None
+            else table["subject"].map(str) == str(subject)
+        )
+        worst = table.loc[own, "r_hat"][list(draws)].fillna(np.inf).nlargest(MOST_TRACED)
+        draws = {name: draws[name] for name in worst.index}
     return title, {name: x.reshape(CHAINS, -1) for name, x in draws.items()}

@@ -19,7 +19,7 @@ def choose(offered: Values, usual: Values, parameters: Names, most: int) -> Valu
     if parameters is None:
         return dict(list(usual.items())[:most])
     names = [parameters] if isinstance(parameters, str) else list(parameters)
-    for name in names or [None]:
+    for name in names or [""]:
         require_choice("Each of parameters", name, offered)
     return {name: offered[name] for name in names}
 

@@ -51,7 +51,7 @@ def plot_sbc_ranks(study: Calibration, *, parameters: Names = None) -> Figure:
     """Histograms of the truth's rank among posterior draws, with a band for all bars together."""
     require_rounds(study, Calibration, "sbc")
     table = study.histogram(bins=20 if study.n >= 400 else 10)
-    figure, places = _grid(study, quantity_names(study.quantities, parameters), height=1.4)
+    figure, places = _grid(study, _ranked_names(study, parameters), height=1.4)
     keys: dict[str, Any] = {}
     for axes, c, name in places:
         rows = _rows(table, study, c, name)
@@ -72,7 +72,7 @@ def plot_sbc_ecdf(study: Calibration, *, parameters: Names = None) -> Figure:
     """The ranks' ECDF less the uniform one, in the simultaneous band that gives the verdict."""
     require_rounds(study, Calibration, "sbc")
     table = study.ecdf()
-    figure, places = _grid(study, quantity_names(study.quantities, parameters), height=1.4)
+    figure, places = _grid(study, _ranked_names(study, parameters), height=1.4)
     keys: dict[str, Any] = {}
     for axes, c, name in places:
         rows = _rows(table, study, c, name)
@@ -138,12 +138,21 @@ def quantity_names(known: list[str], parameters: Names) -> list[str]:
     return list(choose(offered, usual, parameters, MOST_QUANTITIES))
 
 
+def _ranked_names(study: Calibration, parameters: Names) -> list[str]:
+    """As `quantity_names`, but never leaving out the worst of too many quantities."""
+    names = study.quantities
+    if len(names) > MOST_QUANTITIES:
+        worst = study.summary().groupby("parameter")["band_ratio"].max()
+        names = list(worst.sort_values(ascending=False).index)
+    return quantity_names(names, parameters)
+
+
 def _grid(
     study: Estimates, names: list[str], **options: Any
 ) -> tuple[Figure, Iterator[tuple[Axes, int, str]]]:
     """A panel for each quantity and condition, with several conditions side by side."""
     conditions = len(study.cells)
-    columns = conditions if conditions > 1 else 4
+    columns = conditions if 1 < conditions <= 4 else 4
     figure, grid = canvas.panels(len(names) * conditions, columns=columns, **options)
     return figure, ((a, i % conditions, names[i // conditions]) for i, a in enumerate(grid))
 
@@ -154,4 +163,6 @@ def _rows(table: pd.DataFrame, study: Estimates, c: int, name: str | None = None
 
 
 def _condition(study: Estimates, c: int) -> str:
-    return ", ".join(map(str, study.cells[c].labels.values()))
+    labels = study.cells[c].labels
+    sizes = [f"{labels['subjects']} × {labels['blocks']} blocks"] if "blocks" in labels else []
+    return ", ".join([labels["scenario"], *sizes])

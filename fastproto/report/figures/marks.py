@@ -42,7 +42,7 @@ def strokes(axes: Axes, y: np.ndarray, low: np.ndarray, high: np.ndarray, **styl
 def dots(axes: Axes, x: Any, y: Any, colour: str = BLUE, **style: Any) -> Any:
     """Points that grow smaller and fainter as they grow in number."""
     crowd = np.log10(max(len(x), 1))
-    look = {
+    look: dict[str, Any] = {
         "marker": "o",
         "markersize": np.interp(crowd, [1, 3], [5, 2.5]),
         "alpha": np.interp(crowd, [1, 3], [1, 0.35]),
@@ -53,7 +53,7 @@ def dots(axes: Axes, x: Any, y: Any, colour: str = BLUE, **style: Any) -> Any:
 
 def rule(axes: Axes, *, x: float | None = None, y: float = 0.0, **style: Any) -> Any:
     """A dashed line of reference: upright at x if that is given, and otherwise level at y."""
-    look = {"color": GREY, "linewidth": 0.8, "linestyle": "--"} | style
+    look: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": "--"} | style
     return axes.axhline(y, **look) if x is None else axes.axvline(x, **look)
 
 

@@ -4,6 +4,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fastproto.checks.contraction import prior_draws
@@ -15,7 +16,8 @@ from fastproto.report.figures.canvas import BLUE, GREEN, GREY, INK, MOST_NAMED, 
 from fastproto.report.figures.draws import Names, every_subject, one_posterior
 
 MOST_PANELS = 24
-MOST_PAIRED = 5
+MOST_PAIRS = 8  # unless the parameters are named
+_ZOOM = 2  # how many of a posterior's widths of prior to show on each side
 _MOST_CURVES = 30
 _MOST_DOTS = 800
 
@@ -44,17 +46,30 @@ def plot_posterior(fit: Fit, *, subject: object = None, parameters: Names = None
             broken = np.pad(curves, [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)
             some = f"{len(chosen)} of " * (len(chosen) < len(each))
             (keys[f"posteriors of {some}{len(each):,} subjects"],) = axes.plot(
-                *np.hstack(list(broken)), color=BLUE, linewidth=0.7, alpha=0.7
+                *np.hstack(list(broken)), color=BLUE, linewidth=0.7, alpha=0.6, zorder=0.5
             )
         else:
             keys["posterior"] = marks.hill(axes, x, BLUE)
             if np.isfinite(truth.get(name, np.nan)):
                 keys["true value"] = marks.rule(axes, x=truth[name], color=RED, linewidth=1.2)
-        axes.set_ylim(bottom=0)
-        axes.set_yticks([])
-        canvas.label(axes, name, "density")
+        _zoom(axes, fit.draws[name] if crowd else x, np.nan if crowd else truth.get(name, np.nan))
+        _label_density(axes, name)
     canvas.legend(figure, keys)
     return figure
+
+
+def _zoom(axes: Axes, draws: np.ndarray, truth: float) -> None:
+    """Cut off the far tails of a prior beside which the posterior would be a mere line."""
+    low, high = np.fmin(draws.min(), truth), np.fmax(draws.max(), truth)
+    if 0 < (reach := _ZOOM * (high - low)) < np.inf:
+        left, right = axes.get_xlim()
+        axes.set_xlim(max(left, low - reach), min(right, high + reach))
+
+
+def _label_density(axes: Axes, name: str) -> None:
+    axes.set_ylim(bottom=0)
+    axes.set_yticks([])
+    canvas.label(axes, name, "density")
 
 
 def plot_subjects(fit: Fit, *, parameters: Names = None) -> Figure:
@@ -70,7 +85,8 @@ def plot_subjects(fit: Fit, *, parameters: Names = None) -> Figure:
         height=0.3 + 0.14 * len(rows) if named else 3.2,
         left=max(canvas.room_for(trials.subjects) - 0.3, 0) if named else 0,
     )
-    thick, keys = min(3, 200 / len(rows)), {}
+    thick = min(3, 200 / len(rows))
+    keys: dict[str, Any] = {}
     converged = fit.posterior.diagnostics.passed.all(axis=1)
     for axes, (name, x) in zip(grid, draws.items(), strict=True):
         quantiles = np.quantile(np.sort(x), marks.LEVELS, axis=1)
@@ -78,7 +94,7 @@ def plot_subjects(fit: Fit, *, parameters: Names = None) -> Figure:
         q5, q25, q50, q75, q95 = quantiles[:, order]
         outer = marks.strokes(axes, rows, q5, q95, color=BLUE, lw=min(thick, 1), alpha=0.5)
         inner = marks.strokes(axes, rows, q25, q75, color=BLUE, lw=thick)
-        middle = marks.dots(axes, q50, rows, INK, alpha=1, markersize=4 if named else 1.8)
+        (middle,) = axes.plot(q50, rows, "o" if named else "-", color=INK, markersize=3, lw=1.4)
         keys |= {"median": middle, "50%": inner, "90%": outer}
         if len(failed := rows[~converged[order]]):
             keys["not converged"] = marks.dots(axes, q50[failed], failed, RED, marker="s", alpha=1)
@@ -99,21 +115,24 @@ def plot_subjects(fit: Fit, *, parameters: Names = None) -> Figure:
 
 
 def plot_pairs(fit: Fit, *, subject: object = None, parameters: Names = None) -> Figure:
-    """The draws of each pair of parameters, by default of the first five.
+    """The draws of each pair of parameters, by default of the eight most correlated pairs.
 
     Args:
         subject: one subject's label. By default the population, or else the first subject.
     """
-    title, draws = one_posterior(fit, subject, parameters, MOST_PAIRED)
+    title, draws = one_posterior(fit, subject, parameters, MOST_PANELS)
     if len(draws) < 2:
         raise InputError(f"Pairs need two parameters or more; got {len(draws)}.")
-    pairs = list(combinations(draws, 2))
+    with np.errstate(all="ignore"):
+        pairs = {(a, b): np.corrcoef(draws[a], draws[b])[0, 1] for a, b in combinations(draws, 2)}
+    if parameters is None:
+        strongest = sorted(pairs, key=lambda pair: -np.nan_to_num(abs(pairs[pair])))
+        pairs = {pair: pairs[pair] for pair in strongest[:MOST_PAIRS]}
     figure, grid = canvas.panels(len(pairs), columns=4, height=1.7, widest=2.6, title=title)
     kept = canvas.spaced(fit.posterior.theta.shape[1], _MOST_DOTS)
     for axes, (a, b) in zip(grid, pairs, strict=True):
         points = marks.dots(axes, draws[a][kept], draws[b][kept])
-        with np.errstate(all="ignore"):
-            canvas.label(axes, a, b, f"correlation {np.corrcoef(draws[a], draws[b])[0, 1]:.2f}")
+        canvas.label(axes, a, b, f"correlation {pairs[a, b]:z.2f}")
     canvas.legend(figure, {f"{len(kept)} posterior draws": points})
     return figure
 
@@ -138,9 +157,7 @@ def plot_crosscheck(
     for axes, name in zip(grid, ours, strict=True):
         keys["fastproto"] = marks.hill(axes, ours[name], BLUE)
         (keys["Stan"],) = axes.plot(*marks.density(theirs[name]), color=RED, linestyle="--")
-        axes.set_ylim(bottom=0)
-        axes.set_yticks([])
-        canvas.label(axes, name, "density")
+        _label_density(axes, name)
     marks.dots(last, np.arange(len(table)) + 1, table["z"].to_numpy(), INK)
     for sign in (-1, 1):
         keys["limit of agreement"] = marks.rule(last, y=sign * table["threshold"].iloc[0])

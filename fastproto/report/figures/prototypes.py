@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fastproto.checks.windows import evaluate, require_fit, thinned
+from fastproto.data.layout import Layout
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_choice, require_count
 from fastproto.inference.result import Fit
@@ -35,12 +36,12 @@ def plot_prototypes(
     Args:
         subject: a label; by default the first subject.
         series: which of the subject's series, from 1.
-        features: one or two names; by default the first two.
+        features: one or two names; by default the two about which the learner is surest.
     """
     require_fit(fit)
     j = 0 if subject is None else fit.trials.index(subject)
     trials, layout = fit.trials.take([j]), fit.trials.layout
-    names = _feature_names(layout.features, features)
+    names = list(layout.features) if features is None else _read_features(layout, features)
     number = np.cumsum(trials.restart)
     require_count("series", series, most=int(number[-1]))
     every = np.flatnonzero(number == series)
@@ -52,6 +53,10 @@ def plot_prototypes(
     taught = np.setdiff1d(trials.column("feedback")[every], ABSENT)[:_MOST_CATEGORIES]
     if not len(taught):
         raise InputError(f"Series {series} of this subject has no feedback, so nothing is learnt.")
+    if len(names) > 2:
+        last = [np.median(found[f"var_{layout.categories[taught[0]]}_{f}"][-1]) for f in names]
+        doubt = np.array(last) * np.square(layout.feature_slope)
+        names = [names[f] for f in sorted(doubt.argsort(kind="stable")[:2])]
 
     title = subject_title(trials.subjects[0]) + f", series {series}" * int(number[-1] > 1)
     figure, grid = canvas.panels(2 * len(names) - 1, height=2.2, title=title)
@@ -66,8 +71,13 @@ def plot_prototypes(
         )
         for axes, m, v in zip(grid[-len(names) :], mean, variance, strict=True):
             reach = _HALF_WIDTH * np.sqrt(v)
-            axes.fill_between(rows + 1, m - reach, m + reach, color=colour, alpha=0.2, linewidth=0)
-            look = {"marker": canvas.marker(c), "markevery": [-1], "markersize": 5}
+            shade: dict[str, Any] = {
+                "color": colour,
+                "alpha": 0.36 / max(len(taught), 2),
+                "linewidth": 0,
+            }
+            axes.fill_between(rows + 1, m - reach, m + reach, **shade)
+            look: dict[str, Any] = {"marker": canvas.marker(c), "markevery": [-1], "markersize": 5}
             (keys[f"category {category}"],) = axes.plot(rows + 1, m, color=colour, lw=1.1, **look)
         extent += [mean[:, -1] + sign * _RADIUS * np.sqrt(variance[:, -1]) for sign in (-1, 1)]
         if len(names) == 2:
@@ -82,17 +92,15 @@ def plot_prototypes(
     if len(names) == 2:
         grid[0].set(xlim=limits[0], ylim=limits[1])
         at = ", ".join(str(rows[i] + 1) for i in _ellipse_places(len(rows)))
-        canvas.label(grid[0], *names, f"paths; ellipses at trials {at}")
+        canvas.label(grid[0], names[0], names[1], f"paths; ellipses at trials {at}")
     canvas.legend(figure, keys)
     return figure
 
 
-def _feature_names(known: Sequence[str], features: Sequence[str] | None) -> list[str]:
-    if features is None:
-        return list(known[:2])
+def _read_features(layout: Layout, features: Sequence[str]) -> list[str]:
     names = [features] if isinstance(features, str) else list(features)
     for name in names:
-        require_choice("Each of features", name, known)
+        require_choice("Each of features", name, layout.features)
     if not 1 <= len(set(names)) == len(names) <= 2:
         raise InputError(f"features must be one name, or two that differ; got {features!r}.")
     return names

@@ -22,13 +22,14 @@ def plot_sensitivity(check: Sensitivity) -> Figure:
     left = max(canvas.room_for(names) - 0.3, 0)
     figure, grid = canvas.panels(2, height=0.5 + 0.26 * len(names), left=left)
     keys: dict[str, Any] = {}
+    look: dict[str, Any] = {"markersize": 4, "alpha": 0.75}
     for row, table in enumerate(groups.values()):
         # Those kept span the whole range of sensitivities, in an order that scatters them.
         table = table.sort_values("prior").iloc[canvas.spaced(len(table), _MOST_DOTS)].sort_index()
         y = row + (np.linspace(-0.28, 0.28, len(table)) if len(table) > 1 else np.zeros(1))
         flagged = table["flagged"].to_numpy()
         for axes, column in zip(grid, ("prior", "likelihood"), strict=True):
-            x, look = table[column].to_numpy(), {"markersize": 4, "alpha": 0.75}
+            x = table[column].to_numpy()
             keys["fine"] = marks.dots(axes, x[~flagged], y[~flagged], **look)
             keys["sensitive to the prior"] = marks.dots(
                 axes, x[flagged], y[flagged], canvas.RED, marker="D", **look

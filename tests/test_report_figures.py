@@ -1,0 +1,228 @@
+"""Each figure draws the numbers of its result, with every label on the sheet."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from scipy import stats
+
+import fastproto as fp
+from fastproto.checks.crosscheck import Crosscheck
+from fastproto.report.figures import marks
+from fastproto.studies.table import RoundTable
+
+MODEL, SHORT = fp.Prototype(), fp.Task.kruschke(blocks=4)
+QUICK = {"seed": 1, "draws": 1000, "workers": 1}
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return fp.fit(MODEL, fp.simulate(MODEL, SHORT, n=3, seed=1), seed=1, draws=2000)
+
+
+@pytest.fixture(scope="module")
+def chained(fit):
+    """Independent draws, which are as good as perfect chains."""
+    checks = fit.posterior.diagnostics
+    r_hat = np.broadcast_to([[1.0], [1.005], [1.0]], checks.r_hat.shape)
+    checks = replace(checks, sampler=np.full(3, "emcee", object), r_hat=r_hat)
+    return replace(fit, posterior=replace(fit.posterior, diagnostics=checks))
+
+
+@pytest.fixture(scope="module")
+def calibration():
+    return fp.sbc(MODEL, SHORT, n=100, scenarios=["static", "drift"], **QUICK)
+
+
+def has_line(axes, x=None, y=None):
+    """Whether one line has these values, apart from its breaks."""
+
+    def same(drawn, wanted):
+        drawn = np.asarray(drawn, float)
+        drawn = drawn[~np.isnan(drawn)]
+        return wanted is None or (drawn.shape == np.shape(wanted) and np.allclose(drawn, wanted))
+
+    return any(same(line.get_xdata(), x) and same(line.get_ydata(), y) for line in axes.lines)
+
+
+def assert_tidy(figure):
+    assert isinstance(figure, Figure)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    drawn = figure.get_tightbbox(canvas.get_renderer())
+    assert (drawn.min >= 0).all() and (drawn.max <= figure.get_size_inches()).all()
+    assert all(axes.get_xlabel() for axes in figure.axes) and figure.axes[0].get_ylabel()
+
+
+def test_predictive_bands_are_the_checks_own(fit):
+    check = fp.posterior_predictive(fit, n=100)
+    curve = check.curves["accuracy by block"]
+    for subject, bands in ((None, curve.group), (2, curve.subjects[1])):
+        figure = fp.plot_predictive(check, subject=subject)
+        axes = figure.axes[1]
+        assert has_line(axes, curve.x, bands.observed)
+        assert has_line(axes, curve.x, bands.quantiles[2])
+        for band, rows in zip(axes.collections, ([0, 4], [1, 3]), strict=True):
+            assert set(band.get_paths()[0].vertices[:, 1]) == set(bands.quantiles[rows].flat)
+    assert_tidy(figure)
+    assert_tidy(fp.plot_trials(fit.trials))
+
+
+def test_an_ellipse_holds_90_percent_of_the_belief(fit):
+    model = fp.Prototype(noise_shape=[[1, 0.7], [0.7, 2]], fixed={"r": 0.8, "q": 0.05})
+    figure = fp.plot_prototypes(fp.fit(model, fit.trials, seed=1), subject=2)
+    states = model.trajectory(fit.trials.select(2), {})
+    path, last = states[["mean_1_height", "mean_1_position"]].to_numpy(), states.iloc[-1]
+    assert has_line(figure.axes[0], *path.T) and has_line(figure.axes[2], y=path[:, 1])
+    covariance = [[last.var_1_height, last.cov_1], [last.cov_1, last.var_1_position]]
+    outline = figure.axes[0].lines[-2].get_xydata() - path[-1]
+    squared = np.sum(outline @ np.linalg.inv(covariance) * outline, axis=1)
+    np.testing.assert_allclose(stats.chi2(2).cdf(squared), 0.9, atol=1e-4)
+    assert_tidy(figure)
+
+
+def test_prototypes_of_one_feature_and_a_later_series(fit):
+    frame = fit.trials.to_frame().rename(columns={"subject": "series"})
+    names = {name: name for name in ("feedback", "response", "series")}
+    result = fp.fit(MODEL, fp.read_trials(frame, features="height", **names), seed=1)
+    (axes,) = fp.plot_prototypes(result, series=2).axes
+    assert has_line(axes, x=np.arange(33, 65))
+    with pytest.raises(fp.InputError, match="series is limited to 3"):
+        fp.plot_prototypes(result, series=4)
+
+
+@pytest.mark.parametrize("law", [stats.norm(3, 0.2), stats.uniform(0, 1)])
+def test_densities_are_right_up_to_a_bound(law):
+    x, y = marks.density(law.rvs(200_000, random_state=1))
+    np.testing.assert_allclose(y, law.pdf(x), atol=0.04 * y.max())
+
+
+def test_posteriors_and_intervals(fit):
+    figure = fp.plot_subjects(fit, parameters=["q"])
+    (axes,) = figure.axes
+    rows = fit.summary().query("parameter == 'q'")
+    assert has_line(axes, rows["q50"], [0, 1, 2]) and has_line(axes, fit.trials.truth["q"])
+    assert has_line(axes, rows[["q5", "q95"]].to_numpy().ravel())
+    assert [tick.get_text() for tick in axes.get_yticklabels()] == ["1", "2", "3"]
+    one = fp.plot_posterior(fit, subject=3)
+    means = [np.trapezoid(x * y, x) for x, y in (line.get_data() for line in one.axes[1].lines[:2])]
+    assert means == pytest.approx([-2, fit.draws["log_q"][2].mean()], abs=0.03)
+    pairs = fp.plot_pairs(fit, subject=2)
+    assert set(pairs.axes[0].lines[0].get_ydata()) <= set(fit.draws["log_q"][1])
+    for each in (figure, one, pairs, fp.plot_posterior(fit)):
+        assert_tidy(each)
+
+
+@pytest.mark.filterwarnings("ignore::fastproto.ConvergenceWarning")
+def test_a_population_is_drawn_behind_its_subjects(fit):
+    pooled = fp.fit(MODEL, fit.trials, pooling="partial", seed=1, draws=1000)
+    centre = np.median(pooled.posterior.population["pop_log_q_mean"])
+    assert has_line(fp.plot_subjects(pooled).axes[1], x=[centre, centre])
+    names = list(pooled.posterior.population)
+    assert [axes.get_xlabel() for axes in fp.plot_posterior(pooled).axes] == names
+    assert [axes.get_title("left") for axes in fp.plot_traces(pooled).axes] == names
+
+
+def test_ranks_show_a_stuck_chain(fit, chained):
+    for plot in (fp.plot_traces, fp.plot_ranks):
+        with pytest.raises(fp.InputError, match="no chains"):
+            plot(fit)
+        assert plot(chained).get_suptitle() == "Subject 2"
+        assert_tidy(plot(chained))
+    theta = chained.posterior.theta.copy()
+    theta[1, :500, 0] += 50
+    stuck = replace(chained, posterior=replace(chained.posterior, theta=theta))
+    apart, mixed = (axes.lines[0].get_ydata() for axes in fp.plot_ranks(stuck).axes)
+    assert (apart[1], apart[-1]) == (0, 1) and np.abs(mixed - 0.25).max() < 0.12
+
+
+def test_scores_and_sensitivity(fit):
+    future = fp.lfo(fit, min_trials=28, exact=True)
+    rows, figure = future.to_frame().query("subject == 2"), fp.plot_lfo(future, subject=2)
+    assert has_line(figure.axes[0], rows["trial"], rows["elpd"])
+    assert has_line(figure.axes[1], x=rows.query("refit")["trial"])
+    score, pit, check = fp.loo(fit), fp.loo_pit(fit), fp.sensitivity(fit)
+    assert has_line(fp.plot_loo(score).axes[1], y=score.pareto_k.reshape(3, -1).max(axis=0))
+    gap = np.abs(fp.plot_pit(pit).axes[1].lines[-1].get_ydata()).max()
+    assert gap == pytest.approx(pit.summary()["distance"][0], abs=0.006)
+    lines = fp.plot_sensitivity(check).axes[0].lines[:-1]
+    assert {x for line in lines for x in line.get_xdata()} == set(check.summary()["prior"])
+    for each in (figure, fp.plot_loo(score), fp.plot_pit(pit), fp.plot_sensitivity(check)):
+        assert_tidy(each)
+
+
+def test_comparison_and_crosscheck(fit):
+    other = fp.fit(fp.Prototype(priors={"log_q": fp.Normal(1, 1)}), fit.trials, seed=2)
+    comparison = fp.compare({"usual": fit, "a rather long name": other}, method="loo")
+    figure = fp.plot_comparison(comparison)
+    assert has_line(figure.axes[0], x=comparison.overall()["elpd_diff"])
+    assert has_line(figure.axes[1], x=comparison.by_subject()["elpd_diff"][1::2])
+    check = Crosscheck(fit=fit, stan_fit=other, likelihood_difference=0, seconds=1, stan_seconds=1)
+    overlay = fp.plot_crosscheck(check, subject=1)
+    assert has_line(overlay.axes[1], *marks.density(other.draws["log_q"][0]))
+    assert has_line(overlay.axes[-1], y=check.summary()["z"])
+    assert_tidy(figure)
+    assert_tidy(overlay)
+
+
+def test_calibration_figures_keep_scenarios_apart(calibration):
+    chosen = "scenario == 'drift' and parameter == 'log_q'"
+    ecdf, ranks = fp.plot_sbc_ecdf(calibration), fp.plot_sbc_ranks(calibration)
+    assert has_line(ecdf.axes[3], y=calibration.ecdf().query(chosen)["difference"])
+    counts = list(calibration.histogram(bins=10).query(chosen)["count"])
+    assert has_line(ranks.axes[3], y=[counts[0], *counts])
+    rounds = calibration.rounds().query("scenario == 'drift'")
+    recovery, trouble = fp.plot_recovery(calibration), fp.plot_trouble(calibration)
+    assert has_line(recovery.axes[3], rounds["true_log_q"], rounds["mean_log_q"])
+    assert trouble.axes[3].collections[0].get_array().min() == rounds["ess"].min()
+    for figure in (ecdf, ranks, recovery, trouble):
+        assert_tidy(figure)
+
+
+def test_a_figure_does_not_grow_with_the_rounds(calibration):
+    def points(copies):
+        table = RoundTable(calibration.record["columns"], 2, 100 * copies)
+        table.done[:] = True
+        for name, x in table.numbers.items():
+            x[:] = np.tile([cell.numbers[name] for cell in calibration.cells], copies)
+        study = fp.Calibration(calibration.record | {"n": 100 * copies}, table)
+        return sum(len(line.get_xdata()) for line in fp.plot_recovery(study).axes[0].lines)
+
+    assert points(150) == points(600) < 500
+
+
+def test_design_and_confusion():
+    study = fp.design(MODEL, blocks=[4, 1], precision={"log_q": 9}, n=10, **QUICK)
+    figure = fp.plot_design(study)
+    rows = study.summary().query("parameter == 'log_q'").sort_values("blocks")
+    assert has_line(figure.axes[0], [1, 4], rows["width"]) and has_line(figure.axes[0], y=[9, 9])
+    rivals = fp.recover_models({"learning": MODEL, "guessing": fp.Guessing()}, n=20, **QUICK)
+    confusion = fp.plot_confusion(rivals)
+    written = {text.get_position(): text.get_text() for text in confusion.axes[0].texts}
+    assert written[1, 0] == f"{rivals.confusion().loc['learning', 'guessing']:.0%}"
+    assert_tidy(figure)
+    assert_tidy(confusion)
+
+
+def test_mistakes_are_explained(fit):
+    for name in (name for name in fp.__all__ if name.startswith("plot_")):
+        with pytest.raises(fp.InputError, match=r"must come from .* got str"):
+            getattr(fp, name)("results")
+    with pytest.raises(fp.InputError, match="No subject 'Z'"):
+        fp.plot_posterior(fit, subject="Z")
+    with pytest.raises(fp.InputError, match=r"'log_r'.* got 'speed'"):
+        fp.plot_subjects(fit, parameters=["speed"])
+
+
+def test_a_report_needs_neither_pyplot_nor_arviz(tmp_path):
+    code = (
+        "import sys, fastproto as fp; model = fp.Prototype();"
+        "fp.write_report(fp.fit(model, fp.simulate(model, seed=1), seed=1), sys.argv[1]);"
+        "print({'matplotlib.pyplot', 'arviz', 'scipy.stats'} & set(sys.modules))"
+    )
+    command = [sys.executable, "-c", code, tmp_path / "report.html"]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "set()\n"
