@@ -1,8 +1,9 @@
 """Effective draws per second beside Stan: emcee on one subject, and NUTS on a population.
 
 That is the smallest bulk ESS over wall time, with warm-up and without compilation. Both sides
-keep 4,000 draws on the same two cores. In the population, Stan is credited with the best of its
-centred, non-centred and mixed forms, whether or not that one diverges.
+keep 4,000 draws on the same two cores. In the population, Stan takes whichever of its centred,
+non-centred and mixed forms is fastest in untimed short runs on 15 of the subjects, whether or not
+it diverges. Its timed run takes ten minutes or more.
 """
 
 from collections.abc import Iterator
@@ -66,10 +67,16 @@ def population(quick: bool) -> Iterator[Result]:
     trials = trials.head(length)
     fit_rate(trials, 0, pooling="partial")  # compiles
     ours = [fit_rate(trials, seed, pooling="partial") for seed in range(1 if quick else 3)]
-    peers = {name: tuned_rate(trials, 1, pooled=True, centred=form) for name, form in FORMS.items()}
-    best = max(peers, key=peers.__getitem__)
+    few = trials.take(slice(15))
+    best = max(
+        FORMS,
+        key=lambda name: tuned_rate(
+            few, 1, pooled=True, centred=FORMS[name], draws=1000, warmup=250
+        ),
+    )
+    peer = tuned_rate(trials, 1, pooled=True, centred=FORMS[best])
     name = f"population of {subjects} x {length} / tuned Stan"
-    yield beside(name, ours, [peers[best]] * len(ours), ">= 10", f"; Stan {best}, one run")
+    yield beside(name, ours, [peer] * len(ours), ">= 10", f"; Stan {best}, one run")
 
 
 def check_peer() -> None:

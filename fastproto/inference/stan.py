@@ -19,7 +19,7 @@ from fastproto.models.population import Population
 
 _SUBJECT: dict[str, Any] = {"warmup": 300, "acceptance": 0.85}
 _PILOT: dict[str, Any] = {"warmup": 100, "draws": 200}
-_POPULATION: dict[str, Any] = {"warmup": 500, "acceptance": 0.9}
+_POPULATION: dict[str, Any] = {"warmup": 500, "acceptance": 0.95}
 _CAREFUL: dict[str, Any] = {"warmup": 1000, "acceptance": 0.99, "thin": 3}
 
 
