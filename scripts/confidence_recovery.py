@@ -32,7 +32,7 @@ FITTED = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--n", type=int, default=2000, help="agents in each row")
+    parser.add_argument("--n", type=int, default=1000, help="agents in each row")
     parser.add_argument("--workers", type=int)
     args = parser.parse_args()
     warnings.simplefilter("ignore", fp.ConvergenceWarning)  # counted in the table
