@@ -7,6 +7,7 @@ import io
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
+from unicodedata import east_asian_width
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -66,7 +67,11 @@ def marker(index: int) -> str:
 
 def room_for(names: Sequence[object] | np.ndarray) -> float:
     """The inches that the longest of these tick labels takes."""
-    return LETTER * max((len(text(name)) for name in names), default=0)
+
+    def width(letter: str) -> float:
+        return 1.6 if east_asian_width(letter) in "WF" else 1.25 if letter.isupper() else 1
+
+    return LETTER * max((sum(map(width, text(name))) for name in names), default=0)
 
 
 def panels(

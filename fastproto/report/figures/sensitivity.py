@@ -35,6 +35,8 @@ def plot_sensitivity(check: Sensitivity) -> Figure:
                 axes, x[flagged], y[flagged], canvas.RED, marker="D", **look
             )
     for axes, column in zip(grid, ("prior", "likelihood"), strict=True):
+        for row in range(1, len(names), 2):
+            axes.axhspan(row - 0.5, row + 0.5, color=canvas.PALE, alpha=0.35, linewidth=0)
         keys[f"threshold, {THRESHOLD}"] = marks.rule(axes, x=THRESHOLD)
         axes.set_xlim(0, 1.08 * max(check.table[column].fillna(0).max(), THRESHOLD))
         canvas.name_rows(axes, names, shown=axes is grid[0])
