@@ -66,7 +66,7 @@ def test_a_wrong_prior_shows_in_the_means_alone(check):
 class NoiseAsSD(fp.Prototype):
     """Deliberately wrong: its kernels take r for a standard deviation."""
 
-    def own_rows(self, values):
+    def own_rows(self, layout, values):
         return [2 * values["log_r"], values["log_q"]]
 
 
