@@ -1,6 +1,7 @@
 """Prior predictive simulation beside NumPy vectorised across agents."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from harness import Result, cores, main, race, ratios
@@ -9,7 +10,7 @@ import fastproto as fp
 
 
 def numpy_peer(task, n, seed):
-    """Accuracy's ingredients for n agents, each on its own schedule. Only trials are looped."""
+    """Stimuli, feedback and responses of n agents, each on its own schedule. Only trials are looped."""
     rng = np.random.default_rng(seed)
     stimuli, labels = np.array(task.stimuli).T, np.array(task.labels)
     r, q = np.exp(rng.normal(0, 1, n)), np.exp(rng.normal(-2, 1, n))
@@ -31,16 +32,17 @@ def numpy_peer(task, n, seed):
 
 
 def run(quick: bool) -> Iterator[Result]:
-    n, task, model = 2_000 if quick else 10_000, fp.Task.kruschke(), fp.Prototype()
-    trials, (_, feedback, response) = fp.simulate(model, task, n=n, seed=1), numpy_peer(task, n, 1)
+    task, model = fp.Task.kruschke(), fp.Prototype()
+    trials = fp.simulate(model, task, n=2000, seed=1)
+    _, feedback, response = numpy_peer(task, 2000, 1)
     accuracies = np.mean(trials.feedback == trials.response), np.mean(feedback == response)
     np.testing.assert_allclose(*accuracies, atol=0.02)
-    with cores(1):
-        ours, peer = race(
-            lambda: fp.simulate(model, task, n=n, seed=1), lambda: numpy_peer(task, n, 1)
-        )
-    each = " against ".join(f"{np.median(seconds) / n / 64 * 1e9:.3g}" for seconds in (ours, peer))
-    yield Result("simulation / NumPy", ratios(peer, ours), ">= 5", f"{each} ns per trial")
+    for n in (500,) if quick else (500, 10_000, 100_000):
+        with cores(1):
+            times = race(partial(fp.simulate, model, task, n=n), partial(numpy_peer, task, n, 1))
+        each = " against ".join(f"{np.median(seconds) / n / 64 * 1e9:.3g}" for seconds in times)
+        name = f"simulation of {n:,} agents / NumPy"
+        yield Result(name, ratios(times[1], times[0]), ">= 5", f"{each} ns per trial")
 
 
 if __name__ == "__main__":

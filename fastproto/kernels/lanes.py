@@ -125,7 +125,7 @@ def _define(
 
 def _splat(builder: Any, width: int, number: Any) -> Any:
     index = ir.IntType(32)
-    first = builder.insert_element(ir.VectorType(_DOUBLE, width)(None), number, index(0))
+    first = builder.insert_element(ir.VectorType(number.type, width)(None), number, index(0))
     return builder.shuffle_vector(first, first, ir.VectorType(index, width)(None))
 
 
@@ -220,6 +220,29 @@ def mantissa(x: Lanes) -> Lanes:
     return np.ldexp(x, -exponent(x).astype(np.int64))
 
 
+def mix_bits(x: Lanes, add: int, shift: int, times: int) -> Lanes:
+    """One round of a hash, on the 64 bits of x: add, fold the high bits down, and multiply."""
+    bits = x.view(np.uint64) + np.uint64(add)
+    return ((bits ^ (bits >> np.uint64(shift))) * np.uint64(times)).view(np.float64)
+
+
+def fraction_of_bits(x: Lanes) -> Lanes:
+    """The number in [1, 2) whose fraction is the highest 52 of x's bits."""
+    return ((x.view(np.uint64) >> np.uint64(12)) | np.uint64(_ONE_BITS)).view(np.float64)
+
+
+def _emit_mix_bits(builder: Any, width: int, x: Any, *numbers: Any) -> Any:
+    bits, _ = _bits(builder, width, x)
+    add, shift, times = (_splat(builder, width, number) for number in numbers)
+    bits = builder.add(bits, add)
+    return builder.bitcast(builder.mul(builder.xor(bits, builder.lshr(bits, shift)), times), x.type)
+
+
+def _emit_fraction_of_bits(builder: Any, width: int, x: Any) -> Any:
+    bits, whole = _bits(builder, width, x)
+    return builder.bitcast(builder.or_(builder.lshr(bits, whole(12)), whole(_ONE_BITS)), x.type)
+
+
 def _emit_rows_of(builder: Any, width: int, data: Any, _: Any) -> Any:
     missing = builder.and_(builder.neg(builder.ptrtoint(data, _INT64)), _INT64(_ALIGNMENT - 1))
     return builder.gep(data, [builder.lshr(missing, _INT64(3))])
@@ -275,12 +298,15 @@ def _define_arithmetic() -> None:
         _define(at_most, pair, _Lanes, bound("<"), broadcast=True)
     for pair in [*mixed, (types.Number, types.Number)]:
         _define(where, (_Mask, *pair), _Lanes, select, broadcast=True)
+    _define(where, (types.Boolean, _Lanes, _Lanes), _Lanes, select)
     _define(operator.neg, (_Lanes,), _Lanes, lambda b, _, x: b.fneg(x))
     _define(abs, (_Lanes,), _Lanes, _call("fabs"))
     _define(sqrt, (_Lanes,), _Lanes, _call("sqrt"))
     _define(power_of_two, (_Lanes,), _Lanes, _emit_power_of_two)
     _define(exponent, (_Lanes,), _Lanes, _emit_exponent)
     _define(mantissa, (_Lanes,), _Lanes, _emit_mantissa)
+    _define(mix_bits, (_Lanes, *[types.Integer] * 3), _Lanes, _emit_mix_bits)
+    _define(fraction_of_bits, (_Lanes,), _Lanes, _emit_fraction_of_bits)
     _define(operator.and_, (_Mask, _Mask), _Mask, lambda b, _, x, y: b.and_(x, y))
     _define(operator.or_, (_Mask, _Mask), _Mask, lambda b, _, x, y: b.or_(x, y))
     _define(

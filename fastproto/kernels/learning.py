@@ -29,13 +29,13 @@ from fastproto.kernels.lanes import (
     where,
     workspace,
 )
-from fastproto.kernels.scenario import Schedule, give_feedback
-from fastproto.kernels.streams import uniform
+from fastproto.kernels.scenario import Schedule, count_streak, feedback
+from fastproto.kernels.streams import uniforms
 
 type Step = Callable[..., None]
 
-SPARE = 2 * RUN  # rows that a loop may use as it likes
-_LABEL, CHANCE = 2, 3  # in a simulation, the spare rows after the feedback's memory
+SPARE = 2 * RUN + 2  # rows that a loop may use as it likes
+LABEL, CHANCE, STIMULUS = 0, 1, 2  # rows of a trial on a simulation's stage
 
 
 class Observed(NamedTuple):
@@ -72,18 +72,18 @@ def new_batch(
     own: np.ndarray, options: np.ndarray, *, categories: int, features: int, rows: int, width: Width
 ) -> Batch:
     """A batch for a learner whose state, parameters included, takes `rows` rows."""
-    work = workspace(SPARE + BIAS + 2 * categories + features + rows, width)
+    work = workspace(SPARE + BIAS + 2 * categories + RUN * (STIMULUS + features) + rows, width)
     return Batch(own, options, categories, work, width)
 
 
 @step
 def carve(batch: Batch, features: int) -> tuple[Rows, Rows, Rows, Rows, Rows]:
-    """The batch's memory, as spare rows, options, evidence, stimulus and state."""
+    """The batch's memory, as spare rows, options, evidence, a stage for stimuli, and state."""
     spare = rows_of(batch.work, batch.width)
     options = after(spare, SPARE)
     evidence = after(options, BIAS + batch.categories)
     x = after(evidence, batch.categories)
-    return spare, options, evidence, x, after(x, features)
+    return spare, options, evidence, x, after(x, RUN * (STIMULUS + features))
 
 
 @step
@@ -141,53 +141,65 @@ def simulate_loop(
     """Run an agent in each lane. The batch is one data set whose n values are the agents."""
     schedule, categories = agents.schedule, batch.categories
     features = schedule.stimuli.shape[1]
-    spare, options, evidence, x, state = carve(batch, features)
+    memory, options, evidence, stage, state = carve(batch, features)
     for first in range(0, len(agents.keys), lane_count(state)):
-        seat(agents, batch, first, features)
+        seat(batch, first, features)
         start(state, setup, 0)
-        for t in range(schedule.label.shape[1]):
-            present(agents, first, t, spare, x, features)
-            weigh(state, setup, x, evidence)
-            decide(evidence, categories, options, batch.options.shape[1] > 0)
-            response = respond(evidence, categories, spare[CHANCE])
-            shown = record(agents, first, t, spare, response, categories)
-            for c in range(categories):
-                learn(state, setup, x, c, where(shown == c, 1.0, 0.0))
+        for run in range(0, schedule.label.shape[1], RUN):
+            for i in range(present(agents, first, run, stage, features)):
+                trial = after(stage, i * (STIMULUS + features))
+                x = after(trial, STIMULUS)
+                weigh(state, setup, x, evidence)
+                decide(evidence, categories, options, batch.options.shape[1] > 0)
+                response = respond(evidence, categories, trial[CHANCE])
+                trial[LABEL] = shown = feedback(memory, trial[LABEL], categories)
+                answer(trial, response, memory, schedule.streak, categories)
+                for c in range(categories):
+                    learn(state, setup, x, c, where(shown == c, 1.0, 0.0))
+            record(agents, first, run, stage, features)
 
 
 @step
-def seat(agents: Agents, batch: Batch, first: int, features: int) -> None:
+def seat(batch: Batch, first: int, features: int) -> None:
     """Give the lanes to the agents from `first` on."""
-    spare, options, _, x, state = carve(batch, features)
+    memory, options, _, _, state = carve(batch, features)
     gather(state, batch.own[0], first)
     gather(options, batch.options[0], first)
-    for row in range(CHANCE + 1):
-        spare[row] = 0.0
-    for f in range(features):
-        x[f] = 0.0
+    memory[0], memory[1] = 0.0, 0.0
 
 
 @step
-def present(agents: Agents, first: int, t: int, spare: Rows, x: Rows, features: int) -> None:
-    """Fetch trial t's stimulus, its label, and the uniform that will decide the response."""
-    schedule, trial = agents.schedule, np.uint64(t)
-    for k in range(min(lane_count(x), len(agents.keys) - first)):
-        j = np.uint64(first + k)
-        spare[_LABEL, k] = float(schedule.label[j, trial])
-        spare[CHANCE, k] = uniform(agents.keys[j], t)
-        for f in range(features):
-            x[f, k] = schedule.stimuli[np.uint32(schedule.stimulus[j, trial]), f]
+def present(agents: Agents, first: int, run: int, stage: Rows, features: int) -> int:
+    """Lay out the trials from `run` on, and return how many. Spare lanes repeat the last agent."""
+    schedule, rows = agents.schedule, STIMULUS + features
+    length = min(RUN, schedule.label.shape[1] - run)
+    for k in range(lane_count(stage)):
+        j = min(first + k, len(agents.keys) - 1)
+        labels, shown, key = schedule.label[j, run:], schedule.stimulus[j, run:], agents.keys[j]
+        for i in range(length):
+            trial, stimulus = after(stage, i * rows), np.uint32(shown[i])
+            trial[LABEL, k] = float(labels[i])
+            for f in range(features):
+                trial[STIMULUS + f, k] = schedule.stimuli[stimulus, f]
+        stage[CHANCE, k] = np.uint64(key).view(np.float64)
+    keys = stage[CHANCE]
+    for i in range(length):
+        stage[i * rows + CHANCE] = uniforms(keys, run + i)
+    return length
 
 
 @step
-def record(
-    agents: Agents, first: int, t: int, spare: Rows, response: Lanes, categories: int
-) -> Lanes:
-    """Keep trial t's responses, and return the feedback that they get."""
-    shown = give_feedback(spare, spare[_LABEL], response, agents.schedule.streak, categories)
-    spare[_LABEL], spare[CHANCE] = shown, response
-    for k in range(min(lane_count(spare), len(agents.keys) - first)):
-        j = np.uint64(first + k)
-        agents.feedback[j, np.uint64(t)] = spare[_LABEL, k]
-        agents.response[j, np.uint64(t)] = spare[CHANCE, k]
-    return shown
+def answer(trial: Rows, response: Lanes, memory: Rows, streak: float, categories: int) -> None:
+    """Note the responses to a trial whose label has been replaced by the feedback shown."""
+    count_streak(memory, trial[LABEL], response, streak, categories)
+    trial[LABEL] = trial[LABEL] * 65536.0 + response
+
+
+@step
+def record(agents: Agents, first: int, run: int, stage: Rows, features: int) -> None:
+    """Copy out what `answer` noted."""
+    for k in range(min(lane_count(stage), len(agents.keys) - first)):
+        feedback, response = agents.feedback[first + k, run:], agents.response[first + k, run:]
+        for i in range(min(RUN, len(feedback))):
+            both = np.int32(stage[i * (STIMULUS + features) + LABEL, k])
+            feedback[i], response[i] = both >> 16, both & 65535

@@ -75,14 +75,6 @@ def start(state: Rows, setup: Setup, row: int) -> None:
 
 
 @step
-def predict(belief: Rows, rates: Rows) -> tuple[Lanes, Lanes, Lanes]:
-    """The belief's variance v after it has drifted, v + 1, and 1/(v + 1). Nothing is stored."""
-    variance = belief[VARIANCE] + rates[GROWTH]
-    spread = variance + 1.0
-    return variance, spread, 1.0 / spread
-
-
-@step
 def distance(state: Rows, belief: Rows, x: Stimulus, features: int, attends: bool) -> Lanes:
     """The squared distance from the stimulus to the prototype."""
     total = splat(state, -0.0)  # adding to −0 is free
@@ -95,30 +87,14 @@ def distance(state: Rows, belief: Rows, x: Stimulus, features: int, attends: boo
 
 
 @step
-def move(belief: Rows, x: Stimulus, features: int, gain: Lanes) -> None:
-    """Move the prototype towards the stimulus."""
-    for f in range(features):
-        mean = belief[MEAN + f]
-        belief[MEAN + f] = mean + gain * (x[f] - mean)
-
-
-@step
-def update(
-    belief: Rows, x: Stimulus, features: int, variance: Lanes, inverse: Lanes, share: Lanes
-) -> None:
-    """Store the predicted belief, having learnt from the stimulus where `share` is 1."""
-    gain = variance * inverse * share
-    move(belief, x, features, gain)
-    belief[VARIANCE] = gain + variance * (1.0 - share)
-
-
-@step
 def _weigh(state: Rows, setup: Setup, x: Rows, evidence: Rows) -> None:
     categories, features = setup.start_mean.shape
     rates = rates_of(state, features)
     for c in range(categories):
         belief = belief_of(state, features, c)
-        belief[VARIANCE], spread, belief[INVERSE] = predict(belief, rates)
+        belief[VARIANCE] = belief[VARIANCE] + rates[GROWTH]
+        spread = belief[VARIANCE] + 1.0
+        belief[INVERSE] = 1.0 / spread
         evidence[c] = -0.5 * features * log(spread)
     for c in range(categories):
         belief = belief_of(state, features, c)
@@ -130,7 +106,10 @@ def _weigh(state: Rows, setup: Setup, x: Rows, evidence: Rows) -> None:
 def _learn(state: Rows, setup: Setup, x: Rows, c: int, share: Lanes) -> None:
     features = setup.start_mean.shape[1]
     belief = belief_of(state, features, c)
-    update(belief, x, features, belief[VARIANCE], belief[INVERSE], share)
+    gain = belief[VARIANCE] * belief[INVERSE] * share
+    belief[VARIANCE] = gain + belief[VARIANCE] * (1.0 - share)
+    for f in range(features):
+        belief[MEAN + f] = belief[MEAN + f] + gain * (x[f] - belief[MEAN + f])
 
 
 @kernel

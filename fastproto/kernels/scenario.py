@@ -8,6 +8,8 @@ from fastproto.kernels.jit import kernel, step
 from fastproto.kernels.lanes import NARROW, Lanes, Rows, rows_of, where, workspace
 from fastproto.kernels.streams import normal, shuffle
 
+_RUN, _FLIPS = 0, 1
+
 
 class Schedule(NamedTuple):
     """What J agents will be shown over T trials."""
@@ -19,18 +21,22 @@ class Schedule(NamedTuple):
 
 
 @step
-def give_feedback(
-    memory: Rows, label: Lanes, response: Lanes, streak: float, categories: int
-) -> Lanes:
-    """The feedback shown. `memory` is the run of correct responses and the flips, first zero."""
-    run, flips = memory[0], memory[1]
-    shown = label + flips
-    shown = where(shown >= categories, shown - categories, shown)
-    run = where(response == shown, run + 1.0, 0.0)
-    flips = where(run >= streak, flips + 1.0, flips)
-    memory[0] = where(run >= streak, 0.0, run)
-    memory[1] = where(flips >= categories, 0.0, flips)
-    return shown
+def feedback(memory: Rows, label: Lanes, categories: int) -> Lanes:
+    """The feedback to show. `memory` is the run of correct responses and the flips, first zero."""
+    shown = label + memory[_FLIPS]
+    return where(shown >= categories, shown - categories, shown)
+
+
+@step
+def count_streak(
+    memory: Rows, shown: Lanes, response: Lanes, streak: float, categories: int
+) -> None:
+    """Take note of a response, which may move the labels on from the next trial."""
+    if streak < np.inf:
+        run = where(response == shown, memory[_RUN] + 1.0, 0.0)
+        flips = where(run >= streak, memory[_FLIPS] + 1.0, memory[_FLIPS])
+        memory[_RUN] = where(run >= streak, 0.0, run)
+        memory[_FLIPS] = where(flips >= categories, 0.0, flips)
 
 
 def feedback_for(schedule: Schedule, response: np.ndarray, categories: int) -> np.ndarray:
@@ -49,7 +55,8 @@ def _feedback_for(
         rows[0], rows[1] = 0.0, 0.0
         for t in range(shown.shape[1]):
             rows[2], rows[3] = float(schedule.label[j, t]), float(response[j, t])
-            rows[2] = give_feedback(rows, rows[2], rows[3], schedule.streak, categories)
+            rows[2] = feedback(rows, rows[2], categories)
+            count_streak(rows, rows[2], rows[3], schedule.streak, categories)
             shown[j, t] = rows[2, 0]
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from fastproto.errors import require_count
 from fastproto.kernels.jit import kernel, step
+from fastproto.kernels.lanes import Lanes, fraction_of_bits, mix_bits
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
@@ -34,6 +35,13 @@ def uniform(key: np.uint64, i: int) -> float:
     """The i-th number of a stream, strictly between 0 and 1."""
     bits = _compiled_hash(key + np.uint64(i + 1) * _GOLDEN)
     return (np.int64(bits >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
+@step
+def uniforms(keys: Lanes, i: int) -> Lanes:
+    """`uniform`, for lanes that hold the bits of a key each."""
+    bits = mix_bits(mix_bits(keys, np.uint64(i + 1) * _GOLDEN, 30, _FIRST), 0, 27, _SECOND)
+    return fraction_of_bits(mix_bits(bits, 0, 31, 1)) - (1.0 - 2.0**-53)
 
 
 @step

@@ -85,7 +85,7 @@ class CompiledLearner(Learner):
 
     def generate(self, task: Task, values: Values, streams: Streams) -> Trials:
         schedule = task.schedule(streams)
-        feedback, response = np.empty_like(schedule.label), np.empty_like(schedule.label)
+        feedback, response = schedule.label, np.empty_like(schedule.label)  # replaced once read
         across = {name: value.swapaxes(0, 1) for name, value in values.items()}
         self.simulation_kernel(task.layout)(
             self.setup(task.layout),
