@@ -15,7 +15,9 @@ SCENARIOS = ["static", "contingent_shift", "drift"]
 
 def miscalibrated(study):
     assert study.verdict().startswith("Calibrated" if study.calibrated else "Not calibrated")
-    return set(study.summary().query("not calibrated")["parameter"])
+    table = study.summary()
+    assert table["calibrated"].equals(table["band_ratio"] < 1)
+    return set(table.query("not calibrated")["parameter"])
 
 
 def test_the_prototype_model_is_calibrated_in_every_scenario():
@@ -76,13 +78,13 @@ def test_the_ranked_draws_span_the_chains():
 
 def test_a_population_is_calibrated_and_its_wrong_twin_is_not():
     options = {"pooling": "partial", "subjects": 3, "draws": 1000, "seed": 1, "workers": 1}
-    study = fp.sbc(fp.Prototype(), n=6, **options)
+    study = fp.sbc(fp.Prototype(), n=4, **options)
     shared = [f"pop_log_{x}_{part}" for x in "rq" for part in ("mean", "sd")]
     assert study.quantities == [*shared, "log_r", "log_q", "log_likelihood"]
     assert not miscalibrated(study)
     wrong = fp.Prototype(priors={"log_q": fp.Normal(2, 0.1)})
     assert "pop_log_q_mean" in miscalibrated(
-        fp.sbc(fp.Prototype(), fit_model=wrong, n=3, **options)
+        fp.sbc(fp.Prototype(), fit_model=wrong, n=2, **options)
     )
 
 

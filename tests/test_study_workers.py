@@ -94,11 +94,11 @@ def test_a_stopped_study_keeps_its_rounds_and_resumes(expected, tmp_path, stop):
         with pytest.raises(fp.InputError, match="Another run is writing"):
             study(out=tmp_path / "study")
         if stop == "kill":
-            process.kill()  # its helper outlives it, and must not hold the lock
-            process.wait()
+            process.kill()
+            process.communicate(timeout=120)  # returns once the helper has gone too
         else:
             os.killpg(process.pid, signal.SIGINT)
-            _, errors = process.communicate()  # returns once the helper has gone too
+            _, errors = process.communicate(timeout=120)
             assert errors.count("KeyboardInterrupt") == 1
         assert 0 < len(fp.load_study(tmp_path / "study").rounds()) < len(expected)
         assert_frame_equal(study(out=tmp_path / "study", workers=1), expected, check_exact=True)
@@ -114,7 +114,7 @@ def test_a_model_that_cannot_be_sent_runs_here_with_a_warning():
                 return super().generate(*arguments)
 
     with pytest.warns(RuntimeWarning, match="runs on one core"):
-        assert fp.recover(Locked(), n=25, chunk_size=1, workers=2, seed=1).failures().empty
+        assert fp.recover(Locked(), n=30, chunk_size=1, workers=2, seed=1).failures().empty
 
 
 def test_work_in_flight_is_bounded_and_cancelled_on_a_stop(tmp_path, monkeypatch):

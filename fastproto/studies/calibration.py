@@ -156,11 +156,13 @@ class Calibration(Estimates):
             difference, lower, upper = (
                 curve[key][1:-1] for key in ("difference", "lower", "upper")
             )
+            half = 0.5 / max(cell.fitted.sum(), 1)  # the edge lies between two whole counts
+            edge = np.where(difference > 0, upper + half, lower - half)
             yield {
                 "parameter": curve["parameter"],
                 "calibrated": bool(((lower <= difference) & (difference <= upper)).all()),
                 "ecdf_difference": difference[np.abs(difference).argmax()],
-                "band_ratio": (difference / np.where(difference > 0, upper, lower)).max(),
+                "band_ratio": (difference / edge).max(),
             }
 
 

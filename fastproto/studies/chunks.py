@@ -16,6 +16,7 @@ from fastproto.errors import InputError
 from fastproto.studies.rounds import Columns, Condition
 
 _SECONDS = 0.5
+_LEAST_SECONDS = 0.05
 _GROWTH = 8  # a chunk is at most this many times the size of one already timed
 
 
@@ -64,14 +65,20 @@ class Backlog:
         self._gaps = deque(gaps)
         self._fixed = chunk_size
         self._sizes = [1] * len(conditions)
+        self._pace = _SECONDS  # seconds a round, in the latest chunk
         self.left = sum(stop - start for _, start, stop in self._gaps)
+
+    @property
+    def seconds_left(self) -> float:
+        """A rough guess at the time that one worker would need."""
+        return self.left * self._pace
 
     def take(self, workers: int) -> Chunk:
         """The next chunk. They shrink towards the end, so that the workers finish together."""
         position, start, stop = self._gaps.popleft()
         size = self._fixed or self._sizes[position]
         if workers > 1 and not self._fixed:
-            size = min(size, max(self.left // (3 * workers), size // 16, 1))
+            size = min(size, max(self.left // (3 * workers), int(_LEAST_SECONDS / self._pace), 1))
         if start + size < stop:
             self._gaps.appendleft((position, start + size, stop))
             stop = start + size
@@ -81,5 +88,6 @@ class Backlog:
     def learn(self, finished: Finished) -> None:
         """Size later chunks by how long this one took."""
         count, position = len(finished.columns["error"]), finished.condition
-        fitting = int(count * _SECONDS / max(finished.seconds, 1e-6))
+        self._pace = max(finished.seconds, 1e-6) / count
+        fitting = int(_SECONDS / self._pace)
         self._sizes[position] = max(min(fitting, max(count * _GROWTH, self._sizes[position])), 1)

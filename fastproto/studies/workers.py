@@ -3,7 +3,8 @@
 Results come back to the calling process, which alone writes, so workers need no shared disk.
 """
 
-import signal
+import os
+import threading
 import time
 import warnings
 from collections.abc import Generator
@@ -12,11 +13,12 @@ from queue import SimpleQueue
 from typing import Any
 
 from fastproto.errors import InputError
+from fastproto.studies import lifeline
 from fastproto.studies.chunks import Backlog, Finished, run_chunk
 
 _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
-_ALONE_SECONDS = 0.1  # work that ends sooner starts no process
-_IDLE_SECONDS = 20  # after which a helper leaves, as it must if the study was killed
+_TRIAL_SECONDS = 0.05  # of work, before its pace is believed
+_START_SECONDS = 1.0  # about what a helper takes to start, so shorter work starts none
 _FEW_WORKERS = 4
 _MOST_WORKERS = 512  # assumed of an executor whose size is not given
 _CONNECT_SECONDS = 10
@@ -55,10 +57,11 @@ def run_locally(backlog: Backlog, workers: int) -> Results:
     with threadpool_limits(1):
         # The first chunk fills the cache of compiled code, from which the others then load.
         began = time.perf_counter()
-        while backlog.left and (workers == 1 or time.perf_counter() < began + _ALONE_SECONDS):
+        while backlog.left:
             yield run_chunk(backlog.take(workers))
-        if backlog.left:
-            yield from _run_with_helpers(backlog, workers)
+            is_long = backlog.seconds_left > _START_SECONDS
+            if workers > 1 and is_long and time.perf_counter() > began + _TRIAL_SECONDS:
+                yield from _run_with_helpers(backlog, workers)
 
 
 def _run_with_helpers(backlog: Backlog, workers: int) -> Results:
@@ -68,13 +71,9 @@ def _run_with_helpers(backlog: Backlog, workers: int) -> Results:
     takes_part = workers <= _FEW_WORKERS
     helpers = min(workers - takes_part, backlog.left)
     pool = loky.ProcessPoolExecutor(
-        helpers,
-        timeout=_IDLE_SECONDS,
-        env=_ONE_THREAD,
-        initializer=signal.signal,  # Ctrl-C reaches every process, and this one stops the rest
-        initargs=(signal.SIGINT, signal.SIG_IGN),
+        helpers, env=_ONE_THREAD, initializer=lifeline.attach, initargs=(os.getpid(),)
     )
-    flight = _InFlight(pool)
+    flight, earlier_threads = _InFlight(pool), set(threading.enumerate())
     try:
         started = pool.submit(len, backlog.conditions)  # unpacking them imports what they need
         while backlog.left and not started.done():
@@ -96,6 +95,10 @@ def _run_with_helpers(backlog: Backlog, workers: int) -> Results:
                 yield flight.next()
     finally:
         pool.shutdown(kill_workers=True)
+        # loky frees semaphores in a daemon thread, and warns of a leak if an exit cuts that short.
+        for thread in set(threading.enumerate()) - earlier_threads:
+            if thread.name == "QueueFeederThread":
+                thread.join(timeout=0.5)
 
 
 def run_on(executor: Executor, backlog: Backlog, workers: int | None) -> Results:
