@@ -11,6 +11,7 @@ from scipy import stats
 
 import fastproto as fp
 from fastproto.inference import importance
+from fastproto.kernels import mixture
 from fastproto.kernels.streams import Streams
 
 
@@ -68,6 +69,23 @@ def test_two_modes_get_their_shares():
     posterior = sample(Surface(function=two_modes), sets=10)
     assert posterior.converged.all()
     assert_allclose((posterior.theta[..., 0] > 0).mean(axis=1), 0.8, atol=0.03)
+
+
+def test_the_mixture_kernels_match_scipy():
+    rng = np.random.default_rng(1)
+    points, centre, share = rng.normal(size=(3, 48)), rng.normal(size=(2, 3)), np.array([0.3, 0.7])
+    root = np.tril(rng.normal(size=(2, 3, 3)), -1) + np.diag([1, 2, 0.5])
+    parts = mixture.Components(np.log(share)[None], centre[None], np.linalg.inv(root)[None])
+    shapes = list(zip(centre, root @ root.swapaxes(1, 2), strict=True))
+
+    student = share @ [stats.multivariate_t(*shape, df=5).pdf(points.T) for shape in shapes]
+    peak = stats.multivariate_t(np.zeros(3), df=5).pdf(np.zeros(3))
+    assert_allclose(mixture.student_log_density(points[None], parts, 5)[0], np.log(student / peak))
+
+    normal = share[:, None] * [stats.multivariate_normal(*shape).pdf(points.T) for shape in shapes]
+    z = np.concatenate([np.ones((2, 1, 48)), points - centre[..., None]], axis=1)
+    expected = np.einsum("cn,can,cbn->cab", normal / normal.sum(axis=0), z, z) / 48
+    assert_allclose(mixture.normal_moments(points[None], parts)[0], expected)
 
 
 def test_a_curved_ridge():

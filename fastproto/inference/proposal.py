@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
+from fastproto.kernels.mixture import Components, normal_moments, student_log_density
 from fastproto.kernels.resampling import resample
 from fastproto.kernels.streams import Streams, lattice
 
@@ -39,17 +40,21 @@ class Proposal:
         sets, d, _ = points.shape
         centre, covariance = _moments(points, weights)
         index = resample(streams.keys, weights, _EM_POINTS)
-        x = np.take_along_axis(points, index[:, None], axis=2)[:, None]
+        x = np.array([own.take(picks, axis=1) for own, picks in zip(points, index, strict=True)])
         # Each local covariance is shrunk towards the broad one, more so with few effective points.
         shrink = ((d + 2) * np.square(weights).sum(axis=1)).clip(1e-3)[:, None, None, None]
         share = np.full((sets, components), 1 / components)
-        centres = x[:, 0, :, :components].swapaxes(1, 2)
+        centres = x[:, :, :components].swapaxes(1, 2)
         roots = np.repeat(_root(covariance)[:, None], components, axis=1)
         for _ in range(_EM_STEPS):
-            fit = (np.log(share) - _log_determinant(roots))[..., None]
-            belongs = special.softmax(fit - 0.5 * _distances(x, centres, roots), axis=1) + 1e-12
-            share = belongs.mean(axis=2)
-            centres, local = _moments(x, belongs / belongs.sum(axis=2, keepdims=True))
+            moments = normal_moments(x, _components(share, centres, roots))
+            share = moments[..., 0, 0]
+            moments = moments / share[..., None, None]
+            step = moments[..., 0, 1:]
+            centres, local = (
+                centres + step,
+                moments[..., 1:, 1:] - step[..., None] * step[..., None, :],
+            )
             mass = share[..., None, None]
             roots = _root((mass * local + shrink * covariance[:, None]) / (mass + shrink))
         return cls(
@@ -78,18 +83,14 @@ class Proposal:
             return points, standard[:, d] - _log_determinant(self.root)
         ends = np.rint(self.share.cumsum(axis=1) * n).astype(int)
         counts = np.diff(ends, prepend=0)
-        points, density = np.empty((sets, d, n)), np.zeros((sets, n))
+        points = np.empty((sets, d, n))
         for j, c in np.ndindex(sets, components):
             mine = slice(ends[j, c] - counts[j, c], ends[j, c])
             points[j, :, mine] = (
                 self.root[j, c] @ standard[j, :d, mine] + self.centre[j, c, :, None]
             )
-        sizes = _log_determinant(self.root)
-        for c in range(components):
-            distance = _distances(points, self.centre[:, c], self.root[:, c])
-            relative = _log_student(distance, d) + (sizes[:, 0] - sizes[:, c])[:, None]
-            density += counts[:, c, None] / n * np.exp(relative)
-        return points, np.log(density) - sizes[:, :1]
+        parts = _components(counts / n, self.centre, self.root)
+        return points, student_log_density(points, parts, _DF) + _log_student(np.zeros(1), d)
 
 
 @lru_cache(maxsize=6)
@@ -121,5 +122,6 @@ def _log_determinant(root: np.ndarray) -> np.ndarray:
     return np.log(np.diagonal(root, axis1=-2, axis2=-1)).sum(axis=-1)
 
 
-def _distances(points: np.ndarray, centre: np.ndarray, root: np.ndarray) -> np.ndarray:
-    return np.square(np.linalg.inv(root) @ (points - centre[..., None])).sum(axis=-2)
+def _components(share: np.ndarray, centre: np.ndarray, root: np.ndarray) -> Components:
+    height = np.log(share.clip(1e-300)) - _log_determinant(root)
+    return Components(*map(np.ascontiguousarray, (height, centre, np.linalg.inv(root))))
