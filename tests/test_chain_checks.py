@@ -44,7 +44,9 @@ def test_constant_or_missing_draws_get_nan_and_spoil_no_neighbour():
 
 
 def test_nested_r_hat_is_its_definition():
-    walkers = np.random.default_rng(0).normal(size=(4, 2, 64, 8))  # ensemble, half, walker, step
+    walkers = np.random.default_rng(0).normal(
+        size=(4, 2, 64, 8)
+    )  # ensemble, its half, walker, step
     walkers[0] += 0.5
     groups = walkers.reshape(8, 64, 8)
     within = groups.mean(2).var(1, ddof=1) + groups.var(2).mean(1)

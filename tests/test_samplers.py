@@ -139,6 +139,16 @@ def test_ensembles_in_different_modes_fail_the_gate(monkeypatch):
     assert fit.summary()["r_hat"].item() > 1.5
 
 
+@pytest.mark.parametrize("draws", [1000, 4000])
+def test_walkers_that_never_move_fail_the_gate(draws, monkeypatch):
+    monkeypatch.setattr(ensemble._Ensemble, "advance", lambda self, steps: self.state.coords)
+    with pytest.warns(fp.ConvergenceWarning):
+        fit = fp.fit(
+            fp.Prototype(), reference_trials(CASES[0]), sampler="emcee", draws=draws, seed=1
+        )
+    assert fit.summary()["ess"].min() < 400
+
+
 GOOD = dict(ess=900, ess_tail=900, r_hat=1.0, mcse_ratio=0.03, divergences=0, ebfmi=0.9)
 BAD = dict(ess=400, ess_tail=400, r_hat=1.01, mcse_ratio=0.05, divergences=1, ebfmi=0.2)
 

@@ -3,8 +3,7 @@
 Walkers of one ensemble are not independent, so they are never compared with each other. Each
 ensemble finds the posterior from the prior by its own short importance run, and starts from a
 Student-t that is wider than what it found. It then mixes two moves: differential evolution, and an
-independent proposal from that Student-t. Nested R-hat compares the ensembles, and the first half of
-each run with the second.
+independent proposal from that Student-t. Nested R-hat compares the ensembles.
 
 A run that fails its checks, or is worth under half its draws, becomes the warm-up of one twice as
 long, until `MOST_THINNING` steps lie between kept draws.
@@ -26,8 +25,8 @@ from fastproto.parallel import thread_map
 
 MOST_THINNING = 256
 
-_WALKERS = 64  # so few that ensembles which never moved could not reach the least ESS
-_WARM_UP = 8  # in kept steps
+_WALKERS = 72  # so few that ensembles which never moved could not reach the least ESS
+_WARM_UP = 6  # in kept steps
 _SCOUT_DRAWS = 1000
 _DF = 6
 _THREAD_CELLS = 2**16  # trials × walkers in one round of steps that make threads worth their while
@@ -64,7 +63,7 @@ class _Student:
 class _Ensemble:
     def __init__(self, density: LogPosterior, points: np.ndarray, stream: Streams) -> None:
         self.density = density
-        self.walkers = max(_WALKERS, 4 * density.ndim)
+        self.walkers = max(_WALKERS, 2 * density.ndim + 2)
         random = np.random.RandomState(np.random.MT19937(int(stream.keys[0])))
         start = _Student(points).draw(self.walkers, random)
         self.state = emcee.State(start, random_state=random.get_state())
@@ -103,19 +102,16 @@ def sample(
         ]
         return np.stack(steps, axis=2)
 
-    thinning = min(1 << density.ndim.bit_length(), 16)
+    thinning = min(density.ndim + 1, 16)
     run(_WARM_UP, thinning)
     while True:
-        # Each half of a run is laid out walker by walker, so that it reads as one chain.
-        halves = [
-            run(-(-count // walkers), thinning).reshape(CHAINS, -1, density.ndim)[:, :count]
-            for count in (per_chain // 2, per_chain - per_chain // 2)
-        ]
-        theta = np.concatenate(halves, axis=1)
+        # Laid out walker by walker, an ensemble reads as one chain with its true autocorrelation.
+        theta = run(-(-per_chain // walkers), thinning).reshape(CHAINS, -1, density.ndim)
+        theta = theta[:, :per_chain]
         posterior = subject_posterior("emcee", model, trials.layout, theta, nested=True)
         enough = posterior.converged[0] and posterior.diagnostics.ess.min() > draws / 2
         if enough or thinning >= MOST_THINNING:
             return posterior
-        thinning *= 2
+        thinning = min(2 * thinning, MOST_THINNING)
         for ensemble, points in zip(ensembles, theta, strict=True):
             ensemble.aim(points)

@@ -1,7 +1,7 @@
 """Running nutpie's NUTS on a Python log density."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,16 +85,14 @@ def run_nuts(
         return_raw_trace=True,
         blocking=False,  # a blocking run swallows Ctrl-C and returns the draws so far
     )
-    with ExitStack() as stack:
-        bar = progress and stack.enter_context(
-            progress_bar(chains * (effort.warm_up + steps), progress)
-        )
+    total = chains * (effort.warm_up + steps)
+    with progress_bar(total, progress) if progress else nullcontext() as bar:
         trace = None
         try:
             while trace is None:
                 with suppress(TimeoutError):
                     trace = running.wait(timeout=_POLL_SECONDS)
-                if progress:
+                if bar is not None:
                     bar.update(finished[0] - bar.n)
         except BaseException:
             with suppress(Exception):

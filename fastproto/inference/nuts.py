@@ -28,7 +28,8 @@ ATTEMPTS = 5
 
 _FIRST = Effort(warm_up=150, target_accept=0.85)
 _PILOT, _PILOT_DRAWS = Effort(warm_up=80, target_accept=0.8), 120
-_LEAST_STEPS = 2000  # over all chains; with fewer, R-hat fails too often by chance
+# With fewer steps over all chains, some R-hat fails by chance; with many coordinates, twice that.
+_LEAST_STEPS, _MANY = 2000, 60
 _MOST_THINNING = 16
 _SCOUT_DRAWS = 1000
 _THREAD_CELLS = 2**14  # trials × points of a gradient below which threads only fight for the GIL
@@ -63,7 +64,7 @@ def sample(
         )
 
     scout = importance.sample(model, trials, streams.fork("scout"), _SCOUT_DRAWS)
-    return _until_converged(attempt, scout, streams, draws)
+    return _until_converged(attempt, scout, streams, draws, d)
 
 
 def sample_population(
@@ -113,7 +114,7 @@ def sample_population(
     unpooled = np.concatenate(scouts).swapaxes(0, 1)
     frame = fit_frame(population, unpooled, np.full(len(population.sd_names), 0.35))
     pilot = run_in(frame, streams.fork("pilot"), _PILOT, _PILOT_DRAWS, 1)
-    return _until_converged(attempt, refit(*_place(population, frame, pilot)), streams, draws)
+    return _until_converged(attempt, refit(*_place(population, frame, pilot)), streams, draws, size)
 
 
 def _until_converged[Guide](
@@ -121,9 +122,10 @@ def _until_converged[Guide](
     guide: Guide | Posterior,
     streams: Streams,
     draws: int,
+    size: int,
 ) -> Posterior:
     """Each attempt takes its coordinates from the guide, which is then the attempt before."""
-    effort = _FIRST._replace(thinning=-(-_LEAST_STEPS // draws))
+    effort = _FIRST._replace(thinning=-(-_LEAST_STEPS * (2 if size > _MANY else 1) // draws))
     for number in range(ATTEMPTS):
         guide = posterior = attempt(guide, effort, streams.fork(f"attempt {number}"))
         if posterior.converged.all() or (harder := _harder(effort, posterior)) == effort:

@@ -51,7 +51,8 @@ def code_covariates(
     Numbers are standardised. Text, a column with two values and one in `grouped` are groups, whose
     shifts sum to zero, with every difference between two as wide as one coefficient.
     """
-    blocks, contrasts = [np.ones((subjects, 1))], {}
+    blocks = [np.ones((subjects, 1))]
+    contrasts: dict[str, np.ndarray] = {}
     for name, values in columns.items():
         block, own = _code(name, values, name in grouped)
         before = sum(earlier.shape[1] for earlier in blocks)
