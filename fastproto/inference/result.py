@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import metadata
 from platform import python_version
 from typing import TYPE_CHECKING, Any
@@ -22,10 +22,13 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
+_installed = cache(metadata.version)  # reading the metadata takes longer than a small fit
+
+
 def current_versions() -> dict[str, str]:
     """The versions of everything that can move a number."""
     libraries = ("numpy", "scipy", "numba", "pandas", "emcee", "nutpie", "cmdstanpy", "arviz")
-    found = {name: metadata.version(name) for name in libraries}
+    found = {name: _installed(name) for name in libraries}
     return {"fastproto": fastproto.__version__, "python": python_version(), **found}
 
 
