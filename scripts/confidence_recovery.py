@@ -13,7 +13,7 @@ import fastproto as fp
 
 WORLDS = {
     "from the prior": {},
-    "like real people": {
+    "typical": {
         "cutpoint": [0.0, 1.3, 4.0],
         "confidence_p_slope": 0.75,
         "mu": -0.4,

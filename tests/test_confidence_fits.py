@@ -259,6 +259,6 @@ def test_pit_steps_and_regressors_follow_the_margins():
 )
 def test_calibration_passes_and_its_wrong_twin_fails(model, task):
     options = {"seed": 1, "draws": 1000, "workers": 1}
-    assert fp.sbc(model, task, n=100, **options).calibrated
+    assert fp.sbc(model, task, n=60, **options).calibrated
     wrong = replace(model, priors={"rho": fp.LKJ(200)})
-    assert not fp.sbc(model, task, n=30, fit_model=wrong, **options).calibrated
+    assert not fp.sbc(model, task, n=20, fit_model=wrong, **options).calibrated

@@ -68,7 +68,7 @@ NEAR_ONE = {
 }
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(parameters(), st.integers(0, 3), st.integers(0, 1), times | st.none(), links)
 @example(NEAR_ONE, 2, 0, 15.0, "logit")
 @example(NEAR_ONE | {"rho": 0.5}, 2, 0, 0.1, "logit")

@@ -26,7 +26,9 @@ from fastproto.kernels.lanes import (
     after,
     at_least,
     at_most,
+    exponent,
     lane_count,
+    mantissa,
     rows_of,
     splat,
     sqrt,
@@ -43,6 +45,7 @@ FIRST, SECOND, TIME = range(3)  # the margins, in the order of the design's colu
 
 _LARGEST = 1e20  # latent values act as if cut off here, far short of FAR
 _SPARE, _PRECISION, _LOG_SCALE, _SHRINK, _RULES = 0, 1, 2, 3, 5  # rows of what is worked out once
+_LN2 = math.log(2)
 _UNKNOWN = 1.0  # which no log probability is
 
 
@@ -146,7 +149,7 @@ def _loop(
                 quantiles[c] = _latent(cutpoints[c], seen.logit)
             for cell in range(3 * (seen.levels + 1)):
                 known[cell] = _UNKNOWN
-            total = zero
+            total, product = zero, zero + 1.0
             for t in range(seen.offsets[j], seen.offsets[j + 1]):
                 first, second = seen.codes[t, FIRST], seen.codes[t, SECOND]
                 timed, pair = not math.isnan(seen.time[t]), 3 * (first + 1) + second + 1
@@ -192,7 +195,11 @@ def _loop(
                         chance = rectangle(rule, low, high, edge, (first == 0) != (second == 0))
                     else:
                         mass, power = between(low, high) if closed else above(low + edge)
-                        chance = power + log(mass)
+                        if repeats or len(batch.pointwise):
+                            chance = power + log(mass)
+                        else:  # multiply the masses, and move whole powers of two into the sum
+                            chance = power + exponent(product * mass) * _LN2
+                            product = mantissa(product * mass)
                     if repeats:
                         known[pair] = chance
                     term = term + chance
@@ -200,7 +207,7 @@ def _loop(
                 if len(batch.pointwise):
                     once[_SPARE] = term
                     scatter(once, _SPARE, batch.pointwise[t], start)
-            once[_SPARE] = total
+            once[_SPARE] = total + log(product)
             scatter(once, _SPARE, batch.total[j], start)
 
 
