@@ -236,7 +236,8 @@ class MarginModel(Model):
                 # Simulated slopes are true for the predictor as it was drawn.
                 if column not in scales and f"{margin}_slope_{column}" not in truth:
                     scales[column] = Predictor.measure(column, trials)[1:]
-        return replace(self, scales=scales, **changes)
+        settled = replace(self, scales=scales, **changes)
+        return self if settled == self else settled  # which keeps what it has cached
 
     def _binary_codes(self, trials: Trials) -> np.ndarray:
         response = trials.column("response")
