@@ -130,9 +130,10 @@ def test_pit_lies_on_the_step_of_the_exact_leave_one_out_distribution():
     trials = random_trials(2, counts=(60,), categories=3)
     fit = fitted(trials)
     found = fp.loo_pit(fit)
-    assert np.array_equal(found.rows, np.flatnonzero(trials.response >= 0))
+    assert np.array_equal(found.loo.rows, np.flatnonzero(trials.response >= 0))
+    assert found.loo.summary().equals(fp.loo(fit).summary())
     prior, terms = on_grid(trials)
-    for row, pit in list(zip(found.rows, found.values["response"], strict=True))[::4]:
+    for row, pit in list(zip(found.loo.rows, found.values["response"], strict=True))[::4]:
         rest = prior + terms.sum(1) - terms[:, row]
         edges = [0.0]
         for c in range(trials.response[row] + 1):

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import ClassVar
 
 import matplotlib
@@ -212,3 +213,11 @@ def test_a_study_with_no_round_yet(run, tmp_path):
     page = report(fp.load_study(tmp_path / "study"), tmp_path)
     assert page.statuses == ["caution"] and "unfinished" in page.text("verdict")
     assert not page.figures
+
+
+def test_a_report_smooths_each_trials_weights_once(fit, tmp_path, monkeypatch):
+    module, rows = import_module("fastproto.checks.loo"), []
+    smooth = module.smooth
+    monkeypatch.setattr(module, "smooth", lambda x: rows.append(len(x)) or smooth(x))
+    report(fit, tmp_path)
+    assert sum(rows) == len(fit.trials)

@@ -1,6 +1,5 @@
 """Leave-one-out cross-validation by Pareto-smoothed importance sampling."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,7 +45,18 @@ class LOO(Score):
         )
 
     def problems(self) -> list[str]:
-        return caveat(self.converged) + doubts(self.trials.contingent, self.pareto_k)
+        found = caveat(self.converged)
+        if self.trials.contingent:
+            found.append(
+                "The feedback depended on the responses, so leaving one trial out is unsound. "
+                "Use the leave-future-out score."
+            )
+        if high := int(np.sum(~(self.pareto_k <= MAX_PARETO_K))):
+            found.append(
+                f"Pareto k is above {MAX_PARETO_K} on {high:,} of "
+                f"{count(len(self.rows), 'trial')}, where the leave-one-out estimate is unreliable."
+            )
+        return found
 
     def verdict(self) -> str:
         score = (
@@ -67,26 +77,13 @@ def loo(fit: Fit, *, workers: int | None = None) -> LOO:
     left-out response away. `lfo` is sound there too.
     """
     require_fit(fit)
-
-    def score(found: Values, weights: np.ndarray) -> Values:
-        terms = found["terms"]
-        even = np.full(terms.shape[1], 1 / terms.shape[1])
-        return {"pointwise": log_mean(terms, weights), "fitted": log_mean(terms, even)}
-
-    rows, found = leave_out(fit, log_likelihood(fit.model), score, workers)
-    return LOO(trials=fit.trials, rows=rows, converged=fit.converged, **found)
+    return leave_out(fit, log_likelihood(fit.model), workers)[0]
 
 
-def leave_out(
-    fit: Fit,
-    quantities: Quantities,
-    reduce: Callable[[Values, np.ndarray], Values],
-    workers: int | None,
-) -> tuple[np.ndarray, Values]:
-    """The scored rows, and for each its ``pareto_k`` and what `reduce` makes of it.
+def leave_out(fit: Fit, quantities: Quantities, workers: int | None) -> tuple[LOO, Values]:
+    """The score, and [R] the leave-one-out mean of each quantity on each of its rows.
 
-    `reduce` takes [r, S] of each quantity, the log-likelihood ``terms`` among them, and the
-    [r, S] weights that leave each row out.
+    The quantities must include the log-likelihood ``terms``, which give the score.
     """
     model, trials = fit.model, fit.trials
     scored = model.scored(trials)
@@ -97,27 +94,16 @@ def leave_out(
         rows = np.flatnonzero(scored[trials.offsets[j] : trials.offsets[j + 1]])
         pieces = []
         for found in strides(model, quantities, trials.take([j]), fit.posterior.theta[j], rows):
-            weights, k = smooth(-found["terms"])
-            pieces.append(reduce(found, weights) | {"pareto_k": k})
+            terms = found.pop("terms")
+            weights, k = smooth(-terms)
+            even = np.full(terms.shape[1], 1 / terms.shape[1])
+            scores = {"pointwise": log_mean(terms, weights), "fitted": log_mean(terms, even)}
+            means = {name: np.einsum("rs,rs->r", x, weights) for name, x in found.items()}
+            pieces.append(means | scores | {"pareto_k": k})
         return pieces
 
     each = thread_map(run, range(trials.n_subjects), workers=workers, progress="leaving out")
     pieces = [piece for subject in each for piece in subject]
     joined = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
-    return np.flatnonzero(scored), joined
-
-
-def doubts(contingent: bool, pareto_k: np.ndarray) -> list[str]:
-    """A sentence for each reason why leaving one trial out is unsound here."""
-    found = []
-    if contingent:
-        found.append(
-            "The feedback depended on the responses, so leaving one trial out is unsound. "
-            "Use the leave-future-out score."
-        )
-    if high := int(np.sum(~(pareto_k <= MAX_PARETO_K))):
-        found.append(
-            f"Pareto k is above {MAX_PARETO_K} on {high:,} of {count(len(pareto_k), 'trial')}, "
-            "where the leave-one-out estimate is unreliable."
-        )
-    return found
+    own = {name: joined.pop(name) for name in ("pointwise", "fitted", "pareto_k")}
+    return LOO(trials=trials, rows=np.flatnonzero(scored), converged=fit.converged, **own), joined

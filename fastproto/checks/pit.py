@@ -10,10 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import kolmogi, kolmogorov
 
-from fastproto.checks.loo import doubts, leave_out
-from fastproto.checks.score import name_rows
+from fastproto.checks.loo import LOO, leave_out
 from fastproto.checks.windows import first_draw, require_fit
-from fastproto.checks.wording import caveat
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit
@@ -28,16 +26,12 @@ class LOOPIT:
     """PIT values of R scored trials.
 
     Attributes:
-        rows: [R] the rows of `trials`.
+        loo: the score from the same leave-one-out weights, with the trials' rows and Pareto k.
         values: [R] for each outcome, such as ``"response"``. NaN where it is missing.
-        pareto_k: [R] the tail shape of each trial's leave-one-out weights.
     """
 
-    trials: Trials
-    rows: np.ndarray
+    loo: LOO
     values: Values
-    pareto_k: np.ndarray
-    converged: bool
     seed: int
 
     @property
@@ -47,7 +41,7 @@ class LOOPIT:
     def to_frame(self) -> pd.DataFrame:
         """A row for each scored trial, with a column ``pit_<outcome>`` for each outcome."""
         columns = {f"pit_{name}": x for name, x in self.values.items()}
-        return name_rows(self.trials, self.rows).assign(**columns, pareto_k=self.pareto_k)
+        return self.loo.to_frame().drop(columns="elpd").assign(**columns)
 
     def summary(self) -> pd.DataFrame:
         """A row for each outcome, with a Kolmogorov–Smirnov test of all subjects' values.
@@ -74,8 +68,7 @@ class LOOPIT:
             if off
             else "The leave-one-out PIT values are consistent with calibrated predictions."
         )
-        problems = caveat(self.converged) + doubts(self.trials.contingent, self.pareto_k)
-        return " ".join([found, *problems])
+        return " ".join([found, *self.loo.problems()])
 
     def __repr__(self) -> str:
         return self.verdict()
@@ -84,8 +77,7 @@ class LOOPIT:
 def loo_pit(fit: Fit, *, seed: int | None = None, workers: int | None = None) -> LOOPIT:
     """The randomised leave-one-out PIT of every outcome. `seed` defaults to the fit's."""
     require_fit(fit)
-    model, trials = fit.model, fit.trials
-    seed = resolve_seed(fit.seed if seed is None else seed)
+    model, seed = fit.model, resolve_seed(fit.seed if seed is None else seed)
     if not (outcomes := list(model.cumulative(*first_draw(fit)))):
         raise InputError(f"The {model.name} model has no cumulative(), so no PIT values.")
 
@@ -95,21 +87,11 @@ def loo_pit(fit: Fit, *, seed: int | None = None, workers: int | None = None) ->
             found |= {f"below {name}": step.below, f"through {name}": step.through}
         return found
 
-    def average(found: Values, weights: np.ndarray) -> Values:
-        return {key: np.einsum("rs,rs->r", x, weights) for key, x in found.items()}
-
-    rows, found = leave_out(fit, quantities, average, workers)
+    score, found = leave_out(fit, quantities, workers)
     streams, values = Streams.from_seed(seed, 1).fork("pit"), {}
     for name in outcomes:
         below, through = found[f"below {name}"], found[f"through {name}"]
         if not np.isnan(below).all():
-            place = streams.fork(name).uniform(len(rows))[0]
+            place = streams.fork(name).uniform(len(score.rows))[0]
             values[name] = (below + place * (through - below)).clip(0, 1)
-    return LOOPIT(
-        trials=trials,
-        rows=rows,
-        values=values,
-        pareto_k=found["pareto_k"],
-        converged=fit.converged,
-        seed=seed,
-    )
+    return LOOPIT(loo=score, values=values, seed=seed)

@@ -48,7 +48,9 @@ class Score(ABC):
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each scored trial. `trial` counts from 1 through all of a subject's series."""
-        return name_rows(self.trials, self.rows).assign(elpd=self.pointwise, pareto_k=self.pareto_k)
+        trials, rows = self.trials, self.rows
+        names = {"subject": trials.subjects[trials.owner[rows]], "trial": trials.position[rows] + 1}
+        return pd.DataFrame(names | {"elpd": self.pointwise, "pareto_k": self.pareto_k})
 
     def summary(self) -> pd.DataFrame:
         """A row for each subject: trials scored, elpd, se and max_pareto_k."""
@@ -69,11 +71,6 @@ class Score(ABC):
 
     def __repr__(self) -> str:
         return self.verdict()
-
-
-def name_rows(trials: Trials, rows: np.ndarray) -> pd.DataFrame:
-    subjects = trials.subjects[trials.owner[rows]]
-    return pd.DataFrame({"subject": subjects, "trial": trials.position[rows] + 1})
 
 
 def sum_error(terms: np.ndarray) -> float:

@@ -138,7 +138,8 @@ class Learner(Model):
     def cumulative(self, trials: Trials, values: Values, n: int) -> dict[str, Step]:
         p, response = self.probabilities(trials, values, n), trials.column("response")
         order = np.arange(p.shape[-1]) - np.where(self.scored(trials), response, np.nan)[:, None]
-        below, through = (np.einsum("snk,nk->sn", p, np.heaviside(-order, at)) for at in (0, 1))
+        counted = np.heaviside(-order[:, None], [[0], [1]])  # [N, 2, K]
+        below, through = (counted @ p.transpose(1, 2, 0)).transpose(1, 2, 0)
         return {"response": Step(below, through)}
 
     def over_guessing(self, trials: Trials, values: Values, n: int) -> np.ndarray:

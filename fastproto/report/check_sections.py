@@ -6,7 +6,7 @@ from fastproto.checks.comparison import METHODS, Comparison
 from fastproto.checks.contraction import Contraction
 from fastproto.checks.crosscheck import Crosscheck
 from fastproto.checks.lfo import LFO
-from fastproto.checks.loo import LOO, doubts
+from fastproto.checks.loo import LOO
 from fastproto.checks.pit import LOOPIT
 from fastproto.checks.predictive import LEVEL, Predictive
 from fastproto.checks.score import Score
@@ -73,8 +73,7 @@ def _score_record(score: Score) -> dict[str, str]:
 
 def pit_section(pit: LOOPIT) -> Section:
     section = Section("Calibration of predictions", record={"seed": str(pit.seed)})
-    sound = pit.converged and not doubts(pit.trials.contingent, pit.pareto_k)
-    section.say(_status(pit.calibrated and sound), pit.verdict())
+    section.say(_status(pit.calibrated and pit.loo.reliable), pit.verdict())
     section.tabulate("Distance of the PIT values from uniform", pit.summary())
     caption = "Leave-one-out PIT values. They are uniform if the predictions are calibrated."
     section.draw(caption, plot_pit, pit)

@@ -1,14 +1,16 @@
 """What a report says of trials, and of a fit with its standard checks."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fastproto.checks.contraction import contraction, declared_draws
-from fastproto.checks.loo import loo
-from fastproto.checks.pit import loo_pit
+from fastproto.checks.loo import LOO, loo
+from fastproto.checks.pit import LOOPIT, loo_pit
 from fastproto.checks.predictive import posterior_predictive
 from fastproto.checks.sensitivity import sensitivity
 from fastproto.checks.wording import count
@@ -28,13 +30,6 @@ from fastproto.report.figures.prototypes import plot_prototypes
 from fastproto.report.page import Section
 from fastproto.report.record import fit_record
 
-STANDARD_CHECKS: dict[str, tuple[Callable[..., Any], Callable[[Any], Section]]] = {
-    "What the data taught": (contraction, check_sections.contraction_section),
-    "Posterior predictive check": (posterior_predictive, check_sections.predictive_section),
-    "Leave-one-out score": (loo, check_sections.loo_section),
-    "Calibration of predictions": (loo_pit, check_sections.pit_section),
-    "Prior sensitivity": (sensitivity, check_sections.sensitivity_section),
-}
 _MOST_QUOTED = 12  # estimates in the verdict
 
 
@@ -58,10 +53,29 @@ def fit_sections(
 ) -> list[Section]:
     """The fit, then each standard check whose title is not among those `given`."""
     sections = [_estimates(fit), _convergence(fit)]
-    for title, (check, describe) in STANDARD_CHECKS.items():
+    run = cache(lambda check: check(fit, workers=workers))
+
+    def score() -> LOO:
+        """PIT smooths the same weights, so take the score from it where it applies."""
+        with suppress(InputError):
+            pit: LOOPIT = run(loo_pit)
+            return pit.loo
+        return loo(fit, workers=workers)
+
+    standard: dict[str, tuple[Callable[[], Any], Callable[[Any], Section]]] = {
+        "What the data taught": (partial(run, contraction), check_sections.contraction_section),
+        "Posterior predictive check": (
+            partial(run, posterior_predictive),
+            check_sections.predictive_section,
+        ),
+        "Leave-one-out score": (score, check_sections.loo_section),
+        "Calibration of predictions": (partial(run, loo_pit), check_sections.pit_section),
+        "Prior sensitivity": (partial(run, sensitivity), check_sections.sensitivity_section),
+    }
+    for title, (check, describe) in standard.items():
         if checks and title not in given:
             try:
-                result = check(fit, workers=workers)
+                result = check()
             except InputError as reason:
                 sections.append(Section(title))
                 sections[-1].say("note", f"This check does not apply. {reason}")
