@@ -8,6 +8,7 @@ CATEGORIES = 256
 EXEMPLARS = 20_000  # distinct stimuli of one subject, under the exemplar model
 LEVELS = 101  # of a rating scale
 GROUPS = 64  # of one covariate
+LOG_PRIOR_SD = 20  # of the prior of a parameter log_x
 POSTERIOR_CELLS = 2**30  # subjects × draws × parameters in one fit, which is 8 GB
 DRAWS = 1_000_000  # posterior draws for one subject
 STUDY_NUMBERS = 1_000_000_000  # of one study: conditions × rounds × the numbers kept of each

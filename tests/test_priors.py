@@ -62,3 +62,10 @@ def test_density_and_draws_agree_with_scipy(parameter, first):
 def test_impossible_priors_are_refused(make):
     with pytest.raises(fp.InputError):
         make()
+
+
+def test_a_prior_on_a_logarithm_cannot_be_so_wide_that_the_peak_is_missed():
+    layout = fp.Task.kruschke().layout
+    assert fp.Prototype(priors={"log_r": fp.Normal(0, 20)}).space(layout).dimension == 2
+    with pytest.raises(fp.InputError, match="log_r is limited to 20"):
+        fp.Prototype(priors={"log_r": fp.Normal(0, 1000)}).space(layout)

@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from fastproto import limits
 from fastproto.errors import InputError
 from fastproto.kernels.streams import Streams, lattice
-from fastproto.models.priors import Dirichlet, Prior
+from fastproto.models.priors import Dirichlet, Normal, Prior
 from fastproto.models.supports import REAL, Support
 
 type Values = dict[str, np.ndarray]
@@ -62,6 +63,13 @@ class Parameter:
             raise InputError(f"The prior of {self.name} must be {kinds}; got {prior!r}.")
         if isinstance(prior, Dirichlet) and np.size(prior.concentration) not in (1, self.size):
             raise InputError(f"The prior of {self.name} needs 1 or {self.size} concentrations.")
+        # Such a prior is nearly all where the likelihood is flat, and samplers miss the peak.
+        if self.plain_name and isinstance(prior, Normal) and prior.sd > limits.LOG_PRIOR_SD:
+            raise InputError(
+                f"The SD of the prior of {self.name} is limited to {limits.LOG_PRIOR_SD}; got "
+                f"{prior.sd:g}. This is a logarithm: an SD of 3 is already vague, with "
+                f"{self.plain_name} spanning five orders of magnitude."
+            )
         return replace(self, prior=prior)
 
     def read(self, name: str, given: Any) -> np.ndarray:
@@ -84,7 +92,7 @@ class Parameter:
                 self.may_vanish and bool((x < np.inf).all())
             )
         if not valid:
-            shown = np.array2string(np.asarray(given), threshold=8)
+            shown = np.array2string(np.asarray(given), threshold=8).removesuffix(".")
             raise InputError(f"{name} must be {expected}; got {shown}.")
         return x
 
@@ -112,7 +120,7 @@ class Space:
         names = [parameter.name for parameter in declared]
         for name in priors:
             if name not in names:
-                raise InputError(f"priors names {name!r}; this model has: {', '.join(names)}.")
+                raise _unknown("priors", name, names)
         self.parameters = tuple(p.with_prior(priors.get(p.name, p.prior)) for p in declared)
         self.fixed: Values = {}
         self.fixed = self.read(fixed, argument="fixed")
@@ -149,10 +157,7 @@ class Space:
                 values[p.name] = found[0]
         if left:
             known = [name for p in self.parameters for name in (p.name, p.plain_name) if name]
-            raise InputError(
-                f"{argument} names {next(iter(left))!r}; this model has: "
-                f"{', '.join(known) or 'no parameters'}."
-            )
+            raise _unknown(argument, next(iter(left)), known)
         return values
 
     def broadcast(self, values: Values, shape: tuple[int, ...]) -> Values:
@@ -219,3 +224,10 @@ class Space:
         if derived:
             flat |= {p.plain_name: np.exp(flat[p.name]) for p, _ in self.free if p.plain_name}
         return flat
+
+
+def _unknown(argument: str, name: str, known: Sequence[str]) -> InputError:
+    return InputError(
+        f"{argument} names {name!r}; this model has: {', '.join(known) or 'no parameters'}. "
+        "A parameter that belongs to an option, such as lapse, needs that option switched on."
+    )
