@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from fastproto.data.cells import listing
 from fastproto.data.layout import Layout
 from fastproto.errors import InputError
 
@@ -102,6 +103,16 @@ class Trials:
     def features(self) -> np.ndarray:
         """[N, F] each trial's stimulus, on the model's feature scale."""
         return self.column("stimuli")[self.column("stimulus")]
+
+    @cached_property
+    def stimuli_shown(self) -> np.ndarray:
+        """The rows of `stimuli` that occur, in order."""
+        return np.unique(self.column("stimulus"))
+
+    @cached_property
+    def block_numbers(self) -> np.ndarray:
+        """The blocks that occur, in order."""
+        return np.unique(self.column("block"))
 
     @cached_property
     def categories_taught(self) -> np.ndarray:
@@ -213,6 +224,8 @@ class Trials:
             lines.append(f"categories: {', '.join(layout.categories)}")
         if self.response is not None:
             lines.append(f"missed responses: {np.sum(self.response == ABSENT):,}")
+            if len(silent := np.delete(self.subjects, self.owner[self.response != ABSENT])):
+                lines.append(f"subjects without any response: {listing(silent)}")
         if self.feedback is not None:
             lines.append(f"trials without feedback: {np.sum(self.feedback == ABSENT):,}")
         for name, slope, shift in zip(

@@ -48,10 +48,10 @@ def accuracy_statistics(trials: Trials, observed: Trials) -> list[Statistic]:
         length = -(-longest // _BLOCKS)
         found.append(by("block", trials.position // length, np.arange(-(-longest // length)) + 1))
     else:
-        blocks = np.unique(observed.block)
+        blocks = observed.block_numbers
         found.append(by("block", blocks.searchsorted(trials.column("block")), blocks))
 
-    shown = np.unique(observed.column("stimulus"))
+    shown = observed.stimuli_shown
     if len(shown) <= _MOST_STIMULI:
         raw = observed.layout.unscale(observed.column("stimuli")[shown])
         raw[np.abs(raw) < 1e-12 * np.abs(raw).max(axis=0)] = 0  # rounding left by the scale
