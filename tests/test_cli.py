@@ -10,6 +10,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import fastproto as fp
+from fastproto.checks.lfo import LFO
 from fastproto.cli import main
 from fastproto.inference import convergence
 
@@ -89,6 +90,41 @@ def test_a_result_is_replaced_only_when_asked(capsys):
     assert fp.load("a/fit.nc").model.lapse and not Path("a/lfo.csv").exists()
 
 
+def test_a_full_disk_gives_a_message_and_keeps_the_older_result_whole():
+    assert run(f"{FIT} --no-report --out a") == 0
+    before = contents("a")
+    script = (  # the limit lets the tables through, and not the fit
+        "import resource, sys; from fastproto.cli import main\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))\n"
+        f"sys.exit(main({shlex.split(f'{FIT} --where trial>9 --out a --overwrite')}))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 2 and "Traceback" not in done.stderr
+    assert "too large" in done.stderr and contents("a") == before
+
+
+def test_ctrl_c_in_a_check_keeps_the_fit_and_starts_no_report(monkeypatch):
+    def stop(*arguments, **options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(fp, "lfo", stop)
+    assert run(f"{FIT} --lfo --out a") == 130
+    assert fp.load("a/fit.nc").converged and not Path("a/report.html").exists()
+
+
+def test_failed_refits_show_in_the_exit_status(monkeypatch):
+    monkeypatch.setattr(LFO, "problems", lambda score: ["A refit failed."])
+    assert run(f"{FIT} --lfo --no-report") == 1
+    assert run(f"compare trials.csv {COLUMNS} --models prototype,guessing --no-report") == 1
+
+
+def test_a_subject_without_responses_is_named(capsys):
+    table = pd.read_csv("trials.csv")
+    table.assign(response=table["response"].mask(table["subject"] == 2)).to_csv("trials.csv")
+    assert run(f"{FIT} --no-report") == 0
+    assert "subjects without any response: 2\n" in capsys.readouterr().out
+
+
 def test_the_default_folder_is_always_a_new_one():
     assert run("simulate --no-report") == run("simulate --no-report") == 0
     assert contents("fastproto-simulate") and contents("fastproto-simulate-2")
@@ -150,6 +186,8 @@ def test_saved_fits_are_compared_by_their_folders_names():
     assert run("compare a b/fit.nc --no-report --out c") == 0
     assert_summary("c", fp.compare({"a": fp.load("a/fit.nc"), "b": fp.load("b/fit.nc")}))
     assert pd.read_csv("c/summary.csv")["model"][0] == "a"
+    before = contents("a")
+    assert run("compare a b --out a --overwrite") == 2 and contents("a") == before
 
 
 def test_the_joint_model_passes_flags_to_its_learner():
@@ -180,6 +218,13 @@ def test_the_demo():
         (f"{FIT} --priors log_r=Normal(1)", "takes (mean, sd)"),
         (f"{FIT} --priors log_r=Cauchy(0,1)", "No prior is named"),
         (f"{FIT} --out trials.csv", "not a folder"),
+        (f"{FIT} --where trial>3 --where trial<30", "given twice"),
+        (f"{FIT} --features block", "given twice"),
+        (f"{FIT} --fixed lapse=0.1", "switched on"),
+        (f"{FIT} --rt trial", "only by --model confidence"),
+        ("simulate --streak 3", "--scenario contingent_shift"),
+        ("recover --scenario static,contingent_shift --drift-sd 1", "--scenario drift"),
+        ("compare a b --method loo --min-trials 16", "--method loo"),
         ("compare trials.csv", "two or more"),
         ("simulate --n 1e12", "limited"),
         ("simulate --scenario static,drift", "one value"),

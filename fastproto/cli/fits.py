@@ -24,6 +24,7 @@ def fit(args: Namespace) -> bool:
     show(summary, f"{result.verdict()} The seed was {result.seed}.")
     files: dict[str, Any] = {FIT: result, "convergence.csv": result.convergence()}
     results: list[Any] = [result]
+    trusted, stopped = result.converged, False
     try:
         if "regressors" in args:
             files["regressors.csv"] = fp.regressors(result, **given(args, "workers"))
@@ -31,12 +32,18 @@ def fit(args: Namespace) -> bool:
             results.append(score := fp.lfo(result, **given(args, "workers")))
             files["lfo.csv"] = score.to_frame()
             print(score.verdict(), end="\n\n")
-    finally:  # a check that cannot be made does not cost the fit
-        output.write(summary, files, results)
-    return result.converged
+            trusted &= score.reliable
+    except KeyboardInterrupt:
+        stopped = True
+        raise
+    finally:  # a check that is stopped, or cannot be made, does not cost the fit
+        output.write(summary, files, None if stopped else results)
+    return trusted
 
 
 def compare(args: Namespace) -> bool:
+    if by_loo := getattr(args, "method", None) == "loo":
+        refuse(args, ["min_trials", "exact"], "does not go with --method loo.")
     if "models" in args:
         models = read_models(args)
         if len(models) < 2:
@@ -54,7 +61,8 @@ def compare(args: Namespace) -> bool:
     show(comparison.overall(), comparison.verdict())
     files["pointwise.csv"] = comparison.to_frame()
     output.write(comparison.summary(), files, [comparison, *fits.values()], checks=False)
-    return all(result.converged for result in fits.values())
+    refitted_well = by_loo or all(score.reliable for score in comparison.scores.values())
+    return refitted_well and all(result.converged for result in fits.values())
 
 
 def _saved_fits(names: list[str]) -> dict[str, fp.Fit]:

@@ -46,6 +46,8 @@ def read_models(args: Namespace) -> dict[str, fp.Model]:
     used: set[str] = set()
     models = {label: _model(label, options, used) for label in labels}
     refuse(args, sorted(options.keys() - used), f"is no option of {' or '.join(labels)}.")
+    if "files" in args and all(model.name != "confidence" for model in models.values()):
+        refuse(args, ["confidence", "rt"], "is modelled only by --model confidence.")
     return models
 
 
@@ -101,6 +103,9 @@ def read_task(args: Namespace, model: fp.Model, *, varied: tuple[str, ...] = ())
         )
         if "trials" in args:
             args.blocks = args.trials
+    for name, scenario in (("streak", "contingent_shift"), ("drift_sd", "drift")):
+        if scenario not in getattr(args, "scenario", ()):
+            refuse(args, [name], f"does nothing without --scenario {scenario}.")
     settings = given(args, "streak", "drift_sd")
     for name, listed in given(args, "scenario", "blocks").items():
         if name not in varied:

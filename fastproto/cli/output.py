@@ -2,6 +2,7 @@
 
 import os
 from argparse import Namespace
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import fastproto as fp
 from fastproto.cli.inputs import given
 from fastproto.data.export import write_csv
 from fastproto.errors import InputError
+from fastproto.files import atomic_path
 
 SUMMARY, REPORT, MANIFEST = "summary.csv", "report.html", "study.json"
 _SHOWN_ROWS = 24
@@ -38,30 +40,32 @@ class Output:
         if (self.folder / MANIFEST).exists():
             raise InputError(f"{self.folder} holds a study. Choose another --out.")
         inputs = [*getattr(args, "files", ()), *given(args, "stimuli").values()]
-        for path in (self.folder / name for name in self.names):
+        for path in (self.folder, *(self.folder / name for name in self.names)):
             if path.exists() and any(os.path.exists(x) and path.samefile(x) for x in inputs):
                 raise InputError(
                     f"{path} is an input, and would be replaced. Choose another --out."
                 )
-            if path.exists() and "overwrite" not in args:
+            if path != self.folder and path.exists() and "overwrite" not in args:
                 raise InputError(f"{path} exists. Choose another --out, or add --overwrite.")
 
     def write(self, summary: pd.DataFrame, files: dict[str, Any], report: Any, **page: Any) -> None:
-        """Write the tables and fits in `files`, and the page of the results in `report`."""
+        """Write the tables and fits in `files`, and the page of any results in `report`."""
         written = {SUMMARY: summary, **files}
-        for name, content in written.items():
-            if isinstance(content, pd.DataFrame):
-                write_csv(content, self.folder / name)
-            else:
-                content.save(self.folder / name, overwrite=True)
+        with ExitStack() as staged:  # no older file is replaced until all the new ones are whole
+            for name, content in written.items():
+                scratch = staged.enter_context(atomic_path(self.folder / name))
+                if isinstance(content, pd.DataFrame):
+                    write_csv(content, scratch)
+                else:
+                    content.save(scratch)
         for name in self.names:  # nothing of an older result may pass as part of this one
             if name not in written:
                 (self.folder / name).unlink(missing_ok=True)
-        if "no_report" not in self.args:
+        print(f"Wrote {', '.join(written)} in {self.folder}", flush=True)
+        if report is not None and "no_report" not in self.args:
             page |= {"title": f"fastproto {self.args.command}", "command": self.args.line}
             fp.write_report(report, self.folder / REPORT, **page, **given(self.args, "workers"))
-            written[REPORT] = report
-        print(f"Wrote {', '.join(written)} in {self.folder}")
+            print(f"Wrote {self.folder / REPORT}")
 
 
 def _default_folder(args: Namespace, resumes: bool) -> Path:

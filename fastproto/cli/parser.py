@@ -16,8 +16,8 @@ type Flags = dict[str, dict[str, Any]]
 
 
 def _flag(help: str, kind: Callable[[str], Any] = str, metavar: str = "N") -> dict[str, Any]:
-    merged = {"action": v.Merge} if kind in (v.assignments, v.priors) else {}
-    return {"help": help, "type": kind, "metavar": metavar, **merged}
+    action = v.Merge if kind in (v.assignments, v.priors) else v.Once
+    return {"help": help, "type": kind, "metavar": metavar, "action": action}
 
 
 def _switch(help: str) -> dict[str, Any]:
@@ -25,7 +25,7 @@ def _switch(help: str) -> dict[str, Any]:
 
 
 def _choice(help: str, *choices: str) -> dict[str, Any]:
-    return {"help": help, "choices": choices}
+    return {"help": help, "choices": choices, "action": v.Once}
 
 
 def _column(help: str) -> dict[str, Any]:

@@ -74,6 +74,17 @@ def priors(text: str) -> list[tuple[str, tuple[str, Any]]]:
     return found
 
 
+class Once(argparse.Action):
+    """Refuses a repeated flag, of which argparse would silently keep only the last."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
+        if hasattr(namespace, self.dest):
+            raise argparse.ArgumentError(
+                self, "is given twice. Join a list with commas, and conditions with 'and'"
+            )
+        setattr(namespace, self.dest, values)
+
+
 class Merge(argparse.Action):
     """Gathers the pairs of a flag that may be repeated into one dict."""
 

@@ -63,11 +63,14 @@ def save(fit: Fit, path: str | os.PathLike[str], *, overwrite: bool = False) -> 
             groups[name] = {
                 rule: (("subject", "quantity"), getattr(checks, rule)) for rule in RULES
             }
-    with atomic_path(path) as scratch, h5netcdf.File(scratch, "w") as file:
+    # HDF5 crashes the process when a write fails, as on a full disk, so it never sees the disk.
+    with h5netcdf.File(image := io.BytesIO(), "w") as file:
         file.attrs["fastproto_format"] = FORMAT_VERSION
         file.attrs["fastproto"] = json.dumps(record)
         for name, variables in groups.items():
             _write(file.create_group(name), variables)
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(image.getbuffer())
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
