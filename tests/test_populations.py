@@ -188,6 +188,26 @@ def test_a_population_that_keeps_failing_says_so(monkeypatch):
     assert efforts[-1].target_accept > efforts[-2].target_accept
 
 
+@pytest.mark.parametrize("pooling", ["none", "partial"])
+def test_a_slow_run_is_thinned_and_extended(pooling, monkeypatch):
+    name = "subject_posterior" if pooling == "none" else "population_posterior"
+    summarise, seen = getattr(nuts, name), []
+
+    def slow_at_first(*arguments, **options):
+        seen.append(summarise(*arguments, **options))
+        if len(seen) == 1:
+            seen[0].diagnostics.ess[:] = 350
+        return seen[-1]
+
+    monkeypatch.setattr(nuts, name, slow_at_first)
+    trials = reference_trials(CASE).take([0] if pooling == "none" else [0, 1, 2])
+    fit = fp.fit(fp.Prototype(), trials, pooling=pooling, sampler="nuts", draws=2000, seed=1)
+    first, second = (posterior.theta.reshape(-1, 4, 500, 2) for posterior in seen)
+    assert fit.converged
+    np.testing.assert_array_equal(second[:, :, :250], first[:, :, 1::2])
+    assert not np.isin(second[:, :, 250:], first).any()
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_simulated_subjects_have_the_given_mean_and_spread(name):
     model = MODELS[name]

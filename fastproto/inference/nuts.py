@@ -1,8 +1,9 @@
 """NUTS for one subject or a whole population, on the model's own batched likelihood.
 
 A quick importance fit shows where the posterior lies, and NUTS runs in coordinates where it is
-roughly standard normal. A run that fails its checks is replaced: by one with smaller steps if it
-diverged, and by a longer one if it mixed too slowly. The last of `ATTEMPTS` is returned as it is.
+roughly standard normal. A run that diverges is replaced by one with smaller steps. One that only
+mixes too slowly is thinned, and a further run makes up the draws. The last of `ATTEMPTS` is
+returned as it is.
 """
 
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from fastproto.data.trials import Trials
 from fastproto.inference import importance
 from fastproto.inference.centring import fit_frame
 from fastproto.inference.chains import population_posterior, subject_posterior
-from fastproto.inference.convergence import MIN_ESS
+from fastproto.inference.convergence import MIN_ESS, RULES
 from fastproto.inference.hamiltonian import Effort, Run, run_nuts
 from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.kernels.hierarchy import Frame, new_point, place_all
@@ -42,7 +43,7 @@ def sample(
     space = model.space(trials.layout)
     d = space.dimension
 
-    def attempt(last: Posterior, effort: Effort, stream: Streams) -> Posterior:
+    def attempt(last: Posterior, effort: Effort, stream: Streams, carried: slice) -> Posterior:
         centre, covariance = last.theta[0].mean(axis=0), np.atleast_2d(np.cov(last.theta[0].T))
         root = np.linalg.cholesky(covariance + np.diag(1e-6 * np.diag(covariance) + 1e-12)).T
 
@@ -57,8 +58,10 @@ def sample(
             return evaluate
 
         threads = _threads(trials, d, workers)
-        run = run_nuts(new_density, d, stream, effort, draws // CHAINS, workers=threads)
-        theta = centre + run.positions @ root
+        earlier = _by_chain(last.theta[0])[:, carried]
+        kept = draws // CHAINS - earlier.shape[1]
+        run = run_nuts(new_density, d, stream, effort, kept, workers=threads)
+        theta = np.concatenate([earlier, centre + run.positions @ root], axis=1)
         return subject_posterior(
             "nuts", model, trials.layout, theta, divergences=run.divergences, energy=run.energy
         )
@@ -88,19 +91,22 @@ def sample_population(
     def refit(hyper: np.ndarray, theta: np.ndarray) -> Frame:
         return fit_frame(population, theta, np.median(population.split(hyper)[1], axis=0))
 
-    def attempt(frame: Frame | Posterior, effort: Effort, stream: Streams) -> Posterior:
-        if isinstance(frame, Posterior):
-            assert frame.hyper is not None
-            frame = refit(frame.hyper, frame.theta.swapaxes(0, 1))
-        run = run_in(frame, stream, effort, draws // CHAINS, CHAINS)
-        hyper, theta = _place(population, frame, run)
+    def attempt(
+        last: Frame | Posterior, effort: Effort, stream: Streams, carried: slice
+    ) -> Posterior:
+        parts, kept = [], draws // CHAINS
+        if isinstance(last, Posterior):
+            assert last.hyper is not None
+            earlier = last.hyper, last.theta.swapaxes(0, 1)
+            parts.append([_by_chain(x)[:, carried] for x in earlier])
+            frame, kept = refit(*earlier), kept - parts[0][0].shape[1]
+        else:
+            frame = last
+        run = run_in(frame, stream, effort, kept, CHAINS)
+        parts.append([_by_chain(x) for x in _place(population, frame, run)])
+        hyper, theta = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
         return population_posterior(
-            "nuts",
-            population,
-            hyper.reshape(CHAINS, -1, population.size),
-            theta.reshape(CHAINS, -1, *theta.shape[1:]),
-            divergences=run.divergences,
-            energy=run.energy,
+            "nuts", population, hyper, theta, divergences=run.divergences, energy=run.energy
         )
 
     # Separate fits give a first frame, and a pilot run in that frame gives a better one.
@@ -118,18 +124,25 @@ def sample_population(
 
 
 def _until_converged[Guide](
-    attempt: Callable[[Guide | Posterior, Effort, Streams], Posterior],
+    attempt: Callable[[Guide | Posterior, Effort, Streams, slice], Posterior],
     guide: Guide | Posterior,
     streams: Streams,
     draws: int,
     size: int,
 ) -> Posterior:
-    """Each attempt takes its coordinates from the guide, which is then the attempt before."""
+    """Each attempt takes its coordinates from the guide, which is then the attempt before.
+
+    It keeps the `carried` draws of each of the guide's chains, and runs for the rest.
+    """
+    carried = slice(0)
     effort = _FIRST._replace(thinning=-(-_LEAST_STEPS * (2 if size > _MANY else 1) // draws))
     for number in range(ATTEMPTS):
-        guide = posterior = attempt(guide, effort, streams.fork(f"attempt {number}"))
+        guide = posterior = attempt(guide, effort, streams.fork(f"attempt {number}"), carried)
         if posterior.converged.all() or (harder := _harder(effort, posterior)) == effort:
             break
+        checks, every = posterior.diagnostics, -(-harder.thinning // effort.thinning)
+        sound = all(RULES[name](getattr(checks, name)).all() for name in ("divergences", "ebfmi"))
+        carried = slice(every - 1, None, every) if sound else slice(0)
         effort = harder._replace(warm_up=effort.warm_up + _FIRST.warm_up)
     return posterior
 
@@ -155,6 +168,10 @@ def _place(population: Population, frame: Frame, run: Run) -> tuple[np.ndarray, 
     theta = np.empty((len(positions), *point.theta.shape))
     place_all(frame, positions, point, hyper, theta)
     return hyper, theta
+
+
+def _by_chain(draws: np.ndarray) -> np.ndarray:
+    return draws.reshape(CHAINS, -1, *draws.shape[1:])
 
 
 def _threads(trials: Trials, d: int, workers: int) -> int:
