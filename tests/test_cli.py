@@ -21,8 +21,8 @@ FIT = f"fit trials.csv {COLUMNS} --seed 1"
 def run(line):
     try:
         return main(shlex.split(line))
-    except SystemExit as stop:
-        return stop.code
+    except SystemExit as ending:
+        return ending.code
 
 
 def contents(folder):
@@ -103,10 +103,16 @@ def test_a_full_disk_gives_a_message_and_keeps_the_older_result_whole():
     assert "too large" in done.stderr and contents("a") == before
 
 
-def test_ctrl_c_in_a_check_keeps_the_fit_and_starts_no_report(monkeypatch):
-    def stop(*arguments, **options):
-        raise KeyboardInterrupt
+def stop(*arguments, **options):
+    raise KeyboardInterrupt
 
+
+def test_ctrl_c_while_starting_gives_no_traceback(monkeypatch):
+    monkeypatch.setattr("fastproto.cli.import_module", stop)
+    assert run(FIT) == 130
+
+
+def test_ctrl_c_in_a_check_keeps_the_fit_and_starts_no_report(monkeypatch):
     monkeypatch.setattr(fp, "lfo", stop)
     assert run(f"{FIT} --lfo --out a") == 130
     assert fp.load("a/fit.nc").converged and not Path("a/report.html").exists()

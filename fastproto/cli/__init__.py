@@ -18,9 +18,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     args = parse(words)
     args.line = shlex.join(["fastproto", *words])
-    # Importing only now keeps --help instant.
-    command = getattr(import_module(f"fastproto.cli.{args.module}"), args.command)
     try:
+        # Importing only now keeps --help instant.
+        command = getattr(import_module(f"fastproto.cli.{args.module}"), args.command)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # the verdict is printed instead
             return 0 if command(args) else 1
