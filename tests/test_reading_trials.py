@@ -1,5 +1,7 @@
 """What `read_trials` makes of the columns: order, labels, scales, conditions and ratings."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -290,3 +292,22 @@ def test_times_are_scaled_by_their_median_and_zero_is_missing():
     assert "times of exactly zero, counted as missing: 1" in trials.notes
     np.testing.assert_array_equal(fp.read_trials(frame / 1000, rt="t").rt, trials.rt)
     assert fp.read_trials(frame, rt="t", standardize=False).rt[1] == 500
+
+
+def test_responses_counted_from_one_are_not_taken_for_stray_keys():
+    frame = fp.simulate(fp.Prototype(), seed=1).to_frame()
+    frame["response"] += 1  # 1 and 2, beside feedback of 0 and 1
+    options = {"feedback": "feedback", "response": "response", "other_responses": "missing"}
+    with pytest.raises(fp.InputError, match="0 is never a response"):
+        fp.read_trials(frame, **options)
+    assert fp.read_trials(frame, categories=[0, 1], **options).response.min() == -1
+
+
+def test_subsets_refuse_what_would_be_empty():
+    trials = fp.simulate(fp.Prototype(), n=3, seed=1)
+    assert (
+        trials.select([3, 1]).subjects.tolist() == trials.select(3, 1).subjects.tolist() == [3, 1]
+    )
+    for subset in (trials.select, *(partial(trials.head, n) for n in (0, -1, 2.5))):
+        with pytest.raises(fp.InputError):
+            subset()

@@ -49,6 +49,13 @@ def read_choices(
                     "feedback= must hold the true category, not whether the response was right."
                 )
                 table.refuse(bad, response, problem, way_out)
+            chosen = np.bincount(answered + 1, minlength=len(categories) + 1)[1:]
+            if not given and not chosen.all() and np.sum(bad) >= _TELLING_RESPONSES:
+                way_out = (
+                    f"{categories[chosen.argmin()]} is never a response, so the two columns seem "
+                    "to use different labels. Recode one, or confirm the categories in categories=."
+                )
+                table.refuse(bad, response, problem, way_out)
             if not strays_are_missing:
                 way_out = (
                     "Pass other_responses='missing' to count stray keys as missed responses, or "

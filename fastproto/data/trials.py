@@ -10,7 +10,7 @@ import pandas as pd
 
 from fastproto.data.cells import listing
 from fastproto.data.layout import Layout
-from fastproto.errors import InputError
+from fastproto.errors import InputError, require_count
 
 ABSENT = -1  # the code of a missed response, a trial without feedback or a missing rating
 
@@ -148,12 +148,17 @@ class Trials:
 
     def head(self, counts: int | np.ndarray) -> Self:
         """The first `counts` trials of each subject (one number, or [J])."""
+        if np.ndim(counts) == 0:
+            require_count("The number of trials to keep", counts)
         whole = self if self.feedback is None else replace(self, taught=self.categories_taught)
         return whole._subset(np.arange(self.n_subjects), np.minimum(self.counts, counts))
 
     def select(self, *subjects: object) -> Self:
-        """The subjects with these labels."""
-        return self.take([self.index(subject) for subject in subjects])
+        """The subjects with these labels, given one by one or as a list."""
+        labels = [x for given in subjects for x in np.ravel(np.array(given, object))]
+        if not labels:
+            raise InputError("select needs at least one subject's label; got none.")
+        return self.take([self.index(label) for label in labels])
 
     def index(self, subject: object) -> int:
         """The position of the subject with this label."""
