@@ -221,3 +221,11 @@ def test_a_report_smooths_each_trials_weights_once(fit, tmp_path, monkeypatch):
     monkeypatch.setattr(module, "smooth", lambda x: rows.append(len(x)) or smooth(x))
     report(fit, tmp_path)
     assert sum(rows) == len(fit.trials)
+
+
+def test_a_large_fit_is_checked_with_fewer_draws_and_says_so(fit, tmp_path, monkeypatch):
+    monkeypatch.setattr("fastproto.report.fit_sections._MOST_CELLS", 1000)
+    page = report(fit, tmp_path)
+    half = replace(fit, posterior=replace(fit.posterior, theta=fit.posterior.theta[:, ::2]))
+    assert fp.loo(half).verdict() in page.text("verdict")
+    assert "LOO and PIT" in page.text("repeat") and "What 200 simulations" in page.text()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -10,9 +11,10 @@ import pandas as pd
 
 from fastproto.checks.contraction import contraction, declared_draws
 from fastproto.checks.loo import LOO, loo
-from fastproto.checks.pit import LOOPIT, loo_pit
+from fastproto.checks.pit import loo_pit
 from fastproto.checks.predictive import posterior_predictive
 from fastproto.checks.sensitivity import sensitivity
+from fastproto.checks.windows import thinned
 from fastproto.checks.wording import count
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
@@ -31,6 +33,8 @@ from fastproto.report.page import Section
 from fastproto.report.record import fit_record
 
 _MOST_QUOTED = 12  # estimates in the verdict
+_MOST_CELLS = 2**26  # trials × draws, beyond which the slow checks use fewer draws
+_FEWER_DRAWS, _FEWER_REPLAYS = 1000, 200
 
 
 def trials_section(trials: Trials) -> Section:
@@ -53,29 +57,35 @@ def fit_sections(
 ) -> list[Section]:
     """The fit, then each standard check whose title is not among those `given`."""
     sections = [_estimates(fit), _convergence(fit)]
-    run = cache(lambda check: check(fit, workers=workers))
+    if not checks:
+        return sections
+    scoring, replays = fit, {}
+    if len(fit.trials) * fit.posterior.theta.shape[1] > _MOST_CELLS:
+        scoring = replace(fit, posterior=replace(fit.posterior, theta=thinned(fit, _FEWER_DRAWS)))
+        replays = {"n": _FEWER_REPLAYS}
+        sections[0].record["draws for this page's LOO and PIT"] = str(_FEWER_DRAWS)
+    pit = cache(partial(loo_pit, scoring))
 
-    def score() -> LOO:
+    def score(workers: int | None) -> LOO:
         """PIT smooths the same weights, so take the score from it where it applies."""
         with suppress(InputError):
-            pit: LOOPIT = run(loo_pit)
-            return pit.loo
-        return loo(fit, workers=workers)
+            return pit(workers=workers).loo
+        return loo(scoring, workers=workers)
 
-    standard: dict[str, tuple[Callable[[], Any], Callable[[Any], Section]]] = {
-        "What the data taught": (partial(run, contraction), check_sections.contraction_section),
+    standard: dict[str, tuple[Callable[..., Any], Callable[[Any], Section]]] = {
+        "What the data taught": (partial(contraction, fit), check_sections.contraction_section),
         "Posterior predictive check": (
-            partial(run, posterior_predictive),
+            partial(posterior_predictive, fit, **replays),
             check_sections.predictive_section,
         ),
         "Leave-one-out score": (score, check_sections.loo_section),
-        "Calibration of predictions": (partial(run, loo_pit), check_sections.pit_section),
-        "Prior sensitivity": (partial(run, sensitivity), check_sections.sensitivity_section),
+        "Calibration of predictions": (pit, check_sections.pit_section),
+        "Prior sensitivity": (partial(sensitivity, fit), check_sections.sensitivity_section),
     }
     for title, (check, describe) in standard.items():
-        if checks and title not in given:
+        if title not in given:
             try:
-                result = check()
+                result = check(workers=workers)
             except InputError as reason:
                 sections.append(Section(title))
                 sections[-1].say("note", f"This check does not apply. {reason}")

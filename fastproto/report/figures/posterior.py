@@ -126,7 +126,9 @@ def plot_pairs(fit: Fit, *, subject: object = None, parameters: Names = None) ->
     with np.errstate(all="ignore"):
         pairs = {(a, b): np.corrcoef(draws[a], draws[b])[0, 1] for a, b in combinations(draws, 2)}
     if parameters is None:
-        strongest = sorted(pairs, key=lambda pair: -np.nan_to_num(abs(pairs[pair])))
+        # Two weights, or two biases, are one number twice over, and no trade-off.
+        telling = [pair for pair, r in pairs.items() if not r < 1e-12 - 1] or list(pairs)
+        strongest = sorted(telling, key=lambda pair: -np.nan_to_num(abs(pairs[pair])))
         pairs = {pair: pairs[pair] for pair in strongest[:MOST_PAIRS]}
     figure, grid = canvas.panels(len(pairs), columns=4, height=1.7, widest=2.6, title=title)
     kept = canvas.spaced(fit.posterior.theta.shape[1], _MOST_DOTS)
