@@ -52,8 +52,8 @@ def read_choices(
             chosen = np.bincount(answered + 1, minlength=len(categories) + 1)[1:]
             if not given and not chosen.all() and np.sum(bad) >= _TELLING_RESPONSES:
                 way_out = (
-                    f"{categories[chosen.argmin()]} is never a response, so the two columns seem "
-                    "to use different labels. Recode one, or confirm the categories in categories=."
+                    f"{categories[int(chosen.argmin())]} is never a response, so the two columns "
+                    "seem to use different labels. Recode one, or confirm them in categories=."
                 )
                 table.refuse(bad, response, problem, way_out)
             if not strays_are_missing:
