@@ -77,7 +77,7 @@ class _Run:
         """Groups of data sets, each with a proposal near its posteriors."""
         prior = self.space.prior_points.T[None]
         start = Proposal.fit(prior, np.full((1, prior.shape[2]), 1 / prior.shape[2]))
-        n = 128 * max(self.d, 2) + 512 * (self.draws >= 4000)
+        n = max(256 if self.d < 3 else 384, 64 * self.d) + 256 * (self.draws >= 4000)
         for index in self._chunks(np.arange(self.trials.n_subjects), n):
             yield from self._move(index, start.take(np.zeros(len(index), int)), n, 0)
 
