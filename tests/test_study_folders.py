@@ -10,6 +10,7 @@ from pandas.testing import assert_frame_equal
 from wrong_models import IgnoresTrials, NormalMean
 
 import fastproto as fp
+from fastproto.cli import main
 from fastproto.studies import workers
 from fastproto.studies.folder import Folder
 
@@ -159,3 +160,46 @@ def test_a_folder_of_format_1_opens_and_extends(tmp_path, ran):
     # Its rounds are still the ones that this seed gives, to within Monte Carlo error.
     columns = ["true_log_r", "true_log_q", "mean_log_r", "mean_log_q"]
     assert_frame_equal(study(n=8).rounds()[columns], stored.rounds()[columns], atol=0.1)
+
+
+class Broken(fp.Prototype):
+    def score(self, trials, values, n):
+        raise ZeroDivisionError("a bug")
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ({"draws": 1001}, "draws"),
+        ({"scheduler": "nonsense://"}, "scheduler"),
+        ({"model": Broken()}, "Every round failed.*a bug.*is kept"),
+    ],
+)
+def test_a_mistaken_overwrite_loses_nothing(tmp_path, mistake, message):
+    study(tmp_path, n=2)
+    (tmp_path / "summary.csv").write_text("from the command")
+    before = contents(tmp_path)
+    with pytest.raises(fp.InputError, match=message):
+        study(tmp_path, overwrite=True, **mistake)
+    assert contents(tmp_path) == before
+
+
+def test_overwrite_leaves_the_new_study_alone_with_its_failed_rounds(tmp_path):
+    study(tmp_path)
+    (tmp_path / "summary.csv").write_text("from the command")
+    model = NormalMean(fault="score", priors={"mu": fp.Normal(2, 1)})
+    made = study(tmp_path, model, n=25, chunk_size=1, overwrite=True)
+    assert made.rounds()["status"][0] == "failed"
+    assert_frame_equal(fp.load_study(tmp_path).rounds(), made.rounds(), check_exact=True)
+    assert len(Folder(tmp_path).chunks()) == 25 and not (tmp_path / "summary.csv").exists()
+    with pytest.raises(fp.InputError, match="Name that folder"):
+        study(overwrite=True)
+
+
+def test_an_n_that_was_never_reached_can_be_taken_back(tmp_path):
+    study(tmp_path, n=20)
+    with pytest.raises(fp.InputError, match="scheduler"):
+        study(tmp_path, n=100_000, scheduler="nonsense://")
+    assert main(["sbc", "--n", "30", "--no-report", "--workers", "1", "--out", str(tmp_path)]) == 0
+    opened = fp.load_study(tmp_path)
+    assert opened.complete and opened.n == 30

@@ -49,16 +49,16 @@ def _has_fits(study: Any) -> bool:
 
 def _run(args: Namespace, study: Callable[..., Any], model: Any, task: fp.Task, *flags: str) -> Any:
     output = Output(args, resumes=True)
-    options = given(args, "n", "seed", "draws", "workers", "scheduler", *flags)
+    options = given(args, "n", "seed", "draws", "workers", "scheduler", "overwrite", *flags)
     options |= {"scenarios": getattr(args, "scenario", None), "out": output.folder}
-    if (stored := Folder(output.folder).manifest()) is not None:
-        if "overwrite" in args:
-            options["overwrite"] = True
-        elif options.setdefault("n", stored["n"]) < stored["n"]:
-            raise InputError(
-                f"{output.folder} holds a study of {stored['n']:,} rounds. Ask for that many or "
-                "more, choose another --out, or add --overwrite to start afresh."
-            )
+    folder = Folder(output.folder)
+    stored = None if "overwrite" in args else folder.manifest()
+    reach = folder.reach() if stored else 0
+    if stored and reach and options.setdefault("n", stored["n"]) < reach:
+        raise InputError(
+            f"{output.folder} holds a study of {reach:,} rounds. Ask for that many or more, "
+            "choose another --out, or add --overwrite to start afresh."
+        )
     result = study(model, task, **options)
     summary = result.summary()
     table = summary

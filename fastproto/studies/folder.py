@@ -95,18 +95,19 @@ class Folder:
     def chunks(self) -> list[Path]:
         return sorted((self.path / _ROUNDS).glob("[0-9]*-[0-9]*.parquet"))
 
+    def reach(self) -> int:
+        """The smallest n that takes in every stored round."""
+        last = {file.name.partition("-")[0]: file for file in self.chunks()}
+        ends = [0]
+        for file in last.values():
+            with _reading(file) as columns:
+                ends.append(int(columns["round"][-1]) + 1)
+        return max(ends)
+
     def read_into(self, table: RoundTable) -> None:
         for file in self.chunks():
-            try:
-                with pq.ParquetFile(file, page_checksum_verification=True) as parquet:
-                    rows = parquet.read(use_threads=False)
-                columns = {name: rows[name].to_numpy() for name in rows.column_names}
+            with _reading(file) as columns:
                 table.put(int(columns["condition"][0]), int(columns["round"][0]), columns)
-            except (OSError, ValueError, LookupError) as error:
-                raise InputError(
-                    f"{file} is damaged ({error}). Delete it and run the study again, which redoes "
-                    "only those rounds."
-                ) from error
 
     def require_same(self, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
         """Refuse to add to a study that had other settings, and say which."""
@@ -118,6 +119,20 @@ class Folder:
                 f"{self.path} holds a different study: {'; '.join(found[:6])}. Use the stored "
                 "settings to resume it, or choose another folder."
             )
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[Columns]:
+    """A chunk's columns. One that is missing from it counts as damage too."""
+    try:
+        with pq.ParquetFile(file, page_checksum_verification=True) as parquet:
+            rows = parquet.read(use_threads=False)
+        yield {name: rows[name].to_numpy() for name in rows.column_names}
+    except (OSError, ValueError, LookupError) as error:
+        raise InputError(
+            f"{file} is damaged ({error}). Delete it and run the study again, which redoes only "
+            "those rounds."
+        ) from error
 
 
 def _differences(name: str, stored: Any, wanted: Any) -> Iterator[str]:

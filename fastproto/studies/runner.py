@@ -2,22 +2,24 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple, TypedDict
+
+import pandas as pd
 
 from fastproto import limits
 from fastproto.errors import InputError, require_count
 from fastproto.inference.result import current_versions
 from fastproto.kernels.streams import resolve_seed
 from fastproto.parallel import progress_bar, worker_count
-from fastproto.studies.chunks import Backlog
+from fastproto.studies.chunks import Backlog, Finished
 from fastproto.studies.folder import FORMAT_VERSION, Folder
 from fastproto.studies.rounds import Condition
 from fastproto.studies.table import RoundTable
-from fastproto.studies.workers import run_locally, run_on, run_on_dask
+from fastproto.studies.workers import Results, run_locally, run_on, run_on_dask
 
 
 class Plan(NamedTuple):
@@ -37,7 +39,7 @@ class Running(TypedDict, total=False):
         scheduler: the address of a Dask scheduler to run on.
         out: a folder that keeps each chunk as it finishes. The same call resumes, and a larger
             `n` extends. Without a `seed`, the folder's is used.
-        overwrite: discard the study that `out` holds, and start afresh.
+        overwrite: start afresh. The study that `out` holds is kept until a new round has a fit.
         chunk_size: rounds in a chunk; by default as many as take half a second.
     """
 
@@ -71,14 +73,19 @@ def run(
     table = RoundTable(columns, len(plan.conditions), n)
     folder = None if (out := running.get("out")) is None else Folder(out)
     with folder.writing() if folder else nullcontext():
-        if folder:
-            if running.get("overwrite"):
-                folder.discard()
+        replaces = folder is not None and running.get("overwrite") and bool(folder.chunks())
+        if folder and not replaces:
             _resume(folder, record, table, keep_seed=seed is None)
         conditions = [replace(condition, seed=record["seed"]) for condition in plan.conditions]
         backlog = Backlog(conditions, table.gaps(), running.get("chunk_size"))
         if backlog.left:
-            _work(plan.kind, backlog, table, folder, running)
+            results = _counted(_spread(backlog, running), backlog, plan.kind, table.done.size)
+            with closing(results):
+                ready = _replacing(folder, record, results) if folder and replaces else results
+                for condition, start, found, _ in ready:
+                    if folder:
+                        folder.write(condition, start, found)
+                    table.put(condition, start, found)
     return record, table
 
 
@@ -87,6 +94,8 @@ def _check(plan: Plan, running: Running) -> None:
         if name not in Running.__annotations__:
             raise TypeError(f"{plan.kind}() got an unexpected keyword argument {name!r}")
     worker_count(running.get("workers"))
+    if running.get("overwrite") and running.get("out") is None:
+        raise InputError("overwrite replaces the study in a folder. Name that folder as out.")
     if (size := running.get("chunk_size")) is not None:
         require_count("chunk_size", size)
     if (executor := running.get("executor")) is not None:
@@ -110,27 +119,45 @@ def _resume(folder: Folder, record: dict[str, Any], table: RoundTable, *, keep_s
         new = [
             v for v in record["versions"] if v not in stored["versions"] and not table.done.all()
         ]
-        record["versions"], n = stored["versions"] + new, max(n, stored["n"])
+        record["versions"] = stored["versions"] + new
+        if n < folder.reach():
+            n = stored["n"]
     if (updated := record | {"n": n}) != stored:
         folder.write_manifest(updated)
 
 
-def _work(
-    label: str, backlog: Backlog, table: RoundTable, folder: Folder | None, running: Running
-) -> None:
+def _spread(backlog: Backlog, running: Running) -> Results:
     workers = running.get("workers")
     if (executor := running.get("executor")) is not None:
-        results = run_on(executor, backlog, workers)
-    elif (address := running.get("scheduler")) is not None:
-        results = run_on_dask(address, backlog, workers)
+        return run_on(executor, backlog, workers)
+    if (address := running.get("scheduler")) is not None:
+        return run_on_dask(address, backlog, workers)
+    return run_locally(backlog, worker_count(workers))
+
+
+def _replacing(folder: Folder, record: dict[str, Any], results: Results) -> Iterator[Finished]:
+    """Hold chunks back until one has a fit, so that a mistaken call costs no stored study."""
+    held = []
+    for finished in results:
+        held.append(finished)
+        if pd.isna(finished.columns["error"]).any():
+            break
     else:
-        results = run_locally(backlog, worker_count(workers))
-    total = table.done.size
+        raise InputError(
+            f"Every round failed (the first with {held[0].columns['error'][0]}), so the study in "
+            f"{folder.path} is kept. Correct the model or its options, or choose another folder."
+        )
+    folder.discard()
+    folder.write_manifest(record)
+    yield from held
+    yield from results
+
+
+def _counted(results: Results, backlog: Backlog, label: str, total: int) -> Results:
+    """Show progress, and size later chunks by the pace so far."""
     bar = progress_bar(total, label, initial=total - backlog.left, unit="round")
     with closing(results), bar:
         for finished in results:
-            if folder:
-                folder.write(finished.condition, finished.start, finished.columns)
-            table.put(finished.condition, finished.start, finished.columns)
             backlog.learn(finished)
             bar.update(len(finished.columns["error"]))
+            yield finished
