@@ -13,6 +13,7 @@ import fastproto as fp
 from fastproto.cli import main
 from fastproto.studies import workers
 from fastproto.studies.folder import Folder
+from fastproto.studies.plans import at_default
 
 STORED = Path(__file__).with_name("stored") / "study_format_1"
 
@@ -149,6 +150,9 @@ def test_a_later_format_and_a_missing_study_are_refused(tmp_path):
     (tmp_path / "study.json").write_text(json.dumps({"fastproto_study_format": 2}))
     with pytest.raises(fp.InputError, match="Upgrade fastproto"):
         fp.load_study(tmp_path)
+    (tmp_path / "study.json").write_text(json.dumps({"fastproto_study_format": 1}))
+    with pytest.raises(fp.InputError, match="lacks kind"):
+        fp.load_study(tmp_path)
 
 
 def test_a_folder_of_format_1_opens_and_extends(tmp_path, ran):
@@ -203,3 +207,27 @@ def test_an_n_that_was_never_reached_can_be_taken_back(tmp_path):
     assert main(["sbc", "--n", "30", "--no-report", "--workers", "1", "--out", str(tmp_path)]) == 0
     opened = fp.load_study(tmp_path)
     assert opened.complete and opened.n == 30
+
+
+def test_an_option_added_later_resumes_at_its_default_only(tmp_path, ran):
+    study(tmp_path, n=2)
+    record = json.loads((tmp_path / "study.json").read_text())
+    settings = record["settings"]
+    del settings["model"]["start_mean"], settings["task"]["streak"]
+    del settings["task"]["layout"]["rt_scale"]
+    (tmp_path / "study.json").write_text(json.dumps(record))
+    with pytest.raises(fp.InputError, match=r"model\.start_mean"):
+        study(tmp_path, fp.Prototype(start_mean=1))
+    study(tmp_path, n=3)
+    assert ran == [0, 1, 2]
+
+
+def test_a_rival_and_a_learner_may_gain_options_too(tmp_path):
+    rivals = {"a": fp.Prototype(), "b": fp.Guessing()}
+    fp.recover_models(rivals, n=1, out=tmp_path)
+    record = json.loads((tmp_path / "study.json").read_text())
+    del record["settings"]["models"]["a"]["lapse"]
+    (tmp_path / "study.json").write_text(json.dumps(record))
+    assert fp.recover_models(rivals, n=2, out=tmp_path).complete
+    defaults = at_default({"model": fp.Confidence(learner=fp.Prototype(bias=True))})
+    assert "model.learner.lapse" in defaults and "model.learner.bias" not in defaults

@@ -20,6 +20,7 @@ from fastproto.studies.table import RoundTable
 FORMAT_VERSION = 1
 
 _MANIFEST, _ROUNDS, _LOCK = "study.json", "rounds", ".study.lock"
+_KEYS = ("kind", "n", "seed", "settings", "conditions", "columns", "versions")
 _RESULTS = (_ROUNDS, "summary.csv", "report.html")  # what a study and its command write
 
 
@@ -46,6 +47,8 @@ class Folder:
                 f"{self.path} has format {version}, and this fastproto reads up to "
                 f"{FORMAT_VERSION}. Upgrade fastproto."
             )
+        if missing := [key for key in _KEYS if key not in record]:
+            raise InputError(f"{file} is damaged: it lacks {missing[0]}. Choose another folder.")
         return record
 
     @contextmanager
@@ -109,11 +112,16 @@ class Folder:
             with _reading(file) as columns:
                 table.put(int(columns["condition"][0]), int(columns["round"][0]), columns)
 
-    def require_same(self, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
-        """Refuse to add to a study that had other settings, and say which."""
+    def require_same(
+        self, stored: dict[str, Any], wanted: dict[str, Any], defaults: frozenset[str]
+    ) -> None:
+        """Refuse to add to a study that had other settings, and say which.
+
+        An option that was added after the study began must be among `defaults`.
+        """
         parts = ["kind"] if stored["kind"] != wanted["kind"] else ["seed", "settings"]
-        found = [text for part in parts for text in _differences(part, stored[part], wanted[part])]
-        found = found or list(_differences("columns", stored["columns"], wanted["columns"]))
+        found = [x for key in parts for x in _differences(key, stored[key], wanted[key], defaults)]
+        found = found or [*_differences("columns", stored["columns"], wanted["columns"], defaults)]
         if found:
             raise InputError(
                 f"{self.path} holds a different study: {'; '.join(found[:6])}. Use the stored "
@@ -135,10 +143,11 @@ def _reading(file: Path) -> Iterator[Columns]:
         ) from error
 
 
-def _differences(name: str, stored: Any, wanted: Any) -> Iterator[str]:
+def _differences(name: str, stored: Any, wanted: Any, defaults: frozenset[str]) -> Iterator[str]:
     if isinstance(stored, dict) and isinstance(wanted, dict):
         for key in stored | wanted:
             inner = f"{name}.{key}".removeprefix("settings.")
-            yield from _differences(inner, stored.get(key), wanted.get(key))
+            if key in stored or inner not in defaults:
+                yield from _differences(inner, stored.get(key), wanted.get(key), defaults)
     elif stored != wanted:
         yield f"{name} is {stored!r:.120} there and {wanted!r:.120} here"

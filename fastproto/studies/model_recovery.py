@@ -15,7 +15,7 @@ from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.models.simulation import draw_values, simulate_agents, task_for
 from fastproto.studies.estimates import mean_and_error
-from fastproto.studies.plans import model_record, scenario_tasks, task_record
+from fastproto.studies.plans import at_default, model_record, scenario_tasks, task_record
 from fastproto.studies.rounds import Columns, Condition, true_columns
 from fastproto.studies.runner import Plan, Running, run
 from fastproto.studies.study import Cell, Study
@@ -66,7 +66,9 @@ def recover_models(
         "task": task_record(tasks),
         "draws": draws,
     }
-    return ModelRecovery(*run(Plan("recover_models", conditions, settings, {}), n, seed, running))
+    defaults = at_default({f"models.{name}": x for name, x in models.items()} | {"task": task})
+    plan = Plan("recover_models", conditions, settings, defaults, {})
+    return ModelRecovery(*run(plan, n, seed, running))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

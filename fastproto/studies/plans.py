@@ -1,6 +1,7 @@
 """From a user's options to the conditions of a study and its record."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import MISSING, fields, is_dataclass
 from typing import Any
 
 from fastproto import limits
@@ -34,7 +35,7 @@ def scenario_tasks(task: Task, scenarios: str | Sequence[str] | None) -> list[Ta
 
 def model_record(model: Model) -> dict[str, Any]:
     """The class is named as well, since a subclass may inherit its parent's name."""
-    return {"class": type(model).__name__, **model.spec()}
+    return {"class": type(model).__name__, **plain(model.spec())}
 
 
 def task_record(tasks: Sequence[Task]) -> dict[str, Any]:
@@ -43,6 +44,20 @@ def task_record(tasks: Sequence[Task]) -> dict[str, Any]:
     for setting in ("scenario", "blocks"):
         spec[setting] = list(dict.fromkeys(getattr(task, setting) for task in tasks))
     return spec
+
+
+def at_default(parts: Mapping[str, Any]) -> frozenset[str]:
+    """The dotted names of the options that these models and tasks leave at their defaults."""
+    names: set[str] = set()
+    for prefix, part in parts.items():
+        for option in fields(part):
+            name, value = f"{prefix}.{option.name}", getattr(part, option.name)
+            factory = option.default_factory
+            if plain(value) == plain(option.default if factory is MISSING else factory()):
+                names.add(name)
+            if is_dataclass(value):
+                names |= at_default({name: value})
+    return frozenset(names)
 
 
 def estimation_plan(
@@ -97,7 +112,8 @@ def estimation_plan(
         "sampler": sampler,
         "draws": draws,
     }
-    return Plan(kind, conditions, settings, {"prior_sd": conditions[0].prior_sd})
+    defaults = at_default({"model": model, "fit_model": fit_model, "task": tasks[0]})
+    return Plan(kind, conditions, settings, defaults, {"prior_sd": conditions[0].prior_sd})
 
 
 def _population_sizes(pooling: str, subjects: Sequence[int] | None, trials: int) -> list[int]:

@@ -26,6 +26,7 @@ class Plan(NamedTuple):
     kind: str  # the name of the function that runs it
     conditions: Sequence[Condition]
     settings: dict[str, Any]  # all that decides a round's numbers, apart from the seed
+    defaults: frozenset[str]  # the dotted names of the settings that have their default values
     reading: dict[str, Any]  # what the summaries need besides the rounds
 
 
@@ -75,7 +76,7 @@ def run(
     with folder.writing() if folder else nullcontext():
         replaces = folder is not None and running.get("overwrite") and bool(folder.chunks())
         if folder and not replaces:
-            _resume(folder, record, table, keep_seed=seed is None)
+            _resume(folder, record, table, plan.defaults, keep_seed=seed is None)
         conditions = [replace(condition, seed=record["seed"]) for condition in plan.conditions]
         backlog = Backlog(conditions, table.gaps(), running.get("chunk_size"))
         if backlog.left:
@@ -108,13 +109,20 @@ def _check(plan: Plan, running: Running) -> None:
             raise InputError("Give executor or scheduler, not both.")
 
 
-def _resume(folder: Folder, record: dict[str, Any], table: RoundTable, *, keep_seed: bool) -> None:
+def _resume(
+    folder: Folder,
+    record: dict[str, Any],
+    table: RoundTable,
+    defaults: frozenset[str],
+    *,
+    keep_seed: bool,
+) -> None:
     """Take up what the folder holds, and bring its manifest up to date."""
     stored, n = folder.manifest(), record["n"]
     if stored is not None and folder.chunks():
         if keep_seed:
             record["seed"] = stored["seed"]
-        folder.require_same(stored, record)
+        folder.require_same(stored, record, defaults)
         folder.read_into(table)
         new = [
             v for v in record["versions"] if v not in stored["versions"] and not table.done.all()
