@@ -24,7 +24,7 @@ def study(**slopes):
     model = fp.Confidence(levels=4, predictors="x")
     params = PARAMS | {"confidence_slope": [0.8], "rt_slope": [-0.2]} | slopes
     task = fp.Task.without_stimuli(trials=200)
-    frame = fp.simulate(model, task, n=2, params=params, seed=1).with_columns({})
+    frame = fp.simulate(model, task, n=2, params=params, seed=1).to_frame()
     return frame.assign(level=50 + 10 * frame["x"], site=np.resize(["V1", "PFC", "sham"], 400))
 
 
@@ -100,6 +100,38 @@ def test_predictors_are_scaled_once_and_stored(tmp_path):
     assert again["site"].value_counts(normalize=True).between(0.3, 0.37).all()
 
 
+def test_no_group_of_a_predictor_is_a_baseline():
+    """Renamed, respelt or numbered, the groups give one posterior density at the same shifts."""
+    frame, shifts = study(), np.array([0.5, -0.1, -0.4])
+    params = PARAMS | {"confidence_slope": [0.8], "rt_slope": [-0.2]}
+
+    def log_density(name, cells, groups, shifts=shifts):
+        trials = read(frame.assign(Site=np.resize(cells, 400)).drop(columns="site"))
+        model = fp.Confidence(predictors=[name, "level"]).settle(trials)
+        each = dict(zip(groups, shifts, strict=True))
+        given = {f"{m}_slope_site_{g}": x for m in ("confidence", "rt") for g, x in each.items()}
+        values, _ = model.read_params(trials, params | given)
+        space = model.space(trials.layout)
+        theta = space.unconstrain(values)
+        return model.likelihood(trials, theta) + space.log_prior(theta)
+
+    expected = log_density("site", ["a", "b", "c"], "abc")
+    np.testing.assert_allclose(log_density("site", ["z", "b", "c"], "zbc"), expected)
+    np.testing.assert_allclose(log_density("site", [*"abcABC"], "ABC"), expected)
+    np.testing.assert_allclose(log_density("site:group", [3, 1, 2], "312"), expected)
+    assert not np.allclose(log_density("site", ["a", "b", "c"], "bac"), expected)
+
+
+def test_group_shifts_are_recovered_in_the_units_of_the_times():
+    frame, shifts = study(), {"V1": 300, "PFC": -100, "sham": -200}
+    frame["rt"] = np.random.default_rng(1).normal(1000, 50, 400) + frame["site"].map(shifts)
+    model = fp.Confidence(rt_margin="normal", predictors={"rt": ["site", "level"]})
+    found = means(fp.fit(model, read(frame), seed=1, draws=1000))
+    for group, shift in shifts.items():
+        np.testing.assert_allclose(found[f"rt_slope_site_{group}"], shift, atol=20)
+    np.testing.assert_allclose(found[["mu", "rt_slope_level"]], [[1000, 0]] * 2, atol=15)
+
+
 def test_unused_levels_and_missing_values_still_fit():
     frame = study().astype({"confidence": float})
     first = frame["subject"] == 1
@@ -148,10 +180,12 @@ def test_three_correlations_have_an_lkj_prior():
         (lambda: fp.Confidence(learner=fp.Prototype(), binary="choice"), "Drop binary="),
         (lambda: fp.Confidence(predictors={"binary": "x"}), "key of predictors"),
         (lambda: fp.Confidence(predictors=["x", "x"]), "different names"),
+        (lambda: fp.Confidence(predictors=["x", "X:group"]), "twice"),
         (lambda: fp.Confidence().settle(read(study(), rt=None)), "needs two of"),
         (lambda: fp.Confidence(binary="choice").settle(read(study())), "response="),
         (lambda: fp.Confidence(levels=5).settle(read(study())), "5 levels and the trials 4"),
-        (lambda: fp.Confidence(predictors="gone").settle(read(study())), "names 'gone'"),
+        (lambda: fp.Confidence(predictors="gone").settle(read(study())), "got 'gone'"),
+        (lambda: fp.simulate(fp.Confidence(predictors="site:group")), "come from data"),
         (lambda: fp.Confidence(predictors="x").settle(read(study().assign(x=1))), "not vary"),
         (
             lambda: fp.Confidence(predictors="x").settle(

@@ -46,6 +46,16 @@ def test_every_option_agrees_with_missing_values_and_in_the_tails(kind, seed, op
     np.testing.assert_allclose(model.pointwise(trials, theta), theirs, rtol=1e-9, atol=1e-9)
 
 
+def test_groups_and_numbers_as_predictors_agree():
+    trials = fp.simulate(fp.Confidence(predictors="x"), seed=1).head(30)
+    trials = replace(trials, table=trials.table.assign(site=list("abc") * 10, half=list("uv") * 15))
+    predictors = {"confidence": ["site", "x", "half"], "rt": ["half"]}
+    model = fp.Confidence(predictors=predictors).settle(trials)
+    theta = np.random.default_rng(1).normal(size=(1, 20, model.space(trials.layout).dimension))
+    theirs = stan_scoring.pointwise(model, trials, theta)
+    np.testing.assert_allclose(model.pointwise(trials, theta), theirs, rtol=1e-9, atol=1e-9)
+
+
 @pytest.mark.parametrize("options", [{"binary": "choice"}, {"learner": fp.Exemplar()}], ids=str)
 def test_a_model_without_a_program_says_so(options):
     model = fp.Confidence(**options)

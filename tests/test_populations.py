@@ -224,6 +224,14 @@ def test_simulated_subjects_have_the_given_mean_and_spread(name):
     np.testing.assert_allclose((theta.mean(axis=0) - mean) / sd, 0, atol=0.12)
 
 
+def test_a_simulated_population_can_be_read_back_with_its_groups():
+    model = fp.Confidence(predictors="x")
+    simulated = fp.simulate(model, n=4, pooling="partial", effect={"mu": 1}, seed=1)
+    trials = fp.read_trials(simulated.to_frame(), subject="subject", rt="rt")
+    assert trials.table["x"].equals(simulated.table["x"])
+    assert list(design_for(trials, ["group"]).contrasts) == ["group_B_vs_A"]
+
+
 def test_an_effect_on_attention_is_a_shift_of_the_log_weights():
     params = {"pop_w_mean": [0.5, 0.5], "pop_w_sd": 0}
     trials = fp.simulate(

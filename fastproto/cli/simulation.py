@@ -15,5 +15,5 @@ def simulate(args: Namespace) -> bool:
     summary = trials.summary()
     show(summary, f"Simulated {len(trials):,} trials of {model} on {task}, with seed {seed}.")
     settings = {"model": model, "task": task, "seed": seed}
-    output.write(summary, {"trials.csv": trials.with_columns({})}, trials, settings=settings)
+    output.write(summary, {"trials.csv": trials.to_frame()}, trials, settings=settings)
     return True

@@ -180,7 +180,10 @@ class Trials:
         return replace(self, subjects=self.subjects[chosen], offsets=offsets, **changes)
 
     def to_frame(self) -> pd.DataFrame:
-        """One row per trial, in the user's labels and units. `trial` counts from 1."""
+        """One row per trial, in the user's labels and units. `trial` counts from 1.
+
+        Simulated trials include their groups and predictors.
+        """
         layout = self.layout
         columns: dict[str, Any] = {"subject": self.subjects[self.owner], "trial": self.position + 1}
         if self.restart.sum() > self.n_subjects:
@@ -198,13 +201,14 @@ class Trials:
         if self.stimuli is not None:
             for name, values in zip(layout.features, layout.unscale(self.features).T, strict=True):
                 columns[f"feature_{name}" if name in columns or name in labelled else name] = values
-        return pd.DataFrame(columns | labelled)
+        frame = pd.DataFrame(columns | labelled)
+        if self.truth is None or self.table is None:
+            return frame
+        return frame.merge(self.table, suffixes=(None, "_input"), **_ROW_BY_ROW)
 
     def with_columns(self, columns: Mapping[str, Any]) -> pd.DataFrame:
         """The user's own rows with `columns` ([N] each) beside them. No name of theirs is lost."""
-        own = self.to_frame() if self.table is None else self.table
-        if self.truth is not None and self.table is not None:
-            own = self.to_frame().merge(self.table, suffixes=(None, "_input"), **_ROW_BY_ROW)
+        own = self.to_frame() if self.table is None or self.truth is not None else self.table
         added = pd.DataFrame(dict(columns), index=own.index)
         return own.merge(added, suffixes=("_input", None), **_ROW_BY_ROW)
 

@@ -38,7 +38,8 @@ class Confidence(MarginModel):
         rt_margin: ``"lognormal"`` or ``"normal"``.
         binary: add the margin of the ``"choice"`` (the second of two categories) or of the
             ``"accuracy"`` (a response that equals the feedback).
-        predictors: columns that shift every margin, or a dict of them by margin.
+        predictors: columns that shift every margin, or a dict of them by margin. Text, and
+            numbers named as ``"site:group"``, give a shift for each group.
         learner: a model of the choices, such as ``Prototype()``.
         levels: the rating scale to simulate, as a count or as labels; by default 3.
         margins: which of ``"confidence"``, ``"rt"`` and ``"binary"`` to use; by default all

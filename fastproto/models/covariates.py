@@ -12,9 +12,9 @@ from fastproto import limits
 from fastproto.data import cells
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
+from fastproto.models.columns import AS_GROUPS, find_column, read_groups
 from fastproto.models.supports import helmert
 
-_AS_GROUPS = ":group"
 _MOST_PAIRED = 6  # with more groups, each is compared with their average
 
 
@@ -33,12 +33,13 @@ class Design(NamedTuple):
 def design_for(trials: Trials, covariates: Sequence[str]) -> Design:
     """The design of these columns of the trials. ``name:group`` makes numbers into groups."""
     columns, grouped = {}, set()
+    own = [] if trials.table is None else trials.table.columns
     for given in covariates:
-        name = _find(trials, given.removesuffix(_AS_GROUPS))
+        name = find_column("covariates", own, given)
         if name in columns:
             raise InputError(f"covariates names {name!r} twice. Keep one.")
         columns[name] = _by_subject(trials, name)
-        if given.endswith(_AS_GROUPS):
+        if given.endswith(AS_GROUPS):
             grouped.add(name)
     return code_covariates(trials.n_subjects, columns, grouped)
 
@@ -63,27 +64,13 @@ def code_covariates(
     return Design(matrix, padded)
 
 
-def _find(trials: Trials, name: str) -> str:
-    columns = [] if trials.table is None else list(trials.table.columns)
-    found = cells.matching_columns(columns, name)
-    if len(found) != 1:
-        raise InputError(
-            f"covariates must name columns of the trials; got {name!r}. "
-            f"Choose from: {cells.listing(columns, 40) or '(these trials have no other columns)'}."
-        )
-    return found[0]
-
-
 def _by_subject(trials: Trials, name: str) -> list[str]:
     """Each subject's one value, in its standard spelling. It need not be on every row."""
     assert trials.table is not None
-    codes, distinct = pd.factorize(trials.table[name])
-    spelt = [cells.label_spelling(value) for value in distinct]
-    keys = [cells.label_key(value) for value in distinct]
-    shown = dict(sorted(zip(keys, spelt, strict=True), reverse=True))
+    codes, groups = read_groups(trials.table[name])
     values: list[set[str]] = [set() for _ in trials.subjects]
-    for pair in np.unique((trials.owner * len(distinct) + codes)[codes >= 0]):
-        values[pair // len(distinct)].add(shown[keys[pair % len(distinct)]])
+    for pair in np.unique((trials.owner * len(groups) + codes)[codes >= 0]):
+        values[pair // len(groups)].add(groups[pair % len(groups)])
     for subject, own in zip(trials.subjects, values, strict=True):
         if len(own) != 1:
             raise InputError(
@@ -113,7 +100,7 @@ def _code(name: str, values: list[str], grouped: bool) -> tuple[np.ndarray, dict
         if len(levels) - len(words) > 2:
             raise InputError(
                 f"The covariate {name!r} mixes numbers with {cells.listing(words, 4)}. Correct "
-                f"those, or name it as '{name}{_AS_GROUPS}' if its values are groups."
+                f"those, or name it as '{name}{AS_GROUPS}' if its values are groups."
             )
     if len(levels) > limits.GROUPS:
         raise InputError(

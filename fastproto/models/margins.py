@@ -18,7 +18,7 @@ from fastproto.kernels.copula import FIRST, SECOND, TIME, Outcomes
 from fastproto.models.learner import Learner
 from fastproto.models.model import Model, plain
 from fastproto.models.parameters import Parameter, Space, Values
-from fastproto.models.predictors import Predictor, design
+from fastproto.models.predictors import Predictor, design, slope_parameters
 from fastproto.models.priors import LKJ, HalfNormal, Normal
 from fastproto.models.supports import CORRELATION, ORDERED, POSITIVE
 
@@ -84,6 +84,9 @@ class MarginModel(Model):
         if isinstance(self.predictors, Mapping):
             for margin in self.predictors:
                 require_choice("Each key of predictors", margin, self._margins)
+        for each in self._predictors.values():
+            if len({p.column.casefold() for p in each}) < len(each):
+                raise InputError(f"predictors names a column twice: {self.predictors}. Keep one.")
 
     @cached_property
     def _margins(self) -> tuple[str, ...]:
@@ -113,6 +116,14 @@ class MarginModel(Model):
             for margin in self._margins
         }
 
+    @cached_property
+    def _slope_sizes(self) -> dict[str, dict[str, int]]:
+        """For each margin, how many columns of the design each of its parameters takes."""
+        return {
+            margin: {p.name: p.size for p in slope_parameters(margin, predictors)}
+            for margin, predictors in self._predictors.items()
+        }
+
     # Parameters.
 
     def declare(self, layout: Layout) -> Sequence[Parameter]:
@@ -127,8 +138,7 @@ class MarginModel(Model):
                 own += [Parameter("mu", Normal(0, 3)), Parameter("sigma", HalfNormal(3), POSITIVE)]
             if self.learner is not None:
                 own.append(Parameter(f"{margin}_p_slope", Normal(0, 1)))
-            if labels := tuple(x for p in self._predictors[margin] for x in p.labels):
-                own.append(Parameter(f"{margin}_slope", Normal(0, 1), labels=labels))
+            own += slope_parameters(margin, self._predictors[margin])
         # LKJ(2) on three margins is these three independent priors (Lewandowski et al. 2009).
         three = {"rho": 2.5, "rho_binary_rt": 2.5, "rho_partial": 2.0}
         shapes = {1: {}, 2: {"rho": 2.0}, 3: three}[len(self._margins)]
@@ -173,7 +183,7 @@ class MarginModel(Model):
             return values
         if self.rt_margin == "lognormal":
             return {k: x + math.log(factor) if k == "mu" else x for k, x in values.items()}
-        timed = ("mu", "sigma", "rt_slope", "rt_p_slope")
+        timed = ("mu", "sigma", "rt_p_slope", *self._slope_sizes["rt"])
         return {k: x * factor if k in timed else x for k, x in values.items()}
 
     def _rows(self, seen: Outcomes, values: Values, n: int) -> np.ndarray:
@@ -199,8 +209,9 @@ class MarginModel(Model):
             if self.learner is not None:
                 on_p = kernels.TIME_ON_P if role == TIME else kernels.FIRST_ON_P
                 places[f"{margin}_p_slope"] = on_p
-            if self._predictors[margin]:
-                places[f"{margin}_slope"] = slopes[role]
+            at = slopes[role]
+            for name, size in self._slope_sizes[margin].items():
+                places[name], at = at, at + size
         if len(self._margins) > 1:
             places["rho"] = kernels.RHO if TIME in self._roles else kernels.PARTIAL
         if len(self._margins) == 3:
@@ -232,10 +243,10 @@ class MarginModel(Model):
             changes["levels"] = levels
         scales, truth = dict(self.scales), trials.truth or {}
         for margin, predictors in self._predictors.items():
-            for column, *_ in predictors:
+            for given, *_ in predictors:
                 # Simulated slopes are true for the predictor as it was drawn.
-                if column not in scales and f"{margin}_slope_{column}" not in truth:
-                    scales[column] = Predictor.measure(column, trials)[1:]
+                if given not in scales and f"{margin}_slope_{given}" not in truth:
+                    scales[given] = Predictor.measure(given, trials)[1:]
         settled = replace(self, scales=scales, **changes)
         return self if settled == self else settled  # which keeps what it has cached
 

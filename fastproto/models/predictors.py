@@ -1,55 +1,63 @@
-"""Trial-level predictors: the user's columns, standardised once over all the trials."""
+"""Trial-level predictors: the user's columns, scaled once over all the trials."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from fastproto.data.cells import as_numbers, label_spelling, listing
+from fastproto import limits
+from fastproto.data.cells import as_numbers, label_key, listing, matching_columns
 from fastproto.data.layout import FEATURE_MEAN, FEATURE_VARIANCE
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.kernels.streams import Streams
-
-MOST_GROUPS = 32  # of a predictor that is text
+from fastproto.models.columns import AS_GROUPS, find_column, read_groups
+from fastproto.models.parameters import Parameter
+from fastproto.models.priors import Normal
+from fastproto.models.supports import SUM_TO_ZERO
 
 
 class Predictor(NamedTuple):
-    """A column and its fixed scale. Text gives an indicator for every group but the first.
+    """A column and its fixed scale. Numbers are standardised. Groups give centred indicators.
 
     Without a scale, the column is taken as standard already, as simulated predictors are.
     """
 
-    column: str
+    given: str
     groups: tuple[str, ...] = ()
     means: tuple[float, ...] = ()
     sds: tuple[float, ...] = ()
 
+    @property
+    def column(self) -> str:
+        return self.given.removesuffix(AS_GROUPS)
+
     @classmethod
-    def measure(cls, column: str, trials: Trials) -> Self:
-        """The predictor that gives this column mean 0 and SD 1 in these trials."""
-        cells = _cells(column, trials).dropna()
-        is_number = np.isfinite(as_numbers(cells))
-        groups = () if is_number.all() else tuple(sorted(map(label_spelling, cells.unique())))
-        if groups and (is_number.mean() > 0.5 or len(groups) > MOST_GROUPS):
+    def measure(cls, given: str, trials: Trials) -> Self:
+        """The predictor with the groups or the scale that this column has in these trials."""
+        cells = _cells(given, trials).dropna()
+        is_number, asked = np.isfinite(as_numbers(cells)), given.endswith(AS_GROUPS)
+        groups = tuple(read_groups(cells)[1]) if asked or not is_number.all() else ()
+        if groups and not asked and is_number.mean() > 0.5:
             raise InputError(
-                f"The predictor {column!r} must be numbers, or text with at most {MOST_GROUPS} "
-                f"groups; it holds {listing([str(x) for x in cells[~is_number].unique()])}. "
-                "Correct those cells, or drop their rows with where=."
+                f"The predictor {given!r} mixes numbers with "
+                f"{listing(cells[~is_number].unique(), 4)}. Correct those, or name it as "
+                f"'{given}{AS_GROUPS}' if its values are groups."
+            )
+        if len(groups) > limits.GROUPS:
+            raise InputError(
+                f"The predictor {given!r} is limited to {limits.GROUPS} groups; "
+                f"got {len(groups):,}."
             )
         raw = _raw(cells, groups)
-        if not len(raw) or not raw.size or (raw == raw[0]).all():
-            raise InputError(f"The predictor {column!r} does not vary. Leave it out.")
-        return cls(column, groups, tuple(raw.mean(0).tolist()), tuple(raw.std(0).tolist()))
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        """A name for each slope."""
-        return tuple(f"{self.column}_{group}" for group in self.groups[1:]) or (self.column,)
+        if not raw.size or (raw == raw[0]).all():
+            raise InputError(f"The predictor {given!r} does not vary. Leave it out.")
+        sds = () if groups else tuple(raw.std(0).tolist())
+        return cls(given, groups, tuple(raw.mean(0).tolist()), sds)
 
     def design(self, trials: Trials, needed: np.ndarray) -> np.ndarray:
-        """[N, slopes] standardised. Only the `needed` rows must have a value."""
+        """[N, slopes] on the fixed scale. Only the `needed` rows must have a value."""
         features = trials.layout.features
         if not self.means and self.column in features:
             scaled = trials.features[:, [features.index(self.column)]]
@@ -68,32 +76,51 @@ class Predictor(NamedTuple):
     def draw(self, streams: Streams, n: int) -> np.ndarray:
         """[J·n] independent values for a simulation: normal numbers, or groups by their shares."""
         streams = streams.fork(f"predictor {self.column}")
-        if not self.groups:
-            return streams.normal(n).ravel() * (self.sds or 1.0) + (self.means or 0.0)
-        steps = 1 - np.cumsum(self.means[::-1])[::-1]
-        return np.array(self.groups)[steps.searchsorted(streams.uniform(n).ravel())]
+        if self.groups:
+            steps = np.cumsum(self.means[:-1])
+            return np.array(self.groups)[steps.searchsorted(streams.uniform(n).ravel())]
+        if self.given != self.column:
+            raise InputError(
+                f"The groups of the predictor {self.column!r} come from data. Simulate from a "
+                f"fit's model, or drop '{AS_GROUPS}'."
+            )
+        return streams.normal(n).ravel() * (self.sds or 1.0) + (self.means or 0.0)
+
+
+def slope_parameters(margin: str, predictors: Sequence[Predictor]) -> list[Parameter]:
+    """One parameter for all the numbers, then one for each set of groups, whose shifts sum to 0."""
+    name, prior = f"{margin}_slope", Normal(0, 1)
+    numbers = tuple(p.column for p in predictors if not p.groups)
+    return [
+        *([Parameter(name, prior, labels=numbers)] if numbers else []),
+        *(
+            Parameter(f"{name}_{p.column}", prior, SUM_TO_ZERO, p.groups)
+            for p in predictors
+            if p.groups
+        ),
+    ]
 
 
 def design(predictors: Sequence[Predictor], trials: Trials, needed: np.ndarray) -> np.ndarray:
-    """[N, slopes] the columns of several predictors, side by side."""
-    return np.hstack([np.empty((len(trials), 0)), *(p.design(trials, needed) for p in predictors)])
+    """[N, slopes] side by side, in the order of `slope_parameters`."""
+    ordered = sorted(predictors, key=lambda p: bool(p.groups))
+    return np.hstack([np.empty((len(trials), 0)), *(p.design(trials, needed) for p in ordered)])
 
 
-def _cells(column: str, trials: Trials) -> "pd.Series[Any]":
-    own = [] if trials.table is None else list(trials.table.columns)
-    if trials.table is not None and column in own:
-        return trials.table[column]
+def _cells(given: str, trials: Trials) -> pd.Series:
+    """One of the user's own columns or, failing that, one of `Trials.to_frame`."""
+    own = pd.DataFrame() if trials.table is None else trials.table
+    if matching_columns(own.columns, given.removesuffix(AS_GROUPS)):
+        return own[find_column("predictors", own.columns, given)]
     frame = trials.to_frame()
-    if column not in frame:
-        known = listing(list(dict.fromkeys([*own, *frame.columns])), 30)
-        raise InputError(f"predictors names {column!r}; the trials have the columns {known}.")
-    return frame[column]
+    return frame[find_column("predictors", [*own.columns, *frame.columns], given)]
 
 
-def _raw(cells: "pd.Series[Any]", groups: tuple[str, ...]) -> np.ndarray:
+def _raw(cells: pd.Series, groups: tuple[str, ...]) -> np.ndarray:
     """[N, slopes] the numbers or the indicators, NaN where a cell is neither."""
     if not groups:
         return as_numbers(cells)[:, None]
-    codes, found = pd.factorize(cells)
-    index = np.append(pd.Index(groups).get_indexer(list(map(label_spelling, found))), -1)[codes]
-    return np.where(index[:, None] < 0, np.nan, index[:, None] == np.arange(1, len(groups)))
+    codes, found = read_groups(cells)
+    place = {label_key(group): i for i, group in enumerate(groups)}
+    index = np.array([*(place.get(label_key(group), -1) for group in found), -1])[codes]
+    return np.where(index[:, None] < 0, np.nan, index[:, None] == np.arange(len(groups)))
