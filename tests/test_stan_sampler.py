@@ -62,6 +62,18 @@ def test_a_wrong_prior_shows_in_the_means_alone(check):
     assert not wrong.summary().set_index("parameter").loc["log_q", "agrees"]
 
 
+@pytest.mark.parametrize("factor", [0.8, 1.25])
+def test_a_wrong_width_shows_in_the_spread_alone(check, factor):
+    theta = check.fit.posterior.theta
+    centre = theta.mean(axis=1, keepdims=True)
+    posterior = replace(check.fit.posterior, theta=centre + factor * (theta - centre))
+    wrong = replace(check, fit=replace(check.fit, posterior=posterior))
+    row = wrong.summary().set_index("parameter").loc["log_r"]
+    assert abs(row["z"]) < row["threshold"] < row["z_spread"] * np.sign(factor - 1)
+    assert not row["agrees"]
+    assert wrong.verdict().startswith("Stan disagrees")
+
+
 @dataclass(frozen=True, kw_only=True)
 class NoiseAsSD(fp.Prototype):
     """Deliberately wrong: its kernels take r for a standard deviation."""

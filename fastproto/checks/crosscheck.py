@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -16,12 +17,15 @@ from fastproto.errors import InputError, require_choice, require_count
 from fastproto.inference import stan_scoring
 from fastproto.inference.cmdstan import find_cmdstan
 from fastproto.inference.fitting import SAMPLERS, fit
+from fastproto.inference.mixing import chain_checks
+from fastproto.inference.posterior import CHAINS
 from fastproto.inference.result import Fit
 from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.model import Model
 
 LIKELIHOOD_TOLERANCE = 1e-9
 FALSE_ALARMS = 0.001  # the chance that two right samplers differ on any parameter at all
+_OUTSIDE = 0.1  # the share of draws whose place tells the spread
 _POINTS = 10  # for each subject, from the prior and again from the posterior
 
 
@@ -45,9 +49,15 @@ class Crosscheck:
     def summary(self) -> pd.DataFrame:
         """Both posteriors, a row for each subject and parameter.
 
-        `z` is the difference of the means over `mcse`, their combined Monte Carlo error. A row
-        agrees if z is within ± `threshold`, which grows with the number of rows.
+        `z` is the difference of the means over `mcse`, their combined Monte Carlo error. `z_spread`
+        is that of the shares of draws outside the 90% interval of both, and is positive where
+        fastproto's posterior is wider. Unlike an SD's, its error is known however heavy the tails.
+        A row agrees if both are within ± `threshold`, which grows with the number of rows.
         """
+        return self._table.copy()
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
         ours, theirs = self.fit.summary(), self.stan_fit.summary()
         table = ours[["subject", "parameter", "mean", "sd"]].assign(
             stan_mean=theirs["mean"],
@@ -55,13 +65,14 @@ class Crosscheck:
             mcse=np.hypot(ours["mcse"], theirs["mcse"]),
         )
         table["z"] = (table["mean"] - table["stan_mean"]) / table["mcse"]
-        table["threshold"] = -special.ndtri(FALSE_ALARMS / 2 / max(len(table), 1))
-        table["agrees"] = table["z"].abs() <= table["threshold"]
+        table["z_spread"] = _spread_differences(self.fit, self.stan_fit)
+        table["threshold"] = -special.ndtri(FALSE_ALARMS / 4 / max(len(table), 1))
+        table["agrees"] = _larger_z(table) <= table["threshold"]
         return table
 
     @property
     def agrees(self) -> bool:
-        """Whether the likelihoods and every mean agree, and both fits converged."""
+        """Whether the likelihoods and every mean and spread agree, and both fits converged."""
         return not self._differences() and not self._unconverged()
 
     def verdict(self) -> str:
@@ -71,11 +82,12 @@ class Crosscheck:
         elif self._unconverged():
             said = ["The likelihoods agree, but the posteriors cannot be compared."]
         else:
-            z = self.summary()["z"].abs().to_numpy()
+            z = _larger_z(self._table).to_numpy()
             said = [
                 f"Stan agrees. The log-likelihoods differ by at most "
-                f"{self.likelihood_difference:.1e} on a trial, and {count(len(z), 'mean')} by at "
-                f"most {z.max(initial=0):.1f} Monte Carlo errors."
+                f"{self.likelihood_difference:.1e} on a trial, and the means and spreads of "
+                f"{count(len(z), 'estimate')} by at most {z.max(initial=0):.1f} Monte Carlo "
+                "errors."
             ]
         timing = f"fastproto took {self.seconds:.3g} s and Stan {self.stan_seconds:.3g} s."
         return " ".join([*said, *self._unconverged(), timing])
@@ -87,14 +99,16 @@ class Crosscheck:
                 f"The log-likelihoods differ by up to {self.likelihood_difference:.1e} on a trial, "
                 f"where {LIKELIHOOD_TOLERANCE:.0e} is allowed."
             )
-        table = self.summary()
+        table = self._table
         if len(apart := table[~table["agrees"]]) and not self._unconverged():
-            worst = apart.loc[apart["z"].abs().fillna(np.inf).idxmax()]
+            sizes = _larger_z(apart).fillna(np.inf)
+            worst = apart.loc[sizes.idxmax()]
+            what = "spread" if abs(worst["z_spread"]) > abs(worst["z"]) else "mean"
             whose = "" if pd.isna(worst["subject"]) else f" of subject {worst['subject']}"
             found.append(
-                f"In {len(apart):,} of {count(len(table), 'mean')} the difference is over "
+                f"In {len(apart):,} of {count(len(table), 'estimate')} the difference is over "
                 f"{worst['threshold']:.1f} Monte Carlo errors; the largest is "
-                f"{abs(worst['z']):.1f}, for {worst['parameter']}{whose}."
+                f"{sizes.max():.1f}, for the {what} of {worst['parameter']}{whose}."
             )
         return found
 
@@ -152,6 +166,32 @@ def crosscheck(
         seconds=seconds,
         stan_seconds=stan_seconds,
     )
+
+
+def _larger_z(table: pd.DataFrame) -> pd.Series:
+    return table[["z", "z_spread"]].abs().max(axis=1, skipna=False)
+
+
+def _spread_differences(ours: Fit, theirs: Fit) -> np.ndarray:
+    """`z_spread` for each row of the summary."""
+    if not ours.draws:
+        return np.empty(0)
+    both = [_rows(ours), _rows(theirs)]
+    low, high = np.quantile(np.hstack(both), [_OUTSIDE / 2, 1 - _OUTSIDE / 2], axis=1)[..., None]
+    shares, errors = [], []
+    for result, x in zip((ours, theirs), both, strict=True):
+        outside = ((x < low) | (x > high)).astype(float)
+        chained = chain_checks(outside.reshape(len(x), CHAINS, -1))["mcse_ratio"]
+        shares.append(outside.mean(axis=1))
+        # Resampled importance draws look independent, so the fit's own error is a floor.
+        errors.append(np.fmax(chained, result.convergence()["mcse_ratio"].to_numpy()))
+    return (shares[0] - shares[1]) / (np.hypot(*errors) * np.sqrt(_OUTSIDE * (1 - _OUTSIDE)))
+
+
+def _rows(result: Fit) -> np.ndarray:
+    """[rows of the summary, draws]."""
+    each = np.stack(list(result.draws.values()), axis=1)
+    return np.vstack([*result.posterior.population.values(), *each])
 
 
 def _choose(trials: Trials, subjects: Any) -> Trials:

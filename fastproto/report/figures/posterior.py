@@ -142,7 +142,7 @@ def plot_pairs(fit: Fit, *, subject: object = None, parameters: Names = None) ->
 def plot_crosscheck(
     check: Crosscheck, *, subject: object = None, parameters: Names = None
 ) -> Figure:
-    """fastproto's posterior over Stan's, and the differences of all means in Monte Carlo errors.
+    """fastproto's posterior over Stan's, and all their differences in Monte Carlo errors.
 
     Args:
         subject: one subject's label. By default the population, or else the subject on whom
@@ -151,7 +151,9 @@ def plot_crosscheck(
     canvas.require_result("check", check, Crosscheck, "crosscheck")
     table = check.summary()
     if subject is None and check.fit.population is None and len(table):
-        subject = table["subject"][table["z"].abs().fillna(np.inf).idxmax()]
+        subject = table["subject"][
+            table[["z", "z_spread"]].abs().fillna(np.inf).max(axis=1).idxmax()
+        ]
     title, ours = one_posterior(check.fit, subject, parameters, MOST_PANELS - 1)
     _, theirs = one_posterior(check.stan_fit, subject, list(ours), MOST_PANELS)
     figure, (*grid, last) = canvas.panels(len(ours) + 1, columns=4, height=1.6, title=title)
@@ -160,10 +162,13 @@ def plot_crosscheck(
         keys["fastproto"] = marks.hill(axes, ours[name], BLUE)
         (keys["Stan"],) = axes.plot(*marks.density(theirs[name]), color=RED, linestyle="--")
         _label_density(axes, name)
-    marks.dots(last, np.arange(len(table)) + 1, table["z"].to_numpy(), INK)
+    rows = np.arange(len(table)) + 1
+    keys["mean"] = marks.dots(last, rows, table["z"].to_numpy(), INK)
+    spreads = table["z_spread"].to_numpy()
+    keys["spread"] = marks.dots(last, rows, spreads, INK, marker="x", markeredgewidth=1)
     for sign in (-1, 1):
         keys["limit of agreement"] = marks.rule(last, y=sign * table["threshold"].iloc[0])
     canvas.whole_ticks(last.xaxis)
-    canvas.label(last, "row of the table", "difference / MC error", "all means")
+    canvas.label(last, "row of the table", "difference / MC error", "all estimates")
     canvas.legend(figure, keys)
     return figure
