@@ -14,7 +14,7 @@ from pandas.testing import assert_frame_equal
 from wrong_models import NormalMean
 
 import fastproto as fp
-from fastproto.studies import chunks
+from fastproto.studies import chunks, workers
 from fastproto.studies.folder import Folder
 
 posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
@@ -186,3 +186,32 @@ def test_dask_gives_the_same_rounds_even_if_a_worker_is_killed(expected, tmp_pat
         assert cluster.workers[0].pid != victim
     assert len(written) == 60
     assert_frame_equal(found, expected, check_exact=True)
+
+
+@posix
+def test_a_lost_worker_is_a_plain_error_and_the_study_resumes(expected, tmp_path, monkeypatch):
+    import loky
+
+    write = Folder.write
+    with loky.ProcessPoolExecutor(1) as pool, monkeypatch.context() as patch:
+        worker = pool.submit(os.getpid).result()
+
+        def write_then_kill(*arguments):
+            write(*arguments)
+            with suppress(ProcessLookupError):
+                os.kill(worker, signal.SIGKILL)
+
+        patch.setattr(Folder, "write", write_then_kill)
+        with pytest.raises(ChildProcessError, match="run it again to resume"):
+            study(executor=pool, chunk_size=4, out=tmp_path)
+    assert_frame_equal(study(out=tmp_path, workers=1), expected, check_exact=True)
+
+
+def test_a_scheduler_without_workers_says_what_it_waits_for(monkeypatch, caplog):
+    from distributed import LocalCluster
+
+    monkeypatch.setattr(workers, "run_on", lambda *_: [])
+    quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, host="127.0.0.1", scheduler_kwargs=quiet) as cluster:
+        list(workers.run_on_dask(cluster.scheduler_address, None, None))
+    assert "Waiting for workers" in caplog.text

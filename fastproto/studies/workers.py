@@ -3,12 +3,14 @@
 Results come back to the calling process, which alone writes, so workers need no shared disk.
 """
 
+import logging
 import os
 import threading
 import time
 import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Executor, Future
+from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import Any
 
@@ -36,14 +38,33 @@ class _InFlight:
 
     def fill(self, backlog: Backlog, most: int, workers: int) -> None:
         while backlog.left and len(self.futures) < most:
-            future = self.executor.submit(run_chunk, backlog.take(workers))
+            chunk = backlog.take(workers)
+            with _explained():
+                future = self.executor.submit(run_chunk, chunk)
             self.futures.add(future)
             future.add_done_callback(self.finished.put)
 
     def next(self) -> Finished:
         future = self.finished.get()
         self.futures.remove(future)
-        return future.result()
+        with _explained():
+            return future.result()
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """A round's own error is stored in its row, so what arrives here is the executor's."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}".splitlines()[0].removesuffix(": ")
+        raise ChildProcessError(
+            f"A worker or its scheduler was lost, or could not take the work ({cause}). A study "
+            "with a folder has kept its finished rounds: run it again to resume, with fewer "
+            "workers if memory ran out."
+        ) from error
 
 
 def run_locally(backlog: Backlog, workers: int) -> Results:
@@ -129,4 +150,6 @@ def run_on_dask(address: str, backlog: Backlog, workers: int | None) -> Results:
             f"{address!r} did not answer ({error})."
         ) from error
     with client:
+        if not client.nthreads():
+            logging.getLogger("fastproto").warning("Waiting for workers to join %s.", address)
         yield from run_on(client.get_executor(pure=False), backlog, workers)
