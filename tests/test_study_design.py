@@ -4,6 +4,7 @@ from scipy.stats import norm
 from wrong_models import NormalMean
 
 import fastproto as fp
+from fastproto.cli import main
 
 
 def test_widths_match_the_closed_form_and_the_smallest_design_is_chosen(tmp_path):
@@ -47,6 +48,8 @@ def test_a_large_effect_is_detected_and_an_absent_one_is_not():
         ({"precision": {"s": 1}}, "precision must be one of"),
         ({"precision": -1}, "positive width"),
         ({"power": 80}, "between 0 and 1"),
+        ({"power": 0.9}, "Add one that is not zero"),
+        ({"power": 0.9, "effect": {"log_r": 0}, "subjects": 4}, "Add one that is not zero"),
         ({"blocks": [4, 0]}, "blocks must be"),
         ({"params": [1]}, "params must be a dict"),
     ],
@@ -54,3 +57,9 @@ def test_a_large_effect_is_detected_and_an_absent_one_is_not():
 def test_mistaken_options_are_refused(options, message):
     with pytest.raises(fp.InputError, match=message):
         fp.design(fp.Prototype(), **options)
+
+
+def test_the_command_prints_a_table_that_fits_a_terminal(tmp_path, capsys):
+    assert main(["design", "--n", "5", "--no-report", "--out", str(tmp_path)]) == 0
+    header = capsys.readouterr().out.splitlines()[0]
+    assert "width" in header and "power" not in header and len(header) <= 80

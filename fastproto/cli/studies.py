@@ -14,6 +14,7 @@ _ESTIMATION = ("sampler", "pooling", "subjects")
 _SHOWN = {  # the columns of a summary that fit a terminal
     "recover": ["bias", "rmse", "correlation", "coverage", "contraction"],
     "sbc": ["calibrated", "contraction"],
+    "design": ["width", "width_mcse", "correlation", "power"],
 }
 
 
@@ -62,9 +63,9 @@ def _run(args: Namespace, study: Callable[..., Any], model: Any, task: fp.Task, 
     result = study(model, task, **options)
     summary = result.summary()
     table = summary
-    if "parameter" in summary and args.command in _SHOWN:
+    if "parameter" in summary:
         labels = summary.columns[: summary.columns.get_loc("parameter") + 1]
-        table = summary.filter([*labels, *_SHOWN[args.command]])
+        table = summary.filter([*labels, *_SHOWN[args.command]]).dropna(axis=1, how="all")
     show(table, f"{result.verdict()} The seed was {result.seed}.")
     output.write(summary, {}, result)
     return result

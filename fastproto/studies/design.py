@@ -19,6 +19,7 @@ from fastproto.studies.runner import Running, run
 from fastproto.studies.study import Cell
 
 _KEYS = ["scenario", "blocks", "subjects", "trials"]
+_USUAL_POWER = 0.8
 
 
 def design(
@@ -31,7 +32,7 @@ def design(
     effect: Mapping[str, Any] | None = None,
     params: Mapping[str, Any] | None = None,
     precision: float | Mapping[str, float] | None = None,
-    power: float = 0.8,
+    power: float | None = None,
     n: int = 200,
     seed: int | None = None,
     sampler: str = "auto",
@@ -48,7 +49,7 @@ def design(
         params: true values to assume, as in `simulate`. The rest come from the prior.
         precision: the widest acceptable mean 90% interval, by parameter. One number applies to
             every parameter of a subject, or to every mean of a population.
-        power: the least acceptable chance of detecting the `effect`.
+        power: the least acceptable chance of detecting the `effect`; by default 0.8.
 
     The other arguments are those of `recover`. `precision` and `power` only judge the rounds, so
     they may change between runs on one folder.
@@ -58,7 +59,7 @@ def design(
         raise InputError("effect is a difference between groups. Add subjects=, such as [10, 20].")
     if not isinstance(params, Mapping | None):
         raise InputError(f"params must be a dict by parameter name; got {params!r}.")
-    if not (isinstance(power, Real) and 0 < power < 1):
+    if power is not None and not (isinstance(power, Real) and 0 < power < 1):
         raise InputError(f"power must be a number between 0 and 1; got {power!r}.")
     plan = estimation_plan(
         "design",
@@ -77,9 +78,14 @@ def design(
     names = list(plan.reading["prior_sd"])
     true = plan.conditions[0].truths(np.arange(1))
     effects = [name for name in names if name.startswith(EFFECT_PREFIX) and true[name][0]]
+    if power is not None and not effects:
+        raise InputError(
+            "power is the chance of detecting an effect. Add one that is not zero, such as "
+            "effect={'log_r': 0.5}."
+        )
     plan.reading["goals"] = {
         "width": _widths(precision, names),
-        "power": dict.fromkeys(effects, float(power)),
+        "power": dict.fromkeys(effects, float(power or _USUAL_POWER)),
     }
     return Design(*run(plan, n, seed, running))
 
