@@ -63,3 +63,10 @@ def test_the_command_prints_a_table_that_fits_a_terminal(tmp_path, capsys):
     assert main(["design", "--n", "5", "--no-report", "--out", str(tmp_path)]) == 0
     header = capsys.readouterr().out.splitlines()[0]
     assert "width" in header and "power" not in header and len(header) <= 80
+
+
+def test_an_unknown_truth_is_blamed_on_the_argument_that_gave_it():
+    with pytest.raises(fp.InputError, match="params names 's'"):
+        fp.design(fp.Prototype(), params={"s": 1})
+    with pytest.raises(fp.InputError, match="grid names 's'"):
+        fp.recover(fp.Prototype(), grid={"s": [1]})

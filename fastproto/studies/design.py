@@ -71,7 +71,7 @@ def design(
         pooling="none" if sizes == [1] else "partial",
         subjects=sizes,
         effect=effect,
-        grid=Grid({name: [value] for name, value in params.items()}) if params else None,
+        grid=Grid({x: [params[x]] for x in params}, argument="params") if params else None,
         sampler=sampler,
         draws=draws,
     )

@@ -76,7 +76,9 @@ class Estimation(Condition):
         return self.model.report(self.layout, self._values(rounds))
 
     def _values(self, rounds: np.ndarray) -> Values:
-        given = {} if self.grid is None else self.model.space(self.layout).read(self.grid[rounds])
+        given: Values = {}
+        if (grid := self.grid) is not None:
+            given = self.model.space(self.layout).read(grid[rounds], argument=grid.argument)
         return draw_values(self.model, self.task, self.streams(rounds), given)
 
     def measure(self, rounds: np.ndarray) -> Columns:

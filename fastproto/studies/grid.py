@@ -16,7 +16,8 @@ type GridLike = Mapping[str, Any] | pd.DataFrame
 class Grid:
     """Every combination of a dict's values, or a table's rows. Round i has point i mod size."""
 
-    def __init__(self, given: GridLike) -> None:
+    def __init__(self, given: GridLike, *, argument: str = "grid") -> None:
+        self.argument = argument  # what the user calls it
         self.crossed = not isinstance(given, pd.DataFrame)
         try:
             self.axes = {
