@@ -40,7 +40,7 @@ def recover(
         fit_model: the model to fit, if not the one that generates.
         pooling: with ``"partial"``, each round is a population of `subjects`, by default 10.
         draws: posterior draws a round. Importance sampling goes on until they are worth half that.
-        running: ``workers``, ``executor``, ``scheduler``, ``out``, ``chunk_size``; see `Running`.
+        running: ``workers``, ``out`` and the other options of `Running`.
     """
     points = None if grid is None else Grid(grid)
     if points is not None and require_count("n", n) < points.size:
