@@ -14,6 +14,7 @@ from scipy import special, stats
 
 import fastproto as fp
 from fastproto.kernels.streams import Streams
+from fastproto.models.population import Population
 
 REFERENCE = json.loads((Path(__file__).parent / "reference/copula_posterior.json").read_text())
 PARAMS = {"cutpoint": [-1, 0, 1.5], "mu": -0.3, "sigma": 0.4, "rho": -0.5}
@@ -98,6 +99,19 @@ def test_predictors_are_scaled_once_and_stored(tmp_path):
     again = fp.simulate(fit.model, n=8, seed=1).table
     assert again["level"].mean() == pytest.approx(mean, abs=1)
     assert again["site"].value_counts(normalize=True).between(0.3, 0.37).all()
+
+
+@pytest.mark.parametrize("rt_margin", ["lognormal", "normal"])
+def test_a_populations_rows_are_all_in_the_units_of_the_times(rt_margin):
+    def rows(unit):
+        trials = read(study().assign(rt=lambda frame: frame["rt"] * unit))
+        model = fp.Confidence(rt_margin=rt_margin, predictors=["level", "site"]).settle(trials)
+        population = Population(model, trials, ["subject"])
+        return pd.Series(population.report(np.linspace(-1, 1, population.size)), dtype=float)
+
+    ratio = (rows(1000) / rows(1)).drop("pop_mu_mean")
+    timed = ratio.index.str.contains("_mu_|_rt_slope_|pop_sigma_mean") & (rt_margin == "normal")
+    np.testing.assert_allclose(ratio, np.where(timed, 1000, 1))
 
 
 def test_no_group_of_a_predictor_is_a_baseline():
@@ -187,6 +201,7 @@ def test_three_correlations_have_an_lkj_prior():
         (lambda: fp.Confidence(predictors="gone").settle(read(study())), "got 'gone'"),
         (lambda: fp.simulate(fp.Confidence(predictors="site:group")), "come from data"),
         (lambda: fp.Confidence(predictors="x").settle(read(study().assign(x=1))), "not vary"),
+        (lambda: fp.Confidence(predictors="subject").settle(read(study())), "only between"),
         (
             lambda: fp.Confidence(predictors="x").settle(
                 read(study().assign(x=lambda frame: frame["x"].mask(frame.index == 202)))

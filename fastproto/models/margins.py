@@ -171,6 +171,16 @@ class MarginModel(Model):
             shown[_IMPLIED] = first * second + values["rho_partial"] * rest
         return shown
 
+    def units(self, layout: Layout) -> dict[str, float]:
+        return dict.fromkeys(self._in_time_units, layout.rt_scale)
+
+    @cached_property
+    def _in_time_units(self) -> tuple[str, ...]:
+        """The unbounded parameters that are themselves times."""
+        if "rt" not in self._margins or self.rt_margin == "lognormal":
+            return ()
+        return ("mu", "rt_p_slope", *self._slope_sizes["rt"])
+
     def read_params(self, trials: Trials, params: Mapping[str, Any]) -> tuple[Values, int]:
         given = {k: x for k, x in params.items() if k != _IMPLIED or "rho_partial" not in params}
         values, n = super().read_params(trials, given)
@@ -183,7 +193,7 @@ class MarginModel(Model):
             return values
         if self.rt_margin == "lognormal":
             return {k: x + math.log(factor) if k == "mu" else x for k, x in values.items()}
-        timed = ("mu", "sigma", "rt_p_slope", *self._slope_sizes["rt"])
+        timed = ("sigma", *self._in_time_units)
         return {k: x * factor if k in timed else x for k, x in values.items()}
 
     def _rows(self, seen: Outcomes, values: Values, n: int) -> np.ndarray:

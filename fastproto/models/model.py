@@ -132,6 +132,13 @@ class Model(ABC):
         """[n, N] each choice's log-likelihood less that of a guess, if the model has choices."""
         return None
 
+    def units(self, layout: Layout) -> dict[str, float]:
+        """What `report` multiplies each unbounded parameter by, if anything.
+
+        A population's SDs and effects follow it.
+        """
+        return {}
+
     def report(self, layout: Layout, values: Values) -> Values:
         """The numbers that a summary lists, by name, in the user's units."""
         return self.space(layout).flatten(values)

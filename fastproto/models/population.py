@@ -77,9 +77,13 @@ class Hyperparameters:
         """The population rows of a summary, ``[...]`` each.
 
         ``pop_x_mean`` is transformed back, so it is the x of a typical subject. ``pop_x_sd`` and
-        ``effect_x_<contrast>`` are on the unconstrained scale.
+        ``effect_x_<contrast>`` are on the unconstrained scale, in the model's `units`.
         """
         coefficients, sd = self.split(hyper)
+        given, unit = self.model.units(self.layout), np.ones(self.space.dimension)
+        for p, at in self.space.free:
+            unit[at] = given.get(p.name, 1.0)
+        sd = sd * unit[np.unique(self.sd_of, return_index=True)[1]]
         means = self.model.report(self.layout, self.space.constrain(coefficients[..., 0, :]))
         derived = {p.plain_name for p, _ in self.space.free}
         sds = dict(zip(self.sd_names, np.moveaxis(sd, -1, 0), strict=True))
@@ -91,7 +95,7 @@ class Hyperparameters:
                 rows[own] = sds[own]
         rows |= sds
         for label, weights in self.contrasts.items():
-            shift = weights @ coefficients
+            shift = weights @ coefficients * unit
             for p, at in self.space.free:
                 each = SUM_TO_ZERO.constrain(shift[..., at]) if p.support.tied else shift[..., at]
                 for i, name in enumerate(p.names):

@@ -36,7 +36,8 @@ class Predictor(NamedTuple):
     @classmethod
     def measure(cls, given: str, trials: Trials) -> Self:
         """The predictor with the groups or the scale that this column has in these trials."""
-        cells = _cells(given, trials).dropna()
+        column = _cells(given, trials)
+        cells, owner = column.dropna(), trials.owner[column.notna().to_numpy()]
         is_number, asked = np.isfinite(as_numbers(cells)), given.endswith(AS_GROUPS)
         groups = tuple(read_groups(cells)[1]) if asked or not is_number.all() else ()
         if groups and not asked and is_number.mean() > 0.5:
@@ -53,6 +54,11 @@ class Predictor(NamedTuple):
         raw = _raw(cells, groups)
         if not raw.size or (raw == raw[0]).all():
             raise InputError(f"The predictor {given!r} does not vary. Leave it out.")
+        if not ((raw[1:] != raw[:-1]).any(axis=1) & (owner[1:] == owner[:-1])).any():
+            raise InputError(
+                f"The predictor {given!r} varies only between subjects, so its slope cannot be "
+                "told from their own levels. Name it in covariates= with pooling='partial' instead."
+            )
         sds = () if groups else tuple(raw.std(0).tolist())
         return cls(given, groups, tuple(raw.mean(0).tolist()), sds)
 
