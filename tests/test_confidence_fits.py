@@ -195,6 +195,7 @@ def test_three_correlations_have_an_lkj_prior():
         (lambda: fp.Confidence(predictors={"binary": "x"}), "key of predictors"),
         (lambda: fp.Confidence(predictors=["x", "x"]), "different names"),
         (lambda: fp.Confidence(predictors=["x", "X:group"]), "twice"),
+        (lambda: fp.Confidence(predictors="x", scales={"x": 3}), "set by a fit"),
         (lambda: fp.Confidence().settle(read(study(), rt=None)), "needs two of"),
         (lambda: fp.Confidence(binary="choice").settle(read(study())), "response="),
         (lambda: fp.Confidence(levels=5).settle(read(study())), "5 levels and the trials 4"),

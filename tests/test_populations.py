@@ -13,7 +13,7 @@ import fastproto as fp
 from fastproto.inference import nuts
 from fastproto.inference.centring import fit_frame
 from fastproto.kernels.hierarchy import new_point, place
-from fastproto.models.covariates import design_for
+from fastproto.models.covariates import code_covariates, design_for
 from fastproto.models.population import Population
 
 CASE = reference("population_posterior")
@@ -292,6 +292,18 @@ def test_contrasts_are_differences_between_groups_each_as_wide_as_one_effect():
     np.testing.assert_allclose(contrasts["c_c_vs_b"], matrix[2] - matrix[1])
     np.testing.assert_allclose(np.linalg.norm(list(contrasts.values()), axis=1), 1)
     np.testing.assert_allclose(matrix.mean(axis=0), [1, 0, 0], atol=1e-15)
+
+
+def test_confounded_covariates_are_refused():
+    arm = {"arm": list("aabb")}
+    assert code_covariates(4, arm | {"room": list("xxxy")}).matrix.shape == (4, 3)
+    with pytest.raises(fp.InputError, match="'room' is confounded"):
+        code_covariates(4, arm | {"room": list("xxyz")})
+
+
+def test_a_populations_params_must_be_named():
+    with pytest.raises(fp.InputError, match="params must be a dict"):
+        fp.simulate(fp.Prototype(), n=4, pooling="partial", params=[0.4])
 
 
 def test_a_covariate_may_stand_on_one_row_of_each_subject():

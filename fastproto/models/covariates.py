@@ -59,6 +59,12 @@ def code_covariates(
         before = sum(earlier.shape[1] for earlier in blocks)
         contrasts |= {label: np.pad(weights, (before, 0)) for label, weights in own.items()}
         blocks.append(block)
+        if np.linalg.matrix_rank(np.hstack(blocks)) < before + block.shape[1]:
+            raise InputError(
+                f"Among these {subjects:,} subjects, the covariate {name!r} is confounded with "
+                "those named before it, so only the priors would divide their effects. Leave one "
+                "out."
+            )
     matrix = np.hstack(blocks)
     padded = {label: np.pad(w, (0, matrix.shape[1] - len(w))) for label, w in contrasts.items()}
     return Design(matrix, padded)

@@ -57,9 +57,14 @@ class MarginModel(Model):
             predictors: Any = {m: _names("predictors", x) for m, x in self.predictors.items()}
         else:
             predictors = _names("predictors", self.predictors) or {}
+        scales = plain(self.scales)
+        if not isinstance(scales, Mapping) or not all(
+            isinstance(scale, tuple) and len(scale) == 3 for scale in scales.values()
+        ):
+            raise InputError(f"scales is set by a fit, so leave it out; got {self.scales!r}.")
         tidy = {
             "predictors": predictors,
-            "scales": plain(self.scales),
+            "scales": scales,
             "levels": plain(self.levels),
         }
         if self.margins is not None:

@@ -137,6 +137,8 @@ def _put_params(
     population: Hyperparameters, params: Mapping[str, Any], mean: np.ndarray, sd: np.ndarray
 ) -> None:
     """Overwrite ``mean[d]`` and ``sd[G]`` with what the user gave."""
+    if not isinstance(params, Mapping):
+        raise InputError(f"params must be a dict of values by name; got {params!r}.")
     space, means = population.space, {}
     known = {f"pop_{x}_mean": x for p, _ in space.free for x in (*p.names, p.name)}
     for name, value in params.items():
