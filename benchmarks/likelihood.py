@@ -134,7 +134,9 @@ def run(quick: bool) -> Iterator[Result]:
         }
         for name, arguments in larger.items():
             small, large = race(ours, partial(model.log_likelihood, *arguments, workers=1))
-            yield Result(f"likelihood cost at 10 times the {name}", ratios(large, small), "about 10")
+            yield Result(
+                f"likelihood cost at 10 times the {name}", ratios(large, small), "about 10"
+            )
 
     many = partial(model.log_likelihood, trials, prior_values(64 * n))
     one, two = race(partial(many, workers=1), partial(many, workers=2))

@@ -10,7 +10,7 @@ import fastproto as fp
 
 
 def numpy_peer(task, n, seed):
-    """Stimuli, feedback and responses of n agents, each on its own schedule. Only trials are looped."""
+    """Stimuli, feedback and responses of n agents, each on its own schedule."""
     rng = np.random.default_rng(seed)
     stimuli, labels = np.array(task.stimuli).T, np.array(task.labels)
     r, q = np.exp(rng.normal(0, 1, n)), np.exp(rng.normal(-2, 1, n))

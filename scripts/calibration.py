@@ -16,11 +16,15 @@ import fastproto as fp
 
 SEED = 1
 SCENARIOS = ["static", "contingent_shift", "drift"]
+RATINGS = fp.Task.without_stimuli(trials=100)
 
 # The model, the rounds in each scenario at full size and with --quick, and the other options.
 STUDIES = {
     "single": (fp.Prototype(), 100_000, 100, {"scenarios": SCENARIOS}),
     "attention": (fp.Prototype(attention=True), 100_000, 100, {}),
+    "confidence": (fp.Confidence(), 2000, 20, {"task": RATINGS}),
+    "three-margins": (fp.Confidence(binary="choice"), 500, 5, {"task": RATINGS}),
+    "joint": (fp.Confidence(learner=fp.Prototype()), 1000, 5, {"scenarios": SCENARIOS}),
     "population": (
         fp.Prototype(),
         200,

@@ -2,8 +2,8 @@
 
     python scripts/chapter.py results/chapter [--no-population-sbc]
 
-Each part prints its table and writes it as CSV, and three reports hold the figures. The same command
-resumes the studies after a stop. The exit status is 1 if a fit or a calibration fails its checks.
+Each part prints its table and writes it as CSV, and three reports hold the figures. The same
+command resumes the studies after a stop. The exit status is 1 if a fit or a calibration fails.
 """
 
 import argparse

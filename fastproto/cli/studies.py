@@ -34,7 +34,7 @@ def recover(args: Namespace) -> bool:
 def sbc(args: Namespace) -> bool:
     model = read_model(args)
     study = _run(args, fp.sbc, model, read_task(args, model, varied=("scenario",)), *_ESTIMATION)
-    return bool(study.calibrated)
+    return bool(study.calibrated) and not study.summary()["failed"].any()
 
 
 def design(args: Namespace) -> bool:

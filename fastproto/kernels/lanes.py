@@ -220,7 +220,7 @@ def mantissa(x: Lanes) -> Lanes:
     return np.ldexp(x, -exponent(x).astype(np.int64))
 
 
-def mix_bits(x: Lanes, add: int, shift: int, times: int) -> Lanes:
+def mix_bits(x: Lanes, add: int | np.uint64, shift: int, times: int | np.uint64) -> Lanes:
     """One round of a hash, on the 64 bits of x: add, fold the high bits down, and multiply."""
     bits = x.view(np.uint64) + np.uint64(add)
     return ((bits ^ (bits >> np.uint64(shift))) * np.uint64(times)).view(np.float64)

@@ -9,6 +9,7 @@ from fastproto.models.accuracy import group_means
 from fastproto.models.model import Statistic
 
 _QUANTILES = np.array([0.01, 0.025, *np.arange(1, 20) / 20, 0.975, 0.99])
+_EDGE_ROWS = 20_000  # enough to place those, which is done again for every subject
 
 
 def rating_statistics(
@@ -50,7 +51,8 @@ def rating_statistics(
 
 def _time_distribution(trials: Trials, times: np.ndarray, observed: Trials) -> Statistic:
     """The distribution function, at quantiles of the observed times."""
-    known = observed.column("rt")[~np.isnan(observed.column("rt"))]
+    some = observed.column("rt")[:: len(observed) // _EDGE_ROWS + 1]
+    known = some[~np.isnan(some)]
     edges = np.unique(np.quantile(known, _QUANTILES)) if len(known) else np.ones(1)
     bins = np.where(np.isnan(times), ABSENT, edges.searchsorted(times))
     shares = _shares(trials, bins, len(edges) + 1).cumsum(axis=1)[:, :-1]

@@ -112,5 +112,7 @@ def crosscheck_section(check: Crosscheck) -> Section:
     section = Section("Crosscheck with Stan", record=fit_record(check.fit))
     section.say("pass" if check.agrees else "fail", check.verdict())
     section.tabulate("Both posteriors; z is in Monte Carlo errors", check.summary())
-    section.draw("The two posteriors, and all differences of means and spreads.", plot_crosscheck, check)
+    section.draw(
+        "The two posteriors, and all differences of means and spreads.", plot_crosscheck, check
+    )
     return section
