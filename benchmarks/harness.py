@@ -39,11 +39,15 @@ def timed[T](work: Callable[[], T]) -> tuple[float, T]:
     return time.perf_counter() - start, result
 
 
-def race(*entrants: Callable[[], object], repeats: int = 7) -> list[list[float]]:
-    """Each entrant's seconds. They take turns, after one untimed call each to compile."""
+def race(*entrants: Callable[[], object], repeats: int = 7, calls: int = 1) -> list[list[float]]:
+    """Each entrant's seconds a call. They take turns of `calls`, after one untimed to compile."""
+
+    def turn(work: Callable[[], object]) -> float:
+        return sum(timed(work)[0] for _ in range(calls)) / calls
+
     for work in entrants:
         work()
-    rounds = [[timed(work)[0] for work in entrants] for _ in range(repeats)]
+    rounds = [[turn(work) for work in entrants] for _ in range(repeats)]
     return [list(times) for times in zip(*rounds, strict=True)]
 
 

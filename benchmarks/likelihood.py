@@ -100,19 +100,22 @@ def five_feature_task():
 
 def versus(name, ours, peer, cells, target=""):
     np.testing.assert_allclose(ours(), peer(), rtol=1e-9)
-    mine, theirs = race(ours, peer)
+    mine, theirs = race(ours, peer, calls=max(min(2**23 // cells, 32), 1))
     each = [f"{np.median(seconds) / cells * 1e9:.3g}" for seconds in (mine, theirs)]
     return Result(name, ratios(theirs, mine), target, " against ".join(each) + " ns per trial")
 
 
 def run(quick: bool) -> Iterator[Result]:
-    n = 2_000 if quick else 16_384  # JAX is at its best at about this size
+    n = 2_000 if quick else 65_536
     model, params = fp.Prototype(), prior_values(n)
     trials = fp.simulate(model, seed=1)
     ours = partial(model.log_likelihood, trials, params, workers=1)
     with cores(1):
-        peer = partial(jax_peer(trials), params)
-        yield versus("likelihood / JAX", ours, peer, n * 64, ">= 6 (aim 10)")
+        for size in (n // 16, n, 4 * n):
+            some = prior_values(size)
+            mine = partial(model.log_likelihood, trials, some, workers=1)
+            name, peer = f"likelihood at {size:,} values / JAX", partial(jax_peer(trials), some)
+            yield versus(name, mine, peer, size * 64, ">= 6 (aim 10)")
         columns = trials.features, trials.feedback, trials.response
         peer = partial(plain_2x2, *columns, params["log_r"], params["log_q"])
         yield versus("likelihood / plain Numba 2x2", ours, peer, n * 64, ">= 20")
@@ -138,7 +141,7 @@ def run(quick: bool) -> Iterator[Result]:
                 f"likelihood cost at 10 times the {name}", ratios(large, small), "about 10"
             )
 
-    many = partial(model.log_likelihood, trials, prior_values(64 * n))
+    many = partial(model.log_likelihood, trials, prior_values(16 * n))
     one, two = race(partial(many, workers=1), partial(many, workers=2))
     yield Result("likelihood, two cores / one", ratios(one, two), ">= 1.7")
 

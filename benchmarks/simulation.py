@@ -39,7 +39,8 @@ def run(quick: bool) -> Iterator[Result]:
     np.testing.assert_allclose(*accuracies, atol=0.02)
     for n in (500,) if quick else (500, 10_000, 100_000):
         with cores(1):
-            times = race(partial(fp.simulate, model, task, n=n), partial(numpy_peer, task, n, 1))
+            entrants = partial(fp.simulate, model, task, n=n), partial(numpy_peer, task, n, 1)
+            times = race(*entrants, calls=max(50_000 // n, 1))
         each = " against ".join(f"{np.median(seconds) / n / 64 * 1e9:.3g}" for seconds in times)
         name = f"simulation of {n:,} agents / NumPy"
         yield Result(name, ratios(times[1], times[0]), ">= 5", f"{each} ns per trial")

@@ -136,7 +136,8 @@ def _advance(
     other_spread, other_inverse, misfit = _weigh(state, 1 - c, x, features, attends)
     belief_of(state, features, 1 - c)[_SPREAD] = _waited(state, 1 - c, features)
     out[1] = spread * other_inverse if chosen else other_spread * inverse
-    out[0] = out[0] - misfit if chosen else misfit - out[0]
+    gap = out[0] - misfit if chosen else misfit - out[0]
+    out[0] = gap * rates_of(state, features)[PRECISION]
 
 
 @step
@@ -145,7 +146,6 @@ def _total_loop(
 ) -> None:
     spare, options, _, _, state = carve(batch, features)
     attends, has_options = setup.attends and not plain, batch.options.shape[1] > 0 and not plain
-    rates = rates_of(state, features)
     for j in range(len(seen.offsets) - 1):
         for first in range(0, out.shape[1], lane_count(state)):
             gather(state, batch.own[j], first)
@@ -172,7 +172,7 @@ def _total_loop(
                 for i in range(length):
                     c = np.int64(seen.response[np.uint64(run + i)])
                     if c >= 0:
-                        gap, ratio = spare[2 * i] * rates[PRECISION], spare[2 * i + 1]
+                        gap, ratio = spare[2 * i], spare[2 * i + 1]
                         odds = _odds(gap, ratio, features, options, has_options, c)
                         rarity = _rarity(odds, options, has_options)
                         product = product * at_most(at_least(rarity, 1 / (1 - FLOOR)), 1 / FLOOR)
