@@ -21,7 +21,7 @@ from fastproto.inference.mixing import chain_checks
 from fastproto.inference.posterior import CHAINS
 from fastproto.inference.result import Fit
 from fastproto.kernels.streams import Streams, resolve_seed
-from fastproto.models.model import Model
+from fastproto.models.model import Model, require_model
 
 LIKELIHOOD_TOLERANCE = 1e-9
 FALSE_ALARMS = 0.001  # the chance that two right samplers differ on any parameter at all
@@ -142,8 +142,7 @@ def crosscheck(
             the trials, or to a list of labels. By default it takes them all.
         sampler: fastproto's side. The other options are those of `fit`.
     """
-    if not isinstance(model, Model):
-        raise InputError(f"model must be a model, such as Prototype(); got {model!r}.")
+    require_model(model)
     require_choice("sampler", sampler, [name for name in SAMPLERS if name != "stan"])
     model, seed = model.settle(trials), resolve_seed(seed)
     trials = _choose(trials, subjects)

@@ -9,7 +9,7 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.posterior import reported
 from fastproto.kernels.streams import Streams, resolve_seed
-from fastproto.models.model import Model
+from fastproto.models.model import Model, require_model
 from fastproto.models.parameters import Values
 
 
@@ -56,8 +56,7 @@ class LogPosterior:
 
 def log_posterior(model: Model, trials: Trials) -> LogPosterior:
     """One subject's vectorised log posterior, with `ndim`, `draw_prior` and `parameters`."""
-    if not isinstance(model, Model):
-        raise InputError(f"model must be a model, such as Prototype(); got {model!r}.")
+    require_model(model)
     density = LogPosterior(model.settle(trials), trials)
     if trials.n_subjects != 1:
         raise InputError(

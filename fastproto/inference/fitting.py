@@ -13,7 +13,7 @@ from fastproto.errors import ConvergenceWarning, InputError, require_choice, req
 from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.inference.result import Fit
 from fastproto.kernels.streams import Streams, resolve_seed
-from fastproto.models.model import Model
+from fastproto.models.model import Model, require_model
 from fastproto.models.population import POOLINGS, Population
 from fastproto.parallel import slices, thread_map, worker_count
 
@@ -75,8 +75,7 @@ def fit(
             drawn, and recorded in the fit.
         workers: threads to use; by default one per core.
     """
-    if not isinstance(model, Model):
-        raise InputError(f"model must be a model, such as Prototype(); got {model!r}.")
+    require_model(model)
     model, seed = model.settle(trials), resolve_seed(seed)
     covariates = _column_names(covariates)
     posterior = infer(

@@ -286,6 +286,12 @@ class Model(ABC):
         return f"{type(self).__name__}({', '.join(changed)})"
 
 
+def require_model(given: object, argument: str = "model") -> None:
+    """Refuse what is not a model, such as the class in place of an instance."""
+    if not isinstance(given, Model):
+        raise InputError(f"{argument} must be a model, such as Prototype(); got {given!r}.")
+
+
 def plain(value: Any) -> Any:
     """An option as data that compares and stores plainly: arrays and lists become tuples."""
     if isinstance(value, Mapping):

@@ -13,7 +13,7 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice, require_count
 from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.covariates import code_covariates
-from fastproto.models.model import Model
+from fastproto.models.model import Model, require_model
 from fastproto.models.parameters import Space, Values
 from fastproto.models.population import POOLINGS, Hyperparameters
 from fastproto.models.supports import SUM_TO_ZERO
@@ -60,8 +60,7 @@ def simulate(
 
 def task_for(model: Model, task: Task | None) -> Task:
     """Check a user's model and task, and supply the default task."""
-    if not isinstance(model, Model):
-        raise InputError(f"model must be a model, such as Prototype(); got {model!r}.")
+    require_model(model)
     if not isinstance(task, Task | None):
         raise InputError(f"task must be a Task, such as Task.kruschke(); got {task!r}.")
     return model.default_task() if task is None else task

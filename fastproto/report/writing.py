@@ -18,7 +18,7 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.files import atomic_path
 from fastproto.inference.result import Fit, current_versions
-from fastproto.models.model import Model
+from fastproto.models.model import require_model
 from fastproto.parallel import worker_count
 from fastproto.report import check_sections, record, study_sections
 from fastproto.report.fit_sections import fit_sections, trials_section
@@ -112,7 +112,8 @@ def _sections(results: list[Any], checks: bool, workers: int | None) -> list[Sec
 def _closing(command: str | None, settings: Mapping[str, Any]) -> dict[str, str]:
     found = {"command": command or ""} | record.settings(settings)
     model, task = settings.get("model"), settings.get("task")
-    if isinstance(model, Model):
+    if model is not None:
+        require_model(model, "settings['model']")
         task = task if isinstance(task, Task) else model.default_task()
         found |= record.model_record(model, model.task_layout(task))
     if isinstance(task, Task):

@@ -8,7 +8,7 @@ from fastproto import limits
 from fastproto.data.task import Task
 from fastproto.errors import InputError, require_choice, require_count
 from fastproto.inference.fitting import SAMPLERS
-from fastproto.models.model import Model, plain
+from fastproto.models.model import Model, plain, require_model
 from fastproto.models.population import POOLINGS
 from fastproto.models.simulation import task_for
 from fastproto.studies.estimation import Estimation
@@ -82,8 +82,7 @@ def estimation_plan(
         for count in distinct("blocks", blocks, each.blocks)
     ]
     fit_model = model if fit_model is None else fit_model
-    if not isinstance(fit_model, Model):
-        raise InputError(f"fit_model must be a model, such as Prototype(); got {fit_model!r}.")
+    require_model(fit_model, "fit_model")
     require_choice("sampler", sampler, SAMPLERS)
     draws = require_count("draws", draws, least=1000, most=limits.DRAWS)
     sizes = _population_sizes(pooling, subjects, max(each.n_trials for each in tasks))
