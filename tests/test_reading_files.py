@@ -41,6 +41,12 @@ def save(tmp_path):
     return save
 
 
+def as_r_writes(frame, sep):
+    """write.table: text in quotes, and row names that have no name in the header."""
+    numbered = frame.set_axis([str(row + 1) for row in range(len(frame))])
+    return numbered.to_csv(sep=sep, index_label=False, quoting=csv.QUOTE_NONNUMERIC)
+
+
 HEADER, BODY = text().split("\n", 1)
 SAME = {
     "plain": text(),
@@ -71,6 +77,11 @@ SAME = {
     "typographic minus": text().replace("-", "−"),
     "line break in a cell": text(study().assign(remark="one\ntwo, three")),
     "row names": study().to_csv(),
+    "R's row names": as_r_writes(study(), " "),
+    "R's row names and tabs": as_r_writes(study().assign(remark=["", "a b"] * 12), "\t"),
+    "quotes, and trailing commas in the rows": text(quoting=csv.QUOTE_ALL)
+    .replace("\n", ",\n")
+    .replace(",\n", "\n", 1),
 }
 
 
@@ -85,6 +96,12 @@ BROKEN = {
     "no rows": HEADER + "\n",
     "row 4: 3 cells under a header of 8": with_line(text(), 3, "02,13,0.5"),
     "row 4: 9 cells under a header of 8": with_line(text(), 3, "02,13,0,5,1,left,left,1,500"),
+    "row 2: 9 cells.*row.names=FALSE": study().to_csv(index_label=False),
+    "row 2: 8 cells under a header of 7": text(
+        study()[:12].iloc[:, ::-1], quoting=csv.QUOTE_ALL
+    ).replace(',"rating"', ""),
+    "lined up with spaces": study().to_string(index=False),
+    "row 2: the columns are lined up": text(sep=" ").replace(" left", "  left"),
     "row 4: a quote": with_line(text(), 3, '02,13,0.5,1,left,left,1,"500'),
     "encoding='cp1252'": text().replace("left", "fermé").encode("cp1252"),
     "more than one column is called 'x'": text().replace("rating", "x"),

@@ -19,6 +19,7 @@ NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 FORMULA = r"'* *[-=+@\t\r]"  # how text starts that a spreadsheet would run, even once escaped
 EXACT_WHOLE = 2**53  # a float holds every whole number below this
 PROBE = 64  # cells tried before a whole column is parsed: a failing parse is slow
+_SAMPLE = 1 << 15  # cells that show whether a column's values repeat
 
 
 def tidy(value: object) -> str:
@@ -102,17 +103,30 @@ def as_numbers(column: pd.Series) -> np.ndarray:
     return np.append(cells.cast(pa.float64()).to_numpy(zero_copy_only=False), np.nan)[codes]
 
 
+def interpreted(column: pd.Series, missing_words: Collection[str]) -> pd.Series:
+    """The column `cleaned`, then `typed`. Most numbers need no cleaning."""
+    if is_text(column) and (numbers := _plain_numbers(column)) is not None:
+        column = _narrowed(column, numbers)
+    return typed(cleaned(column, missing_words))
+
+
 def cleaned(column: pd.Series, missing_words: Collection[str]) -> pd.Series:
     """Text without outer spaces, the escapes of `write_csv`, or words that mean no value."""
-    text = column.str.strip()
+    if not is_text(column):
+        return column
+    repetitive = column.head(_SAMPLE).nunique() < _SAMPLE // 2  # then clean each value only once
+    codes, distinct = pd.factorize(column.array) if repetitive else (None, column.array)
+    text = pd.Series(distinct).str.strip()
     if text.str.startswith("'").any():
         text = text.str.replace(f"^'({FORMULA})", r"\1", regex=True)
-    absent = text.isin(list(missing_words))
-    return text.mask(absent) if absent.any() else text
+    cells = text.mask(text.isin(list(missing_words))).array
+    if cells.equals(distinct):
+        return column
+    return pd.Series(cells if codes is None else cells.take(codes, allow_fill=True), column.index)
 
 
 def typed(column: pd.Series) -> pd.Series:
-    """A text column as numbers if every cell is one. Codes such as 007 stay text."""
+    """A text column as numbers if every cell is one."""
     if not is_text(column):
         return column
     numbers = _plain_numbers(column)
@@ -122,6 +136,11 @@ def typed(column: pd.Series) -> pd.Series:
         numbers = as_numbers(column)
         if np.isnan(numbers).sum() > column.isna().sum():
             return column
+    return _narrowed(column, numbers)
+
+
+def _narrowed(column: pd.Series, numbers: np.ndarray) -> pd.Series:
+    """The column's `numbers`, as integers if they all are. Codes such as 007 stay text."""
     absent = np.isnan(numbers)
     if np.all((numbers == np.floor(numbers)) | absent):
         small = not np.any(np.abs(numbers) >= EXACT_WHOLE)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastproto import limits
 from fastproto.data.cells import label_key, listing
-from fastproto.data.table import Table, recoded
+from fastproto.data.table import Table, recoded, tally
 from fastproto.data.trials import ABSENT
 from fastproto.errors import InputError
 
@@ -49,7 +49,7 @@ def read_choices(
                     "feedback= must hold the true category, not whether the response was right."
                 )
                 table.refuse(bad, response, problem, way_out)
-            chosen = np.bincount(answered + 1, minlength=len(categories) + 1)[1:]
+            chosen = tally(answered, len(categories))
             if not given and not chosen.all() and np.sum(bad) >= _TELLING_RESPONSES:
                 way_out = (
                     f"{categories[int(chosen.argmin())]} is never a response, so the two columns "
@@ -70,7 +70,7 @@ def read_choices(
 
 
 def _labels(table: Table, name: str) -> tuple[np.ndarray, list[str]]:
-    if (count := table.column(name).nunique()) > _MOST_SPELLINGS:
+    if (count := table.n_distinct(name)) > _MOST_SPELLINGS:
         raise InputError(
             f"{table.place(0, name)} and below: {count:,} different values, and the limit is "
             f"{limits.CATEGORIES} categories. Check that this is the column meant."
@@ -79,8 +79,7 @@ def _labels(table: Table, name: str) -> tuple[np.ndarray, list[str]]:
 
 
 def _seen(table: Table, name: str, codes: np.ndarray, labels: list[str]) -> list[str]:
-    counts = np.bincount(codes + 1, minlength=len(labels) + 1)[1:]
-    seen = [labels[code] for code in np.flatnonzero(counts)]
+    seen = [labels[code] for code in np.flatnonzero(tally(codes, len(labels)))]
     if not 2 <= len(seen) <= limits.CATEGORIES:
         raise InputError(
             f"{table.place(0, name)} and below: expected 2 to {limits.CATEGORIES} categories; "
@@ -93,7 +92,7 @@ def _check_unchosen(
     table: Table, name: str, categories: Sequence[str], shown: np.ndarray, answered: np.ndarray
 ) -> None:
     """Feedback that is never a response is usually a typing slip or a code for no feedback."""
-    chosen = np.bincount(answered + 1, minlength=len(categories) + 1)[1:]
+    chosen = tally(answered, len(categories))
     letters = [re.sub(r"\W", "", label_key(label)) for label in categories]
     plenty = chosen.sum() >= _TELLING_RESPONSES * len(categories)
     for code in np.flatnonzero(chosen == 0).tolist():

@@ -139,7 +139,7 @@ class _Condition:
 
     def keys(self, name: str, key: Callable[[object], str] = cells.label_key) -> pd.Series:
         """[N] the column's label keys, missing where it is."""
-        codes, distinct = pd.factorize(self.table.column(name))
+        codes, distinct = self.table.distinct(name)
         return pd.Series(pd.array([*map(key, distinct.tolist()), None], dtype="str").take(codes))
 
     def among(self, name: str, values: list[Any], *, warn: bool = False) -> np.ndarray:

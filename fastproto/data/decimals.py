@@ -5,10 +5,7 @@ import pandas as pd
 from fastproto.data.cells import PROBE, is_text
 
 _EITHER = r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # 1,234 is about one, or about a thousand
-_GROUPS = {
-    ".": ", \u00a0\u202f'",
-    ",": ". \u00a0\u202f'",
-}  # the thousands marks of each decimal mark
+_GROUPS = {".": ", \u00a0\u202f'", ",": ". \u00a0\u202f'"}  # each decimal mark's thousands marks
 _ANY_MARK = f"[.{_GROUPS['.']}]"
 
 
@@ -33,7 +30,8 @@ def respell_numbers(
     text = {
         name: cells
         for name, cells in text.items()
-        if (decimal == "," or name not in points) and cells.str.contains(_ANY_MARK).any()
+        if name in commas
+        or ((decimal == "," or name not in points) and cells.str.contains(_ANY_MARK).any())
     }
     proven = {name: _proven_marks(cells) for name, cells in text.items()}
     in_file = set("." if points else "").union(*proven.values())

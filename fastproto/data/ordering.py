@@ -80,9 +80,7 @@ def _subjects(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, list[st
     owner = np.zeros(len(table), np.int64)
     parts: list[tuple[np.ndarray, np.ndarray]] = []
     for name in columns:
-        _require_subjects(
-            table, table.column(name).nunique() if len(table) > limits.SUBJECTS else 0
-        )
+        _require_subjects(table, table.n_distinct(name))
         codes, labels = table.names(name)
         table.require(codes < 0, name, "subject")
         if any(label.startswith("0") and label != "0" for label in labels):
@@ -131,7 +129,8 @@ def _pairs(major: np.ndarray, minor: np.ndarray) -> np.ndarray:
 def _sorted(run: np.ndarray, time: np.ndarray) -> np.ndarray:
     """A stable order by run, then time."""
     ranks = _ranks(time) if time.dtype.kind == "f" else time
-    return np.argsort(run * (ranks.max() + 1) + ranks, kind="stable")
+    # NumPy sorts 16-bit numbers by counting, several times faster than wider ones.
+    return np.lexsort([key.astype(np.min_scalar_type(key.max())) for key in (ranks, run)])
 
 
 def _without_repeats(

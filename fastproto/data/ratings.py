@@ -7,7 +7,7 @@ import pandas as pd
 
 from fastproto import limits
 from fastproto.data.cells import as_numbers, label_spelling, listing
-from fastproto.data.table import Table, recoded
+from fastproto.data.table import Table, recoded, tally
 from fastproto.data.trials import ABSENT
 from fastproto.errors import InputError
 
@@ -22,17 +22,17 @@ def read_ratings(
     table: Table, name: str, levels: Sequence[str]
 ) -> tuple[tuple[str, ...], np.ndarray]:
     """The scale (`levels`, or else the one that the data show) and the [N] codes into it."""
-    column = table.column(name)
+    column, spellings = table.column(name), table.n_distinct(name)
     if not levels and isinstance(column.dtype, pd.CategoricalDtype):  # ordered, or it would be text
         levels = [label_spelling(level) for level in column.cat.categories]
-    if max(len(levels), column.nunique() // 4) > limits.LEVELS:  # each may have a few spellings
-        raise _wrong_count(table, name, max(len(levels), column.nunique()))
+    if max(len(levels), spellings // 4) > limits.LEVELS:  # each may have a few spellings
+        raise _wrong_count(table, name, max(len(levels), spellings))
     codes, labels = table.labels(name)
     levels = levels or _scale(table, name, codes, labels)
     ratings = recoded(codes, labels, levels)
     if (bad := (ratings == ABSENT) & (codes != ABSENT)).any():
         table.refuse(bad, name, f"is not among the levels {listing(levels)}", _WAY_OUT)
-    used = np.bincount(ratings + 1, minlength=len(levels) + 1)[1:]
+    used = tally(ratings, len(levels))
     if unused := [levels[code] for code in np.flatnonzero(used == 0).tolist()]:
         table.notes.append(f"rating levels that nobody used: {listing(unused)}")
     return tuple(levels), ratings
@@ -81,7 +81,7 @@ def _scale(table: Table, name: str, codes: np.ndarray, labels: list[str]) -> lis
                 raise _wrong_count(table, name, int(high - low) // step + 1)
             levels = [str(level) for level in range(int(low), int(high) + 1, step)]
         else:
-            suspect = _outsiders(values, np.bincount(codes + 1)[1:])
+            suspect = _outsiders(values, tally(codes, len(labels)))
     if suspect is not None:
         problem = f"does not fit an evenly spaced scale with the other ratings ({listing(labels)})"
         table.refuse(np.isin(codes, suspect), name, problem, _WAY_OUT)

@@ -1,29 +1,34 @@
 """The user's files and column names in, checked `Trials` (or a task's stimuli) out."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fastproto import limits
-from fastproto.data import features as feature_columns
-from fastproto.data.cells import label_key, label_spelling, listing
+from fastproto.data.catalogue import looked_up, shared_column, with_stimulus_columns
+from fastproto.data.cells import listing
 from fastproto.data.choices import read_choices
 from fastproto.data.conditions import matching_rows
+from fastproto.data.features import distinct_rows, read_features
+from fastproto.data.joining import load_table
 from fastproto.data.layout import Layout
+from fastproto.data.options import (
+    Names,
+    column_names,
+    label_list,
+    listed,
+    missing_codes,
+    require_columns,
+    require_partner,
+)
 from fastproto.data.ordering import trial_order
 from fastproto.data.ratings import read_ratings, read_times
 from fastproto.data.sources import Source
 from fastproto.data.table import Table
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice, require_count
-
-type Names = str | Sequence[str] | None
-
-_SEVERAL = ("features", "subject", "series")  # the options that may name more than one column
-_STRUCTURE = ("subject", "series", "block", "trial", "stimulus")  # where 99 is no missing code
-_MEASURES = ("features", "feedback", "response", "confidence", "rt", "category")
 
 
 def read_trials(
@@ -78,7 +83,7 @@ def read_trials(
     """
     require_choice("other_responses", other_responses, ["error", "missing"])
     require_choice("standardize", standardize, [True, False])
-    named = _column_names(
+    named = column_names(
         features=features,
         feedback=feedback,
         response=response,
@@ -90,12 +95,12 @@ def read_trials(
         rt=rt,
         stimulus=stimulus,
     )
-    _require_partner("levels", levels, "confidence", confidence)
-    _require_partner("categories", categories, "feedback= or response", feedback or response)
-    _require_partner("no_feedback_where", no_feedback_where, "feedback", feedback)
-    _require_partner("stimulus", stimulus, "stimuli", stimuli)
-    given_levels = _labels("levels", levels, limits.LEVELS)
-    given_categories = _labels("categories", categories, limits.CATEGORIES)
+    require_partner("levels", levels, "confidence", confidence)
+    require_partner("categories", categories, "feedback= or response", feedback or response)
+    require_partner("no_feedback_where", no_feedback_where, "feedback", feedback)
+    require_partner("stimulus", stimulus, "stimuli", stimuli)
+    given_levels = label_list("levels", levels, limits.LEVELS)
+    given_categories = label_list("categories", categories, limits.CATEGORIES)
 
     loading: dict[str, Any] = {
         "wanted": [name for names in named.values() for name in names],
@@ -104,15 +109,15 @@ def read_trials(
         "decimal": decimal,
         "encoding": encoding,
     }
-    table = Table.load(source, sheets=[str(name) for name in _listed(sheet)], **loading)
+    table = load_table(source, sheets=[str(name) for name in listed(sheet)], **loading)
     if stimuli is not None:
-        catalogue = Table.load(stimuli, **loading)
-        named["stimulus"] = named["stimulus"] or [feature_columns.shared_column(table, catalogue)]
+        catalogue = load_table(stimuli, **loading)
+        named["stimulus"] = named["stimulus"] or [shared_column(table, catalogue)]
         for each in (table, catalogue):
             each.find(named["stimulus"][0], "stimulus=")
-        table = feature_columns.with_stimulus_columns(table, catalogue, named["stimulus"][0])
-    _check_columns(table, named)
-    table = _kept(table.without_codes(_missing_codes(table, missing, named)), where)
+        table = with_stimulus_columns(table, catalogue, named["stimulus"][0])
+    require_columns(table, named)
+    table = _kept(table.without_codes(missing_codes(table, missing, named)), where)
     one = {option: names[0] if names else None for option, names in named.items()}
 
     order = trial_order(
@@ -138,8 +143,8 @@ def read_trials(
     if names := tuple(named["features"]):
         known = {}
         if one["stimulus"]:
-            known = feature_columns.looked_up(table, catalogue, one["stimulus"], names)
-        raw = feature_columns.read_features(table, names, known, standardize=standardize)
+            known = looked_up(table, catalogue, one["stimulus"], names)
+        raw = read_features(table, names, known, standardize=standardize)
         raw = raw.T.take(order.rows, axis=1).T  # sorted first, so row order cannot move a rounding
         layout = Layout.for_features(names, raw, standardize=standardize)
     layout = replace(layout, categories=category_labels)
@@ -151,7 +156,7 @@ def read_trials(
         layout = replace(layout, rt_scale=unit)
     arrays = {name: array[order.rows] for name, array in arrays.items() if array is not None}
     if names:
-        distinct, arrays["stimulus"] = feature_columns.distinct_rows(raw)
+        distinct, arrays["stimulus"] = distinct_rows(raw)
         arrays["stimuli"] = layout.scale(distinct)
     return Trials(
         layout=layout,
@@ -169,12 +174,12 @@ def read_stimuli(
     source: Source, *, features: Names, category: str, standardize: bool
 ) -> tuple[Layout, np.ndarray, np.ndarray]:
     """A task's table: its layout, the [S, F] features in the user's units and [S] categories."""
-    named = _column_names(features=features, category=category)
+    named = column_names(features=features, category=category)
     if not (named["features"] and named["category"]):
         raise InputError("A stimulus table needs both features= and category=.")
     names, (category,) = tuple(named["features"]), named["category"]
-    table = Table.load(source, wanted=[*names, category])
-    _check_columns(table, named)
+    table = load_table(source, wanted=[*names, category])
+    require_columns(table, named)
     require_count("The number of stimuli", len(table), most=limits.TRIALS)
     codes, labels = table.labels(category)
     table.require(codes < 0, category, "category")
@@ -183,83 +188,9 @@ def read_stimuli(
             f"{table.place(0, category)} and below: expected 2 to {limits.CATEGORIES} categories; "
             f"found {len(labels):,} ({listing(labels)}). Check category=."
         )
-    raw = feature_columns.read_features(table, names, {}, standardize=standardize)
+    raw = read_features(table, names, {}, standardize=standardize)
     layout = Layout.for_features(names, raw, standardize=standardize, categories=tuple(labels))
     return layout, raw, codes
-
-
-def _listed(value: Any) -> list[Any]:
-    """None, one value or several, as a list."""
-    if value is None:
-        return []
-    return [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
-
-
-def _column_names(**options: object) -> dict[str, list[str]]:
-    named = {}
-    for option, value in options.items():
-        names = _listed(value)
-        if not all(isinstance(name, str | int) and str(name).strip() for name in names) or (
-            len(names) > 1 and option not in _SEVERAL
-        ):
-            what = "one or more columns" if option in _SEVERAL else "one column"
-            raise InputError(f"{option}= must name {what}; got {listing(map(repr, names), 5)}.")
-        named[option] = [str(name).strip() for name in names]
-    if not any(named.get(option) for option in _MEASURES):
-        raise InputError(
-            "Name the columns to read: features=, feedback= and response= for learning, or "
-            "confidence= and rt= for ratings."
-        )
-    if (count := len(named["features"])) > limits.FEATURES:
-        raise InputError(f"features= is limited to {limits.FEATURES} columns; got {count:,}.")
-    return named
-
-
-def _require_partner(option: str, value: object, partner: str, partner_value: object) -> None:
-    if value is not None and partner_value is None:
-        raise InputError(f"{option}= does nothing without {partner}=. Give both or neither.")
-
-
-def _labels(option: str, values: Any, most: int) -> list[str]:
-    if values is None:
-        return []
-    too_long = isinstance(values, range) and len(values) > most
-    labels = [] if too_long else [label_spelling(value) for value in _listed(values)]
-    distinct = len(set(map(label_key, labels))) == len(labels)
-    if isinstance(values, set) or not distinct or not 2 <= len(labels) <= most:
-        raise InputError(
-            f"{option}= must list 2 to {most} different labels, in order; got {values!r:.200}."
-        )
-    return labels
-
-
-def _check_columns(table: Table, named: dict[str, list[str]]) -> None:
-    """Every named column exists, and none is read as two measures."""
-    roles: dict[str, str] = {}
-    for option, names in named.items():
-        for name in names:
-            column = table.find(name, f"{option}=")
-            if option in _MEASURES and column in roles:
-                raise InputError(
-                    f"Column {column!r} is named in {roles[column]}= and again in {option}=. "
-                    "Name it once."
-                )
-            if option in _MEASURES:
-                roles[column] = option
-
-
-def _missing_codes(
-    table: Table, missing: object, named: dict[str, list[str]]
-) -> dict[str, list[object]]:
-    """The codes for no value in each column."""
-    if isinstance(missing, Mapping):
-        return {
-            table.find(str(name), "missing=", everywhere=False): _listed(codes)
-            for name, codes in missing.items()
-        }
-    spared = {table.find(name) for option in _STRUCTURE for name in named[option]}
-    codes = _listed(missing)
-    return {name: codes for name in table.frame.columns if codes and name not in spared}
 
 
 def _kept(table: Table, where: str | None) -> Table:

@@ -1,6 +1,6 @@
 """The user's rows, from any number of files, with errors that point back to the cell."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import NoReturn, Self
@@ -10,10 +10,8 @@ import pandas as pd
 
 from fastproto.data import cells
 from fastproto.data.cells import listing, matching_columns
-from fastproto.data.decimals import respell_numbers
-from fastproto.data.sources import Sheet, Source, load_sheets
 from fastproto.data.trials import ABSENT
-from fastproto.errors import InputError, require_choice
+from fastproto.errors import InputError
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,57 +40,7 @@ class Table:
     doubtful: set[str]
     codes: Mapping[str, set[str]] = field(default_factory=dict)
     notes: list[str]
-
-    @classmethod
-    def load(
-        cls,
-        source: Source | Iterable[Source],
-        *,
-        wanted: Collection[str],
-        identifiers: Collection[str] = (),
-        labels: Collection[object] = (),
-        sheets: Sequence[str] = (),
-        decimal: str | None = None,
-        encoding: str = "utf-8",
-    ) -> Self:
-        """Read and join the sheets. `labels` are real values even if they look missing (None)."""
-        require_choice("decimal", decimal, [None, ".", ","])
-        parts = list(load_sheets(source, wanted=wanted, sheets=sheets, encoding=encoding))
-        repeated = _align_headers(parts)
-        columns = list(dict.fromkeys(name for part in parts for name in part.frame.columns))
-        verbatim = {found for name in identifiers for found in matching_columns(columns, name)}
-        doubtful: set[str] = set()
-        for part in parts:
-            if decimal or not part.bare:
-                part.frame, unsure = respell_numbers(
-                    part.frame, keep=verbatim, decimal=decimal, semicolons=part.separator == ";"
-                )
-                doubtful |= unsure
-        joined = pd.concat([part.frame for part in parts])
-        row, joined = joined.index.to_numpy(), joined.reset_index(drop=True)
-        words = cells.MISSING_WORDS - {str(label).strip() for label in labels}
-        frame = {}
-        for name, column in joined.items():
-            if column.dtype == object:  # numbers in one file and text in another
-                column = column.astype("str")
-            plain = name not in verbatim and name not in doubtful
-            if plain:
-                column = cells.typed(column)
-            if cells.is_text(column):
-                column = cells.cleaned(column, [""] if name in verbatim else words)
-            frame[name] = cells.typed(column) if plain else column
-        return cls(
-            frame=pd.DataFrame(frame, copy=False),
-            origin=np.repeat(np.arange(len(parts)), [len(part.frame) for part in parts]),
-            row=row,
-            files=[part.name for part in parts],
-            stems=[part.stem for part in parts],
-            headers=[set(part.frame.columns) for part in parts],
-            identifiers=verbatim,
-            repeated=repeated,
-            doubtful=doubtful,
-            notes=[note for part in parts for note in part.notes],
-        )
+    _factors: dict[str, tuple[np.ndarray, pd.Index]] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.row)
@@ -127,6 +75,15 @@ class Table:
 
     def column(self, name: str) -> pd.Series:
         return self.frame[self.find(name)]
+
+    def distinct(self, name: str) -> tuple[np.ndarray, pd.Index]:
+        """[N] codes (`ABSENT` where missing) into the column's values as written, and those."""
+        if name not in self._factors:
+            self._factors[name] = pd.factorize(self.column(name))
+        return self._factors[name]
+
+    def n_distinct(self, name: str) -> int:
+        return len(self.distinct(name)[1])
 
     def take(self, rows: np.ndarray) -> Self:
         """These rows (positions). Columns that now hold only numbers become numbers."""
@@ -214,10 +171,10 @@ class Table:
     def _coded(
         self, name: str, spelling: Callable[[object], str], key: Callable[[object], str]
     ) -> tuple[np.ndarray, list[str]]:
-        codes, distinct = pd.factorize(self.column(name))
+        codes, distinct = self.distinct(name)
         spelled = [spelling(value) for value in distinct.tolist()]
         keys = [key(text) for text in spelled]
-        counts = np.bincount(codes + 1, minlength=len(keys) + 1)[1:].tolist()
+        counts = tally(codes, len(keys)).tolist()
         usual: dict[str, str] = {}  # the commonest spelling stands for the rest
         for index in sorted(range(len(keys)), key=lambda i: (-counts[i], spelled[i])):
             usual.setdefault(keys[index], spelled[index])
@@ -230,28 +187,13 @@ class Table:
         return recode[codes], [usual[k] for k in order]
 
 
+def tally(codes: np.ndarray, count: int) -> np.ndarray:
+    """[count] how often each code occurs, `ABSENT` aside."""
+    return np.bincount(codes + 1, minlength=count + 1)[1:]
+
+
 def recoded(codes: np.ndarray, labels: Sequence[str], onto: Sequence[str]) -> np.ndarray:
     """[N] codes into `labels` as codes into `onto`, `ABSENT` where there is no such label."""
     position = {cells.label_key(label): index for index, label in enumerate(onto)}
     recode = [position.get(cells.label_key(label), ABSENT) for label in labels]
     return np.array([*recode, ABSENT])[codes]
-
-
-def _align_headers(sheets: list[Sheet]) -> set[str]:
-    """Give each column its spelling in the first sheet that has it; return the repeated names."""
-    known: dict[str, None] = {}
-    repeated = set()
-    for sheet in sheets:
-        own, names = list(sheet.frame.columns), dict[str, None]()
-        spare = [name for name in known if name not in own]
-        for name in own:
-            if name not in known and len(same := matching_columns(spare, name)) == 1:
-                name = same[0]
-                spare.remove(name)
-            if name in names:
-                repeated.add(name)
-                name = f"{name} (column {len(names) + 1})"
-            names[name] = None
-        sheet.frame = sheet.frame.set_axis(list(names), axis=1)
-        known |= names
-    return repeated

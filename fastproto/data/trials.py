@@ -162,10 +162,15 @@ class Trials:
 
     def index(self, subject: object) -> int:
         """The position of the subject with this label."""
-        labels = [str(label) for label in self.subjects]
-        if str(subject) not in labels:
-            raise InputError(f"No subject {subject!r}. The first are: {', '.join(labels[:10])}.")
-        return labels.index(str(subject))
+        if str(subject) not in self._places:
+            first = ", ".join(map(str, self.subjects[:10]))
+            raise InputError(f"No subject {subject!r}. The first are: {first}.")
+        return self._places[str(subject)]
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        """The first position of each label."""
+        return {str(self.subjects[j]): j for j in reversed(range(self.n_subjects))}
 
     def _subset(self, chosen: np.ndarray, counts: np.ndarray) -> Self:
         offsets = np.concatenate([[0], np.cumsum(counts)])
