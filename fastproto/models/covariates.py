@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fastproto import limits
 from fastproto.data import cells
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
-from fastproto.models.columns import AS_GROUPS, find_column, read_groups
+from fastproto.models.columns import AS_GROUPS, find_column, read_groups, require_groups
 from fastproto.models.supports import helmert
 
 _MOST_PAIRED = 6  # with more groups, each is compared with their average
@@ -103,15 +102,13 @@ def _code(name: str, values: list[str], grouped: bool) -> tuple[np.ndarray, dict
         words = sorted({v for v, x in zip(values, numbers, strict=True) if not np.isfinite(x)})
         if not words:
             return ((numbers - numbers.mean()) / numbers.std())[:, None], {name: np.ones(1)}
-        if len(levels) - len(words) > 2:
+        if len(levels) - len(words) > 1:
             raise InputError(
                 f"The covariate {name!r} mixes numbers with {cells.listing(words, 4)}. Correct "
-                f"those, or name it as '{name}{AS_GROUPS}' if its values are groups."
+                f"those, list them in missing=, or name it as '{name}{AS_GROUPS}' if its "
+                "values are groups."
             )
-    if len(levels) > limits.GROUPS:
-        raise InputError(
-            f"The covariate {name!r} is limited to {limits.GROUPS} groups; got {len(levels):,}."
-        )
+    require_groups("covariate", name, levels, asked=grouped)
     rows = dict(zip(levels, helmert(len(levels)).T / math.sqrt(2), strict=True))
     if len(levels) <= _MOST_PAIRED:
         contrasts = {f"{name}_{b}_vs_{a}": rows[b] - rows[a] for a, b in combinations(levels, 2)}

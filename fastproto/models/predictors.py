@@ -6,13 +6,12 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from fastproto import limits
 from fastproto.data.cells import as_numbers, label_key, listing, matching_columns
 from fastproto.data.layout import FEATURE_MEAN, FEATURE_VARIANCE
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.kernels.streams import Streams
-from fastproto.models.columns import AS_GROUPS, find_column, read_groups
+from fastproto.models.columns import AS_GROUPS, find_column, read_groups, require_groups
 from fastproto.models.parameters import Parameter
 from fastproto.models.priors import Normal
 from fastproto.models.supports import SUM_TO_ZERO
@@ -46,11 +45,7 @@ class Predictor(NamedTuple):
                 f"{listing(cells[~is_number].unique(), 4)}. Correct those, or name it as "
                 f"'{given}{AS_GROUPS}' if its values are groups."
             )
-        if len(groups) > limits.GROUPS:
-            raise InputError(
-                f"The predictor {given!r} is limited to {limits.GROUPS} groups; "
-                f"got {len(groups):,}."
-            )
+        require_groups("predictor", given, groups, asked=asked)
         raw = _raw(cells, groups)
         if not raw.size or (raw == raw[0]).all():
             raise InputError(f"The predictor {given!r} does not vary. Leave it out.")
