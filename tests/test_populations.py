@@ -276,6 +276,8 @@ def prior_covariance(design):
     [
         ("abcab", "zxyzx", "c"),
         ("abcab", [3, 1, 20, 3, 1], "c:group"),
+        ("abcab", "xy?xy", "c:group"),
+        ("aabab", "++-+-", "c"),
         ("aabab", [7, 7, 2, 7, 2], "c"),
         ("aabab", ["A", "a", "b", " a", "B"], "c"),
         ([20, 30, 25, 41, 33], [-240, -360, -300, -492, -396], "c"),
@@ -301,6 +303,19 @@ def test_confounded_covariates_are_refused():
         code_covariates(4, arm | {"room": list("xxyz")})
 
 
+def test_a_stray_mark_is_no_group_of_a_predictor_either():
+    trials = fp.simulate(fp.Confidence(), seed=1).head(6)
+    trials = replace(trials, table=pd.DataFrame({"cue": list("abab?a")}))
+    with pytest.raises(fp.InputError, match=r"predictor 'cue' has '\?'"):
+        fp.fit(fp.Confidence(predictors="cue"), trials)
+
+
+def test_covariates_need_a_parameter_to_shift():
+    trials = fp.simulate(fp.Prototype(), n=4, pooling="partial", effect={}, seed=1)
+    with pytest.raises(fp.InputError, match="no free parameter for covariates"):
+        pooled(fp.Guessing(), trials, covariates=["group"])
+
+
 def test_a_populations_params_must_be_named():
     with pytest.raises(fp.InputError, match="params must be a dict"):
         fp.simulate(fp.Prototype(), n=4, pooling="partial", params=[0.4])
@@ -319,6 +334,10 @@ def test_a_covariate_may_stand_on_one_row_of_each_subject():
         (["a", "a", None, None], "c", "subject 2 has none"),
         (twice("aa"), "c", "must differ"),
         (twice(["20", "31", "45", "unknown"]), "c", "mixes numbers with unknown"),
+        (twice(["0", "1", "?"]), "c", "mixes numbers with [?]"),
+        (twice(["0", "1", "unknown"]), "c", "mixes numbers with unknown"),
+        (twice(["old", "young", "?"]), "c", "has '[?]' among its groups.*missing="),
+        (twice(["old", "-"]), "c", "has '-' among its groups"),
         (twice(range(65)), "c:group", "limited to 64 groups"),
     ],
 )

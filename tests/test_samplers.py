@@ -107,6 +107,12 @@ def test_auto_moves_on_for_the_failed_subjects_alone(monkeypatch):
         assert not fp.fit(fp.Prototype(), trials, sampler="importance", seed=1).converged
 
 
+def test_a_verdict_stays_short_however_many_subjects_fail():
+    fit = fp.fit(fp.Prototype(), fp.simulate(fp.Prototype(), n=60, seed=1), draws=1000, seed=1)
+    fit.posterior.diagnostics.ess[:] = 0
+    assert "49, 50 and 10 more." in fit.verdict()
+
+
 @dataclass(frozen=True, kw_only=True)
 class TwoPeaks(fp.Model):
     """Two narrow modes, at ±2, that no chain crosses."""

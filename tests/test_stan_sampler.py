@@ -153,6 +153,17 @@ def test_without_cmdstan_only_stan_is_refused(monkeypatch, tmp_path, named):
     assert fp.fit(fp.Prototype(), trials, seed=1).converged
 
 
+def test_the_newest_installed_cmdstan_is_found(monkeypatch, tmp_path):
+    for name in ("HOME", "USERPROFILE", "CONDA_PREFIX"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    monkeypatch.delenv("CMDSTAN", raising=False)
+    for version in ("2.9.0", "2.39.0", "2.38.1"):
+        (programs := tmp_path / ".cmdstan" / f"cmdstan-{version}" / "bin").mkdir(parents=True)
+        (programs / f"stanc{cmdstan._SUFFIX}").touch()
+    assert cmdstan.find_cmdstan().name == "cmdstan-2.39.0"
+
+
 def test_the_cache_builds_once_for_each_distinct_code(monkeypatch, tmp_path):
     builds = []
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -32,7 +33,7 @@ def find_cmdstan() -> Path:
     else:
         prefixes = filter(None, [os.environ.get("CONDA_PREFIX"), sys.prefix])
         places = [Path(prefix, "bin", "cmdstan") for prefix in prefixes]
-        places += sorted(Path.home().glob(".cmdstan/cmdstan-*"), reverse=True)
+        places += sorted(Path.home().glob(".cmdstan/cmdstan-*"), key=_release, reverse=True)
     for place in places:
         if (place / "bin" / f"stanc{_SUFFIX}").is_file():
             return place.resolve()
@@ -80,6 +81,10 @@ def run(command: Sequence[str | Path], *, env: dict[str, str] | None = None) -> 
         words = (done.stderr or done.stdout).strip()[-2000:]
         raise InputError(f"{Path(command[0]).name} failed:\n{words}")
     return done.stdout
+
+
+def _release(folder: Path) -> list[int]:
+    return [int(number) for number in re.findall("[0-9]+", folder.name)]
 
 
 @cache

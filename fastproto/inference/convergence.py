@@ -61,9 +61,6 @@ class Diagnostics:
         names = [field.name for field in fields(cls)]
         return cls(**{name: np.concatenate([getattr(p, name) for p in parts]) for name in names})
 
-    def take(self, index: Any) -> Self:
-        return type(self)(**{name: array[index] for name, array in vars(self).items()})
-
     @property
     def passed(self) -> np.ndarray:
         """[J, P] whether every check that applies is met."""

@@ -78,6 +78,8 @@ def fit(
     require_model(model)
     model, seed = model.settle(trials), resolve_seed(seed)
     covariates = _column_names(covariates)
+    if covariates and not model.space(trials.layout).dimension:
+        raise InputError(f"{model} has no free parameter for covariates to shift. Leave them out.")
     posterior = infer(
         model,
         trials,
@@ -121,16 +123,13 @@ def infer(
     """
     require_choice("sampler", sampler, SAMPLERS)
     require_choice("pooling", pooling, POOLINGS)
-    require_count("draws", draws, least=1000, most=limits.DRAWS)
-    if draws % CHAINS:
-        raise InputError(f"draws must be a multiple of {CHAINS}; got {draws}.")
+    require_draws(draws)
     d = model.space(trials.layout).dimension
     if (cells := trials.n_subjects * draws * d) > limits.POSTERIOR_CELLS:
         raise InputError(
             f"Subjects times draws times parameters is limited to {limits.POSTERIOR_CELLS:,}; "
             f"got {cells:,}. Lower draws, or fit fewer subjects at a time."
         )
-    covariates = _column_names(covariates)
     if covariates and pooling == "none":
         raise InputError("covariates shift the means of a population. Add pooling='partial'.")
     options = {"workers": worker_count(workers), "progress": progress}
@@ -153,6 +152,13 @@ def infer(
                 failed, _each_subject(name, model, trials.take(failed), own, draws, **options)
             )
     return posterior
+
+
+def require_draws(draws: int) -> int:
+    """Return `draws` if every sampler can keep that many."""
+    if require_count("draws", draws, least=1000, most=limits.DRAWS) % CHAINS:
+        raise InputError(f"draws must be a multiple of {CHAINS}; got {draws}.")
+    return int(draws)
 
 
 def _each_subject(

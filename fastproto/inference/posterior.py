@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -49,14 +49,6 @@ class Posterior:
             theta=np.concatenate([part.theta for part in parts]),
             diagnostics=Diagnostics.concatenate([part.diagnostics for part in parts]),
             log_evidence=np.concatenate([part.log_evidence for part in parts]),
-        )
-
-    def take(self, index: Any) -> Self:
-        """Some of the data sets of a posterior without pooling."""
-        return type(self)(
-            theta=self.theta[index],
-            diagnostics=self.diagnostics.take(index),
-            log_evidence=self.log_evidence[index],
         )
 
     def put(self, index: np.ndarray, other: Self) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 import fastproto
+from fastproto.data.cells import listing
 from fastproto.data.trials import Trials
 from fastproto.inference.convergence import RULES, Diagnostics
 from fastproto.inference.posterior import Posterior, reported
@@ -21,7 +22,7 @@ from fastproto.models.population import EFFECT_PREFIX, Population
 if TYPE_CHECKING:
     import xarray as xr
 
-
+_MOST_NAMED = 50  # subjects in a verdict
 _installed = cache(metadata.version)  # reading the metadata takes longer than a small fit
 
 
@@ -119,9 +120,8 @@ class Fit:
         if self.converged:
             return "The fit passed every convergence check."
         failed = self.trials.subjects[~self.posterior.diagnostics.passed.all(axis=1)]
-        who = [f"subject{'s' * (len(failed) > 1)} {', '.join(map(str, failed))}"] * bool(
-            len(failed)
-        )
+        named = f"subject{'s' * (len(failed) > 1)} {listing(failed, _MOST_NAMED)}"
+        who = [named] if len(failed) else []
         shared = self.posterior.population_diagnostics
         if shared is not None and not shared.passed.all():
             who.insert(0, "the population")

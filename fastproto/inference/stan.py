@@ -26,19 +26,16 @@ _CAREFUL: dict[str, Any] = {"warmup": 1000, "acceptance": 0.99, "thin": 3}
 def sample(
     model: Model, trials: Trials, streams: Streams, draws: int, *, workers: int = 1
 ) -> Posterior:
-    """The posterior of each subject, on its own stream, with `workers` chains at a time."""
-    parts = []
-    for j in range(trials.n_subjects):
-        name, data = stan_data.unpooled(model, trials.take([j]))
-        program, rng = executable(name), streams.generator(j)
-        for settings in (_SUBJECT, _CAREFUL):
-            found = run_chains(program, data, rng, draws, workers=workers, **settings)
-            theta = found["theta"][:, :, 0]
-            posterior = subject_posterior("stan", model, trials.layout, theta, **_dynamics(found))
-            if posterior.converged.all():
-                break
-        parts.append(posterior)
-    return Posterior.concatenate(parts)
+    """The posterior of one subject, with `workers` chains at a time."""
+    name, data = stan_data.unpooled(model, trials)
+    program, rng = executable(name), streams.generator()
+    for settings in (_SUBJECT, _CAREFUL):
+        found = run_chains(program, data, rng, draws, workers=workers, **settings)
+        theta = found["theta"][:, :, 0]
+        posterior = subject_posterior("stan", model, trials.layout, theta, **_dynamics(found))
+        if posterior.converged.all():
+            break
+    return posterior
 
 
 def sample_population(
