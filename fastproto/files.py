@@ -1,12 +1,16 @@
-"""Writing files whole or not at all, and finding the user's cache."""
+"""Where results and compiled code go, and writing files whole or not at all."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 import platformdirs
+
+SUMMARY, REPORT, FIT, MANIFEST = "summary.csv", "report.html", "fit.nc", "study.json"
+PARTIAL = ".partial"  # ends the hidden name of whatever is still being written
 
 
 def cache_folder() -> Path:
@@ -19,7 +23,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path beside `path`, which replaces it only if the block succeeds."""
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f".{uuid4().hex}.partial")
+    scratch = target.with_name(f".{uuid4().hex}{PARTIAL}")
     try:
         yield scratch
         with scratch.open("rb+") as written:
@@ -27,3 +31,13 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def staging_folder(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder, whose files all move into `folder` only if the block succeeds."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".", suffix=PARTIAL, dir=folder) as scratch:
+        yield Path(scratch)
+        for path in sorted(Path(scratch).iterdir()):
+            path.replace(folder / path.name)

@@ -84,8 +84,8 @@ def test_other_settings_are_refused_by_name(tmp_path, options, message):
 
 
 def test_a_mistaken_option_does_not_claim_the_folder(tmp_path):
-    with pytest.raises(fp.InputError, match="draws"):
-        study(tmp_path, draws=1001)
+    with pytest.raises(fp.InputError, match="sampler"):
+        study(tmp_path, pooling="partial", sampler="emcee")
     assert study(tmp_path, n=2).complete
 
 
@@ -153,6 +153,9 @@ def test_a_later_format_and_a_missing_study_are_refused(tmp_path):
     (tmp_path / "study.json").write_text(json.dumps({"fastproto_study_format": 1}))
     with pytest.raises(fp.InputError, match="lacks kind"):
         fp.load_study(tmp_path)
+    (tmp_path / "study.json").write_text(json.dumps(study(n=1).record | {"kind": "later"}))
+    with pytest.raises(fp.InputError, match="kind 'later'"):
+        fp.load_study(tmp_path)
 
 
 def test_a_folder_of_format_1_opens_and_extends(tmp_path, ran):
@@ -174,7 +177,7 @@ class Broken(fp.Prototype):
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        ({"draws": 1001}, "draws"),
+        ({"pooling": "partial", "sampler": "emcee"}, "sampler"),
         ({"scheduler": "nonsense://"}, "scheduler"),
         ({"model": Broken()}, "Every round failed.*a bug.*is kept"),
     ],

@@ -85,6 +85,25 @@ def test_a_grid_is_crossed_and_repeated_in_every_scenario():
     assert study.trouble()["rounds"].tolist() == [5] * 27
 
 
+def test_a_true_value_of_zero_is_left_out_of_its_logarithms_figures():
+    study = fp.recover(fp.Prototype(), n=30, grid={"q": [0, 0.1, 0.6]}, seed=1, workers=1)
+    rest, table = study.rounds().query("true_q > 0"), study.summary().set_index("parameter")
+    assert table["bias"]["log_q"] == pytest.approx((rest["mean_log_q"] - rest["true_log_q"]).mean())
+    assert np.isfinite(table[["rmse", "correlation"]]).all(axis=None)
+    assert study.binned().query("parameter == 'log_q'")["rounds"].tolist() == [10, 10]
+    assert "Where q is 0, in 10 rounds" in study.verdict()
+    never = fp.recover(fp.Prototype(), n=5, grid={"q": [0]}, seed=1, workers=1).verdict()
+    assert "Where q is 0, in 5 rounds" in never and "RMSE nan" not in never
+
+
+def test_a_grid_lists_whole_vectors():
+    model, weights = fp.Prototype(attention=True), [[0.9, 0.1], [0.5, 0.5]]
+    study = fp.recover(model, n=2, grid={"w": weights}, seed=1, workers=1)
+    np.testing.assert_allclose(study.rounds()[["true_w_height", "true_w_position"]], weights)
+    with pytest.raises(fp.InputError, match="list whole vectors"):
+        fp.recover(model, grid={"pop_w_mean": weights[0]}, pooling="partial")
+
+
 def test_a_table_gives_the_points_and_the_rest_comes_from_the_prior():
     points = pd.DataFrame({"r": [1.0, 2.0], "lapse": [0.1, 0.3]})
     rounds = fp.recover(fp.Prototype(lapse=True), n=4, grid=points, seed=1, workers=1).rounds()
@@ -148,6 +167,12 @@ def test_models_are_told_apart_and_twins_are_not():
     twins = fp.recover_models({"a": far["low"], "b": far["low"]}, n=20, seed=1)
     assert (twins.confusion("static") == 0.5).all(axis=None)
     assert "does not reliably tell" in twins.verdict()
+
+
+def test_rivals_must_explain_the_same_outcomes():
+    both, times = (fp.Confidence(learner=fp.Prototype(), margins=x) for x in (None, ["rt"]))
+    with pytest.raises(fp.InputError, match="both: response, confidence, rt; times: response, rt"):
+        fp.recover_models({"both": both, "times": times}, n=1)
 
 
 @pytest.mark.parametrize(

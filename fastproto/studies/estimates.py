@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastproto.errors import require_count
+from fastproto.checks.contraction import LEAST_CONTRACTION
+from fastproto.errors import require_choice, require_count
 from fastproto.studies.study import Cell, Study
 
 INTERVAL = 0.9  # the share of a posterior between its q5 and q95
-MOSTLY_PRIOR = 0.5  # the contraction below which the prior outweighs the trials
-
-_MEASURES = ("bias", "rmse", "correlation", "coverage", "contraction", "width")
 
 
 class Estimates(Study):
@@ -29,6 +27,8 @@ class Estimates(Study):
         ``bias``, ``rmse`` and ``correlation`` set the posterior mean by the truth. ``coverage``
         and ``width`` are those of the 90% interval. ``contraction`` is 1 − the mean posterior
         variance over the prior's. Each ``_mcse`` is a Monte Carlo standard error.
+
+        A true x of 0 has no logarithm, so the first four leave those rounds out for ``log_x``.
         """
 
         def rows(cell: Cell) -> Iterator[dict[str, Any]]:
@@ -48,7 +48,7 @@ class Estimates(Study):
 
         def rows(cell: Cell) -> Iterator[dict[str, Any]]:
             for name in self.parameters:
-                true, mean, covered = cell[f"true_{name}"], cell[f"mean_{name}"], _hit(cell, name)
+                true, mean, covered = _against_truth(cell, name)
                 place, _ = _bin(true, bins, even=False)
                 for i in np.unique(place):
                     mine = place == i
@@ -102,13 +102,18 @@ class Estimates(Study):
 
         return self._stack(blocks)
 
+    def _true_column(self, argument: str, parameter: str) -> str:
+        names = [name[5:] for name in self._table.numbers if name.startswith("true_")]
+        require_choice(argument, parameter, names)
+        return f"true_{parameter}"
+
     def _mostly_prior(self, table: pd.DataFrame) -> list[str]:
         """A sentence on the parameters that the trials say little about, if there are any."""
         best = table.groupby("parameter", sort=False)["contraction"].max()
         weak = [
             f"{name} (contraction {value:.2f})"
             for name, value in best.items()
-            if value < MOSTLY_PRIOR and f"log_{name}" not in best
+            if value < LEAST_CONTRACTION and f"log_{name}" not in best
         ]
         return [f"Mostly prior, so little is learnt about: {', '.join(weak)}."] if weak else []
 
@@ -119,25 +124,30 @@ def mean_and_error(x: np.ndarray) -> tuple[float, float]:
     return float(x.mean()) if len(x) else np.nan, float(error)
 
 
-def _hit(cell: Cell, name: str) -> np.ndarray:
+def _against_truth(cell: Cell, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The finite true values, their estimates, and whether the interval holds each."""
     true = cell[f"true_{name}"]
-    return (cell[f"q5_{name}"] <= true) & (true <= cell[f"q95_{name}"])
+    covered, finite = (
+        (cell[f"q5_{name}"] <= true) & (true <= cell[f"q95_{name}"]),
+        np.isfinite(true),
+    )
+    return true[finite], cell[f"mean_{name}"][finite], covered[finite]
 
 
+@np.errstate(all="ignore")
 def _accuracy(cell: Cell, name: str, prior_sd: float) -> dict[str, float]:
-    true, mean = cell[f"true_{name}"], cell[f"mean_{name}"]
-    with np.errstate(all="ignore"):  # a true q of 0 has an infinite logarithm
-        square, square_error = mean_and_error((mean - true) ** 2)
-        found = {
-            "bias": mean_and_error(mean - true),
-            "rmse": (square**0.5, square_error / (2 * np.sqrt(square))),
-            "correlation": _correlation(true, mean),
-            "coverage": mean_and_error(_hit(cell, name)),
-            "contraction": mean_and_error(1 - (cell[f"sd_{name}"] / prior_sd) ** 2),
-            "width": mean_and_error(cell[f"q95_{name}"] - cell[f"q5_{name}"]),
-        }
-    errors = {f"{measure}_mcse": found[measure][1] for measure in _MEASURES}
-    return {measure: found[measure][0] for measure in _MEASURES} | errors
+    true, mean, covered = _against_truth(cell, name)
+    square, square_error = mean_and_error((mean - true) ** 2)
+    found = {
+        "bias": mean_and_error(mean - true),
+        "rmse": (square**0.5, square_error / (2 * np.sqrt(square))),
+        "correlation": _correlation(true, mean),
+        "coverage": mean_and_error(covered),
+        "contraction": mean_and_error(1 - (cell[f"sd_{name}"] / prior_sd) ** 2),
+        "width": mean_and_error(cell[f"q95_{name}"] - cell[f"q5_{name}"]),
+    }
+    errors = {f"{measure}_mcse": error for measure, (_, error) in found.items()}
+    return {measure: value for measure, (value, _) in found.items()} | errors
 
 
 def _correlation(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:

@@ -13,18 +13,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fastproto.errors import InputError
-from fastproto.files import atomic_path
+from fastproto.files import MANIFEST, PARTIAL, REPORT, SUMMARY, atomic_path
 from fastproto.studies.rounds import Columns
 from fastproto.studies.table import RoundTable
 
 FORMAT_VERSION = 1
 
-_MANIFEST, _ROUNDS, _LOCK = "study.json", "rounds", ".study.lock"
+_ROUNDS, _LOCK = "rounds", ".study.lock"
 _KEYS = ("kind", "n", "seed", "settings", "conditions", "columns", "versions")
-_RESULTS = (_ROUNDS, "summary.csv", "report.html")  # what a study and its command write
 
 
 class Folder:
+    """A path that holds a study, or is about to. Nothing is touched until a method is called."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"A study's folder must be a path; got {path!r}.")
@@ -32,7 +33,7 @@ class Folder:
 
     def manifest(self) -> dict[str, Any] | None:
         """The stored record, or None if there is none."""
-        file = self.path / _MANIFEST
+        file = self.path / MANIFEST
         if not file.exists():
             return None
         try:
@@ -56,7 +57,7 @@ class Folder:
         """Be the only writer. The system frees the lock if the process dies."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"out must be a folder, and {self.path} is a file.")
-        foreign = [name for name in _RESULTS if (self.path / name).exists()]
+        foreign = [name for name in (_ROUNDS, SUMMARY, REPORT) if (self.path / name).exists()]
         if self.manifest() is None and foreign:
             raise InputError(
                 f"{self.path} holds {foreign[0]}, which belongs to no study. Choose another folder."
@@ -70,7 +71,7 @@ class Folder:
                 f"Another run is writing to {self.path}. Wait for it, or choose another folder."
             ) from None
         try:
-            for abandoned in (self.path / _ROUNDS).glob(".*.partial"):
+            for abandoned in (self.path / _ROUNDS).glob(f".*{PARTIAL}"):
                 abandoned.unlink()
             yield
         finally:
@@ -78,11 +79,11 @@ class Folder:
 
     def discard(self) -> None:
         """Remove the study's rounds and what was made from them."""
-        for path in [*self.chunks(), *(self.path / name for name in _RESULTS if name != _ROUNDS)]:
+        for path in [*self.chunks(), self.path / SUMMARY, self.path / REPORT]:
             path.unlink(missing_ok=True)
 
     def write_manifest(self, record: dict[str, Any]) -> None:
-        with atomic_path(self.path / _MANIFEST) as scratch:
+        with atomic_path(self.path / MANIFEST) as scratch:
             scratch.write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
 
     def write(self, condition: int, start: int, columns: Columns) -> None:

@@ -1,14 +1,14 @@
 """True parameter values that a study steps through, in place of draws from the prior."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fastproto.errors import InputError
-from fastproto.models.parameters import Values
+from fastproto.models.parameters import Parameter, Values
 
 type GridLike = Mapping[str, Any] | pd.DataFrame
 
@@ -37,6 +37,16 @@ class Grid:
         point = rounds % self.size
         at = np.unravel_index(point, self.lengths) if self.crossed else [point] * len(self.axes)
         return {name: axis[i] for (name, axis), i in zip(self.axes.items(), at, strict=True)}
+
+    def require_vectors(self, parameters: Iterable[Parameter]) -> None:
+        """Refuse a list of numbers where a list of vectors is due."""
+        for p in parameters:
+            for name in (p.name, f"pop_{p.name}_mean"):
+                if p.labels is not None and name in self.axes and self.axes[name].ndim == 1:
+                    raise InputError(
+                        f"{name} is a vector ({', '.join(p.labels)}), and --grid takes no vector. "
+                        f"In Python, list whole vectors: grid={{{name!r}: [[...], [...]]}}."
+                    )
 
     def checkpoints(self) -> list[np.ndarray]:
         """Rounds, one at a time, that between them have every value of every parameter."""

@@ -27,6 +27,8 @@ def load_study(path: str | os.PathLike[str]) -> Study:
     folder = Folder(path)
     if (record := folder.manifest()) is None:
         raise InputError(f"{path} holds no study. Name a folder that a study was given as out.")
+    if record["kind"] not in _RESULTS:
+        raise InputError(f"{path} holds a study of kind {record['kind']!r}. Upgrade fastproto.")
     table = RoundTable(record["columns"], len(record["conditions"]), record["n"])
     folder.read_into(table)
     return _RESULTS[record["kind"]](record, table)

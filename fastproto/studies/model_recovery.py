@@ -7,13 +7,12 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from fastproto import limits
 from fastproto.data.task import Task
-from fastproto.errors import InputError, require_choice, require_count
-from fastproto.inference.fitting import infer
+from fastproto.errors import InputError, require_choice
+from fastproto.inference.fitting import infer, require_draws
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
-from fastproto.models.simulation import draw_values, simulate_agents, task_for
+from fastproto.models.simulation import draw_values, simulate, simulate_agents, task_for
 from fastproto.studies.estimates import mean_and_error
 from fastproto.studies.plans import at_default, model_record, scenario_tasks, task_record
 from fastproto.studies.rounds import Columns, Condition, true_columns
@@ -45,10 +44,14 @@ def recover_models(
             f"{{'prototype': Prototype(), 'exemplar': Exemplar()}}; got {models!r}."
         )
     task, *_ = (task_for(model, task) for model in models.values())
-    if len({frozenset(model.needs) for model in models.values()}) > 1:
-        raise InputError("models must explain the same columns, or their evidence cannot compare.")
+    outcomes = {name: _outcomes(model, task) for name, model in models.items()}
+    if len(set(outcomes.values())) > 1:
+        raise InputError(
+            "models must explain the same columns, or their evidence cannot compare; got "
+            f"{'; '.join(f'{name}: {columns}' for name, columns in outcomes.items())}."
+        )
     tasks = scenario_tasks(task, scenarios)
-    draws = require_count("draws", draws, least=1000, most=limits.DRAWS)
+    draws = require_draws(draws)
     conditions = [
         Contest(
             labels={"scenario": each.scenario, "generating": name},
@@ -69,6 +72,12 @@ def recover_models(
     defaults = at_default({f"models.{name}": x for name, x in models.items()} | {"task": task})
     plan = Plan("recover_models", conditions, settings, defaults, {})
     return ModelRecovery(*run(plan, n, seed, running))
+
+
+def _outcomes(model: Model, task: Task) -> str:
+    """What a model's evidence is a probability of. Its options may decide that, so it is tried."""
+    trials = simulate(model, task, seed=0)
+    return ", ".join(x for x in ("response", "confidence", "rt") if getattr(trials, x) is not None)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -7,7 +7,7 @@ from typing import Any
 from fastproto import limits
 from fastproto.data.task import Task
 from fastproto.errors import InputError, require_choice, require_count
-from fastproto.inference.fitting import SAMPLERS
+from fastproto.inference.fitting import SAMPLERS, require_draws
 from fastproto.models.model import Model, plain, require_model
 from fastproto.models.population import POOLINGS
 from fastproto.models.simulation import task_for
@@ -84,7 +84,7 @@ def estimation_plan(
     fit_model = model if fit_model is None else fit_model
     require_model(fit_model, "fit_model")
     require_choice("sampler", sampler, SAMPLERS)
-    draws = require_count("draws", draws, least=1000, most=limits.DRAWS)
+    draws = require_draws(draws)
     sizes = _population_sizes(pooling, subjects, max(each.n_trials for each in tasks))
 
     def condition(task: Task, size: int) -> Estimation:
@@ -98,8 +98,11 @@ def estimation_plan(
         return PopulationEstimation(grid=grid, subjects=size, effect=effect, **options)
 
     conditions = [condition(each, size) for each in tasks for size in sizes]
-    for point in [] if grid is None else grid.checkpoints():
-        conditions[0].truths(point)  # refuses a value that the model cannot take
+    if grid is not None:
+        if kind != "design":  # whose grid is one point, made of its params
+            grid.require_vectors(model.space(conditions[0].layout).parameters)
+        for point in grid.checkpoints():
+            conditions[0].truths(point)  # refuses a value that the model cannot take
     settings = {
         "model": model_record(model),
         "fit_model": None if fit_model == model else model_record(fit_model),

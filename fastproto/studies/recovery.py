@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Unpack
 
+import numpy as np
 import pandas as pd
 
 from fastproto.data.task import Task
@@ -75,6 +76,9 @@ class Recovery(Estimates):
         sentences = []
         for name, rows in table.groupby("parameter", sort=False):
             if f"log_{name}" in self.parameters:
+                sentences += self._vanished(name)
+                continue
+            if rows["rmse"].isna().all():
                 continue
             worst = rows["correlation"].min()
             grade = "well" if worst >= 0.8 else "moderately" if worst >= 0.5 else "poorly"
@@ -85,6 +89,16 @@ class Recovery(Estimates):
                 f"{_span(rows['coverage'], '.0%')} of rounds."
             )
         return sentences + self._mostly_prior(table)
+
+    def _vanished(self, name: str) -> list[str]:
+        """A sentence on the rounds in which a parameter with a logarithm is truly 0, if any."""
+        means = np.concatenate([c[f"mean_{name}"][c[f"true_{name}"] == 0] for c in self.cells])
+        if not len(means):
+            return []
+        return [
+            f"Where {name} is 0, in {len(means):,} rounds, it is estimated as {means.mean():.2g} "
+            f"on average. No interval can hold 0, and the figures of log_{name} leave those out."
+        ]
 
 
 def _span(values: pd.Series, style: str) -> str:

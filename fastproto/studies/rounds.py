@@ -93,8 +93,8 @@ class Condition(ABC):
         return True
 
 
-def true_columns(truths: Any) -> Columns:
-    return {f"true_{name}": np.atleast_1d(value) for name, value in truths.items()}
+def true_columns(truths: Values) -> Columns:
+    return {f"true_{name}": value for name, value in truths.items()}
 
 
 def join(parts: Sequence[Columns]) -> Columns:

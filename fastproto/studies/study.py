@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastproto.errors import require_choice, require_count
+from fastproto.errors import require_count
 from fastproto.studies.table import RoundTable
 
 STATUSES = ("ok", "unconverged", "failed")
@@ -80,6 +80,11 @@ class Study(ABC):
         """False for a folder whose run was stopped or is still going."""
         return bool(self._table.done.all())
 
+    @property
+    def has_fits(self) -> bool:
+        """Whether every condition has a round with a fit."""
+        return all(cell.fitted.any() for cell in self.cells)
+
     @cached_property
     def cells(self) -> list[Cell]:
         table = self._table
@@ -120,19 +125,15 @@ class Study(ABC):
         The columns are the condition, ``round``, ``status`` (ok, unconverged or failed),
         ``true_<parameter>``, the study's measures, the smallest ``ess`` and ``error``.
         """
-        chosen = self._table.done.copy()
-        if most is not None:
-            chosen &= chosen.cumsum(axis=1) <= require_count("most", most)
-        return self._rows(chosen)
+        return self._rows(self._table.done, most)
 
     def failures(self, *, most: int | None = None) -> pd.DataFrame:
         """The rows of `rounds` that failed or did not converge: all, or `most` a condition."""
-        chosen = self._table.done & (self._table.numbers["converged"] != 1)
-        if most is not None:
-            chosen &= chosen.cumsum(axis=1) <= require_count("most", most)
-        return self._rows(chosen)
+        return self._rows(self._table.done & (self._table.numbers["converged"] != 1), most)
 
-    def _rows(self, chosen: np.ndarray) -> pd.DataFrame:
+    def _rows(self, chosen: np.ndarray, most: int | None) -> pd.DataFrame:
+        if most is not None:
+            chosen = chosen & (chosen.cumsum(axis=1) <= require_count("most", most))
         condition, number = np.nonzero(chosen)
         labels = pd.DataFrame(self._record["conditions"]).take(condition)
         numbers = {name: x[chosen] for name, x in self._table.numbers.items()}
@@ -150,11 +151,6 @@ class Study(ABC):
         """A table of the blocks of columns of each cell."""
         parts = [pd.DataFrame(cell.labels | block) for cell in self.cells for block in blocks(cell)]
         return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
-
-    def _true_column(self, argument: str, parameter: str) -> str:
-        names = [name[5:] for name in self._table.numbers if name.startswith("true_")]
-        require_choice(argument, parameter, names)
-        return f"true_{parameter}"
 
     def __repr__(self) -> str:
         return f"{type(self).__name__} study, seed {self.seed}. {self.verdict()}"
