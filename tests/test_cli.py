@@ -1,5 +1,6 @@
 """The commands, as a user runs them."""
 
+import os
 import shlex
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
+from wrong_models import NormalMean
 
 import fastproto as fp
 from fastproto.checks.lfo import LFO
@@ -103,6 +105,14 @@ def test_a_full_disk_gives_a_message_and_keeps_the_older_result_whole():
     assert "too large" in done.stderr and contents("a") == before
 
 
+def test_each_file_is_synced_once_and_before_any_is_put_in_place(monkeypatch):
+    in_place = []
+    monkeypatch.setattr(os, "fsync", lambda file: in_place.append(list(Path("a").glob("[a-z]*"))))
+    assert run(f"{FIT} --no-report --out a") == 0
+    assert in_place == [[], [], []]
+    assert sorted(os.listdir("a")) == ["convergence.csv", "fit.nc", "summary.csv"]
+
+
 def stop(*arguments, **options):
     raise KeyboardInterrupt
 
@@ -176,6 +186,7 @@ def test_a_study_resumes_extends_and_guards_itself(capsys):
         ("sbc --n 100", "calibrated"),
         ("design --blocks 2,4 --n 20 --precision log_r=3", "blocks"),
         ("recover --models prototype,guessing+bias --n 20", "scenario"),
+        ("recover --grid q=0 --n 20", "rmse"),
         (f"compare trials.csv {COLUMNS} --models prototype,guessing --lapse", "elpd_diff"),
     ],
 )
@@ -194,6 +205,34 @@ def test_saved_fits_are_compared_by_their_folders_names():
     assert pd.read_csv("c/summary.csv")["model"][0] == "a"
     before = contents("a")
     assert run("compare a b --out a --overwrite") == 2 and contents("a") == before
+
+
+def test_priors_and_fixed_values_go_to_the_rivals_that_have_them():
+    flags = "--models prototype,exemplar --fixed q=0 --priors log_c=Normal(1,2) --no-report"
+    assert run(f"compare trials.csv {COLUMNS} {flags} --method loo --seed 1 --out a") == 0
+    assert fp.load("a/prototype.nc").model == fp.Prototype(fixed={"q": 0})
+    assert fp.load("a/exemplar.nc").model == fp.Exemplar(priors={"log_c": fp.Normal(1, 2)})
+    assert run(f"recover {flags} --n 2 --workers 1 --out b") == 0
+    models = fp.load_study("b").record["settings"]["models"]
+    assert (models["prototype"]["fixed"], models["exemplar"]["fixed"]) == ({"q": 0}, {})
+
+
+def test_covariates_go_to_the_rivals_with_a_parameter_to_shift():
+    table = pd.read_csv("trials.csv")
+    table.assign(arm=table["subject"] % 2).to_csv("trials.csv")
+    flags = "--models prototype,guessing --pooling partial --covariates arm --fixed q=0.1"
+    assert (
+        run(f"compare trials.csv {COLUMNS} {flags} --method loo --seed 1 --no-report --out a") == 0
+    )
+    assert [fp.load(f"a/{x}.nc").covariates for x in ("prototype", "guessing")] == [("arm",), ()]
+
+
+def test_the_commands_take_a_model_that_they_do_not_know():
+    model = f"--model '{NormalMean.name}' --no-report --seed 1"
+    assert run(f"simulate {model} --out a") == 0
+    pd.read_csv("a/trials.csv").abs().to_csv("times.csv", index=False)
+    assert run(f"fit times.csv --rt rt {model} --out b") == 0
+    assert list(fp.load("b/fit.nc").draws) == ["mu"]
 
 
 def test_the_joint_model_passes_flags_to_its_learner():
@@ -236,6 +275,10 @@ def test_the_demo():
         ("simulate --scenario static,drift", "one value"),
         ("simulate --features x", "--stimuli"),
         ("recover --grid z=1,2", "'z'"),
+        ("recover --attention --grid w=0.9,0.1", "--grid takes no vector"),
+        ("recover --models prototype", "two or more"),
+        ("recover --models prototype,guessing --fixed c=1", "'c', which none of the --models"),
+        (f"compare trials.csv {COLUMNS} --models guessing,prototype --fixed r=-1", "positive"),
     ],
 )
 def test_a_mistake_gets_a_message_and_leaves_nothing(line, message, capsys):

@@ -4,9 +4,9 @@ import time
 from argparse import Namespace
 
 import fastproto as fp
-from fastproto.cli.fits import FIT
 from fastproto.cli.inputs import given
 from fastproto.cli.output import Output, show
+from fastproto.files import FIT
 
 _TRUTH = {"r": 2.0, "q": 0.1}
 _ROUNDS = 10_000

@@ -5,20 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import fastproto as fp
-from fastproto.cli.inputs import given, read_model, read_models, read_trials, refuse
+from fastproto.cli.inputs import given, read_trials, refuse
+from fastproto.cli.models import constrain, read_model, read_rivals, space
 from fastproto.cli.output import Output, show
 from fastproto.cli.parser import FITTING, MODEL, TRIALS
 from fastproto.errors import InputError
+from fastproto.files import FIT
 from fastproto.kernels.streams import resolve_seed
-
-FIT = "fit.nc"
 
 
 def fit(args: Namespace) -> bool:
-    output, model = (
-        Output(args, "convergence.csv", FIT, "lfo.csv", "regressors.csv"),
-        read_model(args),
-    )
+    output = Output(args, "convergence.csv", FIT, "lfo.csv", "regressors.csv")
+    model = read_model(args)
     result = fp.fit(model, read_trials(args), **given(args, *FITTING, "seed", "workers"))
     summary = result.summary()
     show(summary, f"{result.verdict()} The seed was {result.seed}.")
@@ -45,13 +43,9 @@ def compare(args: Namespace) -> bool:
     if by_loo := getattr(args, "method", None) == "loo":
         refuse(args, ["min_trials", "exact"], "does not go with --method loo.")
     if "models" in args:
-        models = read_models(args)
-        if len(models) < 2:
-            raise InputError("--models needs two or more, such as prototype,exemplar.")
-        output = Output(args, "pointwise.csv", *(f"{name}.nc" for name in models))
-        trials, seed = read_trials(args), resolve_seed(getattr(args, "seed", None))
-        options = given(args, *FITTING, "workers")
-        fits = {name: fp.fit(model, trials, seed=seed, **options) for name, model in models.items()}
+        rivals = read_rivals(args)
+        output = Output(args, "pointwise.csv", *(f"{name}.nc" for name in rivals))
+        fits = _fit_rivals(args, rivals)
         files: dict[str, Any] = {f"{name}.nc": result for name, result in fits.items()}
     else:
         refuse(args, [*TRIALS, *MODEL, *FITTING], "needs --models, such as prototype,exemplar.")
@@ -63,6 +57,19 @@ def compare(args: Namespace) -> bool:
     output.write(comparison.summary(), files, [comparison, *fits.values()], checks=False)
     refitted_well = by_loo or all(score.reliable for score in comparison.scores.values())
     return refitted_well and all(result.converged for result in fits.values())
+
+
+def _fit_rivals(args: Namespace, rivals: dict[str, fp.Model]) -> dict[str, fp.Fit]:
+    """Covariates go to the models with a parameter to shift, so that guessing can be a rival."""
+    trials, seed = read_trials(args), resolve_seed(getattr(args, "seed", None))
+    models, fits = constrain(args, rivals, trials), {}
+    free = [name for name, model in models.items() if space(model, trials).dimension]
+    for name, model in models.items():
+        options = given(args, *FITTING, "workers")
+        if free and name not in free:
+            options.pop("covariates", None)
+        fits[name] = fp.fit(model, trials, seed=seed, **options)
+    return fits
 
 
 def _saved_fits(names: list[str]) -> dict[str, fp.Fit]:

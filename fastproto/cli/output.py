@@ -2,7 +2,6 @@
 
 import os
 from argparse import Namespace
-from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,8 @@ import fastproto as fp
 from fastproto.cli.inputs import given
 from fastproto.data.export import write_csv
 from fastproto.errors import InputError
-from fastproto.files import atomic_path
+from fastproto.files import MANIFEST, REPORT, SUMMARY, staging_folder
 
-SUMMARY, REPORT, MANIFEST = "summary.csv", "report.html", "study.json"
 _SHOWN_ROWS = 24
 
 
@@ -51,13 +49,12 @@ class Output:
     def write(self, summary: pd.DataFrame, files: dict[str, Any], report: Any, **page: Any) -> None:
         """Write the tables and fits in `files`, and the page of any results in `report`."""
         written = {SUMMARY: summary, **files}
-        with ExitStack() as staged:  # no older file is replaced until all the new ones are whole
+        with staging_folder(self.folder) as staged:  # no older file goes until all are whole
             for name, content in written.items():
-                scratch = staged.enter_context(atomic_path(self.folder / name))
                 if isinstance(content, pd.DataFrame):
-                    write_csv(content, scratch)
+                    write_csv(content, staged / name)
                 else:
-                    content.save(scratch)
+                    content.save(staged / name)
         for name in self.names:  # nothing of an older result may pass as part of this one
             if name not in written:
                 (self.folder / name).unlink(missing_ok=True)

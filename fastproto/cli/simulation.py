@@ -3,7 +3,8 @@
 from argparse import Namespace
 
 import fastproto as fp
-from fastproto.cli.inputs import given, read_model, read_task
+from fastproto.cli.inputs import given, read_task
+from fastproto.cli.models import read_model
 from fastproto.cli.output import Output, show
 from fastproto.kernels.streams import resolve_seed
 

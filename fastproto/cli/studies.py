@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import fastproto as fp
-from fastproto.cli.inputs import given, read_model, read_models, read_task, refuse
+from fastproto.cli.inputs import given, read_task, refuse
+from fastproto.cli.models import constrain, read_model, read_rivals
 from fastproto.cli.output import Output, show
 from fastproto.errors import InputError
 from fastproto.studies.folder import Folder
@@ -21,14 +22,14 @@ _SHOWN = {  # the columns of a summary that fit a terminal
 def recover(args: Namespace) -> bool:
     if "models" in args:
         refuse(args, [*_ESTIMATION, "grid"], "does not go with --models.")
-        models = read_models(args)
-        task = read_task(args, next(iter(models.values())), varied=("scenario",))
-        study = _run(args, fp.recover_models, models, task)
+        rivals = read_rivals(args)
+        task = read_task(args, next(iter(rivals.values())), varied=("scenario",))
+        study = _run(args, fp.recover_models, constrain(args, rivals, task), task)
     else:
         model = read_model(args)
         task = read_task(args, model, varied=("scenario",))
         study = _run(args, fp.recover, model, task, *_ESTIMATION, "grid")
-    return _has_fits(study)
+    return bool(study.has_fits)
 
 
 def sbc(args: Namespace) -> bool:
@@ -41,11 +42,7 @@ def design(args: Namespace) -> bool:
     model = read_model(args)
     task = read_task(args, model, varied=("scenario", "blocks"))
     flags = ("sampler", "subjects", "blocks", "effect", "params", "precision", "power")
-    return _has_fits(_run(args, fp.design, model, task, *flags))
-
-
-def _has_fits(study: Any) -> bool:
-    return all(cell.fitted.any() for cell in study.cells)
+    return bool(_run(args, fp.design, model, task, *flags).has_fits)
 
 
 def _run(args: Namespace, study: Callable[..., Any], model: Any, task: fp.Task, *flags: str) -> Any:
