@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from folders import contents
 from pandas.testing import assert_frame_equal
 from wrong_models import NormalMean
 
@@ -25,10 +26,6 @@ def run(line):
         return main(shlex.split(line))
     except SystemExit as ending:
         return ending.code
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def assert_summary(folder, result):

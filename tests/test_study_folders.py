@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from folders import contents
 from pandas.testing import assert_frame_equal
 from wrong_models import IgnoresTrials, NormalMean
 
@@ -21,10 +22,6 @@ STORED = Path(__file__).with_name("stored") / "study_format_1"
 def study(out=None, model=None, **options):
     usual = {"n": 40, "seed": 1, "workers": 1, "chunk_size": 10}
     return fp.sbc(model or fp.Prototype(), out=out, **usual | options)
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.fixture

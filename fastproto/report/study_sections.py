@@ -32,7 +32,7 @@ def recovery_section(study: Recovery) -> Section:
 
 
 def calibration_section(study: Calibration) -> Section:
-    status: Status = "pass" if study.calibrated else "fail" if _has_fits(study) else "note"
+    status: Status = "pass" if study.calibrated else "fail" if study.has_fits else "note"
     section = _opening("Simulation-based calibration", study, status)
     caption = "The ranks' ECDF less the uniform one. A right fit stays inside the band."
     section.draw(caption, plot_sbc_ecdf, study)
@@ -58,10 +58,6 @@ def model_recovery_section(study: ModelRecovery) -> Section:
     caption = "The confusion matrix. Models that can be told apart leave only the diagonal dark."
     section.draw(caption, plot_confusion, study)
     return _closing(section, study)
-
-
-def _has_fits(study: Study) -> bool:
-    return all(cell.fitted.any() for cell in study.cells)
 
 
 def _troubled(study: Study) -> bool:
