@@ -75,11 +75,12 @@ class Margins:
         self.drive = 0.0 if log_p is None else kernels.LEARNER_GAIN * (np.exp(log_p) - seen.guess)
 
     def row(self, index: int) -> np.ndarray:
-        return self.rows[self.trials.owner, index].T
+        """[n, N], or [n, 1] if there is only one subject."""
+        return self.rows[self.trials.owner if len(self.rows) > 1 else [0], index].T
 
     def linear(self, margin: int) -> np.ndarray:
         """The linear predictor, which for the time is the mean of y."""
-        total = np.zeros((self.rows.shape[2], len(self.trials)))
+        total = np.zeros((len(self.trials), self.rows.shape[2])).T
         if margin == TIME:
             total += self.row(kernels.MU) + self.row(kernels.TIME_ON_P) * self.drive
         elif margin == FIRST:
@@ -109,15 +110,16 @@ class Margins:
         """Where the observed outcome lies in this margin, whatever the other outcomes were."""
         if margin == TIME:
             return Step(*[special.ndtr(self.z())] * 2)
-        span, linear = self.cutpoint_rows(margin), self.linear(margin)
-        observed = self.seen.codes[:, margin]
-
-        def at_most(level: np.ndarray) -> np.ndarray:
-            cutpoint = self.rows[self.trials.owner, span.start + level.clip(0, len(span) - 1)].T
-            cases = [observed < 0, level < 0, level >= len(span)]
-            return np.select(cases, [np.nan, 0.0, 1.0], self.link(cutpoint - linear))
-
-        return Step(at_most(observed - 1), at_most(observed))
+        owner, observed = self.trials.owner, self.seen.codes[:, margin]
+        cutpoints = self.rows[:, self.cutpoint_rows(margin)]
+        edges = np.pad(cutpoints, [(0, 0), (1, 1), (0, 0)], constant_values=(-np.inf, np.inf))
+        if np.ndim(self.drive) or self.seen.columns[margin] < self.seen.columns[margin + 1]:
+            linear = self.linear(margin).T
+            below, through = (self.link(edges[owner, observed + i] - linear) for i in (0, 1))
+        else:  # all of a subject's trials have the same steps
+            below, through = (self.link(edges)[owner, observed + i] for i in (0, 1))
+        below[observed < 0] = through[observed < 0] = np.nan
+        return Step(below.T, through.T)
 
     def z(self) -> np.ndarray:
         """The time's standardised residual, NaN where it is missing."""
@@ -126,17 +128,20 @@ class Margins:
     def draw(self, streams: Streams) -> dict[int, np.ndarray]:
         """[N] new outcomes by role, for n = 1: levels from 0, and y."""
         trials = self.trials
-        z, first, second = (
-            streams.fork(role).normal(int(trials.counts.max()))[trials.owner, trials.position]
-            for role in ("time", "first", "second")
-        )
+
+        def normal(role: str) -> np.ndarray:
+            return streams.fork(role).normal(int(trials.counts.max()))[
+                trials.owner, trials.position
+            ]
 
         def mix(index: int, shared: np.ndarray, own: np.ndarray) -> np.ndarray:
             return self.row(index) * shared + np.sqrt(1 - self.row(index) ** 2) * own
 
+        z, first = normal("time"), normal("first")
         latents = {FIRST: mix(kernels.RHO, z, first)}
         if self.seen.has_second:
-            latents[SECOND] = mix(kernels.RHO_SECOND, z, mix(kernels.PARTIAL, first, second))
+            second = mix(kernels.PARTIAL, first, normal("second"))
+            latents[SECOND] = mix(kernels.RHO_SECOND, z, second)
         drawn = {TIME: (self.linear(TIME) + self.row(kernels.SIGMA) * z)[0]}
         for margin, x in latents.items():
             noise = special.log_ndtr(x) - special.log_ndtr(-x) if self.seen.logit else x

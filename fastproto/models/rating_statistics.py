@@ -52,7 +52,7 @@ def rating_statistics(
 def _time_distribution(trials: Trials, times: np.ndarray, observed: Trials) -> Statistic:
     """The distribution function, at quantiles of the observed times."""
     some = observed.column("rt")[:: len(observed) // _EDGE_ROWS + 1]
-    known = some[~np.isnan(some)]
+    known = np.sort(some[~np.isnan(some)])
     edges = np.unique(np.quantile(known, _QUANTILES)) if len(known) else np.ones(1)
     bins = np.where(np.isnan(times), ABSENT, edges.searchsorted(times))
     shares = _shares(trials, bins, len(edges) + 1).cumsum(axis=1)[:, :-1]
@@ -73,7 +73,9 @@ def _medians(trials: Trials, codes: np.ndarray, times: np.ndarray, count: int) -
     kept = (codes != ABSENT) & ~np.isnan(times)
     cells, times = (trials.owner * count + codes)[kept], times[kept]
     counts = np.bincount(cells, minlength=trials.n_subjects * count)
-    ordered = np.append(times[np.lexsort((times, cells))], np.nan)
+    by_time = times.argsort()  # and then by cell, which is quick in a narrow type
+    by_cell = cells.astype(np.min_scalar_type(len(counts)))[by_time].argsort(kind="stable")
+    ordered = np.append(times[by_time[by_cell]], np.nan)
     starts = counts.cumsum() - counts
     middle = (ordered[starts + (counts - 1) // 2] + ordered[starts + counts // 2]) / 2
     return np.where(counts > 0, middle, np.nan).reshape(-1, count)
