@@ -5,15 +5,26 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fastproto.checks.psis import log_mean, smooth
+from fastproto.checks.psis import smooth
 from fastproto.checks.score import Score
-from fastproto.checks.windows import Quantities, log_likelihood, require_fit, strides
+from fastproto.checks.windows import (
+    STRIDE_CELLS,
+    Quantities,
+    by_draws,
+    evaluate,
+    log_likelihood,
+    require_fit,
+    window_rows,
+)
 from fastproto.checks.wording import caveat, count
 from fastproto.errors import InputError
 from fastproto.inference.convergence import MAX_PARETO_K
 from fastproto.inference.result import Fit
+from fastproto.kernels.weights import scaled_exp
 from fastproto.models.parameters import Values
-from fastproto.parallel import thread_map
+from fastproto.parallel import slices, thread_map
+
+_PER_TRIAL = ("pointwise", "fitted", "pareto_k")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -77,33 +88,45 @@ def loo(fit: Fit, *, workers: int | None = None) -> LOO:
     left-out response away. `lfo` is sound there too.
     """
     require_fit(fit)
-    return leave_out(fit, log_likelihood(fit.model), workers)[0]
+    return leave_out(fit, None, workers)[0]
 
 
-def leave_out(fit: Fit, quantities: Quantities, workers: int | None) -> tuple[LOO, Values]:
-    """The score, and [R] the leave-one-out mean of each quantity on each of its rows.
-
-    The quantities must include the log-likelihood ``terms``, which give the score.
-    """
+def leave_out(fit: Fit, quantities: Quantities | None, workers: int | None) -> tuple[LOO, Values]:
+    """The score, and [R] the leave-one-out mean of any `quantities` on each of its rows."""
     model, trials = fit.model, fit.trials
     scored = model.scored(trials)
     if not scored.any():
         raise InputError("No trial has an outcome to score, so there is none to leave out.")
 
     def run(j: int) -> list[Values]:
+        subject, theta, pieces = trials.take([j]), fit.posterior.theta[j], []
         rows = np.flatnonzero(scored[trials.offsets[j] : trials.offsets[j + 1]])
-        pieces = []
-        for found in strides(model, quantities, trials.take([j]), fit.posterior.theta[j], rows):
-            terms = found.pop("terms")
-            weights, k = smooth(-terms)
-            even = np.full(terms.shape[1], 1 / terms.shape[1])
-            scores = {"pointwise": log_mean(terms, weights), "fitted": log_mean(terms, even)}
-            means = {name: np.einsum("rs,rs->r", x, weights) for name, x in found.items()}
-            pieces.append(means | scores | {"pareto_k": k})
+        for window in slices(len(rows), window_rows(len(rows), len(theta))):
+            terms = evaluate(model, log_likelihood(model), subject, theta, rows[window])["terms"]
+            weights = np.require(terms, requirements="O")
+            found = _reweigh(weights)
+            if quantities is not None:
+                for part, some in by_draws(model, quantities, subject, theta, rows[window]):
+                    for name, x in some.items():
+                        share = np.einsum("rs,rs->r", x, weights[:, part])
+                        found[name] = found.get(name, 0) + share
+            pieces.append(found)
         return pieces
 
     each = thread_map(run, range(trials.n_subjects), workers=workers, progress="leaving out")
     pieces = [piece for subject in each for piece in subject]
     joined = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
-    own = {name: joined.pop(name) for name in ("pointwise", "fitted", "pareto_k")}
+    own = {name: joined.pop(name) for name in _PER_TRIAL}
     return LOO(trials=trials, rows=np.flatnonzero(scored), converged=fit.converged, **own), joined
+
+
+def _reweigh(terms: np.ndarray) -> Values:
+    """Overwrite the log-likelihood ``terms[R, S]`` with their weights, and give the [R] scores."""
+    pointwise, fitted, k = found = np.empty((3, len(terms)))
+    for part in slices(len(terms), max(STRIDE_CELLS // terms.shape[1], 1)):
+        weights, k[part] = smooth(-terms[part])
+        scaled, largest = scaled_exp(terms[part])
+        pointwise[part] = np.log(np.einsum("rs,rs->r", scaled, weights)) + largest
+        fitted[part] = np.log(scaled.mean(axis=1)) + largest
+        terms[part] = weights
+    return dict(zip(_PER_TRIAL, found, strict=True))

@@ -82,7 +82,7 @@ def loo_pit(fit: Fit, *, seed: int | None = None, workers: int | None = None) ->
         raise InputError(f"The {model.name} model has no cumulative(), so no PIT values.")
 
     def quantities(subject: Trials, values: Values, n: int) -> Values:
-        found = {"terms": model.score_trials(subject, values, n)}
+        found: Values = {}
         for name, step in model.cumulative(subject, values, n).items():
             found |= {f"below {name}": step.below, f"through {name}": step.through}
         return found

@@ -20,7 +20,7 @@ from fastproto.parallel import slices, thread_map, worker_count
 
 QUANTILES = {"q5": 0.05, "q25": 0.25, "q50": 0.5, "q75": 0.75, "q95": 0.95}
 LEVEL = 0.01  # a statistic is flagged if a smaller share of simulations strays as far as the data
-_REPLAY_ROWS = 2**17  # trials simulated at once
+_REPLAY_ROWS = 2**15  # trials simulated at once, few enough to stay in cache
 _HELD_CELLS = 2**21  # simulated values that a thread may finish before they are summed
 
 
@@ -188,8 +188,11 @@ def _replay(
 
     def run(j: int) -> list[tuple[np.ndarray, Bands]]:
         own, pieces = streams[[j]].split(n), []
-        for part in slices(n, max(_REPLAY_ROWS // max(trials.counts[j], 1), 1)):
-            copies = source.take([j] * (part.stop - part.start))
+        size = -(-n // max(-(-n * trials.counts[j] // _REPLAY_ROWS), 1))  # in equal parts
+        copies = source.take([j] * size)
+        for part in slices(n, size):
+            if part.stop - part.start < size:
+                copies = copies.take(slice(part.stop - part.start))
             again = model.replay(copies, space.constrain(theta[j, part, None]), own[part])
             pieces.append([s.values for s in model.statistics(again, trials)])
         each = map(np.concatenate, zip(*pieces, strict=True))

@@ -17,7 +17,7 @@ from fastproto.parallel import slices
 
 WINDOW_CELLS = 2**23  # rows × draws × quantities kept at once by one thread
 STRIDE_CELLS = 2**17  # rows × draws worked on at once, few enough to stay in cache
-_CALL_CELLS = 2**19  # rows × draws asked of the model at once
+_CALL_CELLS = 2**17  # rows × draws asked of the model at once
 _MOST_WINDOWS = 16  # each window reruns the chain, so very long subjects get larger windows
 
 type Quantities = Callable[[Trials, Values, int], Mapping[str, np.ndarray]]
@@ -50,28 +50,39 @@ def window_rows(rows: int, cells_per_row: int) -> int:
     return max(WINDOW_CELLS // max(cells_per_row, 1), -(-rows // _MOST_WINDOWS), 1)
 
 
+def by_draws(
+    model: Model, quantities: Quantities, subject: Trials, theta: np.ndarray, rows: np.ndarray
+) -> Iterator[tuple[slice, Values]]:
+    """Some of one subject's ``theta[S, d]`` at a time, and [rows, some] of each quantity there.
+
+    The `rows` are ascending.
+    """
+    if len(theta) > 1 and not theta.shape[1]:  # without parameters, all draws are alike
+        once = evaluate(model, quantities, subject, theta[:1], rows)
+        yield slice(0, len(theta)), {name: x.repeat(len(theta), axis=1) for name, x in once.items()}
+        return
+    if (needed := int(rows[-1]) + 1) < len(subject):
+        subject = subject.head(needed)
+    values = model.space(subject.layout).constrain(theta[None])
+    chosen = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
+    for part in slices(len(theta), max(_CALL_CELLS // needed // 64, 1) * 64):
+        some = {name: value[:, part] for name, value in values.items()}
+        found = quantities(subject, some, part.stop - part.start)
+        yield part, {name: x.T[chosen] for name, x in found.items()}
+
+
 def evaluate(
     model: Model, quantities: Quantities, subject: Trials, theta: np.ndarray, rows: np.ndarray
 ) -> Values:
-    """[rows, S] of each quantity, for one subject's ``theta[S, d]`` and its ascending `rows`."""
-    if len(theta) > 1 and not theta.shape[1]:  # without parameters, all draws are alike
-        once = evaluate(model, quantities, subject, theta[:1], rows)
-        return {name: x.repeat(len(theta), axis=1) for name, x in once.items()}
-    if (needed := int(rows[-1]) + 1) < len(subject):
-        subject = subject.head(needed)
-    space, found = model.space(subject.layout), {}
-    chosen = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
-    parts = slices(len(theta), max(_CALL_CELLS // needed // 64, 1) * 64)
-    for part in parts:
-        values = space.constrain(theta[None, part])
-        for name, x in quantities(subject, values, part.stop - part.start).items():
-            if len(parts) == 1:
-                found[name] = np.ascontiguousarray(x.T[chosen])
-                continue
-            if name not in found:
-                found[name] = np.empty((len(rows), len(theta)))
-            found[name][:, part] = x.T[chosen]
-    return found
+    """[rows, S] of each quantity: `by_draws`, joined."""
+    whole: Values = {}
+    for part, found in by_draws(model, quantities, subject, theta, rows):
+        if part == slice(0, len(theta)):
+            return {name: np.ascontiguousarray(x) for name, x in found.items()}
+        whole = whole or {name: np.empty((len(rows), len(theta))) for name in found}
+        for name, x in found.items():
+            whole[name][:, part] = x
+    return whole
 
 
 def strides(
