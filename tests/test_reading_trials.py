@@ -148,6 +148,11 @@ def test_what_was_set_aside_is_reported():
         assert line in trials.describe()
 
 
+def test_one_slip_in_the_feedback_is_caught_in_a_short_study():
+    with pytest.raises(fp.InputError, match=r"row 2: 'left twice'.*never as a response"):
+        read(edited(study(), 2, "cat", "left twice"))
+
+
 def test_a_feedback_code_does_not_become_a_category():
     frame = study(40)
     frame.loc[frame.trial > 30, "cat"] = "test"

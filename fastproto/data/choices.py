@@ -94,9 +94,12 @@ def _check_unchosen(
     """Feedback that is never a response is usually a typing slip or a code for no feedback."""
     chosen = tally(answered, len(categories))
     letters = [re.sub(r"\W", "", label_key(label)) for label in categories]
-    plenty = chosen.sum() >= _TELLING_RESPONSES * len(categories)
+    # A label that is shown only once is suspect sooner.
+    needed = _TELLING_RESPONSES * np.where(tally(shown, len(chosen)) > 1, len(chosen), 1)
     for code in np.flatnonzero(chosen == 0).tolist():
-        if len(categories) > 2 and (plenty or letters.count(letters[code]) > 1):
+        if len(categories) > 2 and (
+            chosen.sum() >= needed[code] or letters.count(letters[code]) > 1
+        ):
             table.refuse(
                 shown == code,
                 name,
