@@ -312,3 +312,17 @@ def test_calibration_passes_and_its_wrong_twin_fails(model, task):
     assert fp.sbc(model, task, n=60, **options).calibrated
     wrong = replace(model, priors={"rho": fp.LKJ(200)})
     assert not fp.sbc(model, task, n=20, fit_model=wrong, **options).calibrated
+
+
+def test_pit_steps_move_with_a_predictor_and_skip_missing_ratings():
+    frame = pd.DataFrame(
+        {"rating": [1, 4, None, 2, 3], "rt": [1, 2, 3, 4, 5], "x": [0, 1] * 2 + [3]}
+    )
+    trials = fp.read_trials(frame, confidence="rating", rt="rt")
+    model = fp.Confidence(predictors={"confidence": "x"}).settle(trials)
+    step = model.cumulative(trials, *model.read_params(trials, PARAMS | {"confidence_slope": [2]}))
+    shift = 2 * stats.zscore(frame["x"].to_numpy())
+    expected = special.expit(
+        np.array([[-99, 1.5, np.nan, -1, 0], [-1, 99, np.nan, 0, 1.5]]) - shift
+    )
+    np.testing.assert_allclose(np.vstack(step["confidence"]), expected, atol=1e-12)

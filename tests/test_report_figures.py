@@ -232,3 +232,17 @@ def test_pairs_leave_out_weights_that_only_mirror_each_other(fit):
     attending = fp.fit(fp.Prototype(attention=True), fit.trials.take([0]), seed=1, draws=1000)
     shown = [(axes.get_xlabel(), axes.get_ylabel()) for axes in fp.plot_pairs(attending).axes]
     assert ("log_r", "w_height") in shown and ("w_height", "w_position") not in shown
+
+
+@pytest.mark.parametrize("options", [{}, {"attention": True}, {"lapse": True, "temperature": True}])
+def test_the_prior_of_a_bias_is_drawn_smooth_wherever_it_stands(options):
+    model = fp.Prototype(bias=True, **options)
+    fit = fp.fit(model, fp.simulate(model, SHORT, seed=1), **QUICK)
+    x, y = fp.plot_posterior(fit, parameters="bias_0").axes[0].lines[0].get_data()
+    np.testing.assert_allclose(y, stats.norm(0, 0.5).pdf(x), atol=0.025)
+
+
+def test_prototypes_are_the_same_when_taken_a_few_draws_at_a_time(fit, monkeypatch):
+    whole = fp.plot_prototypes(fit).axes[1].lines[0].get_ydata()
+    monkeypatch.setattr("fastproto.report.figures.prototypes._CELLS", 300)
+    np.testing.assert_allclose(fp.plot_prototypes(fit).axes[1].lines[0].get_ydata(), whole)

@@ -224,7 +224,7 @@ def test_a_report_smooths_each_trials_weights_once(fit, tmp_path, monkeypatch):
 
 
 def test_a_large_fit_is_checked_with_fewer_draws_and_says_so(fit, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastproto.report.fit_sections._MOST_CELLS", 1000)
+    monkeypatch.setattr("fastproto.report.standard_checks._MOST_CELLS", 1000)
     page = report(fit, tmp_path)
     half = replace(fit, posterior=replace(fit.posterior, theta=fit.posterior.theta[:, ::2]))
     assert fp.loo(half).verdict() in page.text("verdict")

@@ -11,8 +11,8 @@ from fastproto.checks.wording import caveat, name_parameters, name_subjects
 from fastproto.data.trials import Trials
 from fastproto.inference.posterior import reported
 from fastproto.inference.result import Fit
-from fastproto.kernels.streams import Streams
-from fastproto.models.parameters import Values
+from fastproto.kernels.streams import Streams, lattice
+from fastproto.models.parameters import Space, Values
 from fastproto.parallel import thread_map
 
 LEAST_CONTRACTION = 0.5  # below this, the prior gives more of the precision than the data do
@@ -104,13 +104,25 @@ def prior_draws(fit: Fit) -> Values:
     """Fixed draws. In a population, a subject's prior is that of a member taken at random."""
     layout, population = fit.trials.layout, fit.population
     if population is None:
-        return reported(fit.model, layout, fit.model.space(layout).prior_points)
+        return reported(fit.model, layout, _spread_singly(fit.model.space(layout)))
     n, stream = _PRIOR_DRAWS, Streams.from_seed(0, 1).fork("member")
     coefficients, sd = population.split(population.draw(stream, n)[0])
     design = population.design[np.arange(n) % fit.trials.n_subjects]
     z = stream.normal(n * population.space.dimension).reshape(n, -1)
     theta = np.einsum("nc,ncd->nd", design, coefficients) + sd[:, population.sd_of] * z
     return population.prior_rows | reported(fit.model, layout, theta)
+
+
+def _spread_singly(space: Space) -> np.ndarray:
+    """theta[n, d] from the prior: each parameter evenly spread, and paired at random.
+
+    In one lattice for them all, a vector may fall on dimensions that resonate, and look bumpy.
+    """
+    theta, rng = np.empty((_PRIOR_DRAWS, space.dimension)), np.random.default_rng(0)
+    for p, at in space.free:
+        uniforms = rng.permutation(lattice(_PRIOR_DRAWS, p.size).T)
+        theta[:, at] = p.support.unconstrain(p.support.draw(p.prior, uniforms))
+    return theta
 
 
 def _against_guessing(fit: Fit, workers: int | None) -> pd.DataFrame:

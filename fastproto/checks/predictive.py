@@ -205,7 +205,7 @@ def _replay(
         for found in thread_map(run, range(wave.start, wave.stop), workers=workers):
             for (values, bands), total, kept in zip(found, totals, subjects, strict=True):
                 present = ~np.isnan(values)
-                total[0] += np.where(present, values, 0)
+                np.add(total[0], values, out=total[0], where=present)
                 total[1] += present
                 kept.append(bands)
     with np.errstate(invalid="ignore"):
@@ -224,7 +224,7 @@ def _curve(statistic: Statistic, group: Bands, subjects: list[Bands]) -> Curve:
 def _mean(values: np.ndarray, axis: int = 0) -> np.ndarray:
     """The mean of what is not NaN, and NaN without a warning where that is nothing."""
     present = ~np.isnan(values)
-    return np.where(present, values, 0).sum(axis) / present.sum(axis)
+    return values.sum(axis, where=present) / present.sum(axis)
 
 
 def _bands(simulated: np.ndarray, observed: np.ndarray | None) -> Bands:
@@ -235,12 +235,15 @@ def _bands(simulated: np.ndarray, observed: np.ndarray | None) -> Bands:
     below = places.astype(int)
     low, high = ordered[points, below], ordered[points, np.minimum(below + 1, last)]
     quantiles = low + (places - below) * (high - low)
+    del ordered
     if observed is None or np.isnan(observed).all():
         return Bands(quantiles, observed, np.nan)
     # The data are standardised as one of the simulations, which keeps the comparison fair.
-    together = np.vstack([observed, simulated])
-    squares = np.square(together - _mean(together))
-    distance = _mean(squares / np.maximum(_mean(squares), 1e-18), axis=1)
+    squares = np.vstack([observed, simulated])
+    squares -= _mean(squares)
+    squares **= 2
+    squares /= np.maximum(_mean(squares), 1e-18)
+    distance = _mean(squares, axis=1)
     return Bands(quantiles, observed, float(np.mean(distance >= distance[0])))
 
 

@@ -45,9 +45,9 @@ def log_likelihood(model: Model) -> Quantities:
     return lambda trials, values, n: {"terms": model.score_trials(trials, values, n)}
 
 
-def window_rows(rows: int, cells_per_row: int) -> int:
-    """How many of a subject's rows to keep at once."""
-    return max(WINDOW_CELLS // max(cells_per_row, 1), -(-rows // _MOST_WINDOWS), 1)
+def window_rows(rows: int, cells_per_row: int, *, room: int = 1) -> int:
+    """How many of a subject's rows to keep at once, in `room` times the usual memory."""
+    return max(room * WINDOW_CELLS // max(cells_per_row, 1), -(-rows // _MOST_WINDOWS), 1)
 
 
 def by_draws(

@@ -1,25 +1,12 @@
-"""What a report says of trials, and of a fit with its standard checks."""
-
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from functools import cache, partial
-from typing import Any
+"""What a report says of trials, and of a fit's estimates and convergence."""
 
 import numpy as np
 import pandas as pd
 
-from fastproto.checks.contraction import contraction, declared_draws
-from fastproto.checks.loo import LOO, loo
-from fastproto.checks.pit import loo_pit
-from fastproto.checks.predictive import posterior_predictive
-from fastproto.checks.sensitivity import sensitivity
-from fastproto.checks.windows import thinned
+from fastproto.checks.contraction import declared_draws
 from fastproto.checks.wording import count
 from fastproto.data.trials import Trials
-from fastproto.errors import InputError
 from fastproto.inference.result import Fit
-from fastproto.report import check_sections
 from fastproto.report.figures.chains import has_chains, plot_ranks, plot_traces
 from fastproto.report.figures.posterior import (
     MOST_PANELS,
@@ -33,15 +20,12 @@ from fastproto.report.page import Section
 from fastproto.report.record import fit_record
 
 _MOST_QUOTED = 12  # estimates in the verdict
-_MOST_CELLS = 2**26  # trials × draws, beyond which the slow checks use fewer draws
-_FEWER_DRAWS, _FEWER_REPLAYS = 1000, 200
 
 
 def trials_section(trials: Trials) -> Section:
     simulated = trials.truth is not None
     section = Section("Simulated trials" if simulated else "Trials")
-    size = f"{count(len(trials), 'trial')} of {count(trials.n_subjects, 'subject')}"
-    section.say("note", " ".join([f"There are {size}.", *trials.notes]))
+    section.say("note", " ".join([f"There are {_size(trials)}.", *trials.notes]))
     section.draw("How the subjects did.", plot_trials, trials)
     if trials.population_truth:
         rows = list(trials.population_truth.items())
@@ -52,53 +36,18 @@ def trials_section(trials: Trials) -> Section:
     return section
 
 
-def fit_sections(
-    fit: Fit, *, checks: bool, given: Sequence[str], workers: int | None
-) -> list[Section]:
-    """The fit, then each standard check whose title is not among those `given`."""
-    sections = [_estimates(fit), _convergence(fit)]
-    if not checks:
-        return sections
-    scoring, replays = fit, {}
-    if len(fit.trials) * fit.posterior.theta.shape[1] > _MOST_CELLS:
-        scoring = replace(fit, posterior=replace(fit.posterior, theta=thinned(fit, _FEWER_DRAWS)))
-        replays = {"n": _FEWER_REPLAYS}
-        sections[0].record["draws for this page's LOO and PIT"] = str(_FEWER_DRAWS)
-    pit = cache(partial(loo_pit, scoring))
+def fit_sections(fit: Fit) -> list[Section]:
+    return [_estimates(fit), _convergence(fit)]
 
-    def score(workers: int | None) -> LOO:
-        """PIT smooths the same weights, so take the score from it where it applies."""
-        with suppress(InputError):
-            return pit(workers=workers).loo
-        return loo(scoring, workers=workers)
 
-    standard: dict[str, tuple[Callable[..., Any], Callable[[Any], Section]]] = {
-        "What the data taught": (partial(contraction, fit), check_sections.contraction_section),
-        "Posterior predictive check": (
-            partial(posterior_predictive, fit, **replays),
-            check_sections.predictive_section,
-        ),
-        "Leave-one-out score": (score, check_sections.loo_section),
-        "Calibration of predictions": (pit, check_sections.pit_section),
-        "Prior sensitivity": (partial(sensitivity, fit), check_sections.sensitivity_section),
-    }
-    for title, (check, describe) in standard.items():
-        if title not in given:
-            try:
-                result = check(workers=workers)
-            except InputError as reason:
-                sections.append(Section(title))
-                sections[-1].say("note", f"This check does not apply. {reason}")
-            else:
-                sections.append(describe(result))
-    return sections
+def _size(trials: Trials) -> str:
+    return f"{count(len(trials), 'trial')} of {count(trials.n_subjects, 'subject')}"
 
 
 def _estimates(fit: Fit) -> Section:
     section, trials, table = Section("Fit", record=fit_record(fit)), fit.trials, fit.summary()
-    size = f"{count(len(trials), 'trial')} of {count(trials.n_subjects, 'subject')}"
     how = ", as one population" * (fit.population is not None)
-    opening = f"The {fit.model.name} model was fitted to {size}{how}."
+    opening = f"The {fit.model.name} model was fitted to {_size(trials)}{how}."
     section.say("pass" if fit.converged else "fail", f"{opening} {fit.verdict()}")
     if table.empty:
         section.tabulate("Log evidence", fit.log_evidence.reset_index())
@@ -114,11 +63,10 @@ def _estimates(fit: Fit) -> Section:
         plot_posterior,
         fit,
     )
-    subject, typical = _typical_subject(fit), " This is the most typical subject."
+    subject, typical = _typical_subject(fit), ""
     if trials.n_subjects > 1:
         section.draw("Each subject's posterior.", plot_subjects, fit)
-    else:
-        typical = ""
+        typical = " This is the most typical subject."
     caption = "Pairs of parameters. A narrow ridge means that they trade off."
     if not has_chains(fit).all():
         caption += " Fine stripes are only the even spacing of importance draws."
@@ -145,18 +93,17 @@ def _typical_subject(fit: Fit) -> object:
 
 def _in_words(fit: Fit, table: pd.DataFrame) -> str:
     """The main estimates, as a sentence."""
+    table = table[~("log_" + table["parameter"]).isin(table["parameter"])]
     shared = table[table["subject"].isna()]
     if len(shared) or fit.trials.n_subjects == 1:
         rows = shared if len(shared) else table
-        rows = rows[~("log_" + rows["parameter"]).isin(rows["parameter"])]
         if "p_positive" in rows:  # effects are what a study with covariates asks about
             rows = rows.sort_values("p_positive", key=pd.isna, kind="stable")
         opening = "Posterior medians, with 90% intervals"
         spreads = rows.set_index("parameter")[["q5", "q50", "q95"]]
     else:
         opening = "The subjects' posterior medians, as their median and range"
-        rows = table[~("log_" + table["parameter"]).isin(table["parameter"])]
-        spreads = rows.groupby("parameter", sort=False)["q50"].agg(["min", "median", "max"])
+        spreads = table.groupby("parameter", sort=False)["q50"].agg(["min", "median", "max"])
     quoted = [
         f"{name} {middle:.3g} ({low:.3g} to {high:.3g})"
         for name, low, middle, high in spreads.head(_MOST_QUOTED).itertuples()

@@ -23,6 +23,7 @@ from fastproto.parallel import worker_count
 from fastproto.report import check_sections, record, study_sections
 from fastproto.report.fit_sections import fit_sections, trials_section
 from fastproto.report.page import Section, render
+from fastproto.report.standard_checks import standard_sections
 from fastproto.studies.calibration import Calibration
 from fastproto.studies.design import Design
 from fastproto.studies.model_recovery import ModelRecovery
@@ -93,18 +94,19 @@ def write_report(
 
 def _sections(results: list[Any], checks: bool, workers: int | None) -> list[Section]:
     others = {i: _SECTIONS[type(x)](x) for i, x in enumerate(results) if not isinstance(x, Fit)}
-    fits, sections, number = len(results) - len(others), [], 0
-    given = [section.title for section in others.values()] if fits == 1 else []
+    fits = [i for i in range(len(results)) if i not in others]
+    given = [section.title for section in others.values()] if len(fits) == 1 else []
+    sections = []
     for i, result in enumerate(results):
         if i in others:
             sections.append(others[i])
             continue
-        found, number = (
-            fit_sections(result, checks=checks, given=given, workers=workers),
-            number + 1,
-        )
-        for section in found if fits > 1 else ():
-            section.qualify(f"fit {number}, {result.model.name}")
+        found = fit_sections(result)
+        if checks:
+            found += standard_sections(result, given=given, workers=workers)
+        if len(fits) > 1:
+            for section in found:
+                section.qualify(f"fit {fits.index(i) + 1}, {result.model.name}")
         sections += found
     return sections
 

@@ -28,7 +28,7 @@ BLUE, RED, GREEN, PURPLE, ORANGE, SKY = COLOURS = (
     "#56B4E9",
 )
 INK, GREY, PALE = "#222222", "#777777", "#D9D9D9"
-MARKERS = "os^Dv"
+_MARKERS, _DASHES = "os^Dv", ("-", "--", "-.", ":")
 SMALL, NORMAL = 8, 9  # font sizes
 LETTER = 0.072  # the inches that a small letter takes, generously
 MOST_NAMED = 40  # ticks that carry a name
@@ -62,7 +62,11 @@ def colour(index: int) -> str:
 
 
 def marker(index: int) -> str:
-    return MARKERS[index % len(MARKERS)]
+    return _MARKERS[index % len(_MARKERS)]
+
+
+def dashes(index: int) -> str:
+    return _DASHES[index % len(_DASHES)]
 
 
 def room_for(names: Sequence[object] | np.ndarray) -> float:
@@ -89,8 +93,7 @@ def panels(
     `left` and `below` are further inches for long tick labels: at the figure's left edge, and
     under each row.
     """
-    if not count:
-        raise InputError("There is nothing to draw: no parameter was fitted.")
+    require_parameters(count)
     rows = -(-count // columns)
     columns = -(-count // rows)
     top, above, beside, under = 0.3 + 0.22 * bool(title), 0.28, 0.8, 0.52 + below
@@ -166,6 +169,11 @@ def whole_ticks(axis: Any) -> None:
 def spaced(length: int, most: int) -> np.ndarray:
     """At most `most` evenly spaced indices, the first and the last among them."""
     return np.linspace(0, length - 1, min(length, most)).round().astype(int)
+
+
+def require_parameters(count: int) -> None:
+    if not count:
+        raise InputError("There is nothing to draw: no parameter was fitted.")
 
 
 def require_result(name: str, value: object, kind: type, source: str) -> None:

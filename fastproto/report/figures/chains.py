@@ -17,7 +17,6 @@ from fastproto.report.figures.draws import Names, one_posterior
 
 MOST_TRACED = 12
 _BINS = 10
-_DASHES = ("-", "--", "-.", ":")
 
 
 def has_chains(fit: Fit) -> np.ndarray:
@@ -58,11 +57,7 @@ def plot_ranks(fit: Fit, *, subject: object = None, parameters: Names = None) ->
         tenths = (x.ravel().argsort().argsort() * _BINS // x.size).reshape(x.shape)
         shares = np.array([np.bincount(row, minlength=_BINS) for row in tenths]) * _BINS / x.size
         for c, share in enumerate(shares):
-            look: dict[str, Any] = {
-                "color": canvas.colour(c),
-                "linestyle": _DASHES[c % 4],
-                "linewidth": 1.2,
-            }
+            look: dict[str, Any] = {"color": canvas.colour(c), "ls": canvas.dashes(c), "lw": 1.2}
             (keys[f"chain {c + 1}"],) = axes.step(edges, [share[0], *share], **look)
         keys["even"] = marks.rule(axes, y=1 / CHAINS, linestyle="-", zorder=0)
         axes.set_ylim(0, max(2 / CHAINS, shares.max() * 1.05))

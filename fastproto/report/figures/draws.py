@@ -4,18 +4,17 @@ from collections.abc import Sequence
 
 from fastproto.checks.contraction import declared_draws
 from fastproto.checks.windows import require_fit
-from fastproto.errors import InputError, require_choice
+from fastproto.errors import require_choice
 from fastproto.inference.result import Fit
 from fastproto.models.parameters import Values
-from fastproto.report.figures.canvas import text
+from fastproto.report.figures.canvas import require_parameters, text
 
 type Names = str | Sequence[str] | None
 
 
 def choose(offered: Values, usual: Values, parameters: Names, most: int) -> Values:
     """The named `parameters` among those offered, or else the first `most` of the usual ones."""
-    if not offered:
-        raise InputError("There is nothing to draw: no parameter was fitted.")
+    require_parameters(len(offered))
     if parameters is None:
         return dict(list(usual.items())[:most])
     names = [parameters] if isinstance(parameters, str) else list(parameters)

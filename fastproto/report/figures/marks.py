@@ -6,30 +6,31 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 
+from fastproto.checks.predictive import QUANTILES
 from fastproto.report.figures.canvas import BLUE, GREY, spaced
 
-LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
+LEVELS = tuple(QUANTILES.values())
 MOST_POINTS = 400  # along one curve
 _BINS = 128
 
 
-def bands(axes: Axes, x: np.ndarray, quantiles: np.ndarray, colour: str = BLUE) -> dict[str, Any]:
+def bands(axes: Axes, x: np.ndarray, quantiles: np.ndarray) -> dict[str, Any]:
     """The 90% and 50% bands and the median of ``quantiles[5, G]``, and their legend entries."""
     kept = spaced(len(x), MOST_POINTS)
-    x, (q5, q25, q50, q75, q95) = x[kept], quantiles[:, kept]
-    outer = axes.fill_between(x, q5, q95, color=colour, alpha=0.18, linewidth=0)
-    inner = axes.fill_between(x, q25, q75, color=colour, alpha=0.3, linewidth=0)
-    (median,) = axes.plot(x, q50, color=colour, linewidth=1.4)
-    return {"median": median, "50%": (outer, inner), "90%": outer}
+    return _shade(axes, x[kept], quantiles[:, kept])
 
 
-def boxes(axes: Axes, x: np.ndarray, quantiles: np.ndarray, width: float = 0.6) -> dict[str, Any]:
+def boxes(axes: Axes, x: np.ndarray, quantiles: np.ndarray) -> dict[str, Any]:
     """`bands` for separate points."""
-    q5, q25, q50, q75, q95 = np.repeat(quantiles, 3, axis=1)
-    edges = (x[:, None] + np.array([-0.5, 0.5, np.nan]) * width).ravel()
-    outer = axes.fill_between(edges, q5, q95, color=BLUE, alpha=0.18, linewidth=0)
-    inner = axes.fill_between(edges, q25, q75, color=BLUE, alpha=0.3, linewidth=0)
-    (median,) = axes.plot(edges, q50, color=BLUE, linewidth=1.4, solid_capstyle="butt")
+    edges = (x[:, None] + np.array([-0.3, 0.3, np.nan])).ravel()
+    return _shade(axes, edges, np.repeat(quantiles, 3, axis=1))
+
+
+def _shade(axes: Axes, x: np.ndarray, quantiles: np.ndarray) -> dict[str, Any]:
+    q5, q25, q50, q75, q95 = quantiles
+    outer = axes.fill_between(x, q5, q95, color=BLUE, alpha=0.18, linewidth=0)
+    inner = axes.fill_between(x, q25, q75, color=BLUE, alpha=0.3, linewidth=0)
+    (median,) = axes.plot(x, q50, color=BLUE, linewidth=1.4, solid_capstyle="butt")
     return {"median": median, "50%": (outer, inner), "90%": outer}
 
 

@@ -18,7 +18,6 @@ _MEASURES = {
     "correlation": "correlation with the truth",
     "power": "chance of detection",
 }
-_DASHES = ("-", "--", "-.")
 _MOST_TICKS = 8
 
 
@@ -43,7 +42,7 @@ def plot_design(study: Design, *, parameters: Names = None) -> Figure:
     def look(scenario: str, size: int) -> dict[str, Any]:
         s = scenarios.index(scenario)
         shade = canvas.colour(sizes.index(size) if len(sizes) > 1 else s)
-        return {"color": shade, "linestyle": _DASHES[s % 3], "marker": canvas.marker(s), "ms": 4}
+        return {"color": shade, "ls": canvas.dashes(s), "marker": canvas.marker(s), "ms": 4}
 
     keys = {name: Line2D([], [], **look(name, sizes[0])) for name in scenarios}
     if len(sizes) > 1:

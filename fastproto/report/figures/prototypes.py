@@ -16,10 +16,13 @@ from fastproto.data.layout import Layout
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_choice, require_count
 from fastproto.inference.result import Fit
+from fastproto.models.parameters import Values
+from fastproto.parallel import slices
 from fastproto.report.figures import canvas, marks
 from fastproto.report.figures.draws import subject_title
 
 _DRAWS = 64
+_CELLS = 2**18  # trials × draws asked of the model at once
 _MOST_CATEGORIES = 12
 _ELLIPSES = (0.1, 0.4, 1.0)  # how far through the series each is drawn
 _RADIUS, _HALF_WIDTH = 2.146, 1.645  # the SDs that hold 90% in two dimensions, and in one
@@ -46,7 +49,7 @@ def plot_prototypes(
     require_count("series", series, most=int(number[-1]))
     every = np.flatnonzero(number == series)
     rows = every[canvas.spaced(len(every), marks.MOST_POINTS)]
-    found = evaluate(fit.model, fit.model.regressors, trials, thinned(fit, _DRAWS)[j], rows)
+    found = _medians(fit, j, rows)
     wanted = [f"{x}_{c}_{f}" for x in ("mean", "var") for c in layout.categories for f in names]
     if not wanted or not set(wanted) <= set(found):
         raise InputError(f"The {fit.model.name} model keeps no prototypes to draw.")
@@ -54,7 +57,7 @@ def plot_prototypes(
     if not len(taught):
         raise InputError(f"Series {series} of this subject has no feedback, so nothing is learnt.")
     if len(names) > 2:
-        last = [np.median(found[f"var_{layout.categories[taught[0]]}_{f}"][-1]) for f in names]
+        last = [found[f"var_{layout.categories[taught[0]]}_{f}"][-1] for f in names]
         doubt = np.array(last) * np.square(layout.feature_slope)
         names = [names[f] for f in sorted(doubt.argsort(kind="stable")[:2])]
 
@@ -66,22 +69,17 @@ def plot_prototypes(
     for c in taught:
         category, colour = layout.categories[c], canvas.colour(c)
         mean, variance = (
-            np.array([np.median(found[f"{x}_{category}_{name}"], axis=1) for name in names])
-            for x in ("mean", "var")
+            np.array([found[f"{x}_{category}_{name}"] for name in names]) for x in ("mean", "var")
         )
         for axes, m, v in zip(grid[-len(names) :], mean, variance, strict=True):
             reach = _HALF_WIDTH * np.sqrt(v)
-            shade: dict[str, Any] = {
-                "color": colour,
-                "alpha": 0.36 / max(len(taught), 2),
-                "linewidth": 0,
-            }
-            axes.fill_between(rows + 1, m - reach, m + reach, **shade)
+            faint = 0.36 / max(len(taught), 2)
+            axes.fill_between(rows + 1, m - reach, m + reach, color=colour, alpha=faint, lw=0)
             look: dict[str, Any] = {"marker": canvas.marker(c), "markevery": [-1], "markersize": 5}
             (keys[f"category {category}"],) = axes.plot(rows + 1, m, color=colour, lw=1.1, **look)
         extent += [mean[:, -1] + sign * _RADIUS * np.sqrt(variance[:, -1]) for sign in (-1, 1)]
         if len(names) == 2:
-            covariance = np.median(found.get(f"cov_{category}", np.zeros((len(rows), 1))), axis=1)
+            covariance = found.get(f"cov_{category}", np.zeros(len(rows)))
             _stimuli(grid[0], trials, shown, every, c)
             _path(grid[0], mean, variance, covariance, c)
     limits = _limits(shown, np.vstack(extent))
@@ -95,6 +93,18 @@ def plot_prototypes(
         canvas.label(grid[0], names[0], names[1], f"paths; ellipses at trials {at}")
     canvas.legend(figure, keys)
     return figure
+
+
+def _medians(fit: Fit, j: int, rows: np.ndarray) -> Values:
+    """[rows] the posterior median of each of subject j's means, variances and covariances."""
+    model, subject, theta = fit.model, fit.trials.take([j]), thinned(fit, _DRAWS)[j]
+    parts = slices(len(theta), max(_CELLS // len(subject), 1))
+    found = [evaluate(model, model.regressors, subject, theta[part], rows) for part in parts]
+    return {
+        name: np.median(np.hstack([some[name] for some in found]), axis=1)
+        for name in found[0]
+        if name.startswith(("mean_", "var_", "cov_"))
+    }
 
 
 def _read_features(layout: Layout, features: Sequence[str]) -> list[str]:

@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from fastproto.checks.sensitivity import THRESHOLD, Sensitivity
-from fastproto.errors import InputError
 from fastproto.report.figures import canvas, marks
 
 _MOST_DOTS = 150  # for each parameter
@@ -16,8 +15,7 @@ def plot_sensitivity(check: Sensitivity) -> Figure:
     """How far each posterior moves with the prior, and with the likelihood: a dot a subject."""
     canvas.require_result("check", check, Sensitivity, "sensitivity")
     groups = dict(list(check.table.groupby("parameter", sort=False)))
-    if not groups:
-        raise InputError("There is nothing to draw: no parameter was fitted.")
+    canvas.require_parameters(len(groups))
     names = list(groups)
     left = max(canvas.room_for(names) - 0.3, 0)
     figure, grid = canvas.panels(2, height=0.5 + 0.26 * len(names), left=left)

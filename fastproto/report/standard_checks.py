@@ -1,0 +1,59 @@
+"""The checks that a report runs on every fit."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+from fastproto.checks.contraction import contraction
+from fastproto.checks.loo import LOO, loo
+from fastproto.checks.pit import loo_pit
+from fastproto.checks.predictive import posterior_predictive
+from fastproto.checks.sensitivity import sensitivity
+from fastproto.checks.windows import thinned
+from fastproto.errors import InputError
+from fastproto.inference.result import Fit
+from fastproto.report import check_sections
+from fastproto.report.page import Section
+
+_MOST_CELLS = 2**26  # trials × draws, beyond which the slow checks use fewer draws
+_FEWER_DRAWS, _FEWER_REPLAYS = 1000, 200
+
+
+def standard_sections(fit: Fit, *, given: Sequence[str], workers: int | None) -> list[Section]:
+    """Each standard check whose title is not among those `given`."""
+    scoring, replays, sections = fit, {}, []
+    if len(fit.trials) * fit.posterior.theta.shape[1] > _MOST_CELLS:
+        scoring = replace(fit, posterior=replace(fit.posterior, theta=thinned(fit, _FEWER_DRAWS)))
+        replays = {"n": _FEWER_REPLAYS}
+        record = {"draws for this page's LOO and PIT": str(scoring.posterior.theta.shape[1])}
+        sections.append(Section("Checks", record=record))
+    pit = cache(partial(loo_pit, scoring))
+
+    def score(workers: int | None) -> LOO:
+        """PIT smooths the same weights, so take the score from it where it applies."""
+        with suppress(InputError):
+            return pit(workers=workers).loo
+        return loo(scoring, workers=workers)
+
+    standard: dict[str, tuple[Callable[..., Any], Callable[[Any], Section]]] = {
+        "What the data taught": (partial(contraction, fit), check_sections.contraction_section),
+        "Posterior predictive check": (
+            partial(posterior_predictive, fit, **replays),
+            check_sections.predictive_section,
+        ),
+        "Leave-one-out score": (score, check_sections.loo_section),
+        "Calibration of predictions": (pit, check_sections.pit_section),
+        "Prior sensitivity": (partial(sensitivity, fit), check_sections.sensitivity_section),
+    }
+    for title, (check, describe) in standard.items():
+        if title not in given:
+            try:
+                result = check(workers=workers)
+            except InputError as reason:
+                sections.append(Section(title))
+                sections[-1].say("note", f"This check does not apply. {reason}")
+            else:
+                sections.append(describe(result))
+    return sections
