@@ -217,6 +217,34 @@ def test_mistakes_are_explained(make, message):
         make()
 
 
+@pytest.mark.parametrize(
+    ("margin", "column"),
+    [
+        ("confidence", "Sure"),
+        ("confidence", "confidence"),
+        ("confidence", "Sure:group"),
+        ("confidence", "words"),
+        ("rt", "rt"),
+        ("rt", "ms"),
+        ("binary", "correct"),
+    ],
+)
+def test_an_outcome_may_predict_another_margin_but_not_its_own(margin, column):
+    frame = study().rename(columns={"confidence": "Sure"})
+    frame["words"] = frame["Sure"].map({1: "guess", 2: "low", 3: "high", 4: "certain"})
+    frame["ms"], frame["correct"] = 1000 * frame["rt"], (frame["x"] > 0).astype(int)
+    frame["shown"] = np.resize([0, 1], 400)
+    frame["said"] = frame["shown"].where(frame["correct"] == 1, 1 - frame["shown"])
+    frame.loc[::9, "rt"] = 0
+    trials = read(frame, confidence="Sure", feedback="shown", response="said")
+    with pytest.raises(fp.InputError, match=f"'{column}' repeats the {margin} outcome"):
+        fp.Confidence(binary="accuracy", predictors=["level", column]).settle(trials)
+    other = "binary" if margin == "confidence" else "confidence"
+    if column != "rt":  # which has gaps
+        model = fp.Confidence(binary="accuracy", predictors={other: column})
+        assert column in model.settle(trials).scales
+
+
 @pytest.mark.parametrize("link", ["logit", "probit"])
 def test_simulated_outcomes_have_the_likelihoods_frequencies(link):
     model = fp.Confidence(binary="choice", levels=4, link=link)

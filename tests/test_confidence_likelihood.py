@@ -1,5 +1,8 @@
 """The confidence copula's likelihood, against high precision and against its own identities."""
 
+import os
+import subprocess
+import sys
 from dataclasses import replace
 from itertools import product
 
@@ -210,3 +213,101 @@ def test_the_joint_model_holds_a_bounded_number_of_terms(monkeypatch):
     monkeypatch.setattr(confidence, "POINTWISE_CELLS", 3000)
     np.testing.assert_allclose(model.likelihood(trials, theta), expected, rtol=1e-12)
     assert max(sizes) <= 3000
+
+
+def gappy(model, n=3):
+    """Simulated subjects of unequal length, some of whose outcomes are missing."""
+    task = fp.Task.kruschke() if model.learner else fp.Task.without_stimuli(trials=64)
+    trials = fp.simulate(model, task, n=n, seed=3).head(np.resize([64, 1, 37], n))
+    gaps = {"confidence": (5, -1), "rt": (3, np.nan), "response": (7, -1)}
+    return replace(
+        trials,
+        **{
+            name: np.where(trials.position % every == 2, absent, column)
+            for name, (every, absent) in gaps.items()
+            if (column := getattr(trials, name)) is not None
+        },
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"margins": ["confidence", "binary"]}, {"predictors": {"binary": "x"}}],
+    ids=["three margins", "no time", "a predictor"],
+)
+def test_sums_and_terms_agree_where_many_rectangles_are_slow(options):
+    """Slow rectangles are set aside and added later, and equal trials are counted together."""
+    model = fp.Confidence(binary="choice", **options)
+    trials = gappy(model)
+    space = model.space(trials.layout)
+    theta = 3 * np.random.default_rng(0).normal(size=(3, 37, space.dimension))
+    found = model.pointwise(trials, theta)
+    assert np.mean(found < np.log(1e-6)) > 0.1
+    sums = np.add.reduceat(found, trials.offsets[:-1], axis=1).T
+    np.testing.assert_allclose(model.likelihood(trials, theta), sums, rtol=1e-12)
+    alone = [model.pointwise(trials, theta[:, [i] * 16])[0] for i in range(37)]
+    assert np.array_equal(found, alone)
+
+
+@pytest.mark.parametrize("r", [0.0, 0.02, -0.1, 0.25, -0.45, 0.6, -0.75, 0.9, -0.96, 0.99, -0.99])
+def test_each_correlation_gets_enough_points(r):
+    """Owen's T function gives every quadrant, to 1e-16."""
+    x, y = np.random.default_rng(0).uniform(-6, 6, size=(2, 4000))
+    slopes = np.array([y / x - r, x / y - r]) / np.sqrt(1 - r * r)
+    expected = (special.ndtr([x, y]) / 2 - special.owens_t([x, y], slopes)).sum(0) - (x * y < 0) / 2
+    params = dict.fromkeys(["rho", "rho_binary_rt", "mu"], 0) | {"sigma": 1, "rho_partial": r}
+    params |= {"cutpoint": x[:, None] + [0, 1, 2], "binary_intercept": -y}
+    model = fp.Confidence(binary="choice", link="probit")
+    found = np.exp(model.log_likelihood(rows([(0, 0, None)]), params))
+    np.testing.assert_allclose(found, expected, rtol=1e-13, atol=2e-15 if abs(r) <= 0.9 else 6e-15)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"levels": 5},
+        {"predictors": {"confidence": ["a", "b"], "rt": "b"}, "rt_margin": "normal"},
+        {"margins": ["binary", "rt"], "binary": "choice", "predictors": "a"},
+        {"learner": fp.Prototype(lapse=True), "predictors": "a", "fixed": {"sigma": 0.7}},
+        {"learner": Recency(), "margins": ["confidence"]},
+        {"learner": fp.Prototype(fixed={"r": 1, "q": 0.1}), "margins": ["rt"]},
+    ],
+    ids=["plain", "predictors", "binary", "joint", "joint, no time", "joint, fixed learner"],
+)
+def test_the_tangent_has_the_likelihoods_value_and_slopes(options, link):
+    model = fp.Confidence(link=link, **options)
+    trials = gappy(model, n=30)
+    d = model.space(trials.layout).dimension
+    theta = np.random.default_rng(0).normal(size=(30, d)) * np.linspace(0.3, 2, 30)[:, None]
+    value, slopes = model.gradient(trials)(theta)
+    expected = model.likelihood(trials, theta[:, None])[:, 0]
+    np.testing.assert_allclose(value, expected, rtol=1e-11)
+    above, below = (model.likelihood(trials, theta[:, None] + h * np.eye(d)) for h in (1e-5, -1e-5))
+    size = 1 + abs(expected[:, None])
+    np.testing.assert_allclose(slopes / size, (above - below) / 2e-5 / size, rtol=1e-5, atol=1e-6)
+
+
+def numbers_from_every_kernel():
+    found = []
+    for options in ({}, {"binary": "choice"}, {"learner": fp.Prototype(), "predictors": "x"}):
+        model = fp.Confidence(**options)
+        trials = gappy(model)
+        theta = 2 * np.random.default_rng(0).normal(
+            size=(3, 17, model.space(trials.layout).dimension)
+        )
+        found += [model.likelihood(trials, theta), model.pointwise(trials, theta)]
+        if not model.binary:
+            value, slopes = model.gradient(trials)(theta[:, 0])
+            found += [value, value[:, None] + 1e-3 * slopes]
+    return np.concatenate(found, axis=None)
+
+
+def test_the_kernels_agree_with_the_jit_off(tmp_path):
+    script = (
+        "import sys, numpy, test_confidence_likelihood as tests;"
+        "numpy.save(sys.argv[1], tests.numbers_from_every_kernel())"
+    )
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", script, tmp_path / "x.npy"], env=environment, check=True)
+    np.testing.assert_allclose(np.load(tmp_path / "x.npy"), numbers_from_every_kernel(), rtol=1e-9)

@@ -1,15 +1,15 @@
-"""log P(low < X < high, Y > edge) for a standard bivariate normal with correlation r.
+"""P(low < X < high, Y > edge) for a standard bivariate normal with correlation r, in two ways.
 
-Most of the time this is Plackett's integral over the angle asin(r), with the Gauss-Legendre rules
-of Genz (2004). That has only absolute accuracy, and fails as |r| nears 1. There, and wherever the
-probability is small, one variable is integrated out on a window round the peak, in logarithms.
+`rectangle` is Plackett's integral over the correlation, by Gauss-Legendre rules as in Genz (2004).
+It has only absolute accuracy, and fails as |r| nears 1. There, and wherever the probability is
+small, `log_rectangle` integrates one variable out on a window round the peak, at 15 times the cost.
 """
 
 import math
 
 import numpy as np
 
-from fastproto.kernels.elementary import exp, log
+from fastproto.kernels.elementary import LOG2_E, exp, exp2, log
 from fastproto.kernels.jit import step
 from fastproto.kernels.lanes import (
     Lanes,
@@ -18,22 +18,20 @@ from fastproto.kernels.lanes import (
     at_least,
     at_most,
     lane_count,
-    splat,
     sqrt,
     where,
 )
-from fastproto.kernels.normal import ROOT_TAU, TINY, above, between
+from fastproto.kernels.normal import FAR, ROOT_TAU, TINY, above, between, complement, plain_above
 
-FAR = 1e60  # stands for an infinite limit
-
-_SIZES = (6, 12, 20)  # points of the rule that serves |r| up to each of _REACHES
-_REACHES = (0.3, 0.75, 0.925)
-_LEAST_TRUSTED = 1e-6  # the angle integral errs by up to 1e-15
+_REACH = 0.99  # the largest |r| that a rule serves
+_MOST_POINTS = 32
+_STRONG = 0.925  # the quick probability errs by up to 1e-15 below this |r|, and by 5e-15 above
 _DEPTH = 30.0  # the window ends where the log integrand has fallen this far
 
-# Rows that describe a correlation: r, √(1 − r²), the rule's size, then three for each point.
-_R, _S, _SIZE, _POINTS = 0, 1, 2, 3
-RULE_ROWS = _POINTS + 3 * _SIZES[-1]
+# The rows of a rule: r, the least probability that it can be trusted with, each lane's last point,
+# the row after all the points, and then three for each point.
+R, _LEAST, _LAST, _END, _POINTS = range(5)
+RULE_ROWS = _POINTS + 3 * _MOST_POINTS
 
 
 def _legendre(size: int, padded: int) -> np.ndarray:
@@ -42,37 +40,57 @@ def _legendre(size: int, padded: int) -> np.ndarray:
     return np.pad([(points + 1) / 2, weights / 2], [(0, 0), (0, padded - size)])
 
 
-_ANGLES = np.array([_legendre(size, _SIZES[-1]) for size in _SIZES])
+_RULES = np.array([_legendre(size + 1, _MOST_POINTS) for size in range(_MOST_POINTS)])
 _WINDOW = _legendre(40, 40)
 
 
 @step
-def prepare(rule: Rows, r: Lanes, s: Lanes) -> None:
-    """Describe the correlation r, with s = √(1 − r²), in `RULE_ROWS` rows."""
-    rule[_R], rule[_S] = r, s
-    for k in range(lane_count(rule)):
-        size = abs(rule[_R, k])
-        tier = int(size > _REACHES[0]) + int(size > _REACHES[1])
-        angle = math.asin(rule[_R, k]) if size <= _REACHES[2] else 0.0
-        rule[_SIZE, k] = float(_SIZES[tier])
-        for i in range(_SIZES[-1]):
-            sine = math.sin(angle * _ANGLES[tier, 0, i])
-            rule[_POINTS + 3 * i, k] = sine / (1.0 - sine * sine)
-            rule[_POINTS + 3 * i + 1, k] = -0.5 / (1.0 - sine * sine)
-            rule[_POINTS + 3 * i + 2, k] = angle * _ANGLES[tier, 1, i] / math.tau
+def prepare(rule: Rows, r: Lanes) -> None:
+    """Describe the correlation r in `RULE_ROWS` rows, with as few points as each lane needs.
+
+    The variable of integration is t = tan(asin(r)/2). The integrand is singular at |t| = 1, and
+    that distance sets the rate at which the rules converge.
+    """
+    end = where(abs(r) <= _REACH, r / (1.0 + complement(r)), 0.0)
+    distance = 2.0 / at_least(abs(end), 1e-6) - 1.0
+    rule[R], rule[_LAST] = r, 23.0 / log(distance + sqrt(distance * distance - 1.0))
+    rule[_LEAST] = where(abs(r) <= _STRONG, 1e-6, where(abs(r) <= _REACH, 1e-5, math.inf))
+    for i in range(_MOST_POINTS):
+        if not any_lane(rule[_LAST] >= i):
+            break
+        at, rule[_END, 0] = _POINTS + 3 * i, _POINTS + 3.0 * (i + 1)
+        for k in range(lane_count(rule)):
+            last = np.uint64(rule[_LAST, k])
+            rule[at, k], rule[at + 2, k] = _RULES[last, 0, i], _RULES[last, 1, i]
+        t = end * rule[at]
+        more, less = 1.0 + t * t, 1.0 - t * t
+        scale = LOG2_E * more / (less * less)
+        rule[at], rule[at + 1] = 2.0 * t * scale, -0.5 * more * scale
+        rule[at + 2] = rule[at + 2] * end / (math.pi * more)
 
 
 @step
 def _dependence(rule: Rows, x: Lanes, y: Lanes) -> Lanes:
     """P(X > x, Y > y) − P(X > x)·P(Y > y)."""
-    product, squares, total = x * y, x * x + y * y, splat(rule, 0.0)
-    for i in range(_SIZES[-1]):
-        if not any_lane(rule[_SIZE] > i):
-            break
-        at = _POINTS + 3 * i
-        power = at_least(product * rule[at] + squares * rule[at + 1], -100.0)
-        total = total + rule[at + 2] * exp(power)
+    product, squares, total = x * y, x * x + y * y, 0.0 * x
+    for at in range(_POINTS, int(rule[_END, 0]), 3):
+        power = at_least(product * rule[at] + squares * rule[at + 1], -150.0)
+        total = total + rule[at + 2] * exp2(power)
     return total
+
+
+@step
+def rectangle(rule: Rows, low: Lanes, high: Lanes, edge: Lanes, sign: float, closed: bool) -> Lanes:
+    """The probability under the correlation sign·r, or 0 in the lanes that need `log_rectangle`.
+
+    Unless the strip is `closed`, `high` is taken as infinite.
+    """
+    side, p = plain_above(edge), 0.0 * low
+    for corner in range(1 + int(closed)):
+        x = high if corner else low
+        beyond = plain_above(x) * side + sign * _dependence(rule, x, sign * edge)
+        p = p - beyond if corner else beyond
+    return where(p >= rule[_LEAST], p, 0.0)
 
 
 @step
@@ -99,12 +117,12 @@ def _window(start: Lanes, end: Lanes, base: Lanes, slope: Lanes, top: Lanes) -> 
 
 
 @step
-def _in_logs(r: Lanes, s: Lanes, low: Lanes, high: Lanes, edge: Lanes, log_strip: Lanes) -> Lanes:
+def log_rectangle(r: Lanes, low: Lanes, high: Lanes, edge: Lanes) -> Lanes:
     """With Y = r·X + s·W, integrate over X if |r| is small, and otherwise over W.
 
     Above some W the whole strip low < X < high lies beyond the edge, which needs no integral.
     """
-    mirrored, r = r < 0.0, abs(r)
+    mirrored, r, s = r < 0.0, abs(r), complement(r)
     low, high = where(mirrored, -high, low), where(mirrored, -low, high)
     steep, larger = r > s, at_least(r, s)
     some, whole = (edge - r * high) / s, (edge - r * low) / s
@@ -115,25 +133,6 @@ def _in_logs(r: Lanes, s: Lanes, low: Lanes, high: Lanes, edge: Lanes, log_strip
         -at_most(r, s) / larger,
         where(steep, high, FAR),
     )
-    mass, power = above(whole)
-    rest = log_strip + power + log(mass)
+    (strip, strip_power), (mass, power) = between(low, high), above(whole)
+    rest = strip_power + log(strip) + power + log(mass)
     return where(steep, at_least(part, rest) + log(1.0 + exp(-abs(part - rest))), part)
-
-
-@step
-def log_rectangle(rule: Rows, low: Lanes, high: Lanes, edge: Lanes, opposed: bool) -> Lanes:
-    """`high` may be `FAR`, and then is so in every lane. If `opposed`, the correlation is −r."""
-    sign = -1.0 if opposed else 1.0
-    strip, strip_power = between(low, high)
-    side, side_power = above(edge)
-    p = strip * side * exp(at_least(strip_power + side_power, -100.0))
-    for corner in range(1 + int(any_lane(high < FAR))):
-        p = p + (-sign if corner else sign) * _dependence(
-            rule, high if corner else low, sign * edge
-        )
-    result = log(at_least(p, TINY))
-    doubtful = (p < _LEAST_TRUSTED) | (abs(rule[_R]) > _REACHES[2])
-    if any_lane(doubtful):
-        careful = _in_logs(sign * rule[_R], rule[_S], low, high, edge, strip_power + log(strip))
-        result = where(doubtful, careful, result)
-    return result

@@ -12,6 +12,7 @@ from fastproto.kernels.lanes import Lanes, any_lane, at_least, at_most, sqrt, wh
 
 ROOT_TAU = math.sqrt(math.tau)
 TINY = 1e-300  # the least mass, which an interval too narrow to measure gets
+FAR = 1e60  # stands for an infinite limit
 
 # P(X > x)·exp(x²/2) for x ≥ 0, to 2e-14.
 _TAIL_TOP = (
@@ -84,6 +85,19 @@ def scaled_tail(x: Lanes) -> Lanes:
     """P(X > x)·exp(x²/2), which is erfcx(x/√2)/2, for x ≥ 0."""
     x = at_most(x, 1e30)
     return _polynomial(x, _TAIL_TOP) / _polynomial(x, _TAIL_BOTTOM)
+
+
+@step
+def complement(r: Lanes) -> Lanes:
+    """√(1 − r²): the SD that a standard normal keeps, given another at correlation r."""
+    return sqrt((1.0 - r) * (1.0 + r))
+
+
+@step
+def plain_above(x: Lanes) -> Lanes:
+    """P(X > x) as one number, for where 1e-40 is as good as 0."""
+    tail = exp(at_least(-0.5 * x * x, -100.0)) * scaled_tail(abs(x))
+    return where(x < 0.0, 1.0 - tail, tail)
 
 
 @step

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,14 @@ from fastproto.data.layout import Layout
 from fastproto.data.task import Task
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError
-from fastproto.kernels.copula import SECOND, TIME
+from fastproto.kernels.copula import SECOND, TIME, score
+from fastproto.kernels.copula_tangent import sort_into_runs, tangent
 from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams
-from fastproto.models import copula
-from fastproto.models.margins import MarginModel
+from fastproto.models.confidence_options import ConfidenceOptions
+from fastproto.models.copula import Copula
+from fastproto.models.gradients import Gradient, by_differences
+from fastproto.models.margins import Margins
 from fastproto.models.model import POINTWISE_CELLS, StanTwin, Statistic, Step
 from fastproto.models.parameters import Values
 from fastproto.models.rating_statistics import rating_statistics
@@ -23,7 +26,7 @@ from fastproto.parallel import slices
 
 
 @dataclass(frozen=True, kw_only=True)
-class Confidence(MarginModel):
+class Confidence(ConfidenceOptions):
     """An ordered rating, a response time and a binary response: any two, or all three.
 
     Each has its own margin, and correlated latent normals join them. With a `learner` the
@@ -49,38 +52,63 @@ class Confidence(MarginModel):
 
     name: ClassVar[str] = "confidence"
 
+    def settle(self, trials: Trials) -> Self:
+        model = self
+        if isinstance(trials, Trials):
+            model = self._fitted_to(trials)
+            Copula.of(model, trials)  # checks the columns
+        return ConfidenceOptions.settle(model, trials)
+
     # The likelihood.
 
     def scored(self, trials: Trials) -> np.ndarray:
         if self.learner is not None:
             return self.learner.scored(trials)
-        seen = self._view(trials)
+        seen = Copula.of(self, trials).seen
         return (seen.codes != ABSENT).any(axis=1) | ~np.isnan(seen.time)
 
-    def _log_p(self, trials: Trials, values: Values, n: int) -> np.ndarray | None:
-        return None if self.learner is None else self.learner.score_trials(trials, values, n)
+    def _log_p(self, trials: Trials, values: Values, n: int) -> np.ndarray:
+        """[N, n] the learner's terms, or [0, n] without a learner."""
+        if self.learner is None:
+            return np.empty((0, n))
+        return np.require(self.learner.score_trials(trials, values, n).T, float, ["C", "W"])
 
-    def _run(self, trials: Trials, values: Values, n: int, *, pointwise: bool) -> copula.Scores:
-        seen = self._view(trials)
-        rows, log_p = self._rows(seen, values, n), self._log_p(trials, values, n)
-        return copula.score(seen, rows, log_p, pointwise=pointwise)
+    def _run(self, trials: Trials, values: Values, n: int, *, pointwise: bool) -> np.ndarray:
+        copula = Copula.of(self, trials)
+        rows, log_p = copula.rows(values, n), self._log_p(trials, values, n)
+        return score(copula.seen, rows, log_p, second=SECOND in self.roles, pointwise=pointwise)
 
     def score_trials(self, trials: Trials, values: Values, n: int) -> np.ndarray:
-        return self._run(trials, values, n, pointwise=True).pointwise.T
+        return self._run(trials, values, n, pointwise=True).T
 
     def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         if self.learner is None:
-            return self._run(trials, values, n, pointwise=False).total
+            return self._run(trials, values, n, pointwise=False)
         total = np.empty((trials.n_subjects, n))
         for some, at in _pieces(trials, n):
             piece = {name: value[at] for name, value in values.items()}
-            total[at] = self._run(some, piece, total[at].shape[1], pointwise=False).total
+            total[at] = self._run(some, piece, total[at].shape[1], pointwise=False)
         return total
 
-    def _margins_at(self, trials: Trials, values: Values, n: int) -> copula.Margins:
-        seen = self._view(trials)
-        rows, log_p = self._rows(seen, values, n), self._log_p(trials, values, n)
-        return copula.Margins(seen, trials, rows, log_p)
+    def gradient(self, trials: Trials) -> Gradient:
+        """Differences of the likelihood's tangent, which takes one pass over the trials."""
+        if SECOND in self.roles:
+            return super().gradient(trials)
+        space, copula = self.space(trials.layout), Copula.of(self, trials)
+        runs = sort_into_runs(copula.seen)
+        # The learner's coordinates come first, so only the first few points move it.
+        moved = 1 + sum(p.dimension for p, _ in space.free if p.name not in copula.places)
+
+        def nearby(points: np.ndarray) -> np.ndarray:
+            values = space.constrain(points)
+            log_p = self._log_p(trials, {name: x[:, :moved] for name, x in values.items()}, moved)
+            return tangent(copula.seen, runs, copula.rows(values, points.shape[1]), log_p)
+
+        return by_differences(nearby, trials.n_subjects, space.dimension)
+
+    def _margins_at(self, trials: Trials, values: Values, n: int) -> Margins:
+        copula = Copula.of(self, trials)
+        return Margins(copula.seen, trials, copula.rows(values, n), self._log_p(trials, values, n))
 
     def _times(self, y: np.ndarray) -> np.ndarray:
         return np.exp(y.clip(-700, 700)) if self.rt_margin == "lognormal" else y
@@ -88,7 +116,7 @@ class Confidence(MarginModel):
     def regressors(self, trials: Trials, values: Values, n: int) -> Values:
         found = {} if self.learner is None else self.learner.regressors(trials, values, n)
         margins, own = self._margins_at(trials, values, n), {}
-        for role, margin in self._roles.items():
+        for role, margin in self.roles.items():
             if margin == "confidence":
                 own["expected_level"] = margins.expected_level(role) + 1
             elif margin == "binary":
@@ -101,7 +129,7 @@ class Confidence(MarginModel):
     def cumulative(self, trials: Trials, values: Values, n: int) -> dict[str, Step]:
         steps = {} if self.learner is None else self.learner.cumulative(trials, values, n)
         margins = self._margins_at(trials, values, n)
-        return steps | {margin: margins.step(role) for role, margin in self._roles.items()}
+        return steps | {margin: margins.step(role) for role, margin in self.roles.items()}
 
     def predictions(self, trials: Trials, values: Values, n: int) -> Values:
         if self.learner is None:
@@ -112,7 +140,7 @@ class Confidence(MarginModel):
         return None if self.learner is None else self.learner.over_guessing(trials, values, n)
 
     def stan_twin(self, trials: Trials) -> StanTwin:
-        if SECOND in self._roles:
+        if SECOND in self.roles:
             raise InputError(
                 "A rating together with a binary response has no Stan program. Choose another "
                 "sampler."
@@ -125,9 +153,11 @@ class Confidence(MarginModel):
                     f"The {self.learner.name} model with ratings or times has no Stan program. "
                     "Choose another sampler."
                 )
-        seen, parameters = self._view(trials), self.space(trials.layout).parameters
-        data |= copula.stan_data(seen, parameters, self._places(seen))
-        data["time"] = np.nan_to_num(trials.column("rt") if TIME in self._roles else seen.time)
+        copula = Copula.of(self, trials)
+        data |= copula.stan_data(self.space(trials.layout).parameters)
+        data["time"] = np.nan_to_num(
+            trials.column("rt") if TIME in self.roles else copula.seen.time
+        )
         data["log_time"] = int(self.rt_margin == "lognormal")
         data["cutpoint_sign"] = -1 if self.binary else 1
         return StanTwin("confidence", data)
@@ -159,7 +189,7 @@ class Confidence(MarginModel):
         }
         if self.binary == "accuracy":
             columns["feedback"] = streams.fork("feedback").uniform(task.n_trials).ravel() > 0.5
-        own = {p.column: p for each in self._predictors.values() for p in each}
+        own = {p.column: p for each in self.terms.values() for p in each}
         if drawn := [p for column, p in own.items() if column not in layout.features]:
             columns["table"] = pd.DataFrame(
                 {p.column: p.draw(streams, task.n_trials) for p in drawn}
@@ -174,8 +204,9 @@ class Confidence(MarginModel):
     def _redraw(self, trials: Trials, values: Values, streams: Streams) -> Trials:
         """New outcomes wherever the trials have one that counts."""
         margins = self._margins_at(trials, values, 1)
-        drawn, columns = margins.draw(streams.fork("copula")), dict[str, Any]()
-        for role, margin in self._roles.items():
+        drawn = margins.draw(streams.fork("copula"), binary=SECOND in self.roles)
+        columns: dict[str, Any] = {}
+        for role, margin in self.roles.items():
             if role == TIME:
                 new = np.where(np.isnan(margins.seen.time), np.nan, self._times(drawn[TIME]))
                 columns["rt"] = new
@@ -188,13 +219,10 @@ class Confidence(MarginModel):
         return replace(trials, **columns)
 
     def statistics(self, trials: Trials, observed: Trials) -> list[Statistic]:
-        found, outcome = [], None
-        if self.learner is not None:
-            found = self.learner.statistics(trials, observed)
-        if self.binary or self.learner is not None:
-            outcome = self.binary or "accuracy", self._binary_codes(trials)
-        counted = self.scored(trials) if self.learner is not None else np.ones(len(trials), bool)
-        return found + rating_statistics(trials, observed, self._margins, counted, outcome)
+        found = [] if self.learner is None else self.learner.statistics(trials, observed)
+        margins = {*self._margins, *(() if self.learner is None else ["binary"])}
+        outcomes = {margin: self.outcome(trials, margin) for margin in margins}
+        return found + rating_statistics(trials, observed, outcomes, self.binary or "accuracy")
 
 
 def _pieces(trials: Trials, n: int) -> Iterator[tuple[Trials, tuple[slice, slice]]]:

@@ -1,152 +1,137 @@
-"""A Gaussian copula on given trials: scoring its outcomes, and drawing them anew.
+"""A confidence model's trials and parameter values, as the copula's kernels and Stan take them.
 
-It knows margins by role, as `fastproto.kernels.copula` does: a first ordered outcome, a second
-that is binary, and a time. `Confidence` decides which column and parameter plays which role.
+The kernels know margins by role: a first ordered outcome, a second that is binary, and a time.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy import special
 
-from fastproto.data.trials import Trials
+from fastproto.data.trials import ABSENT, Trials
+from fastproto.errors import InputError
 from fastproto.kernels import copula as kernels
-from fastproto.kernels.copula import FIRST, SECOND, SLOPES, TIME, Batch, Outcomes
-from fastproto.kernels.lanes import width_for
-from fastproto.kernels.streams import Streams
-from fastproto.models.model import Step
-from fastproto.models.parameters import Parameter
+from fastproto.kernels.copula import FIRST, SECOND, SLOPES, TIME, Outcomes
+from fastproto.models.confidence_options import ConfidenceOptions
+from fastproto.models.parameters import Parameter, Values
+from fastproto.models.predictors import design
+
+# A sampler scores the same trials thousands of times, so the last model's view of them is kept.
+_KEPT: "WeakKeyDictionary[Trials, Copula]" = WeakKeyDictionary()
 
 
-class Scores(NamedTuple):
-    total: np.ndarray  # [J, n]
-    pointwise: np.ndarray  # [N, n], or [0, n]
+class Copula:
+    """One model's view of some trials.
 
-
-def score(seen: Outcomes, rows: np.ndarray, log_p: np.ndarray | None, *, pointwise: bool) -> Scores:
-    """The log-likelihood under ``rows[J, R, n]``, which includes a learner's ``log_p[n, N]``."""
-    sets, count, n = rows.shape
-    out = Scores(np.empty((sets, n)), np.empty((len(seen.time) * pointwise, n)))
-    width = width_for(n)
-    driver = np.empty((0, n)) if log_p is None else np.require(log_p.T, float, ["C", "W"])
-    batch = Batch(rows, driver, *out, kernels.new_workspace(count, seen.levels, width), width)
-    (kernels.score_two if seen.has_second else kernels.score_one)(seen, batch)
-    return out
-
-
-def stan_data(
-    seen: Outcomes, parameters: Sequence[Parameter], places: Mapping[str, int]
-) -> dict[str, Any]:
-    """The ratings and predictors of stan/confidence.stan, and where it finds each parameter.
-
-    `places` has the kernels' row of each parameter that is not a learner's.
+    Attributes:
+        seen: the outcomes and predictors.
+        places: the row at which each parameter begins, apart from a learner's.
     """
-    starts = np.cumsum([1, *(p.size for p in parameters)]).tolist()
-    at = {places[p.name]: starts[i] for i, p in enumerate(parameters) if p.name in places}
-    ratings, total = seen.columns[TIME:].tolist()
-    return {
-        "L": seen.levels,
-        "rating": seen.codes[:, FIRST] + 1,
-        "timed": (~np.isnan(seen.time)).astype(int),
-        "logit_link": int(seen.logit),
-        "n_slopes": total,
-        "n_rating_slopes": ratings,
-        **({"design": seen.design} if total else {}),
-        "n_learner_values": min(at.values()) - 1,
-        "cutpoints_at": at.get(SLOPES + total, 0),
-        "rating_p_slope_at": at.get(kernels.FIRST_ON_P, 0),
-        "rating_slopes_at": at[SLOPES] if ratings else 0,
-        "mu_at": at.get(kernels.MU, 0),
-        "sigma_at": at.get(kernels.SIGMA, 0),
-        "time_p_slope_at": at.get(kernels.TIME_ON_P, 0),
-        "time_slopes_at": at[SLOPES + ratings] if total > ratings else 0,
-        "rho_at": at.get(kernels.RHO, 0),
-    }
+
+    def __init__(self, model: ConfidenceOptions, trials: Trials) -> None:
+        self.model, self.seen = model, _read(model, trials)
+        self.places = _places(model, self.seen)
+
+    @staticmethod
+    def of(model: ConfidenceOptions, trials: Trials) -> "Copula":
+        copula = _KEPT.get(trials)
+        if copula is None or copula.model is not model:
+            copula = _KEPT[trials] = Copula(model, trials)
+        return copula
+
+    def rows(self, values: Values, n: int) -> np.ndarray:
+        """[J, R, n] the values in the kernels' order."""
+        seen = self.seen
+        rows = np.zeros((len(seen.offsets) - 1, SLOPES + seen.design.shape[1] + seen.levels, n))
+        rows[:, kernels.SIGMA] = 1
+        for name, at in self.places.items():
+            value = -values[name] if name == "binary_intercept" else values[name]
+            value = value[:, None] if value.ndim == 2 else value.swapaxes(1, 2)
+            rows[:, at : at + value.shape[1]] = value
+        return rows
+
+    def stan_data(self, parameters: Sequence[Parameter]) -> dict[str, Any]:
+        """The ratings and predictors of stan/confidence.stan, and where it finds each parameter."""
+        seen, places = self.seen, self.places
+        starts = np.cumsum([1, *(p.size for p in parameters)]).tolist()
+        at = {places[p.name]: starts[i] for i, p in enumerate(parameters) if p.name in places}
+        ratings, total = seen.columns[TIME:].tolist()
+        return {
+            "L": seen.levels,
+            "rating": seen.codes[:, FIRST] + 1,
+            "timed": (~np.isnan(seen.time)).astype(int),
+            "logit_link": int(seen.logit),
+            "n_slopes": total,
+            "n_rating_slopes": ratings,
+            **({"design": seen.design} if total else {}),
+            "n_learner_values": min(at.values()) - 1,
+            "cutpoints_at": at.get(SLOPES + total, 0),
+            "rating_p_slope_at": at.get(kernels.FIRST_ON_P, 0),
+            "rating_slopes_at": at[SLOPES] if ratings else 0,
+            "mu_at": at.get(kernels.MU, 0),
+            "sigma_at": at.get(kernels.SIGMA, 0),
+            "time_p_slope_at": at.get(kernels.TIME_ON_P, 0),
+            "time_slopes_at": at[SLOPES + ratings] if total > ratings else 0,
+            "rho_at": at.get(kernels.RHO, 0),
+        }
 
 
-class Margins:
-    """Each trial's marginal distributions under ``rows[J, R, n]``. Arrays are [n, N]."""
+def _read(model: ConfidenceOptions, trials: Trials) -> Outcomes:
+    count, layout = len(trials), trials.layout
+    codes, time = np.full((count, 2), ABSENT), np.full(count, np.nan)
+    designs = [np.empty((count, 0))] * 3
+    for role, margin in model.roles.items():
+        outcome = model.outcome(trials, margin)
+        if role == TIME:
+            time, present = outcome, ~np.isnan(outcome)
+        else:
+            codes[:, role], present = outcome, outcome != ABSENT
+        designs[role] = design(model.terms[margin], trials, present)
+    logged = model.rt_margin == "lognormal"
+    if logged and (time <= 0).any():
+        raise InputError("Lognormal times must be positive. Use rt_margin='normal' for these.")
+    levels = len(layout.levels) if "confidence" in model.roles.values() else 2
+    if codes[:, FIRST].max(initial=0) >= levels or codes.min(initial=0) < ABSENT:
+        raise InputError(f"Ratings must be codes from 0 to {levels - 1}, or {ABSENT} if absent.")
+    columns, repeats = np.cumsum([0, *(x.shape[1] for x in designs)]), np.ones(count, np.int64)
+    if model.learner is None and not columns[TIME]:
+        # Without a time or a predictor, a subject's trials with the same levels have one term.
+        alike = np.flatnonzero(np.isnan(time))
+        first, second = codes[alike].T - ABSENT
+        cells = (trials.owner[alike] * (levels + 1) + first) * 3 + second
+        _, earliest, counts = np.unique(cells, return_index=True, return_counts=True)
+        repeats[alike] = 0
+        repeats[alike[earliest]] = counts
+    return Outcomes(
+        offsets=trials.offsets,
+        codes=codes,
+        time=np.log(time) if logged else time,
+        log_slope=-np.log(time) if logged else np.zeros(count),
+        design=np.ascontiguousarray(np.hstack(designs)),
+        columns=columns,
+        repeats=repeats,
+        levels=levels,
+        logit=model.link == "logit",
+        guess=1 / max(len(layout.categories), 1),
+    )
 
-    def __init__(
-        self, seen: Outcomes, trials: Trials, rows: np.ndarray, log_p: np.ndarray | None
-    ) -> None:
-        self.seen, self.trials, self.rows = seen, trials, rows
-        self.drive = 0.0 if log_p is None else kernels.LEARNER_GAIN * (np.exp(log_p) - seen.guess)
 
-    def row(self, index: int) -> np.ndarray:
-        """[n, N], or [n, 1] if there is only one subject."""
-        return self.rows[self.trials.owner if len(self.rows) > 1 else [0], index].T
-
-    def linear(self, margin: int) -> np.ndarray:
-        """The linear predictor, which for the time is the mean of y."""
-        total = np.zeros((len(self.trials), self.rows.shape[2])).T
-        if margin == TIME:
-            total += self.row(kernels.MU) + self.row(kernels.TIME_ON_P) * self.drive
-        elif margin == FIRST:
-            total += self.row(kernels.FIRST_ON_P) * self.drive
-        for column in range(*self.seen.columns[margin : margin + 2]):
-            total += self.row(SLOPES + column) * self.seen.design[:, column]
-        return total
-
-    def cutpoint_rows(self, margin: int) -> range:
-        last = self.rows.shape[1] - 1
-        return (
-            range(last + 1 - self.seen.levels, last) if margin == FIRST else range(last, last + 1)
-        )
-
-    def link(self, x: np.ndarray) -> np.ndarray:
-        return special.expit(x) if self.seen.logit else special.ndtr(x)
-
-    def expected_level(self, margin: int) -> np.ndarray:
-        """The mean level of an ordered outcome, counted from 0."""
-        linear = self.linear(margin)
-        total = np.zeros_like(linear)
-        for index in self.cutpoint_rows(margin):
-            total += self.link(linear - self.row(index))
-        return total
-
-    def step(self, margin: int) -> Step:
-        """Where the observed outcome lies in this margin, whatever the other outcomes were."""
-        if margin == TIME:
-            return Step(*[special.ndtr(self.z())] * 2)
-        owner, observed = self.trials.owner, self.seen.codes[:, margin]
-        cutpoints = self.rows[:, self.cutpoint_rows(margin)]
-        edges = np.pad(cutpoints, [(0, 0), (1, 1), (0, 0)], constant_values=(-np.inf, np.inf))
-        if np.ndim(self.drive) or self.seen.columns[margin] < self.seen.columns[margin + 1]:
-            linear = self.linear(margin).T
-            below, through = (self.link(edges[owner, observed + i] - linear) for i in (0, 1))
-        else:  # all of a subject's trials have the same steps
-            below, through = (self.link(edges)[owner, observed + i] for i in (0, 1))
-        below[observed < 0] = through[observed < 0] = np.nan
-        return Step(below.T, through.T)
-
-    def z(self) -> np.ndarray:
-        """The time's standardised residual, NaN where it is missing."""
-        return (self.seen.time - self.linear(TIME)) / self.row(kernels.SIGMA)
-
-    def draw(self, streams: Streams) -> dict[int, np.ndarray]:
-        """[N] new outcomes by role, for n = 1: levels from 0, and y."""
-        trials = self.trials
-
-        def normal(role: str) -> np.ndarray:
-            return streams.fork(role).normal(int(trials.counts.max()))[
-                trials.owner, trials.position
-            ]
-
-        def mix(index: int, shared: np.ndarray, own: np.ndarray) -> np.ndarray:
-            return self.row(index) * shared + np.sqrt(1 - self.row(index) ** 2) * own
-
-        z, first = normal("time"), normal("first")
-        latents = {FIRST: mix(kernels.RHO, z, first)}
-        if self.seen.has_second:
-            second = mix(kernels.PARTIAL, first, normal("second"))
-            latents[SECOND] = mix(kernels.RHO_SECOND, z, second)
-        drawn = {TIME: (self.linear(TIME) + self.row(kernels.SIGMA) * z)[0]}
-        for margin, x in latents.items():
-            noise = special.log_ndtr(x) - special.log_ndtr(-x) if self.seen.logit else x
-            reached = self.linear(margin) + noise
-            drawn[margin] = np.zeros(len(trials), np.int16)
-            for index in self.cutpoint_rows(margin):
-                drawn[margin] += (reached > self.row(index))[0]
-        return drawn
+def _places(model: ConfidenceOptions, seen: Outcomes) -> dict[str, int]:
+    slopes, places = (SLOPES + seen.columns).tolist(), dict[str, int]()
+    for role, margin in model.roles.items():
+        if role == TIME:
+            places |= {"mu": kernels.MU, "sigma": kernels.SIGMA}
+        else:
+            name = "cutpoint" if margin == "confidence" else "binary_intercept"
+            places[name] = slopes[-1] + (seen.levels - 1) * (role == SECOND)
+        if model.learner is not None:
+            places[f"{margin}_p_slope"] = kernels.TIME_ON_P if role == TIME else kernels.FIRST_ON_P
+        at = slopes[role]
+        for p in model.slopes[margin]:
+            places[p.name], at = at, at + p.size
+    if len(model.roles) > 1:
+        places["rho"] = kernels.RHO if TIME in model.roles else kernels.PARTIAL
+    if len(model.roles) == 3:
+        places |= {"rho_binary_rt": kernels.RHO_SECOND, "rho_partial": kernels.PARTIAL}
+    return places

@@ -1,330 +1,95 @@
-"""The options of the confidence model, and the parameters and columns that follow from them."""
-
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, Self
-from weakref import WeakKeyDictionary
+"""The copula's margins on each trial: what they expect, and new outcomes drawn from them."""
 
 import numpy as np
+from scipy import special
 
-from fastproto import limits
-from fastproto.data.layout import Layout
-from fastproto.data.trials import ABSENT, Trials
-from fastproto.errors import InputError, require_choice, require_count
+from fastproto.data.trials import Trials
 from fastproto.kernels import copula as kernels
-from fastproto.kernels.copula import FIRST, SECOND, TIME, Outcomes
-from fastproto.models.learner import Learner
-from fastproto.models.model import Model, plain
-from fastproto.models.parameters import Parameter, Space, Values
-from fastproto.models.predictors import Predictor, design, slope_parameters
-from fastproto.models.priors import LKJ, HalfNormal, Normal
-from fastproto.models.supports import CORRELATION, ORDERED, POSITIVE
-
-MARGINS = ("confidence", "rt", "binary")
-
-_LEVELS = ("1", "2", "3")  # of a simulated rating, unless the model says otherwise
-_IMPLIED = "rho_confidence_binary"  # reported, but not a parameter
-
-# A sampler scores the same trials thousands of times, so the last model's view of them is kept.
-_VIEWS: "WeakKeyDictionary[Trials, tuple[MarginModel, Outcomes]]" = WeakKeyDictionary()
+from fastproto.kernels.copula import FIRST, SECOND, SLOPES, TIME, Outcomes
+from fastproto.kernels.streams import Streams
+from fastproto.models.model import Step
 
 
-@dataclass(frozen=True, kw_only=True)
-class MarginModel(Model):
-    """The declaring half of `Confidence`, whose docstring describes the options."""
+class Margins:
+    """Each trial's marginal distributions under ``rows[J, R, n]``. Arrays are [n, N]."""
 
-    link: str = "logit"
-    rt_margin: str = "lognormal"
-    binary: str | None = None
-    predictors: Any = field(default_factory=dict)
-    learner: Learner | None = None
-    levels: Any = None
-    margins: Any = None
-    scales: Mapping[str, Any] = field(default_factory=dict)
+    def __init__(self, seen: Outcomes, trials: Trials, rows: np.ndarray, log_p: np.ndarray) -> None:
+        """`log_p` is a learner's [N, n] terms, or empty."""
+        self.seen, self.trials, self.rows = seen, trials, rows
+        self.drive = kernels.LEARNER_GAIN * (np.exp(log_p.T) - seen.guess) if len(log_p) else 0.0
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_choice("link", self.link, ("logit", "probit"))
-        require_choice("rt_margin", self.rt_margin, ("lognormal", "normal"))
-        require_choice("binary", self.binary, (None, "choice", "accuracy"))
-        if not isinstance(self.learner, Learner | None):
-            raise InputError(f"learner must be a learner, such as Prototype(); got {self.learner}.")
-        if self.learner is not None and self.binary:
-            raise InputError("A learner models the choices already. Drop binary= or learner=.")
-        if isinstance(self.predictors, Mapping):
-            predictors: Any = {m: _names("predictors", x) for m, x in self.predictors.items()}
-        else:
-            predictors = _names("predictors", self.predictors) or {}
-        scales = plain(self.scales)
-        if not isinstance(scales, Mapping) or not all(
-            isinstance(scale, tuple) and len(scale) == 3 for scale in scales.values()
-        ):
-            raise InputError(f"scales is set by a fit, so leave it out; got {self.scales!r}.")
-        tidy = {
-            "predictors": predictors,
-            "scales": scales,
-            "levels": plain(self.levels),
-        }
-        if self.margins is not None:
-            tidy["margins"] = _names("margins", self.margins)
-        for option, value in tidy.items():
-            object.__setattr__(self, option, value)
-        self._check_margins()
-        require_count("The number of levels", len(self._labels), least=2, most=limits.LEVELS)
+    def row(self, index: int) -> np.ndarray:
+        """[n, N], or [n, 1] if there is only one subject."""
+        return self.rows[self.trials.owner if len(self.rows) > 1 else [0], index].T
 
-    def _check_margins(self) -> None:
-        for margin in self._margins:
-            require_choice("Each of margins", margin, MARGINS)
-        if ("binary" in self._margins) != bool(self.binary):
-            raise InputError("margins must include 'binary' exactly when binary= is given.")
-        if len(self._margins) + (self.learner is not None) < 2:
-            raise InputError(
-                "The confidence model needs two of ratings, times and a binary response, or a "
-                f"learner and one of the first two; got {', '.join(self._margins) or 'none'}. "
-                "Name the columns with confidence= and rt= when reading the trials, or add "
-                "binary='choice' or binary='accuracy' to the model."
-            )
-        if isinstance(self.predictors, Mapping):
-            for margin in self.predictors:
-                require_choice("Each key of predictors", margin, self._margins)
-        for each in self._predictors.values():
-            if len({p.column.casefold() for p in each}) < len(each):
-                raise InputError(f"predictors names a column twice: {self.predictors}. Keep one.")
+    def linear(self, margin: int) -> np.ndarray:
+        """The linear predictor, which for the time is the mean of y."""
+        total = np.zeros((len(self.trials), self.rows.shape[2])).T
+        if margin == TIME:
+            total += self.row(kernels.MU) + self.row(kernels.TIME_ON_P) * self.drive
+        elif margin == FIRST:
+            total += self.row(kernels.FIRST_ON_P) * self.drive
+        for column in range(*self.seen.columns[margin : margin + 2]):
+            total += self.row(SLOPES + column) * self.seen.design[:, column]
+        return total
 
-    @cached_property
-    def _margins(self) -> tuple[str, ...]:
-        return MARGINS[: 2 + bool(self.binary)] if self.margins is None else self.margins
-
-    @cached_property
-    def _roles(self) -> dict[int, str]:
-        """The margin that plays each of the kernels' roles."""
-        ordered = [margin for margin in ("confidence", "binary") if margin in self._margins]
-        return dict(enumerate(ordered)) | ({TIME: "rt"} if "rt" in self._margins else {})
-
-    @cached_property
-    def _labels(self) -> tuple[str, ...]:
-        if self.levels is None:
-            return _LEVELS
-        if isinstance(self.levels, tuple):
-            return _names("levels", tuple(map(str, self.levels)))
-        count = require_count("levels", self.levels, least=2, most=limits.LEVELS)
-        return tuple(map(str, range(1, count + 1)))
-
-    @cached_property
-    def _predictors(self) -> dict[str, list[Predictor]]:
-        given = self.predictors
-        by_margin = given if isinstance(given, Mapping) else dict.fromkeys(self._margins, given)
-        return {
-            margin: [Predictor(x, *self.scales.get(x, ())) for x in by_margin.get(margin, ())]
-            for margin in self._margins
-        }
-
-    @cached_property
-    def _slope_sizes(self) -> dict[str, dict[str, int]]:
-        """For each margin, how many columns of the design each of its parameters takes."""
-        return {
-            margin: {p.name: p.size for p in slope_parameters(margin, predictors)}
-            for margin, predictors in self._predictors.items()
-        }
-
-    # Parameters.
-
-    def declare(self, layout: Layout) -> Sequence[Parameter]:
-        own = []
-        for margin in self._roles.values():
-            if margin == "confidence":
-                labels = tuple(map(str, range(1, len(layout.levels))))
-                own.append(Parameter("cutpoint", Normal(0, 2), ORDERED, labels))
-            elif margin == "binary":
-                own.append(Parameter("binary_intercept", Normal(0, 2)))
-            else:
-                own += [Parameter("mu", Normal(0, 3)), Parameter("sigma", HalfNormal(3), POSITIVE)]
-            if self.learner is not None:
-                own.append(Parameter(f"{margin}_p_slope", Normal(0, 1)))
-            own += slope_parameters(margin, self._predictors[margin])
-        # LKJ(2) on three margins is these three independent priors (Lewandowski et al. 2009).
-        three = {"rho": 2.5, "rho_binary_rt": 2.5, "rho_partial": 2.0}
-        shapes = {1: {}, 2: {"rho": 2.0}, 3: three}[len(self._margins)]
-        own += [Parameter(name, LKJ(eta), CORRELATION) for name, eta in shapes.items()]
-        learned = [] if self.learner is None else self.learner.space(layout).parameters
-        taken = {name for p in learned for name in (p.name, p.plain_name)}
-        if clashes := [p.name for p in own if p.name in taken]:
-            raise InputError(f"The learner and the copula both have {clashes[0]}. Rename one.")
-        return [*learned, *own]
-
-    def space(self, layout: Layout) -> Space:
-        if (space := self._spaces.get(layout)) is None:
-            held = {} if self.learner is None else self.learner.fixed
-            if twice := sorted(held.keys() & self.fixed.keys()):
-                raise InputError(f"{twice[0]} is fixed in the learner and here too. Keep one.")
-            space = Space(self.declare(layout), self.priors, {**held, **self.fixed})
-            self._spaces[layout] = space
-        return space
-
-    def report(self, layout: Layout, values: Values) -> Values:
-        values = self._in_units(values, layout.rt_scale)
-        shown = super().report(layout, values)
-        if self.learner is not None:
-            free = {name for p, _ in self.space(layout).free for name in (*p.names, p.plain_name)}
-            held = self.learner.space(layout).flatten(values).keys() - free
-            shown |= {k: x for k, x in self.learner.report(layout, values).items() if k not in held}
-        if "rho_partial" in shown:
-            first, second = values["rho"], values["rho_binary_rt"]
-            rest = np.sqrt((1 - first**2) * (1 - second**2))
-            shown[_IMPLIED] = first * second + values["rho_partial"] * rest
-        return shown
-
-    def units(self, layout: Layout) -> dict[str, float]:
-        return dict.fromkeys(self._in_time_units, layout.rt_scale)
-
-    @cached_property
-    def _in_time_units(self) -> tuple[str, ...]:
-        """The unbounded parameters that are themselves times."""
-        if "rt" not in self._margins or self.rt_margin == "lognormal":
-            return ()
-        return ("mu", "rt_p_slope", *self._slope_sizes["rt"])
-
-    def read_params(self, trials: Trials, params: Mapping[str, Any]) -> tuple[Values, int]:
-        given = {k: x for k, x in params.items() if k != _IMPLIED or "rho_partial" not in params}
-        values, n = super().read_params(trials, given)
-        free = {p.name: values[p.name] for p, _ in self.space(trials.layout).free}
-        return values | self._in_units(free, 1 / trials.layout.rt_scale), n
-
-    def _in_units(self, values: Values, factor: float) -> Values:
-        """The values that describe times `factor` times as large."""
-        if "rt" not in self._margins:
-            return values
-        if self.rt_margin == "lognormal":
-            return {k: x + math.log(factor) if k == "mu" else x for k, x in values.items()}
-        timed = ("sigma", *self._in_time_units)
-        return {k: x * factor if k in timed else x for k, x in values.items()}
-
-    def _rows(self, seen: Outcomes, values: Values, n: int) -> np.ndarray:
-        """[J, R, n] the values in the kernels' order."""
-        slopes = kernels.SLOPES + seen.columns
-        rows = np.zeros((len(seen.offsets) - 1, slopes[-1] + seen.levels, n))
-        rows[:, kernels.SIGMA] = 1
-        for name, at in self._places(seen).items():
-            value = -values[name] if name == "binary_intercept" else values[name]
-            value = value[:, None] if value.ndim == 2 else value.swapaxes(1, 2)
-            rows[:, at : at + value.shape[1]] = value
-        return rows
-
-    def _places(self, seen: Outcomes) -> dict[str, int]:
-        """The row at which each of the copula's parameters begins."""
-        slopes, places = (kernels.SLOPES + seen.columns).tolist(), dict[str, int]()
-        for role, margin in self._roles.items():
-            if role == TIME:
-                places |= {"mu": kernels.MU, "sigma": kernels.SIGMA}
-            else:
-                name = "cutpoint" if margin == "confidence" else "binary_intercept"
-                places[name] = slopes[-1] + (seen.levels - 1) * (role == SECOND)
-            if self.learner is not None:
-                on_p = kernels.TIME_ON_P if role == TIME else kernels.FIRST_ON_P
-                places[f"{margin}_p_slope"] = on_p
-            at = slopes[role]
-            for name, size in self._slope_sizes[margin].items():
-                places[name], at = at, at + size
-        if len(self._margins) > 1:
-            places["rho"] = kernels.RHO if TIME in self._roles else kernels.PARTIAL
-        if len(self._margins) == 3:
-            places |= {"rho_binary_rt": kernels.RHO_SECOND, "rho_partial": kernels.PARTIAL}
-        return places
-
-    # Trials.
-
-    def settle(self, trials: Trials) -> Self:
-        model = self
-        if isinstance(trials, Trials):
-            model = self._fitted_to(trials)
-            model._view(trials)  # checks the columns
-        return Model.settle(model, trials)
-
-    def _fitted_to(self, trials: Trials) -> Self:
-        changes: dict[str, Any] = {}
-        if self.learner is not None:
-            changes["learner"] = self.learner.settle(trials)
-        present = tuple(m for m in self._margins if getattr(trials, m, True) is not None)
-        if self.margins is None and present != self._margins:
-            changes["margins"] = present
-        if "confidence" in present and (levels := trials.layout.levels) != self._labels:
-            if self.levels is not None and len(levels) != len(self._labels):
-                raise InputError(
-                    f"The model has {len(self._labels)} levels and the trials {len(levels)}. Leave "
-                    "levels= out of the model, or give the whole scale to read_trials(levels=)."
-                )
-            changes["levels"] = levels
-        scales, truth = dict(self.scales), trials.truth or {}
-        for margin, predictors in self._predictors.items():
-            for given, *_ in predictors:
-                # Simulated slopes are true for the predictor as it was drawn.
-                if given not in scales and f"{margin}_slope_{given}" not in truth:
-                    scales[given] = Predictor.measure(given, trials)[1:]
-        settled = replace(self, scales=scales, **changes)
-        return self if settled == self else settled  # which keeps what it has cached
-
-    def _binary_codes(self, trials: Trials) -> np.ndarray:
-        response = trials.column("response")
-        if self.binary == "choice":
-            if (count := len(trials.layout.categories)) != 2:
-                raise InputError(
-                    f"binary='choice' needs two categories; got {count}. Use binary='accuracy'."
-                )
-            return response
-        feedback = trials.column("feedback")
-        return np.where((response == ABSENT) | (feedback == ABSENT), ABSENT, response == feedback)
-
-    def _view(self, trials: Trials) -> Outcomes:
-        model, seen = _VIEWS.get(trials, (None, None))
-        if model is not self or seen is None:
-            seen = self._read(trials)
-            _VIEWS[trials] = self, seen
-        return seen
-
-    def _read(self, trials: Trials) -> Outcomes:
-        count, layout = len(trials), trials.layout
-        kept = np.ones(count, bool) if self.learner is None else self.learner.scored(trials)
-        codes, time = np.full((count, 2), ABSENT), np.full(count, np.nan)
-        designs = [np.empty((count, 0))] * 3
-        for role, margin in self._roles.items():
-            if role == TIME:
-                time[kept] = trials.column("rt")[kept]
-            else:
-                column = self._binary_codes(trials) if margin == "binary" else trials.column(margin)
-                codes[kept, role] = column[kept]
-            present = ~np.isnan(time) if role == TIME else codes[:, role] != ABSENT
-            designs[role] = design(self._predictors[margin], trials, present)
-        logged = self.rt_margin == "lognormal"
-        if logged and (time <= 0).any():
-            raise InputError("Lognormal times must be positive. Use rt_margin='normal' for these.")
-        levels = len(layout.levels) if "confidence" in self._margins else 2
-        if codes[:, FIRST].max(initial=0) >= levels or codes.min(initial=0) < ABSENT:
-            raise InputError(
-                f"Ratings must be codes from 0 to {levels - 1}, or {ABSENT} if absent."
-            )
-        return Outcomes(
-            offsets=trials.offsets,
-            codes=codes,
-            time=np.log(time) if logged else time,
-            log_slope=-np.log(time) if logged else np.zeros(count),
-            design=np.ascontiguousarray(np.hstack(designs)),
-            columns=np.cumsum([0, *(x.shape[1] for x in designs)]),
-            levels=levels,
-            has_second=SECOND in self._roles,
-            logit=self.link == "logit",
-            guess=1 / max(len(layout.categories), 1),
+    def cutpoint_rows(self, margin: int) -> range:
+        last = self.rows.shape[1] - 1
+        return (
+            range(last + 1 - self.seen.levels, last) if margin == FIRST else range(last, last + 1)
         )
 
-    def __str__(self) -> str:
-        return Model.__str__(replace(self, scales={}))
+    def link(self, x: np.ndarray) -> np.ndarray:
+        return special.expit(x) if self.seen.logit else special.ndtr(x)
 
+    def expected_level(self, margin: int) -> np.ndarray:
+        """The mean level of an ordered outcome, counted from 0."""
+        linear = self.linear(margin)
+        total = np.zeros_like(linear)
+        for index in self.cutpoint_rows(margin):
+            total += self.link(linear - self.row(index))
+        return total
 
-def _names(option: str, given: Any) -> tuple[str, ...]:
-    """One name or several, as a tuple."""
-    names = (given,) if isinstance(given, str) else plain(given)
-    valid = isinstance(names, tuple) and all(isinstance(name, str) for name in names)
-    if not valid or len(set(names)) < len(names):
-        raise InputError(f"{option} must be a list of different names; got {given!r}.")
-    return tuple(names)
+    def step(self, margin: int) -> Step:
+        """Where the observed outcome lies in this margin, whatever the other outcomes were."""
+        if margin == TIME:
+            return Step(*[special.ndtr(self.z())] * 2)
+        owner, observed = self.trials.owner, self.seen.codes[:, margin]
+        cutpoints = self.rows[:, self.cutpoint_rows(margin)]
+        edges = np.pad(cutpoints, [(0, 0), (1, 1), (0, 0)], constant_values=(-np.inf, np.inf))
+        if np.ndim(self.drive) or self.seen.columns[margin] < self.seen.columns[margin + 1]:
+            linear = self.linear(margin).T
+            below, through = (self.link(edges[owner, observed + i] - linear) for i in (0, 1))
+        else:  # all of a subject's trials have the same steps
+            below, through = (self.link(edges)[owner, observed + i] for i in (0, 1))
+        below[observed < 0] = through[observed < 0] = np.nan
+        return Step(below.T, through.T)
+
+    def z(self) -> np.ndarray:
+        """The time's standardised residual, NaN where it is missing."""
+        return (self.seen.time - self.linear(TIME)) / self.row(kernels.SIGMA)
+
+    def draw(self, streams: Streams, *, binary: bool) -> dict[int, np.ndarray]:
+        """[N] new outcomes by role, for n = 1: levels from 0, and y. `binary` adds the second."""
+        trials = self.trials
+
+        def normal(role: str) -> np.ndarray:
+            drawn = streams.fork(role).normal(int(trials.counts.max()))
+            return drawn[trials.owner, trials.position]
+
+        def mix(index: int, shared: np.ndarray, own: np.ndarray) -> np.ndarray:
+            return self.row(index) * shared + np.sqrt(1 - self.row(index) ** 2) * own
+
+        z, first = normal("time"), normal("first")
+        latents = {FIRST: mix(kernels.RHO, z, first)}
+        if binary:
+            second = mix(kernels.PARTIAL, first, normal("second"))
+            latents[SECOND] = mix(kernels.RHO_SECOND, z, second)
+        drawn = {TIME: (self.linear(TIME) + self.row(kernels.SIGMA) * z)[0]}
+        for margin, x in latents.items():
+            noise = special.log_ndtr(x) - special.log_ndtr(-x) if self.seen.logit else x
+            reached = self.linear(margin) + noise
+            drawn[margin] = np.zeros(len(trials), np.int16)
+            for index in self.cutpoint_rows(margin):
+                drawn[margin] += (reached > self.row(index))[0]
+        return drawn

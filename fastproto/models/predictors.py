@@ -8,7 +8,7 @@ import pandas as pd
 
 from fastproto.data.cells import as_numbers, label_key, listing, matching_columns
 from fastproto.data.layout import FEATURE_MEAN, FEATURE_VARIANCE
-from fastproto.data.trials import Trials
+from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError
 from fastproto.kernels.streams import Streams
 from fastproto.models.columns import AS_GROUPS, find_column, read_groups, require_groups
@@ -86,6 +86,27 @@ class Predictor(NamedTuple):
                 f"fit's model, or drop '{AS_GROUPS}'."
             )
         return streams.normal(n).ravel() * (self.sds or 1.0) + (self.means or 0.0)
+
+
+def require_other_than(outcome: np.ndarray, margin: str, given: str, trials: Trials) -> None:
+    """Refuse a predictor that is its margin's own [N] codes or times, under any name or unit."""
+    cells = _cells(given, trials)
+    if margin == "rt":
+        kept = np.isfinite(outcome) & (outcome != 0)
+        ratios, distinct = as_numbers(cells[kept]) / outcome[kept], len(np.unique(outcome[kept]))
+        same = distinct > 1 and np.ptp(ratios) < 1e-9 * abs(ratios[0])
+    else:
+        kept = outcome != ABSENT
+        pairs = pd.DataFrame({"code": outcome[kept], "cell": pd.factorize(cells[kept])[0]})
+        codes, values = pairs.nunique()
+        # Where no level repeats, any column would pair off with the outcome.
+        same = 1 < codes < len(pairs) and codes == values == len(pairs.drop_duplicates())
+    if same:
+        raise InputError(
+            f"The predictor {given!r} repeats the {margin} outcome on every trial, and an outcome "
+            "cannot predict itself. Leave it out: the model's correlations already link the "
+            "outcomes."
+        )
 
 
 def slope_parameters(margin: str, predictors: Sequence[Predictor]) -> list[Parameter]:

@@ -1,6 +1,6 @@
 """The summaries by which predictions of ratings and times are checked."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -13,35 +13,26 @@ _EDGE_ROWS = 20_000  # enough to place those, which is done again for every subj
 
 
 def rating_statistics(
-    trials: Trials,
-    observed: Trials,
-    margins: Sequence[str],
-    counted: np.ndarray,
-    binary: tuple[str, np.ndarray] | None,
+    trials: Trials, observed: Trials, outcomes: Mapping[str, np.ndarray], binary: str = "accuracy"
 ) -> list[Statistic]:
-    """Each margin's distribution on the [N] `counted` rows, and each pair's dependence.
+    """Each margin's distribution and each pair's dependence, from the [N] `outcomes` by margin.
 
-    `binary` is "choice" or "accuracy", with its [N] codes.
+    `binary` says what that margin is: "choice" or "accuracy".
     """
     layout, found, groups = observed.layout, [], {}
-    if "confidence" in margins:
-        levels, ratings = (
-            list(layout.levels),
-            np.where(counted, trials.column("confidence"), ABSENT),
-        )
+    levels = list(layout.levels)
+    if (ratings := outcomes.get("confidence")) is not None:
         shares = _shares(trials, ratings, len(levels))
         found.append(Statistic("rating frequencies", "rating", "share of trials", levels, shares))
         groups["rating"] = levels, ratings
-    if binary is not None:
-        name, codes = binary
-        labels = list(layout.categories) if name == "choice" else ["error", "correct"]
-        groups[name] = labels, codes
-        if "confidence" in margins:
+    if (codes := outcomes.get("binary")) is not None:
+        labels = list(layout.categories) if binary == "choice" else ["error", "correct"]
+        groups[binary] = labels, codes
+        if ratings is not None:
             means = group_means(trials, np.where(codes < 0, ABSENT, ratings), codes, len(levels))
-            y_label = f"share of {labels[1]}" if name == "choice" else name
-            found.append(Statistic(f"{name} by rating", "rating", y_label, levels, means))
-    if "rt" in margins:
-        times = np.where(counted, trials.column("rt"), np.nan)
+            y_label = f"share of {labels[1]}" if binary == "choice" else binary
+            found.append(Statistic(f"{binary} by rating", "rating", y_label, levels, means))
+    if (times := outcomes.get("rt")) is not None:
         found.append(_time_distribution(trials, times, observed))
         for name, (labels, codes) in groups.items():
             medians = _medians(trials, codes, times, len(labels)) * layout.rt_scale

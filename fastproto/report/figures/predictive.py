@@ -49,8 +49,8 @@ def plot_trials(trials: Trials) -> Figure:
     found = []
     if all(x is not None for x in (trials.feedback, trials.response, trials.stimuli)):
         found += accuracy_statistics(trials, trials)
-    if margins := [name for name in ("confidence", "rt") if getattr(trials, name) is not None]:
-        found += rating_statistics(trials, trials, margins, np.ones(len(trials), bool), None)
+    columns = {"confidence": trials.confidence, "rt": trials.rt}
+    found += rating_statistics(trials, trials, {k: x for k, x in columns.items() if x is not None})
     if not found:
         raise InputError("These trials have no accuracy, ratings or times to draw.")
     spreads = [pd.DataFrame(s.values).quantile(list(marks.LEVELS)).to_numpy() for s in found]
