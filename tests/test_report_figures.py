@@ -231,7 +231,7 @@ def test_a_report_needs_neither_pyplot_nor_arviz(tmp_path):
 def test_pairs_leave_out_weights_that_only_mirror_each_other(fit):
     attending = fp.fit(fp.Prototype(attention=True), fit.trials.take([0]), seed=1, draws=1000)
     shown = [(axes.get_xlabel(), axes.get_ylabel()) for axes in fp.plot_pairs(attending).axes]
-    assert ("log_r", "w_height") in shown and ("w_height", "w_position") not in shown
+    assert ("log_r", "w_height") in shown and "w_position" not in np.ravel(shown)
 
 
 @pytest.mark.parametrize("options", [{}, {"attention": True}, {"lapse": True, "temperature": True}])

@@ -127,7 +127,8 @@ def plot_pairs(fit: Fit, *, subject: object = None, parameters: Names = None) ->
         pairs = {(a, b): np.corrcoef(draws[a], draws[b])[0, 1] for a, b in combinations(draws, 2)}
     if parameters is None:
         # Two weights, or two biases, are one number twice over, and no trade-off.
-        telling = [pair for pair, r in pairs.items() if not r < 1e-12 - 1] or list(pairs)
+        mirrors = {second for (_, second), r in pairs.items() if r < 1e-12 - 1}
+        telling = [pair for pair in pairs if mirrors.isdisjoint(pair)] or list(pairs)
         strongest = sorted(telling, key=lambda pair: -np.nan_to_num(abs(pairs[pair])))
         pairs = {pair: pairs[pair] for pair in strongest[:MOST_PAIRS]}
     figure, grid = canvas.panels(len(pairs), columns=4, height=1.7, widest=2.6, title=title)
