@@ -259,3 +259,12 @@ def test_a_task_table_is_read_as_trials_are(save):
     assert task.layout.categories == ("2", "10")
     with pytest.raises(fp.InputError, match=r"'kind', row 3.*category missing"):
         fp.Task.from_table(save("size,kind\n1,a\n2,\n3,b"), features="size", category="kind")
+
+
+@pytest.mark.parametrize("sample", [1, 1000])
+def test_text_is_cleaned_alike_whether_or_not_it_repeats(save, monkeypatch, sample):
+    monkeypatch.setattr("fastproto.data.cells._SAMPLE", sample)
+    frame = study().assign(word=[" a", "a", "NA", "'=b"] * 6, age=["None", " 7"] * 12)
+    table = read(save(text(frame))).table
+    assert table.word.equals(pd.Series(["a", "a", None, "=b"] * 6, dtype="str"))
+    np.testing.assert_array_equal(table.age, [np.nan, 7] * 12)

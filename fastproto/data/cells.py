@@ -92,7 +92,7 @@ def as_numbers(column: pd.Series) -> np.ndarray:
     """[N] floats, NaN where a cell is missing or no number."""
     if column.dtype.kind in "biuf":
         return column.to_numpy(np.float64, na_value=np.nan)
-    text = column.astype("str")
+    text = unpacked(column).astype("str")
     if (numbers := _plain_numbers(text)) is not None:
         return numbers
     codes, distinct = pd.factorize(text)
@@ -111,32 +111,43 @@ def interpreted(column: pd.Series, missing_words: Collection[str]) -> pd.Series:
 
 
 def cleaned(column: pd.Series, missing_words: Collection[str]) -> pd.Series:
-    """Text without outer spaces, the escapes of `write_csv`, or words that mean no value."""
+    """Text without outer spaces, the escapes of `write_csv`, or words that mean no value.
+
+    Text that repeats is cleaned once for each value, and comes back packed as a categorical.
+    """
     if not is_text(column):
         return column
-    repetitive = column.head(_SAMPLE).nunique() < _SAMPLE // 2  # then clean each value only once
-    codes, distinct = pd.factorize(column.array) if repetitive else (None, column.array)
-    text = pd.Series(distinct).str.strip()
+    if column.head(_SAMPLE).nunique() > _SAMPLE // 2:
+        return _cleaned_cells(column, missing_words)
+    codes, distinct = pd.factorize(column.array, use_na_sentinel=False)
+    values = pd.Categorical(_cleaned_cells(pd.Series(distinct), missing_words))
+    return pd.Series(values.take(codes), column.index)
+
+
+def _cleaned_cells(column: pd.Series, missing_words: Collection[str]) -> pd.Series:
+    text = column.str.strip()
     if text.str.startswith("'").any():
         text = text.str.replace(f"^'({FORMULA})", r"\1", regex=True)
-    cells = text.mask(text.isin(list(missing_words))).array
-    if cells.equals(distinct):
+    absent = text.isin(list(missing_words))
+    return text.mask(absent) if absent.any() else text
+
+
+def unpacked(column: pd.Series) -> pd.Series:
+    """Undo the packing of `cleaned`. An ordered categorical is the user's own."""
+    if getattr(column.dtype, "ordered", True):
         return column
-    return pd.Series(cells if codes is None else cells.take(codes, allow_fill=True), column.index)
+    text = column.cat.categories.array.take(column.array.codes, allow_fill=True)
+    return pd.Series(text, column.index)
 
 
 def typed(column: pd.Series) -> pd.Series:
     """A text column as numbers if every cell is one."""
-    if not is_text(column):
+    first = unpacked(column.head(PROBE))
+    if not is_text(first) or np.isnan(as_numbers(first.dropna())).any():
         return column
-    numbers = _plain_numbers(column)
-    if numbers is None:
-        if np.isnan(as_numbers(column.head(PROBE).dropna())).any():
-            return column
-        numbers = as_numbers(column)
-        if np.isnan(numbers).sum() > column.isna().sum():
-            return column
-    return _narrowed(column, numbers)
+    text = unpacked(column)
+    numbers = as_numbers(text)
+    return column if np.isnan(numbers).sum() > text.isna().sum() else _narrowed(text, numbers)
 
 
 def _narrowed(column: pd.Series, numbers: np.ndarray) -> pd.Series:

@@ -28,14 +28,16 @@ def read_delimited(path: Path, keys: set[str], encoding: str) -> Sheet:
     """The file's cells as text, under the header that holds most of `keys`."""
     _require_lines(path)
     try:
-        text = path.read_text(encoding)
+        with path.open(encoding=encoding) as file:
+            head = file.read(_HEAD).removeprefix("\ufeff")
+            content = bytearray(head.encode())
+            while piece := file.read(1 << 16):  # the whole text is never held twice
+                content += piece.encode()
     except (UnicodeError, LookupError) as error:
         raise InputError(
-            f"{path} cannot be read as {encoding} text ({error}). Save it as CSV UTF-8, or pass "
-            "its encoding, such as encoding='cp1252' or encoding='utf-16'."
+            f"{path} cannot be read as {encoding} text. Save it as CSV UTF-8, or pass its "
+            "encoding, such as encoding='cp1252' or encoding='utf-16'."
         ) from error
-    head, content = text[:_HEAD].removeprefix("\ufeff"), text.encode()
-    del text
     if not head.strip():
         raise InputError(f"{path} is empty.")
     separator, top, (names, *below), header_lines = _find_header(path, head, keys)

@@ -23,7 +23,7 @@ def read_ratings(
 ) -> tuple[tuple[str, ...], np.ndarray]:
     """The scale (`levels`, or else the one that the data show) and the [N] codes into it."""
     column, spellings = table.column(name), table.n_distinct(name)
-    if not levels and isinstance(column.dtype, pd.CategoricalDtype):  # ordered, or it would be text
+    if not levels and getattr(column.dtype, "ordered", False):
         levels = [label_spelling(level) for level in column.cat.categories]
     if max(len(levels), spellings // 4) > limits.LEVELS:  # each may have a few spellings
         raise _wrong_count(table, name, max(len(levels), spellings))

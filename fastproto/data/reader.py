@@ -164,7 +164,7 @@ def read_trials(
         offsets=order.offsets,
         restart=order.restart,
         block=order.block,
-        table=table.take(order.rows).frame,
+        table=table.own_columns(order.rows),
         notes=tuple(dict.fromkeys(table.notes)),
         **arrays,
     )

@@ -19,7 +19,8 @@ class Table:
     """N rows. Methods take a column's name as the user typed it.
 
     Attributes:
-        frame: the cells: numbers where a whole column is numbers, and otherwise text.
+        frame: the cells: numbers where a whole column is numbers, and otherwise text, which
+            is packed as a categorical where it repeats.
         origin, row: [N] each row's index into `files`, and its number there.
         files, stems, headers: each sheet's name in messages, short name and columns.
         identifiers: columns whose text is kept as written, so that 01 is not 1.
@@ -93,6 +94,11 @@ class Table:
                 frame[name] = cells.typed(frame[name])
         return replace(self, frame=frame, origin=self.origin[rows], row=self.row[rows])
 
+    def own_columns(self, rows: np.ndarray) -> pd.DataFrame:
+        """These rows (positions), as the user gets them back."""
+        columns = self.take(rows).frame.items()
+        return pd.DataFrame({name: cells.unpacked(column) for name, column in columns}, copy=False)
+
     def without_codes(self, codes: Mapping[str, Sequence[object]]) -> Self:
         """The table with each column's `codes` made missing."""
         frame = self.frame.copy(deep=False)
@@ -102,7 +108,7 @@ class Table:
             numbers = cells.as_numbers(pd.Series(list(wanted), dtype="str"))
             hit = np.isin(cells.as_numbers(column), numbers)
             if column.dtype.kind == "O":
-                hit |= column.astype("str").str.lower().isin(wanted).to_numpy()
+                hit |= cells.unpacked(column).astype("str").str.lower().isin(wanted).to_numpy()
             if hit.any():
                 column = column.mask(hit)
                 if isinstance(column.dtype, pd.CategoricalDtype):
@@ -137,7 +143,7 @@ class Table:
         column = self.column(name)
         values = cells.as_numbers(column)
         if column.dtype.kind == "O":
-            words = column.astype("str").str.lower()
+            words = cells.unpacked(column).astype("str").str.lower()
             values = np.where(words.isin(["true", "false"]), words == "true", values)
         if column.name in self.doubtful:
             either = column.astype("str").str.contains("[.,][0-9]{3}$").to_numpy()
