@@ -232,6 +232,7 @@ def test_mistakes_are_explained(make, message):
 def test_an_outcome_may_predict_another_margin_but_not_its_own(margin, column):
     frame = study().rename(columns={"confidence": "Sure"})
     frame["words"] = frame["Sure"].map({1: "guess", 2: "low", 3: "high", 4: "certain"})
+    frame.loc[::2, "words"] = frame["words"].str.title()
     frame["ms"], frame["correct"] = 1000 * frame["rt"], (frame["x"] > 0).astype(int)
     frame["shown"] = np.resize([0, 1], 400)
     frame["said"] = frame["shown"].where(frame["correct"] == 1, 1 - frame["shown"])

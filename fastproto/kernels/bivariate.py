@@ -2,7 +2,7 @@
 
 `rectangle` is Plackett's integral over the correlation, by Gauss-Legendre rules as in Genz (2004).
 It has only absolute accuracy, and fails as |r| nears 1. There, and wherever the probability is
-small, `log_rectangle` integrates one variable out on a window round the peak, at 15 times the cost.
+small, `log_rectangle` integrates one variable out on a window round the peak, which is far slower.
 """
 
 import math

@@ -20,6 +20,7 @@ from fastproto.kernels.bivariate import RULE_ROWS, R, prepare, rectangle
 from fastproto.kernels.elementary import exp, log
 from fastproto.kernels.jit import kernel, step
 from fastproto.kernels.lanes import (
+    WIDE,
     Lanes,
     Rows,
     Width,
@@ -33,7 +34,6 @@ from fastproto.kernels.lanes import (
     rows_of,
     splat,
     where,
-    width_for,
     workspace,
 )
 from fastproto.kernels.normal import FAR, ROOT_TAU, above, between, complement, probit_of_logit
@@ -77,13 +77,21 @@ class Batch(NamedTuple):
 def score(
     seen: Outcomes, parameters: np.ndarray, log_p: np.ndarray, *, second: bool, pointwise: bool
 ) -> np.ndarray:
-    """The log-likelihood, `log_p` included: [J, n], or [N, n] if `pointwise`."""
+    """The log-likelihood, `log_p` included: [J, n], or [N, n] if `pointwise`.
+
+    There is no `log_p` beside a `second` outcome. Even a few values take wide lanes, which spares
+    compiling twice.
+    """
     sets, rows, n = parameters.shape
+    order = abs(parameters[:, PARTIAL]).argsort() if second and not pointwise else None
+    if order is not None:  # a block takes as many points as its strongest correlation needs
+        parameters = np.ascontiguousarray(np.take_along_axis(parameters, order[:, None], 2))
     batch = Batch(parameters, log_p, np.empty((sets, n)), np.empty((len(seen.time) * pointwise, n)))
-    width = width_for(n)
-    work = workspace(rows + _QUANTILES + seen.levels, width)
-    more = workspace(BACKLOG_ROWS + 2 * RULE_ROWS, width) if second else None
-    _score(seen, batch, work, more, width)
+    work = workspace(rows + _QUANTILES + seen.levels, WIDE)
+    more = workspace(BACKLOG_ROWS + 2 * RULE_ROWS, WIDE) if second else None
+    _score(seen, batch, work, more, WIDE)
+    if order is not None:
+        np.put_along_axis(batch.out, order, batch.out.copy(), 1)
     return batch.pointwise if pointwise else batch.out
 
 

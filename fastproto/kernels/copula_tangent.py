@@ -24,7 +24,6 @@ from fastproto.kernels.copula import (
     SIGMA,
     SLOPES,
     TIME_ON_P,
-    Batch,
     Outcomes,
     cut_off,
     latent,
@@ -76,9 +75,9 @@ def tangent(seen: Outcomes, runs: Runs, parameters: np.ndarray, log_p: np.ndarra
     sets, rows, n = parameters.shape
     log_p = log_p.take(runs.order, 0).T.copy() if len(log_p) else np.empty((0, 0))
     work = workspace(_ROWS + len(runs.fields) + rows + 2 * n, WIDE)
-    batch = Batch(parameters, log_p, np.empty((sets, n)), np.empty((0, n)))
-    _tangent(seen, runs, batch, work, WIDE)
-    return batch.out
+    out = np.empty((sets, n))
+    _tangent(seen, runs, parameters, log_p, out, work, WIDE)
+    return out
 
 
 @step
@@ -90,20 +89,28 @@ def _sum(rows: Rows, row: int) -> float:
 
 
 @kernel
-def _tangent(seen: Outcomes, runs: Runs, batch: Batch, work: np.ndarray, width: Width) -> None:
-    """Here ``batch.log_p`` is [m, N], in the order of the runs."""
-    _, rows, n = batch.parameters.shape
+def _tangent(
+    seen: Outcomes,
+    runs: Runs,
+    parameters: np.ndarray,
+    learned: np.ndarray,
+    out: np.ndarray,
+    work: np.ndarray,
+    width: Width,
+) -> None:
+    """``learned[m, N]`` is `log_p` in the order of the runs."""
+    _, rows, n = parameters.shape
     own = rows_of(work, width)
     fields = after(own, _ROWS)
     by = after(fields, len(runs.fields))  # the derivative by each row of the parameters
     change = after(by, rows)  # what the learner's terms add at each of the n values
     log_p = after(change, n)
     columns, ratings = seen.design.shape[1], seen.columns[SECOND]
-    zero, lanes, driven = splat(own, 0.0), lane_count(own), len(batch.log_p) > 0
+    zero, lanes, driven = splat(own, 0.0), lane_count(own), len(learned) > 0
     for k in range(lanes):
         own[_LANE, k] = float(k)
-    for j in range(len(batch.out)):
-        theta = batch.parameters[j, :, 0]
+    for j in range(len(out)):
+        theta = parameters[j, :, 0]
         own[_TOTAL] = zero
         for row in range(rows + n):
             by[row] = zero
@@ -120,7 +127,7 @@ def _tangent(seen: Outcomes, runs: Runs, batch: Batch, work: np.ndarray, width: 
             own[_LIMIT], own[_LIMIT + 1] = -FAR, FAR
             for start in range(begin, end, lanes):
                 gather(fields, runs.fields, start)
-                gather(log_p, batch.log_p, start)
+                gather(log_p, learned, start)
                 weight = where(own[_LANE] < end - start, 1.0, 0.0)
                 p = exp(log_p[0]) if driven else zero + seen.guess
                 drive = LEARNER_GAIN * (p - seen.guess)
@@ -161,11 +168,9 @@ def _tangent(seen: Outcomes, runs: Runs, batch: Batch, work: np.ndarray, width: 
                     by_effect = by_shift if column < ratings else by_mean
                     by[SLOPES + column] += by_effect * fields[_DESIGN + column]
                 by_drive = by_shift * theta[FIRST_ON_P] + by_mean * theta[TIME_ON_P]
-                for i in range(1, len(batch.log_p)):
+                for i in range(1, len(learned)):
                     change[i] += (weight + by_drive * LEARNER_GAIN * p) * (log_p[i] - log_p[0])
         for i in range(n):
-            step_taken = change[i]
             for row in range(rows):
-                step_taken += by[row] * (batch.parameters[j, row, i] - theta[row])
-            change[i] = step_taken
-            batch.out[j, i] = _sum(own, _TOTAL) + _sum(change, i)
+                change[i] += by[row] * (parameters[j, row, i] - theta[row])
+            out[j, i] = _sum(own, _TOTAL) + _sum(change, i)

@@ -16,6 +16,8 @@ from fastproto.models.parameters import Parameter
 from fastproto.models.priors import Normal
 from fastproto.models.supports import SUM_TO_ZERO
 
+_PAIRS = 2000  # of a level and a cell: far more than a copy of the ratings can have
+
 
 class Predictor(NamedTuple):
     """A column and its fixed scale. Numbers are standardised. Groups give centred indicators.
@@ -97,10 +99,11 @@ def require_other_than(outcome: np.ndarray, margin: str, given: str, trials: Tri
         same = distinct > 1 and np.ptp(ratios) < 1e-9 * abs(ratios[0])
     else:
         kept = outcome != ABSENT
-        pairs = pd.DataFrame({"code": outcome[kept], "cell": pd.factorize(cells[kept])[0]})
+        pairs = pd.DataFrame({"code": outcome, "cell": cells.to_numpy()})[kept].drop_duplicates()
+        pairs = pairs.head(_PAIRS).assign(cell=lambda some: read_groups(some["cell"])[0])
         codes, values = pairs.nunique()
         # Where no level repeats, any column would pair off with the outcome.
-        same = 1 < codes < len(pairs) and codes == values == len(pairs.drop_duplicates())
+        same = 1 < codes < kept.sum() and codes == values == len(pairs.drop_duplicates())
     if same:
         raise InputError(
             f"The predictor {given!r} repeats the {margin} outcome on every trial, and an outcome "
