@@ -1,6 +1,7 @@
 """The vector type, its elementary functions, the random streams and the compile cache."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -38,6 +39,19 @@ def test_exp_and_log_are_accurate_and_vectorised():
     assert_allclose(out[1], np.log(np.exp(x)), rtol=2e-15)
     code = exp_and_log.inspect_llvm(exp_and_log.signatures[0])
     assert f"fdiv contract <{len(WIDE)} x double>" in code and "llvm.exp" not in code
+
+
+def test_steps_are_left_for_their_kernel_to_optimise():
+    """This leans on a private method of Numba. Without it, results stay right but come slower."""
+    exp_and_log(np.ones((2, 1)), np.empty((2, 1)), workspace(2, WIDE))
+    inner = re.compile(r"call .*exp2")
+    assert inner.search(exp.inspect_llvm(exp.signatures[0]))
+    assert not inner.search(exp_and_log.inspect_llvm(exp_and_log.signatures[0]))
+
+
+def test_lanes_refuse_a_strided_array():
+    with pytest.raises(numba.TypingError):
+        exp_and_log(np.ones((2, 8))[:, ::2], np.empty((2, 4)), workspace(2, WIDE))
 
 
 def test_streams_are_uniform_and_unrelated():

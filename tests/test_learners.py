@@ -36,7 +36,7 @@ def own_values(model, first, second):
 
 
 def assert_scores(model, trials, params, expected):
-    """The sum and the terms come from different kernels, and each runs at two widths."""
+    """The sum and its terms, at two widths, and the probabilities, which have their own kernel."""
     name = next(iter(params))
     for n in (1, 19):
         batch = params | {name: np.full(n, params[name])}
@@ -45,6 +45,9 @@ def assert_scores(model, trials, params, expected):
         assert_allclose(
             model.log_likelihood(trials, batch), [expected.sum()] * n, atol=1e-9, rtol=0
         )
+    p = model.probabilities(trials, *model.read_params(trials, params))[0]
+    chosen = np.log(p[np.arange(len(trials)), trials.response]) * (trials.response >= 0)
+    assert_allclose(chosen, expected, atol=1e-9, rtol=0)
 
 
 @pytest.mark.parametrize("case", reference("prototype_likelihood"), ids=lambda case: case["name"])
@@ -198,6 +201,15 @@ def test_no_finite_parameter_gives_nan(model, first, second, heat, bias, share, 
     for pointwise in (False, True):
         scores = model.log_likelihood(trials, params, pointwise=pointwise)
         assert ((scores <= 0) & (scores >= 40 * np.log(1e-9) - 1e-9)).all()
+
+
+@pytest.mark.parametrize("model", [*LEARNERS, fp.Prototype(lapse=True, fixed={"lapse": 0.1})])
+def test_the_size_of_a_batch_changes_no_bit(model):
+    trials, values = random_trials(4, counts=(70, 1, 2)), np.linspace(-2, 2, 33)
+    whole = model.log_likelihood(trials, own_values(model, values, -values), by_subject=True)
+    for n in range(1, 19):
+        some = own_values(model, values[:n], -values[:n])
+        assert (model.log_likelihood(trials, some, by_subject=True) == whole[:n]).all()
 
 
 def test_a_long_run_at_the_bound_does_not_overflow():

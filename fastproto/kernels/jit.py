@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.compiler import Compiler
 
 from fastproto.files import cache_folder
 
@@ -29,9 +30,23 @@ _INNER: dict[str, Any] = {"no_cpython_wrapper": True}
 _KERNEL_IMPORT = re.compile(r"^from fastproto\.kernels\.(\w+) import", re.MULTILINE)
 
 
+class _Unoptimised(Compiler):
+    """Leaves a step for its kernel to optimise.
+
+    That halves the time to compile. And alone, a step's loops would be unrolled for any count, and
+    then never for the count that the kernel knows.
+    """
+
+    def define_pipelines(self) -> Any:
+        state: Any = self.state
+        state.library = state.targetctx.codegen().create_library(state.func_id.func_qualname)
+        state.library._optimize_final_module = lambda: None
+        return super().define_pipelines()
+
+
 def step(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a piece of a kernel. It is inlined there, and cannot be called from Python."""
-    return numba.njit(function, forceinline=True, **_OPTIONS, **_INNER)
+    return numba.njit(function, forceinline=True, pipeline_class=_Unoptimised, **_OPTIONS, **_INNER)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,7 +1,7 @@
 """Lanes: several numbers that move through a kernel together, in vector registers.
 
-A learner's trials form a chain, so the work is vectorised across parameter values instead. This
-module gives Numba a value type that *is* an LLVM vector. A kernel is written as for one number,
+A learner's trials form a chain, so the work is vectorised across parameter values instead. Lanes
+are a Numba value type that *is* an LLVM vector. A kernel is written as for one number,
 and each operation is a vector instruction by construction, whatever loops or options surround it.
 
     state = rows_of(work, width)        # a float64 array, seen as rows of lanes
@@ -22,25 +22,26 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.typing.templates import AbstractTemplate, infer_global, signature
-from numba.extending import lower_builtin, models, register_model
+
+from fastproto.kernels.vector_types import DOUBLE, LanesType, MaskType, RowsType, define, emit_splat
 
 type Lanes = Any
 type Rows = Any
 type Width = tuple[int, ...]
 
 WIDE: Width = (0,) * 16  # several registers at once, which hides each one's latency
-NARROW: Width = (0,) * 4  # for the few points of a gradient
+NARROW: Width = (0,) * 4  # this and the next, for the few points of a gradient
+_MIDDLE: Width = (0,) * 8
 
 _ALIGNMENT = 64
 _ROOT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
 _ONE_BITS = 1023 << 52
-_DOUBLE, _INT64 = ir.DoubleType(), ir.IntType(64)
+_INT64 = ir.IntType(64)
 
 
 def width_for(n: int) -> Width:
     """The width that wastes least on a batch of n."""
-    return NARROW if n <= 3 * len(NARROW) else WIDE
+    return next((width for width in (NARROW, _MIDDLE) if n <= len(width)), WIDE)
 
 
 def workspace(rows: int, width: Width) -> np.ndarray:
@@ -48,90 +49,9 @@ def workspace(rows: int, width: Width) -> np.ndarray:
     return np.empty(rows * len(width) + _ALIGNMENT // 8)
 
 
-class _Sized(types.Type):
-    def __init__(self, width: int) -> None:
-        self.width = width
-        super().__init__(f"{type(self).__name__}{width}")
-
-
-class _Lanes(_Sized):
-    pass
-
-
-class _Mask(_Sized):
-    pass
-
-
-class _Rows(_Sized):
-    pass
-
-
-def _represent(kind: type[_Sized], llvm_type: Callable[[int], ir.Type]) -> None:
-    @register_model(kind)
-    class Representation(models.PrimitiveModel):
-        def __init__(self, manager: Any, numba_type: _Sized) -> None:
-            super().__init__(manager, numba_type, llvm_type(numba_type.width))
-
-
-_represent(_Lanes, lambda width: ir.VectorType(_DOUBLE, width))
-_represent(_Mask, lambda width: ir.VectorType(ir.IntType(1), width))
-_represent(_Rows, lambda width: _DOUBLE.as_pointer())
-
-
-def _define(
-    function: Callable[..., Any],
-    operands: tuple[Any, ...],
-    result: Any,
-    emit: Callable[..., Any],
-    *,
-    broadcast: bool = False,
-) -> None:
-    """Teach Numba `function` for one list of operand types.
-
-    `result` is a Numba type, or a class above, which takes the width of the operands.
-    ``emit(builder, width, *values)`` writes the instructions. With `broadcast`, plain numbers
-    reach it as vectors.
-    """
-
-    def width_of(args: tuple[Any, ...]) -> int:
-        sized = [arg.width for arg in args if isinstance(arg, _Sized)]
-        return int(sized[0]) if sized else len(args[-1])
-
-    @infer_global(function)
-    class Template(AbstractTemplate):
-        def generic(self, args: tuple[Any, ...], kwargs: Any) -> Any:
-            if len(args) == len(operands) and all(map(isinstance, args, operands)):
-                returned = result(width_of(args)) if isinstance(result, type) else result
-                return signature(returned, *map(types.unliteral, args))
-            return None
-
-    @lower_builtin(function, *operands)
-    def lower(context: Any, builder: Any, call: Any, values: Any) -> Any:
-        width = width_of(call.args)
-
-        def prepare(value: Any, kind: Any) -> Any:
-            if isinstance(kind, types.Array):
-                return context.make_array(kind)(context, builder, value).data
-            if isinstance(kind, types.Number):
-                if broadcast:
-                    return _splat(builder, width, context.cast(builder, value, kind, types.float64))
-                wanted = types.int64 if isinstance(kind, types.Integer) else types.float64
-                return context.cast(builder, value, kind, wanted)
-            return value
-
-        emitted = emit(builder, width, *map(prepare, values, call.args))
-        return context.get_dummy_value() if result is types.none else emitted
-
-
-def _splat(builder: Any, width: int, number: Any) -> Any:
-    index = ir.IntType(32)
-    first = builder.insert_element(ir.VectorType(number.type, width)(None), number, index(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(index, width)(None))
-
-
 def _row(builder: Any, width: int, rows: Any, index: Any) -> Any:
     start = builder.gep(rows, [builder.mul(index, _INT64(width))], inbounds=True)
-    return builder.bitcast(start, ir.VectorType(_DOUBLE, width).as_pointer())
+    return builder.bitcast(start, ir.VectorType(DOUBLE, width).as_pointer())
 
 
 def _lane(builder: Any, width: int, rows: Any, index: Any) -> Any:
@@ -179,6 +99,16 @@ def lane_count(rows: Rows) -> int:
 def splat(rows: Rows, number: float) -> Lanes:
     """`number` in every lane, at the width of `rows`."""
     return np.full(lane_count(rows), float(number))
+
+
+def load(rows: Rows, values: np.ndarray, first: int) -> Lanes:
+    """``values[first + k]`` in lane k, at the width of `rows`. Spare lanes repeat the last."""
+    return values.take(first + np.arange(lane_count(rows)), mode="clip")
+
+
+def store(x: Lanes, out: np.ndarray, first: int) -> None:
+    """Put lane k into ``out[first + k]``, as far as `out` reaches."""
+    out[first : first + len(x)] = x[: len(out) - first]
 
 
 def where(mask: Lanes, yes: Lanes, no: Lanes) -> Lanes:
@@ -233,7 +163,7 @@ def fraction_of_bits(x: Lanes) -> Lanes:
 
 def _emit_mix_bits(builder: Any, width: int, x: Any, *numbers: Any) -> Any:
     bits, _ = _bits(builder, width, x)
-    add, shift, times = (_splat(builder, width, number) for number in numbers)
+    add, shift, times = (emit_splat(builder, width, number) for number in numbers)
     bits = builder.add(bits, add)
     return builder.bitcast(builder.mul(builder.xor(bits, builder.lshr(bits, shift)), times), x.type)
 
@@ -243,9 +173,56 @@ def _emit_fraction_of_bits(builder: Any, width: int, x: Any) -> Any:
     return builder.bitcast(builder.or_(builder.lshr(bits, whole(12)), whole(_ONE_BITS)), x.type)
 
 
-def _emit_rows_of(builder: Any, width: int, data: Any, _: Any) -> Any:
-    missing = builder.and_(builder.neg(builder.ptrtoint(data, _INT64)), _INT64(_ALIGNMENT - 1))
-    return builder.gep(data, [builder.lshr(missing, _INT64(3))])
+def _emit_rows_of(builder: Any, width: int, work: Any, _: Any) -> Any:
+    missing = builder.and_(builder.neg(builder.ptrtoint(work.data, _INT64)), _INT64(_ALIGNMENT - 1))
+    return builder.gep(work.data, [builder.lshr(missing, _INT64(3))])
+
+
+def _move(
+    builder: Any,
+    width: int,
+    array: Any,
+    first: Any,
+    whole: Callable[..., Any],
+    one: Callable[..., Any],
+) -> None:
+    """Call ``whole(address)`` if the lanes fit in the array, and otherwise ``one(address, k)``.
+
+    Lanes past the end are sent to the last number, and come before the lane that belongs there.
+    """
+    start = builder.gep(array.data, [first])
+    last = builder.sub(builder.sub(array.nitems, first), _INT64(1))
+    with builder.if_else(builder.icmp_signed(">=", last, _INT64(width - 1))) as (fits, overhangs):
+        with fits:
+            whole(_row(builder, width, start, _INT64(0)))
+        with overhangs:
+            for k in map(_INT64, reversed(range(width))):
+                one(
+                    builder.gep(
+                        start, [builder.select(builder.icmp_signed("<", k, last), k, last)]
+                    ),
+                    k,
+                )
+
+
+def _emit_load(builder: Any, width: int, _: Any, values: Any, first: Any) -> Any:
+    held = cgutils.alloca_once(builder, ir.VectorType(DOUBLE, width), zfill=True)
+
+    def whole(address: Any) -> None:
+        builder.store(builder.load(address, align=8), held)
+
+    def one(address: Any, k: Any) -> None:
+        builder.store(builder.insert_element(builder.load(held), builder.load(address), k), held)
+
+    _move(builder, width, values, first, whole, one)
+    return builder.load(held)
+
+
+def _emit_store(builder: Any, width: int, x: Any, out: Any, first: Any) -> None:
+    def one(address: Any, k: Any) -> None:
+        builder.store(builder.extract_element(x, k), address)
+
+    _move(builder, width, out, first, lambda address: builder.store(x, address, 8), one)
 
 
 def _bits(builder: Any, width: int, x: Any) -> tuple[Any, Callable[[int], Any]]:
@@ -286,54 +263,58 @@ def _define_arithmetic() -> None:
     def select(b: Any, _: int, mask: Any, yes: Any, no: Any) -> Any:
         return b.select(mask, yes, no)
 
-    mixed = [(_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes)]
+    mixed = [(LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType)]
     for pair in mixed:
         for name in ("add", "sub", "mul", "truediv"):
             emit = arithmetic("f" + name.removeprefix("true"))
             for spelling in (name, "i" + name):
-                _define(getattr(operator, spelling), pair, _Lanes, emit, broadcast=True)
+                define(getattr(operator, spelling), pair, LanesType, emit, broadcast=True)
         for name, sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
-            _define(getattr(operator, name), pair, _Mask, comparison(sign), broadcast=True)
-        _define(at_least, pair, _Lanes, bound(">"), broadcast=True)
-        _define(at_most, pair, _Lanes, bound("<"), broadcast=True)
+            define(getattr(operator, name), pair, MaskType, comparison(sign), broadcast=True)
+        define(at_least, pair, LanesType, bound(">"), broadcast=True)
+        define(at_most, pair, LanesType, bound("<"), broadcast=True)
     for pair in [*mixed, (types.Number, types.Number)]:
-        _define(where, (_Mask, *pair), _Lanes, select, broadcast=True)
-    _define(where, (types.Boolean, _Lanes, _Lanes), _Lanes, select)
-    _define(operator.neg, (_Lanes,), _Lanes, lambda b, _, x: b.fneg(x))
-    _define(abs, (_Lanes,), _Lanes, _call("fabs"))
-    _define(sqrt, (_Lanes,), _Lanes, _call("sqrt"))
-    _define(power_of_two, (_Lanes,), _Lanes, _emit_power_of_two)
-    _define(exponent, (_Lanes,), _Lanes, _emit_exponent)
-    _define(mantissa, (_Lanes,), _Lanes, _emit_mantissa)
-    _define(mix_bits, (_Lanes, *[types.Integer] * 3), _Lanes, _emit_mix_bits)
-    _define(fraction_of_bits, (_Lanes,), _Lanes, _emit_fraction_of_bits)
-    _define(operator.and_, (_Mask, _Mask), _Mask, lambda b, _, x, y: b.and_(x, y))
-    _define(operator.or_, (_Mask, _Mask), _Mask, lambda b, _, x, y: b.or_(x, y))
-    _define(
+        define(where, (MaskType, *pair), LanesType, select, broadcast=True)
+    define(where, (types.Boolean, LanesType, LanesType), LanesType, select)
+    define(operator.neg, (LanesType,), LanesType, lambda b, _, x: b.fneg(x))
+    define(abs, (LanesType,), LanesType, _call("fabs"))
+    define(sqrt, (LanesType,), LanesType, _call("sqrt"))
+    define(power_of_two, (LanesType,), LanesType, _emit_power_of_two)
+    define(exponent, (LanesType,), LanesType, _emit_exponent)
+    define(mantissa, (LanesType,), LanesType, _emit_mantissa)
+    define(mix_bits, (LanesType, *[types.Integer] * 3), LanesType, _emit_mix_bits)
+    define(fraction_of_bits, (LanesType,), LanesType, _emit_fraction_of_bits)
+    define(operator.and_, (MaskType, MaskType), MaskType, lambda b, _, x, y: b.and_(x, y))
+    define(operator.or_, (MaskType, MaskType), MaskType, lambda b, _, x, y: b.or_(x, y))
+    define(
         any_lane,
-        (_Mask,),
+        (MaskType,),
         types.boolean,
         lambda b, w, x: b.icmp_unsigned("!=", b.bitcast(x, ir.IntType(w)), ir.IntType(w)(0)),
     )
 
 
 def _define_memory() -> None:
-    row, lane = (_Rows, types.Integer), (_Rows, types.UniTuple)
+    row, lane = (RowsType, types.Integer), (RowsType, types.UniTuple)
     get, put = operator.getitem, operator.setitem
-    _define(rows_of, (types.Array, types.UniTuple), _Rows, _emit_rows_of)
-    _define(after, row, _Rows, lambda b, w, r, i: b.bitcast(_row(b, w, r, i), r.type))
-    _define(lane_count, (_Rows,), types.int64, lambda b, w, r: _INT64(w))
-    _define(splat, (_Rows, types.Number), _Lanes, lambda b, w, r, x: x, broadcast=True)
-    _define(get, row, _Lanes, lambda b, w, r, i: b.load(_row(b, w, r, i), align=8))
-    _define(get, lane, types.float64, lambda b, w, r, i: b.load(_lane(b, w, r, i)))
-    _define(put, (*row, _Lanes), types.none, lambda b, w, r, i, x: b.store(x, _row(b, w, r, i), 8))
-    _define(
+    define(rows_of, (types.Array, types.UniTuple), RowsType, _emit_rows_of)
+    define(load, (RowsType, types.Array, types.Integer), LanesType, _emit_load)
+    define(store, (LanesType, types.Array, types.Integer), types.none, _emit_store)
+    define(after, row, RowsType, lambda b, w, r, i: b.bitcast(_row(b, w, r, i), r.type))
+    define(lane_count, (RowsType,), types.int64, lambda b, w, r: _INT64(w))
+    define(splat, (RowsType, types.Number), LanesType, lambda b, w, r, x: x, broadcast=True)
+    define(get, row, LanesType, lambda b, w, r, i: b.load(_row(b, w, r, i), align=8))
+    define(get, lane, types.float64, lambda b, w, r, i: b.load(_lane(b, w, r, i)))
+    define(
+        put, (*row, LanesType), types.none, lambda b, w, r, i, x: b.store(x, _row(b, w, r, i), 8)
+    )
+    define(
         put,
         (*row, types.Float),
         types.none,
-        lambda b, w, r, i, x: b.store(_splat(b, w, x), _row(b, w, r, i), 8),
+        lambda b, w, r, i, x: b.store(emit_splat(b, w, x), _row(b, w, r, i), 8),
     )
-    _define(
+    define(
         put, (*lane, types.Float), types.none, lambda b, w, r, i, x: b.store(x, _lane(b, w, r, i))
     )
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastproto.kernels.batch import gather, scatter
+from fastproto.kernels.batch import gather
 from fastproto.kernels.choice import BIAS, RUN, bounded, decide, respond
 from fastproto.kernels.elementary import log
 from fastproto.kernels.jit import step
@@ -26,6 +26,7 @@ from fastproto.kernels.lanes import (
     lane_count,
     rows_of,
     splat,
+    store,
     where,
     workspace,
 )
@@ -92,7 +93,7 @@ def score_loop(
 ) -> None:
     """Run every parameter value over its data set's trials."""
     features, categories = seen.stimuli.shape[1], batch.categories
-    spare, options, evidence, x, state = carve(batch, features)
+    _, options, evidence, x, state = carve(batch, features)
     for j in range(len(seen.offsets) - 1):
         for first in range(0, out.total.shape[1], lane_count(state)):
             gather(state, batch.own[j], first)
@@ -111,18 +112,15 @@ def score_loop(
                         probability = bounded(evidence[seen.response[t]])
                         product = product * probability
                         if len(out.pointwise):
-                            spare[0] = log(probability)
-                            scatter(spare, 0, out.pointwise[t], first)
+                            store(log(probability), out.pointwise[t], first)
                     for c in range(out.probabilities.shape[1]):
-                        spare[0] = bounded(evidence[c])
-                        scatter(spare, 0, out.probabilities[t, c], first)
+                        store(bounded(evidence[c]), out.probabilities[t, c], first)
                     for row in range(out.states.shape[1]):
-                        scatter(state, row, out.states[t, row], first)
+                        store(state[row], out.states[t, row], first)
                     if seen.feedback[t] >= 0:
                         learn(state, setup, x, np.int64(seen.feedback[t]), 1.0)
                 total = total + log(product)
-            spare[0] = total
-            scatter(spare, 0, out.total[j], first)
+            store(total, out.total[j], first)
 
 
 class Agents(NamedTuple):

@@ -20,8 +20,6 @@ from fastproto.kernels.jit import kernel, step
 from fastproto.kernels.lanes import Lanes, Rows, after, at_least, at_most, splat, where
 from fastproto.kernels.learning import Agents, Batch, Observed, Scores, score_loop, simulate_loop
 
-type Stimulus = Rows | np.ndarray  # a row of lanes for each feature, or a number for each
-
 # log r and log q act as if cut off here, so that products of variances cannot overflow.
 LOG_LIMIT = 100.0
 
@@ -38,6 +36,7 @@ class Setup(NamedTuple):
     start_mean: np.ndarray  # [K, F]
     shapes: np.ndarray  # [3, 3] xx, xy and yy of R/r, Q/q and the start covariance
     attends: bool
+    tempered: bool
 
 
 def state_rows(categories: int, features: int) -> int:
@@ -62,8 +61,8 @@ def belief_of(state: Rows, features: int, c: int) -> Rows:
 
 
 @step
-def start(state: Rows, setup: Setup, row: int) -> None:
-    categories, features = setup.start_mean.shape
+def reset(state: Rows, setup: Setup, categories: int, features: int) -> None:
+    """Work out the rates, and give each category its first belief."""
     r, q = variances(state)
     unit, rates = 1.0 / (r * setup.shapes[NOISE, 0]), rates_of(state, features)
     rates[PRECISION], rates[GROWTH] = 0.5 * unit, q * setup.shapes[DRIFT, 0] * unit
@@ -75,7 +74,7 @@ def start(state: Rows, setup: Setup, row: int) -> None:
 
 
 @step
-def distance(state: Rows, belief: Rows, x: Stimulus, features: int, attends: bool) -> Lanes:
+def distance(state: Rows, belief: Rows, x: Rows, features: int, attends: bool) -> Lanes:
     """The squared distance from the stimulus to the prototype."""
     total = splat(state, -0.0)  # adding to −0 is free
     for f in range(features):
@@ -84,6 +83,12 @@ def distance(state: Rows, belief: Rows, x: Stimulus, features: int, attends: boo
             error = error * state[WEIGHTS + f]
         total = total + error * error
     return total
+
+
+@step
+def _start(state: Rows, setup: Setup, row: int) -> None:
+    categories, features = setup.start_mean.shape
+    reset(state, setup, categories, features)
 
 
 @step
@@ -114,9 +119,9 @@ def _learn(state: Rows, setup: Setup, x: Rows, c: int, share: Lanes) -> None:
 
 @kernel
 def score(setup: Setup, seen: Observed, batch: Batch, out: Scores) -> None:
-    score_loop(start, _weigh, _learn, setup, seen, batch, out)
+    score_loop(_start, _weigh, _learn, setup, seen, batch, out)
 
 
 @kernel
 def simulate(setup: Setup, agents: Agents, batch: Batch) -> None:
-    simulate_loop(start, _weigh, _learn, setup, agents, batch)
+    simulate_loop(_start, _weigh, _learn, setup, agents, batch)

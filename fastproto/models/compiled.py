@@ -43,21 +43,19 @@ class CompiledLearner(Learner):
         """Rows to follow the state, where a series shows at most this many distinct stimuli."""
         return 0
 
-    def total_kernel(self, layout: Layout) -> Any:
-        """A quicker kernel that writes only the totals of `score`, where there is one."""
-        return None
+    @property
+    def has_options(self) -> bool:
+        return self.lapse or self.temperature or self.bias
+
+    def likelihood_kernel(self, layout: Layout) -> Any:
+        """`score`, or a quicker kernel that writes only the totals and their terms."""
+        return self.kernels().score
 
     def simulation_kernel(self, layout: Layout) -> Any:
         return self.kernels().simulate
 
     def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
-        layout = trials.layout
-        if (kernel := self.total_kernel(layout)) is None:
-            return self._run(trials, values, n).total
-        total = np.empty((trials.n_subjects, n))
-        batch = self._scoring_batch(trials, values, n)
-        kernel(self.scoring_setup(trials), observed(trials), batch, total)
-        return total
+        return self._run(trials, values, n).total
 
     def gradient(self, trials: Trials) -> Gradient:
         """Differences of `score`, with everything but the parameters prepared once."""
@@ -66,13 +64,12 @@ class CompiledLearner(Learner):
         sets, n = trials.n_subjects, space.dimension + 1
         zeros = space.constrain(np.zeros((sets, n, space.dimension)))
         batch, scores = self._scoring_batch(trials, zeros, n), self._scores(trials, n)
-        quick = self.total_kernel(layout)
-        kernel, out = (self.kernels().score, scores) if quick is None else (quick, scores.total)
+        kernel = self.likelihood_kernel(layout)
 
         def likelihood(theta: np.ndarray) -> np.ndarray:
             values = space.constrain(theta)
             self._pack(values, self.own_rows(layout, values), batch.own, batch.options)
-            kernel(setup, seen, batch, out)
+            kernel(setup, seen, batch, scores)
             return scores.total
 
         return by_differences(likelihood, sets, space.dimension)
@@ -99,7 +96,9 @@ class CompiledLearner(Learner):
     def _run(self, trials: Trials, values: Values, n: int, *wanted: str) -> Scores:
         out = self._scores(trials, n, *wanted)
         batch = self._scoring_batch(trials, values, n)
-        self.kernels().score(self.scoring_setup(trials), observed(trials), batch, out)
+        whole = "probabilities" in wanted or "states" in wanted
+        kernel = self.kernels().score if whole else self.likelihood_kernel(trials.layout)
+        kernel(self.scoring_setup(trials), observed(trials), batch, out)
         return out
 
     def _scores(self, trials: Trials, n: int, *wanted: str) -> Scores:
@@ -123,8 +122,7 @@ class CompiledLearner(Learner):
     ) -> Batch:
         categories, rows = len(layout.categories), self.own_rows(layout, values)
         own = np.empty((shape[0], len(rows), shape[1]))
-        has_options = self.lapse or self.temperature or self.bias
-        options = np.empty((shape[0], (BIAS + categories) * has_options, shape[1]))
+        options = np.empty((shape[0], (BIAS + categories) * self.has_options, shape[1]))
         self._pack(values, rows, own, options)
         return new_batch(
             own,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
 from fastproto.kernels import prototype as one_variance
 from fastproto.kernels import prototype_2x2 as full_covariance
+from fastproto.kernels import prototype_odds as odds
 from fastproto.kernels import prototype_pair as pair
 from fastproto.kernels.prototype import Setup
 from fastproto.models.beliefs import belief_columns, read_full_covariance, read_one_variance
@@ -95,8 +96,12 @@ class Prototype(CompiledLearner):
     def setup(self, layout: Layout) -> Setup:
         if (setup := self._setups.get(layout)) is None:
             start = _start_means(self.start_mean, layout)
-            setup = self._setups[layout] = Setup(start, self._shapes, bool(self.attention))
+            setup = Setup(start, self._shapes, bool(self.attention), self.temperature)
+            self._setups[layout] = setup
         return setup
+
+    def memory_rows(self, layout: Layout, stimuli: int) -> int:
+        return odds.ring_rows(len(layout.categories))
 
     def own_rows(self, layout: Layout, values: Values) -> Sequence[np.ndarray]:
         weights = self._weights(values).transpose(2, 0, 1) if self.attention else ()
@@ -105,15 +110,17 @@ class Prototype(CompiledLearner):
     def _weights(self, values: Values) -> np.ndarray:
         return values["w"] * (1 if self.attention == "chapter" else values["w"].shape[-1])
 
-    def _is_pair(self, layout: Layout) -> bool:
-        fits = len(layout.categories) == 2 and len(layout.features) <= pair.MOST_FEATURES
-        return fits and not (self._is_full or self.temperature)
+    def _known(self, layout: Layout) -> odds.Known:
+        bare = not (self.attention or self.has_options)
+        return odds.known_for(len(layout.categories), len(layout.features), plain=bare)
 
-    def total_kernel(self, layout: Layout) -> Any:
-        return pair.total if self._is_pair(layout) else None
+    def likelihood_kernel(self, layout: Layout) -> Any:
+        return full_covariance.score if self._is_full else partial(odds.score, self._known(layout))
 
     def simulation_kernel(self, layout: Layout) -> Any:
-        return pair.simulate if self._is_pair(layout) else self.kernels().simulate
+        if self._is_full or len(layout.categories) > 2:
+            return self.kernels().simulate
+        return partial(pair.simulate, self._known(layout))
 
     def regressors(self, trials: Trials, values: Values, n: int) -> Values:
         out = self._run(trials, values, n, "probabilities", "states")
