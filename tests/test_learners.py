@@ -101,6 +101,19 @@ def test_exemplar_matches_the_oracle(seed, log_c, log_decay, features, categorie
     assert_scores(model, trials, params, oracle.terms(trials, evidence, **options))
 
 
+@pytest.mark.parametrize("log_decay", [-3, 3, 7])
+def test_steep_and_gentle_exemplar_lanes_run_side_by_side(log_decay):
+    """Somewhere in this range of c, products give way to logarithms in the middle of a series."""
+    trials, log_c = random_trials(5, counts=(80,)), np.linspace(2.5, 7, 32)
+    trials = replace(trials, stimulus=trials.stimulus % 25)
+    model = fp.Exemplar(temperature=True, fixed={"temperature": 100, "log_decay": log_decay})
+    terms = model.log_likelihood(trials, {"log_c": log_c}, pointwise=True)
+    for found, one in zip(terms, log_c, strict=True):
+        evidence = oracle.exemplar(trials, np.exp(one), np.exp(log_decay), 0.5)
+        assert_allclose(found, oracle.terms(trials, evidence, temperature=100), atol=1e-10, rtol=0)
+        assert (found == model.log_likelihood(trials, {"log_c": one}, pointwise=True)).all()
+
+
 @given(seeds, switches)
 def test_guessing_matches_the_oracle(seed, on):
     on |= {"lapse": True}

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastproto import limits
-from fastproto.data.layout import Layout
+from fastproto.data.layout import FEATURE_MEAN, Layout
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
 from fastproto.kernels import exemplar
@@ -52,7 +52,8 @@ class Exemplar(CompiledLearner):
 
     def setup(self, layout: Layout) -> exemplar.Setup:
         categories = len(layout.categories)  # a simulation expects feedback for all of them
-        return exemplar.Setup(categories, len(layout.features), np.array([categories], np.int16))
+        taught = np.array([categories], np.int16)
+        return exemplar.Setup(categories, len(layout.features), FEATURE_MEAN, taught)
 
     def scoring_setup(self, trials: Trials) -> exemplar.Setup:
         return self.setup(trials.layout)._replace(taught=trials.categories_taught)
