@@ -1,6 +1,4 @@
-"""Gradients, mostly by forward differences, whose d + 1 points go through a function as a batch."""
-
-import math
+"""Gradients by forward differences, whose d + 1 points go through a function as a batch."""
 
 import numpy as np
 
@@ -27,16 +25,3 @@ def slopes(values: np.ndarray, value: np.ndarray, gradient: np.ndarray) -> None:
         value[j] = values[j, 0]
         for k in range(d):
             gradient[j, k] = (values[j, k + 1] - values[j, 0]) / STEP
-
-
-@kernel
-def normal_slopes(
-    theta: np.ndarray, settings: np.ndarray, value: np.ndarray, gradient: np.ndarray
-) -> None:
-    """The same, exactly, for the log density of normals with ``settings[d, 2]`` of mean and SD."""
-    for j in range(len(theta)):
-        value[j] = 0.0
-        for k in range(len(settings)):
-            z = (theta[j, k] - settings[k, 0]) / settings[k, 1]
-            value[j] -= 0.5 * z * z + math.log(settings[k, 1] * math.sqrt(2 * math.pi))
-            gradient[j, k] = -z / settings[k, 1]
