@@ -13,6 +13,7 @@ from cases import random_trials, reference, reference_trials
 from model_table import MODELS
 from scipy import stats
 from scipy.special import log_expit
+from wrong_models import NormalMean
 
 import fastproto as fp
 
@@ -223,6 +224,15 @@ def test_only_the_guesser_is_no_better_than_guessing():
 def arviz_sensitivity(draws, log_density):
     weights = [np.exp(array_stats.power_scale_lw(log_density[None], a)) for a in (0.99, 1.01)]
     return array_stats.power_scale_sense(draws[None], *weights, 0.99, 1.01).item()
+
+
+def test_a_likelihood_that_is_not_a_number_is_not_called_fine():
+    model = NormalMean(fault="nan")
+    trials = fp.simulate(model, n=2, params={"mu": [0, 2]}, seed=1)
+    with pytest.warns(fp.ConvergenceWarning):
+        found = fp.sensitivity(fitted(trials, model, sampler="importance"))
+    assert (found.summary()["diagnosis"] == "not computable").tolist() == [False, True]
+    assert "nothing can be said of mu" in found.verdict()
 
 
 def test_sensitivity_matches_arviz():

@@ -14,9 +14,9 @@ from scipy import stats
 
 import fastproto as fp
 from fastproto.kernels import jit
-from fastproto.kernels.batch import gather, scatter
+from fastproto.kernels.batch import gather
 from fastproto.kernels.elementary import exp, log
-from fastproto.kernels.lanes import WIDE, lane_count, rows_of, workspace
+from fastproto.kernels.lanes import WIDE, lane_count, rows_of, store, workspace
 from fastproto.kernels.resampling import resample
 from fastproto.kernels.streams import Streams
 
@@ -26,9 +26,8 @@ def exp_and_log(x, out, work):
     rows = rows_of(work, WIDE)
     for first in range(0, x.shape[1], lane_count(rows)):
         gather(rows, x, first)
-        rows[0], rows[1] = exp(rows[0]), log(rows[1])
-        scatter(rows, 0, out[0], first)
-        scatter(rows, 1, out[1], first)
+        store(exp(rows[0]), out[0], first)
+        store(log(rows[1]), out[1], first)
 
 
 def test_exp_and_log_are_accurate_and_vectorised():

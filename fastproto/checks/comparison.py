@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from fastproto.checks.draws import first_draw, require_fit
 from fastproto.checks.lfo import lfo
 from fastproto.checks.loo import loo
 from fastproto.checks.score import Score, sum_error
-from fastproto.checks.windows import first_draw, require_fit
 from fastproto.checks.wording import count
 from fastproto.errors import InputError, require_choice
 from fastproto.inference.result import Fit

@@ -14,15 +14,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fastproto.checks.draws import require_fit
 from fastproto.checks.psis import log_mean, smooth
 from fastproto.checks.score import Score
-from fastproto.checks.windows import (
-    WINDOW_CELLS,
-    evaluate,
-    log_likelihood,
-    require_fit,
-    window_rows,
-)
+from fastproto.checks.windows import WINDOW_CELLS, evaluate, log_likelihood, window_rows
 from fastproto.checks.wording import count, name_subjects
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice, require_count

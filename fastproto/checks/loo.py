@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from fastproto.checks.draws import require_fit
 from fastproto.checks.psis import smooth
 from fastproto.checks.score import Score
 from fastproto.checks.windows import (
@@ -13,7 +14,6 @@ from fastproto.checks.windows import (
     by_draws,
     evaluate,
     log_likelihood,
-    require_fit,
     window_rows,
 )
 from fastproto.checks.wording import caveat, count

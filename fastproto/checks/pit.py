@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import kolmogi, kolmogorov
 
+from fastproto.checks.draws import first_draw, require_fit
 from fastproto.checks.loo import LOO, leave_out
-from fastproto.checks.windows import first_draw, require_fit
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit

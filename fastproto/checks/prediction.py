@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from fastproto import limits
+from fastproto.checks.draws import first_draw, require_fit, thinned
 from fastproto.checks.regressors import intervals
-from fastproto.checks.windows import first_draw, require_fit, thinned
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fastproto import limits
-from fastproto.checks.windows import require_fit, thinned
+from fastproto.checks.draws import require_fit, thinned
 from fastproto.checks.wording import caveat, count, name_subjects
 from fastproto.data.task import Task
 from fastproto.data.trials import Trials

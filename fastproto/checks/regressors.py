@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from fastproto.checks.windows import require_fit, strides, thinned
+from fastproto.checks.draws import require_fit, thinned
+from fastproto.checks.windows import strides
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit, summarise
 from fastproto.models.parameters import Values

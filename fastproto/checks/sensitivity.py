@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from fastproto.checks.contraction import declared_draws, parameter_rows
+from fastproto.checks.draws import require_fit
 from fastproto.checks.psis import smooth
-from fastproto.checks.windows import require_fit
 from fastproto.checks.wording import caveat, name_parameters
 from fastproto.inference.result import Fit
 from fastproto.parallel import thread_map
@@ -20,7 +20,9 @@ from fastproto.parallel import thread_map
 THRESHOLD = 0.05
 POWERS = np.array([0.99, 1.01])
 CONFLICT, STRONG_PRIOR, FINE = "prior-data conflict", "strong prior, weak likelihood", "fine"
+UNKNOWN = "not computable"
 _MEANINGS = {
+    UNKNOWN: "The likelihood is not a number at some draws, so nothing can be said of {}.",
     CONFLICT: "Both the prior and the likelihood move {}, so the two may be in conflict.",
     STRONG_PRIOR: "The prior moves {}, and the likelihood hardly does.",
 }
@@ -89,6 +91,7 @@ def sensitivity(fit: Fit, *, workers: int | None = None) -> Sensitivity:
     table["prior"], table["likelihood"], table["flagged"] = prior, data, prior > THRESHOLD
     kind = np.where(data > THRESHOLD, CONFLICT, STRONG_PRIOR)
     table["diagnosis"] = np.where(table["flagged"], kind, FINE)
+    table.loc[np.isnan(prior + data), "diagnosis"] = UNKNOWN
     return Sensitivity(table=table, converged=fit.converged)
 
 

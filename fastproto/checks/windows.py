@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from fastproto.data.trials import Trials
-from fastproto.errors import InputError, require_count
-from fastproto.inference.result import Fit
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.parallel import slices
@@ -21,24 +19,6 @@ _CALL_CELLS = 2**17  # rows × draws asked of the model at once
 _MOST_WINDOWS = 16  # each window reruns the chain, so very long subjects get larger windows
 
 type Quantities = Callable[[Trials, Values, int], Mapping[str, np.ndarray]]
-
-
-def require_fit(fit: object, name: str = "fit") -> None:
-    if not isinstance(fit, Fit):
-        raise InputError(f"{name} must come from fit() or load(); got {type(fit).__name__}.")
-
-
-def thinned(fit: Fit, draws: int, name: str = "draws") -> np.ndarray:
-    """theta[J, n, d]: at most `draws` evenly spaced draws, the same ones for every subject."""
-    held = fit.posterior.theta.shape[1]
-    n = min(require_count(name, draws, least=20), held)
-    return fit.posterior.theta[:, np.arange(n) * held // n]
-
-
-def first_draw(fit: Fit) -> tuple[Trials, Values, int]:
-    """The arguments of a small call to the model, by which to see what it offers."""
-    values = fit.model.space(fit.trials.layout).constrain(fit.posterior.theta[:1, :1])
-    return fit.trials.take([0]), values, 1
 
 
 def log_likelihood(model: Model) -> Quantities:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastproto.kernels.backlog import BACKLOG_ROWS, SUMS, add, clear, reset
-from fastproto.kernels.batch import gather, scatter
+from fastproto.kernels.batch import gather
 from fastproto.kernels.bivariate import RULE_ROWS, R, prepare, rectangle
 from fastproto.kernels.elementary import exp, log
 from fastproto.kernels.jit import kernel, step
@@ -30,9 +30,11 @@ from fastproto.kernels.lanes import (
     at_most,
     exponent,
     lane_count,
+    load,
     mantissa,
     rows_of,
     splat,
+    store,
     where,
     workspace,
 )
@@ -46,7 +48,7 @@ MU, SIGMA, RHO, RHO_SECOND, PARTIAL, FIRST_ON_P, TIME_ON_P, SLOPES = range(8)
 FIRST, SECOND, TIME = range(3)  # the margins, in the order of the design's columns
 
 _LARGEST = 1e20  # latent values act as if cut off here, far short of FAR
-_SPARE, _PRECISION, _LOG_SCALE, _SHRINK, _QUANTILES = 0, 1, 2, 3, 5  # rows worked out once
+_PRECISION, _LOG_SCALE, _SHRINK, _QUANTILES = 0, 1, 2, 4  # rows worked out once
 _LN2 = math.log(2)
 
 
@@ -156,8 +158,7 @@ def _score(
                 timed, repeats = not math.isnan(seen.time[t]), 1 if pointwise else seen.repeats[t]
                 term, mass, drive, z = zero, zero + 1.0, zero, zero
                 if driven:
-                    gather(once, batch.log_p[t : t + 1], start)
-                    term = once[_SPARE]
+                    term = load(once, batch.log_p[t], start)
                     drive = LEARNER_GAIN * (exp(term) - seen.guess)
                 if timed:
                     mean = _linear(theta[MU] + theta[TIME_ON_P] * drive, theta, seen, t, TIME)
@@ -199,8 +200,7 @@ def _score(
                         mass, power = between(low, high) if closed else above(low + edge)
                         term = term + power
                 if pointwise:
-                    once[_SPARE] = term + log(mass)
-                    scatter(once, _SPARE, batch.pointwise[t], start)
+                    store(term + log(mass), batch.pointwise[t], start)
                 elif repeats == 1:  # multiply the masses, and move whole powers of two into the sum
                     total = total + (term + exponent(product * mass) * _LN2)
                     product = mantissa(product * mass)
@@ -213,5 +213,4 @@ def _score(
                         )
             if more is not None:
                 total = total + backlog[SUMS]
-            once[_SPARE] = total + log(product)
-            scatter(once, _SPARE, batch.out[j], start)
+            store(total + log(product), batch.out[j], start)

@@ -8,10 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastproto.kernels.batch import gather, scatter
+from fastproto.kernels.batch import gather
 from fastproto.kernels.elementary import exp, log
 from fastproto.kernels.jit import kernel, step
-from fastproto.kernels.lanes import WIDE, Lanes, Rows, after, at_least, rows_of, splat, workspace
+from fastproto.kernels.lanes import (
+    WIDE,
+    Lanes,
+    Rows,
+    after,
+    at_least,
+    rows_of,
+    splat,
+    store,
+    workspace,
+)
 
 _LANES = len(WIDE)
 
@@ -79,8 +89,7 @@ def _student_log_density(
                 squared = _squared_distance(x, offset, parts.centre[j, c], parts.whitener[j, c])
                 terms[c] = parts.log_height[j, c] - 0.5 * (df + d) * log(1.0 + squared * (1 / df))
             largest, total = _exponentiate(terms, components)
-            terms[0] = largest + log(total)
-            scatter(terms, 0, out[j], first)
+            store(largest + log(total), out[j], first)
 
 
 @kernel

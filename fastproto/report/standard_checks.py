@@ -7,11 +7,11 @@ from functools import cache, partial
 from typing import Any
 
 from fastproto.checks.contraction import contraction
+from fastproto.checks.draws import thinned
 from fastproto.checks.loo import LOO, loo
 from fastproto.checks.pit import loo_pit
 from fastproto.checks.predictive import posterior_predictive
 from fastproto.checks.sensitivity import sensitivity
-from fastproto.checks.windows import thinned
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit
 from fastproto.report import check_sections

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from fastproto.checks.windows import require_fit
+from fastproto.checks.draws import require_fit
 from fastproto.errors import InputError
 from fastproto.inference.convergence import CHECKS
 from fastproto.inference.posterior import CHAINS

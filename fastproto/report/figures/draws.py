@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fastproto.checks.contraction import declared_draws
-from fastproto.checks.windows import require_fit
+from fastproto.checks.draws import require_fit
 from fastproto.errors import require_choice
 from fastproto.inference.result import Fit
 from fastproto.models.parameters import Values

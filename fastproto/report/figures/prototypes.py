@@ -11,7 +11,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fastproto.checks.windows import evaluate, require_fit, thinned
+from fastproto.checks.draws import require_fit, thinned
+from fastproto.checks.windows import evaluate
 from fastproto.data.layout import Layout
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_choice, require_count
