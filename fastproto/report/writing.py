@@ -56,6 +56,7 @@ def write_report(
     checks: bool = True,
     overwrite: bool = False,
     workers: int | None = None,
+    on_caution: Callable[[str], object] | None = None,
 ) -> Path:
     """Write one HTML file that opens offline: the verdict, tables and figures, and the record.
 
@@ -68,6 +69,7 @@ def write_report(
         checks: whether to run each fit's standard checks: contraction, posterior predictive,
             LOO, PIT and sensitivity. One that is among the results of a lone fit is not run again.
         workers: threads for those checks; by default one per core.
+        on_caution: called with the text of each caution in the verdict, such as `print`.
     """
     results = list(results) if isinstance(results, list | tuple) else [results]
     for result in results or [results]:
@@ -85,10 +87,14 @@ def write_report(
     if target.exists() and not overwrite:
         raise InputError(f"{target} exists. Choose another path, or pass overwrite=True.")
     closing = _closing(command, settings or {})
-    pieces = render(title, _sections(results, checks, workers), closing)
+    sections = _sections(results, checks, workers)
+    pieces = render(title, sections, closing)
     # A file name that is not valid text reaches the command line as lone surrogates.
     with atomic_path(target) as scratch, scratch.open("w", -1, "utf-8", "replace") as page:
         page.writelines(pieces)
+    for finding in (x for section in sections for x in section.findings):
+        if on_caution and finding.status == "caution":
+            on_caution(finding.text)
     return target
 
 
