@@ -16,6 +16,8 @@ from scipy.special import log_expit
 from wrong_models import NormalMean
 
 import fastproto as fp
+from fastproto.checks import windows
+from fastproto.kernels.streams import Streams
 
 MODEL = fp.Prototype()
 CHECKS = (fp.posterior_predictive, fp.contraction, fp.loo, fp.loo_pit, fp.lfo, fp.sensitivity)
@@ -129,7 +131,78 @@ def test_predictive_check_of_ragged_trials_is_the_same_for_any_workers():
     assert not one.equals(fp.posterior_predictive(fit, n=50, seed=2).by_subject())
 
 
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_copies_of_a_subject_are_replayed_as_strangers_would_be(model):
+    trials = fp.simulate(model, n=1, seed=2).head(24)
+    model, copies, streams = model.settle(trials), trials.take([0] * 19), Streams.from_seed(1, 19)
+    space = model.space(trials.layout)
+    values = space.constrain(space.draw(streams))
+    together, apart = (
+        model.replay(x, values, streams).to_frame().drop(columns="subject")
+        for x in (copies, replace(copies, subjects=np.arange(19)))
+    )
+    pd.testing.assert_frame_equal(together, apart)
+
+
+def test_a_predictive_check_runs_a_learner_once_for_many_draws(monkeypatch):
+    fit, calls, real = fitted(agents(2)), [], fp.Prototype.probabilities
+
+    def spy(self, trials, values, n):
+        calls.append((len(trials), n))
+        return real(self, trials, values, n)
+
+    monkeypatch.setattr(fp.Prototype, "probabilities", spy)
+    fp.posterior_predictive(fit, n=100)
+    assert calls == [(64, 100)] * 2
+
+
+def test_runs_of_trials_are_not_called_blocks():
+    trials = replace(agents().head(61), block=None)
+    curves = fp.posterior_predictive(fitted(trials), n=20).curves
+    assert not any("block" in name for name in curves)
+    curve, correct = curves["accuracy per 8 trials"], trials.response == trials.feedback
+    assert list(curve.x) == [8, 16, 24, 32, 40, 48, 56, 61]
+    np.testing.assert_allclose(
+        curve.group.observed[[0, -1]], [correct[:8].mean(), correct[56:].mean()]
+    )
+
+
 # Predictions and regressors.
+
+
+@pytest.mark.parametrize(
+    "check", [fp.regressors, lambda fit: fp.predict(fit, np.zeros((9, 8))), fp.plot_prototypes]
+)
+def test_memory_is_bounded_however_many_the_quantities(check, monkeypatch):
+    fit = fitted(random_trials(1, counts=(64,), features=8, categories=8), draws=1000)
+    monkeypatch.setattr("fastproto.checks.prediction._CELLS", 2**15)
+    whole = check(fit)
+    monkeypatch.setattr(windows, "WINDOW_CELLS", 2**15)
+    monkeypatch.setattr(windows, "_CALL_NUMBERS", 2**16)
+    sizes = []
+    for method in (fp.Prototype.regressors, fp.Prototype.predictions):
+
+        def spy(self, trials, values, n, real=method):
+            found = real(self, trials, values, n)
+            sizes.append(sum(x.size for x in found.values()))
+            return found
+
+        monkeypatch.setattr(fp.Prototype, method.__name__, spy)
+    found = check(fit)
+    assert 2**14 < max(sizes) <= 2**16
+    if isinstance(found, pd.DataFrame):
+        pd.testing.assert_frame_equal(found, whole)
+
+
+@pytest.mark.parametrize("subject", ["subject", "person", ["group", "subject"]])
+def test_regressors_merge_with_the_summary(subject):
+    table = agents(2).to_frame().assign(person=lambda t: t["subject"] + 6, group="a")
+    roles = {"feedback": "feedback", "response": "response", "subject": subject}
+    fit = fitted(fp.read_trials(table, features=["height", "position"], **roles))
+    found, summary = fp.regressors(fit, draws=20), fit.summary()
+    assert found["subject"].dtype == summary["subject"].dtype
+    assert len(found.merge(summary.query("parameter == 'r'"), on="subject")) == 128
+    assert ("subject_input" in found) == (subject != "subject")
 
 
 def test_a_prediction_is_the_probability_of_the_next_trial(own_fit):
@@ -258,6 +331,25 @@ def test_sensitivity_tells_conflict_from_a_strong_prior_and_from_neither():
     assert diagnosis(fp.Normal(-0.6, 0.005)) == "strong prior, weak likelihood"
 
 
+def test_a_right_prior_is_seldom_said_to_conflict_and_a_wrong_one_is():
+    task = fp.Task.kruschke(blocks=38)
+    trials = fp.simulate(MODEL, task, n=60, seed=1)
+    right = [
+        fp.sensitivity(fitted(trials.take(slice(j, j + 6)), draws=1000)) for j in range(0, 60, 6)
+    ]
+    assert sum(x.table["diagnosis"].eq("prior-data conflict").any() for x in right) >= 8
+    assert sum(bool(x.conflicts) for x in right) <= 1
+    assert "no clear sign of conflict" in right[0].verdict()
+    steady = fp.simulate(MODEL, task, n=6, params={"r": 1, "q": 0.002}, seed=1)
+    wrong = fp.sensitivity(fitted(steady, draws=1000))
+    assert wrong.conflicts == ["log_q"] and "conflict with the prior of log_q" in wrong.verdict()
+
+
+def test_a_priors_moments_show_no_noise():
+    table = fp.contraction(fitted(agents())).summary()
+    assert table[["prior_mean", "prior_sd"]].to_numpy().tolist() == [[0, 1], [-2, 1]]
+
+
 def test_a_flat_prior_has_no_sensitivity():
     model = fp.Prototype(attention=True, fixed={"r": 1, "q": 0.1})
     np.testing.assert_allclose(fp.sensitivity(fitted(agents(), model)).table["prior"], 0, atol=1e-4)
@@ -268,6 +360,8 @@ def test_a_population_is_checked_against_its_own_priors():
     table = fp.contraction(fit).summary()
     assert table["subject"].isna().tolist() == [True] * 4 + [False] * 8
     np.testing.assert_allclose(table["prior_sd"], [1, 0.5] * 2 + [1.5**0.5] * 8, rtol=0.05)
+    assert table["prior_mean"][:4].tolist() == [0, 0.5, -2, 0.5]
+    assert len(fp.regressors(fit, draws=20).merge(fit.summary(), on="subject")) == 128 * 4
     x = fit.posterior.population
     prior = -(x["pop_log_r_mean"] ** 2 + (x["pop_log_q_mean"] + 2) ** 2) / 2
     prior -= 2 * (x["pop_log_r_sd"] + x["pop_log_q_sd"])

@@ -5,9 +5,11 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from scipy import stats
 
 import fastproto as fp
@@ -244,5 +246,59 @@ def test_the_prior_of_a_bias_is_drawn_smooth_wherever_it_stands(options):
 
 def test_prototypes_are_the_same_when_taken_a_few_draws_at_a_time(fit, monkeypatch):
     whole = fp.plot_prototypes(fit).axes[1].lines[0].get_ydata()
-    monkeypatch.setattr("fastproto.report.figures.prototypes._CELLS", 300)
+    monkeypatch.setattr("fastproto.checks.windows._CALL_NUMBERS", 3000)
+    monkeypatch.setattr("fastproto.checks.windows.WINDOW_CELLS", 3000)
     np.testing.assert_allclose(fp.plot_prototypes(fit).axes[1].lines[0].get_ydata(), whole)
+
+
+def many_kinds(features, categories):
+    """A fit to every stimulus of some binary features, dealt out among the categories."""
+    table = pd.DataFrame(np.indices([2] * features).reshape(features, -1).T).add_prefix("f")
+    names = list(table)
+    table["kind"] = [f"c{i % categories:02}" for i in table.index]
+    task = fp.Task.from_table(table, features=names, category="kind", blocks=2)
+    return fp.fit(MODEL, fp.simulate(MODEL, task, seed=1), **QUICK)
+
+
+def test_every_stimulus_with_feedback_is_named():
+    trials = many_kinds(5, 2).trials
+    for untaught, shown in ((0, 32), (20, 12)):
+        some = replace(trials, feedback=np.where(trials.stimulus < untaught, -1, trials.feedback))
+        figure = fp.plot_trials(some)
+        names = {tick.get_text() for tick in figure.axes[2].get_xticklabels()}
+        assert len(names) == shown and names <= {f"{i:05b}" for i in range(32)}
+        assert figure.axes[2].get_xlabel() == "stimulus (f0, f1, f2, f3, f4)"
+        assert_tidy(figure)
+
+
+def test_of_many_categories_a_few_are_drawn_and_each_can_be_told_apart():
+    fit = many_kinds(6, 40)
+    figure = fp.plot_prototypes(fit)
+    assert figure.get_suptitle() == "Subject 1, 6 of 40 categories"
+    (legend,) = figure.legends
+    assert [key.get_text() for key in legend.texts] == [f"category c0{i}" for i in range(6)]
+    assert len({line.get_color() for line in legend.legend_handles}) == 6
+    assert figure.axes[0].get_title("left").split()[3:] == ["trials", "14,", "52,", "128"]
+    assert_tidy(figure)
+    (legend,) = fp.plot_prototypes(fit, categories=["c39", "c07"]).legends
+    assert [key.get_text() for key in legend.texts] == ["category c39", "category c07"]
+    with pytest.raises(fp.InputError, match="categories must be from 1 to 6"):
+        fp.plot_prototypes(fit, categories=fit.trials.layout.categories)
+
+
+def test_a_long_name_is_shown_whole(chained):
+    name = "effect_log_r_condition_relearn_vs_new_learn"
+    draws = dict(
+        zip([*"abcdefg", name], np.random.default_rng(0).normal(size=(8, 2000)), strict=True)
+    )
+    fit = replace(chained)
+    vars(fit)["draws"] = {key: np.tile(x, (3, 1)) for key, x in draws.items()}
+    check = fp.sensitivity(chained)
+    check.table["parameter"] = name
+    for figure in (
+        fp.plot_pairs(fit, parameters=["a", name, "b", "c"]),
+        fp.plot_traces(fit, parameters=["a", "b", name]),
+        fp.plot_sensitivity(check),
+    ):
+        assert_tidy(figure)
+        assert name in [text.get_text().replace("\n", "") for text in figure.findobj(Text)]

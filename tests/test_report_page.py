@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from report_pages import report
 
@@ -228,4 +229,41 @@ def test_a_large_fit_is_checked_with_fewer_draws_and_says_so(fit, tmp_path, monk
     page = report(fit, tmp_path)
     half = replace(fit, posterior=replace(fit.posterior, theta=fit.posterior.theta[:, ::2]))
     assert fp.loo(half).verdict() in page.text("verdict")
-    assert "LOO and PIT" in page.text("repeat") and "What 200 simulations" in page.text()
+    assert "LOO, PIT" in page.text("repeat") and "What 200 simulations" in page.text()
+
+
+@pytest.mark.parametrize(("missed", "status"), [(0, "pass"), (2, "pass"), (7, "caution")])
+def test_the_predictive_mark_counts_the_subjects_missed(missed, status, tmp_path):
+    trials = fp.simulate(fp.Prototype(), SHORT, n=24, seed=1)
+    check = fp.posterior_predictive(fp.fit(fp.Prototype(), trials, seed=1, draws=1000), n=20)
+    bands = check.curves["cumulative accuracy"].subjects
+    bands[:missed] = [x._replace(p_value=0.002) for x in bands[:missed]]
+    page = report(check, tmp_path)
+    assert page.status("Posterior predictive check") == status
+    assert ("more than chance explains" in page.text("verdict")) == (status == "caution")
+
+
+@pytest.mark.parametrize(
+    ("prior", "status"), [((0, 10), "pass"), ((-0.9, 0.1), "note"), ((2, 0.3), "caution")]
+)
+def test_only_a_posterior_in_the_priors_tail_draws_a_caution(fit, prior, status, tmp_path):
+    model = fp.Prototype(priors={"log_r": fp.Normal(*prior)}, fixed={"q": 0.05})
+    check = fp.sensitivity(fp.fit(model, fit.trials, seed=1))
+    assert report(check, tmp_path).status("Prior sensitivity") == status
+
+
+def test_a_long_name_in_a_table_may_wrap_and_stays_text(fit, tmp_path):
+    check = fp.contraction(fit)
+    check.table["parameter"] = "effect_<script>_of_a_very_long_name"
+    page = report(check, tmp_path)
+    assert "wbr" in page.tags and "script" not in page.tags and "<script>_" in page.text("part-1")
+
+
+def test_many_exemplars_count_as_a_large_fit(tmp_path, monkeypatch):
+    table = pd.DataFrame({"x": np.arange(200), "kind": np.arange(200) // 100})
+    task = fp.Task.from_table(table, features=["x"], category="kind", blocks=1)
+    trials = fp.simulate(fp.Exemplar(), task, seed=1)
+    monkeypatch.setattr("fastproto.report.standard_checks._MOST_CELLS", 200 * 2000)
+    for model, thinned in ((fp.Prototype(), False), (fp.Exemplar(), True)):
+        page = report(fp.fit(model, trials, seed=1, draws=2000), tmp_path)
+        assert ("LOO, PIT and sensitivity 1000" in page.text("repeat")) == thinned

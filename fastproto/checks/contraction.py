@@ -65,23 +65,36 @@ class Contraction:
 def contraction(fit: Fit, *, workers: int | None = None) -> Contraction:
     """Set each posterior against its prior, and each subject's fit against guessing."""
     require_fit(fit)
-    shared, each = declared_draws(fit)
     prior = prior_draws(fit)
+    table, guessing = against_prior(fit, prior), _against_guessing(fit, workers)
+    return Contraction(table=table, prior=prior, guessing=guessing, converged=fit.converged)
+
+
+def against_prior(fit: Fit, prior: Values) -> pd.DataFrame:
+    """The table of `Contraction.summary`, from the `prior_draws`."""
+    shared, each = declared_draws(fit)
 
     def column(statistic: str) -> np.ndarray:
         values = [getattr(x, statistic)(axis=-1) for x in (*shared.values(), *each.values())]
         return np.append(values[: len(shared)], np.array(values[len(shared) :]).T)
 
-    table = parameter_rows(fit.trials, list(shared), list(each))
-    moments = {name: (x.mean(), x.std()) for name, x in prior.items()}
+    table = _parameter_rows(fit.trials, list(shared), list(each))
+    moments = {name: _moments(x) for name, x in prior.items()}
     by_row = np.reshape([moments[name] for name in table["parameter"]], (-1, 2))
     table["prior_mean"], table["prior_sd"] = by_row.T
     table["mean"], table["sd"] = column("mean"), column("std")
     table["contraction"] = 1 - (table["sd"] / table["prior_sd"]) ** 2
     table["shift"] = (table["mean"] - table["prior_mean"]) / table["prior_sd"]
     table["mostly_prior"] = (table["contraction"] < LEAST_CONTRACTION) & (table["shift"].abs() < 1)
-    guessing = _against_guessing(fit, workers)
-    return Contraction(table=table, prior=prior, guessing=guessing, converged=fit.converged)
+    return table
+
+
+def _moments(draws: np.ndarray) -> np.ndarray:
+    """A prior's mean and SD, without the digits that are only the error of its draws."""
+    found = np.array([draws.mean(), draws.std()])
+    if 0 < found[1] < np.inf:
+        found = found.round(2 - int(np.floor(np.log10(2 * found[1]))))
+    return found + 0.0  # never −0
 
 
 def declared_draws(fit: Fit) -> tuple[Values, Values]:
@@ -90,7 +103,7 @@ def declared_draws(fit: Fit) -> tuple[Values, Values]:
     return fit.posterior.population, {k: x for k, x in fit.draws.items() if k not in derived}
 
 
-def parameter_rows(trials: Trials, shared: list[str], each: list[str]) -> pd.DataFrame:
+def _parameter_rows(trials: Trials, shared: list[str], each: list[str]) -> pd.DataFrame:
     """The `subject` and `parameter` columns, in the order of a fit's summary."""
     subjects = np.repeat(trials.subjects, len(each))
     return pd.DataFrame(
@@ -106,12 +119,21 @@ def prior_draws(fit: Fit) -> Values:
     layout, population = fit.trials.layout, fit.population
     if population is None:
         return reported(fit.model, layout, _spread_singly(fit.model.space(layout)))
-    n, stream = _PRIOR_DRAWS, Streams.from_seed(0, 1).fork("member")
-    coefficients, sd = population.split(population.draw(stream, n)[0])
+    n, stream = _PRIOR_DRAWS, _Even.from_seed(0, 1).fork("member")
+    hyper = population.draw(stream, n)[0]
+    coefficients, sd = population.split(hyper)
     design = population.design[np.arange(n) % fit.trials.n_subjects]
     z = stream.normal(n * population.space.dimension).reshape(n, -1)
     theta = np.einsum("nc,ncd->nd", design, coefficients) + sd[:, population.sd_of] * z
-    return population.prior_rows | reported(fit.model, layout, theta)
+    return population.report(hyper) | reported(fit.model, layout, theta)
+
+
+class _Even(Streams):
+    """One stream whose numbers, as `_PRIOR_DRAWS` rows, are evenly spread in every column."""
+
+    def uniform(self, n: int) -> np.ndarray:
+        places = np.indices((_PRIOR_DRAWS, n // _PRIOR_DRAWS))[0]
+        return (self.generator().permuted(places, axis=0).reshape(1, n) + 0.5) / _PRIOR_DRAWS
 
 
 def _spread_singly(space: Space) -> np.ndarray:

@@ -8,13 +8,14 @@ import pandas as pd
 from fastproto import limits
 from fastproto.checks.draws import first_draw, require_fit, thinned
 from fastproto.checks.regressors import intervals
+from fastproto.checks.windows import draws_at_once
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit
 from fastproto.models.parameters import Values
 from fastproto.parallel import slices, thread_map
 
-_CELLS = 2**20  # trials × draws asked of the model at once
+_CELLS = 2**21  # trials × draws × quantities, by which stimuli are taken a few at a time
 
 
 def predict(
@@ -39,7 +40,7 @@ def predict(
     """
     require_fit(fit)
     model, trials, theta = fit.model, fit.trials, thinned(fit, draws)
-    model.predictions(*first_draw(fit))  # a model without stimuli refuses here
+    count = len(model.predictions(*first_draw(fit)))  # a model without stimuli refuses here
     if after is not None:
         trials = trials.head(min(require_count("after", after), limits.TRIALS))
     table, raw = _read(stimuli, trials.layout.features)
@@ -49,13 +50,19 @@ def predict(
         theta = theta[:, :2]
     new, n, space = trials.layout.scale(raw), theta.shape[1], model.space(trials.layout)
 
+    def at_ends(probes: Trials, some: np.ndarray) -> Values:
+        shared = np.broadcast_to(some, (probes.n_subjects, *some.shape))
+        found = model.predictions(probes, space.constrain(shared), len(some))
+        return {name: x.T[probes.offsets[1:] - 1] for name, x in found.items()}
+
     def run(j: int) -> list[Values]:
         subject, pieces = trials.take([j]), []
-        for part in slices(len(new), max(_CELLS // ((len(subject) + 1) * n), 1)):
+        for part in slices(len(new), max(_CELLS // ((len(subject) + 1) * n * count), 1)):
             probes = _with_probes(subject, new[part])
-            shared = np.broadcast_to(theta[j], (probes.n_subjects, *theta.shape[1:]))
-            found = model.predictions(probes, space.constrain(shared), n)
-            pieces.append(intervals({k: x.T[probes.offsets[1:] - 1] for k, x in found.items()}))
+            each = [
+                at_ends(probes, theta[j, s]) for s in slices(n, draws_at_once(len(probes), count))
+            ]
+            pieces.append(intervals({k: np.hstack([x[k] for x in each]) for k in each[0]}))
         return pieces
 
     each = thread_map(run, range(trials.n_subjects), workers=workers, progress="predicting")

@@ -8,11 +8,12 @@ import pandas as pd
 
 from fastproto import limits
 from fastproto.checks.draws import require_fit, thinned
-from fastproto.checks.wording import caveat, count, name_subjects
+from fastproto.checks.wording import beyond_chance, caveat, count, name_subjects
 from fastproto.data.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit
+from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.model import Model, Statistic
 from fastproto.models.simulation import simulate, task_for
@@ -21,6 +22,7 @@ from fastproto.parallel import slices, thread_map, worker_count
 QUANTILES = {"q5": 0.05, "q25": 0.25, "q50": 0.5, "q75": 0.75, "q95": 0.95}
 LEVEL = 0.01  # a statistic is flagged if a smaller share of simulations strays as far as the data
 _REPLAY_ROWS = 2**15  # trials simulated at once, few enough to stay in cache
+_MOST_REPLAY_ROWS = 2**19  # or up to this many, to fill the lanes
 _HELD_CELLS = 2**21  # simulated values that a thread may finish before they are summed
 
 
@@ -75,6 +77,29 @@ class Predictive:
     seed: int
     converged: bool = True
 
+    @property
+    def p_values(self) -> np.ndarray:
+        """[statistics, subjects] each subject's `Bands.p_value`."""
+        return np.array([[bands.p_value for bands in c.subjects] for c in self.curves.values()])
+
+    @property
+    def consistent(self) -> bool:
+        """Whether the group is never missed, and no more subjects are than chance explains."""
+        return not (self._missed_statistics or self._misses_too_many)
+
+    @property
+    def _missed_statistics(self) -> list[str]:
+        return [name for name, curve in self.curves.items() if curve.group.p_value < LEVEL]
+
+    @property
+    def _missed_subjects(self) -> np.ndarray:
+        return self.subjects[(self.p_values < LEVEL).any(axis=0)]
+
+    @property
+    def _misses_too_many(self) -> bool:
+        chance = LEVEL * len(self.curves)
+        return beyond_chance(len(self._missed_subjects), len(self.subjects), chance)
+
     def summary(self) -> pd.DataFrame:
         """The group's bands: statistic, x, observed, q5, q25, q50, q75 and q95."""
         tables = [pd.DataFrame(_columns(curve, curve.group)) for curve in self.curves.values()]
@@ -103,8 +128,7 @@ class Predictive:
             )
         several, found = len(self.subjects) > 1, []
         whose = "the group's" if several else "the observed"
-        missed = [name for name, curve in self.curves.items() if curve.group.p_value < LEVEL]
-        if missed:
+        if missed := self._missed_statistics:
             found.append(
                 f"The {self.kind} predictions miss {whose} {', '.join(missed)}: fewer than "
                 f"{LEVEL:.0%} of simulations stray as far."
@@ -112,11 +136,12 @@ class Predictive:
         else:
             names = ", ".join(self.curves)
             found.append(f"The {self.kind} predictions are consistent with {whose} {names}.")
-        p = np.array([[bands.p_value for bands in c.subjects] for c in self.curves.values()])
-        if several and len(odd := self.subjects[(p < LEVEL).any(axis=0)]):
+        if several and len(odd := self._missed_subjects):
+            judged = "more than chance explains" if self._misses_too_many else "within chance"
             found.append(
-                f"They miss some statistic of {name_subjects(odd)}. Chance alone does that to up "
-                f"to {LEVEL * len(p):.0%} of subjects."
+                f"They miss some statistic of {name_subjects(odd)}. That is {len(odd):,} of "
+                f"{len(self.subjects):,}, which is {judged} (up to "
+                f"{LEVEL * len(self.curves):.0%} on average)."
             )
         return " ".join(found + caveat(self.converged))
 
@@ -188,7 +213,9 @@ def _replay(
 
     def run(j: int) -> list[tuple[np.ndarray, Bands]]:
         own, pieces = streams[[j]].split(n), []
-        size = -(-n // max(-(-n * trials.counts[j] // _REPLAY_ROWS), 1))  # in equal parts
+        rows, lanes = max(int(trials.counts[j]), 1), len(WIDE)
+        size = max(_REPLAY_ROWS // rows // lanes, 1) * lanes
+        size = min(size, n, max(_MOST_REPLAY_ROWS // rows, 1))
         copies = source.take([j] * size)
         for part in slices(n, size):
             if part.stop - part.start < size:

@@ -17,8 +17,9 @@ def regressors(fit: Fit, *, draws: int = 400, workers: int | None = None) -> pd.
     """The user's own rows, in trial order, with the model's state on each beside them.
 
     Each quantity has its posterior mean under its own name, and ``_sd``, ``_q5`` and ``_q95``. A
-    column of the user's with one of those names is kept as ``<name>_input``. The prototype
-    learner's quantities are listed in `fastproto.models.beliefs.belief_columns`.
+    column of the user's with one of those names is kept as ``<name>_input``. ``subject`` holds the
+    labels of the fit's summary. The prototype learner's quantities are listed in
+    `fastproto.models.beliefs.belief_columns`.
 
     Args:
         draws: how many posterior draws to use.
@@ -35,7 +36,16 @@ def regressors(fit: Fit, *, draws: int = 400, workers: int | None = None) -> pd.
     pieces = [piece for subject in each for piece in subject]
     if not pieces[0]:
         raise InputError(f"The {model.name} model has no trial-by-trial regressors.")
-    return trials.with_columns({key: np.concatenate([p[key] for p in pieces]) for key in pieces[0]})
+    added = {key: np.concatenate([p[key] for p in pieces]) for key in pieces[0]}
+    return _with_subjects(trials.with_columns(added), trials.subjects[trials.owner])
+
+
+def _with_subjects(table: pd.DataFrame, labels: np.ndarray) -> pd.DataFrame:
+    """The table with these labels as its ``subject``, and any other such column set aside."""
+    column = pd.Series(labels, table.index, name="subject")
+    if "subject" in table and table["subject"].astype(str).equals(column.astype(str)):
+        return table.assign(subject=column)
+    return pd.concat([column, table.rename(columns={"subject": "subject_input"})], axis=1)
 
 
 @np.errstate(invalid="ignore", over="ignore")

@@ -3,6 +3,9 @@
 The prior, or the likelihood, is raised to a power just under and just over 1 by reweighting the
 draws. A parameter's sensitivity is how far that moves its distribution function, by the cumulative
 Jensen–Shannon distance, for each doubling of the power.
+
+That diagnosis says "conflict" wherever both matter, which is common even when the prior is right.
+So the verdict asks as well whether the posterior lies in the prior's tail.
 """
 
 from dataclasses import dataclass
@@ -10,10 +13,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fastproto.checks.contraction import declared_draws, parameter_rows
+from fastproto.checks.contraction import (
+    LEAST_CONTRACTION,
+    against_prior,
+    declared_draws,
+    prior_draws,
+)
 from fastproto.checks.draws import require_fit
 from fastproto.checks.psis import smooth
-from fastproto.checks.wording import caveat, name_parameters
+from fastproto.checks.wording import beyond_chance, caveat, name_parameters
 from fastproto.inference.result import Fit
 from fastproto.parallel import thread_map
 
@@ -21,11 +29,8 @@ THRESHOLD = 0.05
 POWERS = np.array([0.99, 1.01])
 CONFLICT, STRONG_PRIOR, FINE = "prior-data conflict", "strong prior, weak likelihood", "fine"
 UNKNOWN = "not computable"
-_MEANINGS = {
-    UNKNOWN: "The likelihood is not a number at some draws, so nothing can be said of {}.",
-    CONFLICT: "Both the prior and the likelihood move {}, so the two may be in conflict.",
-    STRONG_PRIOR: "The prior moves {}, and the likelihood hardly does.",
-}
+_TAIL, _TAIL_CHANCE = 2, 0.05  # a z, and how often it is passed under a prior that is right
+_FAR_TAIL = 2.58  # passed once in 100 times, so that one row is enough
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -35,24 +40,53 @@ class Sensitivity:
     table: pd.DataFrame
     converged: bool
 
-    def summary(self) -> pd.DataFrame:
-        """A row for each subject and parameter: prior, likelihood, flagged and diagnosis.
+    @property
+    def conflicts(self) -> list[str]:
+        """The parameters whose posteriors lie in the prior's tail beyond chance, at 1%.
 
-        Population rows come first, with no subject.
+        In a population only its own rows count, since the subjects' follow from them.
+        """
+        shared = self.table[self.table["subject"].isna()]
+        return [
+            str(name)
+            for name, rows in (shared if len(shared) else self.table).groupby(
+                "parameter", sort=False
+            )
+            if beyond_chance(rows["in_tail"].sum(), len(rows), _TAIL_CHANCE)
+            or (rows["in_tail"] & (rows["z"].abs() > _FAR_TAIL)).all()
+        ]
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each subject and parameter. Population rows come first, with no subject.
+
+        `prior`, `likelihood`, `flagged` and `diagnosis` are those of power-scaling. `z` is the
+        move of the mean, which is about standard normal if the prior is right, and `in_tail` marks
+        a flagged row with a z beyond ±2.
         """
         return self.table.copy()
 
     def verdict(self) -> str:
-        found = [
-            meaning.format(names)
-            for diagnosis, meaning in _MEANINGS.items()
-            if (names := name_parameters(self.table, self.table["diagnosis"] == diagnosis))
-        ]
-        if found:
-            found.append("Refit with other reasonable priors, and report what changes.")
-        else:
-            found.append(f"No parameter's sensitivity to the prior is above {THRESHOLD}.")
-        return " ".join(found + caveat(self.converged))
+        table, found = self.table, []
+        conflicting = table["parameter"].isin(self.conflicts)
+        if names := name_parameters(table, table["diagnosis"] == UNKNOWN):
+            found.append(
+                f"The likelihood is not a number at some draws, so nothing can be said of {names}."
+            )
+        if names := name_parameters(table, table["in_tail"] & conflicting):
+            found.append(
+                f"The data conflict with the prior of {names}: the posterior lies further into the "
+                "prior's tail than chance explains, and the prior holds it back. Refit with a "
+                "wider prior, and report what changes."
+            )
+        if names := name_parameters(table, table["flagged"] & ~conflicting):
+            found.append(
+                f"The prior also matters for {names}."
+                if conflicting.any()
+                else f"The prior still matters for {names}: another would move those estimates. "
+                "That is common, and is no clear sign of conflict."
+            )
+        fine = f"No parameter's sensitivity to the prior is above {THRESHOLD}."
+        return " ".join((found or [fine]) + caveat(self.converged))
 
     def __repr__(self) -> str:
         return self.verdict()
@@ -87,11 +121,15 @@ def sensitivity(fit: Fit, *, workers: int | None = None) -> Sensitivity:
 
     found += thread_map(of_subject, subjects, workers=workers)
     prior, data = np.reshape([x for rows in found for x in rows], (-1, 2)).T
-    table = parameter_rows(trials, list(shared), list(each))
+    moved = against_prior(fit, prior_draws(fit))
+    table = moved[["subject", "parameter"]].copy()
     table["prior"], table["likelihood"], table["flagged"] = prior, data, prior > THRESHOLD
     kind = np.where(data > THRESHOLD, CONFLICT, STRONG_PRIOR)
     table["diagnosis"] = np.where(table["flagged"], kind, FINE)
     table.loc[np.isnan(prior + data), "diagnosis"] = UNKNOWN
+    # Over data from the prior, the variance of the shift is the mean contraction.
+    table["z"] = moved["shift"] / np.sqrt(moved["contraction"].clip(lower=LEAST_CONTRACTION))
+    table["in_tail"] = table["flagged"] & (table["z"].abs() > _TAIL)
     return Sensitivity(table=table, converged=fit.converged)
 
 

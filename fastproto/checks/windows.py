@@ -4,7 +4,7 @@ A learner's trials are a chain, so the chain is run for a few draws at a time, a
 of its rows is kept for all of them.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from fastproto.parallel import slices
 WINDOW_CELLS = 2**23  # rows × draws × quantities kept at once by one thread
 STRIDE_CELLS = 2**17  # rows × draws worked on at once, few enough to stay in cache
 _CALL_CELLS = 2**17  # rows × draws asked of the model at once
+_CALL_NUMBERS = 2**22  # and rows × draws × quantities, unless one draw has more
 _MOST_WINDOWS = 16  # each window reruns the chain, so very long subjects get larger windows
 
 type Quantities = Callable[[Trials, Values, int], Mapping[str, np.ndarray]]
@@ -30,12 +31,23 @@ def window_rows(rows: int, cells_per_row: int, *, room: int = 1) -> int:
     return max(room * WINDOW_CELLS // max(cells_per_row, 1), -(-rows // _MOST_WINDOWS), 1)
 
 
+def draws_at_once(rows: int, count: int) -> int:
+    """How many draws to ask a model for, on this many rows of `count` quantities."""
+    whole_lanes = max(_CALL_CELLS // rows // 64, 1) * 64
+    return min(whole_lanes, 1 << max((_CALL_NUMBERS // (rows * count)).bit_length() - 1, 0))
+
+
 def by_draws(
-    model: Model, quantities: Quantities, subject: Trials, theta: np.ndarray, rows: np.ndarray
+    model: Model,
+    quantities: Quantities,
+    subject: Trials,
+    theta: np.ndarray,
+    rows: np.ndarray,
+    count: int = 1,
 ) -> Iterator[tuple[slice, Values]]:
     """Some of one subject's ``theta[S, d]`` at a time, and [rows, some] of each quantity there.
 
-    The `rows` are ascending.
+    The `rows` are ascending, and `count` is the number of quantities.
     """
     if len(theta) > 1 and not theta.shape[1]:  # without parameters, all draws are alike
         once = evaluate(model, quantities, subject, theta[:1], rows)
@@ -45,18 +57,23 @@ def by_draws(
         subject = subject.head(needed)
     values = model.space(subject.layout).constrain(theta[None])
     chosen = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
-    for part in slices(len(theta), max(_CALL_CELLS // needed // 64, 1) * 64):
+    for part in slices(len(theta), draws_at_once(needed, count)):
         some = {name: value[:, part] for name, value in values.items()}
         found = quantities(subject, some, part.stop - part.start)
         yield part, {name: x.T[chosen] for name, x in found.items()}
 
 
 def evaluate(
-    model: Model, quantities: Quantities, subject: Trials, theta: np.ndarray, rows: np.ndarray
+    model: Model,
+    quantities: Quantities,
+    subject: Trials,
+    theta: np.ndarray,
+    rows: np.ndarray,
+    count: int = 1,
 ) -> Values:
     """[rows, S] of each quantity: `by_draws`, joined."""
     whole: Values = {}
-    for part, found in by_draws(model, quantities, subject, theta, rows):
+    for part, found in by_draws(model, quantities, subject, theta, rows, count):
         if part == slice(0, len(theta)):
             return {name: np.ascontiguousarray(x) for name, x in found.items()}
         whole = whole or {name: np.empty((len(rows), len(theta))) for name in found}
@@ -66,13 +83,26 @@ def evaluate(
 
 
 def strides(
-    model: Model, quantities: Quantities, subject: Trials, theta: np.ndarray, rows: np.ndarray
+    model: Model,
+    quantities: Quantities,
+    subject: Trials,
+    theta: np.ndarray,
+    rows: np.ndarray,
+    names: Collection[str] | None = None,
 ) -> Iterator[Values]:
-    """`evaluate`, as consecutive pieces that together cover `rows`."""
+    """`evaluate`, as consecutive pieces that together cover `rows`: of `names`, or else of all."""
     if not len(rows):
         return
-    count = len(evaluate(model, quantities, subject, theta[:1], rows[:1]))
-    for window in slices(len(rows), window_rows(len(rows), len(theta) * count)):
-        found = evaluate(model, quantities, subject, theta, rows[window])
-        for part in slices(window.stop - window.start, max(STRIDE_CELLS // len(theta), 1)):
-            yield {name: x[part] for name, x in found.items()}
+    offered = evaluate(model, quantities, subject, theta[:1], rows[:1])
+    kept = list(offered if names is None else names)
+
+    def chosen(trials: Trials, values: Values, n: int) -> Values:
+        found = quantities(trials, values, n)
+        return {name: found[name] for name in kept}
+
+    stride = max(min(STRIDE_CELLS, _CALL_NUMBERS // max(len(kept), 1)) // len(theta), 1)
+    for window in slices(len(rows), window_rows(len(rows), len(theta) * len(kept))):
+        found = evaluate(model, chosen, subject, theta, rows[window], len(offered) or 1)
+        for part in slices(window.stop - window.start, stride):
+            yield {name: x[part].copy() for name, x in found.items()}
+        del found  # before the next window is made, which is also why the pieces are copies

@@ -4,12 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.special import bdtrc
 
 _MOST_NAMED = 10
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def beyond_chance(hits: int, subjects: int, chance: float) -> bool:
+    """Whether so many hits come less than once in 100 times, if each subject has this chance."""
+    return bool(hits and bdtrc(hits - 1, subjects, min(chance, 1)) < 0.01)
 
 
 def name_subjects(labels: Sequence[object] | np.ndarray) -> str:

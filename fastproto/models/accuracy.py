@@ -5,7 +5,7 @@ import numpy as np
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.models.model import Statistic
 
-_BLOCKS = 8  # made from the trial order when the trials name none
+_RUNS = 8  # of equal length, which stand in when the trials have no blocks
 _MOST_STIMULI = 64  # with more distinct stimuli than this, accuracy is given by category
 
 
@@ -29,13 +29,13 @@ def _ratio(totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def accuracy_statistics(trials: Trials, observed: Trials) -> list[Statistic]:
-    """Agreement with the feedback shown: cumulative, by block and by stimulus."""
+    """Agreement with the feedback shown: cumulative, by block or run of trials, and by stimulus."""
     feedback, response = trials.column("feedback"), trials.column("response")
     correct, counted = feedback == response, (feedback != ABSENT) & (response != ABSENT)
 
-    def by(name: str, group: np.ndarray, x: np.ndarray | list[str]) -> Statistic:
+    def by(name: str, x_label: str, group: np.ndarray, x: np.ndarray | list[str]) -> Statistic:
         values = group_means(trials, np.where(counted, group, -1), correct, len(x))
-        return Statistic(f"accuracy by {name}", name, "accuracy", x, values)
+        return Statistic(f"accuracy {name}", x_label, "accuracy", x, values)
 
     longest = int(observed.counts.max())
     trial = np.arange(1, longest + 1)
@@ -45,18 +45,24 @@ def accuracy_statistics(trials: Trials, observed: Trials) -> list[Statistic]:
     found = [Statistic("cumulative accuracy", "trial", "accuracy so far", trial, cumulative)]
 
     if observed.block is None:
-        length = -(-longest // _BLOCKS)
-        found.append(by("block", trials.position // length, np.arange(-(-longest // length)) + 1))
+        length = -(-longest // _RUNS)
+        ends = np.minimum(np.arange(0, longest, length) + length, longest)
+        name = f"per {length:,} trials" if length > 1 else "per trial"
+        found.append(by(name, "up to trial", trials.position // length, ends))
     else:
         blocks = observed.block_numbers
-        found.append(by("block", blocks.searchsorted(trials.column("block")), blocks))
+        found.append(by("by block", "block", blocks.searchsorted(trials.column("block")), blocks))
 
     shown = observed.stimuli_shown
     if len(shown) <= _MOST_STIMULI:
         raw = observed.layout.unscale(observed.column("stimuli")[shown])
         raw[np.abs(raw) < 1e-12 * np.abs(raw).max(axis=0)] = 0  # rounding left by the scale
-        labels = [", ".join(f"{x:.4g}" for x in row) for row in raw]
-        found.append(by("stimulus", shown.searchsorted(trials.column("stimulus")), labels))
+        cells = [[f"{x:.4g}" for x in row] for row in raw.tolist()]
+        digits = raw.shape[1] > 2 and all(len(x) == 1 for row in cells for x in row)
+        labels = [("" if digits else ", ").join(row) for row in cells]  # such as 11001
+        x_label = f"stimulus ({', '.join(observed.layout.features)})"
+        group = shown.searchsorted(trials.column("stimulus"))
+        found.append(by("by stimulus", x_label, group, labels))
     else:
-        found.append(by("category", feedback, list(observed.layout.categories)))
+        found.append(by("by category", "category", feedback, list(observed.layout.categories)))
     return found

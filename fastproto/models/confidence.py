@@ -67,6 +67,9 @@ class Confidence(ConfidenceOptions):
         seen = Copula.of(self, trials).seen
         return (seen.codes != ABSENT).any(axis=1) | ~np.isnan(seen.time)
 
+    def cost(self, trials: Trials) -> float:
+        return len(trials) if self.learner is None else self.learner.cost(trials)
+
     def _log_p(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         """[N, n] the learner's terms, or [0, n] without a learner."""
         if self.learner is None:

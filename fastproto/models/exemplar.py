@@ -67,6 +67,10 @@ class Exemplar(CompiledLearner):
             )
         return exemplar.memory_rows(len(layout.categories), len(layout.features), stimuli)
 
+    def cost(self, trials: Trials) -> float:
+        stored = min(len(trials.column("stimuli")), int(trials.counts.max()))
+        return len(trials) * max(stored / 64, 1)  # each trial is compared with all of them
+
     def own_rows(self, layout: Layout, values: Values) -> Sequence[np.ndarray | float]:
         features = len(layout.features)
         weights = values["w"].transpose(2, 0, 1) if self.attention else [1 / features] * features

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any, ClassVar
 
 import numpy as np
@@ -122,8 +123,15 @@ class Learner(Model):
         return replace(trials, response=np.where(self.scored(trials), response, ABSENT))
 
     def _respond(self, trials: Trials, values: Values, chance: np.ndarray) -> np.ndarray:
-        steps = self.probabilities(trials, values, 1)[0, :, :-1].cumsum(-1)
-        return (chance[:, None] > steps).sum(-1).astype(np.int16)
+        if _are_copies(trials):  # one run under J values fills the lanes that J runs leave idle
+            across = {name: value.swapaxes(0, 1) for name, value in values.items()}
+            p = self.probabilities(trials.take([0]), across, trials.n_subjects)
+        else:
+            p = self.probabilities(trials, values, 1)
+        response = np.zeros(len(chance), np.int16)
+        for step in accumulate(np.moveaxis(p, -1, 0)[:-1]):
+            response += chance > step.ravel()
+        return response
 
     def statistics(self, trials: Trials, observed: Trials) -> list[Statistic]:
         return accuracy_statistics(trials, observed)
@@ -157,6 +165,16 @@ class Learner(Model):
             "restart": trials.restart.astype(int),
             "response_options": [int(self.lapse), int(self.temperature), int(self.bias)],
         }
+
+
+def _are_copies(trials: Trials) -> bool:
+    """Whether these are one subject several times over, as in a predictive check."""
+    if trials.n_subjects < 2 or (trials.subjects != trials.subjects[0]).any():
+        return False
+    shown = (trials.column(name) for name in ("restart", "stimulus", "feedback"))
+    return not np.ptp(trials.counts) and all(
+        (x.reshape(trials.n_subjects, -1) == x[: trials.counts[0]]).all() for x in shown
+    )
 
 
 def attention_parameter(layout: Layout) -> Parameter:

@@ -108,6 +108,10 @@ class Model(ABC):
         """[N] which rows add a term to the likelihood."""
         return np.ones(len(trials), bool)
 
+    def cost(self, trials: Trials) -> float:
+        """The work of scoring these trials once, where an ordinary trial counts as 1."""
+        return len(trials)
+
     def replay(self, trials: Trials, values: Values, streams: Streams) -> Trials:
         """The same trials, feedback included, with outcomes drawn anew under ``values[J, 1]``."""
         raise InputError(f"The {self.name} model has no replay(), so no posterior predictions.")

@@ -8,9 +8,9 @@ from fastproto.checks.crosscheck import Crosscheck
 from fastproto.checks.lfo import LFO
 from fastproto.checks.loo import LOO
 from fastproto.checks.pit import LOOPIT
-from fastproto.checks.predictive import LEVEL, Predictive
+from fastproto.checks.predictive import Predictive
 from fastproto.checks.score import Score
-from fastproto.checks.sensitivity import Sensitivity
+from fastproto.checks.sensitivity import UNKNOWN, Sensitivity
 from fastproto.report.figures.posterior import plot_crosscheck
 from fastproto.report.figures.predictive import plot_predictive
 from fastproto.report.figures.scores import plot_comparison, plot_lfo, plot_loo, plot_pit
@@ -33,15 +33,13 @@ def contraction_section(check: Contraction) -> Section:
 
 
 def predictive_section(check: Predictive) -> Section:
-    section, curves = Section(f"{check.kind.capitalize()} predictive check"), check.curves.values()
-    missed = any(curve.group.p_value < LEVEL for curve in curves)
-    observed = len(check.subjects) > 0
-    section.say(_status(check.converged and not missed) if observed else "note", check.verdict())
+    section = Section(f"{check.kind.capitalize()} predictive check")
+    observed, good = len(check.subjects) > 0, check.converged and check.consistent
+    section.say(_status(good) if observed else "note", check.verdict())
     caption = f"What {check.n:,} simulations from the {check.kind} did"
     section.draw(caption + ", beside the data" * observed + ".", plot_predictive, check)
     if len(check.subjects) > 1:
-        p = np.array([[bands.p_value for bands in curve.subjects] for curve in curves])
-        worst = np.log(np.nan_to_num(p, nan=1)).sum(axis=0).argmin()
+        worst = np.log(np.nan_to_num(check.p_values, nan=1)).sum(axis=0).argmin()
         caption = "The same for the subject whose data are furthest from the simulations."
         section.draw(caption, plot_predictive, check, subject=check.subjects[worst])
     section.record = {"simulations": str(check.n), "seed": str(check.seed)}
@@ -82,7 +80,8 @@ def pit_section(pit: LOOPIT) -> Section:
 
 def sensitivity_section(check: Sensitivity) -> Section:
     section, table = Section("Prior sensitivity"), check.summary()
-    section.say(_status(check.converged and not table["flagged"].any()), check.verdict())
+    good = check.converged and not check.conflicts and not table["diagnosis"].eq(UNKNOWN).any()
+    section.say("note" if good and table["flagged"].any() else _status(good), check.verdict())
     if len(table):
         section.tabulate("Sensitivity to power-scaling", table)
         caption = "How far each posterior moves when the prior, or the likelihood, is strengthened."

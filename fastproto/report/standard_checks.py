@@ -17,17 +17,18 @@ from fastproto.inference.result import Fit
 from fastproto.report import check_sections
 from fastproto.report.page import Section
 
-_MOST_CELLS = 2**26  # trials × draws, beyond which the slow checks use fewer draws
+_MOST_CELLS = 2**26  # the model's cost × draws, beyond which the slow checks use fewer draws
 _FEWER_DRAWS, _FEWER_REPLAYS = 1000, 200
 
 
 def standard_sections(fit: Fit, *, given: Sequence[str], workers: int | None) -> list[Section]:
     """Each standard check whose title is not among those `given`."""
-    scoring, replays, sections = fit, {}, []
-    if len(fit.trials) * fit.posterior.theta.shape[1] > _MOST_CELLS:
+    scoring, replays, sections, pooled = fit, {}, [], fit.population is not None
+    if fit.model.cost(fit.trials) * fit.posterior.theta.shape[1] > _MOST_CELLS:
         scoring = replace(fit, posterior=replace(fit.posterior, theta=thinned(fit, _FEWER_DRAWS)))
         replays = {"n": _FEWER_REPLAYS}
-        record = {"draws for this page's LOO and PIT": str(scoring.posterior.theta.shape[1])}
+        which = "LOO and PIT" if pooled else "LOO, PIT and sensitivity"
+        record = {f"draws for this page's {which}": str(scoring.posterior.theta.shape[1])}
         sections.append(Section("Checks", record=record))
     pit = cache(partial(loo_pit, scoring))
 
@@ -45,7 +46,10 @@ def standard_sections(fit: Fit, *, given: Sequence[str], workers: int | None) ->
         ),
         "Leave-one-out score": (score, check_sections.loo_section),
         "Calibration of predictions": (pit, check_sections.pit_section),
-        "Prior sensitivity": (partial(sensitivity, fit), check_sections.sensitivity_section),
+        "Prior sensitivity": (
+            partial(sensitivity, fit if pooled else scoring),
+            check_sections.sensitivity_section,
+        ),
     }
     for title, (check, describe) in standard.items():
         if title not in given:

@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fastproto.errors import InputError
+from fastproto.parallel import slices
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE, RED, GREEN, PURPLE, ORANGE, SKY = COLOURS = (
@@ -57,6 +58,17 @@ def text(value: object, longest: int = _LONGEST) -> str:
     return line.replace("$", r"\$")
 
 
+def wrapped(value: object, longest: int) -> str:
+    """`text`, on two lines if one is too short, broken between words where that is possible."""
+    name = str(value)
+    if len(name) <= longest:
+        return text(name, longest)
+    cuts = [i + 1 for i, letter in enumerate(name[:longest]) if letter in "_ "]
+    fitting = [cut for cut in cuts if len(name) - cut <= longest]
+    cut = min(fitting, key=lambda cut: abs(2 * cut - len(name)), default=longest)
+    return f"{text(name[:cut].rstrip(), longest)}\n{text(name[cut:], longest)}"
+
+
 def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
@@ -69,13 +81,13 @@ def dashes(index: int) -> str:
     return _DASHES[index % len(_DASHES)]
 
 
-def room_for(names: Sequence[object] | np.ndarray) -> float:
+def room_for(names: Sequence[object] | np.ndarray, longest: int = _LONGEST) -> float:
     """The inches that the longest of these tick labels takes."""
 
     def width(letter: str) -> float:
         return 1.6 if east_asian_width(letter) in "WF" else 1.25 if letter.isupper() else 1
 
-    return LETTER * max((sum(map(width, text(name))) for name in names), default=0)
+    return LETTER * max((sum(map(width, text(name, longest))) for name in names), default=0)
 
 
 def panels(
@@ -84,22 +96,31 @@ def panels(
     columns: int = 3,
     height: float = 2.0,
     left: float = 0.0,
-    below: float = 0.0,
+    below: float | Sequence[float] = 0.0,
+    wide: int = 0,
     widest: float = 5.5,
     title: str = "",
 ) -> tuple[Figure, list[Axes]]:
     """A grid of axes, each `height` inches high, under a line for the title and the legend.
 
     `left` and `below` are further inches for long tick labels: at the figure's left edge, and
-    under each row.
+    under every panel or under each. The last `wide` panels get a row each.
     """
     require_parameters(count)
-    rows = -(-count // columns)
-    columns = -(-count // rows)
-    top, above, beside, under = 0.3 + 0.22 * bool(title), 0.28, 0.8, 0.52 + below
-    pitch = above + height + under
-    total = top + rows * pitch
-    width = min((_WIDTH - left - 0.2) / columns - beside, widest)
+    narrow = max(count - wide, 1)
+    columns = -(-narrow // -(-narrow // columns))  # as even as the rows allow
+    rows = slices(count - wide, columns) + [slice(i, i + 1) for i in range(count - wide, count)]
+    top, above, beside, room = 0.3 + 0.22 * bool(title), 0.36, 0.8, _WIDTH - left - 0.2
+    unders = [0.6 + np.broadcast_to(below, count)[row].max() for row in rows]
+    total = top + len(rows) * (above + height) + sum(unders)
+    places, y = [], total - top
+    for row, under in zip(rows, unders, strict=True):
+        width = min(room / columns - beside, widest) if row.start < count - wide else room - beside
+        y -= above + height
+        places += [
+            (left + beside + i * (width + beside), y, width) for i in range(row.stop - row.start)
+        ]
+        y -= under
     figure = Sheet(figsize=(_WIDTH, total), facecolor="white")
     figure.set_layout_engine("none")
     if title:
@@ -107,8 +128,7 @@ def panels(
             title, x=0.01, y=1 - 0.06 / total, ha="left", fontsize=NORMAL + 1, fontweight="bold"
         )
     found = []
-    for row, column in (divmod(i, columns) for i in range(count)):
-        x, y = left + beside + column * (width + beside), (rows - 1 - row) * pitch + under
+    for x, y, width in places:
         axes = figure.add_axes((x / _WIDTH, y / total, width / _WIDTH, height / total))
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[["left", "bottom"]].set_color(GREY)
@@ -121,12 +141,12 @@ def panels(
 
 
 def label(axes: Axes, x: object = "", y: object = "", title: object = "") -> None:
-    """Name the axes and the panel, in as many letters as fit."""
+    """Name the axes and the panel, in as many letters as fit on two lines."""
     width, height = np.divide(axes.bbox.size, axes.figure.dpi)
-    across, up = int((width + 0.6) / LETTER), int((height + 0.7) / LETTER)
-    axes.set_xlabel(text(x, across), fontsize=NORMAL, color=INK)
-    axes.set_ylabel(text(y, up), fontsize=NORMAL, color=INK)
-    axes.set_title(text(title, across), fontsize=NORMAL, color=INK, loc="left", y=1, pad=5)
+    look: dict[str, Any] = {"fontsize": NORMAL, "color": INK, "linespacing": 1.0}
+    axes.set_xlabel(wrapped(x, int((width + 0.4) / LETTER)), **look)
+    axes.set_ylabel(wrapped(y, int((height + 0.7) / LETTER)), **look)
+    axes.set_title(wrapped(title, int((width + 0.2) / LETTER)), loc="left", y=1, pad=5, **look)
 
 
 def legend(figure: Figure, entries: Mapping[str, Any]) -> None:
@@ -150,9 +170,11 @@ def legend(figure: Figure, entries: Mapping[str, Any]) -> None:
     )
 
 
-def name_rows(axes: Axes, names: Sequence[object] | np.ndarray, *, shown: bool = True) -> None:
+def name_rows(
+    axes: Axes, names: Sequence[object] | np.ndarray, *, shown: bool = True, longest: int = _LONGEST
+) -> None:
     """Put the names down the y axis, at 0, 1, … from the top."""
-    labels = [text(name) for name in names] if shown else []
+    labels = [text(name, longest) for name in names] if shown else []
     axes.set_yticks(range(len(labels)), labels)
     axes.tick_params(axis="y", length=0)
     axes.set_ylim(len(names) - 0.4, -0.6)

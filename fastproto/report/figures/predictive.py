@@ -16,7 +16,7 @@ from fastproto.models.rating_statistics import rating_statistics
 from fastproto.report.figures import canvas, marks
 from fastproto.report.figures.draws import subject_title
 
-_MOST_TICKS = 16
+_NARROW_TICKS, _MOST_TICKS = 16, 64  # names that fit under a panel, and under a whole row
 _MOST_MARKED = 40  # points of a curve that get a marker each
 _LEVEL_LETTERS = 30  # that fit side by side under a panel
 
@@ -65,13 +65,27 @@ def _draw(
     statistics: Sequence[Any], spreads: Sequence[tuple[np.ndarray, np.ndarray | None]], title: str
 ) -> tuple[Figure, dict[str, Any]]:
     """A panel for each `Curve` or `Statistic`, from its quantiles and observed values."""
-    below = max(canvas.room_for(s.x) - 0.15 if _upright(s.x) else 0 for s in statistics)
-    figure, grid = canvas.panels(len(statistics), below=max(below, 0), title=title)
+    points = [_present(s.x, *spread) for s, spread in zip(statistics, spreads, strict=True)]
+    wide = [_is_text(x) and len(x) > _NARROW_TICKS for x, _, _ in points]
+    below = [max(canvas.room_for(x) - 0.15, 0) if _upright(x) else 0 for x, _, _ in points]
+    order = np.argsort(wide, kind="stable")
+    figure, grid = canvas.panels(
+        len(order), below=[below[i] for i in order], wide=sum(wide), title=title
+    )
     keys: dict[str, Any] = {}
-    for axes, statistic, (quantiles, observed) in zip(grid, statistics, spreads, strict=True):
-        keys |= _panel(axes, statistic.x, quantiles, observed)
+    for axes, i in zip(grid, order, strict=True):
+        statistic = statistics[i]
+        keys |= _panel(axes, *points[i])
         canvas.label(axes, statistic.x_label, statistic.y_label, statistic.name)
     return figure, keys
+
+
+def _present(x: Any, quantiles: np.ndarray, observed: Any) -> tuple[Any, np.ndarray, Any]:
+    """Of many named points, those with trials: a stimulus never given feedback has no accuracy."""
+    kept = ~np.isnan(quantiles[2])
+    if not (_is_text(x) and len(x) > _NARROW_TICKS and kept.any()):
+        return x, quantiles, observed
+    return np.array(x)[kept], quantiles[:, kept], None if observed is None else observed[kept]
 
 
 def _is_text(x: Any) -> bool:

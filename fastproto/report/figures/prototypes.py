@@ -11,26 +11,28 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fastproto.checks.draws import require_fit, thinned
-from fastproto.checks.windows import evaluate
-from fastproto.data.layout import Layout
-from fastproto.data.trials import ABSENT, Trials
+from fastproto.checks.draws import first_draw, require_fit, thinned
+from fastproto.checks.windows import strides
+from fastproto.data.trials import ABSENT
 from fastproto.errors import InputError, require_choice, require_count
 from fastproto.inference.result import Fit
 from fastproto.models.parameters import Values
-from fastproto.parallel import slices
 from fastproto.report.figures import canvas, marks
 from fastproto.report.figures.draws import subject_title
 
 _DRAWS = 64
-_CELLS = 2**18  # trials × draws asked of the model at once
-_MOST_CATEGORIES = 12
+_MOST_CATEGORIES = len(canvas.COLOURS)
 _ELLIPSES = (0.1, 0.4, 1.0)  # how far through the series each is drawn
 _RADIUS, _HALF_WIDTH = 2.146, 1.645  # the SDs that hold 90% in two dimensions, and in one
 
 
 def plot_prototypes(
-    fit: Fit, *, subject: object = None, series: int = 1, features: Sequence[str] | None = None
+    fit: Fit,
+    *,
+    subject: object = None,
+    series: int = 1,
+    features: Sequence[str] | None = None,
+    categories: Sequence[object] | None = None,
 ) -> Figure:
     """One subject's prototypes: their paths among the stimuli, and each feature over trials.
 
@@ -41,47 +43,56 @@ def plot_prototypes(
         subject: a label; by default the first subject.
         series: which of the subject's series, from 1.
         features: one or two names; by default the two about which the learner is surest.
+        categories: up to six labels; by default the first six that the series teaches.
     """
     require_fit(fit)
     j = 0 if subject is None else fit.trials.index(subject)
     trials, layout = fit.trials.take([j]), fit.trials.layout
-    names = list(layout.features) if features is None else _read_features(layout, features)
+    names = list(layout.features)
+    if features is not None:
+        names = _read("features", features, layout.features, 2)
     number = np.cumsum(trials.restart)
     require_count("series", series, most=int(number[-1]))
     every = np.flatnonzero(number == series)
     rows = every[canvas.spaced(len(every), marks.MOST_POINTS)]
-    found = _medians(fit, j, rows)
-    wanted = [f"{x}_{c}_{f}" for x in ("mean", "var") for c in layout.categories for f in names]
-    if not wanted or not set(wanted) <= set(found):
+    offered = set(fit.model.regressors(*first_draw(fit)))
+    if not (needed := _beliefs(layout.categories, names)) or not needed <= offered:
         raise InputError(f"The {fit.model.name} model keeps no prototypes to draw.")
-    taught = np.setdiff1d(trials.column("feedback")[every], ABSENT)[:_MOST_CATEGORIES]
+    taught = np.setdiff1d(trials.column("feedback")[every], ABSENT).tolist()
     if not len(taught):
         raise InputError(f"Series {series} of this subject has no feedback, so nothing is learnt.")
+    drawn = [layout.categories[c] for c in taught[:_MOST_CATEGORIES]]
+    if categories is not None:
+        drawn = _read("categories", categories, layout.categories, _MOST_CATEGORIES)
+    found = _medians(fit, j, rows, _beliefs(drawn, names) | {f"cov_{c}" for c in drawn} & offered)
     if len(names) > 2:
-        last = [found[f"var_{layout.categories[taught[0]]}_{f}"][-1] for f in names]
+        last = [found[f"var_{drawn[0]}_{f}"][-1] for f in names]
         doubt = np.array(last) * np.square(layout.feature_slope)
         names = [names[f] for f in sorted(doubt.argsort(kind="stable")[:2])]
 
     title = subject_title(trials.subjects[0]) + f", series {series}" * int(number[-1] > 1)
+    title += f", {len(drawn)} of {len(taught)} categories" * (len(drawn) < len(taught))
+    prefix = "category " * (max(map(len, drawn)) * len(drawn) < 30)  # where the legend has room
     figure, grid = canvas.panels(2 * len(names) - 1, height=2.2, title=title)
     shown = layout.unscale(trials.features)[:, [layout.features.index(name) for name in names]]
     keys: dict[str, Any] = {}
     extent = [shown]
-    for c in taught:
-        category, colour = layout.categories[c], canvas.colour(c)
+    for c, category in enumerate(drawn):
+        colour = canvas.colour(c)
         mean, variance = (
             np.array([found[f"{x}_{category}_{name}"] for name in names]) for x in ("mean", "var")
         )
         for axes, m, v in zip(grid[-len(names) :], mean, variance, strict=True):
             reach = _HALF_WIDTH * np.sqrt(v)
-            faint = 0.36 / max(len(taught), 2)
+            faint = 0.36 / max(len(drawn), 2)
             axes.fill_between(rows + 1, m - reach, m + reach, color=colour, alpha=faint, lw=0)
             look: dict[str, Any] = {"marker": canvas.marker(c), "markevery": [-1], "markersize": 5}
-            (keys[f"category {category}"],) = axes.plot(rows + 1, m, color=colour, lw=1.1, **look)
+            (keys[prefix + category],) = axes.plot(rows + 1, m, color=colour, lw=1.1, **look)
         extent += [mean[:, -1] + sign * _RADIUS * np.sqrt(variance[:, -1]) for sign in (-1, 1)]
         if len(names) == 2:
             covariance = found.get(f"cov_{category}", np.zeros(len(rows)))
-            _stimuli(grid[0], trials, shown, every, c)
+            members = trials.column("feedback")[every] == layout.categories.index(category)
+            _stimuli(grid[0], shown[every[members]], c)
             _path(grid[0], mean, variance, covariance, c)
     limits = _limits(shown, np.vstack(extent))
     for axes, name, span in zip(grid[-len(names) :], names, limits, strict=True):
@@ -96,24 +107,26 @@ def plot_prototypes(
     return figure
 
 
-def _medians(fit: Fit, j: int, rows: np.ndarray) -> Values:
-    """[rows] the posterior median of each of subject j's means, variances and covariances."""
+def _beliefs(categories: Sequence[str], features: Sequence[str]) -> set[str]:
+    return {f"{x}_{c}_{f}" for x in ("mean", "var") for c in categories for f in features}
+
+
+def _medians(fit: Fit, j: int, rows: np.ndarray, names: set[str]) -> Values:
+    """[rows] the posterior median of each of these regressors of subject j."""
     model, subject, theta = fit.model, fit.trials.take([j]), thinned(fit, _DRAWS)[j]
-    parts = slices(len(theta), max(_CELLS // len(subject), 1))
-    found = [evaluate(model, model.regressors, subject, theta[part], rows) for part in parts]
-    return {
-        name: np.median(np.hstack([some[name] for some in found]), axis=1)
-        for name in found[0]
-        if name.startswith(("mean_", "var_", "cov_"))
-    }
+    pieces = [
+        {name: np.median(x, axis=1) for name, x in some.items()}
+        for some in strides(model, model.regressors, subject, theta, rows, names)
+    ]
+    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
-def _read_features(layout: Layout, features: Sequence[str]) -> list[str]:
-    names = [features] if isinstance(features, str) else list(features)
+def _read(option: str, given: object, offered: Sequence[str], most: int) -> list[str]:
+    names = [str(name) for name in np.ravel(np.array(given, object))]
     for name in names:
-        require_choice("Each of features", name, layout.features)
-    if not 1 <= len(set(names)) == len(names) <= 2:
-        raise InputError(f"features must be one name, or two that differ; got {features!r}.")
+        require_choice(f"Each of {option}", name, offered)
+    if not 1 <= len(set(names)) == len(names) <= most:
+        raise InputError(f"{option} must be from 1 to {most} different names; got {given!r}.")
     return names
 
 
@@ -129,8 +142,8 @@ def _ellipse_places(length: int) -> np.ndarray:
     return np.unique(np.round(np.array(_ELLIPSES) * (length - 1)).astype(int))
 
 
-def _stimuli(axes: Axes, trials: Trials, shown: np.ndarray, rows: np.ndarray, c: int) -> None:
-    points = np.unique(shown[rows[trials.column("feedback")[rows] == c]], axis=0)
+def _stimuli(axes: Axes, shown: np.ndarray, c: int) -> None:
+    points = np.unique(shown, axis=0)
     x, y = points[canvas.spaced(len(points), marks.MOST_POINTS)].T
     marks.dots(axes, x, y, canvas.colour(c), marker=canvas.marker(c), alpha=0.3)
 

@@ -9,6 +9,7 @@ from fastproto.checks.sensitivity import THRESHOLD, Sensitivity
 from fastproto.report.figures import canvas, marks
 
 _MOST_DOTS = 150  # for each parameter
+_LONGEST = 48  # letters of a name, enough for an effect's
 
 
 def plot_sensitivity(check: Sensitivity) -> Figure:
@@ -17,7 +18,7 @@ def plot_sensitivity(check: Sensitivity) -> Figure:
     groups = dict(list(check.table.groupby("parameter", sort=False)))
     canvas.require_parameters(len(groups))
     names = list(groups)
-    left = max(canvas.room_for(names) - 0.3, 0)
+    left = max(canvas.room_for(names, _LONGEST) - 0.3, 0)
     figure, grid = canvas.panels(2, height=0.5 + 0.26 * len(names), left=left)
     keys: dict[str, Any] = {}
     look: dict[str, Any] = {"markersize": 4, "alpha": 0.75}
@@ -25,19 +26,21 @@ def plot_sensitivity(check: Sensitivity) -> Figure:
         # Those kept span the whole range of sensitivities, in an order that scatters them.
         table = table.sort_values("prior").iloc[canvas.spaced(len(table), _MOST_DOTS)].sort_index()
         y = row + (np.linspace(-0.28, 0.28, len(table)) if len(table) > 1 else np.zeros(1))
-        flagged = table["flagged"].to_numpy()
+        flagged, tail = table["flagged"].to_numpy(), table["in_tail"].to_numpy()
         for axes, column in zip(grid, ("prior", "likelihood"), strict=True):
             x = table[column].to_numpy()
-            keys["fine"] = marks.dots(axes, x[~flagged], y[~flagged], **look)
-            keys["sensitive to the prior"] = marks.dots(
-                axes, x[flagged], y[flagged], canvas.RED, marker="D", **look
-            )
+            for key, at, colour, marker in (
+                ("fine", ~flagged, canvas.BLUE, "o"),
+                ("the prior matters", flagged & ~tail, canvas.GREY, "s"),
+                ("matters, and in the prior's tail", tail, canvas.RED, "D"),
+            ):
+                keys[key] = marks.dots(axes, x[at], y[at], colour, marker=marker, **look)
     for axes, column in zip(grid, ("prior", "likelihood"), strict=True):
         for row in range(1, len(names), 2):
             axes.axhspan(row - 0.5, row + 0.5, color=canvas.PALE, alpha=0.35, linewidth=0)
         keys[f"threshold, {THRESHOLD}"] = marks.rule(axes, x=THRESHOLD)
         axes.set_xlim(0, 1.08 * max(check.table[column].fillna(0).max(), THRESHOLD))
-        canvas.name_rows(axes, names, shown=axes is grid[0])
+        canvas.name_rows(axes, names, shown=axes is grid[0], longest=_LONGEST)
         canvas.label(axes, f"sensitivity to the {column}", "parameter" * (axes is grid[0]))
     canvas.legend(figure, keys)
     return figure
