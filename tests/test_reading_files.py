@@ -222,7 +222,8 @@ def test_limits_are_enforced(save, monkeypatch, limit, value):
 
 def test_reading_imports_nothing_heavy(save):
     script = (
-        f"import sys, fastproto; fastproto.read_trials({str(save(text()))!r}, rt='ms');"
+        "import sys, fastproto;"
+        f"fastproto.read_trials({str(save(text()))!r}, rt='ms', subject='subject');"
         "print({'numba', 'scipy', 'arviz', 'matplotlib', 'openpyxl'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

@@ -316,3 +316,53 @@ def test_subsets_refuse_what_would_be_empty():
     for subset in (trials.select, *(partial(trials.head, n) for n in (0, -1, 2.5))):
         with pytest.raises(fp.InputError):
             subset()
+
+
+def coded(names=("cat", "resp", "accuracy")):
+    """Categories 0 and 1, with the correctness of each response."""
+    frame = study().replace({"left": 0, "right": 1})
+    frame["accuracy"] = (frame["cat"] == frame["resp"]).astype(int)
+    return frame.rename(columns=dict(zip(("cat", "resp", "accuracy"), names, strict=True)))
+
+
+@pytest.mark.parametrize(
+    "name", ["accuracy", "ACC", "correct", "is_correct", "hit", "key_resp.corr"]
+)
+def test_correctness_is_refused_as_feedback_or_response(name):
+    frame = coded(("cat", "resp", name))
+    with pytest.raises(fp.InputError, match="Try feedback='cat'"):
+        read(frame, feedback=name)
+    with pytest.raises(fp.InputError, match="Try response='resp'"):
+        read(frame.astype({name: bool}), response=name)
+    assert not read(frame).notes
+    assert not read(frame, feedback=name, categories=[0, 1]).notes
+
+
+def test_correctness_is_judged_by_name_where_the_values_cannot_tell():
+    assert not read(coded(("correct", "resp", "accuracy")), feedback="correct").notes
+    assert not read(coded(("correct", "resp", "x2")).drop(columns="x2"), feedback="correct").notes
+    (note,) = read(coded(("correct", "resp", "feedback")), feedback="correct").notes
+    assert note.startswith("Caution: ") and "feedback='feedback'" in note
+    with pytest.raises(fp.InputError, match="Name or add a column of the true category"):
+        read(coded().drop(columns="cat"), feedback="accuracy")
+
+
+def test_a_forgotten_subject_column_is_refused_or_cautioned():
+    frame, bare = study().rename(columns={"subject": "SubjectID"}), {"subject": None, "trial": None}
+    with pytest.raises(fp.InputError, match=r"add subject='SubjectID'.*'trial' repeat"):
+        read(frame, **bare)
+    for doubtful in (frame.drop(columns="trial"), frame.assign(trial=range(24))):
+        (note,) = read(doubtful, **bare).notes
+        assert note.startswith("Caution: 'SubjectID' has 2 values")
+    assert not read(frame, series="SubjectID", **bare).notes
+    assert not read(frame[:12].rename(columns={"rating": "subjective"}), **bare).notes
+
+
+@pytest.mark.parametrize("columns", ["subject", "id", ["arm", "subject"]])
+def test_the_tables_of_a_fit_share_their_subjects(columns):
+    frame = study().astype({"subject": int}).assign(arm="a", id=np.repeat([7, 8], 12))
+    fit = fp.fit(fp.Prototype(), read(frame, subject=columns), seed=1)
+    table = fp.regressors(fit)
+    assert len(table.merge(fit.summary().query("parameter == 'r'"), on="subject")) == 24
+    own = table["subject" if columns == "subject" else "subject_input"]
+    assert own.astype(int).tolist() == frame["subject"].tolist()

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastproto import limits
 from fastproto.data.cells import label_key, listing
+from fastproto.data.correctness import check_not_correctness
 from fastproto.data.table import Table, recoded, tally
 from fastproto.data.trials import ABSENT
 from fastproto.errors import InputError
@@ -26,6 +27,9 @@ def read_choices(
 ) -> tuple[tuple[str, ...], np.ndarray | None, np.ndarray | None]:
     """The categories, and the [N] feedback and response codes. `withheld` rows gave no feedback."""
     given, shown, answered = bool(categories), None, None
+    if feedback and response and not given:
+        check_not_correctness(table, "feedback", feedback, response)
+        check_not_correctness(table, "response", response, feedback)
     if feedback:
         codes, labels = _labels(table, feedback)
         codes[withheld] = ABSENT

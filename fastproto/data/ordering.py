@@ -1,5 +1,6 @@
 """Whose trial each row is, and the order in which the trials happened."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,11 @@ from fastproto.data.cells import header_key, label_key, listing
 from fastproto.data.table import Table
 from fastproto.errors import InputError
 
-_SUBJECT_WORDS = ("subj", "participant")
+# Column names, as `header_key` spells them.
+_NUMBER = "(id|idx|index|n|no|nr|num|number|code|count|thisn)?"
+_SUBJECT = re.compile(f"(sub|subj|subject|participant|ppt){_NUMBER}")
+_ABOUT_SUBJECT = re.compile("(subj(?!ectiv)|participant).*")
+_TRIAL = re.compile(f"trials?{_NUMBER}")
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ def trial_order(
     trial: str | None,
 ) -> Order:
     """Sort by subject, series and trial. Series go by their first trial, and then by label."""
+    if not subject:
+        _check_one_person(table, series, trial)
     owner, subjects = _subjects(table, subject)
     counts = np.bincount(owner)
     if counts.max() > limits.TRIALS:
@@ -68,12 +75,36 @@ def trial_order(
     )
 
 
+def _check_one_person(table: Table, series: Sequence[str], trial: str | None) -> None:
+    """Without subject=, a column that tells a file's people apart was probably forgotten.
+
+    It surely was if its name says so, and its values share trial numbers.
+    """
+    columns, used = table.whole_columns(), {table.find(name) for name in series}
+    counters = [trial] if trial else [x for x in columns if _TRIAL.fullmatch(header_key(x))]
+    for name in columns:
+        sure = _SUBJECT.fullmatch(key := header_key(name))
+        if name in used or not (sure or _ABOUT_SUBJECT.fullmatch(key)):
+            continue
+        rows = pd.DataFrame({"file": table.origin, "person": table.column(name).array}).dropna()
+        if (people := rows.groupby("file")["person"].nunique().max()) > 1:
+            problem = (
+                f"{name!r} has {people:,} values in one file, which is read as one person unless "
+                f"you add subject={name!r}."
+            )
+            for counter in counters if sure and not series else ():
+                numbered = rows.assign(trial=pd.Series(table.column(counter).array)).dropna()
+                if numbered.drop_duplicates().duplicated(["file", "trial"]).any():
+                    raise InputError(
+                        f"{table.name}: {problem} The numbers in {counter!r} repeat between them. "
+                        "To fit one set of parameters to them all, name it in series= instead."
+                    )
+            table.caution(problem)
+
+
 def _subjects(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, list[str]]:
     """[N] each row's subject, and the labels. Without a column, each file is a subject."""
     if not columns:
-        for name, column in table.frame.items():
-            if header_key(name).startswith(_SUBJECT_WORDS) and column.nunique() > len(table.files):
-                table.notes.append(f"there is no subject=, so {name} does not separate subjects")
         present, owner = np.unique(table.origin, return_inverse=True)
         distinct = len(set(table.stems)) == len(table.stems)
         return owner, [(table.stems if distinct else table.files)[index] for index in present]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fastproto.data import cells
 from fastproto.data.cells import listing, matching_columns
-from fastproto.data.trials import ABSENT
+from fastproto.data.trials import ABSENT, CAUTION
 from fastproto.errors import InputError
 
 
@@ -73,6 +73,15 @@ class Table:
                     f"Change {option} to use its columns: {listing(own, 40)}."
                 )
         return found[0]
+
+    def whole_columns(self) -> list[str]:
+        """Those that every file has, once."""
+        whole = set.intersection(*self.headers) - self.repeated
+        return [name for name in self.frame.columns if name in whole]
+
+    def caution(self, text: str) -> None:
+        """Add a note on what is probably a mistake."""
+        self.notes.append(CAUTION + text)
 
     def column(self, name: str) -> pd.Series:
         return self.frame[self.find(name)]
@@ -163,7 +172,7 @@ class Table:
         if absent.any():
             way_out = f'Fill it in, or leave such rows out with where="`{name}` != None".'
             if self.codes.get(self.find(name)):
-                way_out += " If missing= took a real value, use missing={column: codes}."
+                way_out += " If missing= took a real value, use missing={column: codes} in Python."
             self.refuse(absent, name, f"leaves the {what} missing", way_out)
 
     def labels(self, name: str) -> tuple[np.ndarray, list[str]]:

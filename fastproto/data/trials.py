@@ -13,6 +13,7 @@ from fastproto.data.layout import Layout
 from fastproto.errors import InputError, require_count
 
 ABSENT = -1  # the code of a missed response, a trial without feedback or a missing rating
+CAUTION = "Caution: "  # starts a note on what is probably a mistake
 
 # Every array that has one entry per row, with the type that the kernels expect.
 ROW_ARRAYS: dict[str, type] = {
