@@ -1,11 +1,14 @@
-"""Spreading batches over threads, with a progress bar. The kernels release the GIL."""
+"""Spreading batches over threads, and showing progress. The kernels release the GIL."""
 
+import logging
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fastproto.errors import require_count
+
+LOG = logging.getLogger("fastproto")  # a line for each long stage, which the commands print
 
 
 def worker_count(workers: int | None) -> int:

@@ -15,6 +15,7 @@ from wrong_models import NormalMean
 import fastproto as fp
 from fastproto.checks.lfo import LFO
 from fastproto.cli import main
+from fastproto.cli.spelling import as_flags
 from fastproto.inference import convergence
 
 COLUMNS = "--features height,position --feedback feedback --response response --subject subject"
@@ -150,6 +151,74 @@ def test_a_failed_fit_is_kept_and_named(monkeypatch, capsys):
     assert not pd.read_csv("a/summary.csv")["converged"].any()
 
 
+def test_a_study_resumes_in_its_default_folder_and_another_takes_the_next(capsys):
+    design = "design --workers 1 --no-report"
+    for flags in ("--n 4", "--n 4 --blocks 2,4", "--n 6 --blocks 2,4", ""):
+        assert run(f"{design} {flags}") == 0
+    first, second = map(fp.load_study, sorted(Path().glob("fastproto-design*")))
+    assert (first.n, first.designs()["trials"].tolist()) == (4, [64, 256, 1024])
+    assert (second.n, second.designs()["blocks"].tolist()) == (6, [2, 4])
+    assert capsys.readouterr().err.split() == [
+        word for left in (12, 8, 4) for word in ("Starting", str(left), "rounds.")
+    ]
+    Path("s.csv").write_text("size,kind\n1,a\n2,a\n5,b\n")
+    other = "--stimuli s.csv --features size --category kind --blocks 2,4"
+    assert run(f"{design} {other} --out fastproto-design-2") == 2
+    assert capsys.readouterr().err.endswith(
+        ": its stimuli differ. Name another folder with --out, or replace it with --overwrite.\n"
+    )
+
+
+def test_each_stage_is_announced_and_the_reports_cautions_are_printed(capsys):
+    pd.read_csv("trials.csv").eval("response = trial % 2").to_csv("trials.csv", index=False)
+    assert run(f"{FIT} --lfo --out a") == 0
+    out, err = capsys.readouterr()
+    assert [line.split()[0] for line in err.splitlines()] == ["Fitting", "Scoring", "Writing"]
+    assert any(x.startswith("Caution: ") and "than guessing" in x for x in out.splitlines())
+    assert "Only convergence" not in out and "population" not in err
+    assert run("fit trials.csv --no-report " + COLUMNS.replace("--subject", "--series")) == 0
+    assert "Only convergence was checked" in capsys.readouterr().out
+
+
+def test_slow_work_on_populations_is_announced_before_it_starts(monkeypatch, capsys):
+    monkeypatch.setattr(fp, "compare", stop)
+    monkeypatch.setattr("fastproto.studies.runner.run_locally", stop)
+    rivals = "--models prototype,guessing --pooling partial --fixed q=0.1"
+    assert run(f"compare trials.csv {COLUMNS} {rivals} --seed 1") == 130
+    assert run("design --subjects 4,8 --n 50") == 130
+    err = capsys.readouterr().err
+    assert "as one population" in err and "--method loo" in err and "100 population fits" in err
+
+
+def test_the_readers_caution_is_repeated_at_the_end(capsys):
+    pd.read_csv("trials.csv").drop(columns="trial").to_csv("trials.csv", index=False)
+    assert run(f"{FIT.replace('--subject subject', '')} --no-report") == 0
+    last = capsys.readouterr().out.splitlines()[-1]
+    assert last.startswith("Caution: ") and last.endswith("add --subject subject.")
+
+
+@pytest.mark.parametrize(
+    ("message", "spelled"),
+    [
+        ("Add pooling='partial', or use where=.", "Add --pooling partial, or use --where."),
+        ("such as effect={'log_r': 0.5}.", "such as --effect log_r=0.5."),
+        ('with where="`a b` != None".', "with --where '`a b` != None'."),
+        ("meets where=\"x == 'where= a'\".", "meets --where \"x == 'where= a'\"."),
+        ("n must be 1; a subject's 'a n=3 b' is", "--n must be 1; a subject's 'a n=3 b' is"),
+        ("n=3.csv and n=3/a.csv, or other=1 in Model(a=1, n=3)", None),
+    ],
+)
+def test_options_become_flags_and_the_users_text_stays(message, spelled):
+    assert as_flags(message, {"pooling", "where", "effect", "n"}) == (spelled or message)
+
+
+def test_a_commands_folder_opens_as_its_fit():
+    assert run(f"{FIT} --no-report --out a") == 0
+    assert_summary("a", fp.load("a"))
+    with pytest.raises(fp.InputError, match=r"without a fit\.nc"):
+        fp.load(".")
+
+
 def test_simulate_on_a_users_table():
     Path("s.csv").write_text("size;kind\n1;=a\n2;=a\n5;b\n")
     task = "--stimuli s.csv --features size --category kind --blocks 5 --scenario drift"
@@ -252,7 +321,7 @@ def test_the_demo():
     [
         (f"fit absent.csv {COLUMNS}", "absent.csv"),
         ("fit trials.csv --features nope --feedback feedback --response response", "nope"),
-        ("fit trials.csv --features height --feedback feedback", "response"),
+        ("fit trials.csv --features height --feedback feedback --subject subject", "--response"),
         (f"{FIT} --model nope", "exemplar"),
         (f"{FIT} --link probit", "--link is no option of prototype"),
         (f"{FIT} --fixed q", "expected the form"),
@@ -268,7 +337,10 @@ def test_the_demo():
         ("recover --scenario static,contingent_shift --drift-sd 1", "--scenario drift"),
         ("compare a b --method loo --min-trials 16", "--method loo"),
         ("compare trials.csv", "two or more"),
-        ("simulate --n 1e12", "limited"),
+        ("simulate --n 1e12", "--n is limited"),
+        ("simulate --n 100000 --blocks 1000", "12,500 agents of 8,000 trials, since"),
+        ("simulate --effect log_r=1", "Add --pooling partial."),
+        ("design --effect log_r=1", "--subjects 10,20."),
         ("simulate --scenario static,drift", "one value"),
         ("simulate --features x", "--stimuli"),
         ("recover --grid z=1,2", "'z'"),

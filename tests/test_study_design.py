@@ -20,7 +20,19 @@ def test_widths_match_the_closed_form_and_the_smallest_design_is_chosen(tmp_path
     strict = fp.design(NormalMean(), precision={"mu": 0.1}, **options)
     assert strict.smallest() is None
     assert fp.load_study(tmp_path).verdict().startswith("No design tried")
-    assert fp.design(NormalMean(), **options).verdict().startswith("No precision was stated")
+    assert "at most 0.1 wide (±0.05)" in strict.verdict()
+    unstated = fp.design(NormalMean(), **options)
+    assert unstated.smallest() is None and "as in precision=" in unstated.verdict()
+    assert "no parameter mostly prior is 1 subject with 3 blocks" in unstated.verdict()
+
+
+def test_the_verdict_names_the_truths_that_came_from_the_prior():
+    def verdict(**params):
+        return fp.design(fp.Prototype(), params=params, n=4, seed=1, workers=1).verdict()
+
+    assert "The true log_r, log_q came from the prior" in verdict()
+    assert "The true log_r came from the prior" in verdict(q=0.01)
+    assert "from the prior" not in verdict(q=0.01, log_r=0)
 
 
 def test_a_large_effect_is_detected_and_an_absent_one_is_not():
@@ -43,8 +55,8 @@ def test_a_large_effect_is_detected_and_an_absent_one_is_not():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"effect": {"log_r": 1}}, "Add subjects="),
-        ({"effect": {"s": 1}, "subjects": 4}, "effect must be a dict"),
+        ({"effect": {"log_r": 1}}, "Add, say, subjects="),
+        ({"effect": {"s": 1}, "subjects": 4}, "effect must give values for"),
         ({"precision": {"s": 1}}, "precision must be one of"),
         ({"precision": -1}, "positive width"),
         ({"power": 80}, "between 0 and 1"),

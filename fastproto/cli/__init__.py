@@ -4,14 +4,18 @@ The exit status is 0 for a result that can be trusted, 1 for one that failed its
 mistake in the input, and 130 after Ctrl-C.
 """
 
+import logging
 import shlex
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
 from fastproto.cli.parser import parse
+from fastproto.cli.spelling import as_flags
 from fastproto.errors import ConvergenceWarning, InputError
+from fastproto.parallel import LOG
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,10 +25,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         # Importing only now keeps --help instant.
         command = getattr(import_module(f"fastproto.cli.{args.module}"), args.command)
-        with warnings.catch_warnings():
+        with _stages_shown(), warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # the verdict is printed instead
             return 0 if command(args) else 1
-    except (InputError, OSError) as error:
+    except InputError as error:
+        print(f"fastproto: {as_flags(str(error), args.flags)}", file=sys.stderr)
+    except OSError as error:
         print(f"fastproto: {error}", file=sys.stderr)
     except MemoryError:
         print("fastproto: out of memory. Use fewer subjects, draws or rounds.", file=sys.stderr)
@@ -33,3 +39,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"fastproto: stopped.{kept}", file=sys.stderr)
         return 130
     return 2
+
+
+@contextmanager
+def _stages_shown() -> Iterator[None]:
+    """Print each stage as it starts, since a log file gets no progress bars."""
+    handler, level = logging.StreamHandler(sys.stderr), LOG.level
+    LOG.addHandler(handler)
+    LOG.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        LOG.removeHandler(handler)
+        LOG.setLevel(level)

@@ -2,10 +2,12 @@
 
 from argparse import Namespace
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import fastproto as fp
 from fastproto.cli.parser import TRIALS
+from fastproto.cli.spelling import as_flags
 from fastproto.errors import InputError
 
 
@@ -22,7 +24,8 @@ def refuse(args: Namespace, names: Iterable[str], reason: str) -> None:
 
 def read_trials(args: Namespace) -> fp.Trials:
     trials = fp.read_trials(args.files, **given(args, *TRIALS))
-    print(trials.describe(), end="\n\n")
+    notes = tuple(as_flags(note, args.flags) for note in trials.notes)
+    print(replace(trials, notes=notes).describe(), end="\n\n", flush=True)
     return trials
 
 

@@ -2,6 +2,7 @@
 
 import os
 from argparse import Namespace
+from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,12 @@ import pandas as pd
 
 import fastproto as fp
 from fastproto.cli.inputs import given
+from fastproto.cli.spelling import as_flags
 from fastproto.data.export import write_csv
+from fastproto.data.trials import CAUTION
 from fastproto.errors import InputError
 from fastproto.files import MANIFEST, REPORT, SUMMARY, staging_folder
+from fastproto.parallel import LOG
 
 _SHOWN_ROWS = 24
 
@@ -22,18 +26,18 @@ class Output:
 
     Args:
         names: the files that the command may write, besides the summary and the report.
-        resumes: whether the folder is a study's, which guards itself.
+        study: the folder, if it is a study's, which guards itself.
     """
 
-    def __init__(self, args: Namespace, *names: str, resumes: bool = False) -> None:
+    def __init__(self, args: Namespace, *names: str, study: Path | None = None) -> None:
         self.args, self.names = args, [SUMMARY, *names, REPORT]
-        self.folder = Path(args.out) if "out" in args else _default_folder(args, resumes)
+        self.folder = study or next(x for x in folders(args) if _is_free(x, args))
         nearest = next(p for p in (self.folder, *self.folder.absolute().parents) if p.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise InputError(
                 f"{nearest} is not a folder that can be written. Choose another --out."
             )
-        if resumes:
+        if study:
             return
         if (self.folder / MANIFEST).exists():
             raise InputError(f"{self.folder} holds a study. Choose another --out.")
@@ -60,17 +64,28 @@ class Output:
                 (self.folder / name).unlink(missing_ok=True)
         print(f"Wrote {', '.join(written)} in {self.folder}", flush=True)
         if report is not None and "no_report" not in self.args:
+            LOG.info("Writing the report; --no-report skips it.")
             page |= {"title": f"fastproto {self.args.command}", "command": self.args.line}
             fp.write_report(report, self.folder / REPORT, **page, **given(self.args, "workers"))
             print(f"Wrote {self.folder / REPORT}")
 
 
-def _default_folder(args: Namespace, resumes: bool) -> Path:
-    """``fastproto-COMMAND``, numbered if that would replace a result."""
-    first = Path(f"fastproto-{args.command}")
-    if resumes or "overwrite" in args or not first.exists():
-        return first
-    return next(path for i in count(2) if not (path := Path(f"{first}-{i}")).exists())
+def folders(args: Namespace) -> Iterator[Path]:
+    """Those to try: ``--out`` alone, or else ``fastproto-COMMAND`` and then the same, numbered."""
+    if "out" in args:
+        yield Path(args.out)
+        return
+    for i in count(1):
+        if not (path := Path(f"fastproto-{args.command}" + f"-{i}" * (i > 1))).is_file():
+            yield path
+
+
+def _is_free(folder: Path, args: Namespace) -> bool:
+    return "out" in args or "overwrite" in args or not folder.exists()
+
+
+def caution(args: Namespace, text: str) -> None:
+    print(CAUTION + as_flags(text, args.flags), flush=True)
 
 
 def show(table: pd.DataFrame, verdict: str = "") -> None:
@@ -79,7 +94,7 @@ def show(table: pd.DataFrame, verdict: str = "") -> None:
     lines = [head.to_string(index=False)] if len(table) else []
     if len(table) > len(head):
         lines.append(f"... and {len(table) - len(head):,} more rows in {SUMMARY}")
-    print("\n".join(lines), *[verdict] * bool(verdict), sep="\n\n", end="\n\n")
+    print("\n".join(lines), *[verdict] * bool(verdict), sep="\n\n", end="\n\n", flush=True)
 
 
 def _cell(value: Any) -> str:

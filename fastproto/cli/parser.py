@@ -205,10 +205,14 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Flags]]] = {
             | _TRUTH
             | {
                 "subjects": _flag("population sizes to try (default: one subject)", v.counts),
-                "precision": _flag("the widest 90%% interval: X or NAME=X", v.widths, "X"),
+                "precision": _flag("the most a 90%% interval may span: X or NAME=X", v.widths, "X"),
                 "power": _flag("the least chance of detecting --effect (default: 0.8)", float, "X"),
             },
-            "task": _TASK,
+            "task": _TASK
+            | {
+                "blocks": _flag("to try (default: for about 64, 256 and 1024 trials)", v.counts),
+                "trials": _flag("likewise, for a task without stimuli", v.counts),
+            },
             "model": _MODEL_NAME | MODEL,
         },
     ),
@@ -233,10 +237,11 @@ def parse(words: list[str]) -> argparse.Namespace:
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
-        command.set_defaults(module=module)
+        sections = groups | {"output": _OUTPUT}
+        command.set_defaults(module=module, flags=set().union(*sections.values()))
         if takes_files:
             command.add_argument("files", nargs="+", metavar="FILE", help="CSV, TSV, xlsx, parquet")
-        for title, flags in (groups | {"output": _OUTPUT}).items():
+        for title, flags in sections.items():
             _add(command.add_argument_group(title), flags)
     return parser.parse_args(_join_values(words))
 

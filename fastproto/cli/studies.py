@@ -2,16 +2,18 @@
 
 from argparse import Namespace
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import fastproto as fp
 from fastproto.cli.inputs import given, read_task, refuse
 from fastproto.cli.models import constrain, read_model, read_rivals
-from fastproto.cli.output import Output, show
-from fastproto.errors import InputError
-from fastproto.studies.folder import Folder
+from fastproto.cli.output import Output, folders, show
+from fastproto.cli.spelling import as_flags
+from fastproto.studies.folder import Folder, OccupiedError
 
 _ESTIMATION = ("sampler", "pooling", "subjects")
+_LADDER = (64, 256, 1024)  # the trials of one subject that a design tries by default
 _SHOWN = {  # the columns of a summary that fit a terminal
     "recover": ["bias", "rmse", "correlation", "coverage", "contraction"],
     "sbc": ["calibrated", "contraction"],
@@ -41,28 +43,43 @@ def sbc(args: Namespace) -> bool:
 def design(args: Namespace) -> bool:
     model = read_model(args)
     task = read_task(args, model, varied=("scenario", "blocks"))
+    if not given(args, "blocks", "subjects"):
+        block = task.n_trials // task.blocks
+        args.blocks = sorted({max(round(trials / block), 1) for trials in _LADDER})
     flags = ("sampler", "subjects", "blocks", "effect", "params", "precision", "power")
     return bool(_run(args, fp.design, model, task, *flags).has_fits)
 
 
 def _run(args: Namespace, study: Callable[..., Any], model: Any, task: fp.Task, *flags: str) -> Any:
-    output = Output(args, resumes=True)
     options = given(args, "n", "seed", "draws", "workers", "scheduler", "overwrite", *flags)
-    options |= {"scenarios": getattr(args, "scenario", None), "out": output.folder}
-    folder = Folder(output.folder)
-    stored = None if "overwrite" in args else folder.manifest()
-    reach = folder.reach() if stored else 0
-    if stored and reach and options.setdefault("n", stored["n"]) < reach:
-        raise InputError(
-            f"{output.folder} holds a study of {reach:,} rounds. Ask for that many or more, "
-            "choose another --out, or add --overwrite to start afresh."
-        )
-    result = study(model, task, **options)
+    options["scenarios"] = getattr(args, "scenario", None)
+    for folder in folders(args):  # the first that holds this study, or nothing
+        output = Output(args, study=folder)
+        try:
+            result = study(model, task, out=folder, **(_stored_size(args, folder) | options))
+            break
+        except OccupiedError:
+            if "out" in args:
+                raise
     summary = result.summary()
     table = summary
     if "parameter" in summary:
         labels = summary.columns[: summary.columns.get_loc("parameter") + 1]
         table = summary.filter([*labels, *_SHOWN[args.command]]).dropna(axis=1, how="all")
-    show(table, f"{result.verdict()} The seed was {result.seed}.")
+    show(table, f"{as_flags(result.verdict(), args.flags)} The seed was {result.seed}.")
     output.write(summary, {}, result)
     return result
+
+
+def _stored_size(args: Namespace, path: Path) -> dict[str, int]:
+    """The n of the study in this folder, if there is one to go on with."""
+    folder = Folder(path)
+    stored = None if "overwrite" in args else folder.manifest()
+    if not stored or not (reach := folder.reach()):
+        return {}
+    if getattr(args, "n", reach) < reach:
+        raise OccupiedError(
+            f"{path} holds a study of {reach:,} rounds. Ask for that many or more, "
+            "choose another --out, or add --overwrite to start afresh."
+        )
+    return {"n": stored["n"]}

@@ -68,8 +68,7 @@ def executable(program: str | os.PathLike[str], *, stanc_flags: Sequence[str] = 
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{target}.lock"):
             if not target.exists():
-                if sys.stderr.isatty():
-                    print(f"Compiling {source.name}, once: a minute or two.", file=sys.stderr)
+                print(f"Compiling {source.name}, once: about two minutes.", file=sys.stderr)
                 _build(cmdstan, code, stanc_flags, target)
     return target
 

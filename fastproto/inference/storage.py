@@ -16,7 +16,7 @@ import pandas as pd
 from fastproto.data.layout import Layout
 from fastproto.data.trials import ROW_ARRAYS, Trials
 from fastproto.errors import InputError
-from fastproto.files import atomic_path
+from fastproto.files import FIT, atomic_path
 from fastproto.inference.convergence import RULES, Diagnostics
 from fastproto.inference.posterior import Posterior
 from fastproto.inference.result import Fit
@@ -74,7 +74,14 @@ def save(fit: Fit, path: str | os.PathLike[str], *, overwrite: bool = False) -> 
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
-    """Open a fit written by `Fit.save`. Nothing in the file is run as code."""
+    """Open a fit written by `Fit.save`, or a command's folder. Nothing in it is run as code."""
+    if Path(path).is_dir():
+        if not Path(path, FIT).is_file():
+            raise InputError(
+                f"{path} is a folder without a {FIT}. Name a fit's file, or open a study with "
+                "load_study."
+            )
+        path = Path(path, FIT)
     if not Path(path).is_file():
         raise InputError(f"{path} is not a file. Name a fit.nc written by fastproto.")
     try:

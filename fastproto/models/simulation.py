@@ -46,7 +46,13 @@ def simulate(
         Trials, ready to fit. ``.to_frame()`` is their table and ``.params`` the true parameters.
     """
     task = task_for(model, task)
-    n = require_count("n", n, most=min(limits.SUBJECTS, limits.ROWS // task.n_trials))
+    n = require_count("n", n, most=limits.SUBJECTS)
+    if n * task.n_trials > limits.ROWS:
+        raise InputError(
+            f"n is limited to {limits.ROWS // task.n_trials:,} agents of {task.n_trials:,} trials, "
+            f"since at most {limits.ROWS:,} trials are held at once; got {n:,}. Simulate in "
+            "parts, each with its own seed."
+        )
     require_choice("pooling", pooling, POOLINGS)
     if pooling == "partial":
         stream = Streams.from_seed(resolve_seed(seed), 1)
@@ -161,7 +167,7 @@ def _read_effect(space: Space, effect: Mapping[str, Any]) -> np.ndarray:
     """[d] the difference between the groups. Tied numbers count relative to their mean."""
     free = {p.name: (p, at) for p, at in space.free}
     if not isinstance(effect, Mapping) or not set(effect) <= set(free):
-        raise InputError(f"effect must be a dict over some of: {', '.join(free)}; got {effect!r}.")
+        raise InputError(f"effect must give values for some of: {', '.join(free)}; got {effect!r}.")
     difference = np.zeros(space.dimension)
     for name, value in effect.items():
         p, at = free[name]

@@ -8,6 +8,8 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
+from fastproto.checks.contraction import LEAST_CONTRACTION
+from fastproto.checks.wording import count
 from fastproto.data.task import Task
 from fastproto.errors import InputError, require_choice
 from fastproto.models.model import Model
@@ -47,8 +49,8 @@ def design(
         effect: a difference between two equal groups of the subjects, on the unconstrained
             scale, such as ``{"log_r": 0.5}``.
         params: true values to assume, as in `simulate`. The rest come from the prior.
-        precision: the widest acceptable mean 90% interval, by parameter. One number applies to
-            every parameter of a subject, or to every mean of a population.
+        precision: the widest acceptable mean 90% interval, from end to end, by parameter. One
+            number applies to every parameter of a subject, or to every mean of a population.
         power: the least acceptable chance of detecting the `effect`; by default 0.8.
 
     The other arguments are those of `recover`. `precision` and `power` only judge the rounds, so
@@ -56,7 +58,7 @@ def design(
     """
     sizes = distinct("subjects", subjects, 1)
     if effect is not None and sizes == [1]:
-        raise InputError("effect is a difference between groups. Add subjects=, such as [10, 20].")
+        raise InputError("effect is a difference between groups. Add, say, subjects=[10, 20].")
     if not isinstance(params, Mapping | None):
         raise InputError(f"params must be a dict by parameter name; got {params!r}.")
     if power is not None and not (isinstance(power, Real) and 0 < power < 1):
@@ -103,6 +105,13 @@ def _widths(precision: Any, names: list[str]) -> dict[str, float]:
     return {name: float(width) for name, width in precision.items()}
 
 
+def _in_words(design: Mapping[str, Any]) -> str:
+    return (
+        f"{count(design['subjects'], 'subject')} with {count(design['blocks'], 'block')} in the "
+        f"{design['scenario']} scenario ({design['trials']:,} trials in all)"
+    )
+
+
 class Design(Estimates):
     """The result of `design`. A design's ``trials`` are counted over all its subjects."""
 
@@ -138,22 +147,52 @@ class Design(Estimates):
     def findings(self) -> list[str]:
         goals = self._record["goals"]
         wanted = " and ".join(
-            [f"a {INTERVAL:.0%} interval of {x} within {w:g}" for x, w in goals["width"].items()]
+            [
+                f"a {INTERVAL:.0%} interval of {x} at most {w:g} wide (±{w / 2:g})"
+                for x, w in goals["width"].items()
+            ]
             + [f"a chance of {p:.0%} to detect {x}" for x, p in goals["power"].items()]
         )
         if not wanted:
-            sentences = ["No precision was stated, so no design is chosen; compare their widths."]
-        elif (best := self.smallest()) is None:
-            sentences = [f"No design tried gives {wanted}. Try more blocks or subjects."]
-        else:
             sentences = [
-                f"The smallest design that gives {wanted} is {best['subjects']} subject"
-                f"{'s' * (best['subjects'] > 1)} with {best['blocks']} blocks in the "
-                f"{best['scenario']} scenario ({best['trials']:,} trials in all)."
+                *self._informative(),
+                "To choose by precision, give the widest acceptable interval, as in precision=1.5.",
             ]
+        elif (best := self.smallest()) is None:
+            more = "blocks" + " or subjects" * (self._record["settings"]["pooling"] == "partial")
+            sentences = [f"No design tried gives {wanted}. Try more {more}, as a new study."]
+        else:
+            sentences = [f"The smallest design that gives {wanted} is {_in_words(best)}."]
             if not best["clearly"]:
                 sentences.append("Its margin is within Monte Carlo error; a larger n settles it.")
-        return sentences + self._mostly_prior(self.accuracy())
+        return sentences + self._mostly_prior(self.accuracy()) + self._truths()
+
+    def _informative(self) -> list[str]:
+        """A sentence on the smallest design that leaves no parameter mostly prior, if any does."""
+        table = self.accuracy()
+        table = table[~("log_" + table["parameter"]).isin(self.parameters)]
+        least = table.groupby(_KEYS, sort=False, as_index=False)["contraction"].min()
+        enough = least[least["contraction"] >= LEAST_CONTRACTION].nsmallest(1, "trials")
+        return [
+            f"The smallest design that leaves no parameter mostly prior is {_in_words(row)}."
+            for row in enough.to_dict("records")
+        ]
+
+    def _truths(self) -> list[str]:
+        """A sentence on the true values that `params` left to the prior, if there are any."""
+        cell = next(cell for cell in self.cells if cell.fitted.any())
+        pooled = self._record["settings"]["pooling"] == "partial"
+        drawn = [
+            name
+            for name in self.parameters
+            if name.startswith("pop_") == pooled
+            and f"log_{name}" not in self.parameters
+            and len(np.unique(cell[f"true_{name}"])) > 1
+        ]
+        return [
+            f"The true {', '.join(drawn)} came from the prior. Realistic values, given in params=, "
+            "may need many more trials."
+        ] * bool(drawn)
 
     def _power(self, cell: Cell) -> Iterator[dict[str, Any]]:
         for name in self.parameters:

@@ -21,6 +21,17 @@ FORMAT_VERSION = 1
 
 _ROUNDS, _LOCK = "rounds", ".study.lock"
 _KEYS = ("kind", "n", "seed", "settings", "conditions", "columns", "versions")
+_BULKY = {  # settings that are too long to quote, by how their dotted names start
+    "task.layout": "its stimuli differ",
+    "task.stimuli": "its stimuli differ",
+    "task.labels": "its stimuli differ",
+    "grid": "its true values differ",
+    "columns": "it stores other columns",
+}
+
+
+class OccupiedError(InputError):
+    """The folder is taken by something other than the study that was asked for."""
 
 
 class Folder:
@@ -59,7 +70,7 @@ class Folder:
             raise InputError(f"out must be a folder, and {self.path} is a file.")
         foreign = [name for name in (_ROUNDS, SUMMARY, REPORT) if (self.path / name).exists()]
         if self.manifest() is None and foreign:
-            raise InputError(
+            raise OccupiedError(
                 f"{self.path} holds {foreign[0]}, which belongs to no study. Choose another folder."
             )
         self.path.mkdir(parents=True, exist_ok=True)
@@ -67,7 +78,7 @@ class Folder:
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
-            raise InputError(
+            raise OccupiedError(
                 f"Another run is writing to {self.path}. Wait for it, or choose another folder."
             ) from None
         try:
@@ -124,9 +135,10 @@ class Folder:
         found = [x for key in parts for x in _differences(key, stored[key], wanted[key], defaults)]
         found = found or [*_differences("columns", stored["columns"], wanted["columns"], defaults)]
         if found:
-            raise InputError(
-                f"{self.path} holds a different study: {'; '.join(found[:6])}. Use the stored "
-                "settings to resume it, or choose another folder."
+            reasons = "; ".join(list(dict.fromkeys(found))[:6])
+            raise OccupiedError(
+                f"{self.path} holds a different study: {reasons}. Name another folder with out=, "
+                "or replace it with overwrite=True."
             )
 
 
@@ -151,4 +163,5 @@ def _differences(name: str, stored: Any, wanted: Any, defaults: frozenset[str]) 
             if key in stored or inner not in defaults:
                 yield from _differences(inner, stored.get(key), wanted.get(key), defaults)
     elif stored != wanted:
-        yield f"{name} is {stored!r:.120} there and {wanted!r:.120} here"
+        quoted = f"{name} is {stored!r:.120} there and {wanted!r:.120} here"
+        yield next((words for start, words in _BULKY.items() if name.startswith(start)), quoted)

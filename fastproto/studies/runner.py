@@ -14,7 +14,7 @@ from fastproto import limits
 from fastproto.errors import InputError, require_count
 from fastproto.inference.result import current_versions
 from fastproto.kernels.streams import resolve_seed
-from fastproto.parallel import progress_bar, worker_count
+from fastproto.parallel import LOG, progress_bar, worker_count
 from fastproto.studies.chunks import Backlog, Finished
 from fastproto.studies.folder import FORMAT_VERSION, Folder
 from fastproto.studies.rounds import Condition
@@ -80,6 +80,7 @@ def run(
         conditions = [replace(condition, seed=record["seed"]) for condition in plan.conditions]
         backlog = Backlog(conditions, table.gaps(), running.get("chunk_size"))
         if backlog.left:
+            _announce(plan, backlog.left)
             results = _counted(_spread(backlog, running), backlog, plan.kind, table.done.size)
             with closing(results):
                 ready = _replacing(folder, record, results) if folder and replaces else results
@@ -88,6 +89,12 @@ def run(
                         folder.write(condition, start, found)
                     table.put(condition, start, found)
     return record, table
+
+
+def _announce(plan: Plan, rounds: int) -> None:
+    pooled = plan.settings.get("pooling") == "partial"
+    what = "population fits, which can take seconds each" if pooled else "rounds"
+    LOG.info(f"Starting {rounds:,} {what}.")
 
 
 def _check(plan: Plan, running: Running) -> None:
