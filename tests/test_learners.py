@@ -50,6 +50,15 @@ def assert_scores(model, trials, params, expected):
     assert_allclose(chosen, expected, atol=1e-9, rtol=0)
 
 
+@pytest.mark.parametrize("model", LEARNERS, ids=["prototype", "2x2", "exemplar"])
+def test_a_value_does_not_depend_on_the_width_of_its_batch(model):
+    trials, (first, second) = random_trials(1), np.random.default_rng(1).normal(0, 2, (2, 70))
+    whole = model.log_likelihood(trials, own_values(model, first, second))
+    for n in (3, 7, 13):
+        some = model.log_likelihood(trials, own_values(model, first[:n], second[:n]))
+        assert (some == whole[:n]).all()
+
+
 @pytest.mark.parametrize("case", reference("prototype_likelihood"), ids=lambda case: case["name"])
 def test_reference_likelihoods(case):
     trials = reference_trials(case)

@@ -20,8 +20,9 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 
 from fastproto.kernels.vector_types import DOUBLE, LanesType, MaskType, RowsType, define, emit_splat
 
@@ -32,6 +33,9 @@ type Width = tuple[int, ...]
 WIDE: Width = (0,) * 16  # several registers at once, which hides each one's latency
 NARROW: Width = (0,) * 4  # this and the next, for the few points of a gradient
 _MIDDLE: Width = (0,) * 8
+_TARGET = getattr(config, "CPU_FEATURES", None)
+_AVX512 = "+avx512f" in (get_host_cpu_features() if _TARGET is None else _TARGET)
+_WIDEST: Width = WIDE * 2 if _AVX512 else WIDE  # four registers
 
 _ALIGNMENT = 64
 _ROOT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
@@ -41,7 +45,7 @@ _INT64 = ir.IntType(64)
 
 def width_for(n: int) -> Width:
     """The width that wastes least on a batch of n."""
-    return next((width for width in (NARROW, _MIDDLE) if n <= len(width)), WIDE)
+    return next((width for width in (NARROW, _MIDDLE, WIDE) if n <= len(width)), _WIDEST)
 
 
 def workspace(rows: int, width: Width) -> np.ndarray:
