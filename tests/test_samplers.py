@@ -107,6 +107,40 @@ def test_auto_moves_on_for_the_failed_subjects_alone(monkeypatch):
         assert not fp.fit(fp.Prototype(), trials, sampler="importance", seed=1).converged
 
 
+class TooManyGradientsError(Exception):
+    pass
+
+
+def test_nuts_is_not_slowed_by_a_scout_that_collapsed(monkeypatch):
+    model, sample, prior_gradient = fp.Prototype(lapse=True), importance.sample, nuts.prior_gradient
+    trials = fp.simulate(model, seed=1)
+
+    def collapsed(*arguments):
+        posterior = sample(*arguments)
+        posterior.theta[:] = posterior.theta[:, np.arange(posterior.theta.shape[1]) % 2 * -1]
+        posterior.diagnostics.ess[:] = 2
+        return posterior
+
+    def rationed(space):
+        gradient, calls = prior_gradient(space), iter(range(15_000))  # for each chain
+
+        def evaluate(theta):
+            if next(calls, None) is None:
+                raise TooManyGradientsError
+            return gradient(theta)
+
+        return evaluate
+
+    exact = fp.fit(model, trials, seed=1).summary()
+    monkeypatch.setattr(importance, "sample", collapsed)
+    monkeypatch.setattr(nuts, "prior_gradient", rationed)
+    found = fp.fit(model, trials, sampler="nuts", seed=1).summary()
+    assert (abs(found["mean"] - exact["mean"]) < 4 * np.hypot(found["mcse"], exact["mcse"])).all()
+    monkeypatch.setattr(nuts, "_SCOUT_ESS", 0)
+    with pytest.raises(TooManyGradientsError):
+        fp.fit(model, trials, sampler="nuts", seed=1)
+
+
 def test_a_verdict_stays_short_however_many_subjects_fail():
     fit = fp.fit(fp.Prototype(), fp.simulate(fp.Prototype(), n=60, seed=1), draws=1000, seed=1)
     fit.posterior.diagnostics.ess[:] = 0
@@ -205,9 +239,12 @@ def test_nutpie_counts_a_nan_as_a_divergence_and_keeps_no_warm_up():
     assert run.positions.mean() == pytest.approx(stats.truncnorm(-1, np.inf).mean(), abs=0.15)
 
 
-def test_a_models_own_error_comes_through_nutpie():
+@pytest.mark.parametrize("sound_calls", [0, 300])
+def test_a_models_own_error_comes_through_nutpie(sound_calls, capfd):
+    divisors = iter([2] * sound_calls)
     with pytest.raises(ZeroDivisionError):
-        run_nuts(lambda x: 1 / 0, 100)
+        run_nuts(lambda x: (-float(x @ x) / next(divisors, 0), -x), 100_000)
+    assert not capfd.readouterr().err
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends a POSIX signal")

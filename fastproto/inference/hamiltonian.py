@@ -52,9 +52,9 @@ def run_nuts(
         def guarded(x: np.ndarray) -> tuple[float, np.ndarray]:
             try:
                 return density(x)
-            except Exception as error:  # nutpie would report it as a failure of its own
+            except Exception as error:  # nutpie would panic, so the waiting thread raises it
                 raised.append(error)
-                raise
+                return np.nan, np.zeros(size)
 
         np.seterr(all="ignore")  # on nutpie's thread, whose early steps may go anywhere
         return guarded
@@ -92,6 +92,8 @@ def run_nuts(
             while trace is None:
                 with suppress(TimeoutError):
                     trace = running.wait(timeout=_POLL_SECONDS)
+                if raised:
+                    raise raised[0]
                 if bar is not None:
                     bar.update(finished[0] - bar.n)
         except BaseException:

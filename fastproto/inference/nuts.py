@@ -33,6 +33,7 @@ _PILOT, _PILOT_DRAWS = Effort(warm_up=80, target_accept=0.8), 120
 _LEAST_STEPS, _MANY = 2000, 60
 _MOST_THINNING = 16
 _SCOUT_DRAWS = 1000
+_SCOUT_ESS = 5  # for each coordinate: the least that tells a posterior's shape
 _THREAD_CELLS = 2**14  # trials × points of a gradient below which threads only fight for the GIL
 
 
@@ -43,8 +44,11 @@ def sample(
     space = model.space(trials.layout)
     d = space.dimension
 
-    def attempt(last: Posterior, effort: Effort, stream: Streams, carried: slice) -> Posterior:
-        centre, covariance = last.theta[0].mean(axis=0), np.atleast_2d(np.cov(last.theta[0].T))
+    def attempt(
+        last: np.ndarray | Posterior, effort: Effort, stream: Streams, carried: slice
+    ) -> Posterior:
+        [guide] = last.theta if isinstance(last, Posterior) else last
+        centre, covariance = guide.mean(axis=0), np.atleast_2d(np.cov(guide.T))
         root = np.linalg.cholesky(covariance + np.diag(1e-6 * np.diag(covariance) + 1e-12)).T
 
         def new_density() -> Density:
@@ -58,7 +62,7 @@ def sample(
             return evaluate
 
         threads = _threads(trials, d, workers)
-        earlier = _by_chain(last.theta[0])[:, carried]
+        earlier = _by_chain(guide)[:, carried]
         kept = draws // CHAINS - earlier.shape[1]
         run = run_nuts(new_density, d, stream, effort, kept, workers=threads)
         theta = np.concatenate([earlier, centre + run.positions @ root], axis=1)
@@ -66,7 +70,7 @@ def sample(
             "nuts", model, trials.layout, theta, divergences=run.divergences, energy=run.energy
         )
 
-    scout = importance.sample(model, trials, streams.fork("scout"), _SCOUT_DRAWS)
+    scout = _scout(model, trials, streams.fork("scout"))
     return _until_converged(attempt, scout, streams, draws, d)
 
 
@@ -112,7 +116,7 @@ def sample_population(
     # Separate fits give a first frame, and a pilot run in that frame gives a better one.
     own = streams.fork("scout").split(trials.n_subjects)
     scouts = thread_map(
-        lambda part: importance.sample(model, trials.take(part), own[part], _SCOUT_DRAWS).theta,
+        lambda part: _scout(model, trials.take(part), own[part]),
         slices(trials.n_subjects, 1 if threads > 1 else 16),
         workers=threads,
         progress=progress,
@@ -121,6 +125,20 @@ def sample_population(
     frame = fit_frame(population, unpooled, np.full(len(population.sd_names), 0.35))
     pilot = run_in(frame, streams.fork("pilot"), _PILOT, _PILOT_DRAWS, 1)
     return _until_converged(attempt, refit(*_place(population, frame, pilot)), streams, draws, size)
+
+
+def _scout(model: Model, trials: Trials, streams: Streams) -> np.ndarray:
+    """theta[J, S, d]: draws that show roughly where each posterior lies, and its shape.
+
+    With many parameters, importance sampling may end on a handful of points. Coordinates fitted to
+    those would be nearly singular, so the prior lends its shape, shrunk about their centre.
+    """
+    found = importance.sample(model, trials, streams, _SCOUT_DRAWS)
+    prior = model.space(trials.layout).prior_points
+    lost = ~(found.diagnostics.ess[:, 0] >= _SCOUT_ESS * prior.shape[1])
+    shape = (prior[:_SCOUT_DRAWS] - prior.mean(axis=0)) / 2
+    found.theta[lost] = found.theta[lost].mean(axis=1, keepdims=True) + shape
+    return found.theta
 
 
 def _until_converged[Guide](
