@@ -110,6 +110,14 @@ def test_exemplar_matches_the_oracle(seed, log_c, log_decay, features, categorie
     assert_scores(model, trials, params, oracle.terms(trials, evidence, **options))
 
 
+def test_an_exemplar_that_is_never_taught_keeps_its_bias():
+    trials = random_trials(1, counts=(20,))
+    trials, bias = replace(trials, feedback=np.full(20, -1)), np.array([1.0, -1.0])
+    expected = oracle.terms(trials, np.zeros((20, 2)), bias=bias)
+    params = {"log_c": 0, "log_decay": -3, "bias": bias}
+    assert_scores(fp.Exemplar(bias=True), trials, params, expected)
+
+
 @pytest.mark.parametrize("log_decay", [-3, 3, 7])
 def test_steep_and_gentle_exemplar_lanes_run_side_by_side(log_decay):
     """Somewhere in this range of c, products give way to logarithms in the middle of a series."""

@@ -81,7 +81,8 @@ def _start(state: Rows, setup: Setup, row: int) -> None:
     shared = _globals(state, setup)
     shared[_C] = exp(at_most(state[_LOG_C], _LOG_LIMIT))
     shared[_DECAY] = exp(at_most(state[_LOG_DECAY], _LOG_LIMIT))
-    shared[_AWAITED], shared[_NOW], shared[_REACH] = float(setup.taught[row]), 0.0, 0.0
+    shared[_AWAITED] = float(max(setup.taught[row], 1))  # with no feedback at all, it stays flat
+    shared[_NOW], shared[_REACH] = 0.0, 0.0
     for c in range(setup.categories):
         header = _header(state, setup, c)
         header[_OPEN], header[_FILLED], header[_YOUNGEST], header[_MASS] = 0.0, 0.0, 0.0, _FAINT
