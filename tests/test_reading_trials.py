@@ -326,13 +326,13 @@ def coded(names=("cat", "resp", "accuracy")):
 
 
 @pytest.mark.parametrize(
-    "name", ["accuracy", "ACC", "correct", "is_correct", "hit", "key_resp.corr"]
+    "name", ["accuracy", "ACC", "correct", "is_correct", "hit", "key_resp.corr", "Stim.ACC"]
 )
 def test_correctness_is_refused_as_feedback_or_response(name):
     frame = coded(("cat", "resp", name))
-    with pytest.raises(fp.InputError, match="Try feedback='cat'"):
+    with pytest.raises(fp.InputError, match="use feedback='cat'"):
         read(frame, feedback=name)
-    with pytest.raises(fp.InputError, match="Try response='resp'"):
+    with pytest.raises(fp.InputError, match="use response='resp'"):
         read(frame.astype({name: bool}), response=name)
     assert not read(frame).notes
     assert not read(frame, feedback=name, categories=[0, 1]).notes
@@ -347,10 +347,59 @@ def test_correctness_is_judged_by_name_where_the_values_cannot_tell():
         read(coded().drop(columns="cat"), feedback="accuracy")
 
 
+def learnt(category, correctness):
+    """As `coded`, but long enough to show that the responses are mostly right."""
+    frame = study(100).replace({"left": 0, "right": 1})
+    right = (np.arange(200) % 5 > 0).astype(int)
+    frame["resp"], frame[correctness] = np.where(right, frame["cat"], 1 - frame["cat"]), right
+    return frame.rename(columns={"cat": category})
+
+
+@pytest.mark.parametrize(
+    ("category", "correctness"),
+    [("correct", "Stim.ACC"), ("correct", "feedback"), ("feedback", "correct"), ("kind", "fb")],
+)
+def test_responses_that_beat_chance_show_which_column_is_correctness(category, correctness):
+    frame = learnt(category, correctness)
+    assert not read(frame, feedback=category).notes
+    with pytest.raises(fp.InputError, match=f"use feedback='{category}'"):
+        read(frame, feedback=correctness)
+
+
+def test_correctness_without_a_column_of_categories_gets_a_caution():
+    (note,) = read(learnt("cat", "correct").drop(columns="cat"), feedback="correct").notes
+    assert note.startswith("Caution: ") and "Name or add a column" in note
+
+
+def test_a_timeout_code_in_both_columns_is_no_category():
+    frame = edited(edited(study(), 3, "cat", "timeout"), 3, "resp", "timeout")
+    with pytest.raises(fp.InputError, match=r"'timeout' is rare.*missing="):
+        read(frame, other_responses="missing")
+    assert read(frame, missing="timeout").layout.categories == ("left", "right")
+    assert len(read(frame, categories=["left", "right", "timeout"]).layout.categories) == 3
+
+
+def test_trial_numbers_that_repeat_unnamed_get_a_caution():
+    frame = study().rename(columns={"subject": "ID"})
+    (note,) = read(frame, subject=None, trial=None).notes
+    assert note.startswith("Caution: the numbers in 'trial' repeat")
+    for options in ({"subject": "ID"}, {"series": "ID"}, {"block": "ID"}):
+        assert not read(frame, **{"subject": None, "trial": None} | options).notes
+
+
+def test_one_person_is_not_taken_for_several():
+    frame = study().rename(columns={"resp": "subject_response"})
+    frame = frame.assign(subject=np.repeat(["P01", "p01"], 12), day=np.repeat([1, 2], 12))
+    trials = read(frame, subject=None, block="day", response="subject_response")
+    assert trials.n_subjects == 1 and not any("Caution" in note for note in trials.notes)
+
+
 def test_a_forgotten_subject_column_is_refused_or_cautioned():
     frame, bare = study().rename(columns={"subject": "SubjectID"}), {"subject": None, "trial": None}
     with pytest.raises(fp.InputError, match=r"add subject='SubjectID'.*'trial' repeat"):
         read(frame, **bare)
+    with pytest.raises(fp.InputError, match="add subject='SubjectID'"):
+        read(frame.assign(half=frame["trial"] > 6), series="half", **bare)
     for doubtful in (frame.drop(columns="trial"), frame.assign(trial=range(24))):
         (note,) = read(doubtful, **bare).notes
         assert note.startswith("Caution: 'SubjectID' has 2 values")

@@ -14,6 +14,7 @@ from fastproto.errors import InputError
 
 _MOST_SPELLINGS = 20_000  # of all categories and stray keys together
 _TELLING_RESPONSES = 10  # per category: with so many, one that nobody chose is suspect
+_RARE = 3  # times fewer trials than the average category has
 
 
 def read_choices(
@@ -70,6 +71,7 @@ def read_choices(
             table.notes.append(f"other responses counted as missed: {bad.sum():,} ({strays})")
     if feedback and shown is not None and answered is not None and not given:
         _check_unchosen(table, feedback, categories, shown, answered)
+        _check_shared_code(table, feedback, len(categories), shown, answered)
     return tuple(categories), shown, answered
 
 
@@ -112,3 +114,21 @@ def _check_unchosen(
                 "listing all the categories in categories=.",
             )
         table.notes.append(f"category {categories[code]} is never a response")
+
+
+def _check_shared_code(
+    table: Table, name: str, categories: int, shown: np.ndarray, answered: np.ndarray
+) -> None:
+    """A rare label that is the feedback just where it is the response is a code for timeouts."""
+    if categories > 2:
+        together = tally(shown[shown == answered], categories)
+        alone = tally(shown, categories) + tally(answered, categories) - 2 * together
+        rare = together * categories * _RARE < np.sum(shown != ABSENT)
+        for code in np.flatnonzero((together > 0) & (alone == 0) & rare & alone.any()):
+            table.refuse(
+                shown == code,
+                name,
+                "is rare, and is the feedback on just the rows where it is the response",
+                "List it in missing= if it marks a missed trial, or confirm it by listing all the "
+                "categories in categories=.",
+            )

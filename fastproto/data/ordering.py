@@ -1,6 +1,5 @@
 """Whose trial each row is, and the order in which the trials happened."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,15 +8,10 @@ import numpy as np
 import pandas as pd
 
 from fastproto import limits
-from fastproto.data.cells import header_key, label_key, listing
+from fastproto.data.cells import label_key, listing
+from fastproto.data.forgotten import check_one_person, check_unbroken
 from fastproto.data.table import Table
 from fastproto.errors import InputError
-
-# Column names, as `header_key` spells them.
-_NUMBER = "(id|idx|index|n|no|nr|num|number|code|count|thisn)?"
-_SUBJECT = re.compile(f"(sub|subj|subject|participant|ppt){_NUMBER}")
-_ABOUT_SUBJECT = re.compile("(subj(?!ectiv)|participant).*")
-_TRIAL = re.compile(f"trials?{_NUMBER}")
 
 
 @dataclass(frozen=True)
@@ -38,10 +32,12 @@ def trial_order(
     series: Sequence[str],
     block: str | None,
     trial: str | None,
+    used: Sequence[str],
 ) -> Order:
-    """Sort by subject, series and trial. Series go by their first trial, and then by label."""
-    if not subject:
-        _check_one_person(table, series, trial)
+    """Sort by subject, series and trial. Series go by their first trial, and then by label.
+
+    `used` lists every column that the user has named, for any purpose.
+    """
     owner, subjects = _subjects(table, subject)
     counts = np.bincount(owner)
     if counts.max() > limits.TRIALS:
@@ -52,6 +48,9 @@ def trial_order(
     run = owner
     for name in series:
         run = _pairs(run, _complete(table, name, "series")[0])
+    doubted = not subject and check_one_person(table, run, trial, used)
+    if not (doubted or trial or block):
+        check_unbroken(table, run, used)
     time = table.numbers(trial, required="trial number") if trial else np.arange(len(table))
     if series:
         start = pd.Series(time).groupby(run).transform("min").to_numpy()
@@ -73,33 +72,6 @@ def trial_order(
         restart=np.diff(run[rows], prepend=-1) != 0,
         block=blocks,
     )
-
-
-def _check_one_person(table: Table, series: Sequence[str], trial: str | None) -> None:
-    """Without subject=, a column that tells a file's people apart was probably forgotten.
-
-    It surely was if its name says so, and its values share trial numbers.
-    """
-    columns, used = table.whole_columns(), {table.find(name) for name in series}
-    counters = [trial] if trial else [x for x in columns if _TRIAL.fullmatch(header_key(x))]
-    for name in columns:
-        sure = _SUBJECT.fullmatch(key := header_key(name))
-        if name in used or not (sure or _ABOUT_SUBJECT.fullmatch(key)):
-            continue
-        rows = pd.DataFrame({"file": table.origin, "person": table.column(name).array}).dropna()
-        if (people := rows.groupby("file")["person"].nunique().max()) > 1:
-            problem = (
-                f"{name!r} has {people:,} values in one file, which is read as one person unless "
-                f"you add subject={name!r}."
-            )
-            for counter in counters if sure and not series else ():
-                numbered = rows.assign(trial=pd.Series(table.column(counter).array)).dropna()
-                if numbered.drop_duplicates().duplicated(["file", "trial"]).any():
-                    raise InputError(
-                        f"{table.name}: {problem} The numbers in {counter!r} repeat between them. "
-                        "To fit one set of parameters to them all, name it in series= instead."
-                    )
-            table.caution(problem)
 
 
 def _subjects(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, list[str]]:

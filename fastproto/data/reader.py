@@ -126,6 +126,7 @@ def read_trials(
         series=named["series"],
         block=one["block"],
         trial=one["trial"],
+        used=loading["wanted"],
     )
     withheld = np.zeros(len(table), bool)
     if no_feedback_where is not None:
