@@ -88,7 +88,7 @@ MODEL: Flags = {
     "predictors": _columns("what shifts the ratings and times"),
 }
 _MODEL_NAME: Flags = {
-    "model": _flag("prototype (the default), exemplar, guessing or confidence", str, "NAME")
+    "model": _flag("such as exemplar, guessing or confidence (default: prototype)", str, "NAME")
 }
 _MODEL_NAMES: Flags = {
     "models": _flag("rivals, such as prototype,exemplar,prototype+attention", v.names, "NAMES")
@@ -243,7 +243,11 @@ def parse(words: list[str]) -> argparse.Namespace:
             command.add_argument("files", nargs="+", metavar="FILE", help="CSV, TSV, xlsx, parquet")
         for title, flags in sections.items():
             _add(command.add_argument_group(title), flags)
-    return parser.parse_args(_join_values(words))
+    args, left = parser.parse_known_args(_join_values(words))
+    if left:
+        hint = "" if left[0].startswith("-") else ". Lists are comma-separated, without spaces."
+        parser.error(f"unrecognized arguments: {' '.join(left)}{hint}")
+    return args
 
 
 def _add(group: Any, flags: Flags) -> None:

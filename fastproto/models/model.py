@@ -263,13 +263,15 @@ class Model(ABC):
         """The class of the model with this `name`."""
         import fastproto
 
-        getattr(fastproto, name.title(), None)  # a built-in model registers when first imported
-        if name not in Model.registry:
-            raise InputError(
-                f"No model is named {name!r}. The package has prototype, exemplar, guessing and "
-                "confidence; for a model of your own, import the module that defines it."
-            )
-        return Model.registry[name]
+        # A built-in model registers when first imported. The likeliest is tried first.
+        for public in (name.title(), *(x for x in dir(fastproto) if x[0].isupper())):
+            getattr(fastproto, public, None)
+            if name in Model.registry:
+                return Model.registry[name]
+        raise InputError(
+            f"No model is named {name!r}. Choose from {', '.join(sorted(Model.registry))}; for a "
+            "model of your own, import the module that defines it."
+        )
 
     @staticmethod
     def from_spec(spec: Mapping[str, Any]) -> "Model":
