@@ -28,10 +28,11 @@ def differences(function, x, step=1e-5):
     return np.array([function(x + e) - function(x - e) for e in step * np.eye(len(x))]) / (2 * step)
 
 
-def small_population(name):
-    trials = fp.simulate(MODELS[name], n=4, pooling="partial", effect={}, seed=1)
+def small_population(name, **priors):
+    model = replace(MODELS[name], priors=priors)
+    trials = fp.simulate(model, n=4, pooling="partial", effect={}, seed=1)
     trials = trials.head(np.array([30, 5, 17, 30]))
-    return Population(MODELS[name].settle(trials), trials, ["group"])
+    return Population(model.settle(trials), trials, ["group"])
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -62,8 +63,36 @@ def test_the_density_is_the_plain_sum(name):
     np.testing.assert_allclose(gradient, differences(plain, x), rtol=1e-3, atol=2e-3)
 
 
+def test_a_parameter_takes_its_own_population_priors():
+    usual = small_population("prototype")
+    wide = small_population(
+        "prototype", pop_log_q_sd=fp.Exponential(0.5), effect_log_r=fp.Normal(0, 2)
+    )
+    hyper = np.array([0.1, -2, 0.7, 0.3, -1, 0.4])  # means, effects and log SDs
+    gap = stats.norm.logpdf(0.7, 0, 2) - stats.norm.logpdf(0.7, 0, 0.5)
+    gap += stats.expon.logpdf(np.exp(0.4), scale=2) - stats.expon.logpdf(np.exp(0.4), scale=0.5)
+    assert wide.log_prior(hyper) - usual.log_prior(hyper) == pytest.approx(gap)
+
+
+@pytest.mark.parametrize(
+    ("priors", "message"),
+    [
+        ({"pop_log_r_sd": fp.Normal(0, 1)}, "must be Exponential"),
+        ({"pop_log_r_sd": fp.Exponential(0.01)}, "at least 0.05"),
+        ({"effect_log_r": fp.Normal(1, 1)}, "mean 0"),
+        ({"effect_log_r": fp.Normal(0, 30)}, "at most 20"),
+        ({"pop_log_r_mean": fp.Normal(0, 1)}, "the prior of x's mean"),
+        ({"pop_log_q_sd": fp.Exponential(1)}, "both fixed and given a prior"),
+    ],
+)
+def test_unusable_population_priors_are_refused(priors, message):
+    with pytest.raises(fp.InputError, match=message):
+        fp.simulate(fp.Prototype(priors=priors, fixed={"q": 0}), n=2, pooling="partial")
+
+
 def test_a_fitted_frame_is_a_change_of_variables():
-    population = small_population("prototype with options")
+    priors = {"pop_w_sd": fp.Exponential(1), "effect_lapse": fp.Normal(0, 2)}
+    population = small_population("prototype with options", **priors)
     size, d = population.size, population.space.dimension
     rng = np.random.default_rng(2)
     sd = np.full(len(population.sd_names), 0.4)
@@ -118,13 +147,16 @@ def test_workers_change_no_draw(reference_fit, monkeypatch):
 
 
 def test_without_responses_the_posterior_is_the_prior():
-    model = fp.Prototype(lapse=True, fixed={"q": 0.1})
+    own = {"pop_log_r_sd": fp.Exponential(0.5), "effect_lapse": fp.Normal(0, 2)}
+    model = fp.Prototype(lapse=True, fixed={"q": 0.1}, priors=own)
     trials = fp.simulate(model, n=2, pooling="partial", effect={}, seed=1).head(1)
     fit = pooled(model, replace(trials, response=np.full(2, -1)), covariates=["group"])
     priors = {
         "pop_log_r_mean": stats.norm(0, 1),
         "pop_lapse_mean": stats.beta(1, 9),
         "pop_lapse_sd": stats.expon(scale=0.5),
+        "pop_log_r_sd": stats.expon(scale=2),
+        "effect_lapse_group_B_vs_A": stats.norm(0, 2),
         "effect_log_r_group_B_vs_A": stats.norm(0, 0.5),
     }
     for name, prior in priors.items():

@@ -196,7 +196,8 @@ def test_the_multilevel_log_density_and_its_gradient(name, data, covariates):
 
 
 def test_centring_is_only_a_change_of_variables():
-    model, rng = fp.Prototype(attention=True), np.random.default_rng(5)
+    priors = {"pop_w_sd": fp.Exponential(0.5), "effect_log_q": fp.Normal(0, 2)}
+    model, rng = fp.Prototype(attention=True, priors=priors), np.random.default_rng(5)
     population = Population(model, simulated(model), ["age"])
     hyper, z = rng.normal(size=population.size), rng.normal(size=(4, 3))
     centring = rng.random((4, 3))

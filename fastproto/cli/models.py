@@ -36,7 +36,7 @@ def constrain(
 ) -> dict[str, fp.Model]:
     """The rivals with those of ``--priors`` and ``--fixed`` that name a parameter of theirs."""
     names = {
-        label: {x for p in space(model, on).parameters for x in (p.name, p.plain_name, *p.names)}
+        label: {x for p in space(model, on).parameters for x in (p.plain_name, *p.names, *p.priors)}
         for label, model in rivals.items()
     }
     known, rivals = set().union(*names.values()), dict(rivals)

@@ -5,7 +5,7 @@ Everything here is an approximation that decides how fast the sampler mixes, nev
 
 import numpy as np
 
-from fastproto.kernels.hierarchy import EFFECT_SD, Frame
+from fastproto.kernels.hierarchy import Frame
 from fastproto.models.population import Population
 
 _POINTS = 16  # draws of each subject, for each coordinate, at which the gradient is taken
@@ -17,7 +17,7 @@ def fit_frame(population: Population, theta: np.ndarray, sd: np.ndarray) -> Fram
     columns, d = design.shape[1], theta.shape[-1]
     curvature, pull = _quadratics(population, theta[:: max(len(theta) // (_POINTS * d), 1)])
     variance = np.square(sd[population.sd_of])
-    firmness = np.vstack([1 / prior.var(axis=0), np.full((columns - 1, d), EFFECT_SD**-2)])
+    firmness = np.vstack([1 / prior.var(axis=0), *[population.effect_sd**-2] * (columns - 1)])
     # With the subjects integrated out, the coefficients are a weighted regression.
     blur = np.linalg.inv(np.eye(d) + curvature * variance)
     weight = blur @ curvature
@@ -31,6 +31,8 @@ def fit_frame(population: Population, theta: np.ndarray, sd: np.ndarray) -> Fram
     return Frame(
         design=design,
         sd_of=population.sd_of,
+        sd_rate=population.sd_rate,
+        effect_sd=population.effect_sd,
         curvature=curvature,
         pull=pull,
         centre=(covariance @ drawn.ravel()).reshape(columns, d),

@@ -122,7 +122,7 @@ def sample_population(
         progress=progress,
     )
     unpooled = np.concatenate(scouts).swapaxes(0, 1)
-    frame = fit_frame(population, unpooled, np.full(len(population.sd_names), 0.35))
+    frame = fit_frame(population, unpooled, np.log(2) / population.sd_rate)
     pilot = run_in(frame, streams.fork("pilot"), _PILOT, _PILOT_DRAWS, 1)
     return _until_converged(attempt, refit(*_place(population, frame, pilot)), streams, draws, size)
 

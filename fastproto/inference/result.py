@@ -16,8 +16,8 @@ from fastproto.data.trials import Trials
 from fastproto.inference.convergence import RULES, Diagnostics
 from fastproto.inference.posterior import Posterior, reported
 from fastproto.models.model import Model
-from fastproto.models.parameters import Values
-from fastproto.models.population import EFFECT_PREFIX, Population
+from fastproto.models.parameters import EFFECT_PREFIX, Values
+from fastproto.models.population import Population
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -10,7 +10,7 @@ from fastproto.errors import InputError
 from fastproto.models import priors, supports
 from fastproto.models.model import Model, StanTwin
 from fastproto.models.parameters import Parameter
-from fastproto.models.population import EFFECT_PRIOR, SD_PRIOR, Population
+from fastproto.models.population import Population
 
 # The codes of stan/include/space_functions.stan, which count from 1.
 SUPPORTS = (
@@ -61,8 +61,6 @@ def unpooled(model: Model, trials: Trials, *, pointwise: bool = False) -> StanTw
         "pooled": 0,
         "n_sds": 0,
         "n_effects": 0,
-        "sd_prior_rate": 0,
-        "effect_prior_sd": 0,
     }
     return StanTwin(program, shared | own)
 
@@ -80,8 +78,8 @@ def pooled(population: Population, centring: np.ndarray | float = 0.0) -> StanTw
         "sd_of": population.sd_of + 1,
         "subject_design": population.design[:, 1:],
         "centring": np.full((data["J"], data["n_coordinates"]), centring),
-        "sd_prior_rate": SD_PRIOR.rate,
-        "effect_prior_sd": EFFECT_PRIOR.sd,
+        "sd_prior_rate": population.sd_rate,
+        "effect_prior_sd": population.effect_sd,
     }
     return StanTwin(program, data | shared)
 

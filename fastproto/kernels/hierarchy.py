@@ -21,9 +21,6 @@ import numpy as np
 
 from fastproto.kernels.jit import kernel, step
 
-SD_RATE = 2.0  # of the exponential prior on each population SD
-EFFECT_SD = 0.5  # of the normal prior on each effect
-
 _ROOT_HALF, _ROOT_TAU = math.sqrt(0.5), math.sqrt(math.tau)
 
 
@@ -35,6 +32,8 @@ class Frame(NamedTuple):
 
     design: np.ndarray  # [J, C], the first column ones
     sd_of: np.ndarray  # [d] which SD each coordinate has
+    sd_rate: np.ndarray  # [G] of each SD's exponential prior
+    effect_sd: np.ndarray  # [d] of the normal prior of each effect on a coordinate
     curvature: np.ndarray  # [J, d, d] Λ, positive semi-definite
     pull: np.ndarray  # [J, d] h
     centre: np.ndarray  # [C, d]
@@ -102,7 +101,7 @@ def _place(frame: Frame, x: np.ndarray, point: Point) -> float:
     for g in range(len(point.sd)):
         u = x[first_sd + g]
         tail = 0.5 * math.erfc(abs(u) * _ROOT_HALF)
-        point.sd[g] = -(math.log(tail) if u > 0 else math.log1p(-tail)) / SD_RATE
+        point.sd[g] = -(math.log(tail) if u > 0 else math.log1p(-tail)) / frame.sd_rate[g]
         total -= 0.5 * u * u
     s = point.work[0]
     for k in range(d):
@@ -116,7 +115,7 @@ def _place(frame: Frame, x: np.ndarray, point: Point) -> float:
             point.coefficients[c, k] = frame.centre[c, k] + mixed / math.sqrt(precision)
             total -= 0.5 * math.log(precision)
             if c:
-                total -= 0.5 * (point.coefficients[c, k] / EFFECT_SD) ** 2
+                total -= 0.5 * (point.coefficients[c, k] / frame.effect_sd[k]) ** 2
     for j in range(len(point.theta)):
         theta, factor, curvature = point.theta[j], point.factor[j], frame.curvature[j]
         eta, shift, tug = point.subject[j, ETA], point.subject[j, SHIFT], point.subject[j, TUG]
@@ -214,7 +213,7 @@ def pull_back(
         s_bar[k] = 0.0
         coefficients_bar[0, k] = prior[1][0, k]
         for c in range(1, columns):
-            coefficients_bar[c, k] = -point.coefficients[c, k] / EFFECT_SD**2
+            coefficients_bar[c, k] = -point.coefficients[c, k] / frame.effect_sd[k] ** 2
     for j in range(len(point.theta)):
         total += likelihood[0][j]
         theta_bar, factor, curvature = likelihood[1][j], point.factor[j], frame.curvature[j]
@@ -255,7 +254,7 @@ def pull_back(
     for k in range(d):
         out[first_sd + frame.sd_of[k]] += s_bar[k]
     for g in range(len(point.sd)):
-        u = x[first_sd + g]
-        slope = math.exp(SD_RATE * point.sd[g] - 0.5 * u * u) / (SD_RATE * _ROOT_TAU)
+        u, rate = x[first_sd + g], frame.sd_rate[g]
+        slope = math.exp(rate * point.sd[g] - 0.5 * u * u) / (rate * _ROOT_TAU)
         out[first_sd + g] = out[first_sd + g] * slope - u
     return total

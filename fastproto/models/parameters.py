@@ -17,10 +17,13 @@ import numpy as np
 from fastproto import limits
 from fastproto.errors import InputError
 from fastproto.kernels.streams import Streams, lattice
-from fastproto.models.priors import Dirichlet, Normal, Prior
+from fastproto.models.priors import Dirichlet, Exponential, Normal, Prior
 from fastproto.models.supports import REAL, Support
 
 type Values = dict[str, np.ndarray]
+
+EFFECT_PREFIX = "effect_"
+_SD_PRIOR, _EFFECT_PRIOR = Exponential(2.0), Normal(0, 0.5)
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,8 @@ class Parameter:
     """One parameter, or with `labels` a vector, whose numbers are reported as ``name_label``.
 
     A scalar named ``log_x`` is also reported, and may be given, as ``x``. With `may_vanish`, x
-    may be given as 0.
+    may be given as 0. In a population, each of its SDs has `sd_prior`, and each effect of a
+    covariate on it has `effect_prior`.
     """
 
     name: str
@@ -36,6 +40,8 @@ class Parameter:
     support: Support = REAL
     labels: tuple[str, ...] | None = None
     may_vanish: bool = False
+    sd_prior: Exponential = _SD_PRIOR
+    effect_prior: Normal = _EFFECT_PRIOR
 
     @property
     def size(self) -> int:
@@ -57,7 +63,19 @@ class Parameter:
         logged = self.labels is None and self.name.startswith("log_")
         return self.name.removeprefix("log_") if logged else None
 
-    def with_prior(self, prior: Prior) -> "Parameter":
+    @property
+    def priors(self) -> dict[str, Prior]:
+        """Its own prior and then its population's two, by the names that a user gives them."""
+        return {
+            self.name: self.prior,
+            f"pop_{self.name}_sd": self.sd_prior,
+            EFFECT_PREFIX + self.name: self.effect_prior,
+        }
+
+    def with_priors(self, given: Mapping[str, Prior]) -> "Parameter":
+        """The parameter with those of the given priors that are its own."""
+        _, sd_name, effect_name = self.priors
+        prior, sd, effect = (given.get(name, usual) for name, usual in self.priors.items())
         if not isinstance(prior, self.support.priors):
             kinds = " or ".join(kind.__name__ for kind in self.support.priors)
             raise InputError(f"The prior of {self.name} must be {kinds}; got {prior!r}.")
@@ -70,7 +88,16 @@ class Parameter:
                 f"{prior.sd:g}. This is a logarithm: an SD of 3 is already vague, with "
                 f"{self.plain_name} spanning five orders of magnitude."
             )
-        return replace(self, prior=prior)
+        widest = limits.LOG_PRIOR_SD if self.plain_name else np.inf
+        if not isinstance(sd, Exponential) or sd.rate < 1 / widest:
+            bound = f", with a rate of at least {1 / widest:g}" * (widest < np.inf)
+            raise InputError(f"The prior of {sd_name} must be Exponential{bound}; got {sd!r}.")
+        if not isinstance(effect, Normal) or effect.mean or effect.sd > widest:
+            bound = f" and an SD of at most {widest}" * (widest < np.inf)
+            raise InputError(
+                f"The prior of {effect_name} must be Normal, with mean 0{bound}; got {effect!r}."
+            )
+        return replace(self, prior=prior, sd_prior=sd, effect_prior=effect)
 
     def read(self, name: str, given: Any) -> np.ndarray:
         """Check what a user gave under one of this parameter's names, and return its value."""
@@ -119,9 +146,9 @@ class Space:
     ) -> None:
         names = [parameter.name for parameter in declared]
         for name in priors:
-            if name not in names:
+            if not any(name in p.priors for p in declared):
                 raise _unknown("priors", name, names)
-        self.parameters = tuple(p.with_prior(priors.get(p.name, p.prior)) for p in declared)
+        self.parameters = tuple(p.with_priors(priors) for p in declared)
         self.fixed: Values = {}
         self.fixed = self.read(fixed, argument="fixed")
         self.free: list[tuple[Parameter, slice]] = []
@@ -130,7 +157,7 @@ class Space:
             if p.name not in self.fixed:
                 self.free.append((p, slice(self.dimension, self.dimension + p.dimension)))
                 self.dimension += p.dimension
-            elif p.name in priors:
+            elif p.priors.keys() & priors.keys():
                 raise InputError(f"{p.name} is both fixed and given a prior. Choose one.")
             elif p.boxed(self.fixed[p.name]).ndim > 1:
                 raise InputError(f"fixed takes one value for {p.name}; got several.")
@@ -227,7 +254,9 @@ class Space:
 
 
 def _unknown(argument: str, name: str, known: Sequence[str]) -> InputError:
+    hint = "A parameter that belongs to an option, such as lapse, needs that option switched on."
+    if argument == "priors" and name.startswith(("pop_", EFFECT_PREFIX)):
+        hint = "In a population, x names the prior of x's mean, beside pop_x_sd and effect_x."
     return InputError(
-        f"{argument} names {name!r}; this model has: {', '.join(known) or 'no parameters'}. "
-        "A parameter that belongs to an option, such as lapse, needs that option switched on."
+        f"{argument} names {name!r}; this model has: {', '.join(known) or 'no parameters'}. {hint}"
     )

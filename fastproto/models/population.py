@@ -2,7 +2,7 @@
 
 On the unconstrained scale, subject j has ``design[j] @ coefficients + sd * z_j``, with z_j standard
 normal. The first row of coefficients is the population mean, which has the single-subject prior.
-The others are effects, each Normal(0, 0.5). Each SD is Exponential(2).
+The others are effects, with normal priors. Each SD has an exponential one.
 
 Samplers see these as ``hyper[..., h]``: the [C, d] coefficients row by row, then the G log SDs.
 """
@@ -17,19 +17,17 @@ from scipy import special
 from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
-from fastproto.kernels.hierarchy import EFFECT_SD, SD_RATE, Frame, new_point, place, pull_back
+from fastproto.kernels.hierarchy import Frame, new_point, place, pull_back
 from fastproto.kernels.streams import Streams
 from fastproto.models.covariates import Design, design_for
 from fastproto.models.gradients import prior_gradient
 from fastproto.models.model import Model
-from fastproto.models.parameters import Values
+from fastproto.models.parameters import EFFECT_PREFIX, Values
 from fastproto.models.priors import Exponential, Normal
 from fastproto.models.supports import SUM_TO_ZERO
 
 POOLINGS = ("none", "partial")
-SD_PRIOR = Exponential(SD_RATE)
-EFFECT_PRIOR = Normal(0, EFFECT_SD)
-EFFECT_PREFIX = "effect_"
+_NORMAL, _EXPONENTIAL = Normal(), Exponential()  # the standard ones
 
 type Density = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
@@ -41,6 +39,8 @@ class Hyperparameters:
         design: [J, C] ones, then the coded covariates.
         sd_of: [d] which of the G SDs each coordinate has. Tied coordinates share one.
         sd_names: [G] the reported name of each SD.
+        sd_rate: [G] the rate of each SD's prior.
+        effect_sd: [d] the prior SD of each effect on a coordinate.
         size: h = C·d + G.
     """
 
@@ -55,6 +55,9 @@ class Hyperparameters:
         distinct = list(dict.fromkeys(owners))
         self.sd_of = np.array([distinct.index(name) for name in owners], np.int64)
         self.sd_names = [f"pop_{name}_sd" for name in distinct]
+        each = [p for p, _ in self.space.free for _ in range(p.dimension)]
+        self.sd_rate = np.array([each[owners.index(x)].sd_prior.rate for x in distinct], float)
+        self.effect_sd = np.array([p.effect_prior.sd for p in each], float)
         self.size = self.design.shape[1] * self.space.dimension + len(distinct)
 
     def split(self, hyper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -106,16 +109,22 @@ class Hyperparameters:
         """[...] the normalised log density of `hyper` or, without `jacobian`, of its values."""
         coefficients, sd = self.split(hyper)
         total = self.space.log_prior(coefficients[..., 0, :], jacobian=jacobian)
-        total += EFFECT_PRIOR.log_density(coefficients[..., 1:, :]).sum(axis=(-2, -1))
-        total += SD_PRIOR.log_density(sd).sum(-1)
+        total += self._log_effect_prior(coefficients[..., 1:, :]) + self._log_sd_prior(sd).sum(-1)
         return total + np.log(sd).sum(-1) if jacobian else total
+
+    def _log_effect_prior(self, effects: np.ndarray) -> np.ndarray:
+        terms = _NORMAL.log_density(effects / self.effect_sd) - np.log(self.effect_sd)
+        return terms.sum(axis=(-2, -1))
+
+    def _log_sd_prior(self, sd: np.ndarray) -> np.ndarray:
+        return np.log(self.sd_rate) - self.sd_rate * sd
 
     def draw(self, streams: Streams, n: int = 1) -> np.ndarray:
         """hyper[len(streams), n, h] from the prior."""
-        shape = (len(streams), n, -1)
-        count = (self.design.shape[1] - 1) * self.space.dimension
-        effects = EFFECT_PRIOR.quantile(streams.fork("effects").uniform(n * count))
-        sd = SD_PRIOR.quantile(streams.fork("sd").uniform(n * len(self.sd_names)))
+        shape, rate = (len(streams), n, -1), np.tile(self.sd_rate, n)
+        scale = np.tile(self.effect_sd, n * (self.design.shape[1] - 1))
+        effects = _NORMAL.quantile(streams.fork("effects").uniform(len(scale))) * scale
+        sd = _EXPONENTIAL.quantile(streams.fork("sd").uniform(len(rate))) / rate
         parts = [self.space.draw(streams.fork("mean"), n), effects, np.log(sd)]
         return np.concatenate([part.reshape(shape) for part in parts], axis=-1)
 
@@ -143,6 +152,8 @@ class Population(Hyperparameters):
         return Frame(
             design=self.design,
             sd_of=self.sd_of,
+            sd_rate=self.sd_rate,
+            effect_sd=self.effect_sd,
             curvature=np.zeros((subjects, d, d)),
             pull=np.zeros((subjects, d)),
             centre=np.zeros((columns, d)),
@@ -176,14 +187,14 @@ class Population(Hyperparameters):
         This is what NUTS computes, with every constant and Jacobian, in the plain coordinates.
         """
         coefficients, sd = self.split(hyper)
-        u = -special.ndtri_exp(-SD_RATE * sd)
+        u = -special.ndtri_exp(-self.sd_rate * sd)
         x = np.concatenate([coefficients.ravel(), u, z.ravel()])
         total, gradient = self.density(self.non_centred())(x)
         # Trade each SD's standard normal u for its logarithm.
-        log_sd_density = SD_PRIOR.log_density(sd) + np.log(sd)
-        slope = np.exp(log_sd_density - Normal().log_density(u))
+        log_sd_density = self._log_sd_prior(sd) + np.log(sd)
+        slope = np.exp(log_sd_density - _NORMAL.log_density(u))
         sds = slice(coefficients.size, self.size)
-        gradient[sds] = (gradient[sds] + u) * slope + 1 - SD_RATE * sd
+        gradient[sds] = (gradient[sds] + u) * slope + 1 - self.sd_rate * sd
         total += (log_sd_density + u**2 / 2).sum() - z.size * math.log(math.tau) / 2
-        total += coefficients[1:].size * EFFECT_PRIOR.log_density(np.zeros(()))
+        total += self._log_effect_prior(np.zeros_like(coefficients[1:]))
         return float(total), gradient[: self.size], gradient[self.size :].reshape(z.shape)

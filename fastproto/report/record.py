@@ -11,28 +11,35 @@ from fastproto.data.task import Task
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit
 from fastproto.models.model import Model
-from fastproto.models.population import EFFECT_PRIOR, SD_PRIOR
 from fastproto.studies.study import Study
 
 _LONGEST = 2000  # letters of one setting
 
 
-def model_record(model: Model, layout: Layout) -> dict[str, str]:
+def model_record(
+    model: Model, layout: Layout, *, pooled: bool = False, effects: bool = False
+) -> dict[str, str]:
     """The model, every prior in force, and the fixed values."""
     space = model.space(layout)
     priors = [f"{p.name} ~ {p.prior}" for p, _ in space.free]
     fixed = [f"{name} = {np.asarray(value).tolist()}" for name, value in space.fixed.items()]
-    return {
+    record = {
         "model": str(model),
         "priors": "\n".join(priors) or "none",
         "fixed values": "\n".join(fixed) or "none",
     }
+    if pooled:
+        shared = [pair for p, _ in space.free for pair in list(p.priors.items())[1 : 2 + effects]]
+        lines = ["each mean has the prior above", *(f"{name} ~ {prior}" for name, prior in shared)]
+        record["population priors"] = "\n".join(lines)
+    return record
 
 
 def fit_record(fit: Fit) -> dict[str, str]:
-    record = model_record(fit.model, fit.trials.layout) | {"pooling": fit.pooling}
-    if fit.population is not None:
-        record["population priors"] = _population_priors(bool(fit.covariates))
+    pooled = fit.population is not None
+    record = model_record(fit.model, fit.trials.layout, pooled=pooled, effects=bool(fit.covariates))
+    record["pooling"] = fit.pooling
+    if pooled:
         record["covariates"] = ", ".join(fit.covariates) or "none"
     used = ", ".join(dict.fromkeys(fit.posterior.diagnostics.sampler))
     return record | {
@@ -53,11 +60,13 @@ def study_record(study: Study) -> dict[str, str]:
     task = Task.from_spec(shared | {name: values[0] for name, values in varied.items()})
     specs = {f" ({name})": spec for name, spec in given.pop("models", {}).items()}
     specs |= {"": given.pop("model", None), " (fitted)": given.pop("fit_model", None)}
+    pooling = {
+        "pooled": given.get("pooling") == "partial",
+        "effects": given.get("effect") is not None,
+    }
     for suffix, spec in specs.items():
         if spec is not None:
-            record |= {name + suffix: x for name, x in _stored_model(spec, task).items()}
-    if given.get("pooling") == "partial":
-        record["population priors"] = _population_priors(given.get("effect") is not None)
+            record |= {name + suffix: x for name, x in _stored_model(spec, task, pooling).items()}
     given.pop("names", None)
     goals = {f"goal for {measure}": x or None for measure, x in stored.get("goals", {}).items()}
     return record | {
@@ -83,18 +92,13 @@ def task_record(task: Task) -> dict[str, str]:
     return record
 
 
-def _stored_model(spec: dict[str, Any], task: Task) -> dict[str, str]:
+def _stored_model(spec: dict[str, Any], task: Task, pooling: dict[str, bool]) -> dict[str, str]:
     """`model_record`, or the bare spec for a study opened without its model's class."""
     with suppress(InputError, TypeError):
         model = Model.from_spec({key: value for key, value in spec.items() if key != "class"})
         if type(model).__name__ == spec["class"]:
-            return model_record(model, model.task_layout(task))
+            return model_record(model, model.task_layout(task), **pooling)
     return settings({"model": spec})
-
-
-def _population_priors(effects: bool) -> str:
-    lines = ["each mean has the prior above", f"each SD ~ {SD_PRIOR}"]
-    return "\n".join(lines + [f"each effect ~ {EFFECT_PRIOR}"] * effects)
 
 
 def versions(found: Mapping[str, str]) -> str:

@@ -13,7 +13,7 @@ from fastproto.checks.wording import count
 from fastproto.data.task import Task
 from fastproto.errors import InputError, require_choice
 from fastproto.models.model import Model
-from fastproto.models.population import EFFECT_PREFIX
+from fastproto.models.parameters import EFFECT_PREFIX
 from fastproto.studies.estimates import INTERVAL, Estimates
 from fastproto.studies.grid import Grid
 from fastproto.studies.plans import distinct, estimation_plan

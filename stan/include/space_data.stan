@@ -18,5 +18,5 @@ int<lower=0> n_effects;
 array[n_coordinates * pooled] int<lower=1, upper=n_sds> sd_of;  // each coordinate's population SD
 matrix[J, n_effects] subject_design;
 matrix<lower=0, upper=1>[J, n_coordinates * pooled] centring;
-real<lower=0> sd_prior_rate;
-real<lower=0> effect_prior_sd;
+vector<lower=0>[n_sds] sd_prior_rate;
+vector<lower=0>[n_coordinates * pooled] effect_prior_sd;

@@ -11,10 +11,8 @@ for (j in 1 : (pooled ? 1 : J)) {
 }
 
 if (pooled) {
-  for (log_sd in pop_log_sd) {
-    lprior += exponential_lpdf(exp(log_sd) | sd_prior_rate);
-    log_adjustment += log_sd;
-  }
+  lprior += exponential_lpdf(exp(pop_log_sd) | sd_prior_rate);
+  log_adjustment += sum(pop_log_sd);
   for (effect in pop_effect) {
     lprior += normal_lpdf(effect | 0, effect_prior_sd);
   }
