@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 import threading
+import weakref
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -237,6 +238,23 @@ def test_nutpie_counts_a_nan_as_a_divergence_and_keeps_no_warm_up():
     assert run.positions.shape == (4, 500, 1)
     assert run.divergences > 0
     assert run.positions.mean() == pytest.approx(stats.truncnorm(-1, np.inf).mean(), abs=0.15)
+
+
+def test_a_chain_keeps_one_thread_state_and_gives_it_up():
+    local, states = threading.local(), []
+
+    class Mark:
+        """Lives as long as the thread state in which it was made."""
+
+    def density(x):
+        if not hasattr(local, "mark"):
+            local.mark = Mark()
+            states.append(weakref.ref(local.mark))
+        return -(x @ x) / 2, -x
+
+    run_nuts(density, 500)
+    assert len(states) < 200  # the calls before each chain's first draw, of some 5,000
+    assert not any(state() for state in states)
 
 
 @pytest.mark.parametrize("sound_calls", [0, 300])

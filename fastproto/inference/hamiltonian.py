@@ -1,5 +1,7 @@
 """Running nutpie's NUTS on a Python log density."""
 
+import ctypes
+import itertools
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
@@ -49,6 +51,7 @@ def run_nuts(
     def new_guarded() -> Density:
         density = new_density()
 
+        @np.errstate(all="ignore")  # early steps may go anywhere
         def guarded(x: np.ndarray) -> tuple[float, np.ndarray]:
             try:
                 return density(x)
@@ -56,22 +59,21 @@ def run_nuts(
                 raised.append(error)
                 return np.nan, np.zeros(size)
 
-        np.seterr(all="ignore")  # on nutpie's thread, whose early steps may go anywhere
         return guarded
 
     def note(states: list[Any]) -> None:
         finished[0] = sum(state.finished_draws for state in states)
 
+    steps = kept * effort.thinning
     target = from_pyfunc(
         size,
         new_guarded,
-        lambda *_: lambda x: {"x": x.copy()},
+        lambda *_: _recorder(effort.warm_up + steps),
         [np.dtype(float)],
         [(size,)],
         ["x"],
         make_initial_point_fn=lambda seed: np.random.default_rng(seed).standard_normal(size),
     )
-    steps = kept * effort.thinning
     running = nutpie.sample(
         target,
         draws=steps,
@@ -110,3 +112,22 @@ def run_nuts(
         for name in ("diverging", "energy")
     )
     return Run(x[:, effort.thinning - 1 :: effort.thinning], int(diverging.sum()), energy)
+
+
+def _recorder(draws: int) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+    """What nutpie calls with each of one chain's draws, on that chain's thread.
+
+    Python builds a thread state for every call from such a thread, and maps and unmaps a stack for
+    it, which can cost as much as a gradient. So one is held from the first draw to the last.
+    """
+    count, held = itertools.count(1), []
+
+    def record(x: np.ndarray) -> dict[str, np.ndarray]:
+        number = next(count)
+        if number == 1:
+            held.append(ctypes.pythonapi.PyGILState_Ensure())
+        if number == draws:
+            ctypes.pythonapi.PyGILState_Release(held.pop())
+        return {"x": x.copy()}
+
+    return record
