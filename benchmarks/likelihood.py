@@ -142,7 +142,7 @@ def run(quick: bool) -> Iterator[Result]:
             )
 
     many = partial(model.log_likelihood, trials, prior_values(16 * n))
-    one, two = race(partial(many, workers=1), partial(many, workers=2))
+    one, two = race(partial(many, workers=1), partial(many, workers=2), calls=10)
     yield Result("likelihood, two cores / one", ratios(one, two), ">= 1.7")
 
 
