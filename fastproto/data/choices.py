@@ -28,11 +28,13 @@ def read_choices(
 ) -> tuple[tuple[str, ...], np.ndarray | None, np.ndarray | None]:
     """The categories, and the [N] feedback and response codes. `withheld` rows gave no feedback."""
     given, shown, answered = bool(categories), None, None
+    for name in filter(None, (feedback, response)):
+        _require_few_spellings(table, name)
     if feedback and response and not given:
         check_not_correctness(table, "feedback", feedback, response)
         check_not_correctness(table, "response", response, feedback)
     if feedback:
-        codes, labels = _labels(table, feedback)
+        codes, labels = table.labels(feedback)
         codes[withheld] = ABSENT
         categories = categories or _seen(table, feedback, codes, labels)
         shown = recoded(codes, labels, categories)
@@ -41,7 +43,7 @@ def read_choices(
             way_out = "Add it to categories=, or list it in missing= if it means no feedback."
             table.refuse(bad, feedback, problem, way_out)
     if response:
-        codes, labels = _labels(table, response)
+        codes, labels = table.labels(response)
         if strays_are_missing and not categories:
             raise InputError("other_responses='missing' needs feedback= or categories=.")
         categories = categories or _seen(table, response, codes, labels)
@@ -75,13 +77,12 @@ def read_choices(
     return tuple(categories), shown, answered
 
 
-def _labels(table: Table, name: str) -> tuple[np.ndarray, list[str]]:
+def _require_few_spellings(table: Table, name: str) -> None:
     if (count := table.n_distinct(name)) > _MOST_SPELLINGS:
         raise InputError(
             f"{table.place(0, name)} and below: {count:,} different values, and the limit is "
             f"{limits.CATEGORIES} categories. Check that this is the column meant."
         )
-    return table.labels(name)
 
 
 def _seen(table: Table, name: str, codes: np.ndarray, labels: list[str]) -> list[str]:

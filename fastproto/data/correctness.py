@@ -22,7 +22,7 @@ _USUAL = re.compile(r"feedback|fb|outcome")  # as likely to be the one as the ot
 _CATEGORY = re.compile(r"cat|class|label|target|stim|ans|resp|choice|key|true|truth")
 _MEANING = {"feedback": "the true category", "response": "the category chosen"}
 _TELLING_ROWS = 10  # fewer could agree by chance
-_TELLING_ERRORS = 4
+_TELLING_ERRORS = 4  # standard errors of `_lead`
 
 
 def check_not_correctness(table: Table, option: str, name: str, partner: str) -> None:
