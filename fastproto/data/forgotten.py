@@ -26,8 +26,9 @@ def check_one_person(table: Table, run: np.ndarray, trial: str | None, used: Seq
 
     It is an error if its name leaves no doubt, and its values share trial numbers.
     """
-    found = False
-    for name in _unused(table, used):
+    found, unused = False, _unused(table, used)
+    counters = [trial] if trial else _counters(unused)
+    for name in unused:
         sure = _SUBJECT.fullmatch(key := header_key(name))
         if not (sure or _ABOUT_SUBJECT.fullmatch(key)):
             continue
@@ -39,7 +40,7 @@ def check_one_person(table: Table, run: np.ndarray, trial: str | None, used: Seq
                 f"{name!r} has {people:,} values in one file, which is read as one person unless "
                 f"you add subject={name!r}."
             )
-            for counter in ([trial] if trial else _counters(table, used)) if sure else ():
+            for counter in counters if sure else ():
                 numbered = rows.assign(trial=pd.Series(table.column(counter).array)).dropna()
                 if numbered.drop_duplicates().duplicated(["run", "trial"]).any():
                     raise InputError(
@@ -52,7 +53,7 @@ def check_one_person(table: Table, run: np.ndarray, trial: str | None, used: Seq
 
 def check_unbroken(table: Table, run: np.ndarray, used: Sequence[str]) -> None:
     """Without trial=, add a caution if every column of trial numbers repeats within a series."""
-    counters = [x for x in _counters(table, used) if table.column(x).dtype.kind in "iuf"]
+    counters = [x for x in _counters(_unused(table, used)) if table.column(x).dtype.kind in "iuf"]
     for name in counters:
         codes = table.distinct(name)[0]
         if pd.Index((run * (codes.max() + 1) + codes)[codes != ABSENT]).is_unique:
@@ -70,5 +71,5 @@ def _unused(table: Table, used: Sequence[str]) -> list[str]:
     return [name for name in table.whole_columns() if name not in named]
 
 
-def _counters(table: Table, used: Sequence[str]) -> list[str]:
-    return [name for name in _unused(table, used) if _TRIAL.fullmatch(header_key(name))]
+def _counters(columns: Sequence[str]) -> list[str]:
+    return [name for name in columns if _TRIAL.fullmatch(header_key(name))]

@@ -29,8 +29,10 @@ def model_record(
         "fixed values": "\n".join(fixed) or "none",
     }
     if pooled:
-        shared = [pair for p, _ in space.free for pair in list(p.priors.items())[1 : 2 + effects]]
-        lines = ["each mean has the prior above", *(f"{name} ~ {prior}" for name, prior in shared)]
+        lines = ["each mean has the prior above"]
+        for p, _ in space.free:
+            _, sd, effect = (f"{name} ~ {prior}" for name, prior in p.priors.items())
+            lines += [sd, effect] if effects else [sd]
         record["population priors"] = "\n".join(lines)
     return record
 
