@@ -13,8 +13,8 @@ from arviz_stats.base import array_stats
 from harness import Result, cores, main, timed
 
 import fastproto as fp
-from fastproto.inference.cmdstan import executable
-from fastproto.inference.stan_runs import run_chains
+from fastproto.inference.stan.cmdstan import executable
+from fastproto.inference.stan.runs import run_chains
 
 LATENT = Path(__file__).with_name("latent_uniform.stan")
 EXAMPLE = {"cutpoint": [-0.5, 0.5], "mu": 2.0, "sigma": 0.2}

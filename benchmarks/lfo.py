@@ -11,9 +11,9 @@ from harness import Result, cores, main, timed
 from stan_peers import compiled, tuned
 
 import fastproto as fp
-from fastproto.checks.psis import log_mean, smooth
-from fastproto.inference import stan_scoring
-from fastproto.inference.cmdstan import executable
+from fastproto.checks.scores.psis import log_mean, smooth
+from fastproto.inference.stan import scoring as stan_scoring
+from fastproto.inference.stan.cmdstan import executable
 
 MODEL = fp.Prototype()
 MIN_TRIALS = 16

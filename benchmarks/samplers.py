@@ -14,7 +14,7 @@ import stan_peers
 from harness import Result, cores, main, ratios, timed
 
 import fastproto as fp
-from fastproto.inference.cmdstan import executable
+from fastproto.inference.stan.cmdstan import executable
 
 CORES = 2
 MODEL = fp.Prototype()

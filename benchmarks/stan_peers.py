@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import fastproto as fp
-from fastproto.inference.cmdstan import executable
-from fastproto.inference.stan_runs import run_chains
+from fastproto.inference.stan.cmdstan import executable
+from fastproto.inference.stan.runs import run_chains
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Fit the rational functions of fastproto/kernels/normal.py, and print their coefficients.
+"""Fit the rational functions of fastproto/kernels/copula/normal.py, and print their coefficients.
 
 Each is a least-squares fit of the relative error at Chebyshev points, linearised and reweighted
 by its last denominator until it settles. It needs mpmath, and takes a few seconds.

@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 from wrong_models import NormalMean
 
 import fastproto as fp
-from fastproto.checks.lfo import LFO
+from fastproto.checks.scores.lfo import LFO
 from fastproto.cli import main
 from fastproto.cli.spelling import as_flags
 from fastproto.inference import convergence
@@ -182,7 +182,7 @@ def test_each_stage_is_announced_and_the_reports_cautions_are_printed(capsys):
 
 def test_slow_work_on_populations_is_announced_before_it_starts(monkeypatch, capsys):
     monkeypatch.setattr(fp, "compare", stop)
-    monkeypatch.setattr("fastproto.studies.runner.run_locally", stop)
+    monkeypatch.setattr("fastproto.studies.running.runner.run_locally", stop)
     rivals = "--models prototype,guessing --pooling partial --fixed q=0.1"
     assert run(f"compare trials.csv {COLUMNS} {rivals} --seed 1") == 130
     assert run("design --subjects 4,8 --n 50") == 130

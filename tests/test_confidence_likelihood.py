@@ -16,7 +16,7 @@ from scipy import special, stats
 
 import fastproto as fp
 from fastproto.data.layout import Layout
-from fastproto.models import confidence
+from fastproto.models.confidence import model as confidence
 
 links = st.sampled_from(["logit", "probit"])
 correlations = (st.floats(-1.5, 1.5) | st.floats(-8, 8)).map(np.tanh)

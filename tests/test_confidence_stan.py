@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastproto as fp
-from fastproto.inference import stan_scoring
+from fastproto.inference.stan import scoring as stan_scoring
 
 JOINT = fp.Prototype(attention=True, lapse=True, bias=True, fixed={"q": 0.1})
 KINDS = {

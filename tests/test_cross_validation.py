@@ -13,10 +13,10 @@ from scipy.special import logsumexp
 
 import fastproto as fp
 from fastproto.checks import windows
-from fastproto.checks.psis import log_mean, smooth
-from fastproto.kernels.weights import mean_logs, scaled_exp
+from fastproto.checks.scores.psis import log_mean, smooth
+from fastproto.kernels.sampling.weights import mean_logs, scaled_exp
 
-lfo_module = import_module("fastproto.checks.lfo")
+lfo_module = import_module("fastproto.checks.scores.lfo")
 
 MODEL = fp.Prototype()
 FLAT = fp.Prototype(fixed={"r": 1e8, "q": 0.1})  # as good as guessing

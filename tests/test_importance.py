@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import fastproto as fp
-from fastproto.inference import importance
-from fastproto.kernels import mixture
+from fastproto.inference.samplers import importance
+from fastproto.kernels.sampling import mixture
 from fastproto.kernels.streams import Streams
 
 

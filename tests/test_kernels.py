@@ -14,10 +14,10 @@ from scipy import stats
 
 import fastproto as fp
 from fastproto.kernels import jit
-from fastproto.kernels.batch import gather
-from fastproto.kernels.elementary import exp, log
 from fastproto.kernels.lanes import WIDE, lane_count, rows_of, store, workspace
-from fastproto.kernels.resampling import resample
+from fastproto.kernels.lanes.batch import gather
+from fastproto.kernels.lanes.elementary import exp, log
+from fastproto.kernels.sampling.resampling import resample
 from fastproto.kernels.streams import Streams
 
 

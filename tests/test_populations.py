@@ -10,9 +10,9 @@ from model_table import MODELS
 from scipy import stats
 
 import fastproto as fp
-from fastproto.inference import nuts
-from fastproto.inference.centring import fit_frame
-from fastproto.kernels.hierarchy import new_point, place
+from fastproto.inference.samplers import nuts
+from fastproto.inference.samplers.centring import fit_frame
+from fastproto.kernels.sampling.hierarchy import new_point, place
 from fastproto.models.covariates import code_covariates, design_for
 from fastproto.models.population import Population
 

@@ -15,7 +15,7 @@ from scipy import stats
 import fastproto as fp
 from fastproto.checks.crosscheck import Crosscheck
 from fastproto.report.figures import marks
-from fastproto.studies.table import RoundTable
+from fastproto.studies.running.table import RoundTable
 
 MODEL, SHORT = fp.Prototype(), fp.Task.kruschke(blocks=4)
 QUICK = {"seed": 1, "draws": 1000, "workers": 1}

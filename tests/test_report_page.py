@@ -217,7 +217,7 @@ def test_a_study_with_no_round_yet(run, tmp_path):
 
 
 def test_a_report_smooths_each_trials_weights_once(fit, tmp_path, monkeypatch):
-    module, rows = import_module("fastproto.checks.loo"), []
+    module, rows = import_module("fastproto.checks.scores.loo"), []
     smooth = module.smooth
     monkeypatch.setattr(module, "smooth", lambda x: rows.append(len(x)) or smooth(x))
     report(fit, tmp_path)

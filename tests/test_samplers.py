@@ -16,8 +16,8 @@ from model_table import MODELS
 from scipy import optimize, stats
 
 import fastproto as fp
-from fastproto.inference import ensemble, hamiltonian, importance, nuts
 from fastproto.inference.convergence import Diagnostics
+from fastproto.inference.samplers import ensemble, hamiltonian, importance, nuts
 from fastproto.kernels.streams import Streams
 
 SAMPLERS = ["importance", "emcee", "nuts"]

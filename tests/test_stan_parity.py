@@ -12,7 +12,8 @@ from hypothesis.extra.numpy import arrays
 from model_table import MODELS
 
 import fastproto as fp
-from fastproto.inference import stan_data, stan_scoring
+from fastproto.inference.stan import data as stan_data
+from fastproto.inference.stan import scoring as stan_scoring
 from fastproto.kernels.streams import Streams
 from fastproto.models import supports
 from fastproto.models.population import Population

@@ -13,8 +13,9 @@ from cases import random_trials, reference, reference_trials
 from model_table import Recency
 
 import fastproto as fp
-from fastproto.inference import cmdstan, stan_data
-from fastproto.inference.stan_runs import run_chains
+from fastproto.inference.stan import cmdstan
+from fastproto.inference.stan import data as stan_data
+from fastproto.inference.stan.runs import run_chains
 
 CASE = reference("prototype_posterior")[0]
 

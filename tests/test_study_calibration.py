@@ -8,7 +8,7 @@ import fastproto as fp
 from fastproto.kernels.streams import Streams
 from fastproto.studies.bands import chance_of_leaving, simultaneous_band
 from fastproto.studies.estimation import rank, thin
-from fastproto.studies.table import RoundTable
+from fastproto.studies.running.table import RoundTable
 
 SCENARIOS = ["static", "contingent_shift", "drift"]
 

@@ -12,9 +12,9 @@ from wrong_models import IgnoresTrials, NormalMean
 
 import fastproto as fp
 from fastproto.cli import main
-from fastproto.studies import workers
-from fastproto.studies.folder import Folder
 from fastproto.studies.plans import at_default
+from fastproto.studies.running import workers
+from fastproto.studies.running.folder import Folder
 
 STORED = Path(__file__).with_name("stored") / "study_format_1"
 

@@ -14,8 +14,8 @@ from pandas.testing import assert_frame_equal
 from wrong_models import NormalMean
 
 import fastproto as fp
-from fastproto.studies import chunks, workers
-from fastproto.studies.folder import Folder
+from fastproto.studies.running import chunks, workers
+from fastproto.studies.running.folder import Folder
 
 posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 

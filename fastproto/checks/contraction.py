@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fastproto.checks.draws import first_draw, require_fit, thinned
-from fastproto.checks.psis import log_mean
+from fastproto.checks.scores.psis import log_mean
 from fastproto.checks.windows import strides
 from fastproto.checks.wording import caveat, name_parameters, name_subjects
 from fastproto.data.trials import Trials

@@ -14,12 +14,12 @@ from scipy import special
 from fastproto.checks.wording import count
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice, require_count
-from fastproto.inference import stan_scoring
-from fastproto.inference.cmdstan import find_cmdstan
 from fastproto.inference.fitting import SAMPLERS, fit
 from fastproto.inference.mixing import chain_checks
 from fastproto.inference.posterior import CHAINS
 from fastproto.inference.result import Fit
+from fastproto.inference.stan import scoring as stan_scoring
+from fastproto.inference.stan.cmdstan import find_cmdstan
 from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.model import Model, require_model
 

@@ -9,7 +9,7 @@ import pandas as pd
 from fastproto import limits
 from fastproto.checks.draws import require_fit, thinned
 from fastproto.checks.wording import beyond_chance, caveat, count, name_subjects
-from fastproto.data.task import Task
+from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit

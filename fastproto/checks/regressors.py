@@ -19,7 +19,7 @@ def regressors(fit: Fit, *, draws: int = 400, workers: int | None = None) -> pd.
     Each quantity has its posterior mean under its own name, and ``_sd``, ``_q5`` and ``_q95``. A
     column of the user's with one of those names is kept as ``<name>_input``. ``subject`` holds the
     labels of the fit's summary. The prototype learner's quantities are listed in
-    `fastproto.models.beliefs.belief_columns`.
+    `fastproto.models.learners.beliefs.belief_columns`.
 
     Args:
         draws: how many posterior draws to use.

@@ -20,7 +20,7 @@ from fastproto.checks.contraction import (
     prior_draws,
 )
 from fastproto.checks.draws import require_fit
-from fastproto.checks.psis import smooth
+from fastproto.checks.scores.psis import smooth
 from fastproto.checks.wording import beyond_chance, caveat, name_parameters
 from fastproto.inference.result import Fit
 from fastproto.parallel import thread_map

@@ -10,7 +10,7 @@ from fastproto.cli.inputs import given, read_task, refuse
 from fastproto.cli.models import constrain, read_model, read_rivals
 from fastproto.cli.output import Output, folders, show
 from fastproto.cli.spelling import as_flags
-from fastproto.studies.folder import Folder, OccupiedError
+from fastproto.studies.running.folder import Folder, OccupiedError
 
 _ESTIMATION = ("sampler", "pooling", "subjects")
 _LADDER = (64, 256, 1024)  # the trials of one subject that a design tries by default

@@ -41,10 +41,10 @@ class Sampler(NamedTuple):
 
 
 _SAMPLERS = {
-    "importance": Sampler("importance", batched=True),
-    "emcee": Sampler("ensemble", options=("workers",)),
-    "nuts": Sampler("nuts", pools=True, options=("workers", "progress")),
-    "stan": Sampler("stan", pools=True, options=("workers",)),
+    "importance": Sampler("samplers.importance", batched=True),
+    "emcee": Sampler("samplers.ensemble", options=("workers",)),
+    "nuts": Sampler("samplers.nuts", pools=True, options=("workers", "progress")),
+    "stan": Sampler("stan.sampler", pools=True, options=("workers",)),
 }
 SAMPLERS = ("auto", *_SAMPLERS)
 _LADDER = ("importance", "nuts", "emcee")  # what "auto" tries, for each subject still failing

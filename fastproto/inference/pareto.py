@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastproto.kernels.weights import mean_logs
+from fastproto.kernels.sampling.weights import mean_logs
 
 _LEAST_SPREAD = 1e-10  # a tail flatter than this, relative to its size, is rounding error
 

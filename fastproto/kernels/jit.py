@@ -27,7 +27,7 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 _INNER: dict[str, Any] = {"no_cpython_wrapper": True}
-_KERNEL_IMPORT = re.compile(r"^from fastproto\.kernels\.(\w+) import", re.MULTILINE)
+_KERNEL_IMPORT = re.compile(r"^from fastproto\.kernels\.([\w.]+) import", re.MULTILINE)
 
 
 class _Unoptimised(Compiler):
@@ -72,6 +72,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 def _fingerprint(source: Path) -> str:
     """A digest of a file and, recursively, of the kernel modules that it imports from."""
     text = source.read_text(encoding="utf-8")
-    imported = [Path(__file__).with_name(f"{name}.py") for name in _KERNEL_IMPORT.findall(text)]
+    imported = [Path(__file__).parent.joinpath(*x.split(".")) for x in _KERNEL_IMPORT.findall(text)]
+    imported = [x / "__init__.py" if x.is_dir() else x.with_suffix(".py") for x in imported]
     parts = [text, *(_fingerprint(path) for path in imported)]
     return hashlib.sha256("".join(parts).encode()).hexdigest()[:16]

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fastproto.kernels import prior_slopes as forms
-from fastproto.kernels.differences import slopes, spread
+from fastproto.kernels.sampling import prior_slopes as forms
+from fastproto.kernels.sampling.differences import slopes, spread
 from fastproto.models.parameters import Parameter, Space
 from fastproto.models.priors import LKJ, Beta, Dirichlet, Exponential, HalfNormal, Normal
 from fastproto.models.supports import (

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from fastproto.data.layout import Layout
-from fastproto.data.task import Task
+from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.kernels.streams import Streams

@@ -17,7 +17,7 @@ from scipy import special
 from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
-from fastproto.kernels.hierarchy import Frame, new_point, place, pull_back
+from fastproto.kernels.sampling.hierarchy import Frame, new_point, place, pull_back
 from fastproto.kernels.streams import Streams
 from fastproto.models.covariates import Design, design_for
 from fastproto.models.gradients import prior_gradient

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fastproto import limits
-from fastproto.data.task import Task
+from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice, require_count
 from fastproto.kernels.streams import Streams, resolve_seed

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fastproto.checks.comparison import METHODS, Comparison
 from fastproto.checks.contraction import Contraction
 from fastproto.checks.crosscheck import Crosscheck
-from fastproto.checks.lfo import LFO
-from fastproto.checks.loo import LOO
-from fastproto.checks.pit import LOOPIT
 from fastproto.checks.predictive import Predictive
-from fastproto.checks.score import Score
+from fastproto.checks.scores.comparison import METHODS, Comparison
+from fastproto.checks.scores.lfo import LFO
+from fastproto.checks.scores.loo import LOO
+from fastproto.checks.scores.pit import LOOPIT
+from fastproto.checks.scores.score import Score
 from fastproto.checks.sensitivity import UNKNOWN, Sensitivity
 from fastproto.report.figures.posterior import plot_crosscheck
 from fastproto.report.figures.predictive import plot_predictive

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastproto.data.layout import Layout
-from fastproto.data.task import Task
+from fastproto.data.tasks.task import Task
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit
 from fastproto.models.model import Model

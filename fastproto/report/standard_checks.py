@@ -8,9 +8,9 @@ from typing import Any
 
 from fastproto.checks.contraction import contraction
 from fastproto.checks.draws import thinned
-from fastproto.checks.loo import LOO, loo
-from fastproto.checks.pit import loo_pit
 from fastproto.checks.predictive import posterior_predictive
+from fastproto.checks.scores.loo import LOO, loo
+from fastproto.checks.scores.pit import loo_pit
 from fastproto.checks.sensitivity import sensitivity
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit

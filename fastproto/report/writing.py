@@ -5,15 +5,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fastproto.checks.comparison import Comparison
 from fastproto.checks.contraction import Contraction
 from fastproto.checks.crosscheck import Crosscheck
-from fastproto.checks.lfo import LFO
-from fastproto.checks.loo import LOO
-from fastproto.checks.pit import LOOPIT
 from fastproto.checks.predictive import Predictive
+from fastproto.checks.scores.comparison import Comparison
+from fastproto.checks.scores.lfo import LFO
+from fastproto.checks.scores.loo import LOO
+from fastproto.checks.scores.pit import LOOPIT
 from fastproto.checks.sensitivity import Sensitivity
-from fastproto.data.task import Task
+from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.files import atomic_path

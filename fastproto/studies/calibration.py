@@ -11,14 +11,14 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from fastproto.data.task import Task
+from fastproto.data.tasks.task import Task
 from fastproto.errors import require_choice
 from fastproto.models.model import Model
 from fastproto.studies.bands import simultaneous_band
 from fastproto.studies.estimates import Estimates
 from fastproto.studies.estimation import LOG_LIKELIHOOD, RANKED_DRAWS
 from fastproto.studies.plans import estimation_plan
-from fastproto.studies.runner import Running, run
+from fastproto.studies.running.runner import Running, run
 from fastproto.studies.study import Cell
 
 LEVEL = 0.01  # the chance that a right fit is called miscalibrated, over all quantities together

@@ -10,14 +10,14 @@ import pandas as pd
 
 from fastproto.checks.contraction import LEAST_CONTRACTION
 from fastproto.checks.wording import count
-from fastproto.data.task import Task
+from fastproto.data.tasks.task import Task
 from fastproto.errors import InputError, require_choice
 from fastproto.models.model import Model
 from fastproto.models.parameters import EFFECT_PREFIX
 from fastproto.studies.estimates import INTERVAL, Estimates
 from fastproto.studies.grid import Grid
 from fastproto.studies.plans import distinct, estimation_plan
-from fastproto.studies.runner import Running, run
+from fastproto.studies.running.runner import Running, run
 from fastproto.studies.study import Cell
 
 _KEYS = ["scenario", "blocks", "subjects", "trials"]

@@ -5,11 +5,11 @@ import os
 from fastproto.errors import InputError
 from fastproto.studies.calibration import Calibration
 from fastproto.studies.design import Design
-from fastproto.studies.folder import Folder
 from fastproto.studies.model_recovery import ModelRecovery
 from fastproto.studies.recovery import Recovery
+from fastproto.studies.running.folder import Folder
+from fastproto.studies.running.table import RoundTable
 from fastproto.studies.study import Study
-from fastproto.studies.table import RoundTable
 
 _RESULTS: dict[str, type[Study]] = {
     "recover": Recovery,

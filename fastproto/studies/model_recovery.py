@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from fastproto.data.task import Task
+from fastproto.data.tasks.task import Task
 from fastproto.errors import InputError, require_choice
 from fastproto.inference.fitting import infer, require_draws
 from fastproto.models.model import Model
@@ -16,7 +16,7 @@ from fastproto.models.simulation import draw_values, simulate, simulate_agents, 
 from fastproto.studies.estimates import mean_and_error
 from fastproto.studies.plans import at_default, model_record, scenario_tasks, task_record
 from fastproto.studies.rounds import Columns, Condition, true_columns
-from fastproto.studies.runner import Plan, Running, run
+from fastproto.studies.running.runner import Plan, Running, run
 from fastproto.studies.study import Cell, Study
 
 _TOLD_APART = 0.8  # the share of its own rounds that every model must win

@@ -5,7 +5,7 @@ from dataclasses import MISSING, fields, is_dataclass
 from typing import Any
 
 from fastproto import limits
-from fastproto.data.task import Task
+from fastproto.data.tasks.task import Task
 from fastproto.errors import InputError, require_choice, require_count
 from fastproto.inference.fitting import SAMPLERS, require_draws
 from fastproto.models.model import Model, plain, require_model
@@ -14,7 +14,7 @@ from fastproto.models.simulation import task_for
 from fastproto.studies.estimation import Estimation
 from fastproto.studies.grid import Grid
 from fastproto.studies.populations import PopulationEstimation
-from fastproto.studies.runner import Plan
+from fastproto.studies.running.runner import Plan
 
 _USUAL_SUBJECTS = 10
 

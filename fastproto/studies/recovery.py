@@ -6,13 +6,13 @@ from typing import Unpack
 import numpy as np
 import pandas as pd
 
-from fastproto.data.task import Task
+from fastproto.data.tasks.task import Task
 from fastproto.errors import InputError, require_count
 from fastproto.models.model import Model
 from fastproto.studies.estimates import INTERVAL, Estimates
 from fastproto.studies.grid import Grid, GridLike
 from fastproto.studies.plans import estimation_plan
-from fastproto.studies.runner import Running, run
+from fastproto.studies.running.runner import Running, run
 
 
 def recover(

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fastproto.data.task import Task
+from fastproto.data.tasks.task import Task
 from fastproto.errors import InputError
 from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model

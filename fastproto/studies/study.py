@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fastproto.errors import require_count
-from fastproto.studies.table import RoundTable
+from fastproto.studies.running.table import RoundTable
 
 STATUSES = ("ok", "unconverged", "failed")
 

@@ -1,6 +1,6 @@
 // Supports and priors. A row of `declared` describes one parameter: its support, its prior, how
 // many numbers it has, and how many unconstrained coordinates (none if it is fixed).
-// The codes are those of SUPPORTS and PRIORS in fastproto/inference/stan_data.py.
+// The codes are those of SUPPORTS and PRIORS in fastproto/inference/stan/data.py.
 
 // u times the Helmert basis, whose row i is i ones, then -i, over sqrt(i (i + 1)).
 vector sum_to_zero(vector u) {

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from fastproto.checks.predictive import Predictive
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
-from fastproto.models.accuracy import accuracy_statistics
-from fastproto.models.rating_statistics import rating_statistics
+from fastproto.models.confidence.statistics import rating_statistics
+from fastproto.models.learners.accuracy import accuracy_statistics
 from fastproto.report.figures import canvas, marks
 from fastproto.report.figures.draws import subject_title
 

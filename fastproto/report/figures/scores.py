@@ -7,10 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fastproto.checks.comparison import METHODS, Comparison
-from fastproto.checks.lfo import LFO
-from fastproto.checks.loo import LOO
-from fastproto.checks.pit import LOOPIT
+from fastproto.checks.scores.comparison import METHODS, Comparison
+from fastproto.checks.scores.lfo import LFO
+from fastproto.checks.scores.loo import LOO
+from fastproto.checks.scores.pit import LOOPIT
 from fastproto.errors import InputError
 from fastproto.inference.convergence import MAX_PARETO_K
 from fastproto.report.figures import canvas, marks

@@ -1,0 +1,1 @@
+"""Out-of-sample scores, and comparing models by them."""

@@ -1,0 +1,133 @@
+"""Leave-one-out cross-validation by Pareto-smoothed importance sampling."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fastproto.checks.draws import require_fit
+from fastproto.checks.scores.psis import smooth
+from fastproto.checks.scores.score import Score
+from fastproto.checks.windows import (
+    STRIDE_CELLS,
+    Quantities,
+    by_draws,
+    evaluate,
+    log_likelihood,
+    window_rows,
+)
+from fastproto.checks.wording import caveat, count
+from fastproto.errors import InputError
+from fastproto.inference.convergence import MAX_PARETO_K
+from fastproto.inference.result import Fit
+from fastproto.kernels.sampling.weights import scaled_exp
+from fastproto.models.parameters import Values
+from fastproto.parallel import slices, thread_map
+
+_ROOM = 4  # a window of 256 MB holds 8,000 trials at 4,000 draws, so few chains are run twice
+_PER_TRIAL = ("pointwise", "fitted", "pareto_k")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LOO(Score):
+    """Each trial's score given all the other trials.
+
+    Attributes:
+        fitted: [R] each trial's score given all trials, itself included.
+        converged: whether the fit passed its checks.
+    """
+
+    fitted: np.ndarray
+    converged: bool
+
+    @property
+    def p_loo(self) -> float:
+        """The effective number of parameters."""
+        return float(self.fitted.sum()) - self.elpd
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each subject: trials, elpd, se, max_pareto_k, p_loo and high_k, a count."""
+        return (
+            super()
+            .summary()
+            .assign(
+                p_loo=[x.sum() for x in self.by_subject(self.fitted - self.pointwise)],
+                high_k=[x.sum() for x in self.by_subject(~(self.pareto_k <= MAX_PARETO_K))],
+            )
+        )
+
+    def problems(self) -> list[str]:
+        found = caveat(self.converged)
+        if self.trials.contingent:
+            found.append(
+                "The feedback depended on the responses, so leaving one trial out is unsound. "
+                "Use the leave-future-out score."
+            )
+        if high := int(np.sum(~(self.pareto_k <= MAX_PARETO_K))):
+            found.append(
+                f"Pareto k is above {MAX_PARETO_K} on {high:,} of "
+                f"{count(len(self.rows), 'trial')}, where the leave-one-out estimate is unreliable."
+            )
+        return found
+
+    def verdict(self) -> str:
+        score = (
+            f"The leave-one-out score is {self.elpd:,.1f} (SE {self.se:,.1f}) over "
+            f"{count(len(self.rows), 'trial')}."
+        )
+        sound = (
+            f"No Pareto k is above {MAX_PARETO_K}, so it is sound provided that the feedback did "
+            "not depend on the responses."
+        )
+        return " ".join([score, *(self.problems() or [sound])])
+
+
+def loo(fit: Fit, *, workers: int | None = None) -> LOO:
+    """Score each trial by the posterior of all the others, without refitting.
+
+    It is unsound where feedback depends on earlier responses, since later trials then give the
+    left-out response away. `lfo` is sound there too.
+    """
+    require_fit(fit)
+    return leave_out(fit, None, workers)[0]
+
+
+def leave_out(fit: Fit, quantities: Quantities | None, workers: int | None) -> tuple[LOO, Values]:
+    """The score, and [R] the leave-one-out mean of any `quantities` on each of its rows."""
+    model, trials = fit.model, fit.trials
+    scored = model.scored(trials)
+    if not scored.any():
+        raise InputError("No trial has an outcome to score, so there is none to leave out.")
+
+    def run(j: int) -> list[Values]:
+        subject, theta, pieces = trials.take([j]), fit.posterior.theta[j], []
+        rows = np.flatnonzero(scored[trials.offsets[j] : trials.offsets[j + 1]])
+        for window in slices(len(rows), window_rows(len(rows), len(theta), room=_ROOM)):
+            terms = evaluate(model, log_likelihood(model), subject, theta, rows[window])["terms"]
+            weights = np.require(terms, requirements="O")
+            found = _reweigh(weights)
+            if quantities is not None:
+                for part, some in by_draws(model, quantities, subject, theta, rows[window]):
+                    for name, x in some.items():
+                        share = np.einsum("rs,rs->r", x, weights[:, part])
+                        found[name] = found.get(name, 0) + share
+            pieces.append(found)
+        return pieces
+
+    each = thread_map(run, range(trials.n_subjects), workers=workers, progress="leaving out")
+    pieces = [piece for subject in each for piece in subject]
+    joined = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+    own = {name: joined.pop(name) for name in _PER_TRIAL}
+    return LOO(trials=trials, rows=np.flatnonzero(scored), converged=fit.converged, **own), joined
+
+
+def _reweigh(terms: np.ndarray) -> Values:
+    """Overwrite the log-likelihood ``terms[R, S]`` with their weights, and give the [R] scores."""
+    pointwise, fitted, k = found = np.empty((3, len(terms)))
+    for part in slices(len(terms), max(STRIDE_CELLS // terms.shape[1], 1)):
+        weights, k[part] = smooth(-terms[part])
+        scaled, largest = scaled_exp(terms[part])
+        pointwise[part] = np.log(np.einsum("rs,rs->r", scaled, weights)) + largest
+        fitted[part] = np.log(scaled.mean(axis=1)) + largest
+        terms[part] = weights
+    return dict(zip(_PER_TRIAL, found, strict=True))

@@ -1,0 +1,97 @@
+"""Randomised LOO-PIT: are the outcomes spread as the model's predictions say they should be?
+
+Each outcome is placed uniformly on its step of the leave-one-out predictive distribution
+function. Under a calibrated model those places are uniform between 0 and 1.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import kolmogi, kolmogorov
+
+from fastproto.checks.draws import first_draw, require_fit
+from fastproto.checks.scores.loo import LOO, leave_out
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError
+from fastproto.inference.result import Fit
+from fastproto.kernels.streams import Streams, resolve_seed
+from fastproto.models.parameters import Values
+
+LEVEL = 0.01  # the chance that a calibrated model is flagged, over all its outcomes together
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LOOPIT:
+    """PIT values of R scored trials.
+
+    Attributes:
+        loo: the score from the same leave-one-out weights, with the trials' rows and Pareto k.
+        values: [R] for each outcome, such as ``"response"``. NaN where it is missing.
+    """
+
+    loo: LOO
+    values: Values
+    seed: int
+
+    @property
+    def calibrated(self) -> bool:
+        return bool(self.summary()["calibrated"].all())
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each scored trial, with a column ``pit_<outcome>`` for each outcome."""
+        columns = {f"pit_{name}": x for name, x in self.values.items()}
+        return self.loo.to_frame().drop(columns="elpd").assign(**columns)
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each outcome, with a Kolmogorov–Smirnov test of all subjects' values.
+
+        `distance` is the largest gap between their ECDF and the diagonal. `band` is the gap that
+        a calibrated model stays within everywhere, 99 times in 100.
+        """
+        rows = []
+        for name, values in self.values.items():
+            pit = np.sort(values[~np.isnan(values)])
+            n = len(pit)
+            distance = np.abs(pit - (np.arange(n) + 0.5) / n).max() + 0.5 / n
+            scale = n**0.5 + 0.12 + 0.11 / n**0.5  # Stephens's correction for small samples
+            band = kolmogi(LEVEL / len(self.values)) / scale
+            rows.append((name, n, distance, band, kolmogorov(distance * scale), distance <= band))
+        columns = ["outcome", "trials", "distance", "band", "p_value", "calibrated"]
+        return pd.DataFrame(rows, columns=columns)
+
+    def verdict(self) -> str:
+        off = ", ".join(self.summary().query("not calibrated")["outcome"])
+        found = (
+            f"The leave-one-out predictions are miscalibrated for: {off}. The PIT values are "
+            "further from uniform than chance allows."
+            if off
+            else "The leave-one-out PIT values are consistent with calibrated predictions."
+        )
+        return " ".join([found, *self.loo.problems()])
+
+    def __repr__(self) -> str:
+        return self.verdict()
+
+
+def loo_pit(fit: Fit, *, seed: int | None = None, workers: int | None = None) -> LOOPIT:
+    """The randomised leave-one-out PIT of every outcome. `seed` defaults to the fit's."""
+    require_fit(fit)
+    model, seed = fit.model, resolve_seed(fit.seed if seed is None else seed)
+    if not (outcomes := list(model.cumulative(*first_draw(fit)))):
+        raise InputError(f"The {model.name} model has no cumulative(), so no PIT values.")
+
+    def quantities(subject: Trials, values: Values, n: int) -> Values:
+        found: Values = {}
+        for name, step in model.cumulative(subject, values, n).items():
+            found |= {f"below {name}": step.below, f"through {name}": step.through}
+        return found
+
+    score, found = leave_out(fit, quantities, workers)
+    streams, values = Streams.from_seed(seed, 1).fork("pit"), {}
+    for name in outcomes:
+        below, through = found[f"below {name}"], found[f"through {name}"]
+        if not np.isnan(below).all():
+            place = streams.fork(name).uniform(len(score.rows))[0]
+            values[name] = (below + place * (through - below)).clip(0, 1)
+    return LOOPIT(loo=score, values=values, seed=seed)

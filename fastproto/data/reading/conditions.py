@@ -1,0 +1,193 @@
+"""Conditions on rows, such as ``trial < 300 and Task == 'A'``.
+
+Python's parser builds the tree and this module walks it, so nothing in a condition is executed.
+"""
+
+import ast
+import keyword
+import re
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastproto.data import cells
+from fastproto.data.reading.table import Table
+from fastproto.errors import InputError
+
+LONGEST = 100_000  # characters
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+}
+_SYMBOLS = {"&": " and ", "&&": " and ", "|": " or ", "||": " or ", "~": " not ", "!": " not "}
+_SYMBOLS |= {"=": "==", "\n": " "}
+_GRAMMAR_WORDS = {"and", "or", "not", "in", "is", "True", "False", "None"}
+
+
+def matching_rows(table: Table, condition: str, option: str) -> np.ndarray:
+    """[N] whether each row meets the condition. `option` names the argument in errors."""
+    if not isinstance(condition, str) or len(condition) > LONGEST:
+        raise InputError(
+            f'{option}= must be text such as "trial < 300", of at most {LONGEST:,} characters.'
+        )
+    reader = _Condition(table, option)
+    try:
+        tree = ast.parse(reader.as_python(condition), mode="eval")
+        with np.errstate(all="ignore"):
+            return np.broadcast_to(reader.truth(tree.body), len(table))
+    except (SyntaxError, RecursionError, MemoryError, OverflowError):
+        raise InputError(
+            f"{option}={condition[:200]!r} is not a condition. Compare columns with ==, !=, <, <=, "
+            ">, >= or in [...], and join comparisons with and, or, not. Put text in quotes, and "
+            "unusual column names in backticks: \"trial < 300 and `key resp` == 'a'\"."
+        ) from None
+
+
+class _Condition:
+    """Evaluates a tree on a table. Anything outside the grammar is a `SyntaxError`."""
+
+    def __init__(self, table: Table, option: str) -> None:
+        self.table, self.option = table, option
+        self.aliases: dict[str, str] = {}
+
+    def as_python(self, condition: str) -> str:
+        """Swap awkward column names for identifiers, and & | ! = for their Python spellings."""
+        awkward = [
+            re.escape(name)
+            for name in sorted(self.table.frame.columns, key=len, reverse=True)
+            if (keyword.iskeyword(name) or not name.isidentifier())
+            and name not in _GRAMMAR_WORDS
+            and not re.fullmatch(cells.NUMBER, name)
+            and re.search(r"\w", name)
+        ]
+        pattern = (
+            r"""'[^']*'|"[^"]*"|`(?P<quoted>[^`]*)`"""
+            rf"|(?<![\w.])(?P<bare>{'|'.join(awkward) or '(?!)'})(?![\w.])"
+            r"|[<>=!]=|&&?|\|\|?|[~!=\n]|(?P<comment>#)"
+        )
+
+        def swap(match: re.Match[str]) -> str:
+            if match["comment"]:
+                raise SyntaxError
+            if (name := match["quoted"] or match["bare"]) is None:
+                return _SYMBOLS.get(match[0], match[0])
+            alias = f"_column_{len(self.aliases)}_"
+            self.aliases[alias] = name
+            return f" {alias} "
+
+        return re.sub(pattern, swap, condition).strip()
+
+    def truth(self, node: ast.expr) -> Any:
+        match node:
+            case ast.BoolOp(joint, values):
+                combine = np.logical_and if isinstance(joint, ast.And) else np.logical_or
+                result = self.truth(values[0])
+                for value in values[1:]:
+                    result = combine(result, self.truth(value))
+                return result
+            case ast.UnaryOp(ast.Not(), operand):
+                return np.logical_not(self.truth(operand))
+            case ast.Compare(first, ops, others):
+                result = True
+                for op, (left, right) in zip(ops, pairwise([first, *others]), strict=True):
+                    result = result & self.compare(left, op, right)
+                return result
+        if (name := self.column(node)) is None:
+            raise SyntaxError
+        if (other := ~self.among(name, [0, 1, None])).any():
+            way_out = f"In {self.option}=, compare the column with a value."
+            self.table.refuse(other, name, "is neither true nor false", way_out)
+        return self.among(name, [1])
+
+    def compare(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Any:
+        match op, right:
+            case ast.In() | ast.NotIn(), ast.List(values) | ast.Tuple(values) | ast.Set(values):
+                return self.equal(left, values) ^ isinstance(op, ast.NotIn)
+            case ast.Eq() | ast.Is() | ast.NotEq() | ast.IsNot(), _:
+                if isinstance(left, ast.Constant):
+                    left, right = right, left
+                return self.equal(left, [right]) ^ isinstance(op, ast.NotEq | ast.IsNot)
+        return self.apply(op, left, right)
+
+    def equal(self, left: ast.expr, options: list[ast.expr]) -> Any:
+        name = self.column(left)
+        literals = [node.value for node in options if name and isinstance(node, ast.Constant)]
+        result = self.among(name, literals, warn=True) if name and literals else np.False_
+        for node in options:
+            if name and isinstance(node, ast.Constant):
+                continue
+            if name and (other := self.column(node)):
+                result = result | (self.keys(name) == self.keys(other)).to_numpy()
+            elif (
+                name and isinstance(node, ast.UnaryOp) and np.ndim(value := self.number(node)) == 0
+            ):
+                result = result | self.among(name, [value])
+            else:
+                result = result | (self.number(left) == self.number(node))
+        return result
+
+    def keys(self, name: str, key: Callable[[object], str] = cells.label_key) -> pd.Series:
+        """[N] the column's label keys, missing where it is."""
+        codes, distinct = self.table.distinct(name)
+        return pd.Series(pd.array([*map(key, distinct.tolist()), None], dtype="str").take(codes))
+
+    def among(self, name: str, values: list[Any], *, warn: bool = False) -> np.ndarray:
+        """[N] whether the cell is one of `values`. A value that means missing matches missing."""
+        column, result = self.table.column(name), np.zeros(len(self.table), bool)
+        numeric = column.dtype.kind in "iuf"
+        for exact in (False, True):  # a quoted '01' is not subject 1
+            key = cells.name_key if exact else cells.label_key
+            wanted = {
+                key(value): value
+                for value in values
+                if exact == (isinstance(value, str) and name in self.table.identifiers)
+            }
+            if not wanted:
+                continue
+            keys: Any = list(wanted)
+            if numeric:
+                keys = cells.as_numbers(pd.Series(keys, dtype="str"))
+            own = column if numeric else self.keys(name, key)
+            result |= (own.isin(keys) & column.notna()).to_numpy(bool)
+        codes = self.table.codes.get(name, set())
+        if any(str(v) in cells.MISSING_WORDS or cells.label_key(v) in codes for v in values):
+            result |= column.isna().to_numpy()
+        elif warn and not result.any():
+            self.table.notes.append(f"{self.option}: {name} is never {cells.listing(values)}")
+        return result
+
+    def number(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(int() | float() as value):
+                return float(value)
+            case ast.UnaryOp(ast.USub(), operand):
+                return -self.number(operand)
+            case ast.BinOp(left, op, right):
+                return self.apply(op, left, right)
+        if (name := self.column(node)) is None:
+            raise SyntaxError
+        return self.table.numbers(name)
+
+    def apply(self, op: ast.AST, left: ast.expr, right: ast.expr) -> Any:
+        if type(op) not in _OPERATORS:
+            raise SyntaxError
+        return _OPERATORS[type(op)](self.number(left), self.number(right))
+
+    def column(self, node: ast.expr) -> str | None:
+        """The column that this node names, if it is a name at all."""
+        if not isinstance(node, ast.Name | ast.Attribute):
+            return None
+        name = ast.unparse(node)
+        advice = f"{self.option}= (where text needs quotes)"
+        return self.table.find(self.aliases.get(name, name), advice)

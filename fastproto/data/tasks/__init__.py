@@ -1,0 +1,1 @@
+"""What a simulated agent is shown, and how its feedback is decided."""

@@ -1,0 +1,1 @@
+"""The samplers that run on the compiled likelihood."""

@@ -1,0 +1,117 @@
+"""emcee, as `CHAINS` independent ensembles.
+
+Walkers of one ensemble are not independent, so they are never compared with each other. Each
+ensemble finds the posterior from the prior by its own short importance run, and starts from a
+Student-t that is wider than what it found. It then mixes two moves: differential evolution, and an
+independent proposal from that Student-t. Nested R-hat compares the ensembles.
+
+A run that fails its checks, or is worth under half its draws, becomes the warm-up of one twice as
+long, until `MOST_THINNING` steps lie between kept draws.
+"""
+
+from typing import Any
+
+import emcee
+import numpy as np
+
+from fastproto.data.trials import Trials
+from fastproto.inference.chains import subject_posterior
+from fastproto.inference.density import LogPosterior
+from fastproto.inference.posterior import CHAINS, Posterior
+from fastproto.inference.samplers import importance
+from fastproto.kernels.streams import Streams
+from fastproto.models.model import Model
+from fastproto.parallel import thread_map
+
+MOST_THINNING = 256
+
+_WALKERS = 72  # so few that ensembles which never moved could not reach the least ESS
+_WARM_UP = 6  # in kept steps
+_SCOUT_DRAWS = 1000
+_DF = 6
+_THREAD_CELLS = 2**16  # trials × walkers in one round of steps that make threads worth their while
+
+
+class _Sampler(emcee.EnsembleSampler):
+    def compute_log_prob(self, coords: np.ndarray) -> tuple[np.ndarray, None]:
+        """The batch as it comes. emcee's own method inspects each walker's value in Python."""
+        return self.log_prob_fn(coords), None
+
+
+class _Student:
+    """A multivariate Student-t about some points, as a proposal for `emcee.moves.MHMove`."""
+
+    def __init__(self, points: np.ndarray) -> None:
+        covariance = np.atleast_2d(np.cov(points.T))
+        self.centre = points.mean(axis=0)
+        self.root = np.linalg.cholesky(covariance + np.diag(1e-9 * np.diag(covariance) + 1e-18)).T
+        self.inverse = np.linalg.inv(self.root)
+
+    def draw(self, n: int, random: np.random.RandomState) -> np.ndarray:
+        spread = np.sqrt(_DF / random.chisquare(_DF, (n, 1)))
+        return self.centre + (spread * random.standard_normal((n, len(self.centre)))) @ self.root
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        distance = np.square((x - self.centre) @ self.inverse).sum(axis=1)
+        return -(_DF + len(self.centre)) / 2 * np.log1p(distance / _DF)
+
+    def __call__(self, walkers: np.ndarray, random: np.random.RandomState) -> tuple[Any, Any]:
+        proposed = self.draw(len(walkers), random)
+        return proposed, self.log_density(walkers) - self.log_density(proposed)
+
+
+class _Ensemble:
+    def __init__(self, density: LogPosterior, points: np.ndarray, stream: Streams) -> None:
+        self.density = density
+        self.walkers = max(_WALKERS, 2 * density.ndim + 2)
+        random = np.random.RandomState(np.random.MT19937(int(stream.keys[0])))
+        start = _Student(points).draw(self.walkers, random)
+        self.state = emcee.State(start, random_state=random.get_state())
+        self.aim(points)
+
+    def aim(self, points: np.ndarray) -> None:
+        """Fit the independent proposal to ``points[n, d]``. It then stays as it is for a run."""
+        moves = [(emcee.moves.MHMove(_Student(points)), 0.7), (emcee.moves.DEMove(), 0.3)]
+        sampler = _Sampler(self.walkers, self.density.ndim, self.density, moves=moves)
+        self.steps = sampler.sample(
+            self.state, iterations=None, store=False, skip_initial_state_check=True
+        )
+
+    def advance(self, steps: int) -> np.ndarray:
+        """The ``[walkers, d]`` positions after that many more steps."""
+        for _ in range(steps):
+            self.state = next(self.steps)
+        return self.state.coords.copy()
+
+
+def sample(
+    model: Model, trials: Trials, streams: Streams, draws: int, *, workers: int = 1
+) -> Posterior:
+    """The posterior of one subject."""
+    density, own = LogPosterior(model, trials), streams.split(CHAINS)
+    scouts = importance.sample(model, trials.take([0] * CHAINS), own.fork("scout"), _SCOUT_DRAWS)
+    ensembles = [_Ensemble(density, scouts.theta[i], own[i : i + 1]) for i in range(CHAINS)]
+    walkers, per_chain = ensembles[0].walkers, draws // CHAINS
+    threads = workers if len(trials) * walkers * density.ndim >= _THREAD_CELLS else 1
+
+    def run(kept: int, thinning: int) -> np.ndarray:
+        """[CHAINS, walkers, kept, d]. Threads rejoin at each kept step, for Ctrl-C."""
+        steps = [
+            thread_map(lambda one: one.advance(thinning), ensembles, workers=threads)
+            for _ in range(kept)
+        ]
+        return np.stack(steps, axis=2)
+
+    thinning = min(density.ndim + 1, 16)
+    run(_WARM_UP, thinning)
+    while True:
+        # Laid out walker by walker, an ensemble reads as one chain with its true autocorrelation.
+        theta = run(-(-per_chain // walkers), thinning).reshape(CHAINS, -1, density.ndim)
+        theta = theta[:, :per_chain]
+        posterior = subject_posterior("emcee", model, trials.layout, theta, nested=True)
+        enough = posterior.converged[0] and posterior.diagnostics.ess.min() > draws / 2
+        if enough or thinning >= MOST_THINNING:
+            return posterior
+        thinning = min(2 * thinning, MOST_THINNING)
+        for ensemble, points in zip(ensembles, theta, strict=True):
+            ensemble.aim(points)

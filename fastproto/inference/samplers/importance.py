@@ -1,0 +1,184 @@
+"""Adaptive importance sampling, for a chunk of data sets at once.
+
+1. Anneal. A Student-t proposal starts at the prior and follows prior × likelihood**power, with
+   the power raised at each move as far as leaves enough effective points. Where one component
+   cannot keep up, as with two modes or a curved ridge, a mixture takes over.
+2. Draw the sample. Keep it if the weights are worth half the draws asked for and their tail is
+   light (Pareto k).
+3. Otherwise fit a mixture to that sample and draw more, a few times over. What still falls
+   short, or never reached the full likelihood, is returned with diagnostics that fail.
+
+Only the likelihood is the model's, and no data set's result depends on the others in the chunk.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastproto.data.trials import Trials
+from fastproto.inference.convergence import MAX_PARETO_K, MIN_ESS, Diagnostics
+from fastproto.inference.pareto import pareto_k
+from fastproto.inference.posterior import Posterior, reported
+from fastproto.inference.samplers.proposal import Proposal
+from fastproto.kernels.sampling.resampling import resample
+from fastproto.kernels.streams import Streams
+from fastproto.models.model import Model
+from fastproto.parallel import slices
+
+_MOST_MOVES = 80
+_KEPT = 1 / 8  # the share of a move's points that stay effective
+_STALLED = 2 * _KEPT  # one component is given up if it leaves less than this before the move
+_MIXTURE_POINTS = 2048
+_RETRIES = (2, 2, 4, 8, 16, 32)  # the size of each further sample, over that of the first
+_COMPONENTS = 6
+_CELLS = 2**17  # points × dimensions in a chunk, few enough to stay near the cache
+
+
+class _Points(NamedTuple):
+    points: np.ndarray  # [J, d, n]
+    log_ratio: np.ndarray  # [J, n] of the prior to the proposal
+    log_likelihood: np.ndarray  # [J, n]
+
+
+def sample(model: Model, trials: Trials, streams: Streams, draws: int) -> Posterior:
+    """The posterior of each subject, on its own stream."""
+    run = _Run(model, trials, streams, draws)
+    if run.d:
+        for index, proposal in run.anneal():
+            run.collect(index, proposal)
+    else:
+        run.log_evidence = model.likelihood(trials, np.empty((trials.n_subjects, 1, 0)))[:, 0]
+    ess = np.where(run.broken | (run.power < 1), np.nan, run.ess)[:, None]
+    diagnostics = Diagnostics.of(
+        "importance",
+        (trials.n_subjects, len(reported(model, trials.layout, np.zeros((1, run.d))))),
+        ess=ess,
+        pareto_k=run.k[:, None],
+        mcse_ratio=np.sqrt(1 / ess + 1 / draws),  # weighting, then resampling
+    )
+    run.log_evidence[run.broken] = np.nan
+    theta = run.theta.swapaxes(1, 2)
+    return Posterior(theta=theta, diagnostics=diagnostics, log_evidence=run.log_evidence)
+
+
+class _Run:
+    """What is known so far about each data set. Methods work on those at an `index`."""
+
+    def __init__(self, model: Model, trials: Trials, streams: Streams, draws: int) -> None:
+        self.model, self.trials, self.streams, self.draws = model, trials, streams, draws
+        self.space, sets = model.space(trials.layout), trials.n_subjects
+        self.d = self.space.dimension
+        self.theta = np.empty((sets, self.d, draws))
+        self.power, self.broken = np.zeros(sets), np.zeros(sets, bool)
+        self.ess, self.k, self.log_evidence = np.full((3, sets), np.nan)
+
+    def anneal(self) -> Iterator[tuple[np.ndarray, Proposal]]:
+        """Groups of data sets, each with a proposal near its posteriors."""
+        prior = self.space.prior_points.T[None]
+        start = Proposal.fit(prior, np.full((1, prior.shape[2]), 1 / prior.shape[2]))
+        n = max(256 if self.d < 3 else 384, 64 * self.d) + 256 * (self.draws >= 4000)
+        for index in self._chunks(np.arange(self.trials.n_subjects), n):
+            yield from self._move(index, start.take(np.zeros(len(index), int)), n, 0)
+
+    def _move(
+        self, index: np.ndarray, proposal: Proposal, n: int, move: int
+    ) -> Iterator[tuple[np.ndarray, Proposal]]:
+        streams, single = self.streams[index].fork(f"move {move}"), proposal.share.shape[1] == 1
+        size = n if single else max(n, _MIXTURE_POINTS)
+        drawn, before = self._draw(index, proposal, size, streams), self.power[index, None]
+        reached = drawn.log_ratio + before * drawn.log_likelihood
+        ahead = (1 - before) * drawn.log_likelihood
+        stride = _stride(reached, ahead, _KEPT * n)
+        self.power[index] = np.where(stride == 1, 1, before[:, 0] + stride * (1 - before[:, 0]))
+        weights = _tempered(reached + stride[:, None] * ahead, _KEPT * n)
+        simple = single & ((stride == 1) | (_ess(_weights(reached)) >= _STALLED * n))
+        for group, components in ((simple, 1), (~simple, _COMPONENTS)):
+            if not group.any():
+                continue
+            points, own, at = drawn.points[group], streams[group].fork("mixture"), index[group]
+            if components == 1:
+                moved = Proposal.fit(points, weights[group])
+            else:
+                moved = Proposal.fit_mixture(points, weights[group], components, own)
+            done = (self.power[at] == 1) | self.broken[at] | (move == _MOST_MOVES)
+            if done.any():
+                yield at[done], moved.take(done)
+            going = np.flatnonzero(~done)
+            for some in self._chunks(going, n if components == 1 else _MIXTURE_POINTS):
+                yield from self._move(at[some], moved.take(some), n, move + 1)
+
+    def collect(self, index: np.ndarray, proposal: Proposal, attempt: int = 0) -> None:
+        """Draw the sample, and again from a better proposal for as long as it is poor."""
+        n = self.draws * (1, *_RETRIES)[attempt]
+        for some in self._chunks(np.arange(len(index)), n):
+            at = index[some]
+            streams = self.streams[at].fork(f"sample {attempt}")
+            drawn = self._draw(at, proposal.take(some), n, streams)
+            log_weights = drawn.log_ratio + drawn.log_likelihood
+            weights = _weights(log_weights)
+            self.ess[at], self.k[at] = _ess(weights), pareto_k(weights)
+            self.log_evidence[at] = log_weights.max(axis=1) - np.log(n * weights.max(axis=1))
+            chosen = resample(streams.fork("resample").keys, weights, self.draws)
+            for j, points, picks in zip(at, drawn.points, chosen, strict=True):
+                points.take(picks, axis=1, out=self.theta[j], mode="clip")
+            poor = (self.ess[at] <= max(self.draws / 2, MIN_ESS)) | (self.k[at] >= MAX_PARETO_K)
+            poor &= ~self.broken[at] & (self.power[at] == 1)
+            if poor.any() and attempt < len(_RETRIES):
+                weights, own = (
+                    _tempered(log_weights[poor], 40 * self.d),
+                    streams[poor].fork("mixture"),
+                )
+                mixture = Proposal.fit_mixture(drawn.points[poor], weights, _COMPONENTS, own)
+                self.collect(at[poor], mixture, attempt + 1)
+
+    def _chunks(self, index: np.ndarray, n: int) -> list[np.ndarray]:
+        return [index[part] for part in slices(len(index), max(_CELLS // (n * self.d), 1))]
+
+    def _draw(self, index: np.ndarray, proposal: Proposal, n: int, streams: Streams) -> _Points:
+        points, log_density = proposal.draw(n, streams)
+        theta, trials = points.swapaxes(1, 2), self.trials
+        log_ratio = self.space.log_prior(theta)
+        log_ratio -= log_density
+        some = trials if len(index) == trials.n_subjects else trials.take(index)
+        log_likelihood = self.model.likelihood(some, theta)
+        # A likelihood that is NaN anywhere, or nowhere positive, fails the data set for good.
+        broken = ~np.isfinite(log_likelihood.max(axis=1))
+        self.broken[index[broken]] = True
+        log_likelihood = np.maximum(log_likelihood, -1e100)
+        log_likelihood[broken] = 0
+        return _Points(points, log_ratio, log_likelihood)
+
+
+def _weights(log_weights: np.ndarray) -> np.ndarray:
+    """Normalised along the last axis."""
+    weights = log_weights - log_weights.max(axis=1, keepdims=True)
+    np.exp(weights, out=weights)
+    weights /= weights.sum(axis=1, keepdims=True)
+    return weights
+
+
+def _ess(weights: np.ndarray) -> np.ndarray:
+    return 1 / np.square(weights).sum(axis=1)
+
+
+def _stride(base: np.ndarray, ahead: np.ndarray, least_ess: float) -> np.ndarray:
+    """[J] the share of `ahead`, up to 1, to add to the log weights `base` and leave that ESS."""
+    stride = np.ones(len(base))
+    short = _ess(_weights(base + ahead)) < least_ess
+    if short.any():
+        base, ahead = base[short], ahead[short]
+        low, high = np.full(len(base), -32.0), np.zeros(len(base))  # bounds on its logarithm
+        for _ in range(8):
+            middle = (low + high) / 2
+            enough = _ess(_weights(base + np.exp(middle)[:, None] * ahead)) >= least_ess
+            low, high = np.where(enough, middle, low), np.where(enough, high, middle)
+        stride[short] = np.exp(low)
+    return stride
+
+
+def _tempered(log_weights: np.ndarray, least_ess: float) -> np.ndarray:
+    """Normalised weights, flattened if need be to that ESS, so that a proposal can be fitted."""
+    least_ess = min(least_ess, log_weights.shape[1] / 4)
+    power = _stride(np.zeros_like(log_weights), log_weights, least_ess)
+    return _weights(power[:, None] * log_weights)

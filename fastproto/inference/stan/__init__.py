@@ -1,0 +1,1 @@
+"""Stan as the reference: building its programs, sampling and scoring."""

@@ -1,0 +1,79 @@
+"""The reference sampler: Stan's NUTS on the model's twin, which shares no code with the kernels.
+
+A run that fails its checks is repeated once, with smaller steps and three times the length.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastproto.data.trials import Trials
+from fastproto.inference.chains import population_posterior, subject_posterior
+from fastproto.inference.posterior import Posterior
+from fastproto.inference.stan import data as stan_data
+from fastproto.inference.stan.cmdstan import executable
+from fastproto.inference.stan.runs import run_chains
+from fastproto.kernels.streams import Streams
+from fastproto.models.model import Model
+from fastproto.models.population import Population
+
+_SUBJECT: dict[str, Any] = {"warmup": 300, "acceptance": 0.85}
+_PILOT: dict[str, Any] = {"warmup": 100, "draws": 200}
+_POPULATION: dict[str, Any] = {"warmup": 500, "acceptance": 0.95}
+_CAREFUL: dict[str, Any] = {"warmup": 1000, "acceptance": 0.99, "thin": 3}
+
+
+def sample(
+    model: Model, trials: Trials, streams: Streams, draws: int, *, workers: int = 1
+) -> Posterior:
+    """The posterior of one subject, with `workers` chains at a time."""
+    name, data = stan_data.unpooled(model, trials)
+    program, rng = executable(name), streams.generator()
+    for settings in (_SUBJECT, _CAREFUL):
+        found = run_chains(program, data, rng, draws, workers=workers, **settings)
+        theta = found["theta"][:, :, 0]
+        posterior = subject_posterior("stan", model, trials.layout, theta, **_dynamics(found))
+        if posterior.converged.all():
+            break
+    return posterior
+
+
+def sample_population(
+    population: Population, streams: Streams, draws: int, *, workers: int = 1
+) -> Posterior:
+    """A population's posterior. A short non-centred run first finds how far to centre it."""
+    name, data = stan_data.pooled(population)
+    program, rng = executable(name), streams.generator()
+    found = run_chains(program, data, rng, workers=workers, **_PILOT)
+    for settings in (_POPULATION, _CAREFUL):
+        _, data = stan_data.pooled(population, _centring(population, found))
+        found = run_chains(program, data, rng, draws, workers=workers, **settings)
+        posterior = population_posterior(
+            "stan", population, _hyper(found), found["theta"], **_dynamics(found)
+        )
+        if posterior.converged.all():
+            break
+    return posterior
+
+
+def _dynamics(found: dict[str, np.ndarray]) -> dict[str, Any]:
+    return {"divergences": int(found["divergences"]), "energy": found["energy"]}
+
+
+def _hyper(found: dict[str, np.ndarray]) -> np.ndarray:
+    """[CHAINS, n, h] in the order of `Population`."""
+    blocks = [found[name] for name in ("pop_mean", "pop_effect", "pop_log_sd") if name in found]
+    return np.concatenate([block.reshape(*block.shape[:2], -1) for block in blocks], axis=-1)
+
+
+def _centring(population: Population, found: dict[str, np.ndarray]) -> np.ndarray:
+    """[J, d] the share of each subject's precision that its own trials give.
+
+    It is taken at a small population SD, since that is where too much centring diverges.
+    """
+    coefficients, sd = population.split(_hyper(found))
+    sd = sd[..., None, population.sd_of]
+    z = (found["theta"] - population.design @ coefficients) / sd
+    smallness = np.quantile(sd, 0.05, axis=(0, 1)) / np.median(sd, axis=(0, 1))
+    odds = np.maximum(1 / z.var(axis=(0, 1)) - 1, 0) * smallness**2
+    return odds / (1 + odds)

@@ -1,0 +1,1 @@
+"""The confidence model's likelihood, and the normal probabilities that it needs."""

@@ -1,0 +1,68 @@
+"""Rectangles that wait for `log_rectangle` until there are enough of them to fill its lanes.
+
+While a sampler is far from the posterior, one rectangle in ten needs the slow integral, so nearly
+every trial has some lane that does. Here those lanes are collected from many trials. They leave in
+the order in which they came, so no lane's sum depends on its neighbours.
+
+The backlog is a ring of two blocks of lanes. Its user counts the entries `added` and `cleared`.
+"""
+
+import numpy as np
+
+from fastproto.kernels.copula.bivariate import log_rectangle
+from fastproto.kernels.jit import step
+from fastproto.kernels.lanes import Lanes, Rows, after, lane_count
+
+_R, _LOW, _HIGH, _EDGE, _LANE, _TRIAL, _BLOCK = range(7)  # the rows of a block
+_OFFERED, _P = 2 * _BLOCK, 2 * _BLOCK + _LANE  # one trial's four arguments, and its quick result
+SUMS = _P + 1  # the row of each lane's sum of cleared terms
+BACKLOG_ROWS = SUMS + 1
+
+
+@step
+def reset(backlog: Rows) -> None:
+    for row in range(BACKLOG_ROWS):
+        backlog[row] = 0.0
+
+
+@step
+def add(
+    backlog: Rows, added: int, p: Lanes, arguments: tuple[Lanes, ...], trial: int, used: int
+) -> int:
+    """Hold the `arguments` of `log_rectangle` where p is 0 in the first `used` lanes.
+
+    Gives the new `added`.
+    """
+    lanes = lane_count(backlog)
+    backlog[_P] = p
+    for row in range(_LANE):
+        backlog[_OFFERED + row] = arguments[row]
+    for k in range(used):
+        if backlog[_P, k] == 0.0:
+            block, place = after(backlog, added // lanes % 2 * _BLOCK), added % lanes
+            for row in range(_LANE):
+                block[row, place] = backlog[_OFFERED + row, k]
+            block[_LANE, place], block[_TRIAL, place] = float(k), float(trial)
+            added += 1
+    return added
+
+
+@step
+def clear(
+    backlog: Rows, added: int, cleared: int, repeats: np.ndarray, pointwise: np.ndarray, first: int
+) -> int:
+    """Integrate the older block, and give the new `cleared`.
+
+    Lane k's terms are added to ``pointwise[trial, first + k]`` if that has rows, and otherwise to
+    `SUMS`, ``repeats[trial]`` times.
+    """
+    lanes = lane_count(backlog)
+    block, count = after(backlog, cleared // lanes % 2 * _BLOCK), min(added - cleared, lanes)
+    backlog[_P] = log_rectangle(block[_R], block[_LOW], block[_HIGH], block[_EDGE])
+    for place in range(count):
+        k, trial = int(block[_LANE, place]), int(block[_TRIAL, place])
+        if len(pointwise):
+            pointwise[trial, first + k] += backlog[_P, place]
+        else:
+            backlog[SUMS, k] += repeats[trial] * backlog[_P, place]
+    return cleared + count

@@ -1,0 +1,1 @@
+"""The loops that score and simulate learners."""

@@ -1,0 +1,1 @@
+"""Ratings, response times and a binary response under a Gaussian copula."""

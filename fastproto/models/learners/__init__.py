@@ -1,0 +1,1 @@
+"""Models of choices, and the built-in ones, a file each."""

@@ -1,0 +1,1 @@
+"""Spreading rounds over workers, and storing and resuming them."""

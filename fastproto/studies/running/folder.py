@@ -1,0 +1,167 @@
+"""A study on disk: a manifest, and Parquet chunks. ``docs/formats.md`` describes the layout."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fastproto.errors import InputError
+from fastproto.files import MANIFEST, PARTIAL, REPORT, SUMMARY, atomic_path
+from fastproto.studies.rounds import Columns
+from fastproto.studies.running.table import RoundTable
+
+FORMAT_VERSION = 1
+
+_ROUNDS, _LOCK = "rounds", ".study.lock"
+_KEYS = ("kind", "n", "seed", "settings", "conditions", "columns", "versions")
+_BULKY = {  # settings that are too long to quote, by how their dotted names start
+    "task.layout": "its stimuli differ",
+    "task.stimuli": "its stimuli differ",
+    "task.labels": "its stimuli differ",
+    "grid": "its true values differ",
+    "columns": "it stores other columns",
+}
+
+
+class OccupiedError(InputError):
+    """The folder is taken by something other than the study that was asked for."""
+
+
+class Folder:
+    """A path that holds a study, or is about to. Nothing is touched until a method is called."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"A study's folder must be a path; got {path!r}.")
+        self.path = Path(path)
+
+    def manifest(self) -> dict[str, Any] | None:
+        """The stored record, or None if there is none."""
+        file = self.path / MANIFEST
+        if not file.exists():
+            return None
+        try:
+            record: dict[str, Any] = json.loads(file.read_bytes())
+            version = int(record["fastproto_study_format"])
+        except (ValueError, KeyError, TypeError, IsADirectoryError):
+            raise InputError(
+                f"{file} is not the manifest of a fastproto study. Choose another folder."
+            ) from None
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has format {version}, and this fastproto reads up to "
+                f"{FORMAT_VERSION}. Upgrade fastproto."
+            )
+        if missing := [key for key in _KEYS if key not in record]:
+            raise InputError(f"{file} is damaged: it lacks {missing[0]}. Choose another folder.")
+        return record
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the only writer. The system frees the lock if the process dies."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"out must be a folder, and {self.path} is a file.")
+        foreign = [name for name in (_ROUNDS, SUMMARY, REPORT) if (self.path / name).exists()]
+        if self.manifest() is None and foreign:
+            raise OccupiedError(
+                f"{self.path} holds {foreign[0]}, which belongs to no study. Choose another folder."
+            )
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.path / _LOCK)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise OccupiedError(
+                f"Another run is writing to {self.path}. Wait for it, or choose another folder."
+            ) from None
+        try:
+            for abandoned in (self.path / _ROUNDS).glob(f".*{PARTIAL}"):
+                abandoned.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def discard(self) -> None:
+        """Remove the study's rounds and what was made from them."""
+        for path in [*self.chunks(), self.path / SUMMARY, self.path / REPORT]:
+            path.unlink(missing_ok=True)
+
+    def write_manifest(self, record: dict[str, Any]) -> None:
+        with atomic_path(self.path / MANIFEST) as scratch:
+            scratch.write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
+
+    def write(self, condition: int, start: int, columns: Columns) -> None:
+        count = len(columns["error"])
+        table = {"condition": np.full(count, condition), "round": np.arange(start, start + count)}
+        table |= {name: x.astype(float) for name, x in columns.items() if name != "error"}
+        table["error"] = pa.array(columns["error"], pa.string())
+        with atomic_path(self.path / _ROUNDS / f"{condition:04}-{start:09}.parquet") as scratch:
+            pq.write_table(
+                pa.table(table), scratch, use_dictionary=["condition"], write_page_checksum=True
+            )
+
+    def chunks(self) -> list[Path]:
+        return sorted((self.path / _ROUNDS).glob("[0-9]*-[0-9]*.parquet"))
+
+    def reach(self) -> int:
+        """The smallest n that takes in every stored round."""
+        last = {file.name.partition("-")[0]: file for file in self.chunks()}
+        ends = [0]
+        for file in last.values():
+            with _reading(file) as columns:
+                ends.append(int(columns["round"][-1]) + 1)
+        return max(ends)
+
+    def read_into(self, table: RoundTable) -> None:
+        for file in self.chunks():
+            with _reading(file) as columns:
+                table.put(int(columns["condition"][0]), int(columns["round"][0]), columns)
+
+    def require_same(
+        self, stored: dict[str, Any], wanted: dict[str, Any], defaults: frozenset[str]
+    ) -> None:
+        """Refuse to add to a study that had other settings, and say which.
+
+        An option that was added after the study began must be among `defaults`.
+        """
+        parts = ["kind"] if stored["kind"] != wanted["kind"] else ["seed", "settings"]
+        found = [x for key in parts for x in _differences(key, stored[key], wanted[key], defaults)]
+        found = found or [*_differences("columns", stored["columns"], wanted["columns"], defaults)]
+        if found:
+            reasons = "; ".join(list(dict.fromkeys(found))[:6])
+            raise OccupiedError(
+                f"{self.path} holds a different study: {reasons}. Name another folder with out=, "
+                "or replace it with overwrite=True."
+            )
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[Columns]:
+    """A chunk's columns. One that is missing from it counts as damage too."""
+    try:
+        with pq.ParquetFile(file, page_checksum_verification=True) as parquet:
+            rows = parquet.read(use_threads=False)
+        yield {name: rows[name].to_numpy() for name in rows.column_names}
+    except (OSError, ValueError, LookupError) as error:
+        raise InputError(
+            f"{file} is damaged ({error}). Delete it and run the study again, which redoes only "
+            "those rounds."
+        ) from error
+
+
+def _differences(name: str, stored: Any, wanted: Any, defaults: frozenset[str]) -> Iterator[str]:
+    if isinstance(stored, dict) and isinstance(wanted, dict):
+        for key in stored | wanted:
+            inner = f"{name}.{key}".removeprefix("settings.")
+            if key in stored or inner not in defaults:
+                yield from _differences(inner, stored.get(key), wanted.get(key), defaults)
+    elif stored != wanted:
+        quoted = f"{name} is {stored!r:.120} there and {wanted!r:.120} here"
+        yield next((words for start, words in _BULKY.items() if name.startswith(start)), quoted)

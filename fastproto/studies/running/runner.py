@@ -1,0 +1,178 @@
+"""The one runner: it finds the rounds still to do, spreads them, and stores each chunk."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from typing import Any, NamedTuple, TypedDict
+
+import pandas as pd
+
+from fastproto import limits
+from fastproto.errors import InputError, require_count
+from fastproto.inference.result import current_versions
+from fastproto.kernels.streams import resolve_seed
+from fastproto.parallel import LOG, progress_bar, worker_count
+from fastproto.studies.rounds import Condition
+from fastproto.studies.running.chunks import Backlog, Finished
+from fastproto.studies.running.folder import FORMAT_VERSION, Folder
+from fastproto.studies.running.table import RoundTable
+from fastproto.studies.running.workers import Results, run_locally, run_on, run_on_dask
+
+
+class Plan(NamedTuple):
+    kind: str  # the name of the function that runs it
+    conditions: Sequence[Condition]
+    settings: dict[str, Any]  # all that decides a round's numbers, apart from the seed
+    defaults: frozenset[str]  # the dotted names of the settings that have their default values
+    reading: dict[str, Any]  # what the summaries need besides the rounds
+
+
+class Running(TypedDict, total=False):
+    """Where a study runs. Every study takes these, and none of them changes a result.
+
+    Attributes:
+        workers: how many processes work; by default one per core. With an executor or a
+            scheduler, how many it has, if more than 512.
+        executor: any `concurrent.futures.Executor`, to run on in place of local processes.
+        scheduler: the address of a Dask scheduler to run on.
+        out: a folder that keeps each chunk as it finishes. The same call resumes, and a larger
+            `n` extends. Without a `seed`, the folder's is used.
+        overwrite: start afresh. The study that `out` holds is kept until a new round has a fit.
+        chunk_size: rounds in a chunk; by default as many as take half a second.
+    """
+
+    workers: int | None
+    executor: Executor | None
+    scheduler: str | None
+    out: str | os.PathLike[str] | None
+    overwrite: bool
+    chunk_size: int | None
+
+
+def run(
+    plan: Plan, n: int, seed: int | None, running: Running
+) -> tuple[dict[str, Any], RoundTable]:
+    """The record of a study, and n rounds of each of its conditions."""
+    _check(plan, running)
+    columns = plan.conditions[0].columns()
+    n = require_count("n", n, most=limits.STUDY_NUMBERS // len(columns) // len(plan.conditions))
+    record = {
+        "fastproto_study_format": FORMAT_VERSION,
+        "kind": plan.kind,
+        "n": n,
+        "seed": resolve_seed(seed),
+        "settings": plan.settings,
+        "conditions": [condition.labels for condition in plan.conditions],
+        "columns": columns,
+        "versions": [current_versions()],
+        **plan.reading,
+    }
+    record = json.loads(json.dumps(record))  # as it will be when read back
+    table = RoundTable(columns, len(plan.conditions), n)
+    folder = None if (out := running.get("out")) is None else Folder(out)
+    with folder.writing() if folder else nullcontext():
+        replaces = folder is not None and running.get("overwrite") and bool(folder.chunks())
+        if folder and not replaces:
+            _resume(folder, record, table, plan.defaults, keep_seed=seed is None)
+        conditions = [replace(condition, seed=record["seed"]) for condition in plan.conditions]
+        backlog = Backlog(conditions, table.gaps(), running.get("chunk_size"))
+        if backlog.left:
+            _announce(plan, backlog.left)
+            results = _counted(_spread(backlog, running), backlog, plan.kind, table.done.size)
+            with closing(results):
+                ready = _replacing(folder, record, results) if folder and replaces else results
+                for condition, start, found, _ in ready:
+                    if folder:
+                        folder.write(condition, start, found)
+                    table.put(condition, start, found)
+    return record, table
+
+
+def _announce(plan: Plan, rounds: int) -> None:
+    pooled = plan.settings.get("pooling") == "partial"
+    what = "population fits, which can take seconds each" if pooled else "rounds"
+    LOG.info(f"Starting {rounds:,} {what}.")
+
+
+def _check(plan: Plan, running: Running) -> None:
+    for name in running:
+        if name not in Running.__annotations__:
+            raise TypeError(f"{plan.kind}() got an unexpected keyword argument {name!r}")
+    worker_count(running.get("workers"))
+    if running.get("overwrite") and running.get("out") is None:
+        raise InputError("overwrite replaces the study in a folder. Name that folder as out.")
+    if (size := running.get("chunk_size")) is not None:
+        require_count("chunk_size", size)
+    if (executor := running.get("executor")) is not None:
+        if not isinstance(executor, Executor):
+            raise InputError(
+                "executor must be a concurrent.futures.Executor, such as a Dask client's "
+                f"get_executor(pure=False); got {executor!r}."
+            )
+        if running.get("scheduler") is not None:
+            raise InputError("Give executor or scheduler, not both.")
+
+
+def _resume(
+    folder: Folder,
+    record: dict[str, Any],
+    table: RoundTable,
+    defaults: frozenset[str],
+    *,
+    keep_seed: bool,
+) -> None:
+    """Take up what the folder holds, and bring its manifest up to date."""
+    stored, n = folder.manifest(), record["n"]
+    if stored is not None and folder.chunks():
+        if keep_seed:
+            record["seed"] = stored["seed"]
+        folder.require_same(stored, record, defaults)
+        folder.read_into(table)
+        new = [
+            v for v in record["versions"] if v not in stored["versions"] and not table.done.all()
+        ]
+        record["versions"] = stored["versions"] + new
+        if n < folder.reach():
+            n = stored["n"]
+    if (updated := record | {"n": n}) != stored:
+        folder.write_manifest(updated)
+
+
+def _spread(backlog: Backlog, running: Running) -> Results:
+    workers = running.get("workers")
+    if (executor := running.get("executor")) is not None:
+        return run_on(executor, backlog, workers)
+    if (address := running.get("scheduler")) is not None:
+        return run_on_dask(address, backlog, workers)
+    return run_locally(backlog, worker_count(workers))
+
+
+def _replacing(folder: Folder, record: dict[str, Any], results: Results) -> Iterator[Finished]:
+    """Hold chunks back until one has a fit, so that a mistaken call costs no stored study."""
+    held = []
+    for finished in results:
+        held.append(finished)
+        if pd.isna(finished.columns["error"]).any():
+            break
+    else:
+        raise InputError(
+            f"Every round failed (the first with {held[0].columns['error'][0]}), so the study in "
+            f"{folder.path} is kept. Correct the model or its options, or choose another folder."
+        )
+    folder.discard()
+    folder.write_manifest(record)
+    yield from held
+    yield from results
+
+
+def _counted(results: Results, backlog: Backlog, label: str, total: int) -> Results:
+    """Show progress, and size later chunks by the pace so far."""
+    bar = progress_bar(total, label, initial=total - backlog.left, unit="round")
+    with closing(results), bar:
+        for finished in results:
+            backlog.learn(finished)
+            bar.update(len(finished.columns["error"]))
+            yield finished

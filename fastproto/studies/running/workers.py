@@ -1,0 +1,155 @@
+"""Who runs the chunks: this process with some helpers, or any executor, Dask's included.
+
+Results come back to the calling process, which alone writes, so workers need no shared disk.
+"""
+
+import logging
+import os
+import threading
+import time
+import warnings
+from collections.abc import Generator, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import contextmanager
+from queue import SimpleQueue
+from typing import Any
+
+from fastproto.errors import InputError
+from fastproto.studies.running import lifeline
+from fastproto.studies.running.chunks import Backlog, Finished, run_chunk
+
+_ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
+_TRIAL_SECONDS = 0.05  # of work, before its pace is believed
+_START_SECONDS = 1.0  # about what a helper takes to start, so shorter work starts none
+_FEW_WORKERS = 4
+_MOST_WORKERS = 512  # assumed of an executor whose size is not given
+_CONNECT_SECONDS = 10
+
+type Results = Generator[Finished]
+
+
+class _InFlight:
+    """Chunks given to an executor, handed back in the order in which they finish."""
+
+    def __init__(self, executor: Executor) -> None:
+        self.executor = executor
+        self.futures: set[Future[Finished]] = set()
+        self.finished: SimpleQueue[Future[Finished]] = SimpleQueue()
+
+    def fill(self, backlog: Backlog, most: int, workers: int) -> None:
+        while backlog.left and len(self.futures) < most:
+            chunk = backlog.take(workers)
+            with _explained():
+                future = self.executor.submit(run_chunk, chunk)
+            self.futures.add(future)
+            future.add_done_callback(self.finished.put)
+
+    def next(self) -> Finished:
+        future = self.finished.get()
+        self.futures.remove(future)
+        with _explained():
+            return future.result()
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """A round's own error is stored in its row, so what arrives here is the executor's."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}".splitlines()[0].removesuffix(": ")
+        raise ChildProcessError(
+            f"A worker or its scheduler was lost, or could not take the work ({cause}). A study "
+            "with a folder has kept its finished rounds: run it again to resume, with fewer "
+            "workers if memory ran out."
+        ) from error
+
+
+def run_locally(backlog: Backlog, workers: int) -> Results:
+    """Work in this process and in others, which join once they have started.
+
+    They are fresh interpreters that are sent the model by value, so a model may be defined in a
+    notebook, and a script needs no ``__main__`` guard.
+    """
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1):
+        # The first chunk fills the cache of compiled code, from which the others then load.
+        began = time.perf_counter()
+        while backlog.left:
+            yield run_chunk(backlog.take(workers))
+            is_long = backlog.seconds_left > _START_SECONDS
+            if workers > 1 and is_long and time.perf_counter() > began + _TRIAL_SECONDS:
+                yield from _run_with_helpers(backlog, workers)
+
+
+def _run_with_helpers(backlog: Backlog, workers: int) -> Results:
+    import loky
+
+    # Among many, this process only hands out work, so that a slow round of its own stalls nobody.
+    takes_part = workers <= _FEW_WORKERS
+    helpers = min(workers - takes_part, backlog.left)
+    pool = loky.ProcessPoolExecutor(
+        helpers, env=_ONE_THREAD, initializer=lifeline.attach, initargs=(os.getpid(),)
+    )
+    flight, earlier_threads = _InFlight(pool), set(threading.enumerate())
+    try:
+        started = pool.submit(len, backlog.conditions)  # unpacking them imports what they need
+        while backlog.left and not started.done():
+            yield run_chunk(backlog.take(workers))
+        if backlog.left and started.exception():
+            warnings.warn(
+                f"The model cannot be sent to other processes ({started.exception()}), so this "
+                "study runs on one core.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+            helpers, takes_part = 0, True
+        while backlog.left or flight.futures:
+            queued = 2 if backlog.left > 3 * helpers else 1
+            flight.fill(backlog, queued * helpers, workers)
+            if takes_part and backlog.left and flight.finished.empty():
+                yield run_chunk(backlog.take(workers))
+            else:
+                yield flight.next()
+    finally:
+        pool.shutdown(kill_workers=True)
+        # loky frees semaphores in a daemon thread, and warns of a leak if an exit cuts that short.
+        for thread in set(threading.enumerate()) - earlier_threads:
+            if thread.name == "QueueFeederThread":
+                thread.join(timeout=0.5)
+
+
+def run_on(executor: Executor, backlog: Backlog, workers: int | None) -> Results:
+    """Keep two chunks a worker in flight. The executor stays open, with nothing left queued."""
+    flight = _InFlight(executor)
+    most, allowed = 2 * (workers or _MOST_WORKERS), 4
+    try:
+        while backlog.left or flight.futures:
+            flight.fill(backlog, min(allowed, most), workers or 2)
+            yield flight.next()
+            allowed += 2  # a slow start, while the first chunks show how large one should be
+    finally:
+        for future in flight.futures:
+            future.cancel()
+
+
+def run_on_dask(address: str, backlog: Backlog, workers: int | None) -> Results:
+    """Run on a Dask scheduler, which gives a lost worker's chunks to another."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("scheduler needs Dask. Install fastproto with its [dask] extra.") from None
+    try:
+        client: Any = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(
+            f"scheduler must be the address of a running Dask scheduler, such as tcp://HOST:8786; "
+            f"{address!r} did not answer ({error})."
+        ) from error
+    with client:
+        if not client.nthreads():
+            logging.getLogger("fastproto").warning("Waiting for workers to join %s.", address)
+        yield from run_on(client.get_executor(pure=False), backlog, workers)
