@@ -15,7 +15,9 @@ class Layout:
     """Labels and scales, fixed once and kept by every subset of the trials.
 
     A model sees feature f as ``raw * feature_slope[f] + feature_shift[f]`` and a response time as
-    ``raw / rt_scale``. Category and rating codes index `categories` and `levels`.
+    ``raw / rt_scale``. Category and rating codes index `categories` and `levels`. Where ratings
+    were grouped, `level_edges` holds the lowest rating of each level but the first. They and
+    `deadline`, the time after which a trial ended unanswered, are in the user's units.
     """
 
     features: tuple[str, ...] = ()
@@ -23,7 +25,9 @@ class Layout:
     feature_shift: tuple[float, ...] = ()
     categories: tuple[str, ...] = ()
     levels: tuple[str, ...] = ()
+    level_edges: tuple[float, ...] = ()
     rt_scale: float = 1.0
+    deadline: float | None = None
 
     @classmethod
     def for_features(

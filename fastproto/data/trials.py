@@ -1,5 +1,6 @@
 """Trials of many subjects, as ragged arrays."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,9 +21,12 @@ ROW_ARRAYS: dict[str, type] = {
     "restart": np.bool_,
     "stimulus": np.int32,
     "feedback": np.int16,
+    "category": np.int16,
+    "minimal": np.bool_,
     "response": np.int16,
     "confidence": np.int16,
     "rt": np.float64,
+    "timed_out": np.bool_,
     "block": np.int32,
     "taught": np.int16,
 }
@@ -40,9 +44,15 @@ class Trials:
         restart: [N] True on the first trial of each series, where learning starts afresh.
         stimuli: [S, F] the distinct stimuli, on the model's feature scale.
         stimulus: [N] the row of `stimuli` shown.
-        feedback, response: [N] indices into ``layout.categories``, or `ABSENT`.
+        feedback: [N] the category that the person came to know, as an index into
+            ``layout.categories``, or `ABSENT`.
+        category: [N] the right answer, also where it was not shown, and `ABSENT` for transfer
+            items. Read it as `answer_key`, since it may be left out where it equals `feedback`.
+        minimal: [N] True where the person was told only right or wrong. Each has a `category`.
+        response: [N] the category chosen, or `ABSENT`.
         confidence: [N] indices into ``layout.levels``, or `ABSENT`.
         rt: [N] times divided by ``layout.rt_scale``, or NaN.
+        timed_out: [N] True where ``layout.deadline`` passed without a response. `rt` is NaN there.
         block: [N] block numbers, from 1.
         taught: [N] `categories_taught` as it was before the series were cut short.
         table: the user's own columns, row for row.
@@ -59,9 +69,12 @@ class Trials:
     stimuli: np.ndarray | None = None
     stimulus: np.ndarray | None = None
     feedback: np.ndarray | None = None
+    category: np.ndarray | None = None
+    minimal: np.ndarray | None = None
     response: np.ndarray | None = None
     confidence: np.ndarray | None = None
     rt: np.ndarray | None = None
+    timed_out: np.ndarray | None = None
     block: np.ndarray | None = None
     taught: np.ndarray | None = None
     table: pd.DataFrame | None = None
@@ -105,6 +118,22 @@ class Trials:
         """[N, F] each trial's stimulus, on the model's feature scale."""
         return self.column("stimuli")[self.column("stimulus")]
 
+    @property
+    def answer_key(self) -> np.ndarray:
+        """[N] the right answer, shown or not, and `ABSENT` where there is none."""
+        return self.column("feedback") if self.category is None else self.category
+
+    @property
+    def reward(self) -> np.ndarray:
+        """[N] +1 where told right, -1 where told wrong, and 0 without feedback or a response."""
+        feedback, response = self.column("feedback"), self.column("response")
+        told = feedback != ABSENT
+        if self.minimal is not None:
+            told |= self.minimal
+        return np.where(feedback == response, np.int8(1), np.int8(-1)) * (
+            told & (response != ABSENT)
+        )
+
     @cached_property
     def stimuli_shown(self) -> np.ndarray:
         """The rows of `stimuli` that occur, in order."""
@@ -117,12 +146,15 @@ class Trials:
 
     @cached_property
     def categories_taught(self) -> np.ndarray:
-        """[N] how many categories get feedback anywhere in each row's series."""
+        """[N] how many categories are trained anywhere in each row's series."""
         if self.taught is not None:
             return self.taught
+        trained = self.column("feedback")
+        if self.minimal is not None:  # the count must not give away later responses
+            trained = np.where(self.minimal, self.answer_key, trained)
         series = np.cumsum(self.restart)
         seen = np.zeros((series.max(initial=0) + 1, len(self.layout.categories) + 1), bool)
-        seen[series, self.column("feedback")] = True  # no feedback lands in the last column
+        seen[series, trained] = True  # no feedback lands in the last column
         return seen[:, :-1].sum(axis=1, dtype=np.int16)[series]
 
     @property
@@ -141,6 +173,32 @@ class Trials:
                 f"These trials have no {option}. Name the column with {option}= when reading them."
             )
         return array
+
+    def with_responses(self, response: np.ndarray) -> Self:
+        """The same trials with these [N] response codes, and what minimal feedback then reveals.
+
+        Right or wrong reveals the category after a right answer, or after any of two.
+        """
+        if self.minimal is None:
+            return replace(self, response=response)
+        key = self.column("category")
+        revealed = response != ABSENT if len(self.layout.categories) == 2 else response == key
+        feedback = np.where(self.minimal, np.where(revealed, key, ABSENT), self.column("feedback"))
+        return replace(self, response=response, feedback=feedback)
+
+    def digest(self) -> str:
+        """A hex digest of the codes and scaled values: the same in any units, on any machine."""
+        arrays = {name: getattr(self, name) for name in ("offsets", "stimuli", *ROW_ARRAYS)}
+        if self.layout.deadline is not None:
+            arrays["deadline"] = np.array([self.layout.deadline / self.layout.rt_scale])
+        digest = hashlib.sha256()
+        for name, array in arrays.items():
+            if array is not None:
+                if array.dtype.kind == "f":  # rounded, at cuts on which no tidy number falls
+                    array = np.nan_to_num(np.floor(array * 1e6 + 1 / np.pi), nan=0.5)
+                digest.update(f"{name}{array.shape}".encode())
+                digest.update(array)
+        return digest.hexdigest()
 
     def take(self, index: slice | Sequence[int] | np.ndarray) -> Self:
         """The subjects at these positions, which may repeat."""
@@ -199,11 +257,13 @@ class Trials:
             columns["block"] = self.block
         labelled = {
             name: _labels(codes, layout.levels if name == "confidence" else layout.categories)
-            for name in ("feedback", "response", "confidence")
+            for name in ("category", "feedback", "response", "confidence")
             if (codes := getattr(self, name)) is not None
         }
         if self.rt is not None:
             labelled["rt"] = self.rt * layout.rt_scale
+        if self.timed_out is not None:
+            labelled["timed_out"] = self.timed_out
         if self.stimuli is not None:
             for name, values in zip(layout.features, layout.unscale(self.features).T, strict=True):
                 columns[f"feature_{name}" if name in columns or name in labelled else name] = values
@@ -219,11 +279,11 @@ class Trials:
         return own.merge(added, suffixes=("_input", None), **_ROW_BY_ROW)
 
     def summary(self) -> pd.DataFrame:
-        """A row for each subject: trials, accuracy if there is feedback, and any true values."""
+        """A row for each subject: trials, accuracy by the answer key, and any true values."""
         table = pd.DataFrame({"subject": self.subjects, "trials": self.counts})
         if self.feedback is not None and self.response is not None:
-            counted = (self.feedback != ABSENT) & (self.response != ABSENT)
-            correct = pd.Series((self.feedback == self.response)[counted])
+            counted = (self.answer_key != ABSENT) & (self.response != ABSENT)
+            correct = pd.Series((self.answer_key == self.response)[counted])
             table["accuracy"] = correct.groupby(self.owner[counted]).mean()
         return table.assign(**(self.truth or {}), **(self.population_truth or {}))
 
@@ -242,7 +302,11 @@ class Trials:
             if len(silent := np.delete(self.subjects, self.owner[self.response != ABSENT])):
                 lines.append(f"subjects without any response: {listing(silent)}")
         if self.feedback is not None:
-            lines.append(f"trials without feedback: {np.sum(self.feedback == ABSENT):,}")
+            untold = self.feedback == ABSENT
+            if self.minimal is not None:
+                untold &= ~self.minimal
+                lines.append(f"trials that told only right or wrong: {self.minimal.sum():,}")
+            lines.append(f"trials without feedback: {untold.sum():,}")
         for name, slope, shift in zip(
             layout.features, layout.feature_slope, layout.feature_shift, strict=True
         ):
@@ -252,7 +316,10 @@ class Trials:
             lines.append(f"missing ratings: {np.sum(self.confidence == ABSENT):,}")
         if self.rt is not None:
             lines.append(f"time scale: divided by {layout.rt_scale:.6g}")
-            lines.append(f"missing times: {np.isnan(self.rt).sum():,}")
+            late = 0 if self.timed_out is None else self.timed_out.sum()
+            lines.append(f"missing times: {np.isnan(self.rt).sum() - late:,}")
+            if layout.deadline is not None:
+                lines.append(f"timed out at {layout.deadline:g}: {late:,}")
         return "\n".join([*lines, *self.notes])
 
     def __repr__(self) -> str:
