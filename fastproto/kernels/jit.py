@@ -2,22 +2,29 @@
 
 Kernels release the GIL, so that plain threads can run them, and never allocate: a Python
 wrapper validates and allocates, and the kernel only loops.
+
+`_Unoptimised` and `_Cache` are the only hooks into Numba's compiler and dispatcher. Both lean on
+its private parts, which is why the package caps Numba's version.
 """
 
 import hashlib
 import inspect
-import os
+import pickle
 import re
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
-from numba.core.compiler import Compiler
+import numpy as np
+from numba.core import caching, serialize, sigutils
+from numba.core.compiler import Compiler, CompileResult
 
-from fastproto.files import cache_folder
+from fastproto.files import atomic_path, cache_folder
 
 # Fused multiply-add is the only liberty taken, so NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {
@@ -27,7 +34,11 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 _INNER: dict[str, Any] = {"no_cpython_wrapper": True}
-_KERNEL_IMPORT = re.compile(r"^from fastproto\.kernels\.([\w.]+) import", re.MULTILINE)
+_KERNEL_IMPORT = re.compile(
+    r"^\s*(?:from|import) fastproto\.kernels([\w.]*)(?: import (\([^)]*\)|.*))?", re.MULTILINE
+)
+_VERSIONS = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__)
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class _Unoptimised(Compiler):
@@ -44,35 +55,90 @@ class _Unoptimised(Compiler):
         return super().define_pipelines()
 
 
+class _Cache(caching.NullCache):
+    """One checksummed file for each compiled form of a kernel, named after all that decides it.
+
+    Numba's own cache misses a change in another file, raises on a full disk or a damaged file, and
+    keeps an index that two processes can cross, so that one processor runs another's code. Here
+    there is no index, and whatever cannot be read or written is compiled again.
+    """
+
+    def __init__(self, function: Callable[..., Any], fingerprint: str) -> None:
+        self._name = function.__name__
+        self._source = (fingerprint, function.__module__, function.__code__.co_firstlineno)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        target_context.refresh()
+        with suppress(OSError, ImportError, AttributeError):  # the last two, of a moved class
+            stored = self._path(sig, target_context.codegen()).read_bytes()
+            checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+            if hashlib.sha256(content).digest() == checksum:
+                stored_sig, parts = pickle.loads(content)
+                if stored_sig == sig:
+                    return CompileResult._rebuild(target_context, *parts)
+        return None
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        if cres.library.has_dynamic_globals:  # addresses, which hold in this process alone
+            return
+        content = serialize.dumps((sig, cres._reduce()))
+        with suppress(OSError), atomic_path(self._path(sig, cres.codegen)) as scratch:
+            scratch.write_bytes(hashlib.sha256(content).digest() + content)
+
+    def _path(self, sig: Any, codegen: Any) -> Path:
+        config: Any = numba.config
+        arguments = [_describe(x) for x in sigutils.normalize_signature(sig)[0]]
+        target = (codegen.magic_tuple(), int(config.OPT), config.BOUNDSCHECK)
+        key = _digest(repr((self._source, arguments, target, _VERSIONS)))
+        return Path(config.CACHE_DIR or cache_folder() / "numba", f"{self._name}-{key}")
+
+
 def step(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a piece of a kernel. It is inlined there, and cannot be called from Python."""
     return numba.njit(function, forceinline=True, pipeline_class=_Unoptimised, **_OPTIONS, **_INNER)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile an entry point, and cache it wherever the user's cache can be written."""
-    compiled = numba.njit(function, nogil=True, **_OPTIONS)
-    config: Any = numba.config
-    source = Path(inspect.getfile(function))
-    if config.DISABLE_JIT or not source.is_file():
-        return compiled
-    # Numba notices changes to a kernel's own file only, so the folder is named after the rest.
-    usual = config.CACHE_DIR
-    folder = Path(usual or cache_folder() / "numba") / _fingerprint(source)
-    with suppress(OSError, RuntimeError):
-        folder.mkdir(parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            config.CACHE_DIR = str(folder)
-            compiled.enable_caching()
-    config.CACHE_DIR = usual
+    """Compile an entry point, and cache it if its file and the kernel modules say all that it does.
+
+    So a closure, or a function with no source file, is compiled again in each process.
+    """
+    compiled: Any = numba.njit(function, nogil=True, **_OPTIONS)
+    if compiled is not function and function.__closure__ is None:  # the same, with the JIT off
+        with suppress(OSError):
+            compiled._cache = _Cache(function, _fingerprint(Path(inspect.getfile(function))))
     return compiled
+
+
+def _describe(kind: Any) -> Any:
+    """A Numba type, with the fields of any named tuple in it, which its name leaves out."""
+    members = [_describe(x) for x in getattr(kind, "types", ())]
+    return str(kind), getattr(kind, "fields", None), members
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 @cache
 def _fingerprint(source: Path) -> str:
-    """A digest of a file and, recursively, of the kernel modules that it imports from."""
-    text = source.read_text(encoding="utf-8")
-    imported = [Path(__file__).parent.joinpath(*x.split(".")) for x in _KERNEL_IMPORT.findall(text)]
-    imported = [x / "__init__.py" if x.is_dir() else x.with_suffix(".py") for x in imported]
-    parts = [text, *(_fingerprint(path) for path in imported)]
-    return hashlib.sha256("".join(parts).encode()).hexdigest()[:16]
+    """A digest of a file and of every kernel module that it imports, directly or not."""
+    texts, pending = {}, [source]
+    while pending:
+        if (path := pending.pop()) not in texts:
+            texts[path] = path.read_text(encoding="utf-8")
+            pending += _imported(texts[path])
+    return _digest("".join(texts.values()))
+
+
+def _imported(text: str) -> list[Path]:
+    """The files of the kernel modules that a source text imports."""
+    files = []
+    for module, names in _KERNEL_IMPORT.findall(text):
+        stem = Path(__file__).parent.joinpath(*module.split("."))
+        stems = [
+            stem,
+            *(stem / name for name in re.findall(r"\b[a-z_]\w*", names) if stem.is_dir()),
+        ]
+        files += [x / "__init__.py" if x.is_dir() else x.with_suffix(".py") for x in stems]
+    return [path for path in files if path.is_file()]

@@ -1,0 +1,128 @@
+"""The cache of compiled kernels: whatever befalls it, the answer is right."""
+
+import errno
+import importlib.util
+import os
+import subprocess
+import sys
+from collections import namedtuple
+from pathlib import Path
+
+import numba
+import pytest
+
+from fastproto.kernels import jit
+
+SOURCE = """
+from fastproto.kernels.jit import kernel, step
+
+@step
+def scaled(x):
+    return {factor} * x
+
+@kernel
+def entry(x):
+    return scaled(x) + 1
+
+@kernel
+def first(pair):
+    return pair.a
+"""
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FASTPROTO_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    return tmp_path / "cache" / "numba"
+
+
+@pytest.fixture
+def fresh(tmp_path, monkeypatch, cache):
+    """Imports `SOURCE` again, as a new process would."""
+
+    def imported(factor=2):
+        path = tmp_path / f"times_{factor}.py"
+        path.write_text(SOURCE.format(factor=factor))
+        spec = importlib.util.spec_from_file_location(path.stem, path)
+        module = importlib.util.module_from_spec(spec)
+        monkeypatch.setitem(sys.modules, path.stem, module)
+        spec.loader.exec_module(module)
+        return module
+
+    return imported
+
+
+def answer_and_hits(module):
+    return module.entry(3.0), sum(module.entry.stats.cache_hits.values())
+
+
+def test_a_kernel_is_compiled_once_for_each_source(fresh):
+    assert [answer_and_hits(fresh(x)) for x in (2, 2, 3)] == [(7, 0), (7, 1), (10, 0)]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda x: b"", lambda x: x[: len(x) // 2], lambda x: x[:900] + bytes(512) + x[1412:]],
+    ids=["emptied", "cut short", "zeroed"],
+)
+def test_a_damaged_entry_is_compiled_again_and_mended(fresh, cache, damage):
+    fresh().entry(3.0)
+    (entry,) = cache.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [answer_and_hits(fresh()) for _ in range(2)] == [(7, 0), (7, 1)]
+
+
+def test_a_full_disk_costs_only_the_cache(fresh, cache, monkeypatch):
+    def full(path, content):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full)
+    assert answer_and_hits(fresh()) == (7, 0)
+    assert not list(cache.iterdir())
+
+
+def test_processors_that_share_a_cache_keep_their_code_apart(fresh, cache, tmp_path):
+    fresh().entry(3.0)
+    (ours,) = cache.iterdir()
+    before = ours.read_bytes()
+    other = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": ""}
+    command = [sys.executable, "-c", "import times_2; assert times_2.entry(3.0) == 7"]
+    subprocess.run(command, env=os.environ | other, cwd=tmp_path, check=True)
+    assert len(list(cache.iterdir())) == 2
+    assert ours.read_bytes() == before
+
+
+def test_named_tuples_of_one_name_keep_their_own_fields(fresh):
+    assert fresh().first(namedtuple("Pair", "a b")(1.0, 2.0)) == 1
+    assert fresh().first(namedtuple("Pair", "b a")(1.0, 2.0)) == 2
+
+
+def test_closures_and_functions_without_a_file_run_uncached(cache):
+    def adding(amount):
+        return jit.kernel(lambda x: x + amount)
+
+    assert [adding(1)(1), adding(2)(1), jit.kernel(eval("lambda x: 4 * x"))(1)] == [2, 3, 4]
+    assert not cache.exists()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from fastproto.kernels.group.inner import x",
+        "from fastproto.kernels.group import (\n    Other,\n    inner,\n)",
+        "import fastproto.kernels.group.inner",
+        "from fastproto.kernels import between",
+    ],
+)
+def test_a_change_in_an_imported_kernel_file_changes_the_key(tmp_path, monkeypatch, line):
+    monkeypatch.setattr(jit, "__file__", str(tmp_path / "jit.py"))
+    (tmp_path / "group").mkdir()
+    (tmp_path / "outer.py").write_text(line)
+    (tmp_path / "between.py").write_text("from fastproto.kernels.group.inner import x")
+    keys = set()
+    for constant in "12":
+        (tmp_path / "group" / "inner.py").write_text(f"x = {constant}\n")
+        keys.add(jit._fingerprint.__wrapped__(tmp_path / "outer.py"))
+    assert len(keys) == 2
