@@ -36,6 +36,7 @@ def subject_posterior(
         theta=theta,
         diagnostics=_diagnose(sampler, rows, _hamiltonian(divergences, energy), nested),
         log_evidence=np.full(1, np.nan),
+        energy=_last_steps(energy, theta.shape[1]),
     )
 
 
@@ -45,8 +46,8 @@ def population_posterior(
     hyper: np.ndarray,
     theta: np.ndarray,
     *,
-    divergences: int,
-    energy: np.ndarray,
+    divergences: int | None = None,
+    energy: np.ndarray | None = None,
 ) -> Posterior:
     """A population's posterior, from ``hyper[CHAINS, n, h]`` and ``theta[CHAINS, n, J, d]``.
 
@@ -60,10 +61,15 @@ def population_posterior(
         theta=theta,
         diagnostics=_diagnose(sampler, each.values(), run),
         log_evidence=np.full(len(theta), np.nan),
+        energy=_last_steps(energy, len(hyper)),
         population=shared,
         hyper=hyper,
         population_diagnostics=_diagnose(sampler, (x[None] for x in shared.values()), run),
     )
+
+
+def _last_steps(energy: np.ndarray | None, draws: int) -> np.ndarray | None:
+    return None if energy is None else energy[:, -(draws // CHAINS) :].reshape(1, -1)
 
 
 def _hamiltonian(divergences: int | None, energy: np.ndarray | None) -> dict[str, Any]:

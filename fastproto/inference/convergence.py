@@ -23,6 +23,7 @@ _CHAIN_CHECKS = ("ess", "ess_tail", "r_hat", "mcse_ratio")
 CHECKS = {
     "importance": ("ess", "pareto_k"),
     "emcee": _CHAIN_CHECKS,
+    "gibbs": _CHAIN_CHECKS,
     "nuts": (*_CHAIN_CHECKS, "divergences", "ebfmi"),
     "stan": (*_CHAIN_CHECKS, "divergences", "ebfmi"),
 }

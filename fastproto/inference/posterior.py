@@ -22,7 +22,10 @@ class Posterior:
 
     Attributes:
         theta: [J, S, d] unconstrained.
-        log_evidence: [J], NaN from a sampler that gives none.
+        log_evidence: [J] the log marginal likelihood. NaN under partial pooling.
+        log_evidence_mcse: [J] its Monte Carlo error. All NaN if left out.
+        energy: if a Hamiltonian sampler ran, its energy over the last S / `CHAINS` steps of each
+            run: [J, S] with NaN for the other data sets, or [1, S] for a population.
         population: under partial pooling, [S] draws of each population parameter by name.
             Draw s of these and of every subject then belong together.
         hyper: [S, h] those draws as `Population` takes them.
@@ -32,9 +35,15 @@ class Posterior:
     theta: np.ndarray
     diagnostics: Diagnostics
     log_evidence: np.ndarray
+    log_evidence_mcse: np.ndarray = field(default_factory=lambda: np.empty(0))
+    energy: np.ndarray | None = None
     population: dict[str, np.ndarray] = field(default_factory=dict)
     hyper: np.ndarray | None = None
     population_diagnostics: Diagnostics | None = None
+
+    def __post_init__(self) -> None:
+        if not len(self.log_evidence_mcse):
+            object.__setattr__(self, "log_evidence_mcse", np.full(len(self.theta), np.nan))
 
     @property
     def converged(self) -> np.ndarray:
@@ -45,17 +54,28 @@ class Posterior:
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         """Join the posteriors of separate data sets."""
+        hamiltonian = any(part.energy is not None for part in parts)
         return cls(
             theta=np.concatenate([part.theta for part in parts]),
             diagnostics=Diagnostics.concatenate([part.diagnostics for part in parts]),
             log_evidence=np.concatenate([part.log_evidence for part in parts]),
+            log_evidence_mcse=np.concatenate([part.log_evidence_mcse for part in parts]),
+            energy=np.concatenate([part._energy() for part in parts]) if hamiltonian else None,
         )
 
     def put(self, index: np.ndarray, other: Self) -> None:
         """Overwrite some data sets of a posterior without pooling, in place."""
-        self.theta[index], self.log_evidence[index] = other.theta, other.log_evidence
+        for name in ("theta", "log_evidence", "log_evidence_mcse"):
+            getattr(self, name)[index] = getattr(other, name)
         for name, array in vars(self.diagnostics).items():
             array[index] = getattr(other.diagnostics, name)
+        if self.energy is not None or other.energy is not None:
+            energy = self._energy()
+            energy[index] = other._energy()
+            object.__setattr__(self, "energy", None if np.isnan(energy).all() else energy)
+
+    def _energy(self) -> np.ndarray:
+        return np.full(self.theta.shape[:2], np.nan) if self.energy is None else self.energy
 
 
 def reported(model: Model, layout: Layout, theta: np.ndarray) -> dict[str, np.ndarray]:

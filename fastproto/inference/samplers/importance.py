@@ -59,7 +59,12 @@ def sample(model: Model, trials: Trials, streams: Streams, draws: int) -> Poster
     )
     run.log_evidence[run.broken] = np.nan
     theta = run.theta.swapaxes(1, 2)
-    return Posterior(theta=theta, diagnostics=diagnostics, log_evidence=run.log_evidence)
+    return Posterior(
+        theta=theta,
+        diagnostics=diagnostics,
+        log_evidence=run.log_evidence,
+        log_evidence_mcse=run.evidence_mcse,
+    )
 
 
 class _Run:
@@ -72,6 +77,7 @@ class _Run:
         self.theta = np.empty((sets, self.d, draws))
         self.power, self.broken = np.zeros(sets), np.zeros(sets, bool)
         self.ess, self.k, self.log_evidence = np.full((3, sets), np.nan)
+        self.evidence_mcse = np.zeros(sets)
 
     def anneal(self) -> Iterator[tuple[np.ndarray, Proposal]]:
         """Groups of data sets, each with a proposal near its posteriors."""
@@ -119,6 +125,7 @@ class _Run:
             weights = _weights(log_weights)
             self.ess[at], self.k[at] = _ess(weights), pareto_k(weights)
             self.log_evidence[at] = log_weights.max(axis=1) - np.log(n * weights.max(axis=1))
+            self.evidence_mcse[at] = np.sqrt(np.maximum(1 / self.ess[at] - 1 / n, 0))
             chosen = resample(streams.fork("resample").keys, weights, self.draws)
             for j, points, picks in zip(at, drawn.points, chosen, strict=True):
                 points.take(picks, axis=1, out=self.theta[j], mode="clip")
