@@ -7,7 +7,7 @@ are all the same call.
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -16,16 +16,18 @@ import numpy as np
 from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
-from fastproto.errors import InputError
+from fastproto.errors import InputError, require_choice
 from fastproto.kernels.streams import Streams
 from fastproto.models.gradients import Gradient, by_differences
-from fastproto.models.parameters import Parameter, Space, Values
+from fastproto.models.parameters import EFFECT_PREFIX, Parameter, Space, Values
 from fastproto.models.priors import Prior
 from fastproto.parallel import slices, thread_map, worker_count
 
 POINTWISE_CELLS = 2**21  # trials × parameter values held at once where terms are summed in NumPy
 _THREAD_CELLS = 2**19  # the least trials × parameter values worth a thread's while
 _THREAD_VALUES = 2**15  # the most parameter values in one piece, so that they stay in cache
+_PROBES, _PROBED_SUBJECTS, _PROBED_TRIALS = 4, 2, 256  # of a fingerprint
+_IN_FORCE = "__priors__"  # in a spec, every prior that applied when it was stored
 
 
 class Statistic(NamedTuple):
@@ -38,11 +40,14 @@ class Statistic(NamedTuple):
     values: np.ndarray  # [J, G], NaN where a subject has no such trial
 
 
-class Step(NamedTuple):
+class CdfStep(NamedTuple):
     """An outcome's step of the distribution function: [n, N] each, NaN where it is missing."""
 
     below: np.ndarray  # the probability of a smaller outcome
     through: np.ndarray  # of this one or a smaller; the same as `below` for a continuous outcome
+
+
+Step = CdfStep
 
 
 class StanTwin(NamedTuple):
@@ -59,23 +64,33 @@ class Model(ABC):
     A subclass sets `name` and `needs`, and writes `declare`, `score_trials` and `generate`.
 
     Attributes:
-        priors: a prior for each parameter whose default should not apply.
+        priors: a prior for each parameter whose default should not apply, or ``"chapter"``.
         fixed: a value for each parameter that should not be fitted.
+        depends_on: for each parameter that varies within a subject, the columns that it follows.
+        codings: the groups, or the mean and SD, of each of those columns. `settle` sets them.
     """
 
     name: ClassVar[str]
     needs: ClassVar[tuple[str, ...]] = ()  # the columns of `Trials` that must be there
+    has_jumps: ClassVar[bool] = False  # whether the likelihood jumps, which misleads NUTS
     registry: ClassVar[dict[str, type["Model"]]] = {}
 
     priors: Mapping[str, Prior] = field(default_factory=dict)
     fixed: Mapping[str, Any] = field(default_factory=dict)
+    depends_on: Mapping[str, Any] = field(default_factory=dict)
+    codings: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             Model.registry[cls.name] = cls
 
     def __post_init__(self) -> None:
-        for option in ("priors", "fixed"):
+        for option in ("fixed", "depends_on", "codings", "priors"):
+            if option == "priors" and isinstance(self.priors, str):
+                require_choice("priors, if not a dict by parameter name,", self.priors, ["chapter"])
+                if not self.chapter_priors():
+                    raise InputError(f"The chapter has no priors for the {self.name} model.")
+                object.__setattr__(self, option, self._chapter_priors_of_free())
             if not isinstance(given := getattr(self, option), Mapping):
                 raise InputError(f"{option} must be a dict by parameter name; got {given!r}.")
             object.__setattr__(self, option, plain(given))
@@ -104,6 +119,29 @@ class Model(ABC):
             total[started, part] = np.add.reduceat(terms, trials.offsets[:-1][started], axis=1).T
         return total
 
+    @property
+    def reads_responses(self) -> bool:
+        """Whether a row's term depends on earlier responses, which makes LOO unsound."""
+        return False
+
+    def chapter_priors(self) -> dict[str, Prior]:
+        """The priors that ``priors="chapter"`` stands for, by name."""
+        return {}
+
+    @classmethod
+    def upgrade_spec(cls, spec: dict[str, Any]) -> dict[str, Any]:
+        """A spec of format 1, with the options that keep its meaning under today's defaults."""
+        return spec
+
+    @property
+    def held(self) -> Mapping[str, Any]:
+        """The values that are not fitted: `fixed`, and those of any model inside this one."""
+        return self.fixed
+
+    def derived(self, layout: Layout, values: Values) -> Values:
+        """Further rows in the user's units, which only summaries and reports show."""
+        return {}
+
     def scored(self, trials: Trials) -> np.ndarray:
         """[N] which rows add a term to the likelihood."""
         return np.ones(len(trials), bool)
@@ -128,7 +166,7 @@ class Model(ABC):
         """What the model expects on each row before seeing its outcome, by name, [n, N] each."""
         raise InputError(f"The {self.name} model makes no predictions for new stimuli.")
 
-    def cumulative(self, trials: Trials, values: Values, n: int) -> dict[str, Step]:
+    def cumulative(self, trials: Trials, values: Values, n: int) -> dict[str, CdfStep]:
         """Where each observed outcome lies in its own predictive distribution, for PIT checks."""
         return {}
 
@@ -190,8 +228,29 @@ class Model(ABC):
     def space(self, layout: Layout) -> Space:
         """The declared parameters with the user's priors and fixed values applied."""
         if (space := self._spaces.get(layout)) is None:
-            space = self._spaces[layout] = Space(self.declare(layout), self.priors, self.fixed)
+            declared = [p.labelled(layout) for p in self.declare(layout)]
+            space = self._spaces[layout] = Space(declared, self.priors, self.held)
         return space
+
+    def _chapter_priors_of_free(self) -> dict[str, Prior]:
+        held = {name for x in self.fixed for name in (x, f"log_{x}")}
+        unused = {name for x in held for name in (x, f"pop_{x}_sd", EFFECT_PREFIX + x)}
+        return {name: prior for name, prior in self.chapter_priors().items() if name not in unused}
+
+    def priors_in_force(self, layout: Layout) -> dict[str, Prior]:
+        """Every prior that a fit can use, given or by default, under its name in `priors`."""
+        return {name: x for p, _ in self.space(layout).free for name, x in p.priors.items()}
+
+    def fingerprint(self, trials: Trials) -> dict[str, list[float]]:
+        """A settled model's log-likelihood of the first few trials, at a few fixed points.
+
+        `same_fingerprint` tells from two of these whether the model's code has changed.
+        """
+        few = trials.take(slice(_PROBED_SUBJECTS)).head(_PROBED_TRIALS)
+        shape = (few.n_subjects, _PROBES, self.space(few.layout).dimension)
+        theta = np.sin(1.0 + np.arange(np.prod(shape))).reshape(shape)
+        found = np.nan_to_num(self.likelihood(few, theta), nan=1e300, posinf=1e300, neginf=-1e300)
+        return {"log_likelihood": found.ravel().tolist()}
 
     def likelihood(self, trials: Trials, theta: np.ndarray) -> np.ndarray:
         """[J, n] each subject's log-likelihood at its unconstrained ``theta[J, n, d]``."""
@@ -251,11 +310,16 @@ class Model(ABC):
         n = next((shape[-1] for shape in shapes if shape and shape[-1] != 1), 1)
         return space.broadcast(given, (trials.n_subjects, n)), n
 
-    def spec(self) -> dict[str, Any]:
-        """Plain data from which `Model.from_spec` rebuilds the model."""
+    def spec(self, layout: Layout | None = None) -> dict[str, Any]:
+        """Plain data from which `Model.from_spec` rebuilds the model.
+
+        To store it, give the layout: the default priors are then pinned too.
+        """
         spec = {option.name: getattr(self, option.name) for option in fields(self)}
         spec |= {name: value.spec() for name, value in spec.items() if isinstance(value, Model)}
         spec["priors"] = {name: prior.spec() for name, prior in self.priors.items()}
+        if layout is not None:
+            spec[_IN_FORCE] = {name: x.spec() for name, x in self.priors_in_force(layout).items()}
         return {"__model__": self.name, **spec}
 
     @staticmethod
@@ -274,22 +338,48 @@ class Model(ABC):
         )
 
     @staticmethod
-    def from_spec(spec: Mapping[str, Any]) -> "Model":
-        options = dict(spec)
-        kind = Model.named(options.pop("__model__"))
+    def from_spec(
+        spec: Mapping[str, Any], *, layout: Layout | None = None, stored_format: int | None = None
+    ) -> "Model":
+        """The model that a spec meant when it was stored.
+
+        Args:
+            layout: with it, only the pinned priors that are no longer defaults show in `priors`.
+            stored_format: the format of the folder that held the spec, if not today's.
+        """
+        kind = Model.named(spec["__model__"])
+        options = kind.upgrade_spec(dict(spec)) if stored_format == 1 else dict(spec)
+        del options["__model__"]
+        pinned = {name: Prior.from_spec(x) for name, x in options.pop(_IN_FORCE, {}).items()}
         for option, value in options.items():
             if isinstance(value, Mapping) and "__model__" in value:
-                options[option] = Model.from_spec(value)
-        options["priors"] = {key: Prior.from_spec(value) for key, value in spec["priors"].items()}
-        return kind(**options)
+                options[option] = Model.from_spec(value, stored_format=stored_format)
+        options["priors"] = {name: Prior.from_spec(x) for name, x in options["priors"].items()}
+        model = kind(**options)
+        if stored_format == 1:  # whose defaults were the chapter's
+            pinned = model._chapter_priors_of_free()
+        if layout is not None:
+            today = model.priors_in_force(layout)
+            pinned = {name: x for name, x in pinned.items() if today.get(name, x) != x}
+        return replace(model, priors=pinned | dict(model.priors)) if pinned else model
 
     def __str__(self) -> str:
-        changed = [
-            f"{option.name}={value}"
+        changed = {
+            option.name: value
             for option in fields(self)
-            if (value := getattr(self, option.name)) not in (option.default, {})
-        ]
-        return f"{type(self).__name__}({', '.join(changed)})"
+            if option.repr and (value := getattr(self, option.name)) not in (option.default, {})
+        }
+        if self.priors and self.priors == self._chapter_priors_of_free():
+            changed["priors"] = "chapter"
+        return f"{type(self).__name__}({', '.join(f'{k}={x}' for k, x in changed.items())})"
+
+
+def same_fingerprint(a: Mapping[str, Sequence[float]], b: Mapping[str, Sequence[float]]) -> bool:
+    """Whether two fingerprints agree, apart from the rounding of another CPU or compiler."""
+    return a.keys() == b.keys() and all(
+        len(a[name]) == len(b[name]) and np.allclose(a[name], b[name], rtol=1e-7, atol=1e-7)
+        for name in a
+    )
 
 
 def require_model(given: object, argument: str = "model") -> None:

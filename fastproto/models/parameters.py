@@ -15,33 +15,71 @@ from typing import Any
 import numpy as np
 
 from fastproto import limits
-from fastproto.errors import InputError
+from fastproto.data.layout import Layout
+from fastproto.errors import InputError, require_choice
 from fastproto.kernels.streams import Streams, lattice
 from fastproto.models.priors import Dirichlet, Exponential, Normal, Prior
-from fastproto.models.supports import REAL, Support
+from fastproto.models.supports import REAL, Support, implied_by
 
 type Values = dict[str, np.ndarray]
 
 EFFECT_PREFIX = "effect_"
 _SD_PRIOR, _EFFECT_PRIOR = Exponential(2.0), Normal(0, 0.5)
+_AXES = {"feature": "features", "category": "categories"}
 
 
 @dataclass(frozen=True)
 class Parameter:
     """One parameter, or with `labels` a vector, whose numbers are reported as ``name_label``.
 
-    A scalar named ``log_x`` is also reported, and may be given, as ``x``. With `may_vanish`, x
-    may be given as 0. In a population, each of its SDs has `sd_prior`, and each effect of a
-    covariate on it has `effect_prior`.
+        fp.Parameter("log_r", fp.Normal(0, 1))
+        fp.Parameter("rate", fp.Beta(2, 2))
+        fp.Parameter("w", fp.Dirichlet(1), labels="feature")
+
+    A scalar named ``log_x`` is also reported, and may be given, as ``x``.
+
+    Attributes:
+        support: by default where the prior has its mass, such as the unit interval for `Beta`.
+        labels: a vector's labels, or ``"feature"`` or ``"category"`` for those of the trials.
+        may_vanish: whether x may be given as 0.
+        sd_prior: the prior of each of its SDs in a population.
+        effect_prior: the prior of each effect on it, of a covariate or through `depends_on`.
+        shift_of: for a shift that `depends_on` adds, the name of the parameter that it moves.
     """
 
     name: str
     prior: Prior
     support: Support = REAL
-    labels: tuple[str, ...] | None = None
+    labels: Sequence[str] | None = None
     may_vanish: bool = False
     sd_prior: Exponential = _SD_PRIOR
     effect_prior: Normal = _EFFECT_PRIOR
+    shift_of: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.prior, Prior):
+            raise InputError(
+                f"The prior of {self.name} must be such as Normal(0, 1); got {self.prior!r}."
+            )
+        if self.support is REAL:
+            object.__setattr__(self, "support", implied_by(self.prior))
+        if isinstance(self.labels, str):
+            require_choice(f"The labels of {self.name}, as one word,", self.labels, _AXES)
+        elif self.labels is not None:
+            object.__setattr__(self, "labels", tuple(map(str, self.labels)))
+        elif self.support.tied:
+            raise InputError(f"{self.name} is a vector, so it needs labels=, such as 'feature'.")
+
+    def labelled(self, layout: Layout) -> "Parameter":
+        """The parameter with the layout's own labels in place of the word for them."""
+        if not isinstance(self.labels, str):
+            return self
+        labels, least = getattr(layout, _AXES[self.labels]), 1 + self.support.tied
+        if len(labels) < least:
+            raise InputError(
+                f"{self.name} needs {least} or more {_AXES[self.labels]}; got {len(labels)}."
+            )
+        return replace(self, labels=labels)
 
     @property
     def size(self) -> int:
@@ -60,7 +98,7 @@ class Parameter:
     @property
     def plain_name(self) -> str | None:
         """``x`` for a scalar named ``log_x``."""
-        logged = self.labels is None and self.name.startswith("log_")
+        logged = self.labels is None and not self.shift_of and self.name.startswith("log_")
         return self.name.removeprefix("log_") if logged else None
 
     @property

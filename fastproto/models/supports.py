@@ -208,3 +208,9 @@ CORRELATION = Correlation()
 ORDERED = Ordered()
 SUM_TO_ZERO = SumToZero()
 SIMPLEX = Simplex()
+
+
+def implied_by(prior: Prior) -> Support:
+    """Where a prior of this family has its mass."""
+    usual = (POSITIVE, UNIT, CORRELATION, SIMPLEX)
+    return next((support for support in usual if isinstance(prior, support.priors)), REAL)
