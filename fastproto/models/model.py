@@ -38,6 +38,8 @@ class Statistic(NamedTuple):
     y_label: str
     x: Sequence[Any] | np.ndarray  # [G] numbers for a curve, or text for separate points
     values: np.ndarray  # [J, G], NaN where a subject has no such trial
+    panel: str = ""  # statistics with the same one are drawn on the same axes
+    line: str = ""  # what this one is called there
 
 
 class CdfStep(NamedTuple):
