@@ -1,0 +1,73 @@
+"""Naming a program of stan/, and the data that its includes declare for a learner."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError
+from fastproto.models.parameters import Space
+
+if TYPE_CHECKING:
+    from fastproto.models.learners.learner import Learner
+    from fastproto.models.model import StanTwin
+
+NO_LEARNER = {"K": 0, "F": 0, "response_options": [0, 0, 0], "attention_scale": 0}
+
+
+class Variant(NamedTuple):
+    """A program of stan/ with other text in place of some files of stan/include/, by name."""
+
+    name: str
+    includes: Mapping[str, str]
+
+
+def with_learner(program: str, twin: "StanTwin", learner: str) -> str | Variant:
+    """A program that includes stan/include/evidence*.stan, with a learner's twin put in there."""
+    if isinstance(twin.program, Variant):
+        return Variant(program, twin.program.includes)
+    if twin.program != "prototype":  # which those files hold unless they are replaced
+        raise InputError(
+            f"The {learner} model's Stan program cannot be made part of the {program} model's. "
+            "Write the learner as a StepLearner, or choose another sampler."
+        )
+    return program
+
+
+def places(space: Space, *names: str) -> list[int]:
+    """Where each of these parameters begins in Stan's `values`, from 1, or 0 if there is none."""
+    starts = np.cumsum([1, *(p.size for p in space.parameters)]).tolist()
+    found = {p.name: start for p, start in zip(space.parameters, starts, strict=False)}
+    return [found.get(name, 0) for name in names]
+
+
+def learner_data(learner: "Learner", trials: Trials) -> dict[str, Any]:
+    """The data of stan/include/learner_data.stan."""
+    options = places(learner.space(trials.layout), "lapse", "log_temperature", "bias")
+    switches = (learner.lapse, learner.temperature, learner.bias)
+    return {
+        "K": len(trials.layout.categories),
+        "F": len(trials.layout.features),
+        "stimulus": trials.features,
+        "feedback": trials.column("feedback") + 1,
+        "response": trials.column("response") + 1,
+        "restart": trials.restart.astype(int),
+        "response_options": [at * on for at, on in zip(options, switches, strict=True)],
+    }
+
+
+def prototype_data(prototype: Any, trials: Trials, start_mean: np.ndarray) -> dict[str, Any]:
+    """The data of stan/prototype.stan, for a `Prototype` whose means start at ``[K, F]``."""
+    features = len(trials.layout.features)
+    data = learner_data(prototype, trials)
+    data["start_mean"] = start_mean
+    data["attention_scale"] = {False: 0, True: features, "chapter": 1}[prototype.attention]
+    data["prototype_at"] = places(
+        prototype.space(trials.layout), "log_r", "log_q", "w", "log_start"
+    )
+    for option in ("noise_shape", "drift_shape", "start_covariance"):
+        given = getattr(prototype, option)
+        shape = np.array(1 if given == "fit" else given, float)
+        data[option] = (shape + shape.T) / 2 if shape.ndim else shape * np.eye(features)
+    return data
