@@ -1,0 +1,64 @@
+"""Whether the trials can tell a parameter that may vanish, such as q, from zero.
+
+A posterior of log x never reaches x = 0, so its interval cannot say. The Bayes factor can: for
+zero against the fitted model, it is the posterior mean of likelihood(x = 0) / likelihood(x).
+"""
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
+
+from fastproto.data.trials import Trials
+from fastproto.inference.posterior import Posterior
+from fastproto.models.model import Model
+
+LEAST_BAYES_FACTOR = 10  # against zero, for the trials to have told the parameter from it
+_LOG_ZERO = -60.0  # as good as log 0, and safe in any arithmetic
+_DRAWS = 256
+_COLUMNS = ["subject", "parameter", "log_bayes_factor", "told_from_zero", "upper_bound"]
+
+
+def against_zero(model: Model, trials: Trials, posterior: Posterior) -> pd.DataFrame:
+    """A row for each parameter that may vanish and each subject, or else for their population.
+
+    `log_bayes_factor` is the evidence against zero, and is exaggerated where it is large.
+    `upper_bound` is the 95% quantile. In a population, zero means zero for everyone, and the bound
+    is that of a typical subject.
+    """
+    space, held = model.space(trials.layout), posterior.theta.shape[1]
+    vanishing = [(p, at) for p, at in space.free if p.may_vanish and p.plain_name]
+    if not vanishing:
+        return pd.DataFrame(columns=_COLUMNS)
+    theta = posterior.theta[:, np.arange(_DRAWS) * held // _DRAWS]
+    fitted, tables = model.likelihood(trials, theta), []
+    for p, at in vanishing:
+        without = theta.copy()
+        without[..., at] = _LOG_ZERO
+        log_ratio = model.likelihood(trials, without) - fitted
+        subjects, draws = trials.subjects, posterior.theta[..., at.start]
+        if posterior.population:
+            log_ratio = log_ratio.sum(axis=0, keepdims=True)
+            subjects, draws = np.array([None]), posterior.population[f"pop_{p.name}_mean"][None]
+        evidence = np.log(_DRAWS) - logsumexp(log_ratio, axis=1)
+        told = ~(evidence < np.log(LEAST_BAYES_FACTOR))  # NaN: the model cannot work at zero
+        bound = np.exp(np.quantile(draws, 0.95, axis=1))
+        columns = [subjects, p.plain_name, evidence, told, bound]
+        tables.append(pd.DataFrame(dict(zip(_COLUMNS, columns, strict=True))))
+    return pd.concat(tables, ignore_index=True)
+
+
+def vanishing_verdict(model: Model, trials: Trials, posterior: Posterior) -> str:
+    """A sentence for each parameter that the trials cannot tell from zero, or else ""."""
+    found = []
+    for name, rows in against_zero(model, trials, posterior).groupby("parameter", sort=False):
+        bounds = rows.loc[~rows["told_from_zero"], "upper_bound"]
+        if bounds.empty:
+            continue
+        whom = f" for {len(bounds):,} of {len(rows):,} subjects" * (len(rows) > 1)
+        if len(bounds) > 1:
+            bound = f"their 95% upper bounds have median {bounds.median():.2g} and reach "
+        else:
+            whose = "a typical subject's" if posterior.population else "its"
+            bound = f"{whose} 95% upper bound is "
+        found.append(f"The trials cannot tell {name} from zero{whom}: {bound}{bounds.max():.2g}.")
+    return " ".join(found)

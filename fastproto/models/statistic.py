@@ -1,0 +1,31 @@
+"""What a model hands to a predictive check."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Statistic(NamedTuple):
+    """A summary of J subjects' trials at G points, to be compared with simulations.
+
+        Statistic("time by block", "block", "mean time", [1, 2, 3], means)
+
+    Attributes:
+        x: [G] numbers for a curve, or text for separate points.
+        values: [J, G], NaN where a subject has no such trial.
+        panel: statistics that share this title are drawn together, each labelled by its `line`.
+        series: for a curve over the course of learning, [G] the series of each point.
+        stimuli: for the share of a response, named by `line`, [G, F] the points' features in the
+            user's units.
+    """
+
+    name: str
+    x_label: str
+    y_label: str
+    x: Sequence[Any] | np.ndarray
+    values: np.ndarray
+    panel: str = ""
+    line: str = ""
+    series: np.ndarray | None = None
+    stimuli: np.ndarray | None = None
