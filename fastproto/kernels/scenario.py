@@ -60,36 +60,26 @@ def _feedback_for(
             shown[j, t] = rows[2, 0]
 
 
-def shuffled_blocks(
-    keys: np.ndarray, labels: np.ndarray, blocks: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """[J, blocks·S] each agent's own shuffle of the S stimuli in every block, and their labels."""
-    order = np.empty((len(keys), blocks * len(labels)), np.int32)
-    label = np.empty(order.shape, np.int16)
-    _shuffled_blocks(keys, labels, order, label)
-    return order, label
+def shuffled_blocks(keys: np.ndarray, order: np.ndarray, size: int) -> np.ndarray:
+    """[J, T] each agent's own shuffle of ``order[T]``, within blocks of `size`."""
+    shuffled = np.tile(order, (len(keys), 1))
+    _shuffle_blocks(keys, size, shuffled)
+    return shuffled
 
 
 @kernel
-def _shuffled_blocks(
-    keys: np.ndarray, labels: np.ndarray, order: np.ndarray, label: np.ndarray
-) -> None:
+def _shuffle_blocks(keys: np.ndarray, size: int, order: np.ndarray) -> None:
     for j in range(len(keys)):
-        for first in range(0, order.shape[1], len(labels)):
-            block = order[j, first : first + len(labels)]
-            for s in range(len(labels)):
-                block[s] = s
-            shuffle(keys[j], first, block)
-        for t in range(order.shape[1]):
-            label[j, t] = labels[np.uint32(order[j, t])]
+        for first in range(0, order.shape[1], size):
+            shuffle(keys[j], first, order[j, first : first + size])
 
 
 def drifting_labels(
-    keys: np.ndarray, stimuli: np.ndarray, stimulus: np.ndarray, start: np.ndarray, sd: float
+    keys: np.ndarray, stimuli: np.ndarray, stimulus: np.ndarray, centres: np.ndarray, sd: float
 ) -> np.ndarray:
-    """[J, T] the nearest centre by city-block distance. They walk from ``start[K, F]``."""
-    label = np.empty(stimulus.shape, np.int16)
-    _drifting_labels(keys, stimuli, stimulus, np.tile(start, (len(keys), 1, 1)), float(sd), label)
+    """[J, T] the nearest by city-block distance of ``centres[J, K, F]``, which walk in place."""
+    label = np.zeros(stimulus.shape, np.int16)
+    _drifting_labels(keys, stimuli, stimulus, centres, sd, label)
     return label
 
 

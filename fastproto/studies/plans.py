@@ -40,7 +40,8 @@ def model_record(model: Model) -> dict[str, Any]:
 
 def task_record(tasks: Sequence[Task]) -> dict[str, Any]:
     """The spec that the tasks share, with a list for the settings in which they may differ."""
-    spec = tasks[0].spec()
+    spec = {"layout": tasks[0].spec()["layout"]}
+    spec |= {x: getattr(tasks[0], x) for x in ("stimuli", "labels", "streak", "drift_sd")}
     for setting in ("scenario", "blocks"):
         spec[setting] = list(dict.fromkeys(getattr(task, setting) for task in tasks))
     return spec

@@ -1,149 +1,409 @@
 """Tasks: what a simulated agent is shown, and how feedback is decided."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from numbers import Real
-from typing import Any, Self
+from functools import cached_property
+from itertools import product
+from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from fastproto import limits
 from fastproto.data.layout import Layout
 from fastproto.data.reading.reader import read_stimuli
 from fastproto.data.reading.sources import Source
-from fastproto.data.trials import Trials
+from fastproto.data.tasks.phase import MINIMAL, Phase, as_tuples, first_equal
+from fastproto.data.tasks.phase import SCENARIOS as SCENARIOS
+from fastproto.data.tasks.settings import TRAINING, read_gaussians, with_settings
+from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_choice, require_count
-from fastproto.kernels.scenario import Schedule, drifting_labels, shuffled_blocks
+from fastproto.kernels.scenario import Schedule
 from fastproto.kernels.streams import Streams
 
-SCENARIOS = ("static", "contingent_shift", "drift")
+PHASE = "phase"  # the column of the trials' table that names each row's phase
 
 _KRUSCHKE = ((1, 2), (1, 3), (2, 4), (3, 4), (2, 1), (3, 1), (4, 2), (4, 3))
+_SIX_TYPES = ("AAAABBBB", "AABBBBAA", "AAABBABB", "AAABABBB", "AAABBBBA", "ABBABAAB")
+_FIVE_FOUR = ("1110", "1010", "1011", "1101", "0111", "1100", "0110", "0001", "0000")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Task:
-    """Blocks of stimuli, each block a fresh shuffle, with feedback set by a scenario.
+    """Phases in sequence, each of blocks of stimuli.
 
-    Make one with `kruschke`, `from_table` or `without_stimuli`.
+        training = Task.kruschke(blocks=16, phase="training")
+        task = training.then(training.replace(blocks=2, feedback=False, phase="test"))
 
-    Attributes:
-        stimuli: [S][F] on the model's feature scale, which `layout` holds.
-        labels: [S] each stimulus's category, as an index into ``layout.categories``.
-        scenario: ``"static"`` shows the stimulus's category. ``"contingent_shift"`` moves every
-            label on by one after `streak` correct responses in a row. ``"drift"`` shows the
-            category with the nearest centre, and the centres, which start at the category means,
-            take a normal step of SD `drift_sd` (on the model's scale) before every trial.
-        blocks: how often each stimulus is shown. A task without stimuli has this many trials.
+    Make one with `from_table`, `gaussian`, `kruschke`, `shepard`, `five_four` or
+    `without_stimuli`. They and `replace` take these settings.
+
+    Settings:
+        blocks: how often a table's stimuli are shown; by default 8. Or give `trials`.
+        shuffle: by default each agent gets a fresh shuffle in every block. False keeps the order.
+        feedback: True names the category, ``"minimal"`` says right or wrong, False says nothing.
+        frequency: how often a stimulus comes in a block: one each, or a dict by category.
+        validity: the chance that feedback goes by the stimulus's category, and not by another at
+            random: one for all, one each, or a dict by category.
+        scenario: ``"contingent_shift"`` moves every label on by one after `streak` correct
+            responses in a row. Under ``"drift"`` the categories' centres take a normal step of SD
+            `drift_sd`, on the model's scale, before every trial. A table's stimuli then belong to
+            the nearest centre, and Gaussian ones are sampled around their own.
+        phase: its name in the trials' column ``phase``; by default P1, P2 and so on.
+        conditions: further columns, such as ``{"session": "A"}``. Blocks take a list in turn.
     """
 
+    is_own: ClassVar[bool] = False  # whether the sequences are those of the user's `Trials`
+
     layout: Layout
-    stimuli: tuple[tuple[float, ...], ...] = ()
-    labels: tuple[int, ...] = ()
-    scenario: str = "static"
-    blocks: int = 8
-    streak: int = 8
-    drift_sd: float = 0.05
+    phases: tuple[Phase, ...]
 
-    def __post_init__(self) -> None:
-        require_choice("scenario", self.scenario, SCENARIOS if self.stimuli else ["static"])
-        most = limits.TRIALS // max(len(self.stimuli), 1)
-        object.__setattr__(self, "blocks", require_count("blocks", self.blocks, most=most))
-        object.__setattr__(self, "streak", require_count("streak", self.streak))
-        if not (isinstance(self.drift_sd, Real) and 0 <= float(self.drift_sd) < math.inf):
-            raise InputError(f"drift_sd must be a finite number, 0 or more; got {self.drift_sd!r}.")
-        object.__setattr__(self, "drift_sd", float(self.drift_sd))
+    # Making one.
 
-    @classmethod
-    def kruschke(cls, **settings: Any) -> Self:
-        """The eight stimuli of Kruschke (1993). Takes scenario, blocks, streak and drift_sd."""
-        raw = np.array(_KRUSCHKE, float)
-        layout = Layout.for_features(
-            ("height", "position"), raw, standardize=False, categories=("0", "1")
-        )
-        stimuli = tuple(map(tuple, raw.tolist()))
-        return cls(layout=layout, stimuli=stimuli, labels=(0,) * 4 + (1,) * 4, **settings)
-
-    @classmethod
+    @staticmethod
     def from_table(
-        cls,
         table: Source,
         *,
         features: str | Sequence[str],
         category: str,
         standardize: bool = True,
         **settings: Any,
-    ) -> Self:
-        """A task with a stimulus for each row of a DataFrame or file, read as trials are.
+    ) -> "Task":
+        """A stimulus for each row of a DataFrame or file, read as trials are.
 
-        Settings are as for `kruschke`.
+        Task.from_table("stimuli.csv", features=["size", "hue"], category="kind", blocks=12)
         """
         layout, raw, labels = read_stimuli(
             table, features=features, category=category, standardize=standardize
         )
-        stimuli = tuple(map(tuple, layout.scale(raw).tolist()))
-        return cls(layout=layout, stimuli=stimuli, labels=tuple(labels.tolist()), **settings)
+        return _table(layout, raw, labels).replace(**settings)
 
-    @classmethod
-    def without_stimuli(cls, *, trials: int = 500) -> Self:
-        """Bare trials, for a model that needs no stimuli."""
-        return cls(layout=Layout(), blocks=require_count("trials", trials, most=limits.TRIALS))
+    @staticmethod
+    def gaussian(
+        categories: Mapping[str, tuple[Any, Any]],
+        *,
+        features: str | Sequence[str],
+        standardize: bool = True,
+        **settings: Any,
+    ) -> "Task":
+        """A new sample from a category's Gaussian on every trial.
+
+            Task.gaussian({"A": ([40, 60], 100), "B": ([60, 40], 100)}, features=["x", "y"])
+
+        Each category has a mean and a covariance matrix, or variances, in the user's units. There
+        are 300 `trials` by default, in blocks of `block_size`, 50. A `drift_sd` moves the means.
+        """
+        names = (features,) if isinstance(features, str) else tuple(features)
+        if not 0 < len({x for x in names if isinstance(x, str)}) == len(names) <= limits.FEATURES:
+            raise InputError(
+                f"features must be 1 to {limits.FEATURES} different names; got {features!r}."
+            )
+        means, covariances = read_gaussians(categories, len(names))
+        labels = tuple(map(str, categories))
+        raw = Layout.for_features(names, means, standardize=False, categories=labels)
+        phase = replace(
+            _table(raw, means, range(len(labels))).phases[0],
+            covariances=as_tuples(covariances),
+            block_size=50,
+            trials=300,
+        )
+        task = Task(layout=raw, phases=(phase,)).replace(**settings)
+        weights = task.phases[0].frequency
+        mean = np.average(means, axis=0, weights=weights)
+        squares = (means - mean) ** 2 + covariances.diagonal(axis1=1, axis2=2)
+        spread = np.sqrt(np.average(squares, axis=0, weights=weights)) * [[-1], [1]]
+        return task.on_scale(Layout.for_features(names, mean + spread, standardize=standardize))
+
+    @staticmethod
+    def kruschke(*, structure: str = "condensation", **settings: Any) -> "Task":
+        """The eight stimuli of Kruschke (1993). Filtration splits them by height alone.
+
+        Task.kruschke(structure="filtration", scenario="drift")
+        """
+        require_choice("structure", structure, ("condensation", "filtration"))
+        raw = np.array(_KRUSCHKE, float)
+        layout = Layout.for_features(
+            ("height", "position"), raw, standardize=False, categories=("0", "1")
+        )
+        second = np.arange(8) >= 4 if structure == "condensation" else raw[:, 0] > 2.5
+        return _table(layout, raw, second).replace(**settings)
+
+    @staticmethod
+    def shepard(kind: int, /, **settings: Any) -> "Task":
+        """One of the six types of Shepard, Hovland and Jenkins (1961), on three binary features.
+
+        Task.shepard(2, blocks=32)
+        """
+        labels = _SIX_TYPES[require_count("The type", kind, most=len(_SIX_TYPES)) - 1]
+        layout, raw = _binary(3)
+        return _table(layout, raw, [x == "B" for x in labels]).replace(**settings)
+
+    @staticmethod
+    def five_four(*, test_blocks: int = 1, **settings: Any) -> "Task":
+        """The 5-4 task of Medin and Schaffer (1978), on four binary features.
+
+            Task.five_four(blocks=16, test_blocks=2)
+
+        The phase ``training`` has nine stimuli and takes the settings. The phase ``test`` adds the
+        seven transfer items, and has no feedback.
+        """
+        layout, raw = _binary(4)
+        trained = [int(code, 2) for code in _FIVE_FOUR]
+        labels = np.full(len(raw), ABSENT)
+        labels[trained] = [0] * 5 + [1] * 4
+        named = {"phase": "training"} | settings
+        training = _table(layout, raw[trained], labels[trained]).replace(**named)
+        if not require_count("test_blocks", test_blocks, least=0):
+            return training
+        test = _table(layout, raw, labels).replace(blocks=test_blocks, feedback=False, phase="test")
+        return training.then(test.replace(conditions=settings.get("conditions", {})))
+
+    @staticmethod
+    def without_stimuli(*, trials: int = 500, **settings: Any) -> "Task":
+        """Bare trials, each a block, for a model that needs no stimuli.
+
+        Task.without_stimuli(trials=200, conditions={"contrast": ["low", "high"]})
+        """
+        return Task(layout=Layout(), phases=(Phase(trials=trials),)).replace(**settings)
+
+    def replace(self, **settings: Any) -> "Task":
+        """This task with other settings in every phase.
+
+            task.replace(blocks=16, feedback="minimal")
+
+        The length and scenario of a test without feedback stay, if another phase has feedback.
+        """
+        others = {name: value for name, value in settings.items() if name not in TRAINING}
+        phases = [
+            with_settings(phase, self.layout, settings if phase in self._training else others)
+            for phase in self.phases
+        ]
+        return _sequence(self.layout, phases)
+
+    def then(self, other: "Task", *, restart: bool = False) -> "Task":
+        """This task followed by another, in which learning carries on unless told to `restart`.
+
+            training.then(test.replace(feedback=False))
+
+        Both take the feature scale of the first that has feedback.
+        """
+        if not isinstance(other, Task) or self.is_own or other.is_own:
+            raise InputError(f"then joins two tasks, such as Task.kruschke(); got {other!r}.")
+        taught = [task for task in (self, other) if any(phase.teaches for phase in task.phases)]
+        categories = tuple(dict.fromkeys(self.layout.categories + other.layout.categories))
+        layout = replace((taught or [self])[0].layout, categories=categories)
+        first, *rest = other._under(layout).phases
+        return _sequence(
+            layout, [*self._under(layout).phases, replace(first, restart=restart), *rest]
+        )
+
+    def on_scale(self, layout: Layout) -> "Task":
+        """The same stimuli on the feature scale of another layout, such as ``trials.layout``."""
+        scale = {x: getattr(layout, x) for x in ("features", "feature_slope", "feature_shift")}
+        return self._under(replace(self.layout, **scale))
+
+    def _under(self, layout: Layout) -> "Task":
+        if sorted(layout.features) != sorted(self.layout.features):
+            raise InputError(
+                f"The features must be {', '.join(layout.features) or 'none'} throughout; got "
+                f"{', '.join(self.layout.features) or 'none'}."
+            )
+        if layout == self.layout:
+            return self
+        return _sequence(layout, [phase.moved(self.layout, layout) for phase in self.phases])
+
+    # What it is.
 
     @property
     def n_trials(self) -> int:
-        return self.blocks * max(len(self.stimuli), 1)
+        """The trials of one agent, or the most that any has."""
+        return sum(phase.trials for phase in self.phases)
 
-    def replace(self, **settings: Any) -> Self:
-        """This task with another scenario, blocks, streak or drift_sd."""
-        return replace(self, **settings)
+    @property
+    def _training(self) -> list[Phase]:
+        return [phase for phase in self.phases if phase.teaches] or list(self.phases)
+
+    @property
+    def blocks(self) -> int:
+        """The blocks of the first phase with feedback."""
+        return self._training[0].blocks
+
+    @property
+    def scenario(self) -> str:
+        """The scenario of the phases with feedback, or their several joined by ``+``."""
+        return "+".join(dict.fromkeys(phase.scenario for phase in self._training))
+
+    @property
+    def stimuli(self) -> tuple[tuple[float, ...], ...]:
+        """[S][F] each phase's stimuli, or category means, on the model's feature scale."""
+        return tuple(row for phase in self.phases for row in phase.stimuli)
+
+    @property
+    def labels(self) -> tuple[int, ...]:
+        """[S] the category of each, as an index into ``layout.categories``, or `ABSENT`."""
+        return tuple(label for phase in self.phases for label in phase.labels)
+
+    @property
+    def streak(self) -> int:
+        return self._training[0].streak
+
+    @property
+    def drift_sd(self) -> float:
+        return self._training[0].drift_sd
+
+    @property
+    def is_table(self) -> bool:
+        """Whether this is one table with full feedback on every trial, which has a `schedule`."""
+        if len(self.phases) != 1 or not (phase := self.phases[0]).stimuli:
+            return False
+        return phase.feedback is True and not phase.covariances and ABSENT not in phase.labels
+
+    @property
+    def streaks(self) -> np.ndarray | None:
+        """[T] for each trial the streak that flips the labels, inf for never. None if none does."""
+        shifts = [x.scenario == "contingent_shift" and x.teaches for x in self.phases]
+        each = np.where(shifts, [phase.streak for phase in self.phases], np.inf)
+        return each[self._phase] if any(shifts) else None
+
+    @cached_property
+    def _phase(self) -> np.ndarray:
+        """[T] the index of each trial's phase."""
+        return np.repeat(np.arange(len(self.phases)), [phase.trials for phase in self.phases])
+
+    @cached_property
+    def _place(self) -> np.ndarray:
+        """[T] the index of each trial's block within its phase."""
+        return np.concatenate([np.arange(x.trials) // x.block_size for x in self.phases])
+
+    @cached_property
+    def _columns(self) -> pd.DataFrame | None:
+        """[T] rows of the phase's name and the user's conditions, if there are any."""
+        parts = []
+        for i, phase in enumerate(self.phases):
+            named = len(self.phases) > 1 or phase.name is not None
+            columns = {PHASE: (phase.name or f"P{i + 1}",)} if named else {}
+            place = self._place[self._phase == i]
+            columns |= dict(phase.conditions)
+            parts.append(
+                {name: pd.Series(x).take(place % len(x)).array for name, x in columns.items()}
+            )
+        return pd.concat(map(pd.DataFrame, parts), ignore_index=True) if any(parts) else None
 
     def spec(self) -> dict[str, Any]:
-        """Plain data from which `from_spec` rebuilds the task."""
+        """Plain data, with every setting spelt out, from which `from_spec` rebuilds the task."""
         return asdict(self)
 
-    @classmethod
-    def from_spec(cls, spec: dict[str, Any]) -> Self:
-        rebuilt: dict[str, Any] = {
-            "layout": Layout.from_spec(spec["layout"]),
-            "stimuli": tuple(map(tuple, spec["stimuli"])),
-            "labels": tuple(spec["labels"]),
+    @staticmethod
+    def from_spec(spec: Mapping[str, Any]) -> "Task":
+        if "phases" not in spec:  # as format 1 stored it
+            rows = len(spec["stimuli"])
+            phase = {
+                key: spec[key] for key in ("stimuli", "labels", "scenario", "streak", "drift_sd")
+            }
+            phase |= {"frequency": [1.0] * rows, "validity": [1.0] * rows}
+            phase |= {"block_size": rows or 1, "trials": (rows or 1) * spec["blocks"]}
+            spec = {"layout": spec["layout"], "phases": [phase]}
+        phases = [
+            Phase(**{key: as_tuples(x) for key, x in each.items()}) for each in spec["phases"]
+        ]
+        return _sequence(Layout.from_spec(spec["layout"]), phases)
+
+    def __repr__(self) -> str:
+        return f"Task({'; then '.join(phase.describe() for phase in self.phases)})"
+
+    # What agents meet.
+
+    def for_agents(self, numbers: np.ndarray) -> "Task":
+        """The task of the agents with these numbers, from 0, where not all have the same one."""
+        return self
+
+    @cached_property
+    def example(self) -> Trials:
+        """Trials with every value of every column, against which to settle a model."""
+        return self.draw(Streams.from_seed(0, 1))
+
+    def draw(self, streams: Streams) -> Trials:
+        """The trials of each stream's agent, with a response of 0 wherever one is due.
+
+        `feedback` is the category wherever any is given, before flips and before responses.
+        """
+        agents = len(streams)
+        if not self.layout.features:
+            return self.trials(agents)
+        displacement, shown = self._undisplaced(agents), []
+        for i, phase in enumerate(self.phases):
+            displacement *= not phase.restart
+            shown.append(phase.draw(streams.fork(f"phase {i}") if i else streams, displacement))
+        stimuli = np.concatenate([each.stimuli for each in shown])
+        rows = np.arange(len(stimuli), dtype=np.int32)
+        sizes = [len(each.stimuli) for each in shown]
+        listed = np.repeat([not phase.covariances for phase in self.phases], sizes)
+        rows[listed] = rows[listed][first_equal(stimuli[listed])]  # the same in a later phase
+        starts = np.cumsum(sizes) - sizes
+        stimulus = np.hstack([rows[at + x.stimulus] for at, x in zip(starts, shown, strict=True)])
+        category = np.hstack([each.category for each in shown])
+        told = np.array([bool(phase.feedback) for phase in self.phases])[self._phase]
+        columns = {
+            "feedback": np.where(told, category, ABSENT),
+            "response": np.zeros_like(category),
         }
-        return cls(**(spec | rebuilt))
+        if any(phase.feedback is not True for phase in self.phases):
+            columns["category"] = category
+        if any(minimal := [phase.feedback == MINIMAL for phase in self.phases]):
+            columns["minimal"] = np.array(minimal)[self._phase] & (category != ABSENT)
+        return replace(self.trials(agents, stimulus=stimulus, **columns), stimuli=stimuli)
 
     def schedule(self, streams: Streams) -> Schedule:
-        """A fresh schedule for each stream's agent."""
-        if not self.stimuli:
+        """`draw` as bare arrays, for a task that `is_table`."""
+        if not self.is_table:
             raise InputError("This model needs a task with stimuli, such as Task.kruschke().")
-        stimuli, labels = np.array(self.stimuli), np.array(self.labels, np.int16)
-        stimulus, label = shuffled_blocks(streams.fork("order").keys, labels, self.blocks)
-        if self.scenario == "drift":
-            start = np.array([stimuli[labels == c].mean(axis=0) for c in range(labels.max() + 1)])
-            keys = streams.fork("drift").keys
-            label = drifting_labels(keys, stimuli, stimulus, start, self.drift_sd)
-        streak = self.streak if self.scenario == "contingent_shift" else math.inf
-        return Schedule(stimuli, stimulus, label, float(streak))
+        streak = np.inf if self.streaks is None else float(self.streak)
+        return Schedule(*self.phases[0].draw(streams, self._undisplaced(len(streams))), streak)
+
+    def _undisplaced(self, agents: int) -> np.ndarray:
+        return np.zeros((agents, len(self.layout.categories), len(self.layout.features)))
 
     def trials(self, agents: int, **columns: np.ndarray) -> Trials:
         """The trials of `agents` agents, from their ``[agents, n_trials]`` columns."""
-        position = np.arange(self.n_trials, dtype=np.int32)
         fields: dict[str, Any] = {name: values.ravel() for name, values in columns.items()}
+        starts = np.diff(self._phase, prepend=-1) > 0
         if "stimulus" in columns:
-            fields["stimuli"] = np.array(self.stimuli)
-            fields["block"] = np.tile(position // len(self.stimuli) + 1, agents)
+            block = np.cumsum(starts | (np.diff(self._place, prepend=0) > 0), dtype=np.int32)
+            fields |= {"stimuli": np.array(self.stimuli), "block": np.tile(block, agents)}
+        if self._columns is not None:
+            rows = np.tile(np.arange(self.n_trials), agents)
+            fields["table"] = self._columns.take(rows).reset_index(drop=True)
+        afresh = np.array([True, *(phase.restart for phase in self.phases[1:])])
         return Trials(
             layout=self.layout,
             subjects=np.arange(1, agents + 1),
             offsets=np.arange(agents + 1) * self.n_trials,
-            restart=np.tile(position == 0, agents),
-            contingent=self.scenario == "contingent_shift",
+            restart=np.tile(starts & afresh[self._phase], agents),
+            contingent=self.streaks is not None,
             **fields,
         )
 
-    def __repr__(self) -> str:
-        if not self.stimuli:
-            return f"Task({self.blocks} trials without stimuli)"
-        return (
-            f"Task({len(self.stimuli)} stimuli in {len(self.layout.categories)} categories, "
-            f"{self.blocks} blocks, scenario={self.scenario!r})"
-        )
+
+def _sequence(layout: Layout, phases: Sequence[Phase]) -> Task:
+    require_count("The number of trials", sum(x.trials for x in phases), most=limits.TRIALS)
+    return Task(layout=layout, phases=tuple(phases))
+
+
+def _table(layout: Layout, raw: np.ndarray, labels: Any) -> Task:
+    """The stimuli ``raw[S, F]``, in the user's units, with the default settings."""
+    phase = Phase(
+        stimuli=as_tuples(layout.scale(raw)),
+        labels=as_tuples(np.array(labels, int)),
+        frequency=(1.0,) * len(raw),
+        validity=(1.0,) * len(raw),
+        block_size=len(raw),
+        trials=len(raw) * min(8, limits.TRIALS // len(raw)),
+    )
+    return Task(layout=layout, phases=(phase,))
+
+
+def _binary(features: int) -> tuple[Layout, np.ndarray]:
+    """Every stimulus of 0s and 1s in order, and a layout that puts the two √5 apart."""
+    raw = np.array(list(product((0.0, 1.0), repeat=features)))
+    names = tuple(f"f{i + 1}" for i in range(features))
+    return Layout.for_features(names, raw, standardize=True, categories=("A", "B")), raw
