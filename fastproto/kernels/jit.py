@@ -1,4 +1,4 @@
-"""The two decorators through which everything is compiled, and the cache behind them.
+"""The decorators through which everything is compiled, and the cache behind them.
 
 Kernels release the GIL, so that plain threads can run them, and never allocate: a Python
 wrapper validates and allocates, and the kernel only loops.
@@ -96,6 +96,12 @@ class _Cache(caching.NullCache):
 def step(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a piece of a kernel. It is inlined there, and cannot be called from Python."""
     return numba.njit(function, forceinline=True, pipeline_class=_Unoptimised, **_OPTIONS, **_INNER)
+
+
+def array_step(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a piece of a kernel that may allocate arrays, and whose indices are checked."""
+    options = _OPTIONS | _INNER | {"_nrt": True}
+    return numba.njit(function, forceinline=True, boundscheck=True, **options)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
