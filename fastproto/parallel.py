@@ -1,7 +1,7 @@
 """Spreading batches over threads, and showing progress. The kernels release the GIL."""
 
 import logging
-import os
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -12,12 +12,12 @@ LOG = logging.getLogger("fastproto")  # a line for each long stage, which the co
 
 
 def worker_count(workers: int | None) -> int:
-    """The number of workers to use: as asked, or one per core that this process may run on."""
+    """The number of workers to use: as asked, or one per core that a container's quota allows."""
     if workers is not None:
         return require_count("workers", workers, most=4096)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    from loky import cpu_count
+
+    return int(cpu_count())
 
 
 def slices(total: int, size: int) -> list[slice]:
@@ -26,10 +26,11 @@ def slices(total: int, size: int) -> list[slice]:
 
 
 def progress_bar(total: int, label: str, **options: Any) -> Any:
-    """A bar that shows on a terminal once the work has lasted a second."""
+    """A bar that shows on a terminal or in a notebook, once the work has lasted a second."""
     from tqdm import tqdm
 
-    return tqdm(total=total, desc=label, delay=1, leave=False, disable=None, **options)
+    hidden = False if "ipykernel" in sys.modules else None  # None: unless there is a terminal
+    return tqdm(total=total, desc=label, delay=1, leave=False, disable=hidden, **options)
 
 
 def thread_map[T, R](
