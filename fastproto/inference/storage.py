@@ -3,8 +3,9 @@
 import io
 import json
 import os
+import warnings
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,26 +18,37 @@ from fastproto.data.layout import Layout
 from fastproto.data.trials import ROW_ARRAYS, Trials
 from fastproto.errors import InputError
 from fastproto.files import FIT, atomic_path
+from fastproto.inference import damage
+from fastproto.inference.contents import FitContents
 from fastproto.inference.convergence import RULES, Diagnostics
 from fastproto.inference.posterior import Posterior
-from fastproto.inference.result import Fit
 from fastproto.inference.tree import posterior_variables
-from fastproto.models.model import Model
+from fastproto.models.model import Model, same_fingerprint
+from fastproto.models.priors import Prior
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _SETTINGS = ("seed", "sampler", "pooling", "covariates", "versions")
 _DIAGNOSTICS = ("diagnostics", "population_diagnostics")
+_DRAWS = {
+    "theta": ("subject", "sample", "coordinate"),
+    "log_evidence": ("subject",),
+    "log_evidence_mcse": ("subject",),
+    "hyper": ("sample", "hyperparameter"),
+    "energy": ("run", "sample"),
+}
 
 type _Variables = Mapping[str, tuple[tuple[str, ...], np.ndarray]]
+type _Groups = dict[str, dict[str, Any]]
 
 
-def save(fit: Fit, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+def write(fit: FitContents, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     if Path(path).exists() and not overwrite:
         raise InputError(f"{path} exists. Choose another name, or pass overwrite=True.")
     trials, posterior = fit.trials, fit.posterior
     record: dict[str, Any] = {
-        "model": fit.model.spec(),
+        "model": fit.model.spec(trials.layout),
+        "fingerprint": fit.model.fingerprint(trials),
         "parameters": {p.name: p.prior.spec() for p, _ in fit.model.space(trials.layout).free},
         "layout": asdict(trials.layout),
         "subjects": trials.subjects.tolist(),
@@ -49,14 +61,13 @@ def save(fit: Fit, path: str | os.PathLike[str], *, overwrite: bool = False) -> 
     }
     groups = {"posterior": posterior_variables(fit), "trials": _trial_variables(trials)}
     groups["draws"] = {
-        "theta": (("subject", "sample", "coordinate"), posterior.theta),
-        "log_evidence": (("subject",), posterior.log_evidence),
+        name: (dimensions, array)
+        for name, dimensions in _DRAWS.items()
+        if (array := getattr(posterior, name)) is not None
     }
     if posterior.population:
         shared = np.array(list(posterior.population.values()))
         groups["draws"]["population"] = (("quantity", "sample"), shared)
-    if posterior.hyper is not None:
-        groups["draws"]["hyper"] = (("sample", "hyperparameter"), posterior.hyper)
     for name in _DIAGNOSTICS:
         if (checks := getattr(posterior, name)) is not None:
             record[name] = checks.sampler.tolist()
@@ -69,37 +80,80 @@ def save(fit: Fit, path: str | os.PathLike[str], *, overwrite: bool = False) -> 
         file.attrs["fastproto"] = json.dumps(record)
         for name, variables in groups.items():
             _write(file.create_group(name), variables)
-    with atomic_path(path) as scratch:
-        scratch.write_bytes(image.getbuffer())
+    with atomic_path(path) as scratch, scratch.open("wb") as out:
+        out.write(image.getbuffer())
+        out.write(damage.trailer(image.getbuffer()))
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
-    """Open a fit written by `Fit.save`, or a command's folder. Nothing in it is run as code."""
-    if Path(path).is_dir():
-        if not Path(path, FIT).is_file():
+def read[F: FitContents](path: str | os.PathLike[str], kind: type[F]) -> F:
+    file = _fit_file(Path(path))
+    try:
+        version, record, groups = _open(file)
+        trials = _trials(record, groups["trials"])
+        settings = {name: record[name] for name in _SETTINGS}
+        settings["covariates"] = tuple(settings["covariates"])
+        posterior = _posterior(record, groups)
+        model = _model(record, trials.layout, version)
+        fit = kind(model=model, trials=trials, posterior=posterior, **settings)
+        if version == 1:
+            damage.check_consistency(fit)
+            same = damage.same_draws(fit, groups["posterior"])
+    except (InputError, PermissionError):
+        raise
+    except (OSError, ValueError, LookupError, RuntimeError, TypeError) as error:
+        raise InputError(
+            f"{file} is damaged, or is no fit written by fastproto: {error}. Restore it from a "
+            "copy, or fit again."
+        ) from error
+    if version > 1:
+        same = same_fingerprint(record["fingerprint"], model.fingerprint(trials))
+    if not same:
+        warnings.warn(
+            f"The {model.name} model now computes something else than when {file} was saved. The "
+            "estimates belong to the old code, and any check would use the new. Restore the class, "
+            "or fit again.",
+            stacklevel=3,
+        )
+    return fit
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    from fastproto.inference.result import load
+
+    return load(path)
+
+
+def _fit_file(path: Path) -> Path:
+    if path.is_dir():
+        if not (path / FIT).is_file():
             raise InputError(
                 f"{path} is a folder without a {FIT}. Name a fit's file, or open a study with "
                 "load_study."
             )
-        path = Path(path, FIT)
-    if not Path(path).is_file():
+        return path / FIT
+    if not path.is_file():
         raise InputError(f"{path} is not a file. Name a fit.nc written by fastproto.")
-    try:
-        with h5netcdf.File(path, "r") as file:
-            version = int(file.attrs["fastproto_format"])
-            if version > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has format {version}, and this fastproto reads up to "
-                    f"{FORMAT_VERSION}. Upgrade fastproto."
-                )
-            groups = {
-                name: {key: variable[...] for key, variable in group.variables.items()}
-                for name, group in file.groups.items()
-                if name != "posterior"
-            }
-            return _rebuild(json.loads(file.attrs["fastproto"]), groups)
-    except (OSError, KeyError) as error:
-        raise InputError(f"{path} is not a whole fit written by fastproto ({error}).") from error
+    return path
+
+
+def _open(path: Path) -> tuple[int, dict[str, Any], _Groups]:
+    """The format, the record and the arrays. HDF5 sees nothing that has failed its checksum."""
+    verified = damage.verified(path)
+    with h5py.File(path, "r") as file:
+        version = int(np.ravel(file.attrs["fastproto_format"])[0])
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format {version}, and this fastproto reads up to {FORMAT_VERSION}. "
+                "Upgrade fastproto."
+            )
+        if version != 1 and not verified:
+            raise damage.DamageError("the checksum at its end is missing")
+        groups = {
+            name: {key: x[...] for key in file[name] if not (x := file[name][key]).is_scale}
+            for name in file
+            if name != "posterior" or version == 1
+        }
+        return version, json.loads(file.attrs["fastproto"]), groups
 
 
 def _write(group: Any, variables: _Variables) -> None:
@@ -117,7 +171,7 @@ def _trial_variables(trials: Trials) -> dict[str, Any]:
     variables: dict[str, Any] = {"offsets": (("edge",), trials.offsets)}
     for name in ROW_ARRAYS:
         if (array := getattr(trials, name)) is not None:
-            variables[name] = (("row",), array.astype(np.int8) if name == "restart" else array)
+            variables[name] = (("row",), array.astype(np.int8) if array.dtype == bool else array)
     if trials.stimuli is not None:
         variables["stimuli"] = (("distinct", "feature"), trials.stimuli)
     if trials.truth is not None:
@@ -131,35 +185,45 @@ def _trial_variables(trials: Trials) -> dict[str, Any]:
     return variables
 
 
-def _rebuild(record: dict[str, Any], groups: dict[str, dict[str, Any]]) -> Fit:
-    arrays, draws = groups["trials"], groups["draws"]
+def _trials(record: dict[str, Any], arrays: dict[str, Any]) -> Trials:
     if "table" in arrays:
         arrays["table"] = pd.read_parquet(io.BytesIO(arrays["table"].tobytes()))
     if "truth" in arrays:
         arrays["truth"] = dict(zip(record["truth"], arrays["truth"], strict=True))
     subjects = record["subjects"]
-    trials = Trials(
-        layout=Layout.from_spec(record["layout"]),
-        subjects=np.array(subjects, object if isinstance(subjects[0], str) else None),
-        contingent=record["contingent"],
-        notes=tuple(record["notes"]),
-        population_truth=record["population_truth"],
-        **arrays,
-    )
+    try:
+        return Trials(
+            layout=Layout.from_spec(record["layout"]),
+            subjects=np.array(subjects, object if isinstance(subjects[0], str) else None),
+            contingent=record["contingent"],
+            notes=tuple(record["notes"]),
+            population_truth=record["population_truth"],
+            **arrays,
+        )
+    except InputError as error:
+        raise damage.DamageError("its trials are of unequal lengths") from error
+
+
+def _posterior(record: dict[str, Any], groups: _Groups) -> Posterior:
+    draws = groups["draws"]
     checks: dict[str, Any] = {
         name: Diagnostics(sampler=np.array(record[name], object), **groups[name])
         for name in _DIAGNOSTICS
-        if name in groups
+        if name in record
     }
-    posterior = Posterior(
-        theta=draws["theta"],
-        log_evidence=draws["log_evidence"],
-        population=dict(zip(record["population"], draws.get("population", ()), strict=True)),
-        hyper=draws.get("hyper"),
-        **checks,
-    )
-    settings = {name: record[name] for name in _SETTINGS}
-    settings["covariates"] = tuple(settings["covariates"])
-    return Fit(
-        model=Model.from_spec(record["model"]), trials=trials, posterior=posterior, **settings
-    )
+    population = dict(zip(record["population"], draws.pop("population", ()), strict=True))
+    return Posterior(population=population, **draws, **checks)
+
+
+def _model(record: dict[str, Any], layout: Layout, version: int) -> Model:
+    """The model as it was fitted, with the priors of that time whatever the defaults are now."""
+    model = Model.from_spec(record["model"], layout=layout, stored_format=version)
+    then = {name: Prior.from_spec(spec) for name, spec in record["parameters"].items()}
+    now = {p.name: p.prior for p, _ in model.space(layout).free}
+    if list(then) != list(now):
+        raise InputError(
+            f"The {model.name} model had the parameters {', '.join(then)} when this fit was saved, "
+            f"and now has {', '.join(now)}. Restore the class, or fit again."
+        )
+    changed = {name: prior for name, prior in then.items() if prior != now[name]}
+    return replace(model, priors={**model.priors, **changed}) if changed else model

@@ -1,19 +1,25 @@
 """A fit in the shapes that ArviZ reads."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastproto.data.trials import ROW_ARRAYS
+from fastproto.inference.contents import FitContents
 from fastproto.inference.posterior import CHAINS
+from fastproto.kernels.streams import Streams
+from fastproto.parallel import slices
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from fastproto.inference.result import Fit
+_OUTCOMES = ("response", "confidence", "rt")
+_REPLAY_ROWS = 2**18  # trials simulated at once
+_TIE_BREAK = 1e-10
 
 
-def posterior_variables(fit: "Fit") -> dict[str, Any]:
+def posterior_variables(fit: FitContents) -> dict[str, Any]:
     """The dimensions and values of each reported parameter, and of the coordinates."""
     variables = {name: _by_chain(x) for name, x in fit.posterior.population.items()}
     variables |= {name: _by_chain(x.T, "subject") for name, x in fit.draws.items()}
@@ -21,30 +27,84 @@ def posterior_variables(fit: "Fit") -> dict[str, Any]:
     return _draw_coordinates(fit) | {"subject": (("subject",), fit.trials.subjects)} | named
 
 
-def to_tree(fit: "Fit", *, log_likelihood: bool) -> "xr.DataTree":
+def to_tree(fit: FitContents, *, log_likelihood: bool, predictive: bool) -> "xr.DataTree":
     import xarray as xr
 
-    trials = fit.trials
+    trials, draws = fit.trials, _draw_coordinates(fit)
     scored = np.flatnonzero(fit.model.scored(trials))
     rows = {"row": scored, "row_subject": ("row", trials.subjects[trials.owner[scored]])}
-    columns = {name: x for name in ROW_ARRAYS if (x := getattr(trials, name)) is not None}
+    present = [name for name in ROW_ARRAYS if getattr(trials, name) is not None]
+    columns = {name: ("row", trials.column(name)[scored]) for name in present}
+    observed = {name: columns.pop(name) for name in _outcomes(fit)}
+    posterior = posterior_variables(fit)
+    if not fit.draws:  # ArviZ cannot score a posterior without variables
+        posterior["no_parameters"] = _by_chain(np.zeros(fit.posterior.theta.shape[1]))
     groups = {
-        "posterior": xr.Dataset(posterior_variables(fit)),
-        "observed_data": xr.Dataset(
-            {name: ("row", x[scored]) for name, x in columns.items()}, rows
-        ),
+        "posterior": xr.Dataset(posterior),
+        "log_prior": xr.Dataset(_log_prior(fit), draws),
+        "observed_data": xr.Dataset(observed, rows),
+        "constant_data": xr.Dataset(columns, rows),
     }
+    if fit.posterior.energy is not None:  # separate subjects' energies add up to that of them all
+        energy = _by_chain(np.nansum(fit.posterior.energy, axis=0))
+        groups["sample_stats"] = xr.Dataset({"energy": energy}, draws)
     if log_likelihood:
         name = "response" if "response" in fit.model.needs else "trial"
-        terms = _by_chain(fit.log_likelihood()[:, scored], "row")
-        groups["log_likelihood"] = xr.Dataset({name: terms}, _draw_coordinates(fit) | rows)
+        terms = _by_chain(_untied(fit.log_likelihood()[:, scored]), "row")
+        groups["log_likelihood"] = xr.Dataset({name: terms}, draws | rows)
+    if predictive:
+        outcomes = {name: _by_chain(x[:, scored], "row") for name, x in _replayed(fit).items()}
+        groups["posterior_predictive"] = xr.Dataset(outcomes, draws | rows)
     return xr.DataTree.from_dict(groups)
+
+
+def _untied(terms: np.ndarray) -> np.ndarray:
+    """``terms[S, R]`` with ties between draws broken, in place.
+
+    ArviZ raises on a term that is the same in many draws, as every learner's first trial is.
+    """
+    terms -= _TIE_BREAK * np.linspace(0, 1, len(terms))[:, None]
+    return terms
+
+
+def _log_prior(fit: FitContents) -> dict[str, Any]:
+    """The priors that `sensitivity` scales: each subject's, or else the population's own."""
+    if fit.population is not None and fit.posterior.hyper is not None:
+        terms = fit.population.log_prior(fit.posterior.hyper, jacobian=False)
+        return {"population": _by_chain(terms)}
+    terms = fit.model.space(fit.trials.layout).log_prior(fit.posterior.theta, jacobian=False)
+    return {
+        "parameters": _by_chain(_untied(terms.T), "subject"),
+        "subject": (("subject",), fit.trials.subjects),
+    }
+
+
+def _outcomes(fit: FitContents) -> list[str]:
+    """The columns that the model explains. A learner's are its choices alone."""
+    present = [name for name in _OUTCOMES if getattr(fit.trials, name) is not None]
+    return [name for name in present if name in fit.model.needs] or present
+
+
+def _replayed(fit: FitContents) -> dict[str, np.ndarray]:
+    """[S, N] each outcome, drawn anew under every posterior draw."""
+    model, theta, trials = fit.model, fit.posterior.theta, replace(fit.trials, truth=None)
+    space, n = model.space(trials.layout), theta.shape[1]
+    found = {name: np.empty((n, len(trials)), ROW_ARRAYS[name]) for name in _outcomes(fit)}
+    streams = Streams.from_seed(fit.seed, trials.n_subjects).fork("replay")
+    for j, count in enumerate(trials.counts):
+        own, rows = streams[[j]].split(n), slice(*trials.offsets[j : j + 2])
+        for part in slices(n, max(_REPLAY_ROWS // max(count, 1), 1)):
+            copies = trials.take([j] * (part.stop - part.start))
+            again = model.replay(copies, space.constrain(theta[j, part, None]), own[part])
+            for name, x in found.items():
+                x[part, rows] = again.column(name).reshape(copies.n_subjects, count)
+    return found
 
 
 def _by_chain(draws: np.ndarray, *rest: str) -> tuple[tuple[str, ...], np.ndarray]:
     return ("chain", "draw", *rest), draws.reshape(CHAINS, len(draws) // CHAINS, *draws.shape[1:])
 
 
-def _draw_coordinates(fit: "Fit") -> dict[str, Any]:
+def _draw_coordinates(fit: FitContents) -> dict[str, Any]:
     sizes = {"chain": CHAINS, "draw": fit.posterior.theta.shape[1] // CHAINS}
     return {name: ((name,), np.arange(size)) for name, size in sizes.items()}

@@ -1,0 +1,75 @@
+"""What a fit holds. Its tables, its file and its ArviZ tree are all made from this."""
+
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from importlib import metadata
+from platform import python_version
+
+import numpy as np
+
+import fastproto
+from fastproto.data.trials import Trials
+from fastproto.inference.posterior import Posterior, reported
+from fastproto.models.model import Model
+from fastproto.models.parameters import Values
+from fastproto.models.population import Population
+
+_installed = cache(metadata.version)  # reading the metadata takes longer than a small fit
+
+
+def current_versions() -> dict[str, str]:
+    """The versions of everything that can move a number."""
+    libraries = ("numpy", "scipy", "numba", "pandas", "emcee", "nutpie", "cmdstanpy", "arviz")
+    found = {name: _installed(name) for name in libraries}
+    return {"fastproto": fastproto.__version__, "python": python_version(), **found}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FitContents:
+    """A posterior together with everything that made it.
+
+    Attributes:
+        sampler: the one asked for. The diagnostics name the one that each subject ended with.
+    """
+
+    model: Model
+    trials: Trials
+    posterior: Posterior
+    seed: int
+    sampler: str
+    pooling: str = "none"
+    covariates: tuple[str, ...] = ()
+    versions: dict[str, str] = field(default_factory=current_versions)
+
+    @cached_property
+    def draws(self) -> Values:
+        """[subjects, draws] of each reported parameter. `posterior.population` has the rest."""
+        return reported(self.model, self.trials.layout, self.posterior.theta)
+
+    @cached_property
+    def derived(self) -> Values:
+        """[subjects, draws] of each quantity that the model gives in the user's own units."""
+        return self._derived_at(self.posterior.theta)
+
+    @cached_property
+    def population(self) -> Population | None:
+        """The population behind `posterior.hyper`, with its prior. None without pooling."""
+        pooled = self.posterior.hyper is not None
+        return Population(self.model, self.trials, self.covariates) if pooled else None
+
+    @cached_property
+    def population_derived(self) -> Values:
+        """[draws] of `derived` for a subject at the population's mean, named ``pop_x_mean``."""
+        if self.population is None or self.posterior.hyper is None:
+            return {}
+        mean = self.population.split(self.posterior.hyper)[0][:, 0]
+        return {f"pop_{name}_mean": x for name, x in self._derived_at(mean).items()}
+
+    def log_likelihood(self) -> np.ndarray:
+        """[draws, trials] pointwise log-likelihoods, computed now. An unscored trial's is 0."""
+        return self.model.pointwise(self.trials, self.posterior.theta)
+
+    def _derived_at(self, theta: np.ndarray) -> Values:
+        layout = self.trials.layout
+        rows = self.model.derived(layout, self.model.space(layout).constrain(theta))
+        return {name: np.broadcast_to(x, theta.shape[:-1]) for name, x in rows.items()}
