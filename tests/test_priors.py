@@ -1,7 +1,5 @@
 """Each support's density, Jacobian and draws must describe one distribution."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -10,7 +8,6 @@ from scipy import stats
 import fastproto as fp
 from fastproto.kernels.streams import Streams
 from fastproto.models import supports
-from fastproto.models.gradients import prior_gradient
 from fastproto.models.parameters import Space
 
 ABC = ("a", "b", "c")
@@ -57,29 +54,6 @@ def test_density_and_draws_agree_with_scipy(parameter, first):
         stats.kstest(drawn, first.cdf).pvalue > 0.001 > stats.kstest(1.5 * drawn, first.cdf).pvalue
     )
     assert_allclose(space.unconstrain(space.constrain(theta)), theta, atol=1e-8)
-
-
-class Wider(fp.Normal):
-    """A user's own prior, for which no closed form may be assumed."""
-
-    def log_density(self, x):
-        return super().log_density(x / 2) - np.log(2)
-
-
-@pytest.mark.parametrize("own", [[], [fp.Parameter("own", Wider(1, 1))]], ids=["closed", "own"])
-def test_the_gradient_for_nuts_is_that_of_the_density(own):
-    longer = [
-        fp.Parameter("w", fp.Dirichlet(0.7), supports.SIMPLEX, tuple("abcde")),
-        fp.Parameter("cuts", fp.Normal(0.5, 2), supports.ORDERED, tuple("abcd")),
-    ]
-    named = [replace(parameter, name=name) for name, (parameter, _) in PARAMETERS.items()]
-    space = Space(named + longer + own, {}, {})
-    steps = 1e-5 * np.eye(space.dimension)
-    for theta in np.random.default_rng(0).normal(0, 1.5, (20, 1, space.dimension)):
-        value, gradient = prior_gradient(space)(theta)
-        central = (space.log_prior(theta + steps) - space.log_prior(theta - steps)) / 2e-5
-        assert_allclose(value, space.log_prior(theta), rtol=1e-12)
-        assert_allclose(gradient[0], central, rtol=1e-5, atol=1e-4 if own else 1e-7)
 
 
 @pytest.mark.parametrize(

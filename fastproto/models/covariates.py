@@ -1,9 +1,7 @@
 """Subject-level columns as a design matrix, and the contrasts that report their effects."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
-from itertools import combinations
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,62 +9,59 @@ import pandas as pd
 from fastproto.data import cells
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
-from fastproto.models.columns import AS_GROUPS, find_column, read_groups, require_groups
+from fastproto.models.coding import (
+    AS_GROUPS,
+    MOST_PAIRED,
+    Coding,
+    DesignMatrix,
+    cross,
+    expand,
+    find_column,
+    own_columns,
+    read_groups,
+)
 from fastproto.models.supports import helmert
 
-_MOST_PAIRED = 6  # with more groups, each is compared with their average
+Design = DesignMatrix
 
 
-class Design(NamedTuple):
-    """How the population mean differs between J subjects.
-
-    Attributes:
-        matrix: [J, C] ones, then a column for each number and L − 1 for each set of L groups.
-        contrasts: for each reported effect, its [C] weights on the columns' coefficients.
-    """
-
-    matrix: np.ndarray
-    contrasts: dict[str, np.ndarray]
-
-
-def design_for(trials: Trials, covariates: Sequence[str]) -> Design:
-    """The design of these columns of the trials. ``name:group`` makes numbers into groups."""
-    columns, grouped = {}, set()
-    own = [] if trials.table is None else trials.table.columns
-    for given in covariates:
+def design_for(trials: Trials, covariates: Sequence[str]) -> DesignMatrix:
+    """`code_covariates`, for these columns of the trials and their interactions."""
+    own = own_columns(trials)
+    if twice := [given for given in covariates if covariates.count(given) > 1]:
+        raise InputError(f"covariates names {twice[0]!r} twice. Keep one.")
+    terms = expand("covariates", covariates, own)
+    names, columns = {}, {}
+    for given in (term[0] for term in terms if len(term) == 1):
         name = find_column("covariates", own, given)
-        if name in columns:
-            raise InputError(f"covariates names {name!r} twice. Keep one.")
-        columns[name] = _by_subject(trials, name)
-        if given.endswith(AS_GROUPS):
-            grouped.add(name)
-    return code_covariates(trials.n_subjects, columns, grouped)
+        names[given] = name + AS_GROUPS * given.endswith(AS_GROUPS)
+        columns[names[given]] = _by_subject(trials, name)
+    return code_covariates(trials.n_subjects, columns, [[names[x] for x in term] for term in terms])
 
 
 def code_covariates(
-    subjects: int, columns: Mapping[str, list[str]], grouped: Collection[str] = ()
-) -> Design:
-    """Code each subject's values, so that neither units nor the names of groups matter.
+    subjects: int, columns: Mapping[str, list[str]], terms: Sequence[Sequence[str]] = ()
+) -> DesignMatrix:
+    """[J, C] ones and then each term's columns, by default a term for each of `columns`.
 
-    Numbers are standardised. Text, a column with two values and one in `grouped` are groups, whose
-    shifts sum to zero, with every difference between two as wide as one coefficient.
+    Neither units nor the names of groups matter. Numbers are standardised. The shifts of groups sum
+    to zero, with every difference between two as wide as one coefficient.
     """
-    blocks = [np.ones((subjects, 1))]
-    contrasts: dict[str, np.ndarray] = {}
-    for name, values in columns.items():
-        block, own = _code(name, values, name in grouped)
-        before = sum(earlier.shape[1] for earlier in blocks)
-        contrasts |= {label: np.pad(weights, (before, 0)) for label, weights in own.items()}
-        blocks.append(block)
-        if np.linalg.matrix_rank(np.hstack(blocks)) < before + block.shape[1]:
+    coded = {given: _code(given, pd.Series(values)) for given, values in columns.items()}
+    matrix, contrasts = np.ones((subjects, 1)), dict[str, np.ndarray]()
+    for term in terms or [[given] for given in columns]:
+        block, own = cross([coded[given] for given in term])
+        contrasts |= {name: np.pad(weights, (matrix.shape[1], 0)) for name, weights in own.items()}
+        matrix = np.hstack([matrix, block])
+        if np.linalg.matrix_rank(matrix) < matrix.shape[1]:
+            name = "*".join(given.removesuffix(AS_GROUPS) for given in term)
             raise InputError(
                 f"Among these {subjects:,} subjects, the covariate {name!r} is confounded with "
                 "those named before it, so only the priors would divide their effects. Leave one "
                 "out."
             )
-    matrix = np.hstack(blocks)
-    padded = {label: np.pad(w, (0, matrix.shape[1] - len(w))) for label, w in contrasts.items()}
-    return Design(matrix, padded)
+    padded = {name: np.pad(w, (0, matrix.shape[1] - len(w))) for name, w in contrasts.items()}
+    return DesignMatrix(matrix, padded)
 
 
 def _by_subject(trials: Trials, name: str) -> list[str]:
@@ -90,28 +85,14 @@ def _by_subject(trials: Trials, name: str) -> list[str]:
     return [own.pop() for own in values]
 
 
-def _code(name: str, values: list[str], grouped: bool) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    levels = sorted(set(values), key=cells.natural_order)
-    if len(levels) < 2:
-        raise InputError(
-            f"The covariate {name!r} must differ between subjects; all have {levels[0]!r}. "
-            "Leave it out."
-        )
-    numbers = cells.as_numbers(pd.Series(values))
-    if len(levels) > 2 and not grouped:
-        words = sorted({v for v, x in zip(values, numbers, strict=True) if not np.isfinite(x)})
-        if not words:
-            return ((numbers - numbers.mean()) / numbers.std())[:, None], {name: np.ones(1)}
-        if len(levels) - len(words) > 1:
-            raise InputError(
-                f"The covariate {name!r} mixes numbers with {cells.listing(words, 4)}. Correct "
-                f"those, list them in missing=, or name it as '{name}{AS_GROUPS}' if its "
-                "values are groups."
-            )
-    require_groups("covariate", name, levels, asked=grouped)
-    rows = dict(zip(levels, helmert(len(levels)).T / math.sqrt(2), strict=True))
-    if len(levels) <= _MOST_PAIRED:
-        contrasts = {f"{name}_{b}_vs_{a}": rows[b] - rows[a] for a, b in combinations(levels, 2)}
+def _code(given: str, values: pd.Series) -> DesignMatrix:
+    coding = Coding.from_cells("covariate", given, values, two_are_groups=True)
+    if not coding.groups:
+        return coding.against_first(coding.read(values))
+    rows = helmert(len(coding.groups)).T / math.sqrt(2)
+    if len(rows) <= MOST_PAIRED:
+        weights = coding.pairs(rows)
     else:
-        contrasts = {f"{name}_{level}_vs_average": row for level, row in rows.items()}
-    return np.array([rows[value] for value in values]), contrasts
+        names = (f"{coding.column}_{group}_vs_average" for group in coding.groups)
+        weights = dict(zip(names, rows, strict=True))
+    return DesignMatrix(coding.read(values) @ rows, weights)

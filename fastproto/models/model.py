@@ -18,28 +18,26 @@ from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
 from fastproto.kernels.streams import Streams
+from fastproto.models.effects import (
+    Conditions,
+    Effects,
+    ShiftTable,
+    measure_codings,
+    read_depends_on,
+)
 from fastproto.models.gradients import Gradient, by_differences
 from fastproto.models.parameters import EFFECT_PREFIX, Parameter, Space, Values
+from fastproto.models.pieces import BLOCK_CELLS, Split, route
 from fastproto.models.priors import Prior
+from fastproto.models.statistic import Statistic
 from fastproto.parallel import slices, thread_map, worker_count
 
-POINTWISE_CELLS = 2**21  # trials × parameter values held at once where terms are summed in NumPy
+POINTWISE_CELLS = BLOCK_CELLS
 _THREAD_CELLS = 2**19  # the least trials × parameter values worth a thread's while
 _THREAD_VALUES = 2**15  # the most parameter values in one piece, so that they stay in cache
 _PROBES, _PROBED_SUBJECTS, _PROBED_TRIALS = 4, 2, 256  # of a fingerprint
+_OUTCOMES = ("response", "confidence", "rt")
 _IN_FORCE = "__priors__"  # in a spec, every prior that applied when it was stored
-
-
-class Statistic(NamedTuple):
-    """A summary of trials that a predictive check compares with simulations."""
-
-    name: str  # such as "accuracy by block"
-    x_label: str
-    y_label: str
-    x: Sequence[Any] | np.ndarray  # [G] numbers for a curve, or text for separate points
-    values: np.ndarray  # [J, G], NaN where a subject has no such trial
-    panel: str = ""  # statistics with the same one are drawn on the same axes
-    line: str = ""  # what this one is called there
 
 
 class CdfStep(NamedTuple):
@@ -85,6 +83,7 @@ class Model(ABC):
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             Model.registry[cls.name] = cls
+        route(cls)
 
     def __post_init__(self) -> None:
         for option in ("fixed", "depends_on", "codings", "priors"):
@@ -96,6 +95,9 @@ class Model(ABC):
             if not isinstance(given := getattr(self, option), Mapping):
                 raise InputError(f"{option} must be a dict by parameter name; got {given!r}.")
             object.__setattr__(self, option, plain(given))
+        object.__setattr__(self, "depends_on", read_depends_on(self.depends_on))
+        if not all(isinstance(x, tuple) and len(x) == 3 for x in self.codings.values()):
+            raise InputError(f"codings is set by a fit, so leave it out; got {self.codings!r}.")
 
     # What a model provides.
 
@@ -115,7 +117,7 @@ class Model(ABC):
         """[J, n] each subject's log-likelihood under ``values[J, n]``."""
         total = np.zeros((trials.n_subjects, n))
         started = trials.counts > 0
-        for part in slices(n, max(POINTWISE_CELLS // max(len(trials), 1), 1)):
+        for part in slices(n, max(BLOCK_CELLS // max(len(trials), 1), 1)):
             some = {name: value[:, part] for name, value in values.items()}
             terms = self.score_trials(trials, some, part.stop - part.start)
             total[started, part] = np.add.reduceat(terms, trials.offsets[:-1][started], axis=1).T
@@ -124,6 +126,11 @@ class Model(ABC):
     @property
     def reads_responses(self) -> bool:
         """Whether a row's term depends on earlier responses, which makes LOO unsound."""
+        return False
+
+    @property
+    def follows_conditions(self) -> bool:
+        """Whether its own methods read `conditions`, and so carry their state across a change."""
         return False
 
     def chapter_priors(self) -> dict[str, Prior]:
@@ -154,7 +161,10 @@ class Model(ABC):
 
     def replay(self, trials: Trials, values: Values, streams: Streams) -> Trials:
         """The same trials, feedback included, with outcomes drawn anew under ``values[J, 1]``."""
-        raise InputError(f"The {self.name} model has no replay(), so no posterior predictions.")
+        raise InputError(
+            f"The {self.name} model has no replay(), so no posterior predictions, and no "
+            "simulation with depends_on."
+        )
 
     def statistics(self, trials: Trials, observed: Trials) -> list[Statistic]:
         """What predictive checks compare. Bins and labels come from `observed` alone."""
@@ -198,8 +208,32 @@ class Model(ABC):
             )
         for column in self.needs:
             trials.column(column)
-        self.space(trials.layout)
-        return self
+        outcomes = [x for x in self.needs or _OUTCOMES[1:] if x in _OUTCOMES]
+        model = self._coded(trials, outcomes)
+        model.space(trials.layout)
+        if model.depends_on:
+            Split.of(model, trials).prepare()
+        return model
+
+    def settle_task(self, task: Task) -> Self:
+        """The model with the groups and scales that its `depends_on` columns have in a task."""
+        inner = {name: model.settle_task(task) for name, model in self._inner.items()}
+        model = self if inner == self._inner else replace(self, **inner)
+        return model._coded(task.example, ()) if self.depends_on else model
+
+    def _coded(self, trials: Trials, outcomes: Sequence[str]) -> Self:
+        codings = measure_codings(self.depends_on, self.codings, trials, outcomes)
+        if codings == self.codings:
+            return self
+        model = replace(self, codings=codings)
+        model.effects(trials.layout).require_separable(trials)
+        return model
+
+    @property
+    def _inner(self) -> dict[str, Any]:
+        """The options that are models themselves."""
+        options = {option.name: getattr(self, option.name) for option in fields(self)}
+        return {name: value for name, value in options.items() if isinstance(value, Model)}
 
     def default_task(self) -> Task:
         """The task to simulate when the user names none."""
@@ -230,9 +264,47 @@ class Model(ABC):
     def space(self, layout: Layout) -> Space:
         """The declared parameters with the user's priors and fixed values applied."""
         if (space := self._spaces.get(layout)) is None:
-            declared = [p.labelled(layout) for p in self.declare(layout)]
-            space = self._spaces[layout] = Space(declared, self.priors, self.held)
+            effects = self.effects(layout)
+            contrasts = {
+                name: weights
+                for model in (*self._inner.values(), self)
+                for name, weights in model.effects(layout).contrasts.items()
+            }
+            space = Space([*effects.declared, *effects.shifts], self.priors, self.held, contrasts)
+            if held := [p.shift_of for p in space.parameters if p.shift_of in space.fixed]:
+                raise InputError(f"{held[0]} is both fixed and in depends_on. Choose one.")
+            self._spaces[layout] = space
         return space
+
+    @cached_property
+    def _effects(self) -> dict[Layout, Effects]:
+        return {}
+
+    def effects(self, layout: Layout) -> Effects:
+        """The shifts that `depends_on` adds to the declared parameters."""
+        if (effects := self._effects.get(layout)) is None:
+            declared = [p.labelled(layout).with_priors(self.priors) for p in self.declare(layout)]
+            effects = self._effects[layout] = Effects(declared, self.depends_on, self.codings)
+        return effects
+
+    def conditions(self, trials: Trials, values: Values) -> Conditions:
+        """Each row's condition, and the values ``[J, C, n]`` that ``values[J, n]`` lead to."""
+        if not self.depends_on:
+            return Conditions(
+                np.zeros(len(trials), np.int32), {k: x[:, None] for k, x in values.items()}
+            )
+        split = Split.of(self, trials)
+        return split.effects.apply(split.table, values)
+
+    def shift_table(self, trials: Trials) -> ShiftTable:
+        """How theta moves from row to row, under this model's shifts and those of any inside it."""
+        columns: Values = {}
+        for model in (*self._inner.values(), self):
+            if model.depends_on:
+                split = Split.of(model, trials)
+                rows = split.table.design[trials.owner, split.table.index]
+                columns |= dict(zip((p.name for p in split.effects.shifts), rows.T, strict=True))
+        return ShiftTable.of(self.space(trials.layout), columns, len(trials))
 
     def _chapter_priors_of_free(self) -> dict[str, Prior]:
         held = {name for x in self.fixed for name in (x, f"log_{x}")}
@@ -249,9 +321,8 @@ class Model(ABC):
         `same_fingerprint` tells from two of these whether the model's code has changed.
         """
         few = trials.take(slice(_PROBED_SUBJECTS)).head(_PROBED_TRIALS)
-        shape = (few.n_subjects, _PROBES, self.space(few.layout).dimension)
-        theta = np.sin(1.0 + np.arange(np.prod(shape))).reshape(shape)
-        found = np.nan_to_num(self.likelihood(few, theta), nan=1e300, posinf=1e300, neginf=-1e300)
+        totals = self.score(few, self.space(few.layout).probes(few.n_subjects, _PROBES), _PROBES)
+        found = np.nan_to_num(totals, nan=1e300, posinf=1e300, neginf=-1e300)
         return {"log_likelihood": found.ravel().tolist()}
 
     def likelihood(self, trials: Trials, theta: np.ndarray) -> np.ndarray:
@@ -318,7 +389,7 @@ class Model(ABC):
         To store it, give the layout: the default priors are then pinned too.
         """
         spec = {option.name: getattr(self, option.name) for option in fields(self)}
-        spec |= {name: value.spec() for name, value in spec.items() if isinstance(value, Model)}
+        spec |= {name: model.spec() for name, model in self._inner.items()}
         spec["priors"] = {name: prior.spec() for name, prior in self.priors.items()}
         if layout is not None:
             spec[_IN_FORCE] = {name: x.spec() for name, x in self.priors_in_force(layout).items()}
@@ -374,6 +445,9 @@ class Model(ABC):
         if self.priors and self.priors == self._chapter_priors_of_free():
             changed["priors"] = "chapter"
         return f"{type(self).__name__}({', '.join(f'{k}={x}' for k, x in changed.items())})"
+
+
+route(Model)
 
 
 def same_fingerprint(a: Mapping[str, Sequence[float]], b: Mapping[str, Sequence[float]]) -> bool:

@@ -7,6 +7,7 @@ Two spellings of the same point run through the package:
   ``[...]`` and a vector is ``[..., size]``. Models use only these.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -177,17 +178,25 @@ class Space:
         fixed: the value of each that is held.
         free: the others, each with its slice of theta's last axis.
         dimension: d.
+        contrasts: further reported rows by name, as weights on numbers of the free parameters.
     """
 
     def __init__(
-        self, declared: Sequence[Parameter], priors: Mapping[str, Prior], fixed: Mapping[str, Any]
+        self,
+        declared: Sequence[Parameter],
+        priors: Mapping[str, Prior],
+        fixed: Mapping[str, Any],
+        contrasts: Mapping[str, Mapping[str, float]] | None = None,
     ) -> None:
         names = [parameter.name for parameter in declared]
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise InputError(f"The model has two parameters named {twice[0]}. Rename one.")
         for name in priors:
             if not any(name in p.priors for p in declared):
-                raise _unknown("priors", name, names)
+                raise unknown_parameter("priors", name, names)
         self.parameters = tuple(p.with_priors(priors) for p in declared)
         self.fixed: Values = {}
+        self.contrasts: dict[str, Mapping[str, float]] = {}
         self.fixed = self.read(fixed, argument="fixed")
         self.free: list[tuple[Parameter, slice]] = []
         self.dimension = 0
@@ -199,6 +208,18 @@ class Space:
                 raise InputError(f"{p.name} is both fixed and given a prior. Choose one.")
             elif p.boxed(self.fixed[p.name]).ndim > 1:
                 raise InputError(f"fixed takes one value for {p.name}; got several.")
+        numbers = {name for p, _ in self.free for name in p.names}
+        self.contrasts = {k: x for k, x in (contrasts or {}).items() if x.keys() <= numbers}
+
+    @property
+    def shift_rows(self) -> list[str]:
+        """The reported rows that are effects within subjects."""
+        return [*(name for p, _ in self.free if p.shift_of for name in p.names), *self.contrasts]
+
+    def probes(self, subjects: int, n: int) -> Values:
+        """``values[J, n]`` that are unremarkable, and the same whatever the priors."""
+        shape = (subjects, n, self.dimension)
+        return self.constrain(np.sin(1.0 + np.arange(np.prod(shape))).reshape(shape))
 
     def read(self, given: Mapping[str, Any], *, argument: str = "params") -> Values:
         """Check a user's values, and key them by declared name. Some may be left out.
@@ -207,6 +228,12 @@ class Space:
         of reported parameters can be handed back.
         """
         left, values = dict(given), {}
+        for name, weights in self.contrasts.items():
+            if name in left and not (
+                all(part in left for part in weights)
+                and np.allclose(left.pop(name), _weighted(weights, left))
+            ):
+                raise InputError(f"{name} follows from {' and '.join(weights)}. Give those.")
         for p in self.parameters:
             if p.labels is not None and all(name in left for name in p.names):
                 numbers = np.broadcast_arrays(*(left.pop(name) for name in p.names))
@@ -222,7 +249,7 @@ class Space:
                 values[p.name] = found[0]
         if left:
             known = [name for p in self.parameters for name in (p.name, p.plain_name) if name]
-            raise _unknown(argument, next(iter(left)), known)
+            raise unknown_parameter(argument, next(iter(left)), known)
         return values
 
     def broadcast(self, values: Values, shape: tuple[int, ...]) -> Values:
@@ -280,7 +307,7 @@ class Space:
         return theta
 
     def flatten(self, values: Values, *, derived: bool = True) -> Values:
-        """Each number of the free parameters by name, then, if `derived`, x for every log x."""
+        """Each number of the free parameters by name, then, if `derived`, what they imply."""
         flat = {
             name: p.boxed(values[p.name])[..., i]
             for p, _ in self.free
@@ -288,10 +315,15 @@ class Space:
         }
         if derived:
             flat |= {p.plain_name: np.exp(flat[p.name]) for p, _ in self.free if p.plain_name}
+            flat |= {name: _weighted(weights, flat) for name, weights in self.contrasts.items()}
         return flat
 
 
-def _unknown(argument: str, name: str, known: Sequence[str]) -> InputError:
+def _weighted(weights: Mapping[str, float], numbers: Mapping[str, Any]) -> np.ndarray:
+    return np.asarray(sum(weight * np.asarray(numbers[name]) for name, weight in weights.items()))
+
+
+def unknown_parameter(argument: str, name: str, known: Sequence[str]) -> InputError:
     hint = "A parameter that belongs to an option, such as lapse, needs that option switched on."
     if argument == "priors" and name.startswith(("pop_", EFFECT_PREFIX)):
         hint = "In a population, x names the prior of x's mean, beside pop_x_sd and effect_x."

@@ -1,0 +1,269 @@
+"""A user's columns as the numbers of a linear model: for covariates, predictors and `depends_on`.
+
+A column is numbers, which are standardised, or groups. Its `Coding` is measured once and then kept,
+so that any subset of the trials is coded alike. A *term* is one column or an interaction of
+several, and ``"a*b"`` stands for the three terms a, b and their product.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import reduce
+from itertools import combinations, product
+from math import prod
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from fastproto import limits
+from fastproto.data import cells
+from fastproto.data.trials import ABSENT, Trials
+from fastproto.errors import InputError
+
+AS_GROUPS = ":group"  # after a column's name, makes its numbers into groups
+CORRECT = "correct"  # a column that all trials with responses have, unless it is the user's own
+MOST_PAIRED = 6  # groups of which every pair is reported
+
+_MOST_CROSSED = 4  # columns in one interaction
+_PAIRS = 2000  # of a code and a cell: far more than a copy of an outcome can have
+
+
+class DesignMatrix(NamedTuple):
+    """A term's coded columns, and what is reported of their coefficients.
+
+    Attributes:
+        matrix: [rows, k].
+        contrasts: for each reported effect by name, its [k] weights on the coefficients.
+    """
+
+    matrix: np.ndarray
+    contrasts: dict[str, np.ndarray]
+
+
+class Coding(NamedTuple):
+    """A column as it was named, with its groups and their shares, or with its mean and SD.
+
+    With neither, the column is taken as standard already.
+    """
+
+    given: str
+    groups: tuple[str, ...] = ()
+    means: tuple[float, ...] = ()
+    sds: tuple[float, ...] = ()
+
+    @property
+    def column(self) -> str:
+        return self.given.removesuffix(AS_GROUPS)
+
+    @classmethod
+    def from_cells(cls, role: str, given: str, column: pd.Series, *, two_are_groups: bool) -> Self:
+        """The coding of these cells, of which some may be empty. `role` names it in errors."""
+        column, asked = column.dropna(), given.endswith(AS_GROUPS)
+        numbers = cells.as_numbers(column)
+        is_number = np.isfinite(numbers)
+        distinct = len(pd.unique(numbers[is_number]))
+        if not asked and is_number.all() and distinct > 1 + two_are_groups:
+            return cls(given, (), (float(numbers.mean()),), (float(numbers.std()),))
+        if not asked and distinct > 1 and not is_number.all():
+            raise InputError(
+                f"The {role} {given!r} mixes numbers with "
+                f"{cells.listing(sorted(map(str, column[~is_number].unique())), 4)}. Correct "
+                f"those, list them in missing=, or name it as '{given}{AS_GROUPS}' if its values "
+                "are groups."
+            )
+        codes, groups = read_groups(column)
+        _require_groups(role, given, groups)
+        return cls(given, tuple(groups), tuple((np.bincount(codes) / len(codes)).tolist()))
+
+    def read(self, column: pd.Series) -> np.ndarray:
+        """[rows, 1] standardised numbers, or [rows, L] indicators; NaN where a cell is neither."""
+        if not self.groups:
+            return (cells.as_numbers(column)[:, None] - (self.means or 0.0)) / (self.sds or 1.0)
+        codes, found = read_groups(column)
+        place = {cells.label_key(group): i for i, group in enumerate(self.groups)}
+        index = np.array([*(place.get(cells.label_key(group), -1) for group in found), -1])[codes]
+        return np.where(index[:, None] < 0, np.nan, index[:, None] == np.arange(len(self.groups)))
+
+    def read_trials(self, role: str, trials: Trials, needed: np.ndarray | bool) -> np.ndarray:
+        """`read`, of the trials' column. Only the `needed` rows must have a value."""
+        x = self.read(trial_column(f"{role}s", self.given, trials))
+        if (bad := np.flatnonzero(needed & ~np.isfinite(x).all(axis=1))).size:
+            expected = f"one of {cells.listing(self.groups)}" if self.groups else "a number"
+            raise InputError(
+                f"The {role} {self.column!r} must be {expected}, and is not on {len(bad):,} "
+                f"trial(s), first on trial {trials.position[bad[0]] + 1} of subject "
+                f"{trials.subjects[trials.owner[bad[0]]]}. Fill it in, or drop them with where=."
+            )
+        return x
+
+    def pairs(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Each later group less each earlier one, by name, given each group's row of weights."""
+        return {
+            f"{self.column}_{b}_vs_{a}": second - first
+            for (a, first), (b, second) in combinations(zip(self.groups, rows, strict=True), 2)
+        }
+
+    def against_first(self, x: np.ndarray | None = None) -> DesignMatrix:
+        """What `read` gave, coded so that each coefficient is a group less the first, or a slope.
+
+        The groups' rows sum to zero, which leaves the intercept as their average.
+        """
+        size = len(self.groups)
+        x = np.empty((0, size or 1)) if x is None else x
+        if not size:
+            return DesignMatrix(x, {self.column: np.ones(1)})
+        rows = np.eye(size)[:, 1:]
+        pairs = list(self.pairs(rows).items())
+        return DesignMatrix(
+            x @ rows - 1 / size, dict(pairs if size <= MOST_PAIRED else pairs[: size - 1])
+        )
+
+
+def expand(option: str, given: Sequence[str], whole: Collection[str] = ()) -> list[tuple[str, ...]]:
+    """The distinct terms that these names stand for, each after those that it is made of.
+
+    A name in `whole` is one column, even if it has a star.
+    """
+    terms: dict[frozenset[str], tuple[str, ...]] = {}
+    spellings: dict[str, str] = {}
+    for text in given:
+        one = "*" not in text or text in whole or text.removesuffix(AS_GROUPS) in whole
+        names = [text] if one else [name.strip() for name in text.split("*")]
+        if not all(names) or not len(set(names)) == len(names) <= _MOST_CROSSED:
+            raise InputError(
+                f"Each of {option} must be a column, or up to {_MOST_CROSSED} different ones "
+                f"joined by *, such as 'session*load'; got {text!r}."
+            )
+        for name in names:
+            if spellings.setdefault(cells.name_key(name.removesuffix(AS_GROUPS)), name) != name:
+                raise InputError(f"{option} names the column {name!r} twice. Keep one spelling.")
+        for size in range(1, len(names) + 1):
+            for term in combinations(names, size):
+                terms.setdefault(frozenset(term), term)
+    return list(terms.values())
+
+
+def cross(parts: Sequence[DesignMatrix]) -> DesignMatrix:
+    """The interaction of some coded columns: every product of one number from each."""
+    if (size := prod(part.matrix.shape[1] for part in parts)) > limits.GROUPS:
+        names = " by ".join(next(iter(part.contrasts)) for part in parts)
+        raise InputError(
+            f"An interaction is limited to {limits.GROUPS} effects; {names} is one of {size:,}."
+        )
+    matrix = np.ones((len(parts[0].matrix), 1))
+    for x, _ in parts:
+        matrix = (matrix[:, :, None] * x[:, None]).reshape(len(x), matrix.shape[1] * x.shape[1])
+    weights = {
+        "_by_".join(name for name, _ in each): reduce(np.kron, [w for _, w in each])
+        for each in product(*(part.contrasts.items() for part in parts))
+    }
+    return DesignMatrix(matrix, weights)
+
+
+def differences(
+    term: Sequence[Coding], read: Callable[[Coding], np.ndarray] | None = None
+) -> DesignMatrix:
+    """A term coded `against_first`, with no rows unless there is a way to `read` them."""
+    return cross([coding.against_first(read and read(coding)) for coding in term])
+
+
+def coefficient_names(coded: DesignMatrix) -> list[str]:
+    """The name of each column of `differences`."""
+    return [name for name, weights in coded.contrasts.items() if np.count_nonzero(weights) == 1]
+
+
+def find_column(option: str, columns: Iterable[str], given: str) -> str:
+    """The one column that a name, with or without `AS_GROUPS`, means."""
+    name, known = given.removesuffix(AS_GROUPS), list(dict.fromkeys(columns))
+    found = cells.matching_columns(known, name)
+    if len(found) != 1:
+        raise InputError(
+            f"{option} must name columns of the trials; got {name!r}. "
+            f"Choose from: {cells.listing(known, 40) or '(these trials have no other columns)'}."
+        )
+    return found[0]
+
+
+def own_columns(trials: Trials) -> list[str]:
+    return [] if trials.table is None else list(trials.table.columns)
+
+
+def counters(trials: Trials) -> dict[str, np.ndarray]:
+    """[N] the columns that follow from a row's place: its `trial` and `series`, from 1."""
+    started = np.cumsum(trials.restart)
+    series = started - started[trials.offsets[trials.owner]] + 1
+    return {"trial": trials.position + 1, "series": series}
+
+
+def trial_column(option: str, given: str, trials: Trials) -> pd.Series:
+    """One of the user's own columns or, failing that, `CORRECT` or one of `Trials.to_frame`."""
+    name, own = given.removesuffix(AS_GROUPS), own_columns(trials)
+    if trials.table is not None and cells.matching_columns(own, name):
+        return trials.table[find_column(option, own, given)]
+    if name in ("trial", "series"):
+        return pd.Series(counters(trials)[name])
+    if name == CORRECT:
+        return pd.Series(pd.Categorical.from_codes(accuracy(trials), pd.Index(["no", "yes"])))
+    frame = trials.to_frame()
+    return frame[find_column(option, [*own, *frame.columns], given)]
+
+
+def accuracy(trials: Trials) -> np.ndarray:
+    """[N] 1 for a right response, 0 for a wrong one, and `ABSENT` where there is no telling."""
+    response, key = trials.column("response"), trials.answer_key
+    return np.where((response != ABSENT) & (key != ABSENT), response == key, ABSENT)
+
+
+def measure_within(role: str, given: str, trials: Trials, *, two_are_groups: bool) -> Coding:
+    """The coding of a column of the trials, which must vary within a subject."""
+    column = trial_column(f"{role}s", given, trials)
+    coding = Coding.from_cells(role, given, column, two_are_groups=two_are_groups)
+    x, owner = coding.read(column.dropna()), trials.owner[column.notna().to_numpy()]
+    if not ((x[1:] != x[:-1]).any(axis=1) & (owner[1:] == owner[:-1])).any():
+        raise InputError(
+            f"The {role} {given!r} varies only between subjects, so its effect cannot be told "
+            "from their own levels. Name it in covariates= with pooling='partial' instead."
+        )
+    return coding
+
+
+def repeats(outcome: np.ndarray, column: pd.Series) -> bool:
+    """Whether a column is these [N] codes or times, under other labels or in another unit."""
+    if outcome.dtype.kind == "f":
+        kept = np.isfinite(outcome) & (outcome != 0)
+        ratios = cells.as_numbers(column[kept]) / outcome[kept]
+        return len(np.unique(outcome[kept])) > 1 and np.ptp(ratios) < 1e-9 * abs(ratios[0])
+    kept = outcome != ABSENT
+    pairs = pd.DataFrame({"code": outcome, "cell": column.to_numpy()})[kept].drop_duplicates()
+    pairs = pairs.head(_PAIRS).assign(cell=lambda some: read_groups(some["cell"])[0])
+    codes, values = pairs.nunique()
+    # Where no level repeats, any column would pair off with the outcome.
+    return bool(1 < codes < kept.sum() and codes == values == len(pairs.drop_duplicates()))
+
+
+def read_groups(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """[N] codes, −1 for an empty cell, and the groups in order. `Easy` and `easy` are one."""
+    codes, distinct = pd.factorize(column)
+    keys = [cells.label_key(value) for value in distinct]
+    shown = dict(sorted(zip(keys, map(cells.label_spelling, distinct), strict=True), reverse=True))
+    groups = sorted(shown.values(), key=cells.natural_order)
+    place = {group: i for i, group in enumerate(groups)}
+    return np.array([*(place[shown[key]] for key in keys), -1])[codes], groups
+
+
+def _require_groups(role: str, given: str, groups: Sequence[str]) -> None:
+    """Refuse too few groups or too many and, without `AS_GROUPS`, a mark such as ``?``."""
+    name = given.removesuffix(AS_GROUPS)
+    if len(groups) < 2:
+        found = f"all have {groups[0]!r}" if groups else "it is empty"
+        raise InputError(f"The {role} {name!r} does not vary: {found}. Leave it out.")
+    if len(groups) > limits.GROUPS:
+        raise InputError(
+            f"The {role} {name!r} is limited to {limits.GROUPS} groups; got {len(groups):,}."
+        )
+    marks = [group for group in groups if not any(map(str.isalnum, group))]
+    if name == given and 0 < len(marks) < len(groups):
+        raise InputError(
+            f"The {role} {name!r} has {cells.listing(map(repr, marks), 4)} among its groups. If "
+            f"that means no value, list it in missing=; if it is a group, name the column as "
+            f"'{name}{AS_GROUPS}'."
+        )

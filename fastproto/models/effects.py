@@ -1,0 +1,235 @@
+"""Effects within subjects: the shifts that `depends_on` adds, and the values that they lead to.
+
+On a trial whose coded columns are x, a parameter's unconstrained coordinates are
+``u + x[1]·shift[1] + … + x[k]·shift[k]``. A subject's trials with the same x are one *condition*.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError
+from fastproto.models.coding import (
+    Coding,
+    accuracy,
+    coefficient_names,
+    differences,
+    expand,
+    measure_within,
+    own_columns,
+    repeats,
+    trial_column,
+)
+from fastproto.models.parameters import Parameter, Space, Values, unknown_parameter
+from fastproto.models.supports import REAL, SUM_TO_ZERO
+
+_ROLE = "depends_on column"
+
+
+class Conditions(NamedTuple):
+    """The parameters in each condition of each subject.
+
+    Attributes:
+        index: [N] each row's condition, among its own subject's.
+        values: [J, C, n] each, with a last axis for a vector. The shifts are spent, and left out.
+    """
+
+    index: np.ndarray  # type: ignore[assignment]
+    values: Values
+
+    def by_row(self, trials: Trials) -> Values:
+        """[N, n] each."""
+        return {name: value[trials.owner, self.index] for name, value in self.values.items()}
+
+
+class ShiftTable(NamedTuple):
+    """The S coordinates of all shifts, for a program that works on theta.
+
+    Attributes:
+        design: [N, S] what each is multiplied by on each row.
+        target: [S] the coordinate of theta to which the product is added.
+        source: [S] its own place in theta, or −1 if it is fixed.
+        held: [S] its value if it is fixed.
+    """
+
+    design: np.ndarray
+    target: np.ndarray
+    source: np.ndarray
+    held: np.ndarray
+
+    @classmethod
+    def of(cls, space: Space, columns: Values, rows: int) -> Self:
+        """The table of the shifts that have these [N] columns."""
+        starts = {p.name: at.start for p, at in space.free}
+        design, target, source, held = [], [], [], []
+        for p in (p for p in space.parameters if p.shift_of):
+            fixed = p.boxed(space.fixed[p.name]) if p.name in space.fixed else np.zeros(p.size)
+            for i, value in enumerate(p.support.unconstrain(fixed)):
+                design.append(columns[p.name])
+                target.append(starts[str(p.shift_of)] + i)
+                source.append(starts[p.name] + i if p.name in starts else -1)
+                held.append(value)
+        matrix = np.reshape(design, (len(held), rows)).T
+        return cls(matrix, np.array(target, int), np.array(source, int), np.array(held, float))
+
+
+class ConditionTable(NamedTuple):
+    """The conditions of some trials: `index` as in `Conditions`, and ``design[J, C, shifts]``."""
+
+    index: np.ndarray  # type: ignore[assignment]
+    design: np.ndarray
+
+
+def read_depends_on(given: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
+    """A user's `depends_on`, with a tuple of terms for each parameter."""
+    found = {name: (x,) if isinstance(x, str) else x for name, x in given.items()}
+    for name, terms in found.items():
+        if not (isinstance(terms, tuple) and terms and all(isinstance(x, str) for x in terms)):
+            raise InputError(
+                f"depends_on must give {name} a column or a list of them, such as 'session' or "
+                f"['session*load', 'trial']; got {given[name]!r}."
+            )
+    return found
+
+
+def measure_codings(
+    depends_on: Mapping[str, Sequence[str]],
+    known: Mapping[str, Any],
+    trials: Trials,
+    outcomes: Sequence[str] = (),
+) -> dict[str, Any]:
+    """The codings of all columns named: those `known`, and the rest as in these trials.
+
+    No column may repeat one of the `outcomes`, which are arrays of the trials.
+    """
+    whole = [*known, *own_columns(trials)]
+    terms = [term for each in depends_on.values() for term in expand("depends_on", each, whole)]
+    named = dict.fromkeys(given for term in terms for given in term)
+    for given in (given for given in named if given not in known):
+        _require_other_than(outcomes, given, trials)
+    return {
+        given: known.get(given) or measure_within(_ROLE, given, trials, two_are_groups=True)[1:]
+        for given in named
+    }
+
+
+def _require_other_than(outcomes: Sequence[str], given: str, trials: Trials) -> None:
+    found = {name: x for name in outcomes if (x := getattr(trials, name)) is not None}
+    if "response" in found and trials.feedback is not None:
+        found["accuracy"] = accuracy(trials)
+    for name, outcome in found.items():
+        if repeats(outcome, trial_column("depends_on", given, trials)):
+            raise InputError(
+                f"The {_ROLE} {given!r} repeats each trial's own {name}, which the model is to "
+                "predict. Use what was known before the trial, such as the previous trial's value."
+            )
+
+
+class Effects:
+    """The shifts of a settled model.
+
+    Attributes:
+        declared: the model's other parameters.
+        shifts: a parameter for each coded column of each parameter that varies.
+        contrasts: the other pairs of groups by name, as weights on the numbers of the shifts.
+    """
+
+    def __init__(
+        self,
+        parameters: Sequence[Parameter],
+        depends_on: Mapping[str, Sequence[str]],
+        codings: Mapping[str, Any],
+    ) -> None:
+        self.declared = parameters
+        self._varying: dict[str, Parameter] = {}
+        self._terms: list[tuple[str, list[Coding]]] = []
+        self.shifts: list[Parameter] = []
+        self.contrasts: dict[str, dict[str, float]] = {}
+        for name, given in depends_on.items():
+            p = _find(parameters, name)
+            if p.name in self._varying:
+                raise InputError(f"depends_on gives both {p.name} and {p.plain_name}. Keep one.")
+            self._varying[p.name] = p
+            for term in expand("depends_on", given, codings):
+                if unknown := [column for column in term if column not in codings]:
+                    raise InputError(
+                        f"The shifts of {p.name} follow from the column {unknown[0]!r}, which this "
+                        "model has not seen. Use model.settle(trials), or a fit's model."
+                    )
+                self._add(p, [Coding(column, *codings[column]) for column in term])
+
+    def _add(self, p: Parameter, term: list[Coding]) -> None:
+        coded, support = differences(term), SUM_TO_ZERO if p.support.tied else REAL
+        shift = replace(p, prior=p.effect_prior, support=support, may_vanish=False, shift_of=p.name)
+        each = {label: replace(shift, name=f"{p.name}_{label}") for label in coded.contrasts}
+        own = [each.pop(label) for label in coefficient_names(coded)]
+        for label, implied in each.items():
+            weights = list(zip(own, coded.contrasts[label].tolist(), strict=True))
+            for i, name in enumerate(implied.names):
+                self.contrasts[name] = {x.names[i]: weight for x, weight in weights if weight}
+        self._terms.append((p.name, term))
+        self.shifts += own
+
+    def table(self, trials: Trials) -> ConditionTable:
+        columns = {coding for _, term in self._terms for coding in term}
+        x = {coding: coding.read_trials(_ROLE, trials, True) for coding in columns}
+        cell = trials.owner
+        for each in x.values():
+            codes, distinct = pd.factorize(each @ np.arange(1, each.shape[1] + 1))
+            cell = pd.factorize(cell * len(distinct) + codes)[0]  # numbered as they first occur
+        index = (cell - cell[trials.offsets[trials.owner]]).astype(np.int32)
+        first = np.unique(cell, return_index=True)[1]
+        design = np.zeros((trials.n_subjects, index.max(initial=0) + 1, len(self.shifts)))
+        blocks = [differences(term, lambda c: x[c][first]).matrix for _, term in self._terms]
+        design[trials.owner[first], index[first]] = np.hstack(blocks)
+        return ConditionTable(index, design)
+
+    def require_separable(self, trials: Trials) -> None:
+        """Refuse a term that, within subjects, follows from a parameter's other terms."""
+        index, design = self.table(trials)
+        rows = design[trials.owner, index]
+        rows -= rows[trials.offsets[trials.owner]]
+        gram, seen, stop = rows.T @ rows, {name: list[int]() for name in self._varying}, 0
+        for name, term in self._terms:
+            start, stop = stop, stop + differences(term).matrix.shape[1]
+            mine = seen[name] = [*seen[name], *range(start, stop)]
+            if np.linalg.matrix_rank(gram[np.ix_(mine, mine)], rtol=1e-10) < len(mine):
+                raise InputError(
+                    f"Within subjects, the term {'*'.join(x.column for x in term)!r} of {name} is "
+                    "confounded with those before it, or some of its groups never meet. Only the "
+                    "priors would divide their effects, so leave one out."
+                )
+
+    def apply(self, table: ConditionTable, values: Values) -> Conditions:
+        """The conditions' values, from ``values[J, n]`` and its shifts."""
+        subjects, count, _ = table.design.shape
+        moved = {
+            name: p.support.unconstrain(p.boxed(values[name]))[:, None]
+            for name, p in self._varying.items()
+        }
+        for shift, x in zip(self.shifts, table.design.transpose(2, 0, 1), strict=True):
+            u, name = shift.support.unconstrain(shift.boxed(values[shift.name])), shift.shift_of
+            assert name is not None
+            moved[name] = moved[name] + x[:, :, None, None] * u[:, None]
+        found = {
+            name: np.broadcast_to(value[:, None], (subjects, count, *value.shape[1:]))
+            for name, value in self.without_shifts(values).items()
+        }
+        for name, p in self._varying.items():
+            found[name] = p.unboxed(p.support.constrain(moved[name]))
+        return Conditions(table.index, found)
+
+    def without_shifts(self, values: Values) -> Values:
+        spent = {shift.name for shift in self.shifts}
+        return {name: value for name, value in values.items() if name not in spent}
+
+
+def _find(parameters: Sequence[Parameter], name: str) -> Parameter:
+    for p in parameters:
+        if name in (p.name, p.plain_name):
+            return p
+    raise unknown_parameter("depends_on", name, [p.name for p in parameters])
