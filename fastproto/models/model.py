@@ -18,6 +18,7 @@ from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
 from fastproto.kernels.streams import Streams
+from fastproto.models.coding import Coding
 from fastproto.models.effects import (
     Conditions,
     Effects,
@@ -29,6 +30,7 @@ from fastproto.models.gradients import Gradient, by_differences
 from fastproto.models.parameters import EFFECT_PREFIX, Parameter, Space, Values
 from fastproto.models.pieces import BLOCK_CELLS, Split, route
 from fastproto.models.priors import Prior
+from fastproto.models.stan.programs import Variant
 from fastproto.models.statistic import Statistic
 from fastproto.parallel import slices, thread_map, worker_count
 
@@ -53,7 +55,7 @@ Step = CdfStep
 class StanTwin(NamedTuple):
     """The reference program of a model, and its data apart from parameters and pooling."""
 
-    program: str  # the name of a file in stan/, or the path of the model's own
+    program: str | Variant  # a name in stan/, a path, or a program with some includes replaced
     data: dict[str, Any]
 
 
@@ -295,6 +297,12 @@ class Model(ABC):
             )
         split = Split.of(self, trials)
         return split.effects.apply(split.table, values)
+
+    @property
+    def condition_columns(self) -> list[str]:
+        """The columns that this settled model's parameters follow, or those of one inside it."""
+        given = [name for model in (*self._inner.values(), self) for name in model.codings]
+        return list(dict.fromkeys(Coding(name).column for name in given))
 
     def shift_table(self, trials: Trials) -> ShiftTable:
         """How theta moves from row to row, under this model's shifts and those of any inside it."""
