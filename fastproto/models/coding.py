@@ -255,7 +255,10 @@ def _require_groups(role: str, given: str, groups: Sequence[str]) -> None:
     name = given.removesuffix(AS_GROUPS)
     if len(groups) < 2:
         found = f"all have {groups[0]!r}" if groups else "it is empty"
-        raise InputError(f"The values of the {role} {name!r} must differ; {found}. Leave it out.")
+        raise InputError(
+            f"The {role} {name!r} does not vary: {found}. It must differ to have an effect, so "
+            "leave it out."
+        )
     if len(groups) > limits.GROUPS:
         raise InputError(
             f"The {role} {name!r} is limited to {limits.GROUPS} groups; got {len(groups):,}."
