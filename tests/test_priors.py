@@ -1,5 +1,9 @@
 """Each support's density, Jacobian and draws must describe one distribution."""
 
+import json
+from dataclasses import dataclass
+from typing import ClassVar
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -8,6 +12,7 @@ from scipy import stats
 import fastproto as fp
 from fastproto.kernels.streams import Streams
 from fastproto.models import supports
+from fastproto.models.model import same_fingerprint
 from fastproto.models.parameters import Space
 
 ABC = ("a", "b", "c")
@@ -69,3 +74,70 @@ def test_a_prior_on_a_logarithm_cannot_be_so_wide_that_the_peak_is_missed():
     assert fp.Prototype(priors={"log_r": fp.Normal(0, 20)}).space(layout).dimension == 2
     with pytest.raises(fp.InputError, match="log_r is limited to 20"):
         fp.Prototype(priors={"log_r": fp.Normal(0, 1000)}).space(layout)
+
+
+@pytest.mark.parametrize("name", ["real", "half", "rate", "unit", "rho", "simplex"])
+def test_a_prior_implies_its_support(name):
+    declared = PARAMETERS[name][0]
+    assert fp.Parameter("x", declared.prior, labels=declared.labels) == declared
+
+
+@dataclass(frozen=True, kw_only=True)
+class Weighted(fp.Guessing):
+    name = "weighted"
+    default: ClassVar = fp.Normal(0, 1)
+
+    def declare_own(self, layout):
+        return [
+            fp.Parameter("log_x", self.default, may_vanish=True),
+            fp.Parameter("w", fp.Dirichlet(1), labels="feature"),
+            fp.Parameter("lean", fp.Normal(0, 1), labels="category"),
+        ]
+
+    def chapter_priors(self):
+        return {"log_x": fp.Normal(-2, 1), "pop_log_x_sd": fp.Exponential(3)}
+
+
+LAYOUT = fp.Task.kruschke().layout
+
+
+def test_labels_may_name_an_axis():
+    names = [name for p in Weighted().space(LAYOUT).parameters[1:] for name in p.names]
+    assert names == ["w_height", "w_position", "lean_0", "lean_1"]
+    with pytest.raises(fp.InputError, match="'feature', 'category'; got 'features'"):
+        fp.Parameter("w", fp.Dirichlet(1), labels="features")
+
+
+def test_the_chapters_priors_skip_what_is_fixed():
+    assert Weighted(priors="chapter").priors == Weighted().chapter_priors()
+    assert Weighted(priors="chapter", fixed={"x": 0}).space(LAYOUT).dimension == 3
+    with pytest.raises(fp.InputError, match="no priors for the guessing model"):
+        fp.Guessing(priors="chapter")
+    with pytest.raises(fp.InputError, match="'chapter'; got 'flat'"):
+        Weighted(priors="flat")
+
+
+def test_format_1_gets_the_chapters_priors_where_it_gave_none():
+    spec = Weighted(priors={"log_x": fp.Normal(5, 1)}).spec()
+    loaded = fp.Model.from_spec(spec, layout=LAYOUT, stored_format=1)
+    assert loaded.priors == {"log_x": fp.Normal(5, 1), "pop_log_x_sd": fp.Exponential(3)}
+
+
+@pytest.mark.parametrize("layout", [None, LAYOUT], ids=["no layout", "layout"])
+def test_a_later_default_does_not_reach_a_stored_model(layout, monkeypatch):
+    stored = json.loads(json.dumps(Weighted().spec(LAYOUT)))
+    assert fp.Model.from_spec(stored, layout=LAYOUT) == Weighted()
+    before = Weighted().priors_in_force(LAYOUT)
+    monkeypatch.setattr(Weighted, "default", fp.Normal(3, 3))
+    assert Weighted().priors_in_force(LAYOUT) != before
+    assert fp.Model.from_spec(stored, layout=layout).priors_in_force(LAYOUT) == before
+
+
+def test_a_fingerprint_follows_the_likelihood_and_not_the_priors():
+    trials = fp.simulate(fp.Guessing(), n=3, seed=1)
+    mine = fp.Guessing(bias=True).fingerprint(trials)
+    rounded = {name: np.multiply(x, 1 + 1e-12) for name, x in mine.items()}
+    other = fp.Guessing(bias=True, priors={"bias": fp.Normal(0, 3)}).fingerprint(trials)
+    assert same_fingerprint(mine, rounded)
+    assert same_fingerprint(mine, other)
+    assert not same_fingerprint(mine, fp.Guessing(lapse=True).fingerprint(trials))

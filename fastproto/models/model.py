@@ -64,6 +64,10 @@ class Model(ABC):
     """The base of every model: a frozen dataclass whose fields are plain data or other models.
 
     A subclass sets `name` and `needs`, and writes `declare`, `score_trials` and `generate`.
+    Every model takes these options:
+
+        fp.Prototype(priors={"log_r": fp.Normal(0, 2)}, fixed={"q": 0})
+        fp.Prototype(depends_on={"log_r": "session*load"})
 
     Attributes:
         priors: a prior for each parameter whose default should not apply, or ``"chapter"``.
@@ -352,6 +356,8 @@ class Model(ABC):
     ) -> np.ndarray:
         """The log-likelihood of the trials at n parameter values.
 
+            fp.Prototype().log_likelihood(trials, {"r": [0.5, 1, 2], "q": 0.1})
+
         Args:
             params: for each free parameter one value, n values, or ``[subjects, n]`` values.
                 A vector's numbers lie along a further, last axis.
@@ -420,15 +426,20 @@ class Model(ABC):
 
     @staticmethod
     def from_spec(
-        spec: Mapping[str, Any], *, layout: Layout | None = None, stored_format: int | None = None
+        spec: Mapping[str, Any],
+        *,
+        layout: Layout | None = None,
+        stored_format: int | None = None,
+        kind: type["Model"] | None = None,
     ) -> "Model":
         """The model that a spec meant when it was stored.
 
         Args:
             layout: with it, only the pinned priors that are no longer defaults show in `priors`.
             stored_format: the format of the folder that held the spec, if not today's.
+            kind: the class to build, if not the one that has the spec's name.
         """
-        kind = Model.named(spec["__model__"])
+        kind = kind or Model.named(spec["__model__"])
         options = kind.upgrade_spec(dict(spec)) if stored_format == 1 else dict(spec)
         del options["__model__"]
         pinned = {name: Prior.from_spec(x) for name, x in options.pop(_IN_FORCE, {}).items()}

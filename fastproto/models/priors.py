@@ -55,7 +55,10 @@ class Prior(ABC):
 
 @dataclass(frozen=True)
 class Normal(Prior):
-    """For an unbounded parameter, centred biases or ordered cutpoints."""
+    """For an unbounded parameter, centred biases or ordered cutpoints.
+
+    fp.Prototype(priors={"log_r": fp.Normal(0, 2)})
+    """
 
     mean: float = 0.0
     sd: float = 1.0
@@ -69,7 +72,10 @@ class Normal(Prior):
 
 @dataclass(frozen=True)
 class HalfNormal(Prior):
-    """For a positive parameter: the size of a Normal(0, sd)."""
+    """For a positive parameter: the size of a Normal(0, sd).
+
+    fp.Confidence(priors={"sigma": fp.HalfNormal(1)})
+    """
 
     sd: float = 1.0
 
@@ -82,7 +88,10 @@ class HalfNormal(Prior):
 
 @dataclass(frozen=True)
 class Exponential(Prior):
-    """For a positive parameter, with mean 1/rate."""
+    """For a positive parameter or a population's SD, with mean 1/rate.
+
+    fp.Prototype(priors={"pop_log_r_sd": fp.Exponential(1)})
+    """
 
     rate: float = 1.0
 
@@ -95,7 +104,10 @@ class Exponential(Prior):
 
 @dataclass(frozen=True)
 class Beta(Prior):
-    """For a probability."""
+    """For a probability, with mean a/(a + b).
+
+    fp.Prototype(lapse=True, priors={"lapse": fp.Beta(1, 19)})
+    """
 
     a: float = 1.0
     b: float = 1.0
@@ -110,7 +122,10 @@ class Beta(Prior):
 
 @dataclass(frozen=True)
 class LKJ(Prior):
-    """For one correlation, with density proportional to (1 − rho²)^(eta − 1)."""
+    """For one correlation, with density proportional to (1 − rho²)^(eta − 1).
+
+    fp.Confidence(priors={"rho": fp.LKJ(4)})
+    """
 
     eta: float = 2.0
 
@@ -124,6 +139,8 @@ class LKJ(Prior):
 @dataclass(frozen=True)
 class Dirichlet(Prior):
     """For weights that sum to one: one concentration for all, or one for each.
+
+        fp.Prototype(attention=True, priors={"w": fp.Dirichlet([2, 1])})
 
     The weights lie along the last axis. `quantile` gives gamma variates, to be normalised.
     """
