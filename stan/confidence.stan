@@ -1,59 +1,44 @@
-// A rating and a response time under a Gaussian copula, with the latent normal integrated out.
-// With K > 0 the prototype learner makes the choices, and drives both margins.
+// A rating, a binary response and a response time under a Gaussian copula, with the latent normals
+// integrated out. With K > 0 a learner makes the choices, and drives the rating and the time.
+// Without a rating, the binary response takes its place, as a rating of two levels.
 functions {
   #include include/space_functions.stan
   #include include/learner_functions.stan
-  #include include/prototype_functions.stan
-
-  // log P(X > x) for a standard normal. Stan's std_normal_lccdf underflows, and the gradient of
-  // std_normal_lcdf is approximate. Where erfc would underflow, its asymptotic series is exact.
-  real log_tail(real x) {
-    if (x < 25) {
-      return log(erfc(x / sqrt2()) / 2);
-    }
-    real u = inv_square(x);
-    return std_normal_lpdf(x) - log(x)
-           + log1m(u * (1 - 3 * u * (1 - 5 * u * (1 - 7 * u * (1 - 9 * u)))));
-  }
-
-  // The normal quantile of the link's probability at x.
-  real latent(real x, int logit_link) {
-    if (!logit_link) {
-      return x;
-    }
-    return x < 0 ? std_normal_log_qf(log_inv_logit(x)) : -std_normal_log_qf(log_inv_logit(-x));
-  }
-
-  // log P(low < X < high), on the side where the difference does not cancel.
-  real log_between(real low, real high) {
-    return low + high > 0 ? log_diff_exp(log_tail(low), log_tail(high))
-                          : log_diff_exp(log_tail(-high), log_tail(-low));
-  }
-
-  // The `count` values that begin at `at`, or zeros for a parameter that the model lacks.
-  vector part(vector values, int at, int count) {
-    return at > 0 ? segment(values, at, count) : zeros_vector(count);
-  }
+  #include include/evidence_functions.stan
+  #include include/copula_functions.stan
 }
 data {
   #include include/space_data.stan
   #include include/learner_data.stan
-  #include include/prototype_data.stan
+  #include include/evidence_data.stan
   int<lower=2> L;
   array[N] int<lower=0, upper=L> rating;  // 0 if missing
-  array[N] int<lower=0, upper=1> timed;
-  vector[N] time;
+  array[N] int<lower=0, upper=2> binary;  // 0 if missing
+  array[N] int<lower=0, upper=2> timed;  // 0 if missing, and 2 if the trial timed out
+  vector[N] time;  // or the deadline
   int<lower=0, upper=1> logit_link;
   int<lower=0, upper=1> log_time;
   int<lower=-1, upper=1> cutpoint_sign;  // -1 for a binary response, which has an intercept
-  int<lower=0> n_slopes;
-  int<lower=0, upper=n_slopes> n_rating_slopes;
-  matrix[N, n_slopes] design;  // the rating's predictors, then the time's
+  int<lower=0> n_rating_slopes, n_binary_slopes, n_time_slopes;
+  matrix[N, n_rating_slopes] rating_design;
+  matrix[N, n_binary_slopes] binary_design;
+  matrix[N, n_time_slopes] time_design;
 
-  // The learner's values come first. Each other parameter begins at its index, or is absent at 0.
-  int<lower=0> n_learner_values;
+  // Where each parameter begins among the values, or 0 if the model lacks it.
   int<lower=0> cutpoints_at, rating_p_slope_at, rating_slopes_at;
-  int<lower=0> mu_at, sigma_at, time_p_slope_at, time_slopes_at, rho_at;
+  int<lower=0> binary_intercept_at, binary_slopes_at;
+  int<lower=0> mu_at, sigma_at, rt_shift_at, contaminant_at, time_p_slope_at, time_slopes_at;
+  int<lower=0> rho_at, rho_binary_at, rho_partial_at;
+}
+transformed data {
+  real nearest = 1e-4;  // below this, log(time - shift) goes on as its tangent
+  real contaminant_sd = 2;
+  vector[N] recorded = time;  // y, unless there is a shift
+  for (i in 1 : N) {
+    if (log_time && timed[i]) {
+      recorded[i] = log(time[i]);
+    }
+  }
 }
 parameters {
   #include include/space_parameters.stan
@@ -62,53 +47,129 @@ transformed parameters {
   #include include/space_prior.stan
   for (j in 1 : J) {
     #include include/subject_start.stan
-    vector[L - 1] cutpoints = cutpoint_sign * part(values, cutpoints_at, L - 1);
-    real sigma = part(values, sigma_at, 1)[1];
-    real rho = part(values, rho_at, 1)[1];
-    real s = sqrt((1 - rho) * (1 + rho));
-    vector[n] eta = zeros_vector(n);
-    vector[n] location = rep_vector(part(values, mu_at, 1)[1], n);
-    if (rating_slopes_at) {
-      eta += design[own, : n_rating_slopes] * segment(values, rating_slopes_at, n_rating_slopes);
-    }
-    if (time_slopes_at) {
-      location += design[own, n_rating_slopes + 1 : ]
-                  * segment(values, time_slopes_at, n_slopes - n_rating_slopes);
-    }
-    terms = zeros_vector(n);
+    array[K > 0 ? n : 0] vector[K] log_p;
     if (K > 0) {
-      vector[n_learner_values] learned = head(values, n_learner_values);
-      array[n] vector[K] evidence
-          = prototype_evidence(learned, stimulus[own], feedback[own], restart[own], start_mean,
-                               start_covariance, noise_shape, drift_shape, attention_scale);
-      terms = response_log_lik(evidence, response[own], learned, response_options);
-      vector[n] drive = 5 * (exp(terms) - 1.0 / K);
-      eta += part(values, rating_p_slope_at, 1)[1] * drive;
-      location += part(values, time_p_slope_at, 1)[1] * drive;
+      #include include/evidence.stan
+      log_p = choice_log_p(evidence, trial_values, response_options);
     }
-    vector[L - 1] limits;
+    vector[L - 1] cutpoints, limits;
+    vector[n_rating_slopes] rating_slopes;
+    vector[n_binary_slopes] binary_slopes;
+    vector[n_time_slopes] time_slopes;
+    real rating_p_slope, intercept, plain_edge, mu, sigma, rt_shift, share, time_p_slope;
+    real rho, rho_binary, rho_partial, s, s_binary;
+    int rating_varies = K > 0 || n_rating_slopes || size(trial_values) > 1;
     for (t in 1 : n) {
-      int c = rating[own[t]];
-      real centre = 0;  // the latent normal's mean and SD, given the time
-      real spread = 1;
-      if (t == 1 || K > 0 || rating_slopes_at) {
-        for (k in (t == 1 ? 1 : max(c - 1, 1)) : (t == 1 ? L - 1 : min(c, L - 1))) {
-          limits[k] = latent(cutpoints[k] - eta[t], logit_link);
+      if (t <= size(trial_values)) {
+        vector[n_values] now = trial_values[t];
+        cutpoints = cutpoint_sign * part(now, cutpoints_at, L - 1);
+        rating_p_slope = part(now, rating_p_slope_at, 1)[1];
+        rating_slopes = part(now, rating_slopes_at, n_rating_slopes);
+        intercept = part(now, binary_intercept_at, 1)[1];
+        binary_slopes = part(now, binary_slopes_at, n_binary_slopes);
+        mu = part(now, mu_at, 1)[1];
+        sigma = part(now, sigma_at, 1)[1];
+        rt_shift = part(now, rt_shift_at, 1)[1];
+        share = part(now, contaminant_at, 1)[1];
+        time_p_slope = part(now, time_p_slope_at, 1)[1];
+        time_slopes = part(now, time_slopes_at, n_time_slopes);
+        rho = part(now, rho_at, 1)[1];
+        rho_binary = part(now, rho_binary_at, 1)[1];
+        rho_partial = part(now, rho_partial_at, 1)[1];
+        s = sqrt((1 - rho) * (1 + rho));
+        s_binary = sqrt((1 - rho_binary) * (1 + rho_binary));
+        for (k in 1 : (rating_varies ? 0 : L - 1)) {
+          limits[k] = latent(cutpoints[k], logit_link);
+        }
+        plain_edge = binary_intercept_at ? latent(-intercept, logit_link) : 0;
+      }
+      int i = own[t];
+      int c = rating[i];
+      real y = recorded[i];
+      real log_slope = -log_time * recorded[i];  // of y against the time
+      real location = n_time_slopes ? mu + time_design[i] * time_slopes : mu;
+      if (rt_shift_at && timed[i]) {
+        real rest = time[i] - rt_shift;
+        log_slope = rest > nearest ? -log(rest) : -log(nearest);
+        y = rest > nearest ? -log_slope : log(nearest) + rest / nearest - 1;
+      }
+      real regular = 0;  // the trial's term if it is no contaminant,
+      real stray = 0;  // and if it is one
+      real chosen = 0;
+      if (timed[i] == 2) {
+        if (K > 0) {  // whichever response would have come
+          vector[K] each = log_p[t];
+          for (k in 1 : K) {
+            real drive = 5 * (exp(log_p[t, k]) - 1.0 / K);
+            each[k] += log_tail((y - location - time_p_slope * drive) / sigma);
+          }
+          regular = log_sum_exp(each);
+        } else {
+          regular = log_tail((y - location) / sigma);
+        }
+        if (contaminant_at) {
+          stray = log_tail((recorded[i] - mu) / contaminant_sd);
+        }
+      } else {
+        real eta = n_rating_slopes ? rating_design[i] * rating_slopes : 0;
+        real z = 0;
+        if (K > 0 && response[i]) {
+          chosen = log_p[t, response[i]];
+          real drive = 5 * (exp(chosen) - 1.0 / K);
+          eta += rating_p_slope * drive;
+          location += time_p_slope * drive;
+        }
+        if (timed[i]) {
+          z = (y - location) / sigma;
+          regular = normal_lpdf(y | location, sigma) + log_slope;
+          if (contaminant_at) {
+            stray = lognormal_lpdf(time[i] | mu, contaminant_sd);
+          }
+        }
+
+        // Each outcome's latent interval. A lowest level is mirrored, so that it too is open above.
+        int closed = 1 < c && c < L;
+        int rating_sign = c == 1 ? -1 : 1;
+        int binary_sign = binary[i] == 1 ? -1 : 1;
+        real low = 0;
+        real high = 0;
+        real edge = 0;
+        if (c) {
+          for (k in max(c - 1, 1) : (rating_varies ? min(c, L - 1) : 0)) {
+            limits[k] = latent(cutpoints[k] - eta, logit_link);
+          }
+          low = c == 1 ? -limits[1] : limits[c - 1];
+          high = closed ? limits[c] : 0;
+          if (contaminant_at) {
+            stray += log_between(low, high, closed);
+          }
+          if (timed[i]) {
+            real centre = rating_sign * rho * z;
+            low = (low - centre) / s;
+            high = closed ? (high - centre) / s : 0;
+          }
+        }
+        if (binary[i]) {
+          edge = binary_sign
+                 * (n_binary_slopes
+                    ? latent(-intercept - binary_design[i] * binary_slopes, logit_link) : plain_edge);
+          if (contaminant_at) {
+            stray += log_tail(edge);
+          }
+          if (timed[i]) {
+            edge = (edge - binary_sign * rho_binary * z) / s_binary;
+          }
+        }
+        if (c && binary[i]) {
+          real r = timed[i] ? rho_partial : rho * rho_binary + rho_partial * s * s_binary;
+          regular += log_rectangle(low, high, closed, edge, rating_sign * binary_sign * r);
+        } else if (c) {
+          regular += log_between(low, high, closed);
+        } else if (binary[i]) {
+          regular += log_tail(edge);
         }
       }
-      if (timed[own[t]]) {
-        real y = log_time ? log(time[own[t]]) : time[own[t]];
-        terms[t] += normal_lpdf(y | location[t], sigma) - log_time * y;
-        centre = rho * (y - location[t]) / sigma;
-        spread = s;
-      }
-      if (c == 1) {
-        terms[t] += log_tail((centre - limits[1]) / spread);
-      } else if (c == L) {
-        terms[t] += log_tail((limits[L - 1] - centre) / spread);
-      } else if (c > 0) {
-        terms[t] += log_between((limits[c - 1] - centre) / spread, (limits[c] - centre) / spread);
-      }
+      terms[t] = chosen + (contaminant_at && share > 0 ? log_mix(share, stray, regular) : regular);
     }
     #include include/subject_end.stan
   }

@@ -69,3 +69,25 @@ def log_likelihood(params, *, rating=None, binary=None, time=None, link="logit",
             limits += [(normal_quantile(x, link) - c * z) / s for x in pair]
     chance = rectangle(*limits, r) if len(limits) == 4 else between(*limits) if limits else 1
     return float(total + mp.log(chance))
+
+
+def robust_log_likelihood(params, *, rating=None, binary=None, time=None, link="logit"):
+    """One trial's term under a lognormal with any `rt_shift` and `contaminant_share`."""
+    share, rest = params.get("contaminant_share", 0), None
+    if time is not None:
+        rest = time - params.get("rt_shift", 0)
+    regular = 0
+    if rest is None or rest > 0:
+        outcomes = {"rating": rating, "binary": binary, "time": rest}
+        regular = mp.exp(log_likelihood(params, **outcomes, link=link, logged=True))
+    stray = 1 if time is None else mp.npdf(mp.log(time), params["mu"], 2) / time
+    stray *= mp.exp(log_likelihood(params, rating=rating, link=link))
+    stray *= mp.exp(log_likelihood(params, binary=binary, link=link))
+    return float(mp.log((1 - share) * regular + share * stray))
+
+
+def survival(params, deadline):
+    """The probability that such a time passes the deadline."""
+    share, rest = params.get("contaminant_share", 0), deadline - params.get("rt_shift", 0)
+    regular = tail((mp.log(rest) - params["mu"]) / params["sigma"]) if rest > 0 else 1
+    return (1 - share) * regular + share * tail((mp.log(deadline) - params["mu"]) / 2)

@@ -201,7 +201,7 @@ def test_three_correlations_have_an_lkj_prior():
         (lambda: fp.Confidence(levels=5).settle(read(study())), "5 levels and the trials 4"),
         (lambda: fp.Confidence(predictors="gone").settle(read(study())), "got 'gone'"),
         (lambda: fp.simulate(fp.Confidence(predictors="site:group")), "come from data"),
-        (lambda: fp.Confidence(predictors="x").settle(read(study().assign(x=1))), "not vary"),
+        (lambda: fp.Confidence(predictors="x").settle(read(study().assign(x=1))), "must differ"),
         (lambda: fp.Confidence(predictors="subject").settle(read(study())), "only between"),
         (
             lambda: fp.Confidence(predictors="x").settle(
@@ -209,7 +209,10 @@ def test_three_correlations_have_an_lkj_prior():
             ),
             "trial 3 of subject 2",
         ),
-        (lambda: fp.simulate(fp.Confidence(), fp.Task.kruschke(scenario="drift")), "learner="),
+        (
+            lambda: fp.simulate(fp.Confidence(), fp.Task.kruschke(scenario="contingent_shift")),
+            "learner=",
+        ),
     ],
 )
 def test_mistakes_are_explained(make, message):

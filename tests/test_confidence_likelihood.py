@@ -145,9 +145,25 @@ def test_every_pair_of_margins_is_the_full_model_without_the_third():
 
 @pytest.mark.parametrize("link", ["logit", "probit"])
 @pytest.mark.parametrize("binary", [None, "choice"])
-def test_any_point_has_a_finite_likelihood_that_its_neighbours_cannot_change(link, binary):
-    model = fp.Confidence(link=link, binary=binary, rt_margin="normal")
-    trials = rows(list(product([0, 1, 3, None], [0, 1], [-1e6, 0.2, None])))
+@pytest.mark.parametrize(
+    ("times", "extreme"),
+    [
+        ({"rt_margin": "normal"}, -1e6),
+        ({"rt_margin": "shifted_lognormal"}, 1e-6),
+        ({"rt_margin": "shifted_lognormal", "contaminants": True}, 1e6),
+    ],
+    ids=["normal", "shifted", "contaminated"],
+)
+def test_any_point_has_a_finite_likelihood_that_its_neighbours_cannot_change(
+    link, binary, times, extreme
+):
+    model = fp.Confidence(link=link, binary=binary, **times)
+    trials = rows(list(product([0, 1, 3, None], [0, 1], [extreme, 0.2, None])))
+    trials = replace(
+        trials,
+        layout=replace(trials.layout, deadline=2e6),
+        timed_out=np.isnan(trials.rt) & (trials.confidence == 1),
+    )
     rng, d = np.random.default_rng(0), model.space(trials.layout).dimension
     theta = rng.normal(size=(1, 400, d)) * 10 ** rng.uniform(-1, 3, size=(1, 400, d))
     found = model.likelihood(trials, theta)
@@ -210,7 +226,7 @@ def test_the_joint_model_holds_a_bounded_number_of_terms(monkeypatch):
         return score_trials(self, some, values, n)
 
     monkeypatch.setattr(fp.Prototype, "score_trials", watched)
-    monkeypatch.setattr(confidence, "POINTWISE_CELLS", 3000)
+    monkeypatch.setattr(confidence, "BLOCK_CELLS", 3000)
     np.testing.assert_allclose(model.likelihood(trials, theta), expected, rtol=1e-12)
     assert max(sizes) <= 3000
 
@@ -232,8 +248,13 @@ def gappy(model, n=3):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"margins": ["confidence", "binary"]}, {"predictors": {"binary": "x"}}],
-    ids=["three margins", "no time", "a predictor"],
+    [
+        {},
+        {"margins": ["confidence", "binary"]},
+        {"predictors": {"binary": "x"}},
+        {"contaminants": True},
+    ],
+    ids=["three margins", "no time", "a predictor", "contaminants"],
 )
 def test_sums_and_terms_agree_where_many_rectangles_are_slow(options):
     """Slow rectangles are set aside and added later, and equal trials are counted together."""
@@ -262,44 +283,17 @@ def test_each_correlation_gets_enough_points(r):
     np.testing.assert_allclose(found, expected, rtol=1e-13, atol=2e-15 if abs(r) <= 0.9 else 6e-15)
 
 
-@pytest.mark.parametrize("link", ["logit", "probit"])
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"levels": 5},
-        {"predictors": {"confidence": ["a", "b"], "rt": "b"}, "rt_margin": "normal"},
-        {"margins": ["binary", "rt"], "binary": "choice", "predictors": "a"},
-        {"learner": fp.Prototype(lapse=True), "predictors": "a", "fixed": {"sigma": 0.7}},
-        {"learner": Recency(), "margins": ["confidence"]},
-        {"learner": fp.Prototype(fixed={"r": 1, "q": 0.1}), "margins": ["rt"]},
-    ],
-    ids=["plain", "predictors", "binary", "joint", "joint, no time", "joint, fixed learner"],
-)
-def test_the_tangent_has_the_likelihoods_value_and_slopes(options, link):
-    model = fp.Confidence(link=link, **options)
-    trials = gappy(model, n=30)
-    d = model.space(trials.layout).dimension
-    theta = np.random.default_rng(0).normal(size=(30, d)) * np.linspace(0.3, 2, 30)[:, None]
-    value, slopes = model.gradient(trials)(theta)
-    expected = model.likelihood(trials, theta[:, None])[:, 0]
-    np.testing.assert_allclose(value, expected, rtol=1e-11)
-    above, below = (model.likelihood(trials, theta[:, None] + h * np.eye(d)) for h in (1e-5, -1e-5))
-    size = 1 + abs(expected[:, None])
-    np.testing.assert_allclose(slopes / size, (above - below) / 2e-5 / size, rtol=1e-5, atol=1e-6)
-
-
 def numbers_from_every_kernel():
     found = []
-    for options in ({}, {"binary": "choice"}, {"learner": fp.Prototype(), "predictors": "x"}):
+    robust = {"rt_margin": "shifted_lognormal", "contaminants": True, "deadline": 2}
+    joint = {"learner": fp.Prototype(), "predictors": "x"}
+    for options in ({}, {"binary": "choice"} | robust, joint | robust):
         model = fp.Confidence(**options)
         trials = gappy(model)
         theta = 2 * np.random.default_rng(0).normal(
             size=(3, 17, model.space(trials.layout).dimension)
         )
         found += [model.likelihood(trials, theta), model.pointwise(trials, theta)]
-        if not model.binary:
-            value, slopes = model.gradient(trials)(theta[:, 0])
-            found += [value, value[:, None] + 1e-3 * slopes]
     return np.concatenate(found, axis=None)
 
 

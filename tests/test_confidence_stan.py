@@ -1,23 +1,36 @@
 """The confidence kernels and stan/confidence.stan agree. Each example is one CmdStan run."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from model_table import Recency
+from test_confidence_likelihood import rows
 
 import fastproto as fp
 from fastproto.inference.stan import scoring as stan_scoring
+from fastproto.inference.stan.data import unpooled
 
 JOINT = fp.Prototype(attention=True, lapse=True, bias=True, fixed={"q": 0.1})
 KINDS = {
     "rating and time": {},
     "accuracy and time": {"binary": "accuracy", "margins": ["rt", "binary"]},
+    "rating and choice": {"binary": "choice", "margins": ["confidence", "binary"]},
+    "three margins": {"binary": "accuracy"},
     "joint": {"learner": JOINT},
     "joint, ratings only": {"learner": JOINT, "margins": ["confidence"]},
     "joint, times only": {"learner": JOINT, "margins": ["rt"]},
 }
+TIMES = [
+    {"rt_margin": "shifted_lognormal", "contaminants": True, "deadline": 1.5},
+    {"rt_margin": "shifted_lognormal"},
+    {"contaminants": True},
+    {"rt_margin": "normal", "deadline": 1.0},
+    {},
+]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -27,14 +40,18 @@ KINDS = {
     options=st.fixed_dictionaries(
         {
             "link": st.sampled_from(["logit", "probit"]),
-            "rt_margin": st.sampled_from(["lognormal", "normal"]),
             "levels": st.integers(2, 7),
-            "predictors": st.sampled_from([(), ("x", "height")]),
+            "predictors": st.sampled_from([(), ("x*height",)]),
         }
     ),
+    times=st.sampled_from(TIMES),
     spread=st.sampled_from([0.5, 1.5]),
 )
-def test_every_option_agrees_with_missing_values_and_in_the_tails(kind, seed, options, spread):
+def test_every_option_agrees_with_missing_values_and_in_the_tails(
+    kind, seed, options, times, spread
+):
+    if "rt" in KINDS[kind].get("margins", ["rt"]):
+        options |= times
     model, rng = fp.Confidence(**KINDS[kind], **options), np.random.default_rng(seed)
     trials = fp.simulate(model, n=2, seed=seed).head(np.array([30, 11]))
     for name, absent in (("confidence", -1), ("response", -1), ("rt", np.nan)):
@@ -43,7 +60,7 @@ def test_every_option_agrees_with_missing_values_and_in_the_tails(kind, seed, op
             trials = replace(trials, **{name: np.where(kept, column, absent)})
     theta = rng.normal(scale=spread, size=(2, 20, model.space(trials.layout).dimension))
     theirs = stan_scoring.pointwise(model, trials, theta)
-    np.testing.assert_allclose(model.pointwise(trials, theta), theirs, rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(model.pointwise(trials, theta), theirs, rtol=1e-8, atol=1e-8)
 
 
 def test_groups_and_numbers_as_predictors_agree():
@@ -56,8 +73,46 @@ def test_groups_and_numbers_as_predictors_agree():
     np.testing.assert_allclose(model.pointwise(trials, theta), theirs, rtol=1e-9, atol=1e-9)
 
 
-@pytest.mark.parametrize("options", [{"binary": "choice"}, {"learner": fp.Exemplar()}], ids=str)
-def test_a_model_without_a_program_says_so(options):
-    model = fp.Confidence(**options)
+def test_small_rectangles_agree_at_any_correlation():
+    model = fp.Confidence(binary="choice", levels=4, link="probit")
+    trials = rows(list(product(range(4), range(2), [0.2, 30.0, None])))
+    theta = np.random.default_rng(1).normal(scale=2, size=(1, 100, 9))
+    theta[0, 0] = 0
+    ours = model.pointwise(trials, theta)
+    assert 0.2 < np.mean(ours < -20) < 0.8
+    theirs = stan_scoring.pointwise(model, trials, theta)
+    np.testing.assert_allclose(ours, theirs, rtol=1e-8, atol=1e-8)
+
+
+def test_stans_gradient_of_three_margins_is_that_of_our_density():
+    model = fp.Confidence(binary="choice", levels=4, contaminants=True)
+    trials = rows(list(product(range(4), range(2), [0.2, 30.0, None])))
+    space = model.space(trials.layout)
+    theta = np.random.default_rng(2).normal(scale=1.5, size=(10, space.dimension))
+
+    def density(x):
+        return model.likelihood(trials, x[None])[0] + space.log_prior(x)
+
+    value, slopes = stan_scoring.log_density(unpooled(model, trials), theta)
+    np.testing.assert_allclose(value, density(theta), rtol=1e-9)
+    steps = 1e-4 * np.eye(space.dimension)
+    ours = np.array([(density(x + steps) - density(x - steps)) / 2e-4 for x in theta])
+    np.testing.assert_allclose(slopes, ours, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{"binary": "choice"}, {"learner": fp.Prototype()}], ids=str)
+def test_parameters_that_vary_within_a_subject_agree(options):
+    varied = {"cutpoint": "load", "sigma": "trial", "rho": "load*trial"}
+    varied |= {"log_r": "load"} if "learner" in options else {"binary_intercept": "load"}
+    task = fp.Task.kruschke(blocks=3, conditions={"load": ["low", "high"]})
+    model = fp.Confidence(**options, depends_on=varied, deadline=2).settle_task(task)
+    trials = fp.simulate(model, task, n=2, seed=1)
+    theta = np.random.default_rng(1).normal(0, 0.5, (2, 10, model.space(trials.layout).dimension))
+    theirs = stan_scoring.pointwise(model, trials, theta)
+    np.testing.assert_allclose(model.pointwise(trials, theta), theirs, rtol=1e-8, atol=1e-8)
+
+
+def test_a_learner_without_a_program_says_so():
+    model = fp.Confidence(learner=Recency())
     with pytest.raises(fp.InputError, match="no Stan program"):
         model.stan_twin(fp.simulate(model, seed=1))

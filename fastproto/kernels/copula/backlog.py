@@ -10,11 +10,13 @@ The backlog is a ring of two blocks of lanes. Its user counts the entries `added
 import numpy as np
 
 from fastproto.kernels.copula.bivariate import log_rectangle
+from fastproto.kernels.copula.normal import either
 from fastproto.kernels.jit import step
-from fastproto.kernels.lanes import Lanes, Rows, after, lane_count
+from fastproto.kernels.lanes import Lanes, Rows, after, lane_count, splat
+from fastproto.kernels.lanes.elementary import log
 
-_R, _LOW, _HIGH, _EDGE, _LANE, _TRIAL, _BLOCK = range(7)  # the rows of a block
-_OFFERED, _P = 2 * _BLOCK, 2 * _BLOCK + _LANE  # one trial's four arguments, and its quick result
+_R, _LOW, _HIGH, _EDGE, _FACTOR, _OTHER, _LANE, _TRIAL, _BLOCK = range(9)  # the rows of a block
+_OFFERED, _P = 2 * _BLOCK, 2 * _BLOCK + _LANE  # one trial's arguments, and where they are needed
 SUMS = _P + 1  # the row of each lane's sum of cleared terms
 BACKLOG_ROWS = SUMS + 1
 
@@ -29,9 +31,10 @@ def reset(backlog: Rows) -> None:
 def add(
     backlog: Rows, added: int, p: Lanes, arguments: tuple[Lanes, ...], trial: int, used: int
 ) -> int:
-    """Hold the `arguments` of `log_rectangle` where p is 0 in the first `used` lanes.
+    """Hold the `arguments` where p is 0 in the first `used` lanes, and give the new `added`.
 
-    Gives the new `added`.
+    They are the four of `log_rectangle`, and then the logarithms of a and b in the trial's
+    likelihood, a·rectangle + b.
     """
     lanes = lane_count(backlog)
     backlog[_P] = p
@@ -58,7 +61,10 @@ def clear(
     """
     lanes = lane_count(backlog)
     block, count = after(backlog, cleared // lanes % 2 * _BLOCK), min(added - cleared, lanes)
-    backlog[_P] = log_rectangle(block[_R], block[_LOW], block[_HIGH], block[_EDGE])
+    regular = block[_FACTOR] + log_rectangle(block[_R], block[_LOW], block[_HIGH], block[_EDGE])
+    one = splat(backlog, 1.0)
+    mass, power = either(one, regular, one, block[_OTHER])
+    backlog[_P] = power + log(mass)
     for place in range(count):
         k, trial = int(block[_LANE, place]), int(block[_TRIAL, place])
         if len(pointwise):

@@ -6,7 +6,11 @@ normal has mean rho·z and SD s = √(1 − rho²), so the trial's likelihood is
 
     φ(z)/sigma · [Φ((b − rho·z)/s) − Φ((a − rho·z)/s)].
 
-With a binary outcome beside the first, the bracket is a rectangle of a bivariate normal.
+With a binary outcome beside the first, the bracket is a rectangle of a bivariate normal. On a
+contaminant trial the outcomes are independent, and the log time is Normal(mu, `CONTAMINANT_SD`).
+A trial that timed out has only the probability of so long a time.
+
+As in `normal`, a probability is a pair (mass, power), meaning mass·exp(power).
 """
 
 import math
@@ -19,9 +23,11 @@ from fastproto.kernels.copula.bivariate import RULE_ROWS, R, prepare, rectangle
 from fastproto.kernels.copula.normal import (
     FAR,
     ROOT_TAU,
+    TINY,
     above,
     between,
     complement,
+    either,
     probit_of_logit,
 )
 from fastproto.kernels.jit import kernel, step
@@ -48,71 +54,84 @@ from fastproto.kernels.lanes.batch import gather
 from fastproto.kernels.lanes.elementary import exp, log
 
 LEARNER_GAIN = 5.0  # brings a learner's p − 1/K to about unit SD
+CONTAMINANT_SD = 2.0  # so that 95% of contaminants lie within a factor of 50 of exp(mu)
+# Below this, log(time − shift) goes on as its tangent, so no shift has a likelihood of zero.
+NEAREST = 1e-4
 
 # Rows of the parameters. A slope for each column of the design follows, then the cutpoints of
 # the first outcome and the one of the second.
-MU, SIGMA, RHO, RHO_SECOND, PARTIAL, FIRST_ON_P, TIME_ON_P, SLOPES = range(8)
+MU, SIGMA, RHO, RHO_SECOND, PARTIAL, FIRST_ON_P, TIME_ON_P, SHIFT, CONTAMINANT, SLOPES = range(10)
 FIRST, SECOND, TIME = range(3)  # the margins, in the order of the design's columns
 
 _LARGEST = 1e20  # latent values act as if cut off here, far short of FAR
-_PRECISION, _LOG_SCALE, _SHRINK, _QUANTILES = 0, 1, 2, 4  # rows worked out once
+# Rows worked out once for each cell.
+_PRECISION, _LOG_SCALE, _LOG_REGULAR, _LOG_STRAY, _SHRINK, _QUANTILES = 0, 1, 2, 3, 4, 6
 _LN2 = math.log(2)
+_LOG_STRAY_SCALE = math.log(CONTAMINANT_SD * ROOT_TAU)
 
 
 class Outcomes(NamedTuple):
-    """The trials, as the copula sees them."""
+    """The trials, as the copula sees them. The trials of a cell share their parameter values."""
 
-    offsets: np.ndarray  # [J + 1]
+    order: np.ndarray  # [N] the trials, cell by cell
+    offsets: np.ndarray  # [C + 1] each cell's part of `order`
     codes: np.ndarray  # [N, 2] each outcome's level, or negative if absent
-    time: np.ndarray  # [N] y, or NaN
-    log_slope: np.ndarray  # [N] log dy/d(time)
+    time: np.ndarray  # [N] the time, or the deadline if it passed, or NaN
+    y: np.ndarray  # [N] that, or its logarithm
+    late: np.ndarray  # [N] the trial's place among those that timed out, or negative
     design: np.ndarray  # [N, P] standardised predictors
     columns: np.ndarray  # [4] margin m owns the design's columns[m]:columns[m + 1]
     repeats: np.ndarray  # [N] how many equal terms each stands for in a sum; 0 if another does
     levels: int  # of the first outcome
     logit: bool
+    logged: bool
+    shifted: bool
+    contaminated: bool
     guess: float  # 1/K, with a learner
 
 
-class Batch(NamedTuple):
-    """n parameter values for each of J data sets, and where their scores go."""
+class Choices(NamedTuple):
+    """What a learner adds, at n parameter values. Without one, the first axes are empty."""
 
-    parameters: np.ndarray  # [J, rows, n]
-    log_p: np.ndarray  # [N, n] a learner's term for each trial, or [0, n] without one
-    out: np.ndarray  # [J, n] sums
+    log_p: np.ndarray  # [N, n] its term for each trial
+    unmade: np.ndarray  # [M, K, n] each response's probability, on the M trials that timed out
+
+
+class _Scores(NamedTuple):
+    sums: np.ndarray  # [C, n]
     pointwise: np.ndarray  # [N, n] terms, written in place of the sums, or [0, n]
 
 
 def score(
-    seen: Outcomes, parameters: np.ndarray, log_p: np.ndarray, *, second: bool, pointwise: bool
+    seen: Outcomes, parameters: np.ndarray, choices: Choices, *, second: bool, pointwise: bool
 ) -> np.ndarray:
-    """The log-likelihood, `log_p` included: [J, n], or [N, n] if `pointwise`.
+    """The log-likelihood at ``parameters[C, rows, n]``: [C, n], or [N, n] if `pointwise`.
 
-    There is no `log_p` beside a `second` outcome. Even a few values take wide lanes, which spares
-    compiling twice.
+    It includes the `choices`, of which there are none beside a `second` outcome. Even a few values
+    take wide lanes, which spares compiling twice.
     """
-    sets, rows, n = parameters.shape
+    cells, rows, n = parameters.shape
     order = abs(parameters[:, PARTIAL]).argsort() if second and not pointwise else None
     if order is not None:  # a block takes as many points as its strongest correlation needs
         parameters = np.ascontiguousarray(np.take_along_axis(parameters, order[:, None], 2))
-    batch = Batch(parameters, log_p, np.empty((sets, n)), np.empty((len(seen.time) * pointwise, n)))
+    out = _Scores(np.empty((cells, n)), np.empty((len(seen.time) * pointwise, n)))
     work = workspace(rows + _QUANTILES + seen.levels, WIDE)
     more = workspace(BACKLOG_ROWS + 2 * RULE_ROWS, WIDE) if second else None
-    _score(seen, batch, work, more, WIDE)
+    _score(seen, parameters, choices, out, work, more, WIDE)
     if order is not None:
-        np.put_along_axis(batch.out, order, batch.out.copy(), 1)
-    return batch.pointwise if pointwise else batch.out
+        np.put_along_axis(out.sums, order, out.sums.copy(), 1)
+    return out.pointwise if pointwise else out.sums
 
 
 @step
-def cut_off(x: Lanes) -> Lanes:
+def _cut_off(x: Lanes) -> Lanes:
     return at_most(at_least(x, -_LARGEST), _LARGEST)
 
 
 @step
-def latent(x: Lanes, logit: bool) -> Lanes:
+def _latent(x: Lanes, logit: bool) -> Lanes:
     """The normal quantile of the link's probability at x."""
-    x = cut_off(x)
+    x = _cut_off(x)
     return probit_of_logit(x) if logit else x
 
 
@@ -121,6 +140,18 @@ def _linear(total: Lanes, theta: Rows, seen: Outcomes, t: int, margin: int) -> L
     for column in range(seen.columns[margin], seen.columns[margin + 1]):
         total = total + theta[SLOPES + column] * seen.design[t, column]
     return total
+
+
+@step
+def _set_constants(once: Rows, theta: Rows, cutpoints: Rows, seen: Outcomes) -> None:
+    once[_PRECISION], once[_LOG_SCALE] = 1.0 / theta[SIGMA], log(theta[SIGMA] * ROOT_TAU)
+    for stray in range(2 * int(seen.contaminated)):
+        share = theta[CONTAMINANT] if stray else 1.0 - theta[CONTAMINANT]
+        once[_LOG_REGULAR + stray] = log(at_least(share, TINY))
+    for m in range(2):
+        once[_SHRINK + m] = 1.0 / complement(theta[RHO + m])
+    for c in range(seen.levels):
+        once[_QUANTILES + c] = _latent(cutpoints[c], seen.logit)
 
 
 @step
@@ -133,91 +164,165 @@ def _set_rules(rules: Rows, theta: Rows) -> None:
         prepare(after(rules, untimed * RULE_ROWS), plain if untimed else partial)
 
 
+@step
+def _residual(theta: Rows, seen: Outcomes, t: int) -> tuple[Lanes, Lanes]:
+    """y − mu − predictors, and log dy/d(time)."""
+    mean = _linear(theta[MU], theta, seen, t, TIME)
+    if not seen.shifted:
+        return seen.y[t] - mean, splat(theta, -seen.y[t] if seen.logged else 0.0)
+    rest = seen.time[t] - theta[SHIFT]
+    y = log(at_least(rest, NEAREST))
+    return y + at_most(_cut_off(rest) * (1 / NEAREST) - 1.0, 0.0) - mean, -y
+
+
+@step
+def _timed_out(
+    theta: Rows, once: Rows, seen: Outcomes, t: int, unmade: np.ndarray, start: int
+) -> tuple[Lanes, Lanes]:
+    """The probability of missing the deadline, summed over the responses that might have come."""
+    residual, _ = _residual(theta, seen, t)
+    mass, power = splat(theta, 0.0), splat(theta, -math.inf)
+    for k in range(max(unmade.shape[1], 1)):
+        p, gap = splat(theta, 1.0), residual
+        if len(unmade):
+            p = load(theta, unmade[seen.late[t], k], start)
+            gap = gap - theta[TIME_ON_P] * LEARNER_GAIN * (p - seen.guess)
+        tail, tail_power = above(_cut_off(gap * once[_PRECISION]))
+        mass, power = either(mass, power, p * tail, tail_power)
+    if seen.contaminated:
+        tail, tail_power = above(_cut_off((seen.y[t] - theta[MU]) / CONTAMINANT_SD))
+        return either(mass, power + once[_LOG_REGULAR], tail, tail_power + once[_LOG_STRAY])
+    return mass, power
+
+
+@step
+def _first_limits(
+    theta: Rows, once: Rows, seen: Outcomes, t: int, drive: Lanes, varies: bool
+) -> tuple[Lanes, Lanes]:
+    """The first outcome's interval. A lowest level is mirrored, so that it too is open above."""
+    level, low, high = seen.codes[t, FIRST], splat(theta, 0.0), splat(theta, FAR)
+    eta = _linear(theta[FIRST_ON_P] * drive, theta, seen, t, FIRST)
+    for side in range(int(level >= 0) + int(0 < level < seen.levels - 1)):
+        c = max(level - 1, 0) + side
+        limit = once[_QUANTILES + c]
+        if varies:
+            limit = _latent(theta[SLOPES + seen.design.shape[1] + c] - eta, seen.logit)
+        low, high = (low, limit) if side else (limit if level else -limit, high)
+    return low, high
+
+
+@step
+def _second_limit(theta: Rows, once: Rows, seen: Outcomes, t: int) -> Lanes:
+    """The start of the second outcome's interval, mirrored in the same way."""
+    edge = once[_QUANTILES + seen.levels - 1]
+    if seen.columns[TIME] > seen.columns[SECOND]:
+        cutpoint = theta[SLOPES + seen.design.shape[1] + seen.levels - 1]
+        edge = _latent(cutpoint - _linear(splat(theta, 0.0), theta, seen, t, SECOND), seen.logit)
+    return edge if seen.codes[t, SECOND] else -edge
+
+
+@step
+def _interval(low: Lanes, high: Lanes, closed: bool) -> tuple[Lanes, Lanes]:
+    return between(low, high) if closed else above(low)
+
+
 @kernel
 def _score(
-    seen: Outcomes, batch: Batch, work: np.ndarray, more: np.ndarray | None, width: Width
+    seen: Outcomes,
+    parameters: np.ndarray,
+    choices: Choices,
+    out: _Scores,
+    work: np.ndarray,
+    more: np.ndarray | None,
+    width: Width,
 ) -> None:
     """`more` is the memory for a second outcome. Where it is None, none of that is compiled."""
     theta = rows_of(work, width)
     cutpoints = after(theta, SLOPES + seen.design.shape[1])
     once = after(cutpoints, seen.levels)
-    quantiles = after(once, _QUANTILES)
     if more is not None:
         backlog = rows_of(more, width)
         rules = after(backlog, BACKLOG_ROWS)
-    driven, pointwise = len(batch.log_p) > 0, len(batch.pointwise) > 0
-    first_varies = driven or seen.columns[SECOND] > 0
-    zero, lanes = splat(theta, 0.0), lane_count(theta)
-    for j in range(len(seen.offsets) - 1):
-        for start in range(0, batch.out.shape[1], lanes):
-            gather(theta, batch.parameters[j], start)
-            once[_PRECISION], once[_LOG_SCALE] = 1.0 / theta[SIGMA], log(theta[SIGMA] * ROOT_TAU)
-            for m in range(2):
-                once[_SHRINK + m] = 1.0 / complement(theta[RHO + m])
-            for c in range(seen.levels):
-                quantiles[c] = latent(cutpoints[c], seen.logit)
+    driven, pointwise, n = len(choices.log_p) > 0, len(out.pointwise) > 0, out.sums.shape[1]
+    varies = driven or seen.columns[SECOND] > 0
+    zero, one, lanes = splat(theta, 0.0), splat(theta, 1.0), lane_count(theta)
+    for cell in range(len(seen.offsets) - 1):
+        for start in range(0, n, lanes):
+            gather(theta, parameters[cell], start)
+            _set_constants(once, theta, cutpoints, seen)
             if more is not None:
                 _set_rules(rules, theta)
                 reset(backlog)
-            total, product, added, cleared, end = zero, zero + 1.0, 0, 0, seen.offsets[j + 1]
-            for t in range(seen.offsets[j], end):
+            total, product, added, cleared, end = zero, one, 0, 0, seen.offsets[cell + 1]
+            for place in range(seen.offsets[cell], end):
+                t = seen.order[place]
                 first, second = seen.codes[t, FIRST], seen.codes[t, SECOND]
                 timed, repeats = not math.isnan(seen.time[t]), 1 if pointwise else seen.repeats[t]
-                term, mass, drive, z = zero, zero + 1.0, zero, zero
-                if driven:
-                    term = load(once, batch.log_p[t], start)
-                    drive = LEARNER_GAIN * (exp(term) - seen.guess)
-                if timed:
-                    mean = _linear(theta[MU] + theta[TIME_ON_P] * drive, theta, seen, t, TIME)
-                    z = (seen.time[t] - mean) * once[_PRECISION]
-                    term = term + (seen.log_slope[t] - once[_LOG_SCALE] - 0.5 * z * z)
-                    z = cut_off(z)
-                if repeats and (first >= 0 or second >= 0):
-                    # The limits of the first outcome, below and above, then that of the second.
-                    # A lowest level is mirrored, so that every open interval is open above.
-                    low, high, edge = zero, splat(theta, FAR), zero
-                    shift = _linear(theta[FIRST_ON_P] * drive, theta, seen, t, FIRST)
-                    mean, shrink = theta[RHO] * z, once[_SHRINK] if timed else zero + 1.0
-                    closed = 0 < first < seen.levels - 1
-                    for side in range(int(first >= 0) + int(closed)):
-                        c = max(first - 1, 0) + side
-                        limit = quantiles[c]
-                        if first_varies:
-                            limit = latent(cutpoints[c] - shift, seen.logit)
-                        limit = (limit - mean) * (shrink if first else -shrink)
-                        low, high = (low, limit) if side else (limit, high)
+                mass, power, log_p, drive, z = one, zero, zero, zero, zero
+                if seen.late[t] >= 0:
+                    mass, power = _timed_out(theta, once, seen, t, choices.unmade, start)
+                elif repeats:
+                    if driven:
+                        log_p = load(once, choices.log_p[t], start)
+                        drive = LEARNER_GAIN * (exp(log_p) - seen.guess)
+                    if timed:
+                        residual, log_slope = _residual(theta, seen, t)
+                        z = (residual - theta[TIME_ON_P] * drive) * once[_PRECISION]
+                        power, z = log_slope - once[_LOG_SCALE] - 0.5 * z * z, _cut_off(z)
+                    closed, paired = 0 < first < seen.levels - 1, first >= 0 and second >= 0
+                    (low, high), edge = _first_limits(theta, once, seen, t, drive, varies), zero
                     if more is not None and second >= 0:
-                        edge = quantiles[seen.levels - 1]
-                        if seen.columns[TIME] > seen.columns[SECOND]:
-                            shift = _linear(zero, theta, seen, t, SECOND)
-                            edge = latent(cutpoints[seen.levels - 1] - shift, seen.logit)
+                        edge = _second_limit(theta, once, seen, t)
+
+                    # The same trial as a contaminant, whose outcomes are independent.
+                    mixed = seen.contaminated and (timed or paired)
+                    stray_mass, stray = one, splat(theta, -math.inf)
+                    if mixed:
+                        power, stray = power + once[_LOG_REGULAR], once[_LOG_STRAY]
                         if timed:
-                            edge = (edge - theta[RHO_SECOND] * z) * once[_SHRINK + 1]
-                        edge = edge if second else -edge
-                    if more is not None and first >= 0 and second >= 0:
+                            gap = (seen.y[t] - theta[MU]) * (1 / CONTAMINANT_SD)
+                            stray = stray - (seen.y[t] + _LOG_STRAY_SCALE + 0.5 * gap * gap)
+                        if first >= 0:
+                            stray_mass, part = _interval(low, high, closed)
+                            stray = stray + part
+                        if more is not None and second >= 0:
+                            share, part = above(edge)
+                            stray = stray + part + log(share)
+
+                    if timed and first >= 0:
+                        mean = theta[RHO] * (z if first else -z)
+                        low, high = (low - mean) * once[_SHRINK], (high - mean) * once[_SHRINK]
+                    if more is not None and timed and second >= 0:
+                        mean = theta[RHO_SECOND] * (z if second else -z)
+                        edge = (edge - mean) * once[_SHRINK + 1]
+                    if more is not None and paired:
                         rule = after(rules, 0 if timed else RULE_ROWS)
                         sign = 1.0 if (first == 0) == (second == 0) else -1.0
                         mass = rectangle(rule, low, high, edge, sign, closed)
-                        if any_lane(mass == 0.0):
-                            used = min(lanes, batch.out.shape[1] - start)
-                            arguments = sign * rule[R], low, high, edge
-                            added = add(backlog, added, mass, arguments, t, used)
-                            mass = where(mass == 0.0, 1.0, mass)
-                    else:
-                        mass, power = between(low, high) if closed else above(low + edge)
-                        term = term + power
+                        slow = (mass == 0.0) & (power >= stray - 100.0)
+                        if any_lane(slow):
+                            other = stray + log(stray_mass)
+                            held = sign * rule[R], low, high, edge, power, other
+                            used = min(lanes, n - start)
+                            added = add(backlog, added, where(slow, 0.0, 1.0), held, t, used)
+                            mass, power = where(slow, 1.0, mass), where(slow, 0.0, power)
+                            stray = where(slow, -math.inf, stray)
+                    elif first >= 0 or second >= 0:
+                        mass, part = _interval(low + edge, high, closed)
+                        power = power + part
+                    if mixed:
+                        mass, power = either(mass, power, stray_mass, stray)
+                    power = power + log_p
                 if pointwise:
-                    store(term + log(mass), batch.pointwise[t], start)
+                    store(power + log(mass), out.pointwise[t], start)
                 elif repeats == 1:  # multiply the masses, and move whole powers of two into the sum
-                    total = total + (term + exponent(product * mass) * _LN2)
+                    total = total + (power + exponent(product * mass) * _LN2)
                     product = mantissa(product * mass)
                 elif repeats:
-                    total = total + repeats * (term + log(mass))
+                    total = total + repeats * (power + log(mass))
                 if more is not None:
-                    while added - cleared >= (lanes if t < end - 1 else 1):
-                        cleared = clear(
-                            backlog, added, cleared, seen.repeats, batch.pointwise, start
-                        )
+                    while added - cleared >= (lanes if place < end - 1 else 1):
+                        cleared = clear(backlog, added, cleared, seen.repeats, out.pointwise, start)
             if more is not None:
                 total = total + backlog[SUMS]
-            store(total + log(product), batch.out[j], start)
+            store(total + log(product), out.sums[cell], start)

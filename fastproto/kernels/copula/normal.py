@@ -120,6 +120,14 @@ def between(low: Lanes, high: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @step
+def either(mass: Lanes, power: Lanes, other: Lanes, other_power: Lanes) -> tuple[Lanes, Lanes]:
+    """The sum of two probabilities, as mass and power. One of the powers may be −∞."""
+    ratio = exp(at_least(-abs(power - other_power), -100.0))
+    total = where(power < other_power, mass * ratio + other, mass + other * ratio)
+    return total, at_least(power, other_power)
+
+
+@step
 def probit_of_logit(x: Lanes) -> Lanes:
     """Φ⁻¹(logistic(x)), without forming the probability."""
     square = at_most(x * x, _PROBIT_END**2)

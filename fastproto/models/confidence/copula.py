@@ -1,137 +1,148 @@
-"""A confidence model's trials and parameter values, as the copula's kernels and Stan take them.
+"""Which margins a confidence model has, and the parameters and units that follow from them.
 
 The kernels know margins by role: a first ordered outcome, a second that is binary, and a time.
 """
 
-from collections.abc import Sequence
-from typing import Any
-from weakref import WeakKeyDictionary
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from fastproto.data.trials import ABSENT, Trials
-from fastproto.errors import InputError
+from fastproto.data.layout import Layout
 from fastproto.kernels.copula import likelihood as kernels
-from fastproto.kernels.copula.likelihood import FIRST, SECOND, SLOPES, TIME, Outcomes
-from fastproto.models.confidence.options import ConfidenceOptions
+from fastproto.kernels.copula.likelihood import SECOND, SLOPES, TIME
 from fastproto.models.parameters import Parameter, Values
-from fastproto.models.predictors import design
+from fastproto.models.predictors import Predictor, Predictors, slope_parameters
+from fastproto.models.priors import LKJ, Beta, Exponential, HalfNormal, Normal
+from fastproto.models.supports import ORDERED
 
-# A sampler scores the same trials thousands of times, so the last model's view of them is kept.
-_KEPT: "WeakKeyDictionary[Trials, Copula]" = WeakKeyDictionary()
+MARGINS = ("confidence", "rt", "binary")
+RT_MARGINS = ("lognormal", "shifted_lognormal", "normal")
+
+_TIME_ROWS = {
+    "mu": kernels.MU,
+    "sigma": kernels.SIGMA,
+    "rt_shift": kernels.SHIFT,
+    "contaminant_share": kernels.CONTAMINANT,
+}
+# LKJ(2) on three margins is these three independent priors (Lewandowski et al. 2009).
+_CORRELATIONS = {1: {}, 2: {"rho": 2.0}, 3: {"rho": 2.5, "rho_binary_rt": 2.5, "rho_partial": 2.0}}
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Copula:
-    """One model's view of some trials.
+    """The part of a `Confidence` model that is not its learner. The options are that model's.
 
     Attributes:
-        seen: the outcomes and predictors.
-        places: the row at which each parameter begins, apart from a learner's.
+        predictors: those of each margin in use, with their scales.
+        driven: whether a learner's probability is a further predictor.
     """
 
-    def __init__(self, model: ConfidenceOptions, trials: Trials) -> None:
-        self.model, self.seen = model, _read(model, trials)
-        self.places = _places(model, self.seen)
+    predictors: Mapping[str, Predictors]
+    link: str
+    rt_margin: str
+    contaminants: bool
+    binary: str | None
+    driven: bool
 
-    @staticmethod
-    def of(model: ConfidenceOptions, trials: Trials) -> "Copula":
-        copula = _KEPT.get(trials)
-        if copula is None or copula.model is not model:
-            copula = _KEPT[trials] = Copula(model, trials)
-        return copula
+    @cached_property
+    def roles(self) -> dict[int, str]:
+        """The margin that plays each of the kernels' roles."""
+        ordered = [margin for margin in ("confidence", "binary") if margin in self.predictors]
+        return dict(enumerate(ordered)) | ({TIME: "rt"} if "rt" in self.predictors else {})
 
-    def rows(self, values: Values, n: int) -> np.ndarray:
-        """[J, R, n] the values in the kernels' order."""
-        seen = self.seen
-        rows = np.zeros((len(seen.offsets) - 1, SLOPES + seen.design.shape[1] + seen.levels, n))
-        rows[:, kernels.SIGMA] = 1
-        for name, at in self.places.items():
-            value = -values[name] if name == "binary_intercept" else values[name]
-            value = value[:, None] if value.ndim == 2 else value.swapaxes(1, 2)
-            rows[:, at : at + value.shape[1]] = value
-        return rows
+    @cached_property
+    def slopes(self) -> dict[str, list[Parameter]]:
+        """Each margin's parameters for its predictors, in the order of the design's columns."""
+        return {margin: slope_parameters(margin, x) for margin, x in self.predictors.items()}
 
-    def stan_data(self, parameters: Sequence[Parameter]) -> dict[str, Any]:
-        """The ratings and predictors of stan/confidence.stan, and where it finds each parameter."""
-        seen, places = self.seen, self.places
-        starts = np.cumsum([1, *(p.size for p in parameters)]).tolist()
-        at = {places[p.name]: starts[i] for i, p in enumerate(parameters) if p.name in places}
-        ratings, total = seen.columns[TIME:].tolist()
-        return {
-            "L": seen.levels,
-            "rating": seen.codes[:, FIRST] + 1,
-            "timed": (~np.isnan(seen.time)).astype(int),
-            "logit_link": int(seen.logit),
-            "n_slopes": total,
-            "n_rating_slopes": ratings,
-            **({"design": seen.design} if total else {}),
-            "n_learner_values": min(at.values()) - 1,
-            "cutpoints_at": at.get(SLOPES + total, 0),
-            "rating_p_slope_at": at.get(kernels.FIRST_ON_P, 0),
-            "rating_slopes_at": at[SLOPES] if ratings else 0,
-            "mu_at": at.get(kernels.MU, 0),
-            "sigma_at": at.get(kernels.SIGMA, 0),
-            "time_p_slope_at": at.get(kernels.TIME_ON_P, 0),
-            "time_slopes_at": at[SLOPES + ratings] if total > ratings else 0,
-            "rho_at": at.get(kernels.RHO, 0),
-        }
+    @cached_property
+    def columns(self) -> dict[str, Predictor]:
+        """The columns that any margin's predictors name."""
+        return {p.column: p for each in self.predictors.values() for p in each}
+
+    @property
+    def logged(self) -> bool:
+        return self.rt_margin != "normal"
+
+    @property
+    def shifted(self) -> bool:
+        return self.rt_margin == "shifted_lognormal"
+
+    def parameters(self, layout: Layout) -> list[Parameter]:
+        own = []
+        for margin in self.roles.values():
+            if margin == "confidence":
+                labels = tuple(map(str, range(1, len(layout.levels))))
+                own.append(Parameter("cutpoint", Normal(0, 2), ORDERED, labels))
+            elif margin == "binary":
+                own.append(Parameter("binary_intercept", Normal(0, 2)))
+            else:
+                own += self._time_parameters
+            if self.driven:
+                own.append(Parameter(f"{margin}_p_slope", Normal(0, 1)))
+            own += self.slopes[margin]
+        return own + [Parameter(name, LKJ(x)) for name, x in _CORRELATIONS[len(self.roles)].items()]
+
+    @cached_property
+    def _time_parameters(self) -> list[Parameter]:
+        # Wide priors would put most of a shifted time's mass hard against the shift.
+        width = 1 if self.shifted else 3
+        own = [Parameter("mu", Normal(0, width)), Parameter("sigma", HalfNormal(width))]
+        if self.shifted:
+            own.append(Parameter("rt_shift", HalfNormal(0.5)))
+        if self.contaminants:
+            own.append(Parameter("contaminant_share", Beta(1, 19), sd_prior=Exponential(1)))
+        return own
+
+    def owns(self, name: str) -> bool:
+        """Whether a parameter of this name would be the copula's, and not a learner's."""
+        timed = TIME in self.roles and name in _TIME_ROWS
+        starts = ("cutpoint", "rho", *(f"{margin}_" for margin in self.predictors))
+        return timed or name.startswith(starts)
+
+    def places(self, levels: int) -> dict[str, int]:
+        """The kernels' row at which each parameter begins, if the first outcome has `levels`."""
+        places, at = dict[str, int](), SLOPES
+        for margin in self.roles.values():
+            for p in self.slopes[margin]:
+                places[p.name], at = at, at + p.size
+        for role, margin in self.roles.items():
+            if role == TIME:
+                places |= {p.name: _TIME_ROWS[p.name] for p in self._time_parameters}
+            else:
+                name = "cutpoint" if margin == "confidence" else "binary_intercept"
+                places[name] = at + (levels - 1) * (role == SECOND)
+            if self.driven:
+                row = kernels.TIME_ON_P if role == TIME else kernels.FIRST_ON_P
+                places[f"{margin}_p_slope"] = row
+        if len(self.roles) > 1:
+            places["rho"] = kernels.RHO if TIME in self.roles else kernels.PARTIAL
+        if len(self.roles) == 3:
+            places |= {"rho_binary_rt": kernels.RHO_SECOND, "rho_partial": kernels.PARTIAL}
+        return places
+
+    def unbounded_times(self, parameters: Iterable[Parameter]) -> list[str]:
+        """Those of the parameters that are unbounded and are themselves times."""
+        if TIME not in self.roles or self.logged:
+            return []
+        timed = {"mu", "rt_p_slope", *(p.name for p in self.slopes["rt"])}
+        return [p.name for p in parameters if (p.shift_of or p.name) in timed]
+
+    def in_units(self, parameters: Iterable[Parameter], values: Values, factor: float) -> Values:
+        """The values that describe times `factor` times as large."""
+        if TIME not in self.roles:
+            return values
+        timed = ["rt_shift"] if self.logged else ["sigma", *self.unbounded_times(parameters)]
+        scaled = {name: x * factor if name in timed else x for name, x in values.items()}
+        if self.logged and "mu" in values:
+            scaled["mu"] = values["mu"] + math.log(factor)
+        return scaled
 
 
-def _read(model: ConfidenceOptions, trials: Trials) -> Outcomes:
-    count, layout = len(trials), trials.layout
-    codes, time = np.full((count, 2), ABSENT), np.full(count, np.nan)
-    designs = [np.empty((count, 0))] * 3
-    for role, margin in model.roles.items():
-        outcome = model.outcome(trials, margin)
-        if role == TIME:
-            time, present = outcome, ~np.isnan(outcome)
-        else:
-            codes[:, role], present = outcome, outcome != ABSENT
-        designs[role] = design(model.terms[margin], trials, present)
-    logged = model.rt_margin == "lognormal"
-    if logged and (time <= 0).any():
-        raise InputError("Lognormal times must be positive. Use rt_margin='normal' for these.")
-    levels = len(layout.levels) if "confidence" in model.roles.values() else 2
-    if codes[:, FIRST].max(initial=0) >= levels or codes.min(initial=0) < ABSENT:
-        raise InputError(f"Ratings must be codes from 0 to {levels - 1}, or {ABSENT} if absent.")
-    columns, repeats = np.cumsum([0, *(x.shape[1] for x in designs)]), np.ones(count, np.int64)
-    if model.learner is None and not columns[TIME]:
-        # Without a time or a predictor, a subject's trials with the same levels have one term.
-        alike = np.flatnonzero(np.isnan(time))
-        first, second = codes[alike].T - ABSENT
-        cells = (trials.owner[alike] * (levels + 1) + first) * 3 + second
-        _, earliest, counts = np.unique(cells, return_index=True, return_counts=True)
-        repeats[alike] = 0
-        repeats[alike[earliest]] = counts
-    return Outcomes(
-        offsets=trials.offsets,
-        codes=codes,
-        time=np.log(time) if logged else time,
-        log_slope=-np.log(time) if logged else np.zeros(count),
-        design=np.ascontiguousarray(np.hstack(designs)),
-        columns=columns,
-        repeats=repeats,
-        levels=levels,
-        logit=model.link == "logit",
-        guess=1 / max(len(layout.categories), 1),
-    )
-
-
-def _places(model: ConfidenceOptions, seen: Outcomes) -> dict[str, int]:
-    slopes, places = (SLOPES + seen.columns).tolist(), dict[str, int]()
-    for role, margin in model.roles.items():
-        if role == TIME:
-            places |= {"mu": kernels.MU, "sigma": kernels.SIGMA}
-        else:
-            name = "cutpoint" if margin == "confidence" else "binary_intercept"
-            places[name] = slopes[-1] + (seen.levels - 1) * (role == SECOND)
-        if model.learner is not None:
-            places[f"{margin}_p_slope"] = kernels.TIME_ON_P if role == TIME else kernels.FIRST_ON_P
-        at = slopes[role]
-        for p in model.slopes[margin]:
-            places[p.name], at = at, at + p.size
-    if len(model.roles) > 1:
-        places["rho"] = kernels.RHO if TIME in model.roles else kernels.PARTIAL
-    if len(model.roles) == 3:
-        places |= {"rho_binary_rt": kernels.RHO_SECOND, "rho_partial": kernels.PARTIAL}
-    return places
+def plain_correlation(values: Values) -> np.ndarray:
+    """That of the rating and the binary response, from the three that are parameters."""
+    first, second = values["rho"], values["rho_binary_rt"]
+    return first * second + values["rho_partial"] * np.sqrt((1 - first**2) * (1 - second**2))

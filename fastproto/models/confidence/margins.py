@@ -1,30 +1,44 @@
 """The copula's margins on each trial: what they expect, and new outcomes drawn from them."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 import numpy as np
 from scipy import special
 
-from fastproto.data.trials import Trials
 from fastproto.kernels.copula import likelihood as kernels
-from fastproto.kernels.copula.likelihood import FIRST, SECOND, SLOPES, TIME, Outcomes
-from fastproto.kernels.streams import Streams
-from fastproto.models.model import Step
+from fastproto.kernels.copula.likelihood import (
+    CONTAMINANT_SD,
+    FIRST,
+    NEAREST,
+    SECOND,
+    SLOPES,
+    TIME,
+    Choices,
+    Outcomes,
+)
+from fastproto.models.model import CdfStep
 
 
 class Margins:
-    """Each trial's marginal distributions under ``rows[J, R, n]``. Arrays are [n, N]."""
+    """Each trial's marginal distributions under ``rows[C, R, n]``. Arrays are [n, N]."""
 
-    def __init__(self, seen: Outcomes, trials: Trials, rows: np.ndarray, log_p: np.ndarray) -> None:
-        """`log_p` is a learner's [N, n] terms, or empty."""
-        self.seen, self.trials, self.rows = seen, trials, rows
-        self.drive = kernels.LEARNER_GAIN * (np.exp(log_p.T) - seen.guess) if len(log_p) else 0.0
+    def __init__(self, seen: Outcomes, rows: np.ndarray, choices: Choices) -> None:
+        self.seen, self.rows, self.choices = seen, rows, choices
+        self.cell = np.empty(len(seen.order), np.intp)
+        self.cell[seen.order] = np.repeat(np.arange(len(rows)), np.diff(seen.offsets))
+        self.drive = self._drive(np.exp(choices.log_p.T)) if len(choices.log_p) else 0.0
+
+    def _drive(self, p: np.ndarray) -> np.ndarray:
+        return kernels.LEARNER_GAIN * (p - self.seen.guess)
 
     def row(self, index: int) -> np.ndarray:
-        """[n, N], or [n, 1] if there is only one subject."""
-        return self.rows[self.trials.owner if len(self.rows) > 1 else [0], index].T
+        """[n, N], or [n, 1] if there is only one cell."""
+        return self.rows[self.cell if len(self.rows) > 1 else [0], index].T
 
     def linear(self, margin: int) -> np.ndarray:
         """The linear predictor, which for the time is the mean of y."""
-        total = np.zeros((len(self.trials), self.rows.shape[2])).T
+        total = np.zeros((len(self.cell), self.rows.shape[2])).T
         if margin == TIME:
             total += self.row(kernels.MU) + self.row(kernels.TIME_ON_P) * self.drive
         elif margin == FIRST:
@@ -33,63 +47,113 @@ class Margins:
             total += self.row(SLOPES + column) * self.seen.design[:, column]
         return total
 
-    def cutpoint_rows(self, margin: int) -> range:
+    # The ordered outcomes.
+
+    def _cutpoint_rows(self, margin: int) -> range:
         last = self.rows.shape[1] - 1
         return (
             range(last + 1 - self.seen.levels, last) if margin == FIRST else range(last, last + 1)
         )
 
-    def link(self, x: np.ndarray) -> np.ndarray:
+    def _link(self, x: np.ndarray) -> np.ndarray:
         return special.expit(x) if self.seen.logit else special.ndtr(x)
 
     def expected_level(self, margin: int) -> np.ndarray:
         """The mean level of an ordered outcome, counted from 0."""
         linear = self.linear(margin)
         total = np.zeros_like(linear)
-        for index in self.cutpoint_rows(margin):
-            total += self.link(linear - self.row(index))
+        for index in self._cutpoint_rows(margin):
+            total += self._link(linear - self.row(index))
         return total
 
-    def step(self, margin: int) -> Step:
-        """Where the observed outcome lies in this margin, whatever the other outcomes were."""
-        if margin == TIME:
-            return Step(*[special.ndtr(self.z())] * 2)
-        owner, observed = self.trials.owner, self.seen.codes[:, margin]
-        cutpoints = self.rows[:, self.cutpoint_rows(margin)]
+    def level_step(self, margin: int, *, given_time: bool) -> CdfStep:
+        """Where the observed level lies in its margin or, if `given_time`, at the trial's time."""
+        observed = self.seen.codes[:, margin]
+        cutpoints = self.rows[:, self._cutpoint_rows(margin)]
         edges = np.pad(cutpoints, [(0, 0), (1, 1), (0, 0)], constant_values=(-np.inf, np.inf))
         if np.ndim(self.drive) or self.seen.columns[margin] < self.seen.columns[margin + 1]:
             linear = self.linear(margin).T
-            below, through = (self.link(edges[owner, observed + i] - linear) for i in (0, 1))
-        else:  # all of a subject's trials have the same steps
-            below, through = (self.link(edges)[owner, observed + i] for i in (0, 1))
-        below[observed < 0] = through[observed < 0] = np.nan
-        return Step(below.T, through.T)
+            ends = [self._link(edges[self.cell, observed + i] - linear).T for i in (0, 1)]
+        else:  # all of a cell's trials have the same steps
+            ends = [self._link(edges)[self.cell, observed + i].T for i in (0, 1)]
+        if given_time:
+            rho, stray = self.row(kernels.RHO + margin), self.p_contaminant()
+            for p in ends:
+                regular = special.ndtr((special.ndtri(p) - rho * self.z) / np.sqrt(1 - rho**2))
+                np.copyto(p, regular + stray * (p - regular), where=~np.isnan(self.z))
+        return CdfStep(*(np.where(observed < 0, np.nan, p) for p in ends))
 
+    # The time.
+
+    def _time(self, y: np.ndarray) -> np.ndarray:
+        return np.exp(y.clip(-700, 700)) + self.row(kernels.SHIFT) if self.seen.logged else y
+
+    def median_time(self) -> np.ndarray:
+        """That of a trial which is no contaminant."""
+        return self._time(self.linear(TIME))
+
+    @cached_property
+    def _y(self) -> np.ndarray:
+        if not self.seen.shifted:
+            return self.seen.y
+        rest = self.seen.time - self.row(kernels.SHIFT)
+        return np.log(np.maximum(rest, NEAREST)) + np.minimum(rest / NEAREST - 1, 0)
+
+    @cached_property
     def z(self) -> np.ndarray:
-        """The time's standardised residual, NaN where it is missing."""
-        return (self.seen.time - self.linear(TIME)) / self.row(kernels.SIGMA)
+        """The standardised residual of the time, or of a deadline missed. NaN without either."""
+        return (self._y - self.linear(TIME)) / self.row(kernels.SIGMA)
 
-    def draw(self, streams: Streams, *, binary: bool) -> dict[int, np.ndarray]:
-        """[N] new outcomes by role, for n = 1: levels from 0, and y. `binary` adds the second."""
-        trials = self.trials
+    @property
+    def _stray_z(self) -> np.ndarray:
+        return (self.seen.y - self.row(kernels.MU)) / CONTAMINANT_SD
 
-        def normal(role: str) -> np.ndarray:
-            drawn = streams.fork(role).normal(int(trials.counts.max()))
-            return drawn[trials.owner, trials.position]
+    def p_contaminant(self) -> np.ndarray | float:
+        """The probability that a trial is a contaminant, given its time."""
+        if not self.seen.contaminated:
+            return 0.0
+        log_slope = np.maximum(self._y, np.log(NEAREST)) if self.seen.shifted else self._y
+        regular = -0.5 * self.z**2 - log_slope - np.log(self.row(kernels.SIGMA))
+        stray = -0.5 * self._stray_z**2 - self.seen.y - np.log(CONTAMINANT_SD)
+        return special.expit(special.logit(self.row(kernels.CONTAMINANT)) + stray - regular)
+
+    def time_step(self) -> CdfStep:
+        """Where the time lies in its margin. One that timed out lies anywhere past the deadline."""
+        below, late = special.ndtr(self.z), self.seen.late >= 0
+        if len(self.choices.unmade):
+            p = self.choices.unmade.transpose(1, 2, 0)  # [K, n, M]
+            gain = self.row(kernels.TIME_ON_P) / self.row(kernels.SIGMA)
+            gain, taken = (np.broadcast_to(x, below.shape)[:, late] for x in (gain, self.drive))
+            z = self.z[:, late] + gain * (taken - self._drive(p))
+            below[:, late] = (p * special.ndtr(z)).sum(axis=0)
+        if self.seen.contaminated:
+            below += self.row(kernels.CONTAMINANT) * (special.ndtr(self._stray_z) - below)
+        return CdfStep(below, np.where(late, 1.0, below))
+
+    def draw(self, normal: Callable[[str], np.ndarray], *, second: bool) -> dict[int, np.ndarray]:
+        """[N] new levels, from 0, and times by role, for n = 1.
+
+        `normal` gives [N] standard normal numbers for a name. `second` adds that outcome.
+        """
+        z, first = normal("time"), normal("first")
+        time, regular = self._time(self.linear(TIME) + self.row(kernels.SIGMA) * z), True
+        if self.seen.contaminated:
+            regular = special.ndtr(normal("contaminant")) >= self.row(kernels.CONTAMINANT)
+            stray = np.exp((self.row(kernels.MU) + CONTAMINANT_SD * z).clip(-700, 700))
+            time = np.where(regular, time, stray)
 
         def mix(index: int, shared: np.ndarray, own: np.ndarray) -> np.ndarray:
-            return self.row(index) * shared + np.sqrt(1 - self.row(index) ** 2) * own
+            rho = self.row(index) * regular
+            return rho * shared + np.sqrt(1 - rho**2) * own
 
-        z, first = normal("time"), normal("first")
-        latents = {FIRST: mix(kernels.RHO, z, first)}
-        if binary:
-            second = mix(kernels.PARTIAL, first, normal("second"))
-            latents[SECOND] = mix(kernels.RHO_SECOND, z, second)
-        drawn = {TIME: (self.linear(TIME) + self.row(kernels.SIGMA) * z)[0]}
+        latents, drawn = {FIRST: mix(kernels.RHO, z, first)}, {TIME: time[0]}
+        if second:
+            given_time = mix(kernels.PARTIAL, first, normal("second"))
+            latents[SECOND] = mix(kernels.RHO_SECOND, z, given_time)
         for margin, x in latents.items():
             noise = special.log_ndtr(x) - special.log_ndtr(-x) if self.seen.logit else x
             reached = self.linear(margin) + noise
-            drawn[margin] = np.zeros(len(trials), np.int16)
-            for index in self.cutpoint_rows(margin):
+            drawn[margin] = np.zeros(len(z), np.int16)
+            for index in self._cutpoint_rows(margin):
                 drawn[margin] += (reached > self.row(index))[0]
         return drawn

@@ -1,36 +1,58 @@
 """Confidence ratings, response times and a binary response under a Gaussian copula."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 
+from fastproto import limits
 from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import ABSENT, Trials
-from fastproto.errors import InputError
-from fastproto.kernels.copula.likelihood import SECOND, TIME, score
-from fastproto.kernels.copula.tangent import sort_into_runs, tangent
+from fastproto.errors import InputError, require_choice, require_count
+from fastproto.kernels.copula.likelihood import SECOND, TIME, Choices, Outcomes, score
 from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams
-from fastproto.models.confidence.copula import Copula
+from fastproto.models.coding import CORRECT, own_columns
+from fastproto.models.confidence import simulation
+from fastproto.models.confidence.copula import MARGINS, RT_MARGINS, Copula, plain_correlation
 from fastproto.models.confidence.margins import Margins
-from fastproto.models.confidence.options import ConfidenceOptions
-from fastproto.models.confidence.statistics import rating_statistics
-from fastproto.models.gradients import Gradient, by_differences
-from fastproto.models.model import POINTWISE_CELLS, StanTwin, Statistic, Step
-from fastproto.models.parameters import Values
+from fastproto.models.confidence.outcomes import (
+    in_cells,
+    outcome,
+    outcomes_of,
+    parameter_rows,
+    timed_out,
+)
+from fastproto.models.confidence.stan_data import stan_data
+from fastproto.models.confidence.statistics import copula_statistics
+from fastproto.models.learners.learner import Learner
+from fastproto.models.model import CdfStep, Model, StanTwin, plain
+from fastproto.models.parameters import Parameter, Values
+from fastproto.models.pieces import BLOCK_CELLS
+from fastproto.models.predictors import Predictor, Predictors, require_other_than
+from fastproto.models.priors import Prior
+from fastproto.models.stan.programs import NO_LEARNER, with_learner
+from fastproto.models.statistic import Statistic
 from fastproto.parallel import slices
+
+_LEVELS = ("1", "2", "3")  # of a simulated rating, unless the model says otherwise
+_IMPLIED = "rho_confidence_binary"  # reported, but not a parameter
 
 
 @dataclass(frozen=True, kw_only=True)
-class Confidence(ConfidenceOptions):
+class Confidence(Model):
     """An ordered rating, a response time and a binary response: any two, or all three.
 
+        fp.Confidence(rt_margin="shifted_lognormal", contaminants=True, predictors="contrast")
+        fp.Confidence(learner=fp.Prototype())
+
     Each has its own margin, and correlated latent normals join them. With a `learner` the
-    likelihood includes its choices, and the probability p that it gave to the response shifts
+    likelihood includes its choices, and the probability p that it gave to the response moves
     the rating and the time by a slope times 5·(p − 1/K).
 
     Priors and fixed values apply to the times as scaled by the reader. Summaries, and the values
@@ -38,13 +60,15 @@ class Confidence(ConfidenceOptions):
 
     Attributes:
         link: ``"logit"`` or ``"probit"``, for the rating and the binary response.
-        rt_margin: ``"lognormal"`` or ``"normal"``.
+        rt_margin: ``"lognormal"``, ``"shifted_lognormal"`` or ``"normal"``.
+        contaminants: fit the share of trials whose time is a fast guess or a lapse.
         binary: add the margin of the ``"choice"`` (the second of two categories) or of the
-            ``"accuracy"`` (a response that equals the feedback).
-        predictors: columns that shift every margin, or a dict of them by margin. Text, and
-            numbers named as ``"site:group"``, give a shift for each group.
+            ``"accuracy"`` (a response that equals the answer key).
+        predictors: columns that move every margin, or a dict of them by margin. Text, and numbers
+            named as ``"site:group"``, are groups, and ``"a*b"`` adds an interaction.
         learner: a model of the choices, such as ``Prototype()``.
         levels: the rating scale to simulate, as a count or as labels; by default 3.
+        deadline: the time at which a simulated trial ends. A fit takes that of its trials.
         margins: which of ``"confidence"``, ``"rt"`` and ``"binary"`` to use; by default all
             that the trials have.
         scales: each predictor's groups, means and SDs. A fit sets them from its trials.
@@ -52,87 +76,142 @@ class Confidence(ConfidenceOptions):
 
     name: ClassVar[str] = "confidence"
 
-    def settle(self, trials: Trials) -> Self:
-        model = self
-        if isinstance(trials, Trials):
-            model = self._fitted_to(trials)
-            Copula.of(model, trials)  # checks the columns
-        return ConfidenceOptions.settle(model, trials)
+    link: str = "logit"
+    rt_margin: str = "lognormal"
+    contaminants: bool = False
+    binary: str | None = None
+    predictors: Any = field(default_factory=dict)
+    learner: Learner | None = None
+    levels: Any = None
+    deadline: float | None = None
+    margins: Any = None
+    scales: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
-    # The likelihood.
+    def __post_init__(self) -> None:
+        if not isinstance(self.learner, Learner | None):
+            raise InputError(f"learner must be a learner, such as Prototype(); got {self.learner}.")
+        super().__post_init__()
+        require_choice("link", self.link, ("logit", "probit"))
+        require_choice("rt_margin", self.rt_margin, RT_MARGINS)
+        require_choice("contaminants", self.contaminants, (False, True))
+        require_choice("binary", self.binary, (None, "choice", "accuracy"))
+        if isinstance(self.predictors, Mapping):
+            predictors: Any = {m: _names("predictors", x) for m, x in self.predictors.items()}
+        else:
+            predictors = _names("predictors", self.predictors) or {}
+        scales = plain(self.scales)
+        if not isinstance(scales, Mapping) or not all(
+            isinstance(scale, tuple) and len(scale) == 3 for scale in scales.values()
+        ):
+            raise InputError(f"scales is set by a fit, so leave it out; got {self.scales!r}.")
+        if not (self.deadline is None or _is_positive(self.deadline)):
+            raise InputError(f"deadline must be a positive time; got {self.deadline!r}.")
+        self._set(
+            contaminants=bool(self.contaminants),
+            predictors=predictors,
+            levels=plain(self.levels),
+            deadline=self.deadline and float(self.deadline),
+            margins=None if self.margins is None else _names("margins", self.margins),
+            scales=scales,
+        )
+        self._check_margins()
+        require_count("The number of levels", len(self._labels), least=2, most=limits.LEVELS)
+        theirs = {k: x for k, x in self.depends_on.items() if not self._copula.owns(k)}
+        if self.learner is not None and theirs:
+            if twice := sorted(theirs.keys() & self.learner.depends_on.keys()):
+                raise InputError(f"{twice[0]} is in depends_on here and in the learner. Keep one.")
+            self._set(
+                learner=replace(self.learner, depends_on={**self.learner.depends_on, **theirs}),
+                depends_on={k: x for k, x in self.depends_on.items() if k not in theirs},
+            )
 
-    def scored(self, trials: Trials) -> np.ndarray:
-        if self.learner is not None:
-            return self.learner.scored(trials)
-        seen = Copula.of(self, trials).seen
-        return (seen.codes != ABSENT).any(axis=1) | ~np.isnan(seen.time)
+    def _set(self, **options: Any) -> None:
+        for option, value in options.items():
+            object.__setattr__(self, option, value)
+
+    def _check_margins(self) -> None:
+        for margin in self._margins:
+            require_choice("Each of margins", margin, MARGINS)
+        if self.learner is not None and self.binary:
+            raise InputError("A learner models the choices already. Drop binary= or learner=.")
+        if ("binary" in self._margins) != bool(self.binary):
+            raise InputError("margins must include 'binary' exactly when binary= is given.")
+        if len(self._margins) + (self.learner is not None) < 2:
+            raise InputError(
+                "The confidence model needs two of ratings, times and a binary response, or a "
+                f"learner and one of the first two; got {', '.join(self._margins) or 'none'}. "
+                "Name the columns with confidence= and rt= when reading the trials, or add "
+                "binary='choice' or binary='accuracy' to the model."
+            )
+        if isinstance(self.predictors, Mapping):
+            for margin in self.predictors:
+                require_choice("Each key of predictors", margin, self._margins)
+        timed = (self._copula.shifted, self.contaminants, self.deadline)
+        if "rt" not in self._margins and any(timed):
+            raise InputError(
+                "contaminants, deadline and a shifted lognormal describe response times, and this "
+                "model has none. Name their column with rt= when reading the trials."
+            )
+        if self.contaminants and not self._copula.logged:
+            raise InputError("contaminants needs lognormal times, shifted or not; got 'normal'.")
+
+    @cached_property
+    def _margins(self) -> tuple[str, ...]:
+        return MARGINS[: 2 + bool(self.binary)] if self.margins is None else self.margins
+
+    @cached_property
+    def _labels(self) -> tuple[str, ...]:
+        if self.levels is None:
+            return _LEVELS
+        if isinstance(self.levels, tuple):
+            return _names("levels", tuple(map(str, self.levels)))
+        count = require_count("levels", self.levels, least=2, most=limits.LEVELS)
+        return tuple(map(str, range(1, count + 1)))
+
+    @cached_property
+    def _copula(self) -> Copula:
+        given = self.predictors
+        by_margin = given if isinstance(given, Mapping) else dict.fromkeys(self._margins, given)
+        return Copula(
+            predictors={
+                margin: Predictors(by_margin.get(margin, ()), self.scales)
+                for margin in self._margins
+            },
+            link=self.link,
+            rt_margin=self.rt_margin,
+            contaminants=self.contaminants,
+            binary=self.binary,
+            driven=self.learner is not None,
+        )
+
+    # What passes through from the learner.
+
+    @property
+    def has_jumps(self) -> bool:  # type: ignore[override]
+        return self.learner is not None and self.learner.has_jumps
+
+    @property
+    def reads_responses(self) -> bool:
+        return self.learner is not None and self.learner.reads_responses
+
+    @property
+    def held(self) -> Mapping[str, Any]:
+        theirs = {} if self.learner is None else self.learner.fixed
+        if twice := sorted(theirs.keys() & self.fixed.keys()):
+            raise InputError(f"{twice[0]} is fixed in the learner and here too. Keep one.")
+        return {**theirs, **self.fixed}
+
+    def chapter_priors(self) -> dict[str, Prior]:
+        if self.learner is None or not self.learner.chapter_priors():
+            return {}
+        usual = replace(self.learner, priors="chapter").priors  # type: ignore[arg-type]
+        return {name: self.learner.priors.get(name, prior) for name, prior in usual.items()}
+
+    def derived(self, layout: Layout, values: Values) -> Values:
+        return {} if self.learner is None else self.learner.derived(layout, values)
 
     def cost(self, trials: Trials) -> float:
         return len(trials) if self.learner is None else self.learner.cost(trials)
-
-    def _log_p(self, trials: Trials, values: Values, n: int) -> np.ndarray:
-        """[N, n] the learner's terms, or [0, n] without a learner."""
-        if self.learner is None:
-            return np.empty((0, n))
-        return np.require(self.learner.score_trials(trials, values, n).T, float, ["C", "W"])
-
-    def _run(self, trials: Trials, values: Values, n: int, *, pointwise: bool) -> np.ndarray:
-        copula = Copula.of(self, trials)
-        rows, log_p = copula.rows(values, n), self._log_p(trials, values, n)
-        return score(copula.seen, rows, log_p, second=SECOND in self.roles, pointwise=pointwise)
-
-    def score_trials(self, trials: Trials, values: Values, n: int) -> np.ndarray:
-        return self._run(trials, values, n, pointwise=True).T
-
-    def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
-        if self.learner is None:
-            return self._run(trials, values, n, pointwise=False)
-        total = np.empty((trials.n_subjects, n))
-        for some, at in _pieces(trials, n):
-            piece = {name: value[at] for name, value in values.items()}
-            total[at] = self._run(some, piece, total[at].shape[1], pointwise=False)
-        return total
-
-    def gradient(self, trials: Trials) -> Gradient:
-        """Differences of the likelihood's tangent, which takes one pass over the trials."""
-        if SECOND in self.roles:
-            return super().gradient(trials)
-        space, copula = self.space(trials.layout), Copula.of(self, trials)
-        runs = sort_into_runs(copula.seen)
-        # The learner's coordinates come first, so only the first few points move it.
-        moved = 1 + sum(p.dimension for p, _ in space.free if p.name not in copula.places)
-
-        def nearby(points: np.ndarray) -> np.ndarray:
-            values = space.constrain(points)
-            log_p = self._log_p(trials, {name: x[:, :moved] for name, x in values.items()}, moved)
-            return tangent(copula.seen, runs, copula.rows(values, points.shape[1]), log_p)
-
-        return by_differences(nearby, trials.n_subjects, space.dimension)
-
-    def _margins_at(self, trials: Trials, values: Values, n: int) -> Margins:
-        copula = Copula.of(self, trials)
-        return Margins(copula.seen, trials, copula.rows(values, n), self._log_p(trials, values, n))
-
-    def _times(self, y: np.ndarray) -> np.ndarray:
-        return np.exp(y.clip(-700, 700)) if self.rt_margin == "lognormal" else y
-
-    def regressors(self, trials: Trials, values: Values, n: int) -> Values:
-        found = {} if self.learner is None else self.learner.regressors(trials, values, n)
-        margins, own = self._margins_at(trials, values, n), {}
-        for role, margin in self.roles.items():
-            if margin == "confidence":
-                own["expected_level"] = margins.expected_level(role) + 1
-            elif margin == "binary":
-                own["p_binary"] = margins.expected_level(role)
-            else:
-                own["median_rt"] = self._times(margins.linear(TIME)) * trials.layout.rt_scale
-                own["rt_z"] = margins.z()
-        return found | {name: np.where(self.scored(trials), x, np.nan) for name, x in own.items()}
-
-    def cumulative(self, trials: Trials, values: Values, n: int) -> dict[str, Step]:
-        steps = {} if self.learner is None else self.learner.cumulative(trials, values, n)
-        margins = self._margins_at(trials, values, n)
-        return steps | {margin: margins.step(role) for role, margin in self.roles.items()}
 
     def predictions(self, trials: Trials, values: Values, n: int) -> Values:
         if self.learner is None:
@@ -142,28 +221,189 @@ class Confidence(ConfidenceOptions):
     def over_guessing(self, trials: Trials, values: Values, n: int) -> np.ndarray | None:
         return None if self.learner is None else self.learner.over_guessing(trials, values, n)
 
-    def stan_twin(self, trials: Trials) -> StanTwin:
-        if SECOND in self.roles:
-            raise InputError(
-                "A rating together with a binary response has no Stan program. Choose another "
-                "sampler."
-            )
-        data: dict[str, Any] = {"K": 0, "F": 0, "response_options": [0] * 3, "attention_scale": 0}
+    # Parameters.
+
+    def declare(self, layout: Layout) -> Sequence[Parameter]:
+        own = self._copula.parameters(layout)
+        learned = [] if self.learner is None else self.learner.space(layout).parameters
+        taken = {name for p in learned for name in (p.name, p.plain_name)}
+        if clashes := [p.name for p in own if p.name in taken]:
+            raise InputError(f"The learner and the copula both have {clashes[0]}. Rename one.")
+        return [*learned, *own]
+
+    def report(self, layout: Layout, values: Values) -> Values:
+        space = self.space(layout)
+        values = self._copula.in_units(space.parameters, values, layout.rt_scale)
+        shown = super().report(layout, values)
         if self.learner is not None:
-            program, data = self.learner.stan_twin(trials)
-            if program != "prototype":
+            free = {name for p, _ in space.free for name in (*p.names, p.plain_name)}
+            held = self.learner.space(layout).flatten(values).keys() - free
+            shown |= {k: x for k, x in self.learner.report(layout, values).items() if k not in held}
+        if "rho_partial" in shown:
+            shown[_IMPLIED] = plain_correlation(values)
+        return shown
+
+    def units(self, layout: Layout) -> dict[str, float]:
+        timed = self._copula.unbounded_times(self.space(layout).parameters)
+        theirs = {} if self.learner is None else self.learner.units(layout)
+        return theirs | dict.fromkeys(timed, layout.rt_scale)
+
+    def read_params(self, trials: Trials, params: Mapping[str, Any]) -> tuple[Values, int]:
+        given = {k: x for k, x in params.items() if k != _IMPLIED or "rho_partial" not in params}
+        values, n = super().read_params(trials, given)
+        free = [p for p, _ in self.space(trials.layout).free]
+        scaled = {p.name: values[p.name] for p in free}
+        return values | self._copula.in_units(free, scaled, 1 / trials.layout.rt_scale), n
+
+    def settle(self, trials: Trials) -> Self:
+        model = self
+        if isinstance(trials, Trials):
+            model = self._fitted_to(trials)
+            outcomes_of(model._copula, trials)  # checks the columns
+        return Model.settle(model, trials)
+
+    def settle_task(self, task: Task) -> Self:
+        scales, example = dict(self.scales), task.example
+        for column, (given, *_) in self._copula.columns.items():
+            if given in scales:
+                continue
+            if task.is_own or column in own_columns(example):
+                scales[given] = Predictor.measure(given, example)[1:]
+            elif given == CORRECT:
+                scales[given] = simulation.EVENLY_CORRECT
+        model = self if scales == self.scales else replace(self, scales=scales)
+        return Model.settle_task(model, task)
+
+    def _fitted_to(self, trials: Trials) -> Self:
+        """The model with the margins, the rating scale and the predictors' scales of the trials."""
+        changes: dict[str, Any] = {}
+        if self.learner is not None:
+            changes["learner"] = self.learner.settle(trials)
+        present = tuple(m for m in self._margins if getattr(trials, m, True) is not None)
+        if self.margins is None and present != self._margins:
+            changes["margins"] = present
+        if "confidence" in present and (levels := trials.layout.levels) != self._labels:
+            if self.levels is not None and len(levels) != len(self._labels):
                 raise InputError(
-                    f"The {self.learner.name} model with ratings or times has no Stan program. "
-                    "Choose another sampler."
+                    f"The model has {len(self._labels)} levels and the trials {len(levels)}. Leave "
+                    "levels= out of the model, or give the whole scale to read_trials(levels=)."
                 )
-        copula = Copula.of(self, trials)
-        data |= copula.stan_data(self.space(trials.layout).parameters)
-        data["time"] = np.nan_to_num(
-            trials.column("rt") if TIME in self.roles else copula.seen.time
-        )
-        data["log_time"] = int(self.rt_margin == "lognormal")
-        data["cutpoint_sign"] = -1 if self.binary else 1
-        return StanTwin("confidence", data)
+            changes["levels"] = levels
+        if self.deadline not in (None, trials.layout.deadline):
+            raise InputError(
+                f"The model has deadline={self.deadline:g} and the trials "
+                f"{trials.layout.deadline or 'none'}. A fit takes it from read_trials(deadline=)."
+            )
+        scales, truth = dict(self.scales), trials.truth or {}
+        for margin, predictors in self._copula.predictors.items():
+            for given, *_ in predictors:
+                if self.binary and given == CORRECT and CORRECT not in own_columns(trials):
+                    raise InputError(
+                        "With binary=, the response is an outcome, which rho_partial links to the "
+                        f"rating. Drop binary= or the predictor {CORRECT!r}."
+                    )
+                # Simulated slopes are true for the predictor as it was drawn.
+                if given not in self.scales and f"{margin}_slope_{given}" not in truth:
+                    require_other_than(outcome(self._copula, trials, margin), margin, given, trials)
+                    if given not in scales:
+                        scales[given] = Predictor.measure(given, trials)[1:]
+        settled = replace(self, scales=scales, **changes)
+        return self if settled == self else settled  # which keeps what it has cached
+
+    # The likelihood.
+
+    @property
+    def follows_conditions(self) -> bool:
+        return True
+
+    def scored(self, trials: Trials) -> np.ndarray:
+        if self.learner is not None:
+            return self.learner.scored(trials) | timed_out(self._copula, trials)
+        seen = outcomes_of(self._copula, trials)
+        return (seen.codes != ABSENT).any(axis=1) | ~np.isnan(seen.time)
+
+    def _cells(self, trials: Trials, values: Values, n: int) -> tuple[Outcomes, np.ndarray]:
+        """The outcomes in a cell for each subject and condition, and ``rows[C, R, n]``."""
+        seen = outcomes_of(self._copula, trials)
+        if self.depends_on:
+            condition, each = self.conditions(trials, values)
+            own = {name: each[name] for name in self._copula.places(seen.levels)}
+            subjects, count = next(iter(own.values())).shape[:2]
+            seen = in_cells(seen, trials.owner * count + condition, subjects * count)
+            values = {name: x.reshape(-1, *x.shape[2:]) for name, x in own.items()}
+        return seen, parameter_rows(self._copula, seen, values, n)
+
+    def _choices(self, trials: Trials, values: Values, n: int) -> Choices:
+        log_p, unmade = np.empty((0, n)), np.empty((0, 0, n))
+        if self.learner is not None and (late := timed_out(self._copula, trials)).any():
+            p = self.learner.probabilities(trials, values, n).transpose(1, 2, 0)
+            log_p = np.log(p[np.arange(len(p)), trials.response])
+            log_p, unmade = log_p * self.learner.scored(trials)[:, None], p[late]
+        elif self.learner is not None:
+            log_p = self.learner.score_trials(trials, values, n).T
+        return Choices(*(np.require(x, float, ["C", "W"]) for x in (log_p, unmade)))
+
+    def _score(self, trials: Trials, values: Values, n: int, *, pointwise: bool) -> np.ndarray:
+        seen, rows = self._cells(trials, values, n)
+        choices, second = self._choices(trials, values, n), SECOND in self._copula.roles
+        found = score(seen, rows, choices, second=second, pointwise=pointwise)
+        return found.T if pointwise else found.reshape(trials.n_subjects, -1, n).sum(axis=1)
+
+    def score_trials(self, trials: Trials, values: Values, n: int) -> np.ndarray:
+        return self._score(trials, values, n, pointwise=True)
+
+    def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
+        if self.learner is None:
+            return self._score(trials, values, n, pointwise=False)
+        total = np.empty((trials.n_subjects, n))
+        for some, at in _pieces(trials, n):
+            piece = {name: value[at] for name, value in values.items()}
+            total[at] = self._score(some, piece, total[at].shape[1], pointwise=False)
+        return total
+
+    def stan_twin(self, trials: Trials) -> StanTwin:
+        data = stan_data(self._copula, outcomes_of(self._copula, trials), self.space(trials.layout))
+        if self.learner is None:
+            return StanTwin(self.name, NO_LEARNER | data)
+        twin = self.learner.stan_twin(trials)
+        return StanTwin(with_learner("confidence", twin, self.learner.name), twin.data | data)
+
+    # What the checks ask.
+
+    def _margins_at(self, trials: Trials, values: Values, n: int) -> Margins:
+        return Margins(*self._cells(trials, values, n), self._choices(trials, values, n))
+
+    def regressors(self, trials: Trials, values: Values, n: int) -> Values:
+        found = {} if self.learner is None else self.learner.regressors(trials, values, n)
+        margins, own = self._margins_at(trials, values, n), dict[str, Any]()
+        for role, margin in self._copula.roles.items():
+            if margin == "confidence":
+                own["expected_level"] = margins.expected_level(role) + 1
+            elif margin == "binary":
+                own["p_binary"] = margins.expected_level(role)
+            else:
+                own["median_rt"] = margins.median_time() * trials.layout.rt_scale
+                own["rt_z"] = margins.z
+                if self.contaminants:
+                    own["p_contaminant"] = margins.p_contaminant()
+        shown = self.scored(trials) & ~timed_out(self._copula, trials)
+        return found | {name: np.where(shown, x, np.nan) for name, x in own.items()}
+
+    def cumulative(self, trials: Trials, values: Values, n: int) -> dict[str, CdfStep]:
+        steps = {} if self.learner is None else self.learner.cumulative(trials, values, n)
+        margins, roles = self._margins_at(trials, values, n), self._copula.roles
+        # A deadline lets through only the levels that go with quick times.
+        given_time = TIME in roles and trials.layout.deadline is not None
+        for role, margin in roles.items():
+            timed = role == TIME
+            steps[margin] = (
+                margins.time_step() if timed else margins.level_step(role, given_time=given_time)
+            )
+        return steps
+
+    def statistics(self, trials: Trials, observed: Trials) -> list[Statistic]:
+        found = [] if self.learner is None else self.learner.statistics(trials, observed)
+        return found + copula_statistics(self._copula, trials, observed, self.condition_columns)
 
     # Simulation.
 
@@ -171,69 +411,68 @@ class Confidence(ConfidenceOptions):
         return Task.without_stimuli() if self.learner is None else self.learner.default_task()
 
     def task_layout(self, task: Task) -> Layout:
-        if self.learner is not None:
-            layout = self.learner.task_layout(task)
-        elif task.scenario != "static":
-            raise InputError(f"The scenario {task.scenario!r} needs a learner=, or use 'static'.")
-        else:
-            layout = Layout(categories=("0", "1") if self.binary else ())
-        return replace(layout, levels=self._labels if "confidence" in self._margins else ())
+        layout = task.layout if self.learner is None else self.learner.task_layout(task)
+        deadline = self.deadline or (layout.deadline if "rt" in self._margins else None)
+        if task.streaks is not None and (self.learner is None or deadline):
+            raise InputError(
+                "The scenario 'contingent_shift' needs a learner= and no deadline. Use another."
+            )
+        return replace(
+            layout,
+            categories=layout.categories or (("0", "1") if self.binary else ()),
+            levels=(layout.levels or self._labels) if "confidence" in self._margins else (),
+            deadline=deadline,
+        )
 
     def generate(self, task: Task, values: Values, streams: Streams) -> Trials:
-        layout = self.task_layout(task)
         if self.learner is None:
-            trials = task.trials(len(streams))
+            trials = task.draw(streams)
         else:
             trials = self.learner.generate(task, values, streams)
-        blank = np.zeros(len(trials), np.int16)
-        columns: dict[str, Any] = {
-            "response" if margin == "binary" else margin: blank + (margin == "rt")
-            for margin in self._margins
-        }
-        if self.binary == "accuracy":
-            columns["feedback"] = streams.fork("feedback").uniform(task.n_trials).ravel() > 0.5
-        own = {p.column: p for each in self.terms.values() for p in each}
-        if drawn := [p for column, p in own.items() if column not in layout.features]:
-            columns["table"] = pd.DataFrame(
-                {p.column: p.draw(streams, task.n_trials) for p in drawn}
-            )
-        return self._redraw(replace(trials, layout=layout, **columns), values, streams)
+        trials = replace(trials, layout=self.task_layout(task))
+        trials = simulation.completed(self._copula, trials, streams)
+        return self._redraw(trials, values, streams)
 
     def replay(self, trials: Trials, values: Values, streams: Streams) -> Trials:
+        trials = simulation.reopened(self._copula, trials)
         if self.learner is not None:
             trials = self.learner.replay(trials, values, streams)
         return self._redraw(trials, values, streams)
 
     def _redraw(self, trials: Trials, values: Values, streams: Streams) -> Trials:
-        """New outcomes wherever the trials have one that counts."""
-        margins = self._margins_at(trials, values, 1)
-        drawn = margins.draw(streams.fork("copula"), binary=SECOND in self.roles)
-        columns: dict[str, Any] = {}
-        for role, margin in self.roles.items():
-            if role == TIME:
-                new = np.where(np.isnan(margins.seen.time), np.nan, self._times(drawn[TIME]))
-                columns["rt"] = new
-                continue
-            new = drawn[role]
-            if margin == "binary" and self.binary == "accuracy":
-                new = (trials.column("feedback") + 1 - new) % len(trials.layout.categories)
-            new = np.where(margins.seen.codes[:, role] == ABSENT, ABSENT, new)
-            columns["response" if margin == "binary" else margin] = new
-        return replace(trials, **columns)
+        copula, learner = self._copula, self.learner
+        if learner is None or TIME not in copula.roles or trials.layout.deadline is None:
+            return simulation.redraw(copula, trials, self._margins_at(trials, values, 1), streams)
 
-    def statistics(self, trials: Trials, observed: Trials) -> list[Statistic]:
-        found = [] if self.learner is None else self.learner.statistics(trials, observed)
-        margins = {*self._margins, *(() if self.learner is None else ["binary"])}
-        outcomes = {margin: self.outcome(trials, margin) for margin in margins}
-        return found + rating_statistics(trials, observed, outcomes, self.binary or "accuracy")
+        def finish(some: Trials, log_p: np.ndarray) -> Trials:
+            choices = Choices(log_p[:, None], np.empty((0, 0, 1)))
+            margins = Margins(*self._cells(some, values, 1), choices)
+            return simulation.redraw(copula, some, margins, streams)
+
+        return simulation.redraw_in_the_loop(
+            trials, streams, lambda some: learner.probabilities(some, values, 1)[0], finish
+        )
+
+
+def _names(option: str, given: Any) -> tuple[str, ...]:
+    """One name or several, as a tuple."""
+    names = (given,) if isinstance(given, str) else plain(given)
+    valid = isinstance(names, tuple) and all(isinstance(name, str) for name in names)
+    if not valid or len(set(names)) < len(names):
+        raise InputError(f"{option} must be a list of different names; got {given!r}.")
+    return tuple(names)
+
+
+def _is_positive(given: Any) -> bool:
+    return isinstance(given, Real) and not isinstance(given, bool) and 0 < float(given) < math.inf
 
 
 def _pieces(trials: Trials, n: int) -> Iterator[tuple[Trials, tuple[slice, slice]]]:
     """Some subjects' trials and a block of ``[J, n]``, few enough to hold a term for each."""
     lanes, subjects = len(WIDE), trials.n_subjects
-    if len(trials) * min(n, lanes) > POINTWISE_CELLS:
-        subjects = max(POINTWISE_CELLS // (lanes * int(trials.counts.max())), 1)
+    if len(trials) * min(n, lanes) > BLOCK_CELLS:
+        subjects = max(BLOCK_CELLS // (lanes * int(trials.counts.max())), 1)
     for who in slices(trials.n_subjects, subjects):
         some = trials if subjects >= trials.n_subjects else trials.take(who)
-        for part in slices(n, max(POINTWISE_CELLS // 8 // max(len(some), 1) // lanes, 1) * lanes):
+        for part in slices(n, max(BLOCK_CELLS // 8 // max(len(some), 1) // lanes, 1) * lanes):
             yield some, (who, part)

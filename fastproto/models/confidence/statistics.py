@@ -1,15 +1,95 @@
 """The summaries by which predictions of ratings and times are checked."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
+import pandas as pd
 
+from fastproto.data.cells import as_numbers
 from fastproto.data.trials import ABSENT, Trials
+from fastproto.models.coding import CORRECT, Coding, accuracy, read_groups, trial_column
+from fastproto.models.confidence.copula import Copula
+from fastproto.models.confidence.outcomes import outcome, timed_out
 from fastproto.models.learners.accuracy import group_means
-from fastproto.models.model import Statistic
+from fastproto.models.statistic import Statistic
 
 _QUANTILES = np.array([0.01, 0.025, *np.arange(1, 20) / 20, 0.975, 0.99])
 _EDGE_ROWS = 20_000  # enough to place those, which is done again for every subject
+_MOST_VALUES, _BINS = 10, 6  # a predictor with more values than the first is shown in so many bins
+
+# Every batch of every subject's replays is summarised on the axes of the same observed trials.
+_AXES: "WeakKeyDictionary[Trials, dict[str, tuple[Any, np.ndarray | None]]]" = WeakKeyDictionary()
+
+
+def copula_statistics(
+    copula: Copula, trials: Trials, observed: Trials, conditions: Sequence[str]
+) -> list[Statistic]:
+    """What a confidence model's predictive checks compare, apart from a learner's choices.
+
+    `conditions` are the columns that its parameters follow.
+    """
+    margins = [*copula.predictors, *["binary"] * copula.driven]
+    outcomes = {margin: outcome(copula, trials, margin) for margin in margins}
+    found = rating_statistics(trials, observed, outcomes, copula.binary or "accuracy")
+    if "rt" in outcomes and (deadline := observed.layout.deadline) is not None:
+        late = timed_out(copula, trials)
+        share = group_means(trials, np.where(late | ~np.isnan(outcomes["rt"]), 0, ABSENT), late, 1)
+        found.append(
+            Statistic("timed out", "deadline", "share of trials", [f"{deadline:g}"], share)
+        )
+    if "confidence" in outcomes:
+        columns = list(dict.fromkeys([*copula.columns, *conditions]))
+        if not columns and copula.driven and observed.block is not None:
+            columns = ["block"]
+        found += _mean_ratings(trials, observed, outcomes["confidence"], columns)
+    return found
+
+
+def _mean_ratings(
+    trials: Trials, observed: Trials, ratings: np.ndarray, columns: Sequence[str]
+) -> list[Statistic]:
+    """The mean rating along each column: for right and wrong answers apart, if they are known."""
+    rated, found = ratings != ABSENT, []
+    lines = {"": rated}
+    if observed.response is not None and observed.feedback is not None:
+        right = accuracy(trials)
+        lines = {"correct": rated & (right == 1), "error": rated & (right == 0)}
+    elif CORRECT in columns and len((split := _points(CORRECT, trials, observed))[0]) == 2:
+        lines = {f"{CORRECT} = {x}": rated & (split[1] == i) for i, x in enumerate(split[0])}
+    for column in [x for x in columns if x != CORRECT] or columns:
+        x, point = _points(column, trials, observed)
+        panel = f"rating by {column}"
+        for line, kept in ({"": rated} if column == CORRECT else lines).items():
+            means = group_means(trials, np.where(kept, point, ABSENT), ratings + 1, len(x))
+            name = f"{panel}, {line}" if line else panel
+            found.append(Statistic(name, column, "mean level", x, means, panel * bool(line), line))
+    return found
+
+
+def _points(column: str, trials: Trials, observed: Trials) -> tuple[Any, np.ndarray]:
+    """The points at which a column is shown, and [N] each row's, or `ABSENT`."""
+    axes = _AXES.setdefault(observed, {})
+    if column not in axes:
+        axes[column] = _axis(trial_column("predictors", column, observed).dropna())
+    (x, edges), cells = axes[column], trial_column("predictors", column, trials)
+    values = Coding(column, tuple(x) if edges is None else ()).read(cells)
+    point = values.argmax(axis=1) if edges is None else edges.searchsorted(values[:, 0])
+    return x, np.where(np.isnan(values[:, 0]), ABSENT, point)
+
+
+def _axis(cells: pd.Series) -> tuple[Any, np.ndarray | None]:
+    """Groups; or few numbers, or the medians of equal bins, with the edges between them."""
+    numbers = as_numbers(cells)
+    if not len(numbers) or not np.isfinite(numbers).all():
+        return read_groups(cells)[1] or [""], None
+    x = np.unique(numbers)
+    if len(x) <= _MOST_VALUES:
+        return x.astype(int) if (x == x.round()).all() else x, (x[1:] + x[:-1]) / 2
+    edges = np.unique(np.quantile(numbers, np.arange(1, _BINS) / _BINS, method="lower"))
+    edges = edges[edges < x[-1]]
+    return pd.Series(numbers).groupby(edges.searchsorted(numbers)).median().to_numpy(), edges
 
 
 def rating_statistics(

@@ -1,0 +1,118 @@
+"""Trials and parameter values, as the copula's kernels take them."""
+
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from fastproto.data.trials import ABSENT, Trials
+from fastproto.errors import InputError
+from fastproto.kernels.copula import likelihood as kernels
+from fastproto.kernels.copula.likelihood import FIRST, SLOPES, TIME, Outcomes
+from fastproto.models.coding import accuracy
+from fastproto.models.confidence.copula import Copula
+from fastproto.models.parameters import Values
+from fastproto.models.predictors import design
+
+# A sampler scores the same trials thousands of times, so the last copula's view of them is kept.
+_KEPT: "WeakKeyDictionary[Trials, tuple[Copula, Outcomes]]" = WeakKeyDictionary()
+
+
+def timed_out(copula: Copula, trials: Trials) -> np.ndarray:
+    """[N] which trials count only for having missed the deadline."""
+    if trials.timed_out is None or TIME not in copula.roles:
+        return np.zeros(len(trials), bool)
+    return trials.timed_out
+
+
+def outcome(copula: Copula, trials: Trials, margin: str) -> np.ndarray:
+    """[N] a margin's codes or times: `ABSENT` or NaN where a trial has none that counts.
+
+    Without ``copula.binary``, the binary outcome is accuracy.
+    """
+    if margin != "binary":
+        found = trials.column(margin)
+    elif copula.binary == "choice":
+        found = trials.column("response")
+        if (count := len(trials.layout.categories)) != 2:
+            raise InputError(
+                f"binary='choice' needs two categories; got {count}. Use binary='accuracy'."
+            )
+    else:
+        found = accuracy(trials)
+    dropped = timed_out(copula, trials)
+    if copula.driven:
+        dropped = dropped | (trials.column("response") == ABSENT)
+    return np.where(dropped, np.nan if margin == "rt" else ABSENT, found)
+
+
+def outcomes_of(copula: Copula, trials: Trials) -> Outcomes:
+    """The trials with a cell for each subject."""
+    kept = _KEPT.get(trials)
+    if kept is None or kept[0] is not copula:
+        kept = _KEPT[trials] = copula, _code(copula, trials)
+    return kept[1]
+
+
+def in_cells(seen: Outcomes, cell: np.ndarray, cells: int) -> Outcomes:
+    """The same outcomes, with each trial in the cell ``cell[N]`` of `cells`."""
+    return seen._replace(
+        order=cell.argsort(kind="stable"),
+        offsets=np.append(0, np.bincount(cell, minlength=cells).cumsum()),
+        repeats=np.ones(len(cell), np.int64),
+    )
+
+
+def parameter_rows(copula: Copula, seen: Outcomes, values: Values, n: int) -> np.ndarray:
+    """[C, R, n] the cells' ``values[C, n]`` in the kernels' order."""
+    rows = np.zeros((len(seen.offsets) - 1, SLOPES + seen.design.shape[1] + seen.levels, n))
+    rows[:, kernels.SIGMA] = 1
+    for name, at in copula.places(seen.levels).items():
+        value = -values[name] if name == "binary_intercept" else values[name]
+        value = value[:, None] if value.ndim == 2 else value.swapaxes(1, 2)
+        rows[:, at : at + value.shape[1]] = value
+    return rows
+
+
+def _code(copula: Copula, trials: Trials) -> Outcomes:
+    count, layout, late = len(trials), trials.layout, timed_out(copula, trials)
+    codes, time = np.full((count, 2), ABSENT), np.full(count, np.nan)
+    designs = [np.empty((count, 0))] * 3
+    for role, margin in copula.roles.items():
+        found = outcome(copula, trials, margin)
+        if role == TIME:
+            time = np.where(late, (layout.deadline or np.nan) / layout.rt_scale, found)
+            present = ~np.isnan(time)
+        else:
+            codes[:, role], present = found, found != ABSENT
+        designs[role] = design(copula.predictors[margin], trials, present)
+    if copula.logged and (time <= 0).any():
+        raise InputError("Lognormal times must be positive. Use rt_margin='normal' for these.")
+    levels = len(layout.levels) if "confidence" in copula.predictors else 2
+    if codes[:, FIRST].max(initial=0) >= levels or codes.min(initial=0) < ABSENT:
+        raise InputError(f"Ratings must be codes from 0 to {levels - 1}, or {ABSENT} if absent.")
+    columns, repeats = np.cumsum([0, *(x.shape[1] for x in designs)]), np.ones(count, np.int64)
+    if not copula.driven and not columns[TIME]:
+        # Without a time or a predictor, a subject's trials with the same levels have one term.
+        alike = np.flatnonzero(np.isnan(time))
+        first, second = codes[alike].T - ABSENT
+        kinds = (trials.owner[alike] * (levels + 1) + first) * 3 + second
+        _, earliest, counts = np.unique(kinds, return_index=True, return_counts=True)
+        repeats[alike] = 0
+        repeats[alike[earliest]] = counts
+    return Outcomes(
+        order=np.arange(count),
+        offsets=trials.offsets,
+        codes=codes,
+        time=time,
+        y=np.log(time) if copula.logged else time,
+        late=np.where(late, late.cumsum() - 1, ABSENT),
+        design=np.ascontiguousarray(np.hstack(designs)),
+        columns=columns,
+        repeats=repeats,
+        levels=levels,
+        logit=copula.link == "logit",
+        logged=copula.logged,
+        shifted=copula.shifted,
+        contaminated=copula.contaminants,
+        guess=1 / max(len(layout.categories), 1),
+    )

@@ -1,0 +1,123 @@
+"""New ratings, times and binary responses for given trials, under their deadline if any."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastproto.data.cells import matching_columns
+from fastproto.data.trials import ABSENT, Trials
+from fastproto.kernels.copula.likelihood import SECOND, TIME
+from fastproto.kernels.streams import Streams
+from fastproto.models.coding import CORRECT, own_columns
+from fastproto.models.confidence.copula import Copula
+from fastproto.models.confidence.margins import Margins
+from fastproto.models.confidence.outcomes import timed_out
+from fastproto.models.predictors import Predictor
+
+EVENLY_CORRECT = (("no", "yes"), (0.5, 0.5), ())  # the scale of that predictor without any data
+_COLUMNS = {"confidence": "confidence", "rt": "rt", "binary": "response"}
+
+
+def completed(copula: Copula, trials: Trials, streams: Streams) -> Trials:
+    """A task's trials with a stand-in for each outcome that is due, and any predictors drawn."""
+    longest, rows = int(trials.counts.max()), (trials.owner, trials.position)
+    changes: dict[str, Any] = dict.fromkeys({"confidence", "rt"} - copula.predictors.keys())
+    if not copula.driven and not copula.binary:
+        changes["response"] = None
+    if copula.binary == "accuracy" and trials.feedback is None:
+        changes["feedback"] = streams.fork("feedback").uniform(longest)[rows] > 0.5
+    drawn = {
+        column: p.draw(streams, longest).reshape(-1, longest)[rows]
+        for column, p in copula.columns.items()
+        if not _has(copula, trials, p)
+    }
+    if drawn:
+        changes["table"] = (pd.DataFrame() if trials.table is None else trials.table).assign(
+            **drawn
+        )
+    return reopened(copula, replace(trials, **changes))
+
+
+def _has(copula: Copula, trials: Trials, p: Predictor) -> bool:
+    """Whether a task's trials give this predictor its values."""
+    if matching_columns([*trials.layout.features, *own_columns(trials)], p.column):
+        return True
+    if p.column == CORRECT:
+        return copula.driven and p.groups == EVENLY_CORRECT[0]
+    counted = p.column in ("trial", "series") or (p.column == "block" and trials.block is not None)
+    return counted and bool(p.means)
+
+
+def reopened(copula: Copula, trials: Trials) -> Trials:
+    """The trials with a stand-in for each outcome lost to the deadline, or lacking altogether.
+
+    A rating stays missing if its predictors were lost with it.
+    """
+    late, columns = timed_out(copula, trials), dict[str, Any](timed_out=None)
+    for name in [_COLUMNS[margin] for margin in copula.predictors] + ["response"] * copula.driven:
+        stand_in, column = int(name == "rt"), getattr(trials, name)
+        columns[name] = np.where(late, stand_in, stand_in if column is None else column)
+    trials = replace(trials, **columns)
+    for p in copula.predictors.get("confidence", ()) if late.any() else ():
+        unknown = np.isnan(p.cells(trials, np.zeros_like(late))).any(axis=1)
+        trials.column("confidence")[late & unknown] = ABSENT
+    return trials
+
+
+def redraw(copula: Copula, trials: Trials, margins: Margins, streams: Streams) -> Trials:
+    """New outcomes wherever the trials have one that counts. Those too slow are left empty."""
+    seen, longest = margins.seen, int(trials.counts.max())
+
+    def normal(purpose: str) -> np.ndarray:
+        return streams.fork("copula").fork(purpose).normal(longest)[trials.owner, trials.position]
+
+    drawn = margins.draw(normal, second=SECOND in copula.roles)
+    columns: dict[str, Any] = {}
+    late, layout = np.zeros(len(trials), bool), trials.layout
+    if TIME in copula.roles:
+        times = np.where(np.isnan(seen.time), np.nan, drawn[TIME])
+        if layout.deadline is not None:
+            columns["timed_out"] = late = times >= layout.deadline / layout.rt_scale
+        columns["rt"] = np.where(late, np.nan, times)
+    response = np.where(late, ABSENT, trials.column("response")) if copula.driven else None
+    for role in copula.roles.keys() - {TIME}:
+        new, dropped = drawn[role], late | (seen.codes[:, role] == ABSENT)
+        if copula.roles[role] == "confidence":
+            columns["confidence"] = np.where(dropped, ABSENT, new)
+            continue
+        if copula.binary == "accuracy":
+            new = (trials.answer_key + 1 - new) % len(layout.categories)
+        response = np.where(dropped, ABSENT, new)
+    trials = replace(trials, **columns)
+    return trials if response is None else trials.with_responses(response)
+
+
+def redraw_in_the_loop(
+    trials: Trials,
+    streams: Streams,
+    probabilities: Callable[[Trials], np.ndarray],
+    finish: Callable[[Trials, np.ndarray], Trials],
+) -> Trials:
+    """A joint model's outcomes under a deadline, where a response too slow is never given.
+
+    That can change what the learner goes on to learn. With the random numbers held, each pass is
+    right for at least one more trial than the last, so the passes end at the sequential answer.
+
+    Args:
+        probabilities: the learner's [N, K], given some trials' earlier responses.
+        finish: `redraw`, given trials and the [N] log probabilities of their responses.
+    """
+    chance = streams.fork("response").uniform(int(trials.counts.max()))
+    chance, due = chance[trials.owner, trials.position], trials.column("response") != ABSENT
+    history = trials
+    while True:
+        p = probabilities(history)
+        meant = (chance[:, None] > p.cumsum(axis=1)[:, :-1]).sum(axis=1)
+        log_p = np.log(p[np.arange(len(p)), meant])
+        new = finish(trials.with_responses(np.where(due, meant, ABSENT)), log_p)
+        if history is not trials and np.array_equal(new.response, history.response):
+            return new
+        history = new
