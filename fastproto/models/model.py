@@ -34,7 +34,6 @@ from fastproto.models.stan.programs import Variant
 from fastproto.models.statistic import Statistic
 from fastproto.parallel import slices, thread_map, worker_count
 
-POINTWISE_CELLS = BLOCK_CELLS
 _THREAD_CELLS = 2**19  # the least trials × parameter values worth a thread's while
 _THREAD_VALUES = 2**15  # the most parameter values in one piece, so that they stay in cache
 _PROBES, _PROBED_SUBJECTS, _PROBED_TRIALS = 4, 2, 256  # of a fingerprint

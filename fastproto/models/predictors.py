@@ -72,11 +72,11 @@ class Predictors(list[Predictor]):
         self.interactions = [term for term in terms if len(term) > 1]
 
 
-def slope_parameters(margin: str, predictors: Sequence[Predictor]) -> list[Parameter]:
+def slope_parameters(margin: str, predictors: Predictors) -> list[Parameter]:
     """One parameter for the numbers and interactions, then one for each set of groups."""
     name, prior = f"{margin}_slope", Normal(0, 1)
     labels = [p.column for p in predictors if not p.groups]
-    for term in getattr(predictors, "interactions", ()):
+    for term in predictors.interactions:
         labels += coefficient_names(differences(term))
     return [
         *([Parameter(name, prior, labels=labels)] if labels else []),
@@ -88,15 +88,12 @@ def slope_parameters(margin: str, predictors: Sequence[Predictor]) -> list[Param
     ]
 
 
-def design(predictors: Sequence[Predictor], trials: Trials, needed: np.ndarray) -> np.ndarray:
+def design(predictors: Predictors, trials: Trials, needed: np.ndarray) -> np.ndarray:
     """[N, slopes] in the order of `slope_parameters`. Only the `needed` rows must have values."""
     x: dict[Coding, np.ndarray] = {p: p.cells(trials, needed) for p in predictors}
     blocks = [
         *(x[p] for p in predictors if not p.groups),
-        *(
-            differences(term, x.__getitem__).matrix
-            for term in getattr(predictors, "interactions", ())
-        ),
+        *(differences(term, x.__getitem__).matrix for term in predictors.interactions),
         *(x[p] - p.means for p in predictors if p.groups),
     ]
     return np.nan_to_num(np.hstack([np.empty((len(trials), 0)), *blocks]), posinf=0, neginf=0)
