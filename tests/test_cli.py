@@ -1,6 +1,5 @@
 """The commands, as a user runs them."""
 
-import os
 import shlex
 import subprocess
 import sys
@@ -8,41 +7,17 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from commands import COLUMNS, FIT, assert_summary, run, simulated_trials, stop
 from folders import contents
-from pandas.testing import assert_frame_equal
 from wrong_models import NormalMean
 
 import fastproto as fp
 from fastproto.checks.scores.lfo import LFO
-from fastproto.cli import main
 from fastproto.cli.spelling import as_flags
 from fastproto.inference import convergence
 
-COLUMNS = "--features height,position --feedback feedback --response response --subject subject"
-FIT = f"fit trials.csv {COLUMNS} --seed 1"
-
-
-def run(line):
-    try:
-        return main(shlex.split(line))
-    except SystemExit as ending:
-        return ending.code
-
-
-def assert_summary(folder, result):
-    written = pd.read_csv(f"{folder}/summary.csv")
-    expected = result.summary()
-    numbers = expected.select_dtypes(float).columns
-    assert list(written) == list(expected)
-    assert_frame_equal(written[numbers], expected[numbers], check_dtype=False)
-
-
-@pytest.fixture(autouse=True)
-def trials(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    simulated = fp.simulate(fp.Prototype(), n=3, params={"r": 1}, seed=1)
-    simulated.to_frame().to_csv("trials.csv", index=False)
-    return simulated
+pytestmark = pytest.mark.usefixtures("trials")
+trials = pytest.fixture(simulated_trials)
 
 
 def imported_by(line):
@@ -79,51 +54,9 @@ def test_fit_gives_what_python_gives(trials, capsys):
     assert "subjects: 3" in capsys.readouterr().out
 
 
-def test_a_result_is_replaced_only_when_asked(capsys):
-    assert run(f"{FIT} --lfo --no-report --out a") == 0
-    before = contents("a")
-    assert run(f"{FIT} --lapse --no-report --out a") == 2
-    assert "--overwrite" in capsys.readouterr().err
-    assert run(f"{FIT} --where nonsense --out a --overwrite") == 2
-    assert contents("a") == before
-    assert run(f"{FIT} --lapse --no-report --out a --overwrite") == 0
-    assert fp.load("a/fit.nc").model.lapse and not Path("a/lfo.csv").exists()
-
-
-def test_a_full_disk_gives_a_message_and_keeps_the_older_result_whole():
-    assert run(f"{FIT} --no-report --out a") == 0
-    before = contents("a")
-    script = (  # the limit lets the tables through, and not the fit
-        "import resource, sys; from fastproto.cli import main\n"
-        "resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))\n"
-        f"sys.exit(main({shlex.split(f'{FIT} --where trial>9 --out a --overwrite')}))"
-    )
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.returncode == 2 and "Traceback" not in done.stderr
-    assert "too large" in done.stderr and contents("a") == before
-
-
-def test_each_file_is_synced_once_and_before_any_is_put_in_place(monkeypatch):
-    in_place = []
-    monkeypatch.setattr(os, "fsync", lambda file: in_place.append(list(Path("a").glob("[a-z]*"))))
-    assert run(f"{FIT} --no-report --out a") == 0
-    assert in_place == [[], [], []]
-    assert sorted(os.listdir("a")) == ["convergence.csv", "fit.nc", "summary.csv"]
-
-
-def stop(*arguments, **options):
-    raise KeyboardInterrupt
-
-
 def test_ctrl_c_while_starting_gives_no_traceback(monkeypatch):
     monkeypatch.setattr("fastproto.cli.import_module", stop)
     assert run(FIT) == 130
-
-
-def test_ctrl_c_in_a_check_keeps_the_fit_and_starts_no_report(monkeypatch):
-    monkeypatch.setattr(fp, "lfo", stop)
-    assert run(f"{FIT} --lfo --out a") == 130
-    assert fp.load("a/fit.nc").converged and not Path("a/report.html").exists()
 
 
 def test_failed_refits_show_in_the_exit_status(monkeypatch):
@@ -137,11 +70,6 @@ def test_a_subject_without_responses_is_named(capsys):
     table.assign(response=table["response"].mask(table["subject"] == 2)).to_csv("trials.csv")
     assert run(f"{FIT} --no-report") == 0
     assert "subjects without any response: 2\n" in capsys.readouterr().out
-
-
-def test_the_default_folder_is_always_a_new_one():
-    assert run("simulate --no-report") == run("simulate --no-report") == 0
-    assert contents("fastproto-simulate") and contents("fastproto-simulate-2")
 
 
 def test_a_failed_fit_is_kept_and_named(monkeypatch, capsys):
@@ -187,7 +115,7 @@ def test_slow_work_on_populations_is_announced_before_it_starts(monkeypatch, cap
     assert run(f"compare trials.csv {COLUMNS} {rivals} --seed 1") == 130
     assert run("design --subjects 4,8 --n 50") == 130
     err = capsys.readouterr().err
-    assert "as one population" in err and "--method loo" in err and "100 population fits" in err
+    assert "as one population" in err and "100 population fits" in err
 
 
 def test_the_readers_caution_is_repeated_at_the_end(capsys):

@@ -4,6 +4,7 @@ The exit status is 0 for a result that can be trusted, 1 for one that failed its
 mistake in the input, and 130 after Ctrl-C.
 """
 
+import io
 import logging
 import shlex
 import sys
@@ -19,6 +20,9 @@ from fastproto.parallel import LOG
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # escape what the console cannot encode
+            stream.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if argv is None else argv)
     args = parse(words)
     args.line = shlex.join(["fastproto", *words])
@@ -27,6 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = getattr(import_module(f"fastproto.cli.{args.module}"), args.command)
         with _stages_shown(), warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # the verdict is printed instead
+            warnings.showwarning = lambda text, *_, **__: LOG.warning(f"Caution: {text}")
+            for file in getattr(args, "import", ()):
+                import_module("fastproto.cli.models").import_file(file)
             return 0 if command(args) else 1
     except InputError as error:
         print(f"fastproto: {as_flags(str(error), args.flags)}", file=sys.stderr)

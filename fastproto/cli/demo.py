@@ -4,16 +4,21 @@ import time
 from argparse import Namespace
 
 import fastproto as fp
+from fastproto.cli.console import show
 from fastproto.cli.inputs import given
-from fastproto.cli.output import Output, show
-from fastproto.files import FIT
+from fastproto.cli.output import Output, output_for
+from fastproto.files import FIT, SUMMARY
 
 _TRUTH = {"r": 2.0, "q": 0.1}
 _ROUNDS = 10_000
 
 
 def demo(args: Namespace) -> bool:
-    output = Output(args, "trials.csv", FIT, "recovery.csv")
+    with output_for(args, "trials.csv", FIT, "recovery.csv") as out:
+        return _walk(args, out)
+
+
+def _walk(args: Namespace, out: Output) -> bool:
     model, task, seed = fp.Prototype(), fp.Task.kruschke(), getattr(args, "seed", 1)
     options = {"seed": seed, **given(args, "workers")}
 
@@ -24,7 +29,7 @@ def demo(args: Namespace) -> bool:
     print(f"2. One simulated learner with r = {_TRUTH['r']} and q = {_TRUTH['q']}, fitted:")
     trials = fp.simulate(model, task, params=_TRUTH, seed=seed)
     fit = fp.fit(model, trials, **options)
-    show(fit.summary(), fit.verdict())
+    show(args, fit.group_summary(), fit.verdict())
 
     print(f"3. {_ROUNDS:,} learners from the prior, each simulated and fitted:")
     start = time.perf_counter()
@@ -32,9 +37,14 @@ def demo(args: Namespace) -> bool:
     took = f"That took {time.perf_counter() - start:.1f} s."
     table = recovery.summary()
     columns = ["parameter", "bias", "rmse", "correlation", "coverage", "contraction"]
-    show(table[columns], f"{recovery.verdict()} {took}")
+    show(args, table[columns], f"{recovery.verdict()} {took}")
 
-    files = {"trials.csv": trials.to_frame(), FIT: fit, "recovery.csv": table}
+    files = {
+        SUMMARY: fit.summary(),
+        "trials.csv": trials.to_frame(),
+        FIT: fit,
+        "recovery.csv": table,
+    }
     settings = {"model": model, "task": task, "seed": seed}
-    output.write(fit.summary(), files, [prior, fit, recovery], settings=settings)
+    out.write(files, [prior, fit, recovery], settings=settings)
     return fit.converged

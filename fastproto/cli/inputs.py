@@ -1,14 +1,19 @@
-"""From parsed arguments to options, trials and tasks."""
+"""From parsed arguments to options, trials, saved fits and tasks."""
 
 from argparse import Namespace
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import fastproto as fp
-from fastproto.cli.parser import TRIALS
-from fastproto.cli.spelling import as_flags
+from fastproto.cli.folder import recorded
+from fastproto.cli.parser import TASK, TRIALS
+from fastproto.cli.spelling import as_flags, flag
 from fastproto.errors import InputError
+from fastproto.files import FIT
+
+_OF_TABLE = ("features", "category", "standardize", "frequency")
 
 
 def given(args: Namespace, *names: str) -> dict[str, Any]:
@@ -19,42 +24,82 @@ def given(args: Namespace, *names: str) -> dict[str, Any]:
 def refuse(args: Namespace, names: Iterable[str], reason: str) -> None:
     """No flag is silently ignored."""
     if found := given(args, *names):
-        raise InputError(f"--{next(iter(found)).replace('_', '-')} {reason}")
+        raise InputError(f"{flag(next(iter(found)))} {reason}")
 
 
 def read_trials(args: Namespace) -> fp.Trials:
-    trials = fp.read_trials(args.files, **given(args, *TRIALS))
+    options = given(args, *TRIALS)
+    if "scale" in options:
+        options["scale"] = fp.load(args.scale).trials
+    trials = fp.read_trials(args.files, **options)
     notes = tuple(as_flags(note, args.flags) for note in trials.notes)
     print(replace(trials, notes=notes).describe(), end="\n\n", flush=True)
     return trials
 
 
-def read_task(args: Namespace, model: fp.Model, *, varied: tuple[str, ...] = ()) -> fp.Task:
+def read_fits(names: list[str]) -> dict[str, fp.Fit]:
+    """Fits named by their files or folders, as briefly as tells them apart.
+
+    The folder of a comparison stands for all of its rivals.
+    """
+    paths = [path for name in names for path in _fit_files(Path(name))]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError(f"Name two or more different fits, each once; got {' '.join(names)}.")
+    labels = [path.absolute().parent.name if path.name == FIT else path.stem for path in paths]
+    if len(set(labels)) < len(labels):
+        labels = names if len(names) == len(paths) else list(map(str, paths))
+    return {label: fp.load(path) for label, path in zip(labels, paths, strict=True)}
+
+
+def _fit_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    rivals = [path / name for name in sorted(recorded(path)) if name.endswith(".nc")]
+    return [path / FIT] if (path / FIT).exists() else rivals or [path]
+
+
+def read_task(
+    args: Namespace, model: fp.Model, *, varied: tuple[str, ...] = ()
+) -> fp.Task | fp.Trials:
     """The task. Flags that list values must have just one, unless the command varies them."""
-    if "stimuli" in args:
-        if "features" not in args or "category" not in args:
-            raise InputError("--stimuli needs --features and --category, to name its columns.")
-        task = fp.Task.from_table(
-            args.stimuli, **given(args, "features", "category", "standardize")
-        )
-    else:
-        refuse(args, ["features", "category", "standardize"], "needs a table: add --stimuli FILE.")
-        task = model.default_task()
-    if task.stimuli:
-        refuse(args, ["trials"], "is for a task without stimuli. Use --blocks.")
-    else:
+    if "on" in args:
+        unused = [name for name in TASK if name != "trials" or name not in varied]
+        refuse(args, unused, "does not go with --on, whose trials are the task.")
+        return fp.load(args.on).trials
+    if "blocks" in args:
+        refuse(args, ["trials"], "and --blocks both give the length. Keep one.")
+    task = _named_task(args, model)
+    if not task.layout.features:
         refuse(
             args, ["blocks", "streak", "drift_sd"], "needs stimuli. For the length use --trials."
         )
-        if "trials" in args:
-            args.blocks = args.trials
     for name, scenario in (("streak", "contingent_shift"), ("drift_sd", "drift")):
         if scenario not in getattr(args, "scenario", ()):
             refuse(args, [name], f"does nothing without --scenario {scenario}.")
-    settings = given(args, "streak", "drift_sd")
-    for name, listed in given(args, "scenario", "blocks").items():
+    settings = given(args, "streak", "drift_sd", "shuffle")
+    if "minimal_feedback" in args:
+        settings["feedback"] = "minimal"
+    for name, listed in given(args, "scenario", "blocks", "trials").items():
         if name not in varied:
             if len(listed) != 1:
                 raise InputError(f"{args.command} takes one value for --{name}; got {len(listed)}.")
             settings[name] = listed[0]
     return task.replace(**settings)
+
+
+def _named_task(args: Namespace, model: fp.Model) -> fp.Task:
+    if "stimuli" in args:
+        refuse(args, ["task"], "and --stimuli exclude each other.")
+        if "features" not in args or "category" not in args:
+            raise InputError("--stimuli needs --features and --category, to name its columns.")
+        return fp.Task.from_table(args.stimuli, **given(args, *_OF_TABLE, "validity"))
+    refuse(args, _OF_TABLE, "needs a table: add --stimuli FILE.")
+    name, settings = getattr(args, "task", None), given(args, "validity")
+    if name is None:
+        return model.default_task().replace(**settings)
+    if name.startswith("shepard"):
+        return fp.Task.shepard(int(name[-1]), **settings)
+    if name == "five_four":
+        return fp.Task.five_four(**settings)
+    structure = "filtration" if name == "filtration" else "condensation"
+    return fp.Task.kruschke(structure=structure, **settings)

@@ -1,54 +1,68 @@
-"""From parsed arguments to models. Among rivals, each takes the flags and parameters it has."""
+"""From parsed arguments to models. Among rivals, each takes the flags and parameters it has.
 
-from argparse import Namespace
-from dataclasses import fields, replace
+A model is written ``[LABEL=]NAME[+OPTION[=VALUE]]...``, where NAME may be a Python file.
+"""
+
+import importlib.util
+import re
+import sys
+import traceback
+from argparse import ArgumentTypeError, Namespace
+from collections.abc import Callable
+from dataclasses import Field, fields, replace
+from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
 import fastproto as fp
+from fastproto.cli import values
 from fastproto.cli.inputs import given, refuse
 from fastproto.cli.parser import MODEL
+from fastproto.cli.spelling import flag
 from fastproto.errors import InputError, require_choice
 from fastproto.models.parameters import Space
 from fastproto.models.priors import Prior
 
-_SWITCHES = [name for name, flag in MODEL.items() if flag.get("action") == "store_true"]
-_BY_PARAMETER = ("priors", "fixed")
+_BY_PARAMETER = ("depends_on", "fixed", "priors")  # in this order, since each can add names
+_TRUTH = {"true": True, "false": False}
 
 
 def read_model(args: Namespace) -> fp.Model:
     (model,) = _read(args, [getattr(args, "model", "prototype")]).values()
-    return replace(model, **_by_parameter(args))
+    for option, entries in given(args, *_BY_PARAMETER).items():
+        model = _with(model, option, entries)
+    return model
 
 
 def read_rivals(args: Namespace) -> dict[str, fp.Model]:
-    """The ``--models`` by label, still without the priors and fixed values of `constrain`."""
+    """The ``--models`` by label, still without the flags that `constrain` shares out."""
     refuse(args, ["model"], "and --models exclude each other.")
-    if len(set(args.models)) < max(len(args.models), 2):
+    rivals = _read(args, args.models)
+    if len({label.casefold() for label in rivals}) < max(len(args.models), 2):
         raise InputError(
             "--models must name two or more, each once, such as prototype,exemplar; "
             f"got {','.join(args.models)!r}."
         )
-    return _read(args, args.models)
+    return rivals
 
 
 def constrain(
     args: Namespace, rivals: dict[str, fp.Model], on: fp.Trials | fp.Task
 ) -> dict[str, fp.Model]:
-    """The rivals with those of ``--priors`` and ``--fixed`` that name a parameter of theirs."""
-    names = {
-        label: {x for p in space(model, on).parameters for x in (p.plain_name, *p.names, *p.priors)}
-        for label, model in rivals.items()
-    }
-    known, rivals = set().union(*names.values()), dict(rivals)
-    for option, values in _by_parameter(args).items():
-        if unknown := [name for name in values if name not in known]:
+    """The rivals with what ``--depends-on``, ``--fixed`` and ``--priors`` say of their own."""
+    rivals = dict(rivals)
+    for option, entries in given(args, *_BY_PARAMETER).items():
+        names = {label: _parameter_names(model, on) for label, model in rivals.items()}
+        known = set().union(*names.values())
+        if unknown := [name for name in entries if name not in known]:
             raise InputError(
-                f"--{option} names {unknown[0]!r}, which none of the --models has. They have: "
-                f"{', '.join(sorted(filter(None, known))) or 'no parameters'}."
+                f"{flag(option)} names {unknown[0]!r}, which none of the --models has. They have: "
+                f"{', '.join(sorted(known - {values.CHAPTER})) or 'no parameters'}."
             )
         for label, model in rivals.items():
-            own: Any = {name: value for name, value in values.items() if name in names[label]}
-            rivals[label] = replace(model, **{option: own})
+            own = {name: x for name, x in entries.items() if name in names[label]}
+            rivals[label] = _with(model, option, own)
     for model in rivals.values():
         space(model, on)  # refuses a bad value now, and not after the other rivals are fitted
     return rivals
@@ -58,44 +72,108 @@ def space(model: fp.Model, on: fp.Trials | fp.Task) -> Space:
     """A model's parameters, which depend on the trials or the task."""
     if isinstance(on, fp.Trials):
         return model.settle(on).space(on.layout)
+    model = model.settle_task(on)
     return model.space(model.task_layout(on))
 
 
-def _read(args: Namespace, labels: list[str]) -> dict[str, fp.Model]:
+def import_file(name: str) -> list[type[fp.Model]]:
+    """Run a user's Python file, once, and give the models that it defines."""
+    path = Path(name).resolve()
+    if not path.is_file() or path.suffix != ".py":
+        raise InputError(f"{name} is not a Python file.")
+    title = "_file_" + re.sub(r"\W", "_", path.stem)  # which hides no other module
+    if getattr(sys.modules.get(title), "__file__", None) != str(path):
+        spec: Any = importlib.util.spec_from_file_location(title, path)
+        module = sys.modules[title] = importlib.util.module_from_spec(spec)
+        sys.path.append(str(path.parent))  # for the modules beside it
+        try:
+            spec.loader.exec_module(module)
+        except Exception as error:
+            del sys.modules[title]
+            frames = traceback.extract_tb(error.__traceback__)
+            where = [f", line {x.lineno}" for x in frames if x.filename == str(path)][-1:]
+            raise InputError(f"{name}{''.join(where)}: {type(error).__name__}: {error}") from error
+        cloudpickle.register_pickle_by_value(module)  # a study's workers cannot import it
+    return [kind for kind in fp.Model.registry.values() if kind.__module__ == title]
+
+
+def _parameter_names(model: fp.Model, on: fp.Trials | fp.Task) -> set[str]:
+    names = {x for p in space(model, on).parameters for x in (p.plain_name, *p.names, *p.priors)}
+    return {x for x in names if x} | ({values.CHAPTER} if model.chapter_priors() else set())
+
+
+def _with(model: fp.Model, option: str, entries: dict[str, Any]) -> fp.Model:
+    """The model with more entries of an option by parameter. Those that it has already stay."""
+    if option == "priors":
+        chapter: Any = values.CHAPTER
+        usual = replace(model, priors=chapter).priors if chapter in entries else {}
+        entries = {**usual, **{name: _prior(*call) for name, call in entries.items() if call}}
+    changes: Any = {option: entries | dict(getattr(model, option))}
+    return replace(model, **changes)
+
+
+def _read(args: Namespace, texts: list[str]) -> dict[str, fp.Model]:
     options = given(args, *(name for name in MODEL if name not in _BY_PARAMETER))
-    if "levels" in args and "files" not in args:
-        one_count = len(args.levels) == 1 and args.levels[0].isdecimal()
-        options["levels"] = int(args.levels[0]) if one_count else args.levels
+    if "scenario" in args.flags:  # these two are the reader's where there is no task
+        options |= given(args, "levels", "deadline")
     used: set[str] = set()
-    models = {label: _model(label, options, used) for label in labels}
-    refuse(args, sorted(options.keys() - used), f"is no option of {' or '.join(labels)}.")
+    models = dict(_model(text, options, used) for text in texts)
+    refuse(args, sorted(options.keys() - used), f"is no option of {' or '.join(models)}.")
     for column in ("confidence", "rt"):  # a model that lists no needs takes what it finds
         if all(model.needs and column not in model.needs for model in models.values()):
             refuse(args, [column], "is modelled only by --model confidence.")
     return models
 
 
-def _model(label: str, options: dict[str, Any], used: set[str]) -> fp.Model:
-    """A model from ``name+switch+switch``. A model with a learner passes on what it lacks."""
-    name, *switches = label.lower().split("+")
-    kind = fp.Model.named(name)
-    known = {field.name for field in fields(kind)}
-    for switch in switches:
-        require_choice(f"Each switch of {name}", switch, [x for x in _SWITCHES if x in known])
-    mine = {key: value for key, value in options.items() if key in known}
-    used.update(mine)
-    if "learner" in mine:
-        rest = {key: value for key, value in options.items() if key not in known}
-        mine["learner"] = _model(mine["learner"], rest, used)
-    mine |= dict.fromkeys(switches, True)
-    return kind(**mine)
+def _model(text: str, shared: dict[str, Any], used: set[str]) -> tuple[str, fp.Model]:
+    """A label and its model. A model with a learner passes on the flags that it lacks."""
+    head, *settings = values.parts(text, "+") or [""]
+    label, _, name = head.rpartition("=")
+    kind = _kind(name)
+    known = {field.name: field for field in fields(kind) if field.repr}
+    options = {key: value for key, value in shared.items() if key in known}
+    used.update(options)
+    options |= dict(_setting(kind.name, known, setting) for setting in settings)
+    if "learner" in options:
+        rest = {key: value for key, value in shared.items() if key not in known}
+        options["learner"] = _model(options["learner"], rest, used)[1]
+    later = {option: dict(options.pop(option)) for option in _BY_PARAMETER if option in options}
+    model = kind(**options)
+    for option, entries in later.items():
+        model = _with(model, option, entries)
+    return label or "+".join([kind.name if name.endswith(".py") else name, *settings]), model
 
 
-def _by_parameter(args: Namespace) -> dict[str, Any]:
-    options = given(args, *_BY_PARAMETER)
-    if "priors" in options:
-        options["priors"] = {name: _prior(*call) for name, call in options["priors"].items()}
-    return options
+def _kind(name: str) -> type[fp.Model]:
+    if not name.endswith(".py"):
+        return fp.Model.named(name if name in fp.Model.registry else name.lower())
+    if len(kinds := import_file(name)) != 1:
+        raise InputError(
+            f"{name} must define one model with a name; it defines {len(kinds)}. To choose among "
+            f"several, add --import {name} and give the model's name."
+        )
+    return kinds[0]
+
+
+def _setting(model: str, known: dict[str, Field[Any]], text: str) -> tuple[str, Any]:
+    """``lapse``, ``similarity=mean`` or ``features=(x,y)``, as an option and its value."""
+    word, assigned, value = text.partition("=")
+    require_choice(f"Each option of {model}", option := word.lower().replace("-", "_"), known)
+    field = known[option]
+    if isinstance(field.default, bool):
+        return option, _TRUTH.get(value.lower(), value) if assigned else True
+    if not value:
+        raise InputError(f"The option {word} of {model} needs a value, as in {model}+{word}=X.")
+    listed = value[0] + value[-1] == "()"
+    read: Callable[[str], Any] = values.names if listed else str
+    if option in MODEL:
+        read = MODEL[option].get("type", str)
+    elif isinstance(field.default, int | float):
+        read = type(field.default)
+    try:
+        return option, read(value[1:-1] if listed else value)
+    except (ArgumentTypeError, ValueError) as error:
+        raise InputError(f"The option {word} of {model}: {error}.") from None
 
 
 def _prior(family: str, settings: Any) -> Prior:

@@ -1,8 +1,10 @@
-"""The folder that a command writes, and what it prints."""
+"""Where a command's results go, and writing them."""
 
 import os
+import re
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -10,64 +12,94 @@ from typing import Any
 import pandas as pd
 
 import fastproto as fp
+from fastproto.cli.folder import CONTENTS, TakenError, claimed, recorded, replacing
 from fastproto.cli.inputs import given
-from fastproto.cli.spelling import as_flags
 from fastproto.data.export import write_csv
-from fastproto.data.trials import CAUTION
 from fastproto.errors import InputError
-from fastproto.files import MANIFEST, REPORT, SUMMARY, staging_folder
+from fastproto.files import MANIFEST, REPORT, SUMMARY
 from fastproto.parallel import LOG
 
-_SHOWN_ROWS = 24
+# In a folder from before files were recorded, these may be a command's or the user's own.
+_DOUBTFUL = re.compile(r".*\.nc|(convergence|lfo|regressors|pointwise|recovery)\.csv")
 
 
 class Output:
-    """Checks the folder before any work is done, and writes to it once the work has succeeded.
+    """A claimed folder, which is checked before any work and written once the work has succeeded.
 
     Args:
         names: the files that the command may write, besides the summary and the report.
-        study: the folder, if it is a study's, which guards itself.
     """
 
-    def __init__(self, args: Namespace, *names: str, study: Path | None = None) -> None:
-        self.args, self.names = args, [SUMMARY, *names, REPORT]
-        self.folder = study or next(x for x in folders(args) if _is_free(x, args))
-        nearest = next(p for p in (self.folder, *self.folder.absolute().parents) if p.exists())
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise InputError(
-                f"{nearest} is not a folder that can be written. Choose another --out."
-            )
-        if study:
-            return
-        if (self.folder / MANIFEST).exists():
-            raise InputError(f"{self.folder} holds a study. Choose another --out.")
-        inputs = [*getattr(args, "files", ()), *given(args, "stimuli").values()]
-        for path in (self.folder, *(self.folder / name for name in self.names)):
-            if path.exists() and any(os.path.exists(x) and path.samefile(x) for x in inputs):
+    def __init__(self, args: Namespace, folder: Path, *names: str) -> None:
+        self.args, self.folder, self.names = args, folder, {SUMMARY, REPORT, *names}
+
+    def require_free(self, *more: str) -> None:
+        """Refuse to replace an input, a study or, without ``--overwrite``, any result."""
+        folder, overwrite = self.folder, "overwrite" in self.args
+        self.names.update(more)
+        if (folder / MANIFEST).exists():
+            raise InputError(f"{folder} holds a study. Choose another --out.")
+        for path in (folder, *(folder / name for name in sorted(self.names))):
+            if self._is_input(path):
                 raise InputError(
                     f"{path} is an input, and would be replaced. Choose another --out."
                 )
-            if path != self.folder and path.exists() and "overwrite" not in args:
+            if path != folder and path.is_dir():
+                raise InputError(f"{path} is a folder, where a file must go. Choose another --out.")
+            if path != folder and path.exists() and not overwrite:
                 raise InputError(f"{path} exists. Choose another --out, or add --overwrite.")
+        if (folder / SUMMARY).exists() and not (folder / CONTENTS).exists():
+            for path in sorted(folder.iterdir()):
+                ours = path.name in self.names or self._is_input(path)
+                if not ours and _DOUBTFUL.fullmatch(path.name):
+                    raise InputError(
+                        f"{path} would be left beside a result that it is no part of. Move it "
+                        "away, or choose another --out."
+                    )
 
-    def write(self, summary: pd.DataFrame, files: dict[str, Any], report: Any, **page: Any) -> None:
-        """Write the tables and fits in `files`, and the page of any results in `report`."""
-        written = {SUMMARY: summary, **files}
-        with staging_folder(self.folder) as staged:  # no older file goes until all are whole
-            for name, content in written.items():
-                if isinstance(content, pd.DataFrame):
+    def _is_input(self, path: Path) -> bool:
+        inputs = [*getattr(self.args, "files", ())]
+        inputs += given(self.args, "stimuli", "scale", "on").values()
+        return path.exists() and any(os.path.exists(x) and path.samefile(x) for x in inputs)
+
+    def write(self, files: dict[str, Any], report: Any = None, **page: Any) -> None:
+        """Write the tables, fits and texts in `files`, then the page of any results in `report`."""
+        earlier = recorded(self.folder)
+        older = self.names | (earlier if "overwrite" in self.args else set())
+        older = {name for name in older if not self._is_input(self.folder / name)}
+        with replacing(self.folder, older) as staged:
+            listed = "".join(f"{x}\n" for x in sorted({*files, REPORT} | (earlier - older)))
+            for name, content in (files | {CONTENTS: listed}).items():
+                if isinstance(content, str):
+                    (staged / name).write_text(content, encoding="utf-8")
+                elif isinstance(content, pd.DataFrame):
                     write_csv(content, staged / name)
                 else:
                     content.save(staged / name)
-        for name in self.names:  # nothing of an older result may pass as part of this one
-            if name not in written:
-                (self.folder / name).unlink(missing_ok=True)
-        print(f"Wrote {', '.join(written)} in {self.folder}", flush=True)
+        print(f"Wrote {', '.join(files)} in {self.folder}", flush=True)
         if report is not None and "no_report" not in self.args:
             LOG.info("Writing the report; --no-report skips it.")
             page |= {"title": f"fastproto {self.args.command}", "command": self.args.line}
-            fp.write_report(report, self.folder / REPORT, **page, **given(self.args, "workers"))
+            page |= given(self.args, "workers", "by")
+            fp.write_report(report, self.folder / REPORT, **page)
             print(f"Wrote {self.folder / REPORT}")
+
+
+@contextmanager
+def output_for(args: Namespace, *names: str) -> Iterator[Output]:
+    """The `Output` of a command that is no study. Without ``--out``, its folder is a new one."""
+    new = not given(args, "out", "overwrite")
+    with ExitStack() as claim:
+        for folder in folders(args):
+            try:
+                claim.enter_context(claimed(folder, new=new))
+                break
+            except TakenError:
+                if not new:
+                    raise
+        output = Output(args, folder, *names)
+        output.require_free()
+        yield output
 
 
 def folders(args: Namespace) -> Iterator[Path]:
@@ -78,28 +110,3 @@ def folders(args: Namespace) -> Iterator[Path]:
     for i in count(1):
         if not (path := Path(f"fastproto-{args.command}" + f"-{i}" * (i > 1))).is_file():
             yield path
-
-
-def _is_free(folder: Path, args: Namespace) -> bool:
-    return "out" in args or "overwrite" in args or not folder.exists()
-
-
-def caution(args: Namespace, text: str) -> None:
-    print(CAUTION + as_flags(text, args.flags), flush=True)
-
-
-def show(table: pd.DataFrame, verdict: str = "") -> None:
-    """Print the start of a table, then the verdict."""
-    head = table.head(_SHOWN_ROWS).map(_cell)
-    lines = [head.to_string(index=False)] if len(table) else []
-    if len(table) > len(head):
-        lines.append(f"... and {len(table) - len(head):,} more rows in {SUMMARY}")
-    print("\n".join(lines), *[verdict] * bool(verdict), sep="\n\n", end="\n\n", flush=True)
-
-
-def _cell(value: Any) -> str:
-    if pd.isna(value):
-        return ""
-    if isinstance(value, float):
-        return f"{value:.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
-    return str(value)

@@ -11,12 +11,13 @@ from typing import Any
 
 import fastproto
 from fastproto.cli import values as v
+from fastproto.cli.spelling import flag
 
 type Flags = dict[str, dict[str, Any]]
 
 
 def _flag(help: str, kind: Callable[[str], Any] = str, metavar: str = "N") -> dict[str, Any]:
-    action = v.Merge if kind in (v.assignments, v.priors) else v.Once
+    action = v.Merge if kind in (v.assignments, v.priors, v.dependencies, v.renamings) else v.Once
     return {"help": help, "type": kind, "metavar": metavar, "action": action}
 
 
@@ -49,21 +50,28 @@ _STANDARDIZE: Flags = {
 TRIALS: Flags = {
     "features": _columns("the numbers that describe the stimulus"),
     "feedback": _column("the category shown as correct"),
+    "correct": _column("or, with two categories, whether the response was right"),
+    "minimal_feedback": _switch("people were told only right or wrong"),
     "response": _column("the category chosen"),
     "subject": _columns("what identifies a person (default: each file is one)"),
     "trial": _column("the order of the trials (default: row order)"),
     "series": _columns("where this changes, learning starts afresh"),
-    "block": _column("blocks, across which learning goes on"),
+    "block": _columns("blocks, across which learning goes on"),
     "confidence": _column("ratings"),
     "rt": _column("response times"),
     "levels": _flag("the rating scale, lowest first", v.names, "LABELS"),
+    "bins": _flag("group ratings into so many levels (default: 11, for sliders)", v.count),
+    "deadline": _flag("the time after which a trial ended unanswered", float, "X"),
     "categories": _flag("the categories (default: those given as feedback)", v.names, "LABELS"),
     "where": _flag("keep these rows, such as 'trial < 300'", str, "CONDITION"),
     "no_feedback_where": _flag("rows that list a category but did not show it", str, "CONDITION"),
     "missing": _flag("codes for no value, such as -10,none", v.names, "CODES"),
     "other_responses": _choice("what a response that is no category is", "error", "missing"),
+    "trust": _columns("what is right, though its values look like a mistake"),
     "stimuli": _flag("a table of the features of each stimulus name", str, "FILE"),
     "stimulus": _column("the stimulus names"),
+    "scale": _flag("take the scale of features and times from a saved fit", str, "FIT"),
+    "columns": _flag("names for the columns of a file without a header", v.names, "NAMES"),
     "sheet": _flag("the sheets of a workbook", v.names, "NAMES"),
     "decimal": _flag("the decimal mark, where the numbers do not show it", str, "MARK"),
     "encoding": _flag("of text files (default: utf-8)", str, "NAME"),
@@ -74,40 +82,70 @@ MODEL: Flags = {
     "lapse": _switch("fit the share of guesses"),
     "temperature": _switch("fit how random the choices are"),
     "bias": _switch("fit a bias for each category"),
-    "priors": _flag("such as 'log_r=Normal(0,2)'", v.priors, "NAME=PRIOR"),
+    "priors": _flag("such as 'log_r=Normal(0,2)', or chapter", v.priors, "NAME=PRIOR"),
     "fixed": _values("hold parameters, such as q=0"),
+    "depends_on": _flag(
+        "vary within a subject, such as 'log_r=session*load'", v.dependencies, "NAME=COLUMNS"
+    ),
     "filter": _choice("the prototype learner's Kalman filter", "auto", "2x2"),
     "noise_shape": _flag("a number, or a 2x2 matrix by rows", v.matrix, "X"),
     "drift_shape": _flag("likewise", v.matrix, "X"),
-    "start_covariance": _flag("likewise", v.matrix, "X"),
+    "start_covariance": _flag("likewise, or fit", v.matrix_or_fit, "X"),
     "start_mean": _flag("one number, or one for each feature", v.numbers, "X"),
+    "similarity": _choice("how the exemplar model pools a category's similarities", "sum", "mean"),
     "learner": _flag("for --model confidence: the model of the choices", str, "NAME"),
     "link": _choice("of the ratings", "logit", "probit"),
-    "rt_margin": _choice("of the times", "lognormal", "normal"),
+    "rt_margin": _choice("of the times", "lognormal", "shifted_lognormal", "normal"),
+    "contaminants": _switch("fit the share of times that are fast guesses or lapses"),
     "binary": _choice("add a binary margin", "choice", "accuracy"),
-    "predictors": _columns("what shifts the ratings and times"),
+    "predictors": _columns("what shifts the ratings and times, such as 'contrast*block'"),
 }
+_NAMES = "prototype, exemplar, delta, alcove, sustain, bound, guessing, confidence or FILE.py"
 _MODEL_NAME: Flags = {
-    "model": _flag("such as exemplar, guessing or confidence (default: prototype)", str, "NAME")
+    "model": _flag(
+        f"{_NAMES} (default: prototype); add options as in bound+features=x", str, "NAME"
+    )
 }
 _MODEL_NAMES: Flags = {
-    "models": _flag("rivals, such as prototype,exemplar,prototype+attention", v.names, "NAMES")
+    "models": _flag(
+        f"rivals among {_NAMES}, each with any label and options of its own, such as "
+        "'exemplar+attention,still=prototype+fixed=q=0,bound+features=(x,y)'",
+        v.parts,
+        "NAMES",
+    )
 }
-_TASK: Flags = {
+TASK: Flags = {
+    "task": _choice(
+        "(default: kruschke)",
+        "kruschke",
+        "filtration",
+        *(f"shepard{i + 1}" for i in range(6)),
+        "five_four",
+    ),
     "scenario": _flag("static (the default), contingent_shift or drift", v.names, "NAMES"),
     "blocks": _flag("how often each stimulus is shown (default: 8)", v.counts),
-    "trials": _flag("the length of a task without stimuli (default: 500)", v.counts),
+    "trials": _flag("or the length in trials (default without stimuli: 500)", v.counts),
     "streak": _flag("correct responses before a shift (default: 8)", v.count),
     "drift_sd": _flag("the step of the drifting centres (default: 0.05)", float, "X"),
-    "stimuli": _flag("your own table of stimuli (default: Kruschke's eight)", str, "FILE"),
+    "shuffle": {"help": "each block (default: yes)", "action": argparse.BooleanOptionalAction},
+    "minimal_feedback": _switch("say only right or wrong"),
+    "validity": _flag("how often feedback is true: a chance, or a column", v.number_or_name, "X"),
+    "stimuli": _flag("your own table of stimuli", str, "FILE"),
     "features": _columns("its features"),
     "category": _column("its categories"),
+    "frequency": _column("how often each of its stimuli comes in a block"),
     **_STANDARDIZE,
-    "levels": _flag("the rating scale: a count, or labels (default: 3)", v.names, "LEVELS"),
+}
+_TASK = TASK | {
+    "on": _flag("in place of a task, the trials of this saved fit", str, "FIT"),
+    "levels": _flag(
+        "the rating scale: a count, or labels (default: 3)", v.count_or_names, "LEVELS"
+    ),
+    "deadline": _flag("the time after which a trial ends unanswered", float, "X"),
 }
 _POOLING: Flags = {"pooling": _choice("treat subjects as one population?", "none", "partial")}
 _SAMPLING: Flags = {
-    "sampler": _choice("(default: auto)", "auto", "importance", "emcee", "nuts", "stan"),
+    "sampler": _choice("(default: auto)", "auto", "importance", "emcee", "gibbs", "nuts", "stan"),
     "draws": _flag("posterior draws to keep", v.count),
 }
 FITTING = _POOLING | _SAMPLING | {"covariates": _columns("what shifts the population's means")}
@@ -121,12 +159,26 @@ _TRUTH: Flags = {
     "effect": _values("a difference between two groups, such as log_r=0.5"),
 }
 _SEED: Flags = {"seed": _flag("the same seed gives the same result", int)}
+_BY: Flags = {"by": _columns("split the report's predictive check by these")}
+_IMPORT: Flags = {
+    "import": _flag("run these first, as they define your own models", v.names, "FILE.py")
+}
 _OUTPUT: Flags = {
     "out": _flag("the folder for the results (default: fastproto-COMMAND)", str, "DIR"),
     "overwrite": _switch("replace a result that is there"),
     "no_report": _switch("do not write report.html"),
     "workers": _flag("(default: one for each core)", v.count),
     **_SEED,
+}
+_TABLES = "CSV, TSV, xlsx, parquet, JSON, .rds or .RData"
+_FILES = {  # how many a command takes, and of what
+    "fit": ("+", _TABLES),
+    "compare": ("+", f"saved fits or, with --models, trials: {_TABLES}"),
+    "classify": ("+", _TABLES),
+    "crosscheck": ("+", _TABLES),
+    "stan": ("*", f"trials, for which data.json is written too: {_TABLES}"),
+    "recover": ("*", "a saved fit, for its estimates and trials; or several, to tell apart"),
+    "design": ("*", "a pilot's saved fit, for its estimates and trials"),
 }
 
 # Each command's module, its purpose, and its groups of flags.
@@ -151,21 +203,35 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Flags]]] = {
             | {
                 "lfo": _switch("also score by leave-future-out, into lfo.csv"),
                 "regressors": _switch("also write the model's state by trial, into regressors.csv"),
-            },
+            }
+            | _BY,
         },
     ),
     "compare": (
-        "fits",
+        "comparisons",
         "compare saved fits, or --models on trials",
         {
             "comparison": {
-                "method": _choice("(default: lfo)", "lfo", "loo"),
+                "method": _choice("(default: lfo)", "lfo", "loo", "evidence"),
                 "min_trials": _flag("trials that are only learned from (default: 16)", v.count),
                 "exact": _switch("refit before every trial"),
-            },
+            }
+            | _BY,
             "trials": TRIALS,
             "model": _MODEL_NAMES | MODEL,
             "fitting": FITTING,
+        },
+    ),
+    "classify": (
+        "comparisons",
+        "which decision bound, or which of --models, describes each block of each person?",
+        {
+            "classification": {
+                "per": _flag("trials a block, or its columns (default: 100)", v.count_or_names),
+                "draws": _SAMPLING["draws"],
+            },
+            "trials": TRIALS,
+            "model": _MODEL_NAMES | MODEL,
         },
     ),
     "crosscheck": (
@@ -174,7 +240,24 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Flags]]] = {
         {
             "trials": TRIALS,
             "model": _MODEL_NAME | MODEL,
-            "fitting": FITTING | {"subjects": _flag("check only so many", v.count)},
+            "fitting": FITTING
+            | {
+                "subjects": _flag("check only so many, or these labels", str),
+                "stan_output": _flag(
+                    "the CSV files of your own Stan fit, such as 'chains-*.csv'", str, "FILE"
+                )
+                | {"nargs": "+"},
+                "stan_names": _flag("its names, where they differ", v.renamings, "OURS=THEIRS"),
+            },
+        },
+    ),
+    "stan": (
+        "fits",
+        "write a learner's Stan program",
+        {
+            "trials": TRIALS,
+            "model": _MODEL_NAME | MODEL,
+            "program": _POOLING | {"covariates": FITTING["covariates"]},
         },
     ),
     "recover": (
@@ -211,7 +294,7 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Flags]]] = {
             "task": _TASK
             | {
                 "blocks": _flag("to try (default: for about 64, 256 and 1024 trials)", v.counts),
-                "trials": _flag("likewise, for a task without stimuli", v.counts),
+                "trials": _flag("or the trials of one subject to try", v.counts),
             },
             "model": _MODEL_NAME | MODEL,
         },
@@ -226,21 +309,26 @@ def parse(words: list[str]) -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=f"fastproto {fastproto.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (module, purpose, groups) in _COMMANDS.items():
-        takes_files = "trials" in groups
+        how_many, kinds = _FILES.get(name, ("", ""))
+        files = {"+": "FILE... ", "*": "[FILE...] ", "": ""}[how_many]
         command = commands.add_parser(
             name,
             help=purpose,
             description=f"{purpose[0].upper()}{purpose[1:]}" + "." * (purpose[-1] != "?"),
             epilog="Lists are comma-separated.",
-            usage=f"%(prog)s {'FILE... ' * takes_files}[options]",
+            usage=f"%(prog)s {files}[options]",
             prog=f"fastproto {name}",
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
         sections = groups | {"output": _OUTPUT}
+        if "model" in groups:
+            sections["model"] = groups["model"] | _IMPORT
+        if name == "stan":
+            sections["output"] = {key: _OUTPUT[key] for key in ("out", "overwrite")}
         command.set_defaults(module=module, flags=set().union(*sections.values()))
-        if takes_files:
-            command.add_argument("files", nargs="+", metavar="FILE", help="CSV, TSV, xlsx, parquet")
+        if how_many:
+            command.add_argument("files", nargs=how_many, metavar="FILE", help=kinds)
         for title, flags in sections.items():
             _add(command.add_argument_group(title), flags)
     args, left = parser.parse_known_args(_join_values(words))
@@ -253,7 +341,7 @@ def parse(words: list[str]) -> argparse.Namespace:
 def _add(group: Any, flags: Flags) -> None:
     for name, settings in flags.items():
         plural = ["--scenarios"] * (name == "scenario")
-        group.add_argument(f"--{name.replace('_', '-')}", *plural, **settings)
+        group.add_argument(flag(name), *plural, **settings)
     if "attention" in flags:  # a switch with an optional value would swallow a file name
         hidden = {"action": "store_const", "const": "chapter", "help": argparse.SUPPRESS}
         group.add_argument("--attention=chapter", dest="attention", **hidden)
@@ -263,9 +351,9 @@ def _join_values(words: list[str]) -> list[str]:
     """Tie a value to its flag where argparse would not, as in ``--missing -10,99``."""
     joined: list[str] = []
     for word in words:
-        flag = joined[-1] if joined else ""
-        negative = re.fullmatch(r"--[\w-]+", flag) and re.match(r"-[\d.]", word)
-        if negative or (flag, word) == ("--attention", "chapter"):
+        last = joined[-1] if joined else ""
+        negative = re.fullmatch(r"--[\w-]+", last) and re.match(r"-[\d.]", word)
+        if negative or (last, word) == ("--attention", "chapter"):
             joined[-1] += f"={word}"
         else:
             joined.append(word)

@@ -5,11 +5,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 import fastproto as fp
-from fastproto.cli.inputs import given, read_task, refuse
+from fastproto.cli.console import show
+from fastproto.cli.folder import TakenError, claimed
+from fastproto.cli.inputs import given, read_fits, read_task, refuse
 from fastproto.cli.models import constrain, read_model, read_rivals
-from fastproto.cli.output import Output, folders, show
-from fastproto.cli.spelling import as_flags
+from fastproto.cli.output import Output, folders
+from fastproto.cli.parser import MODEL, TASK
+from fastproto.errors import InputError
+from fastproto.files import SUMMARY
 from fastproto.studies.running.folder import Folder, OccupiedError
 
 _ESTIMATION = ("sampler", "pooling", "subjects")
@@ -22,11 +28,22 @@ _SHOWN = {  # the columns of a summary that fit a terminal
 
 
 def recover(args: Namespace) -> bool:
-    if "models" in args:
-        refuse(args, [*_ESTIMATION, "grid"], "does not go with --models.")
+    if "models" in args and all(name.endswith(".nc") for name in args.models):
+        args.files = [*getattr(args, "files", ()), *vars(args).pop("models")]
+    fits = _saved_fits(args)
+    if len(fits) > 1 or "models" in args:
+        refuse(args, ["pooling", "subjects", "grid"], "does not go with several models.")
+    if len(fits) > 1:
+        task = _task_of_fits(args, fits)
+        study = _run(args, fp.recover_models, fits, task, "sampler")
+    elif fits:
+        study = _run(
+            args, fp.recover, *fits.values(), _task_of_fits(args, fits), *_ESTIMATION, "grid"
+        )
+    elif "models" in args:
         rivals = read_rivals(args)
         task = read_task(args, next(iter(rivals.values())), varied=("scenario",))
-        study = _run(args, fp.recover_models, constrain(args, rivals, task), task)
+        study = _run(args, fp.recover_models, constrain(args, rivals, task), task, "sampler")
     else:
         model = read_model(args)
         task = read_task(args, model, varied=("scenario",))
@@ -41,34 +58,64 @@ def sbc(args: Namespace) -> bool:
 
 
 def design(args: Namespace) -> bool:
-    model = read_model(args)
-    task = read_task(args, model, varied=("scenario", "blocks"))
-    if not given(args, "blocks", "subjects"):
-        block = task.n_trials // task.blocks
-        args.blocks = sorted({max(round(trials / block), 1) for trials in _LADDER})
-    flags = ("sampler", "subjects", "blocks", "effect", "params", "precision", "power")
-    return bool(_run(args, fp.design, model, task, *flags).has_fits)
+    varied = ("scenario", "blocks", "trials")
+    if len(fits := _saved_fits(args)) > 1:
+        raise InputError(f"design takes one pilot's fit; got {len(fits)}.")
+    source = next(iter(fits.values())) if fits else read_model(args)
+    if isinstance(source, fp.Fit):
+        task = _task_of_fits(args, fits, varied)
+    else:
+        task = read_task(args, source, varied=varied)
+    if isinstance(task, fp.Task):
+        if "trials" in args and not task.layout.features:  # such a task has a trial a block
+            args.blocks = vars(args).pop("trials")
+        if not given(args, "blocks", "trials", "subjects"):
+            block = task.n_trials // task.blocks
+            args.blocks = sorted({max(round(trials / block), 1) for trials in _LADDER})
+    flags = ("sampler", "subjects", "blocks", "trials", "effect", "params", "precision", "power")
+    return bool(_run(args, fp.design, source, task, *flags).has_fits)
 
 
-def _run(args: Namespace, study: Callable[..., Any], model: Any, task: fp.Task, *flags: str) -> Any:
+def _saved_fits(args: Namespace) -> dict[str, fp.Fit]:
+    if "files" not in args:
+        return {}
+    own = ["model", "models", *MODEL, "levels", "deadline"]
+    refuse(args, own, "does not go with a saved fit, which has its own model.")
+    return read_fits(args.files)
+
+
+def _task_of_fits(
+    args: Namespace, fits: dict[str, fp.Fit], varied: tuple[str, ...] = ("scenario",)
+) -> fp.Task | fp.Trials | None:
+    """None, for the subjects' own trials, unless another task is named."""
+    if given(args, "task", "stimuli", "on"):
+        return read_task(args, next(iter(fits.values())).model, varied=varied)
+    unused = [name for name in TASK if name != "trials" or name not in varied]
+    refuse(args, unused, "does not go with a saved fit's own trials. Add --task or --stimuli.")
+    return None
+
+
+def _run(args: Namespace, study: Callable[..., Any], source: Any, task: Any, *flags: str) -> Any:
     options = given(args, "n", "seed", "draws", "workers", "scheduler", "overwrite", *flags)
     options["scenarios"] = getattr(args, "scenario", None)
     for folder in folders(args):  # the first that holds this study, or nothing
-        output = Output(args, study=folder)
         try:
-            result = study(model, task, out=folder, **(_stored_size(args, folder) | options))
-            break
-        except OccupiedError:
+            with claimed(folder, new=False):
+                result = study(source, task, out=folder, **(_stored_size(args, folder) | options))
+                summary = result.summary()
+                show(args, _shown(args, summary), f"{result.verdict()} The seed was {result.seed}.")
+                Output(args, folder).write({SUMMARY: summary}, result)
+                return result
+        except (OccupiedError, TakenError):
             if "out" in args:
                 raise
-    summary = result.summary()
-    table = summary
-    if "parameter" in summary:
-        labels = summary.columns[: summary.columns.get_loc("parameter") + 1]
-        table = summary.filter([*labels, *_SHOWN[args.command]]).dropna(axis=1, how="all")
-    show(table, f"{as_flags(result.verdict(), args.flags)} The seed was {result.seed}.")
-    output.write(summary, {}, result)
-    return result
+
+
+def _shown(args: Namespace, summary: pd.DataFrame) -> pd.DataFrame:
+    if "parameter" not in summary:
+        return summary
+    labels = summary.columns[: summary.columns.get_loc("parameter") + 1]
+    return summary.filter([*labels, *_SHOWN[args.command]])
 
 
 def _stored_size(args: Namespace, path: Path) -> dict[str, int]:

@@ -4,12 +4,25 @@ import argparse
 import re
 from typing import Any
 
+CHAPTER = "chapter"
 _ASSIGNMENT = re.compile(r"(?:^|[,;\s])\s*([^\s,;=()\[\]]+)\s*=")
 
 
 def names(text: str) -> list[str]:
     """``a,b,c``."""
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def parts(text: str, separator: str = ",") -> list[str]:
+    """``a,b(c,d)`` in two: a separator in brackets does not count."""
+    found, depth = [""], 0
+    for letter in text:
+        depth += (letter == "(") - (letter == ")")
+        if letter == separator and not depth:
+            found.append("")
+        else:
+            found[-1] += letter
+    return [part.strip() for part in found if part.strip()]
 
 
 def count(text: str) -> int:
@@ -24,6 +37,18 @@ def count(text: str) -> int:
 
 def counts(text: str) -> list[int]:
     return [count(item) for item in names(text)]
+
+
+def count_or_names(text: str) -> int | list[str]:
+    """``100`` or ``session,block``."""
+    return int(text) if text.isdecimal() else names(text)
+
+
+def number_or_name(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def numbers(text: str) -> float | list[float]:
@@ -45,6 +70,10 @@ def matrix(text: str) -> float | list[list[float]]:
     return [found[:2], found[2:]]
 
 
+def matrix_or_fit(text: str) -> float | list[list[float]] | str:
+    return text if text == "fit" else matrix(text)
+
+
 def _pairs(text: str, example: str) -> list[tuple[str, str]]:
     before, *parts = _ASSIGNMENT.split(text)
     if before.strip() or not parts:
@@ -57,14 +86,26 @@ def assignments(text: str) -> list[tuple[str, Any]]:
     return [(name, numbers(value)) for name, value in _pairs(text, "r=2,q=0.1")]
 
 
+def dependencies(text: str) -> list[tuple[str, list[str]]]:
+    """``log_r=session*load,trial,log_q=session``."""
+    return [(name, names(value)) for name, value in _pairs(text, "log_r=session")]
+
+
+def renamings(text: str) -> list[tuple[str, str | None]]:
+    """``r=noise,q=theta[:,2]``. Nothing after the sign is None."""
+    return [(name, value.strip() or None) for name, value in _pairs(text, "r=noise")]
+
+
 def widths(text: str) -> float | dict[str, Any]:
     """``0.5`` or ``log_r=0.5``."""
     return dict(assignments(text)) if "=" in text else float(text)
 
 
-def priors(text: str) -> list[tuple[str, tuple[str, Any]]]:
-    """``log_r=Normal(0,2),lapse=Beta(1,19)``, as each one's family and settings."""
-    found = []
+def priors(text: str) -> list[tuple[str, tuple[str, Any] | None]]:
+    """``log_r=Normal(0,2),lapse=Beta(1,19)``, as each one's family and settings; or `CHAPTER`."""
+    if text == CHAPTER:
+        return [(CHAPTER, None)]
+    found: list[tuple[str, tuple[str, Any] | None]] = []
     for name, value in _pairs(text, "'log_r=Normal(0,2)'"):
         if not (call := re.fullmatch(r"\s*(\w+)\s*\((.*)\)\s*", value)):
             raise argparse.ArgumentTypeError(

@@ -96,9 +96,7 @@ def _estimates(
 
 def _shifts(fit: FitContents) -> set[str]:
     """The reported parameters that are differences within a subject."""
-    free = fit.model.space(fit.trials.layout).free
-    shifts = {name for p, _ in free if p.shift_of for name in p.names}
-    return shifts and shifts | {name for name in fit.draws if "_vs_" in name}  # the other pairs
+    return set(fit.model.space(fit.trials.layout).shift_rows)
 
 
 def group_table(fit: FitContents) -> tuple[pd.DataFrame, str]:

@@ -1,0 +1,122 @@
+"""The commands that set models against each other: ``compare`` and ``classify``."""
+
+import re
+import shlex
+from argparse import Namespace
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import fastproto as fp
+from fastproto.cli.console import caution, show
+from fastproto.cli.fits import fit_announced, repeat_cautions, require_by
+from fastproto.cli.inputs import given, read_fits, read_trials, refuse
+from fastproto.cli.models import constrain, read_rivals, space
+from fastproto.cli.output import Output, output_for
+from fastproto.cli.parser import FITTING, MODEL, TRIALS
+from fastproto.errors import InputError
+from fastproto.files import SUMMARY
+from fastproto.kernels.streams import resolve_seed
+from fastproto.parallel import LOG
+
+_METHODS = {"lfo": "leave-future-out", "loo": "leave-one-out", "evidence": "the evidence"}
+
+
+def compare(args: Namespace) -> bool:
+    if (method := getattr(args, "method", "lfo")) != "lfo":
+        refuse(args, ["min_trials", "exact"], f"does not go with --method {method}.")
+    if method == "evidence" and getattr(args, "pooling", None) == "partial":
+        raise InputError("--method evidence takes each subject apart. Leave out --pooling partial.")
+    own: dict[str, fp.Fit] = {}
+    with output_for(args, "overall.csv", "pointwise.csv", "by_subject.csv") as out:
+        try:
+            fits = _fit_rivals(args, out, own) if "models" in args else _saved_fits(args)
+            LOG.info(f"Scoring by {_METHODS[method]}.")
+            options = given(args, "method", "min_trials", "exact", "seed", "workers")
+            comparison = fp.compare(fits, **options)
+            show(args, comparison.overall(), comparison.verdict(), whole=True)
+        except BaseException:  # Ctrl-C or a refusal does not cost the finished fits
+            if own:
+                _keep_unfinished(out, own)
+            raise
+        files = _tables(comparison) | _named(own)
+        if method != "evidence":
+            files["pointwise.csv"] = comparison.to_frame()
+        page = [comparison, *fits.values()]
+        out.write(files, page, checks=False, on_caution=partial(caution, args))
+    repeat_cautions(args, next(iter(fits.values())).trials)
+    return getattr(comparison, "reliable", True) and all(
+        result.converged for result in fits.values()
+    )
+
+
+def classify(args: Namespace) -> bool:
+    with output_for(args, "overall.csv", "by_subject.csv") as out:
+        if "models" not in args:
+            refuse(args, MODEL, "needs --models, such as bound,bound+features=x,guessing.")
+        trials = read_trials(args)
+        rivals = constrain(args, read_rivals(args), trials) if "models" in args else None
+        LOG.info("Fitting each model to each block of each subject.")
+        chosen = fp.classify(trials, rivals, **given(args, "per", "draws", "seed", "workers"))
+        out.require_free(*_file_names(chosen.fits))
+        try:
+            show(args, chosen.overall(), chosen.verdict(), whole=True)
+        finally:
+            files = _tables(chosen) | _named(chosen.fits)
+            out.write(files, chosen, on_caution=partial(caution, args))
+    repeat_cautions(args, trials)
+    return chosen.reliable
+
+
+def _keep_unfinished(out: Output, fits: dict[str, fp.Fit]) -> None:
+    """Write the fits alone, and apart from an older result that they cannot yet replace."""
+    if (out.folder / SUMMARY).exists():
+        out = Output(out.args, out.folder / "unfinished")
+        out.folder.mkdir(exist_ok=True)
+    out.write(_named(fits))
+    print(f"To compare those: fastproto compare {shlex.quote(str(out.folder))}")
+
+
+def _tables(comparison: Any) -> dict[str, Any]:
+    return {
+        SUMMARY: comparison.summary(),
+        "overall.csv": comparison.overall(),
+        "by_subject.csv": comparison.by_subject(),
+    }
+
+
+def _fit_rivals(args: Namespace, out: Output, fits: dict[str, fp.Fit]) -> dict[str, fp.Fit]:
+    """Fill `fits`. Covariates skip a model without parameters, so that guessing can be a rival."""
+    rivals = read_rivals(args)
+    out.require_free(*_file_names(rivals))
+    trials, seed = read_trials(args), resolve_seed(getattr(args, "seed", None))
+    require_by(args, trials)
+    models = constrain(args, rivals, trials)
+    free = [name for name, model in models.items() if space(model, trials).dimension]
+    for name, model in models.items():
+        options = given(args, *FITTING, "workers") | {"seed": seed}
+        if free and name not in free:
+            options.pop("covariates", None)
+        fits[name] = fit_announced(name, model, trials, options)
+    return fits
+
+
+def _saved_fits(args: Namespace) -> dict[str, fp.Fit]:
+    refuse(args, [*TRIALS, *MODEL, *FITTING], "needs --models, such as prototype,exemplar.")
+    table = len(args.files) == 1 and re.search(r"\.(?!nc$)[A-Za-z]+$", args.files[0])
+    if table or len(fits := read_fits(args.files)) < 2:
+        raise InputError("compare takes two or more different saved fits, or trials and --models.")
+    require_by(args, next(iter(fits.values())).trials)
+    return fits
+
+
+def _file_names(labels: Iterable[str]) -> list[str]:
+    """For each rival, a name that any system takes."""
+    names = [re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", label)[:200] + ".nc" for label in labels]
+    if len({name.casefold() for name in names}) < len(names):
+        raise InputError("Two of the --models would share a file. Label them, as in a=prototype.")
+    return names
+
+
+def _named(fits: Mapping[str, fp.Fit]) -> dict[str, Any]:
+    return dict(zip(_file_names(fits), fits.values(), strict=True))

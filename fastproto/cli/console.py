@@ -1,0 +1,39 @@
+"""What a command prints."""
+
+from argparse import Namespace
+from typing import Any
+
+import pandas as pd
+
+from fastproto.cli.spelling import as_flags
+from fastproto.data.trials import CAUTION
+from fastproto.files import SUMMARY
+
+_SHOWN_ROWS = 24
+
+
+def say(args: Namespace, text: str) -> None:
+    """Print a paragraph of the library's."""
+    print(as_flags(text, args.flags), end="\n\n", flush=True)
+
+
+def caution(args: Namespace, text: str) -> None:
+    print(CAUTION + as_flags(text, args.flags), flush=True)
+
+
+def show(args: Namespace, table: pd.DataFrame, verdict: str, *, whole: bool = False) -> None:
+    """Print a table, or the start of a long one, without its empty columns. Then the verdict."""
+    head = (table if whole else table.head(_SHOWN_ROWS)).dropna(axis=1, how="all")
+    if len(head):
+        print(head.map(_cell).to_string(index=False))
+        left = len(table) - len(head)
+        print(f"... and {left:,} more rows in {SUMMARY}\n" * bool(left))
+    say(args, verdict)
+
+
+def _cell(value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    if isinstance(value, float):
+        return f"{value:.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
+    return str(value)

@@ -1,0 +1,89 @@
+"""The folder that a command writes: claimed before the work, and replaced whole or not at all."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from shutil import rmtree
+from tempfile import mkdtemp
+
+import filelock
+
+from fastproto.errors import InputError
+from fastproto.files import PARTIAL
+
+CONTENTS = ".fastproto-files"  # names the files of the result, a line each
+_LOCK = ".fastproto.lock"
+
+
+class TakenError(InputError):
+    """The folder is another command's."""
+
+
+@contextmanager
+def claimed(folder: Path, *, new: bool) -> Iterator[None]:
+    """Be the only command in a folder, which must be `new` if so asked.
+
+    The system frees the claim if the process dies. Folders made for it go again if left empty.
+    """
+    lineage = [folder.absolute(), *folder.absolute().parents]
+    nearest = next(path for path in lineage if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"{nearest} is not a folder that can be written. Choose another --out.")
+    lock = filelock.FileLock(folder / _LOCK)
+    try:
+        folder.mkdir(parents=True, exist_ok=not new)
+        lock.acquire(blocking=False)
+    except (FileExistsError, filelock.Timeout):
+        raise TakenError(
+            f"Another command is writing to {folder}. Wait for it, or choose another --out."
+        ) from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows removes it on release instead
+            (folder / _LOCK).unlink()
+        lock.release()
+        with suppress(OSError):
+            for made in lineage[: lineage.index(nearest)]:
+                made.rmdir()
+
+
+def recorded(folder: Path) -> set[str]:
+    """The files that earlier commands wrote in a folder, and that are still there."""
+    if not (folder / CONTENTS).is_file():
+        return set()
+    names = (folder / CONTENTS).read_text(encoding="utf-8", errors="replace").splitlines()
+    return {path.name for path in folder.iterdir() if path.is_file()} & set(names)
+
+
+@contextmanager
+def replacing(folder: Path, older: Collection[str]) -> Iterator[Path]:
+    """Yield a scratch folder. If the block succeeds, its files take the place of the `older` ones.
+
+    If one of those cannot be moved, as when Excel holds it, all stay, and the new are kept apart.
+    """
+    staged = Path(mkdtemp(PARTIAL, ".", folder))
+    try:
+        yield staged
+    except BaseException:
+        rmtree(staged, ignore_errors=True)
+        raise
+    new = sorted(path.name for path in staged.iterdir())
+    aside = Path(mkdtemp(PARTIAL, ".", folder))
+    moves = [(folder / x, aside / x) for x in sorted({*older, *new}) if (folder / x).exists()]
+    try:
+        with ExitStack() as undo:
+            for source, target in moves + [(staged / name, folder / name) for name in new]:
+                source.replace(target)
+                undo.callback(target.replace, source)
+            undo.pop_all()
+    except OSError as error:
+        aside.rmdir()
+        kept = staged.rename(folder / f"new-{staged.stem[1:]}")
+        raise InputError(
+            f"The result in {folder} could not be replaced ({error}), and is as it was. "
+            f"The new one is in {kept}."
+        ) from error
+    rmtree(aside, ignore_errors=True)
+    staged.rmdir()

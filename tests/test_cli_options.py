@@ -1,0 +1,157 @@
+"""Each flag does what its Python option does."""
+
+import inspect
+import json
+from dataclasses import fields
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from commands import COLUMNS, FIT, assert_summary, run, simulated_trials
+
+import fastproto as fp
+from fastproto.cli import models, parser
+from fastproto.inference.fitting import SAMPLERS
+
+pytestmark = pytest.mark.usefixtures("trials")
+trials = pytest.fixture(simulated_trials)
+QUICK = "--seed 1 --workers 1 --no-report"
+STICKY = """
+import fastproto as fp
+
+class Sticky(fp.StepLearner):
+    name = "sticky from a file"
+    parameters = (fp.Parameter("pull", fp.Normal(0, 1)),)
+    state = {"last": ("category",)}
+
+    def weigh(self, x, evidence):
+        for c in range(self.n_categories):
+            evidence[c] = self.pull * self.last[c]
+
+    def learn(self, x, category):
+        for c in range(self.n_categories):
+            self.last[c] = 0.0
+        self.last[category] = 1.0
+"""
+
+
+def rivals(line, on):
+    args = parser.parse(["compare", "trials.csv", *line.split()])
+    return models.constrain(args, models.read_rivals(args), on)
+
+
+def test_the_reader_and_the_samplers_have_all_their_flags():
+    assert set(inspect.signature(fp.read_trials).parameters) == {"source", *parser.TRIALS}
+    assert set(parser.FITTING["sampler"]["choices"]) == {"auto", *SAMPLERS}
+
+
+@pytest.mark.parametrize("name", ["prototype", "exemplar", "guessing"])
+def test_a_released_models_options_all_have_flags(name):
+    assert {field.name for field in fields(fp.Model.named(name)) if field.repr} <= set(parser.MODEL)
+
+
+def test_each_rival_takes_its_own_label_and_options(trials):
+    listed = "still=prototype+fixed=(q=0,r=2),prototype+lapse+attention=chapter,Guessing+bias=false"
+    assert rivals(f"--models {listed}", trials) == {
+        "still": fp.Prototype(fixed={"q": 0, "r": 2}),
+        "prototype+lapse+attention=chapter": fp.Prototype(lapse=True, attention="chapter"),
+        "Guessing+bias=false": fp.Guessing(),
+    }
+
+
+def test_the_chapters_priors_and_dependencies_go_to_the_rivals_that_have_them(trials):
+    flags = "--priors chapter --depends-on log_r=block --fixed log_r_block=0"
+    assert rivals(f"--models prototype,guessing {flags}", trials) == {
+        "prototype": fp.Prototype(
+            priors="chapter", depends_on={"log_r": ["block"]}, fixed={"log_r_block": 0}
+        ),
+        "guessing": fp.Guessing(),
+    }
+
+
+def test_fit_prints_the_group_and_its_effects_within_subjects(capsys):
+    assert run(f"{FIT} --depends-on log_r=trial --fixed q=0.1 --no-report --out a") == 0
+    group = pd.read_csv("a/group.csv").set_index(["parameter", "quantity"])
+    assert list(group["p_positive"].dropna().index) == [("log_r_trial", "mean")]
+    out = capsys.readouterr().out
+    assert "log_r_trial" in out and "--pooling partial" in out and "more rows" not in out
+
+
+def test_a_saved_fit_gives_the_scale():
+    assert run(f"{FIT} --no-report --out a") == 0
+    assert run(f"{FIT} --where height<4 --scale a --no-report --out b") == 0
+    assert fp.load("b").trials.layout == fp.load("a").trials.layout
+
+
+def test_the_reports_predictive_check_is_split(capsys):
+    pd.read_csv("trials.csv").eval("half = trial > 32").to_csv("trials.csv", index=False)
+    assert run(f"{FIT} --by nope --out a") == 2 and "Fitting" not in capsys.readouterr().err
+    assert run(f"{FIT} --by half --out a") == 0
+    assert Path("a/report.html").read_text().count("half") > 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "task"),
+    [
+        ("--task shepard2 --blocks 2", lambda: fp.Task.shepard(2, blocks=2)),
+        ("--task five_four --no-shuffle", lambda: fp.Task.five_four().replace(shuffle=False)),
+        (
+            "--task filtration --trials 20 --validity 0.8 --minimal-feedback",
+            lambda: fp.Task.kruschke(
+                structure="filtration", trials=20, validity=0.8, feedback="minimal"
+            ),
+        ),
+    ],
+)
+def test_the_classic_tasks(flags, task):
+    assert run(f"simulate {flags} --n 2 {QUICK} --out a") == 0
+    assert_summary("a", fp.simulate(fp.Prototype(), task(), n=2, seed=1))
+
+
+def test_studies_start_from_saved_fits():
+    line = f"compare trials.csv {COLUMNS} --models prototype,guessing --method evidence"
+    assert run(f"{line} {QUICK} --out a") == 0
+    assert "protected_exceedance" in pd.read_csv("a/overall.csv")
+    fits = {name: fp.load(f"a/{name}.nc") for name in ("guessing", "prototype")}
+    pilot, options = fits["prototype"], {"n": 6, "seed": 1, "workers": 1}
+    expected = {
+        "recover a/prototype.nc": fp.recover(pilot, **options),
+        "recover a": fp.recover_models(fits, **options),
+        "recover --models a/guessing.nc,a/prototype.nc": fp.recover_models(fits, **options),
+        "design a/prototype.nc --trials 32,64": fp.design(pilot, trials=[32, 64], **options),
+        "sbc --on a/guessing.nc": fp.sbc(fp.Prototype(), pilot.trials, **options),
+    }
+    for i, (line, study) in enumerate(expected.items()):
+        assert run(f"{line} --n 6 {QUICK} --out {i}") < 2
+        assert_summary(i, study)
+    assert run("recover a/prototype.nc --lapse") == run("recover a/prototype.nc --blocks 2") == 2
+
+
+def test_each_block_is_classified_in_one_command(trials):
+    assert run(f"classify trials.csv {COLUMNS} --per 32 {QUICK} --out a") == 0
+    assert_summary("a", fp.classify(trials, per=32, seed=1, workers=1))
+    assert len(pd.read_csv("a/by_subject.csv").drop_duplicates(["subject", "block"])) == 6
+    assert run(f"recover a --n 2 {QUICK} --out b") == 0
+
+
+def test_bounds_on_different_features_are_rivals(trials):
+    found = rivals("--models h=bound+features=height,both=bound+features=(height,position)", trials)
+    both = fp.Bound(features=["height", "position"])
+    assert found == {"h": fp.Bound(features=["height"]), "both": both}
+
+
+def test_a_learner_in_a_file_is_fitted_reopened_and_translated(monkeypatch):
+    monkeypatch.setattr(fp.Model, "registry", dict(fp.Model.registry))
+    Path("sticky.py").write_text(STICKY)
+    assert run(f"{FIT} --model sticky.py+lapse --no-report --out a") == 0
+    assert list(fp.load("a").draws) == ["pull", "lapse"]
+    assert run("recover a --import sticky.py --n 4 --seed 1 --workers 1 --no-report --out b") == 0
+    assert run(f"stan trials.csv {COLUMNS} --model sticky.py --out c") == 0
+    assert "pull" in Path("c/program.stan").read_text()
+    assert json.loads(Path("c/data.json").read_text())
+
+
+def test_a_mistake_in_that_file_is_named_by_its_line(capsys):
+    Path("broken.py").write_text("import fastproto as fp\nfp.Normal(0, -1)\n")
+    assert run(f"{FIT} --model broken.py") == 2
+    assert "broken.py, line 2" in capsys.readouterr().err
