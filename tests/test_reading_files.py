@@ -1,17 +1,20 @@
 """Files as people save them give the same trials, or an error that names the cause."""
 
 import csv
+import json
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+import rdata
 from study_files import assert_same, edited, read, study
 
 import fastproto as fp
 from fastproto import limits
 from fastproto.data.export import write_csv
+from fastproto.data.reading.reader import read_stimuli
 
 
 def text(frame=None, **options):
@@ -52,6 +55,7 @@ SAME = {
     "plain": text(),
     "tabs": text(sep="\t"),
     "spaces": text(sep=" "),
+    "lined up with spaces": study().to_string(index=False),
     "decimal commas": text(sep=";", decimal=","),
     "quoted decimal commas": text(decimal=","),
     "thousands commas": text(grouped({})),
@@ -100,8 +104,10 @@ BROKEN = {
     "row 2: 8 cells under a header of 7": text(
         study()[:12].iloc[:, ::-1], quoting=csv.QUOTE_ALL
     ).replace(',"rating"', ""),
-    "lined up with spaces": study().to_string(index=False),
-    "row 2: the columns are lined up": text(sep=" ").replace(" left", "  left"),
+    "row 3: 7 cells under a header of 8": edited(study(), 1, "x", "").to_string(index=False),
+    "has no header row.*columns=": BODY,
+    "has no header row.*'02 1 ": BODY.replace(",", " "),
+    "raw E-Prime log": "*** Header Start ***\r\nVersionPersist: 1\r\n".encode("utf-16"),
     "row 4: a quote": with_line(text(), 3, '02,13,0.5,1,left,left,1,"500'),
     "encoding='cp1252'": text().replace("left", "fermé").encode("cp1252"),
     "more than one column is called 'x'": text().replace("rating", "x"),
@@ -154,6 +160,61 @@ def test_a_column_absent_from_one_file_names_that_file(save):
     files = [save(text(), "a.csv"), save(text(study().drop(columns="resp")), "b.csv")]
     with pytest.raises(fp.InputError, match=r"b\.csv has no column 'resp'"):
         read(files)
+    files.append(save(text(study().rename(columns={"resp": "ready_resp"})), "c.csv"))
+    with pytest.raises(fp.InputError, match=r"b\.csv, .*c\.csv have no column 'resp', which the"):
+        read(files)
+
+
+def test_each_file_has_its_own_decimal_mark(save):
+    frame = study().assign(ms=[987, 1234] * 12)
+    german = grouped(str.maketrans(",.", ".,")).assign(ms=["987", "1.234"] * 12)
+    files = [save(text(frame[:12], sep="\t"), "a.tsv"), save(text(german[12:], sep="\t"), "b.tsv")]
+    assert_same(read(files, rt="ms"), read(frame, rt="ms"))
+
+
+@pytest.mark.parametrize("content", [BODY, BODY.replace(",", "\t"), BODY.replace(",", "   ")])
+def test_a_file_without_a_header_is_read_with_columns(save, content):
+    columns = list(study())
+    assert_same(read(save(content), columns=columns), read(study()))
+    with pytest.raises(fp.InputError, match="row 1: 8 cells under a header of 7"):
+        read(save(content), columns=columns[:-1])
+
+
+def test_a_list_of_trials_in_json(save):
+    instructions = {"subject": "02", "resp": {"Q0": "ready"}, "pages": [1, 2]}
+    content = json.dumps([instructions, *study().to_dict("records")])
+    assert_same(read(save(content, "a.json"), where="trial != None"), read(study()))
+    with pytest.raises(fp.InputError, match=r"a\.json, column 'trial', row 1"):
+        read(save(content, "a.json"))
+    with pytest.raises(fp.InputError, match="expected a list of trials"):
+        read(save('{"trials": []}', "a.json"))
+
+
+def test_r_data_frames(tmp_path):
+    frame = study().astype({"subject": object, "cat": object, "resp": object})
+    frame.index += 1
+    rdata.write_rds(tmp_path / "a.rds", frame)
+    rdata.write_rda(tmp_path / "a.RData", {"n": 3, "ages": frame[["ms"]], "trials": frame})
+    rdata.write_rda(tmp_path / "a.rda", {"one": frame, "two": frame[:12]})
+    for name, options in (("a.rds", {}), ("a.RData", {}), ("a.rda", {"sheet": "one"})):
+        assert_same(read(tmp_path / name, **options), read(study()))
+    with pytest.raises(fp.InputError, match=r"one, two.*sheet="):
+        read(tmp_path / "a.rda")
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("a.mat", "MATLAB.*writetable"), ("a.sav", "SPSS.*CSV"), ("a.edat3", "E-Prime.*E-DataAid")],
+)
+def test_a_format_that_is_not_read_is_named_with_its_export(save, name, message):
+    with pytest.raises(fp.InputError, match=message):
+        read(save("", name))
+
+
+def test_a_pattern_passes_over_excels_lock_files(save, tmp_path):
+    study().to_excel(tmp_path / "a.xlsx", index=False)
+    save(b"\x05owner", "~$a.xlsx")
+    assert len(read(tmp_path / "*.xlsx")) == 24
 
 
 def test_without_a_subject_column_each_file_is_a_subject(save):
@@ -176,7 +237,9 @@ def test_the_sheet_is_found_unless_several_fit(tmp_path):
     assert_same(read(path, sheet=["one", "two"]), read(study()))
 
 
-@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.xls", "a.csv"])
+@pytest.mark.parametrize(
+    "name", ["a.xlsx", "a.parquet", "a.xls", "a.csv", "a.json", "a.rds", "a.rda"]
+)
 def test_a_file_that_is_no_table_is_an_input_error(save, name):
     with pytest.raises(fp.InputError, match=name):
         read(save(bytes(range(256)), name))
@@ -217,14 +280,14 @@ def test_the_table_keeps_the_users_columns(save):
 def test_limits_are_enforced(save, monkeypatch, limit, value):
     monkeypatch.setattr(limits, limit, value)
     with pytest.raises(fp.InputError, match=rf"(limit\D*|2 to ){value}\b"):
-        read(save(text()), confidence="rating")
+        read(save(text()), confidence="rating", levels=[1, 2, 3, 4])
 
 
 def test_reading_imports_nothing_heavy(save):
     script = (
         "import sys, fastproto;"
         f"fastproto.read_trials({str(save(text()))!r}, rt='ms', subject='subject');"
-        "print({'numba', 'scipy', 'arviz', 'matplotlib', 'openpyxl'} & set(sys.modules))"
+        "print({'numba', 'scipy', 'arviz', 'matplotlib', 'openpyxl', 'rdata'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
@@ -258,13 +321,16 @@ def test_a_task_table_is_read_as_trials_are(save):
     task = fp.Task.from_table(path, features=["size"], category="kind", standardize=False)
     assert (task.stimuli, task.labels) == (((0.5,), (1.5,), (2.5,)), (1, 1, 0))
     assert task.layout.categories == ("2", "10")
-    with pytest.raises(fp.InputError, match=r"'kind', row 3.*category missing"):
-        fp.Task.from_table(save("size,kind\n1,a\n2,\n3,b"), features="size", category="kind")
 
 
-@pytest.mark.parametrize("sample", [1, 1000])
-def test_text_is_cleaned_alike_whether_or_not_it_repeats(save, monkeypatch, sample):
-    monkeypatch.setattr("fastproto.data.cells._SAMPLE", sample)
+def test_a_stimulus_without_a_category_is_a_transfer_item(save):
+    path = save("size,kind\n1,a\n90,\n3,b")
+    layout, raw, codes = read_stimuli(path, features="size", category="kind", standardize=True)
+    assert codes.tolist() == [0, -1, 1]
+    assert layout.scale(raw)[[0, 2]].var() == pytest.approx(1.25)
+
+
+def test_text_is_cleaned(save):
     frame = study().assign(word=[" a", "a", "NA", "'=b"] * 6, age=["None", " 7"] * 12)
     table = read(save(text(frame))).table
     assert table.word.equals(pd.Series(["a", "a", None, "=b"] * 6, dtype="str"))

@@ -29,7 +29,9 @@ def test_agrees_with_a_row_by_row_reading(seed):
             row[name] = spellings[code][rng.integers(len(spellings[code]))]
     trials = read(pd.DataFrame(rows).sample(frac=1, random_state=rng), series="session")
     raw = np.array([[row["x"], row["bar_height"]] for row in rows])
-    np.testing.assert_allclose(trials.features, 2.5 + 1.25**0.5 * (raw - raw.mean(0)) / raw.std(0))
+    taught = raw[[row["f"] >= 0 for row in rows]]
+    expected = 2.5 + 1.25**0.5 * (raw - taught.mean(0)) / taught.std(0)
+    np.testing.assert_allclose(trials.features, expected)
     assert len(trials.stimuli) == len(set(map(tuple, raw)))
     assert trials.subjects[trials.owner].tolist() == [row["subject"] for row in rows]
     assert trials.restart.tolist() == [row["trial"] == 0 for row in rows]
@@ -96,6 +98,28 @@ def test_series_follow_their_first_trial_and_blocks_may_restart_the_count():
     assert trials.restart.sum() == 2
 
 
+def test_blocks_may_start_again_in_each_phase():
+    frame = study().assign(phase=np.repeat([1, 2] * 2, 6), run=np.repeat([1, 2] * 4, 3))
+    frame["trial"] = [1, 2, 3] * 8
+    trials = read(frame[::-1], block=["phase", "run"])
+    np.testing.assert_array_equal(trials.table.x, frame.x)
+    assert trials.block.tolist() == np.repeat([1, 2, 3, 4] * 2, 3).tolist()
+    words = frame.assign(phase=frame.phase.map({1: "train", 2: "test"}))
+    with pytest.raises(fp.InputError, match="must be numbers"):
+        read(words, block=["phase", "run"])
+    in_order = read(words, block=["phase", "run"], trial=None)
+    np.testing.assert_array_equal(in_order.block, trials.block)
+
+
+def test_the_digest_follows_the_values_and_not_their_units():
+    frame = study()
+    digest = read(frame, rt="ms").digest()
+    converted = frame.assign(x=frame.x * 2.54 + 7, ms=frame.ms / 1000)
+    assert read(converted, rt="ms").digest() == digest
+    for column, value in (("x", 0.123), ("ms", 777), ("resp", None), ("cat", None)):
+        assert read(edited(frame, 3, column, value), rt="ms").digest() != digest
+
+
 @pytest.mark.parametrize(
     ("column", "value", "way_out"),
     [
@@ -108,7 +132,6 @@ def test_series_follow_their_first_trial_and_blocks_may_restart_the_count():
         ("x", "3 cm", "plain numbers"),
         ("x", np.inf, "plain numbers"),
         ("x", 1e300, "units"),
-        ("ms", -1, "missing="),
         ("ms", "slow", "missing="),
         ("rating", 99, "missing="),
     ],
@@ -125,13 +148,21 @@ def test_a_bad_cell_is_named_with_the_way_out(column, value, way_out):
         ({"where": "trial > 99"}, "no row meets"),
         ({"features": ["x", "X"]}, "Name it once"),
         ({"features": ["x", "same"]}, "'same'.*constant"),
-        ({"response": "rating", "other_responses": "missing"}, "true category"),
+        ({"response": "rating", "other_responses": "missing"}, "correct="),
         ({"other_responses": "drop"}, "other_responses must be one of"),
         ({"levels": [1, 2]}, "without confidence="),
         ({"categories": ["left", "LEFT"]}, "different labels"),
         ({"categories": ["left", "up"]}, "'cat', row 1: 'right'"),
         ({"trial": ["trial", "x"]}, "one column"),
         ({"missing": {"nowhere": 1}}, "Change missing="),
+        ({"trust": "nowhere"}, "Change trust="),
+        ({"correct": "rating"}, "stands in for feedback="),
+        ({"minimal_feedback": True, "response": None}, "without response="),
+        ({"bins": 5}, "without confidence="),
+        ({"bins": 1, "confidence": "rating"}, "bins must be"),
+        ({"deadline": "2 s", "rt": "ms"}, "deadline= must be a number"),
+        ({"scale": "other"}, "scale= must be other Trials"),
+        ({"columns": ["a", "b"]}, "columns= is for text files"),
     ],
 )
 def test_mistaken_options_are_refused(options, message):
@@ -243,62 +274,6 @@ def test_a_value_that_never_occurs_is_noted():
     assert "where: cat is never lfet" in read(study(), where="cat != 'lfet'").notes
 
 
-def rated(values, **options):
-    return fp.read_trials(pd.DataFrame({"c": values, "other": 1}), confidence="c", **options)
-
-
-@pytest.mark.parametrize(
-    ("values", "levels"),
-    [
-        ([0, 1, 2, 3], range(4)),
-        ([1, 2, 4], range(1, 5)),
-        ([1, 2, 3, 5, 6, 7, 8, 9, 10], range(1, 11)),
-        ([50, 60, 80, 90, 100], range(50, 101, 10)),
-        ([-3, -2, -1, 1, 2, 3], [-3, -2, -1, 1, 2, 3]),
-        ([-1, 0, 1], [-1, 0, 1]),
-        ([0.5, 0.6, 0.7], [0.5, 0.6, 0.7]),
-        ([*range(0, 100, 3), 100], range(101)),
-    ],
-)
-def test_the_scale_comes_from_the_data(values, levels):
-    trials = rated([*values, None])
-    assert trials.layout.levels == tuple(map(str, levels))
-    assert trials.confidence.tolist() == [*map(list(levels).index, values), -1]
-
-
-@pytest.mark.parametrize(
-    ("values", "stray"),
-    [([1, 2, 3, 4], code) for code in (-10, -1, 9, 99, 999, 2.5, 1e30)]
-    + [([0, 1, 2], -1), (range(0, 101, 10), -10), (range(50, 101, 10), 99), (range(101), 999)],
-)
-def test_a_stray_code_never_becomes_a_level(values, stray):
-    column = [*values, *values, stray]
-    with pytest.raises(fp.InputError, match=f"row {len(column) - 1}: .*missing="):
-        rated(column)
-    assert len(rated(column, missing=stray).layout.levels) == len(values)
-
-
-def test_words_need_their_order():
-    words, levels = ["High", "none", "low"], ["None", "low", "medium", "high"]
-    with pytest.raises(fp.InputError, match="levels="):
-        rated(words)
-    assert rated([*words, "None"], levels=levels).confidence.tolist() == [3, 0, 1, 0]
-    ordered = pd.Categorical(["high", "None", None], levels, ordered=True)
-    assert rated(ordered).layout.levels == tuple(levels)
-    with pytest.raises(fp.InputError, match="row 0: 'High' is not among the levels"):
-        rated(words, levels=levels[:3])
-
-
-def test_times_are_scaled_by_their_median_and_zero_is_missing():
-    frame = pd.DataFrame({"t": [0, 500, 1000, 4000, None], "trial": range(5)})
-    trials = fp.read_trials(frame, rt="t")
-    np.testing.assert_array_equal(trials.rt, [np.nan, 0.5, 1, 4, np.nan])
-    assert trials.layout.rt_scale == 1000
-    assert "times of exactly zero, counted as missing: 1" in trials.notes
-    np.testing.assert_array_equal(fp.read_trials(frame / 1000, rt="t").rt, trials.rt)
-    assert fp.read_trials(frame, rt="t", standardize=False).rt[1] == 500
-
-
 def test_responses_counted_from_one_are_not_taken_for_stray_keys():
     frame = fp.simulate(fp.Prototype(), seed=1).to_frame()
     frame["response"] += 1  # 1 and 2, beside feedback of 0 and 1
@@ -316,59 +291,6 @@ def test_subsets_refuse_what_would_be_empty():
     for subset in (trials.select, *(partial(trials.head, n) for n in (0, -1, 2.5))):
         with pytest.raises(fp.InputError):
             subset()
-
-
-def coded(names=("cat", "resp", "accuracy")):
-    """Categories 0 and 1, with the correctness of each response."""
-    frame = study().replace({"left": 0, "right": 1})
-    frame["accuracy"] = (frame["cat"] == frame["resp"]).astype(int)
-    return frame.rename(columns=dict(zip(("cat", "resp", "accuracy"), names, strict=True)))
-
-
-@pytest.mark.parametrize(
-    "name", ["accuracy", "ACC", "correct", "is_correct", "hit", "key_resp.corr", "Stim.ACC"]
-)
-def test_correctness_is_refused_as_feedback_or_response(name):
-    frame = coded(("cat", "resp", name))
-    with pytest.raises(fp.InputError, match="use feedback='cat'"):
-        read(frame, feedback=name)
-    with pytest.raises(fp.InputError, match="use response='resp'"):
-        read(frame.astype({name: bool}), response=name)
-    assert not read(frame).notes
-    assert not read(frame, feedback=name, categories=[0, 1]).notes
-
-
-def test_correctness_is_judged_by_name_where_the_values_cannot_tell():
-    assert not read(coded(("correct", "resp", "accuracy")), feedback="correct").notes
-    assert not read(coded(("correct", "resp", "x2")).drop(columns="x2"), feedback="correct").notes
-    (note,) = read(coded(("correct", "resp", "feedback")), feedback="correct").notes
-    assert note.startswith("Caution: ") and "feedback='feedback'" in note
-    with pytest.raises(fp.InputError, match="Name or add a column of the true category"):
-        read(coded().drop(columns="cat"), feedback="accuracy")
-
-
-def learnt(category, correctness):
-    """As `coded`, but long enough to show that the responses are mostly right."""
-    frame = study(100).replace({"left": 0, "right": 1})
-    right = (np.arange(200) % 5 > 0).astype(int)
-    frame["resp"], frame[correctness] = np.where(right, frame["cat"], 1 - frame["cat"]), right
-    return frame.rename(columns={"cat": category})
-
-
-@pytest.mark.parametrize(
-    ("category", "correctness"),
-    [("correct", "Stim.ACC"), ("correct", "feedback"), ("feedback", "correct"), ("kind", "fb")],
-)
-def test_responses_that_beat_chance_show_which_column_is_correctness(category, correctness):
-    frame = learnt(category, correctness)
-    assert not read(frame, feedback=category).notes
-    with pytest.raises(fp.InputError, match=f"use feedback='{category}'"):
-        read(frame, feedback=correctness)
-
-
-def test_correctness_without_a_column_of_categories_gets_a_caution():
-    (note,) = read(learnt("cat", "correct").drop(columns="cat"), feedback="correct").notes
-    assert note.startswith("Caution: ") and "Name or add a column" in note
 
 
 def test_a_timeout_code_in_both_columns_is_no_category():

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,9 +18,10 @@ MISSING_WORDS = frozenset(
 )
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 FORMULA = r"'* *[-=+@\t\r]"  # how text starts that a spreadsheet would run, even once escaped
-EXACT_WHOLE = 2**53  # a float holds every whole number below this
-PROBE = 64  # cells tried before a whole column is parsed: a failing parse is slow
-_SAMPLE = 1 << 15  # cells that show whether a column's values repeat
+_EXACT_WHOLE = 2**53  # a float holds every whole number below this
+_PROBE = 64  # cells tried before a whole column is parsed: a failing parse is slow
+
+type Text = pa.ChunkedArray  # a column of strings. Arrow works on one far sooner than pandas does
 
 
 def tidy(value: object) -> str:
@@ -77,97 +79,69 @@ def natural_order(label: str) -> tuple[int, float, str, str]:
     return 1, 0.0, re.sub("[0-9]+", lambda digits: digits[0].zfill(20), label.casefold()), label
 
 
-def listing(values: Iterable[object], most: int = 12) -> str:
+def listing(values: Iterable[object], most: int = 12, width: int = 40) -> str:
     """The first few values, for a message."""
-    shown = [str(value)[:40] for value in values]
+    shown = [str(value)[:width] for value in values]
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more
 
 
-def is_text(column: pd.Series) -> bool:
-    return isinstance(column.dtype, pd.StringDtype)
+def as_text(column: pd.Series) -> Text:
+    return pa.chunked_array(column.astype("str"), pa.large_string())
 
 
 def as_numbers(column: pd.Series) -> np.ndarray:
     """[N] floats, NaN where a cell is missing or no number."""
     if column.dtype.kind in "biuf":
         return column.to_numpy(np.float64, na_value=np.nan)
-    text = unpacked(column).astype("str")
+    return _numbers(as_text(column))
+
+
+def cleaned(text: Text, missing_words: Collection[str]) -> Text:
+    """Text without outer spaces, the escapes of `write_csv`, or words that mean no value."""
+    text = pc.utf8_trim_whitespace(text)
+    if pc.any(pc.starts_with(text, "'")).as_py():
+        text = pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1")
+    absent = pc.is_in(text, pa.array(missing_words, text.type))
+    return pc.if_else(absent, None, text) if pc.any(absent).as_py() else text
+
+
+def typed(text: Text, missing_words: Collection[str] | None = None) -> Any:
+    """An array of numbers if every cell is one, or else of text. Codes such as 007 stay text.
+
+    With `missing_words`, the text is `cleaned` first.
+    """
+    numbers = _plain_numbers(text)
+    if numbers is None:
+        if missing_words is not None:
+            return typed(cleaned(text, missing_words))
+        for cells in (text[:_PROBE], text):
+            if np.isnan(numbers := _numbers(cells)).sum() > cells.null_count:
+                return pd.array(text, "str")
+    assert numbers is not None
+    absent = np.isnan(numbers)
+    if not np.all((numbers == np.floor(numbers)) | absent):
+        return numbers
+    small = not np.any(np.abs(numbers) >= _EXACT_WHOLE)
+    suspects = text.filter(pc.starts_with(text, "0")) if small else text
+    if pc.any(pc.match_substring_regex(suspects, "^(0[0-9]+|[0-9]{16,})$")).as_py():
+        return pd.array(cleaned(text, missing_words) if missing_words else text, "str")
+    return numbers.astype(np.int64) if small and not absent.any() else numbers
+
+
+def _numbers(text: Text) -> np.ndarray:
     if (numbers := _plain_numbers(text)) is not None:
         return numbers
-    codes, distinct = pd.factorize(text)
-    cells = pc.utf8_trim_whitespace(pa.array(distinct))
-    if not pc.all(pc.string_is_ascii(cells)).as_py():
-        cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "−", "-")
-    cells = pc.if_else(pc.match_substring_regex(cells, f"^{NUMBER}$"), cells, None)
-    return np.append(cells.cast(pa.float64()).to_numpy(zero_copy_only=False), np.nan)[codes]
+    text = pc.utf8_trim_whitespace(text)
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "−", "-")
+    text = pc.if_else(pc.match_substring_regex(text, f"^{NUMBER}$"), text, None)
+    return np.asarray(text.cast(pa.float64()))
 
 
-def interpreted(column: pd.Series, missing_words: Collection[str]) -> pd.Series:
-    """The column `cleaned`, then `typed`. Most numbers need no cleaning."""
-    if is_text(column) and (numbers := _plain_numbers(column)) is not None:
-        column = _narrowed(column, numbers)
-    return typed(cleaned(column, missing_words))
-
-
-def cleaned(column: pd.Series, missing_words: Collection[str]) -> pd.Series:
-    """Text without outer spaces, the escapes of `write_csv`, or words that mean no value.
-
-    Text that repeats is cleaned once for each value, and comes back packed as a categorical.
-    """
-    if not is_text(column):
-        return column
-    if column.head(_SAMPLE).nunique() > _SAMPLE // 2:
-        return _cleaned_cells(column, missing_words)
-    codes, distinct = pd.factorize(column.array, use_na_sentinel=False)
-    values = pd.Categorical(_cleaned_cells(pd.Series(distinct), missing_words))
-    return pd.Series(values.take(codes), column.index)
-
-
-def _cleaned_cells(column: pd.Series, missing_words: Collection[str]) -> pd.Series:
-    text = column.str.strip()
-    if text.str.startswith("'").any():
-        text = text.str.replace(f"^'({FORMULA})", r"\1", regex=True)
-    absent = text.isin(list(missing_words))
-    return text.mask(absent) if absent.any() else text
-
-
-def unpacked(column: pd.Series) -> pd.Series:
-    """Undo the packing of `cleaned`. An ordered categorical is the user's own."""
-    if getattr(column.dtype, "ordered", True):
-        return column
-    text = column.cat.categories.array.take(column.array.codes, allow_fill=True)
-    return pd.Series(text, column.index)
-
-
-def typed(column: pd.Series) -> pd.Series:
-    """A text column as numbers if every cell is one."""
-    first = unpacked(column.head(PROBE))
-    if not is_text(first) or np.isnan(as_numbers(first.dropna())).any():
-        return column
-    text = unpacked(column)
-    numbers = as_numbers(text)
-    return column if np.isnan(numbers).sum() > text.isna().sum() else _narrowed(text, numbers)
-
-
-def _narrowed(column: pd.Series, numbers: np.ndarray) -> pd.Series:
-    """The column's `numbers`, as integers if they all are. Codes such as 007 stay text."""
-    absent = np.isnan(numbers)
-    if np.all((numbers == np.floor(numbers)) | absent):
-        small = not np.any(np.abs(numbers) >= EXACT_WHOLE)
-        suspects = column[column.str.startswith("0") & (numbers != 0)] if small else column
-        if suspects.str.fullmatch("0[0-9]+|[0-9]{16,}").any():
-            return column
-        if small and not absent.any():
-            numbers = numbers.astype(np.int64)
-    return pd.Series(numbers, index=column.index, copy=False)
-
-
-def _plain_numbers(text: pd.Series) -> np.ndarray | None:
+def _plain_numbers(text: Text) -> np.ndarray | None:
     """The fast path: [N] floats if every cell is a number as programs write them."""
-    cells = pa.array(text)
     with suppress(pa.ArrowInvalid):
-        cells[:PROBE].cast(pa.float64())
-        numbers: np.ndarray = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        return numbers
+        text[:_PROBE].cast(pa.float64())
+        return np.asarray(text.cast(pa.float64()))
     return None

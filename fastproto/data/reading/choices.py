@@ -1,91 +1,80 @@
 """Feedback and responses, as codes into one list of categories."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from fastproto import limits
 from fastproto.data.cells import label_key, listing
-from fastproto.data.reading.correctness import check_not_correctness
 from fastproto.data.reading.table import Table, recoded, tally
 from fastproto.data.trials import ABSENT
 from fastproto.errors import InputError
 
-_MOST_SPELLINGS = 20_000  # of all categories and stray keys together
 _TELLING_RESPONSES = 10  # per category: with so many, one that nobody chose is suspect
 _RARE = 3  # times fewer trials than the average category has
+_VERDICTS = ("0", "1", "incorrect", "correct", "wrong", "right", "no", "yes", "error")
+_CONFIRM = "or confirm it by listing all the categories in categories=."
+_USE_CORRECT = "If the feedback says whether the response was right, name it in correct= instead."
 
 
 def read_choices(
     table: Table,
-    *,
-    feedback: str | None,
-    response: str | None,
+    named: Mapping[str, list[str]],
     withheld: np.ndarray,
     categories: Sequence[str],
-    strays_are_missing: bool,
-) -> tuple[tuple[str, ...], np.ndarray | None, np.ndarray | None]:
-    """The categories, and the [N] feedback and response codes. `withheld` rows gave no feedback."""
-    given, shown, answered = bool(categories), None, None
-    for name in filter(None, (feedback, response)):
-        _require_few_spellings(table, name)
-    if feedback and response and not given:
-        check_not_correctness(table, "feedback", feedback, response)
-        check_not_correctness(table, "response", response, feedback)
-    if feedback:
-        codes, labels = table.labels(feedback)
-        codes[withheld] = ABSENT
-        categories = categories or _seen(table, feedback, codes, labels)
-        shown = recoded(codes, labels, categories)
-        if (bad := (shown == ABSENT) & (codes != ABSENT)).any():
-            problem = f"is not among the categories {listing(categories)}"
-            way_out = "Add it to categories=, or list it in missing= if it means no feedback."
-            table.refuse(bad, feedback, problem, way_out)
-    if response:
-        codes, labels = table.labels(response)
+    other_responses: str,
+) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """The categories, and the [N] codes of `Trials`: any feedback, category and response.
+
+    The `withheld` rows gave no feedback, so they may list anything: what is no category is absent.
+    """
+    given, strays_are_missing = bool(categories), other_responses == "missing"
+    arrays = {}
+    for feedback in named["feedback"]:
+        codes, labels = table.labels(feedback, most=limits.CATEGORIES)
+        categories = categories or categories_in(table, feedback, codes[~withheld], labels)
+        key = arrays["feedback"] = recoded(codes, labels, categories)
+        bad = (key == ABSENT) & (codes != ABSENT) & ~withheld
+        way_out = "Add it to categories=, or list it in missing= if it means no feedback."
+        table.refuse(bad, feedback, f"is not among the categories {listing(categories)}", way_out)
+    for response in named["response"]:
+        codes, labels = table.labels(response, most=limits.CATEGORIES)
+        usual = codes
         if strays_are_missing and not categories:
-            raise InputError("other_responses='missing' needs feedback= or categories=.")
-        categories = categories or _seen(table, response, codes, labels)
-        answered = recoded(codes, labels, categories)
+            if not named["correct"]:
+                raise InputError("other_responses='missing' needs feedback= or categories=.")
+            counts = tally(codes, len(labels))  # stray keys are far rarer than the second choice
+            usual = np.flatnonzero(counts * _RARE >= np.sort(counts)[-2:].min(initial=len(codes)))
+        categories = categories or categories_in(table, response, usual, labels)
+        answered = arrays["response"] = recoded(codes, labels, categories)
         if (bad := (answered == ABSENT) & (codes != ABSENT)).any():
-            problem = f"is not among the categories {listing(categories)}"
-            if (answered == ABSENT).all():
-                way_out = (
-                    "No response is. Responses and feedback must use the same labels, and "
-                    "feedback= must hold the true category, not whether the response was right."
-                )
-                table.refuse(bad, response, problem, way_out)
             chosen = tally(answered, len(categories))
-            if not given and not chosen.all() and np.sum(bad) >= _TELLING_RESPONSES:
-                way_out = (
-                    f"{categories[int(chosen.argmin())]} is never a response, so the two columns "
-                    "seem to use different labels. Recode one, or confirm them in categories=."
-                )
-                table.refuse(bad, response, problem, way_out)
-            if not strays_are_missing:
-                way_out = (
-                    "Pass other_responses='missing' to count stray keys as missed responses, or "
-                    "list all the categories in categories=."
-                )
-                table.refuse(bad, response, problem, way_out)
+            unchosen = not chosen.all() and bad.sum() >= _TELLING_RESPONSES
+            verdicts = [*map(label_key, categories)] == ["0", "1"] and bad.mean() > 1 / 3
+            way_out = "Pass other_responses='missing' to count stray keys as missed responses, "
+            mismatched = not chosen.any() or (not given and (unchosen or verdicts))
+            if mismatched:
+                never = f"{categories[int(chosen.argmin())]} is never a response. " * bool(unchosen)
+                way_out = f"{never}The two columns seem to use different labels. {_USE_CORRECT} "
+                way_out += "Otherwise recode one, "
+            if mismatched or not strays_are_missing:
+                problem = f"is not among the categories {listing(categories)}"
+                table.refuse(bad, response, problem, way_out + _CONFIRM)
             strays = listing(labels[code] for code in np.unique(codes[bad]))
             table.notes.append(f"other responses counted as missed: {bad.sum():,} ({strays})")
-    if feedback and shown is not None and answered is not None and not given:
-        _check_unchosen(table, feedback, categories, shown, answered)
-        _check_shared_code(table, feedback, len(categories), shown, answered)
-    return tuple(categories), shown, answered
+    for correct in named["correct"]:
+        key = arrays["feedback"] = _implied_categories(table, correct, answered, categories)
+    if withheld.any():
+        arrays |= {"category": key, "feedback": np.where(withheld, ABSENT, key)}
+    if named["feedback"] and named["response"] and not given:
+        _check_false_categories(table, feedback, categories, arrays["feedback"], answered)
+    return tuple(categories), arrays
 
 
-def _require_few_spellings(table: Table, name: str) -> None:
-    if (count := table.n_distinct(name)) > _MOST_SPELLINGS:
-        raise InputError(
-            f"{table.place(0, name)} and below: {count:,} different values, and the limit is "
-            f"{limits.CATEGORIES} categories. Check that this is the column meant."
-        )
-
-
-def _seen(table: Table, name: str, codes: np.ndarray, labels: list[str]) -> list[str]:
+def categories_in(table: Table, name: str, codes: np.ndarray, labels: list[str]) -> list[str]:
+    """The `labels` that occur among the column's `codes`."""
     seen = [labels[code] for code in np.flatnonzero(tally(codes, len(labels)))]
     if not 2 <= len(seen) <= limits.CATEGORIES:
         raise InputError(
@@ -95,41 +84,46 @@ def _seen(table: Table, name: str, codes: np.ndarray, labels: list[str]) -> list
     return seen
 
 
-def _check_unchosen(
+def _implied_categories(
+    table: Table, name: str, answered: np.ndarray, categories: Sequence[str]
+) -> np.ndarray:
+    """[N] the category that each response implies, by the column that says whether it was right."""
+    if len(categories) != 2:
+        raise InputError(
+            f"correct= gives the category only where there are two; found {listing(categories)}. "
+            "For stray keys, pass other_responses='missing'. Otherwise name the true category in "
+            "feedback=, with minimal_feedback=True if people were told only right or wrong."
+        )
+    codes, labels = table.labels(name, most=limits.CATEGORIES)
+    verdict = recoded(codes, labels, _VERDICTS)
+    way_out = "Write 1 and 0, or correct and incorrect, or list it in missing=."
+    bad = (verdict == ABSENT) & (codes != ABSENT) & (answered != ABSENT)
+    table.refuse(bad, name, "says neither right nor wrong", way_out)
+    known, right = (verdict != ABSENT) & (answered != ABSENT), verdict % 2 == 1
+    if right[known].sum() < 0.45 * known.sum() - 2 * np.sqrt(known.sum()):
+        problem = "puts people far below chance, so the column seems to mark errors"
+        table.doubt(known & ~right, name, problem, "Recode it, with 1 for a right response.")
+    return np.where(known, np.where(right, answered, 1 - answered), ABSENT)
+
+
+def _check_false_categories(
     table: Table, name: str, categories: Sequence[str], shown: np.ndarray, answered: np.ndarray
 ) -> None:
-    """Feedback that is never a response is usually a typing slip or a code for no feedback."""
-    chosen = tally(answered, len(categories))
+    """Refuse a third label that is a typing slip, or a code for no feedback or for a timeout."""
+    count = len(categories)
+    taught, chosen = tally(shown, count), tally(answered, count)
+    together = tally(shown[shown == answered], count)
+    alone = taught + chosen - 2 * together
     letters = [re.sub(r"\W", "", label_key(label)) for label in categories]
-    # A label that is shown only once is suspect sooner.
-    needed = _TELLING_RESPONSES * np.where(tally(shown, len(chosen)) > 1, len(chosen), 1)
-    for code in np.flatnonzero(chosen == 0).tolist():
-        if len(categories) > 2 and (
-            chosen.sum() >= needed[code] or letters.count(letters[code]) > 1
-        ):
-            table.refuse(
-                shown == code,
-                name,
-                "is given as feedback but never as a response",
-                "Correct it, list it in missing= if it means no feedback, or confirm it by "
-                "listing all the categories in categories=.",
-            )
-        table.notes.append(f"category {categories[code]} is never a response")
-
-
-def _check_shared_code(
-    table: Table, name: str, categories: int, shown: np.ndarray, answered: np.ndarray
-) -> None:
-    """A rare label that is the feedback just where it is the response is a code for timeouts."""
-    if categories > 2:
-        together = tally(shown[shown == answered], categories)
-        alone = tally(shown, categories) + tally(answered, categories) - 2 * together
-        rare = together * categories * _RARE < np.sum(shown != ABSENT)
-        for code in np.flatnonzero((together > 0) & (alone == 0) & rare & alone.any()):
-            table.refuse(
-                shown == code,
-                name,
-                "is rare, and is the feedback on just the rows where it is the response",
-                "List it in missing= if it marks a missed trial, or confirm it by listing all the "
-                "categories in categories=.",
-            )
+    for code, label in enumerate(categories):
+        problem = None
+        if not chosen[code]:
+            table.notes.append(f"category {label} is never a response")
+            telling = _TELLING_RESPONSES * (count if taught[code] > 1 else 1)
+            if chosen.sum() >= telling or letters.count(letters[code]) > 1:
+                problem = "is given as feedback but never as a response"
+        elif alone.any() and not alone[code] and taught[code] * count * _RARE < taught.sum():
+            problem = "is rare, and is the feedback on just the rows where it is the response"
+        if problem and count > 2:
+            way_out = f"Correct it, list it in missing= if it means no feedback, {_CONFIRM}"
+            table.refuse(shown == code, name, problem, way_out)

@@ -6,41 +6,39 @@ Python's parser builds the tree and this module walks it, so nothing in a condit
 import ast
 import keyword
 import re
-from collections.abc import Callable
-from itertools import pairwise
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fastproto.data import cells
-from fastproto.data.reading.table import Table
+from fastproto.data.reading.table import Table, recoded
+from fastproto.data.trials import ABSENT
 from fastproto.errors import InputError
 
 LONGEST = 100_000  # characters
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Lt: np.less,
-    ast.LtE: np.less_equal,
-    ast.Gt: np.greater,
-    ast.GtE: np.greater_equal,
-    ast.Add: np.add,
-    ast.Sub: np.subtract,
-    ast.Mult: np.multiply,
-    ast.Div: np.divide,
-    ast.FloorDiv: np.floor_divide,
-    ast.Mod: np.mod,
-}
+_OPERATORS: dict[type, Any] = {ast.Lt: np.less, ast.LtE: np.less_equal, ast.Gt: np.greater}
+_OPERATORS |= {ast.GtE: np.greater_equal, ast.Add: np.add, ast.Sub: np.subtract, ast.Mod: np.mod}
+_OPERATORS |= {ast.Mult: np.multiply, ast.Div: np.divide, ast.FloorDiv: np.floor_divide}
 _SYMBOLS = {"&": " and ", "&&": " and ", "|": " or ", "||": " or ", "~": " not ", "!": " not "}
 _SYMBOLS |= {"=": "==", "\n": " "}
 _GRAMMAR_WORDS = {"and", "or", "not", "in", "is", "True", "False", "None"}
 
 
+def rows_where(table: Table, where: str) -> Table:
+    """The rows that meet the condition."""
+    rows = np.flatnonzero(matching_rows(table, where, "where"))
+    if not len(rows):
+        raise InputError(f"{table.name}: no row meets where={where!r}. Check it against the data.")
+    table.notes.append(f"rows left out by where: {len(table) - len(rows):,} of {len(table):,}")
+    return table.take(rows)
+
+
 def matching_rows(table: Table, condition: str, option: str) -> np.ndarray:
     """[N] whether each row meets the condition. `option` names the argument in errors."""
     if not isinstance(condition, str) or len(condition) > LONGEST:
-        raise InputError(
-            f'{option}= must be text such as "trial < 300", of at most {LONGEST:,} characters.'
-        )
+        raise InputError(f"{option}= must be text, of at most {LONGEST:,} characters.")
     reader = _Condition(table, option)
     try:
         tree = ast.parse(reader.as_python(condition), mode="eval")
@@ -90,24 +88,19 @@ class _Condition:
 
     def truth(self, node: ast.expr) -> Any:
         match node:
-            case ast.BoolOp(joint, values):
-                combine = np.logical_and if isinstance(joint, ast.And) else np.logical_or
-                result = self.truth(values[0])
-                for value in values[1:]:
-                    result = combine(result, self.truth(value))
-                return result
+            case ast.BoolOp(ast.And(), values):
+                return reduce(np.logical_and, map(self.truth, values))
+            case ast.BoolOp(ast.Or(), values):
+                return reduce(np.logical_or, map(self.truth, values))
             case ast.UnaryOp(ast.Not(), operand):
                 return np.logical_not(self.truth(operand))
             case ast.Compare(first, ops, others):
-                result = True
-                for op, (left, right) in zip(ops, pairwise([first, *others]), strict=True):
-                    result = result & self.compare(left, op, right)
-                return result
+                return reduce(np.logical_and, map(self.compare, [first, *others], ops, others))
         if (name := self.column(node)) is None:
             raise SyntaxError
-        if (other := ~self.among(name, [0, 1, None])).any():
-            way_out = f"In {self.option}=, compare the column with a value."
-            self.table.refuse(other, name, "is neither true nor false", way_out)
+        way_out = f"In {self.option}=, compare the column with a value."
+        other = ~self.among(name, [0, 1, None])
+        self.table.refuse(other, name, "is neither true nor false", way_out)
         return self.among(name, [1])
 
     def compare(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Any:
@@ -121,47 +114,35 @@ class _Condition:
         return self.apply(op, left, right)
 
     def equal(self, left: ast.expr, options: list[ast.expr]) -> Any:
-        name = self.column(left)
-        literals = [node.value for node in options if name and isinstance(node, ast.Constant)]
-        result = self.among(name, literals, warn=True) if name and literals else np.False_
+        """Whether `left` equals any of `options`: as labels where it is a column, or as numbers."""
+        name, literals, result = self.column(left), [], np.False_
         for node in options:
-            if name and isinstance(node, ast.Constant):
-                continue
-            if name and (other := self.column(node)):
-                result = result | (self.keys(name) == self.keys(other)).to_numpy()
-            elif (
-                name and isinstance(node, ast.UnaryOp) and np.ndim(value := self.number(node)) == 0
-            ):
-                result = result | self.among(name, [value])
-            else:
-                result = result | (self.number(left) == self.number(node))
-        return result
-
-    def keys(self, name: str, key: Callable[[object], str] = cells.label_key) -> pd.Series:
-        """[N] the column's label keys, missing where it is."""
-        codes, distinct = self.table.distinct(name)
-        return pd.Series(pd.array([*map(key, distinct.tolist()), None], dtype="str").take(codes))
+            match node:
+                case ast.Constant(value) if name:
+                    literals.append(value)
+                case ast.UnaryOp(ast.USub(), ast.Constant()) if name:
+                    literals.append(self.number(node))
+                case _ if name and (other := self.column(node)):
+                    codes, labels = self.table.labels(name)
+                    same = recoded(*self.table.labels(other), labels) == codes
+                    result = result | (same & (codes != ABSENT))
+                case _:
+                    result = result | (self.number(left) == self.number(node))
+        return result | self.among(name, literals, warn=True) if name and literals else result
 
     def among(self, name: str, values: list[Any], *, warn: bool = False) -> np.ndarray:
         """[N] whether the cell is one of `values`. A value that means missing matches missing."""
-        column, result = self.table.column(name), np.zeros(len(self.table), bool)
-        numeric = column.dtype.kind in "iuf"
-        for exact in (False, True):  # a quoted '01' is not subject 1
-            key = cells.name_key if exact else cells.label_key
-            wanted = {
-                key(value): value
-                for value in values
-                if exact == (isinstance(value, str) and name in self.table.identifiers)
-            }
-            if not wanted:
-                continue
-            keys: Any = list(wanted)
-            if numeric:
-                keys = cells.as_numbers(pd.Series(keys, dtype="str"))
-            own = column if numeric else self.keys(name, key)
-            result |= (own.isin(keys) & column.notna()).to_numpy(bool)
-        codes = self.table.codes.get(name, set())
-        if any(str(v) in cells.MISSING_WORDS or cells.label_key(v) in codes for v in values):
+        column, keys = self.table.column(name), set(map(cells.label_key, values))
+        if column.dtype.kind in "iuf":
+            result = np.isin(cells.as_numbers(column), cells.as_numbers(pd.Series(list(keys))))
+        else:
+            verbatim = name in self.table.identifiers  # where a quoted '01' is not subject 1
+            exact = {cells.name_key(x) for x in values if verbatim and isinstance(x, str)}
+            loose = {cells.label_key(x) for x in values if not (verbatim and isinstance(x, str))}
+            codes, distinct = self.table.distinct(name)
+            hits = [cells.name_key(x) in exact or cells.label_key(x) in loose for x in distinct]
+            result = np.array([*hits, False])[codes]
+        if cells.MISSING_WORDS & set(map(str, values)) or keys & self.table.codes.get(name, set()):
             result |= column.isna().to_numpy()
         elif warn and not result.any():
             self.table.notes.append(f"{self.option}: {name} is never {cells.listing(values)}")

@@ -1,72 +1,70 @@
 """Numbers written as 12,5 or 1.234,5 or 1,234.5, respelled with a plain decimal point."""
 
-import pandas as pd
+import numpy as np
+import pyarrow.compute as pc
 
-from fastproto.data.cells import PROBE, is_text
+from fastproto.data.cells import Text
 
-_EITHER = r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # 1,234 is about one, or about a thousand
-_GROUPS = {".": ", \u00a0\u202f'", ",": ". \u00a0\u202f'"}  # each decimal mark's thousands marks
-_ANY_MARK = f"[.{_GROUPS['.']}]"
+_POINT, _COMMA = 1, 2  # a set of decimal marks is a sum of these
+_MARKS = {_POINT: ".", _COMMA: ","}
+_GROUPS = {_POINT: "[, \u00a0\u202f']", _COMMA: "[. \u00a0\u202f']"}  # their thousands marks
+_NUMBERS = {
+    mark: f"([0-9]*|[1-9][0-9]{{0,2}}({_GROUPS[mark]}[0-9]{{3}})+)([{sign}][0-9]+)?"
+    "([eE][-+]?[0-9]+)?"
+    for mark, sign in _MARKS.items()
+}
+EITHER = "[1-9][0-9]{0,2}[.,][0-9]{3}"  # 1,234 is about one, or about a thousand
 
 
 def respell_numbers(
-    frame: pd.DataFrame, *, keep: set[str], decimal: str | None, semicolons: bool
-) -> tuple[pd.DataFrame, set[str]]:
-    """One file's columns respelled, and the names of those that could be read in two ways.
+    columns: dict[str, Text], starts: np.ndarray, semicolons: np.ndarray, decimal: str | None
+) -> tuple[dict[str, Text], set[str]]:
+    """The columns respelled, and the names of those that could be read in two ways.
 
-    A column's decimal mark is `decimal`, or else the one that its cells prove, or else the one
-    that the rest of the file proves. Words and the columns to `keep` are left alone.
+    They join P files, which begin at the [P] rows `starts`. In each file, a column's decimal mark
+    is `decimal`, or else the one that its cells prove, or else the one that the others prove.
     """
-    text = {
-        str(name): column.str.strip()
-        for name, column in frame.items()
-        if is_text(column) and name not in keep
+
+    def count(cells: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(cells, starts, dtype=np.int64)
+
+    commas = {
+        name: count(_matches(text, "[0-9., \u00a0\u202f']*,[0-9][-+.0-9eE]*")) > 0
+        for name, text in columns.items()
+        if any(b"," in chunk.buffers()[2].to_pybytes() for chunk in text.chunks)
     }
-    commas = {name for name, cells in text.items() if cells.str.contains(",", regex=False).any()}
-    if not (commas or semicolons or decimal):
-        return frame, set()
-    # Most columns need no change, and their first cells or a quick search show it.
-    points = {name for name in text.keys() - commas if _proven_marks(text[name].head(PROBE))}
-    text = {
-        name: cells
-        for name, cells in text.items()
-        if name in commas
-        or ((decimal == "," or name not in points) and cells.str.contains(_ANY_MARK).any())
-    }
-    proven = {name: _proven_marks(cells) for name, cells in text.items()}
-    in_file = set("." if points else "").union(*proven.values())
-    changed, doubtful = {}, set()
-    for name, cells in text.items():
-        marks = {decimal} if decimal else proven[name] or in_file
-        if not (decimal or proven[name]) and cells.str.fullmatch(_EITHER).any():
-            thousands = cells.str.fullmatch("-?[0-9]{3}").any()  # 987 stands beside 1.234
-            if name in commas:
-                unsure = len(marks) != 1 or (marks == {","} and thousands)
-            else:
-                unsure = len(marks) != 1 and thousands
-                marks = marks if thousands or semicolons else {"."}
-            if unsure:
+    affected = np.any([semicolons | bool(decimal), *commas.values()], axis=0)
+    if not affected.any():
+        return columns, set()
+    fits, proven = {}, {}
+    for name, text in columns.items():
+        fits[name] = fit = np.sum([mark * _matches(text, _NUMBERS[mark]) for mark in _MARKS], 0)
+        numeric = 2 * count(fit > 0) >= count(np.asarray(text.is_valid()))
+        proven[name] = numeric * np.sum([mark * (count(fit == mark) > 0) for mark in _MARKS], 0)
+    in_file = np.bitwise_or.reduce(list(proven.values()), initial=0)
+    respelled, doubtful = {}, set()
+    for name, text in columns.items():
+        marks = np.full(len(starts), _COMMA if decimal == "," else _POINT)
+        if not decimal:
+            marks = np.where(proven[name], proven[name], in_file)
+            either = affected & (proven[name] == 0) & (count(_matches(text, EITHER)) > 0)
+            thousands = count(_matches(text, "[0-9]{3}")) > 0  # 987 stands beside 1.234
+            comma, settled = commas.get(name, np.False_), np.isin(marks, list(_MARKS))
+            unsure = np.where(comma, ~settled | thousands & (marks == _COMMA), ~settled & thousands)
+            if np.any(either & unsure):
                 doubtful.add(name)
-                continue
-        # Beside decimal points, 1,2 is a list.
-        if len(marks) == 1 and (decimal or semicolons or marks == {"."} or "." not in in_file):
-            changed[name] = _respelled(cells, *marks)
-    return pd.DataFrame(dict(frame.items()) | changed, copy=False), doubtful
+            marks[either & ~(comma | thousands | semicolons)] = _POINT
+            lists = (marks == _COMMA) & (in_file != _COMMA) & ~semicolons  # 1,2 beside 0.5
+            marks[~affected | lists | either & unsure] = 0
+        marks = np.repeat(marks, np.diff(starts, append=len(text)))
+        for mark in _MARKS:
+            if np.any(cells := (marks == mark) & (fits[name] & mark > 0)):
+                plain = pc.replace_substring_regex(text, _GROUPS[mark], "")
+                text = pc.if_else(cells, pc.replace_substring(plain, ",", "."), text)
+        respelled[name] = text
+    return respelled, doubtful
 
 
-def _written_with(cells: pd.Series, mark: str) -> pd.Series:
-    """Whether each cell is a number under this decimal mark."""
-    whole = f"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{_GROUPS[mark]}][0-9]{{3}})+)"
-    return cells.str.fullmatch(f"[-+−]?{whole}(?:[{mark}][0-9]+)?(?:[eE][-+]?[0-9]+)?")
-
-
-def _proven_marks(cells: pd.Series) -> set[str]:
-    point, comma = _written_with(cells, "."), _written_with(cells, ",")
-    if (point | comma).sum() * 2 < cells.count():
-        return set()
-    return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
-
-
-def _respelled(cells: pd.Series, mark: str) -> pd.Series:
-    plain = cells.str.replace(f"[{_GROUPS[mark]}]", "", regex=True).str.replace(",", ".")
-    return cells.mask(_written_with(cells, mark), plain)
+def _matches(text: Text, number: str) -> np.ndarray:
+    """[N] whether each cell is such a number, with any sign."""
+    return np.asarray(pc.match_substring_regex(text, rf"^\s*[-+−]?{number}\s*$").fill_null(False))

@@ -1,58 +1,66 @@
-"""The sheets of any number of files, joined into one table of numbers and clean text."""
+"""The parts of any number of files, joined into one table of numbers and clean text."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fastproto.data import cells
-from fastproto.data.cells import matching_columns
 from fastproto.data.reading.decimals import respell_numbers
-from fastproto.data.reading.sheet import Sheet
-from fastproto.data.reading.sources import Source, load_sheets
+from fastproto.data.reading.part import Part, require_rows
+from fastproto.data.reading.sources import load_parts
 from fastproto.data.reading.table import Table
-from fastproto.errors import require_choice
 
 
 def load_table(
-    source: Source | Iterable[Source],
+    source: Any,
     *,
     wanted: Collection[str],
     identifiers: Collection[str] = (),
-    labels: Collection[object] = (),
+    labels: Collection[str] = (),
+    answers: Collection[str] = (),
     sheets: Sequence[str] = (),
+    columns: Sequence[str] = (),
     decimal: str | None = None,
     encoding: str = "utf-8",
 ) -> Table:
-    """Read and join the sheets. `labels` are real values even if they look missing (None)."""
-    require_choice("decimal", decimal, [None, ".", ","])
-    parts = list(load_sheets(source, wanted=wanted, sheets=sheets, encoding=encoding))
-    repeated = _align_headers(parts)
-    columns = list(dict.fromkeys(name for part in parts for name in part.frame.columns))
-    verbatim = {found for name in identifiers for found in matching_columns(columns, name)}
-    doubtful: set[str] = set()
-    for part in parts:
-        if decimal or not part.bare:
-            part.frame, unsure = respell_numbers(
-                part.frame, keep=verbatim, decimal=decimal, semicolons=part.separator == ";"
-            )
-            doubtful |= unsure
-    joined = pd.concat([part.frame for part in parts])
-    row, joined = joined.index.to_numpy(), joined.reset_index(drop=True)
-    words = cells.MISSING_WORDS - {str(label).strip() for label in labels}
-    frame = {}
-    for name, column in joined.items():
-        if column.dtype == object:  # numbers in one file and text in another
-            column = column.astype("str")
-        read = cells.cleaned if name in verbatim or name in doubtful else cells.interpreted
-        frame[name] = read(column, [""] if name in verbatim else words)
+    """Read and join the parts. `labels` are real values even if they look missing (None).
+
+    A part that has no columns but `answers` keeps its empty rows.
+    """
+    parts, edges = [], [0]
+    for part in load_parts(source, set(map(cells.header_key, wanted)), sheets, columns, encoding):
+        require_rows(part.name, edges[-1] + len(part.rows))
+        part.trim(set(map(cells.header_key, answers)))
+        parts.append(part)
+        edges.append(edges[-1] + len(part.rows))
+    names, repeated = _align_headers(parts)
+    verbatim = {found for name in identifiers for found in cells.matching_columns(names, name)}
+    text, frame = _joined(parts, edges)
+    free = {name: column for name, column in text.items() if name not in verbatim}
+    semicolons = np.array([part.semicolons for part in parts])
+    respelled, doubtful = respell_numbers(free, np.array(edges[:-1]), semicolons, decimal)
+    words = cells.MISSING_WORDS.difference(labels)
+    for name, column in (text | respelled).items():
+        if name in frame:  # numbers in one file and text in another
+            column = pc.coalesce(column, cells.as_text(frame[name]))
+        if name in verbatim or name in doubtful:
+            absent = {""} if name in verbatim else words
+            frame[name] = pd.array(cells.cleaned(column, absent), "str")
+        else:
+            frame[name] = cells.typed(column, words)
     return Table(
-        frame=pd.DataFrame(frame, copy=False),
-        origin=np.repeat(np.arange(len(parts)), [len(part.frame) for part in parts]),
-        row=row,
+        frame=pd.DataFrame({name: frame[name] for name in names}, copy=False),
+        origin=np.repeat(np.arange(len(parts)), np.diff(edges)),
+        row=np.concatenate([part.rows for part in parts]),
         files=[part.name for part in parts],
         stems=[part.stem for part in parts],
-        headers=[set(part.frame.columns) for part in parts],
+        headers=[set(part.header) for part in parts],
         identifiers=verbatim,
         repeated=repeated,
         doubtful=doubtful,
@@ -60,21 +68,35 @@ def load_table(
     )
 
 
-def _align_headers(sheets: list[Sheet]) -> set[str]:
-    """Give each column its spelling in the first sheet that has it; return the repeated names."""
+def _joined(parts: list[Part], edges: list[int]) -> tuple[dict[str, cells.Text], dict[str, Any]]:
+    """Each column's text, and its cells that came with a type. Both are missing in other rows."""
+    blanks = [[pa.nulls(len(part.rows), pa.large_string())] for part in parts]
+    text, typed = defaultdict[str, list[Any]](blanks.copy), defaultdict(list)
+    for index, part in enumerate(parts):
+        for name, column in zip(part.header, part.columns, strict=True):
+            if isinstance(column, pa.ChunkedArray):
+                text[name][index] = column.chunks
+            else:
+                typed[name].append(pd.Series(column, range(edges[index], edges[index + 1])))
+    series = {name: pd.concat(own).reindex(range(edges[-1])) for name, own in typed.items()}
+    return {name: pa.chunked_array(chain(*own)) for name, own in text.items()}, series
+
+
+def _align_headers(parts: list[Part]) -> tuple[list[str], set[str]]:
+    """Spell each column as the first part that has it does. Return all names, and the repeated."""
     known: dict[str, None] = {}
     repeated = set()
-    for sheet in sheets:
-        own, names = list(sheet.frame.columns), dict[str, None]()
-        spare = [name for name in known if name not in own]
-        for name in own:
-            if name not in known and len(same := matching_columns(spare, name)) == 1:
+    for part in parts:
+        names: dict[str, None] = {}
+        spare = known.keys() - part.header
+        for name in part.header:
+            if name not in known and len(same := cells.matching_columns(spare, name)) == 1:
                 name = same[0]
                 spare.remove(name)
             if name in names:
                 repeated.add(name)
                 name = f"{name} (column {len(names) + 1})"
             names[name] = None
-        sheet.frame = sheet.frame.set_axis(list(names), axis=1)
+        part.header = list(names)
         known |= names
-    return repeated
+    return list(known), repeated

@@ -1,18 +1,30 @@
 """The reader's options, checked: column names, lists of labels and codes for no value."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 from fastproto import limits
 from fastproto.data.cells import label_key, label_spelling, listing
 from fastproto.data.reading.table import Table
-from fastproto.errors import InputError
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError, require_choice, require_count
 
 type Names = str | Sequence[str] | None
 
-_SEVERAL = ("features", "subject", "series")  # the options that may name more than one column
+_SEVERAL = ("features", "subject", "series", "block", "trust")  # may name more than one column
 _STRUCTURE = ("subject", "series", "block", "trial", "stimulus")  # where 99 is no missing code
-_MEASURES = ("features", "feedback", "response", "confidence", "rt", "category")
+_MEASURES = ("features", "feedback", "correct", "response", "confidence", "rt", "category")
+_PARTNERS = {  # each option, and those of which it needs one
+    "levels bins": "confidence",
+    "deadline": "rt",
+    "stimulus": "stimuli",
+    "scale": "standardize",
+    "correct minimal_feedback": "response",
+    "categories": "feedback response",
+    "no_feedback_where minimal_feedback": "feedback correct",
+}
 
 
 def listed(value: Any) -> list[Any]:
@@ -22,18 +34,37 @@ def listed(value: Any) -> list[Any]:
     return [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
 
 
-def column_names(**options: object) -> dict[str, list[str]]:
-    """The columns that each option names."""
+def check_values(options: Mapping[str, Any]) -> None:
+    """Refuse those of the reader's `options` that are of the wrong kind, or do not go together."""
+    require_choice("other_responses", options["other_responses"], ["error", "missing"])
+    require_choice("decimal", options["decimal"], [None, ".", ","])
+    for option in ("standardize", "minimal_feedback"):
+        require_choice(option, options[option], [True, False])
+    for option, kind, what in (("deadline", Real, "a number"), ("scale", Trials, "other Trials")):
+        if not isinstance(value := options[option], kind | None):
+            raise InputError(f"{option}= must be {what}; got {type(value).__name__}.")
+    if options["bins"] is not None:
+        require_count("bins", options["bins"], least=2, most=limits.LEVELS)
+    given = {name for name, value in options.items() if value is not None and value is not False}
+    for names, partners in _PARTNERS.items():
+        if (alone := given & set(names.split())) and given.isdisjoint(partners.split()):
+            needed = partners.replace(" ", "= or ")
+            raise InputError(f"{min(alone)}= does nothing without {needed}=.")
+    if {"feedback", "correct"} <= given:
+        raise InputError("correct= stands in for feedback=. Give the one that people were shown.")
+
+
+def column_names(options: Mapping[str, object]) -> dict[str, list[str]]:
+    """The columns that each of the reader's `options` names."""
     named = {}
-    for option, value in options.items():
-        names = listed(value)
-        if not all(isinstance(name, str | int) and str(name).strip() for name in names) or (
-            len(names) > 1 and option not in _SEVERAL
-        ):
+    for option in (*_MEASURES, *_STRUCTURE, "trust"):
+        names = listed(options.get(option))
+        valid = all(isinstance(name, str | int) and str(name).strip() for name in names)
+        if not valid or (len(names) > 1 and option not in _SEVERAL):
             what = "one or more columns" if option in _SEVERAL else "one column"
             raise InputError(f"{option}= must name {what}; got {listing(map(repr, names), 5)}.")
         named[option] = [str(name).strip() for name in names]
-    if not any(named.get(option) for option in _MEASURES):
+    if not any(named[option] for option in _MEASURES):
         raise InputError(
             "Name the columns to read: features=, feedback= and response= for learning, or "
             "confidence= and rt= for ratings."
@@ -41,11 +72,6 @@ def column_names(**options: object) -> dict[str, list[str]]:
     if (count := len(named["features"])) > limits.FEATURES:
         raise InputError(f"features= is limited to {limits.FEATURES} columns; got {count:,}.")
     return named
-
-
-def require_partner(option: str, value: object, partner: str, partner_value: object) -> None:
-    if value is not None and partner_value is None:
-        raise InputError(f"{option}= does nothing without {partner}=. Give both or neither.")
 
 
 def label_list(option: str, values: Any, most: int) -> list[str]:
@@ -61,30 +87,20 @@ def label_list(option: str, values: Any, most: int) -> list[str]:
     return labels
 
 
-def require_columns(table: Table, named: dict[str, list[str]]) -> None:
-    """Every named column exists, and none is read as two measures."""
+def applied(table: Table, named: dict[str, list[str]], missing: object) -> Table:
+    """The table without the codes for no value, once each named column is found and used once."""
     roles: dict[str, str] = {}
     for option, names in named.items():
         for name in names:
             column = table.find(name, f"{option}=")
             if option in _MEASURES and column in roles:
-                raise InputError(
-                    f"Column {column!r} is named in {roles[column]}= and again in {option}=. "
-                    "Name it once."
-                )
-            if option in _MEASURES:
-                roles[column] = option
-
-
-def missing_codes(
-    table: Table, missing: object, named: dict[str, list[str]]
-) -> dict[str, list[object]]:
-    """The codes for no value in each column."""
-    if isinstance(missing, Mapping):
-        return {
-            table.find(str(name), "missing=", everywhere=False): listed(codes)
-            for name, codes in missing.items()
-        }
-    spared = {table.find(name) for option in _STRUCTURE for name in named[option]}
-    codes = listed(missing)
-    return {name: codes for name in table.frame.columns if codes and name not in spared}
+                raise InputError(f"{column!r} is in {roles[column]}= and {option}=. Name it once.")
+            roles[column] = option
+    if not isinstance(missing, Mapping):
+        spared = {table.find(name) for option in _STRUCTURE for name in named[option]}
+        codes = dict.fromkeys(table.frame.columns.drop(list(spared)), listed(missing))
+    else:
+        names = [table.find(str(name), "missing=", everywhere=False) for name in missing]
+        codes = dict(zip(names, map(listed, missing.values()), strict=True))
+    table = replace(table, trusted=set(map(table.find, named["trust"])))
+    return table.without_codes({name: own for name, own in codes.items() if own})

@@ -1,77 +1,63 @@
 """Whose trial each row is, and the order in which the trials happened."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fastproto import limits
 from fastproto.data.cells import label_key, listing
-from fastproto.data.reading.forgotten import check_one_person, check_unbroken
+from fastproto.data.reading.forgotten import check_forgotten
 from fastproto.data.reading.table import Table
 from fastproto.errors import InputError
 
 
-@dataclass(frozen=True)
-class Order:
-    """`rows` [N] lists the table's rows in trial order. The rest are as in `Trials`."""
+def trial_order(table: Table, named: Mapping[str, list[str]]) -> tuple[np.ndarray, dict[str, Any]]:
+    """[N] the table's rows in trial order, and the fields of `Trials` that divide them up.
 
-    rows: np.ndarray
-    subjects: np.ndarray
-    offsets: np.ndarray
-    restart: np.ndarray
-    block: np.ndarray | None
-
-
-def trial_order(
-    table: Table,
-    *,
-    subject: Sequence[str],
-    series: Sequence[str],
-    block: str | None,
-    trial: str | None,
-    used: Sequence[str],
-) -> Order:
-    """Sort by subject, series and trial. Series go by their first trial, and then by label.
-
-    `used` lists every column that the user has named, for any purpose.
+    Rows go by subject, series and trial. Series go by their first trial, and then by label.
     """
-    owner, subjects = _subjects(table, subject)
+    trial, blocks = next(iter(named["trial"]), None), named["block"]
+    owner, subjects = _subjects(table, named["subject"])
     counts = np.bincount(owner)
     if counts.max() > limits.TRIALS:
         raise InputError(
             f"{table.name}: subject {subjects[counts.argmax()]} has {counts.max():,} "
             f"trials, and the limit is {limits.TRIALS:,}. Check subject=, or shorten with where=."
         )
-    run = owner
-    for name in series:
-        run = _pairs(run, _complete(table, name, "series")[0])
-    doubted = not subject and check_one_person(table, run, trial, used)
-    if not (doubted or trial or block):
-        check_unbroken(table, run, used)
+    run = _split(table, owner, named["series"], "series")
+    check_forgotten(table, run, named)
     time = table.numbers(trial, required="trial number") if trial else np.arange(len(table))
-    if series:
+    if named["series"]:
         start = pd.Series(time).groupby(run).transform("min").to_numpy()
         run = _pairs(_pairs(owner, _ranks(start)), run)
-    rows = _sorted(run, time)
-    if trial:
-        rows = _without_repeats(table, rows, run, time, trial, block)
-    elif len(table.files) > 1 and _pairs(owner, table.origin).max() >= len(subjects):
+    block = _split(table, np.zeros_like(run), blocks, "block")
+    numbered = bool(blocks) and all(table.column(name).dtype.kind in "iuf" for name in blocks)
+    rows, repeats = _sorted(run, time)
+    if len(repeats) and numbered:
+        table.notes.append(
+            f"{trial} starts again, so trials are ordered by {listing(blocks)} first"
+        )
+        rows, repeats = _sorted(_pairs(run, block), time)
+    if trial and len(repeats):
+        table.refuse(
+            np.isin(np.arange(len(table)), rows[repeats + 1]),
+            trial,
+            f"repeats the trial number of {table.place(rows[repeats[rows[repeats + 1].argmin()]])}",
+            "If these are different people, name every column that tells them apart in subject=. "
+            "If the count starts again, name those columns in series= (learning starts afresh) or "
+            "block= (it goes on; they must be numbers). Otherwise drop the copy with where=.",
+        )
+    if not trial and len(table.files) > 1 and _pairs(owner, table.origin).max() >= len(subjects):
         table.notes.append("a subject's files were joined in the order given: there is no trial=")
-    blocks = None
-    if block:
-        codes, _ = _complete(table, block, "block")
-        numbered = table.column(block).dtype.kind in "iuf"
-        blocks = 1 + (codes[rows] if numbered else pd.factorize(codes[rows])[0])
-    return Order(
-        rows=rows,
-        subjects=np.array(subjects),
-        offsets=np.concatenate([[0], np.cumsum(counts)]),
-        restart=np.diff(run[rows], prepend=-1) != 0,
-        block=blocks,
-    )
+    return rows, {
+        "subjects": np.array(subjects),
+        "offsets": np.concatenate([[0], np.cumsum(counts)]),
+        "restart": np.diff(run[rows], prepend=-1) != 0,
+        "block": 1 + pd.factorize(block[rows], sort=numbered)[0] if blocks else None,
+    }
 
 
 def _subjects(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, list[str]]:
@@ -83,7 +69,7 @@ def _subjects(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, list[st
     owner = np.zeros(len(table), np.int64)
     parts: list[tuple[np.ndarray, np.ndarray]] = []
     for name in columns:
-        _require_subjects(table, table.n_distinct(name))
+        _require_subjects(table, len(table.distinct(name)[1]))
         codes, labels = table.names(name)
         table.require(codes < 0, name, "subject")
         if any(label.startswith("0") and label != "0" for label in labels):
@@ -106,22 +92,21 @@ def _subjects(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, list[st
 
 def _require_subjects(table: Table, count: int) -> None:
     if count > limits.SUBJECTS:
-        raise InputError(
-            f"{table.name}: {count:,} subjects, and the limit is {limits.SUBJECTS:,}. "
-            "Check subject=, or read them in parts with where=."
-        )
+        raise InputError(f"{table.name}: {count:,} subjects; the limit is {limits.SUBJECTS:,}.")
 
 
-def _complete(table: Table, name: str, what: str) -> tuple[np.ndarray, list[str]]:
-    codes, labels = table.labels(name)
-    table.require(codes < 0, name, what)
-    return codes, labels
+def _split(table: Table, groups: np.ndarray, names: Sequence[str], what: str) -> np.ndarray:
+    """[N] `groups`, divided further by each of these columns."""
+    for name in names:
+        codes = table.labels(name)[0]
+        table.require(codes < 0, name, what)
+        groups = _pairs(groups, codes)
+    return groups
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
     """[N] each value's place among the distinct values."""
-    ranks: np.ndarray = pd.factorize(values, sort=True)[0]
-    return ranks
+    return np.asarray(pd.factorize(values, sort=True)[0])
 
 
 def _pairs(major: np.ndarray, minor: np.ndarray) -> np.ndarray:
@@ -129,32 +114,9 @@ def _pairs(major: np.ndarray, minor: np.ndarray) -> np.ndarray:
     return _ranks(major * (minor.max() + 1) + minor)
 
 
-def _sorted(run: np.ndarray, time: np.ndarray) -> np.ndarray:
-    """A stable order by run, then time."""
+def _sorted(run: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A stable order by run, then time, and the places in it after which a time repeats."""
     ranks = _ranks(time) if time.dtype.kind == "f" else time
     # NumPy sorts 16-bit numbers by counting, several times faster than wider ones.
-    return np.lexsort([key.astype(np.min_scalar_type(key.max())) for key in (ranks, run)])
-
-
-def _without_repeats(
-    table: Table, rows: np.ndarray, run: np.ndarray, time: np.ndarray, trial: str, block: str | None
-) -> np.ndarray:
-    """The order, once no trial number repeats. Numbers may start again in each numbered block."""
-    repeats = np.flatnonzero((np.diff(run[rows]) == 0) & (np.diff(time[rows]) == 0))
-    if not len(repeats):
-        return rows
-    if block and table.column(block).dtype.kind in "iuf":
-        run = _pairs(run, _complete(table, block, "block")[0])
-        table.notes.append(f"{trial} starts again in each {block}, so trials are ordered by both")
-        return _without_repeats(table, _sorted(run, time), run, time, trial, None)
-    bad = np.zeros(len(table), bool)
-    bad[rows[repeats + 1]] = True
-    earlier = rows[repeats[rows[repeats + 1].argmin()]]
-    table.refuse(
-        bad,
-        trial,
-        f"repeats the trial number of {table.place(earlier)}",
-        "If these are different people, name every column that tells them apart in subject=. If "
-        "the count starts again, name that column in series= (learning starts afresh) or block= "
-        "(it goes on; blocks must be numbers). Otherwise delete the copy or drop it with where=.",
-    )
+    rows = np.lexsort([key.astype(np.min_scalar_type(key.max())) for key in (ranks, run)])
+    return rows, np.flatnonzero((np.diff(run[rows]) == 0) & (np.diff(time[rows]) == 0))

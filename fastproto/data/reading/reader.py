@@ -7,28 +7,20 @@ from typing import Any
 import numpy as np
 
 from fastproto import limits
-from fastproto.data.cells import listing
 from fastproto.data.layout import Layout
-from fastproto.data.reading.catalogue import looked_up, shared_column, with_stimulus_columns
-from fastproto.data.reading.choices import read_choices
-from fastproto.data.reading.conditions import matching_rows
+from fastproto.data.reading import choices, options
+from fastproto.data.reading.catalogue import shared_column, stimuli_shown, with_stimulus_columns
+from fastproto.data.reading.conditions import matching_rows, rows_where
 from fastproto.data.reading.features import distinct_rows, read_features
 from fastproto.data.reading.joining import load_table
-from fastproto.data.reading.options import (
-    Names,
-    column_names,
-    label_list,
-    listed,
-    missing_codes,
-    require_columns,
-    require_partner,
-)
+from fastproto.data.reading.mixups import check_columns
+from fastproto.data.reading.options import Names, column_names, label_list, listed
 from fastproto.data.reading.ordering import trial_order
-from fastproto.data.reading.ratings import read_ratings, read_times
+from fastproto.data.reading.ratings import read_ratings
 from fastproto.data.reading.sources import Source
-from fastproto.data.reading.table import Table
-from fastproto.data.trials import Trials
-from fastproto.errors import InputError, require_choice, require_count
+from fastproto.data.reading.times import read_times
+from fastproto.data.trials import ABSENT, Trials
+from fastproto.errors import InputError, require_count
 
 
 def read_trials(
@@ -36,69 +28,69 @@ def read_trials(
     *,
     features: Names = None,
     feedback: str | None = None,
+    correct: str | None = None,
     response: str | None = None,
     subject: Names = None,
     trial: str | None = None,
     series: Names = None,
-    block: str | None = None,
+    block: Names = None,
     confidence: str | None = None,
     rt: str | None = None,
     levels: Iterable[object] | None = None,
+    bins: int | None = None,
+    deadline: float | None = None,
     categories: Iterable[object] | None = None,
     where: str | None = None,
     no_feedback_where: str | None = None,
+    minimal_feedback: bool = False,
     missing: object = None,
     other_responses: str = "error",
+    trust: Names = None,
     stimuli: Source | None = None,
     stimulus: str | None = None,
     standardize: bool = True,
+    scale: Trials | None = None,
+    columns: Names = None,
     sheet: Names = None,
     decimal: str | None = None,
     encoding: str = "utf-8",
 ) -> Trials:
-    """Read trials, one per row. Print the result to see what was read.
+    """Read trials, one per row. Print the result to see what was read::
+
+        fp.read_trials("data/*.csv", features=["x", "y"], feedback="cat", response="key")
 
     Args:
-        source: a DataFrame, a CSV, TSV, xlsx or parquet file, a pattern with ``*``, or a list.
-        features: the columns that describe the stimulus, as numbers.
+        source: a DataFrame, a text, xlsx, parquet, JSON or R file, a pattern with ``*``, or a list.
+        features: the columns that describe the stimulus, as numbers or as two words.
         feedback: the column of the category shown as correct. Empty means no feedback.
+        correct: in place of `feedback`, for two categories: the column of right or wrong.
         response: the column of the category chosen. Empty means a missed response.
         subject: the column or columns that identify a person. Without it, each file is one.
         trial: the column that orders the trials. Without it, row order is trial order.
         series: the column or columns whose every value starts learning afresh.
-        block: the column of blocks, across which learning goes on.
+        block: the column or columns of blocks, across which learning goes on.
         confidence, rt: the columns of ratings and response times.
         levels: the rating scale, lowest first. By default, the numbers that the data span.
+        bins: the most levels to keep. By default, more than 15 are grouped into 11.
+        deadline: the time, in the file's units, at which a trial timed out.
         categories: the categories, in order. By default, those given as feedback.
         where: keeps only the rows that meet it, such as ``"trial < 300 and task == 'A'"``.
         no_feedback_where: marks the rows that list a category but did not show it.
+        minimal_feedback: people were told only right or wrong.
         missing: a code for no value, a list of them, or ``{column: codes}``.
         other_responses: ``"missing"`` counts a response that is no category as missed.
+        trust: columns whose values are right, though they look like a mistake.
         stimuli: a table or file with one row per stimulus, holding its name and features.
         stimulus: the column of stimulus names in both. By default, the one that they share.
         standardize: map features to mean 2.5 and variance 1.25, and divide times by their median.
-        sheet: the sheet or sheets of a workbook. By default, the one with these columns.
+        scale: other trials, whose feature map, time scale and groups of ratings these then share.
+        columns: the names of all the columns of text files that have no header.
+        sheet: a workbook's sheets, or an RData file's data frames. By default, the one that fits.
         decimal: ``","`` or ``"."``, for files whose numbers do not show which they use.
         encoding: that of text files.
     """
-    require_choice("other_responses", other_responses, ["error", "missing"])
-    require_choice("standardize", standardize, [True, False])
-    named = column_names(
-        features=features,
-        feedback=feedback,
-        response=response,
-        subject=subject,
-        trial=trial,
-        series=series,
-        block=block,
-        confidence=confidence,
-        rt=rt,
-        stimulus=stimulus,
-    )
-    require_partner("levels", levels, "confidence", confidence)
-    require_partner("categories", categories, "feedback= or response", feedback or response)
-    require_partner("no_feedback_where", no_feedback_where, "feedback", feedback)
-    require_partner("stimulus", stimulus, "stimuli", stimuli)
+    options.check_values(locals())
+    named = column_names(locals())
     given_levels = label_list("levels", levels, limits.LEVELS)
     given_categories = label_list("categories", categories, limits.CATEGORIES)
 
@@ -109,96 +101,68 @@ def read_trials(
         "decimal": decimal,
         "encoding": encoding,
     }
-    table = load_table(source, sheets=[str(name) for name in listed(sheet)], **loading)
+    sheets, header = ([str(name) for name in listed(names)] for names in (sheet, columns))
+    answers = named["rt"] + named["confidence"] + named["response"] if deadline else []
+    table = load_table(source, sheets=sheets, columns=header, answers=answers, **loading)
     if stimuli is not None:
         catalogue = load_table(stimuli, **loading)
         named["stimulus"] = named["stimulus"] or [shared_column(table, catalogue)]
-        for each in (table, catalogue):
-            each.find(named["stimulus"][0], "stimulus=")
-        table = with_stimulus_columns(table, catalogue, named["stimulus"][0])
-    require_columns(table, named)
-    table = _kept(table.without_codes(missing_codes(table, missing, named)), where)
-    one = {option: names[0] if names else None for option, names in named.items()}
+        table = with_stimulus_columns(table, catalogue, *named["stimulus"])
+    table = options.applied(table, named, missing)
+    if where is not None:
+        table = rows_where(table, where)
+    rows, structure = trial_order(table, named)
 
-    order = trial_order(
-        table,
-        subject=named["subject"],
-        series=named["series"],
-        block=one["block"],
-        trial=one["trial"],
-        used=loading["wanted"],
-    )
     withheld = np.zeros(len(table), bool)
     if no_feedback_where is not None:
         withheld = matching_rows(table, no_feedback_where, "no_feedback_where")
-    arrays: dict[str, Any] = {}
-    category_labels, arrays["feedback"], arrays["response"] = read_choices(
-        table,
-        feedback=one["feedback"],
-        response=one["response"],
-        withheld=withheld,
-        categories=given_categories,
-        strays_are_missing=other_responses == "missing",
-    )
-    layout = Layout()
-    if names := tuple(named["features"]):
-        known = {}
-        if one["stimulus"]:
-            known = looked_up(table, catalogue, one["stimulus"], names)
-        raw = read_features(table, names, known, standardize=standardize)
-        raw = raw.T.take(order.rows, axis=1).T  # sorted first, so row order cannot move a rounding
-        layout = Layout.for_features(names, raw, standardize=standardize)
-    layout = replace(layout, categories=category_labels)
-    if one["confidence"]:
-        scale, arrays["confidence"] = read_ratings(table, one["confidence"], given_levels)
-        layout = replace(layout, levels=scale)
-    if one["rt"]:
-        unit, arrays["rt"] = read_times(table, one["rt"], standardize=standardize)
-        layout = replace(layout, rt_scale=unit)
-    arrays = {name: array[order.rows] for name, array in arrays.items() if array is not None}
-    if names:
-        distinct, arrays["stimulus"] = distinct_rows(raw)
+    kinds, arrays = choices.read_choices(table, named, withheld, given_categories, other_responses)
+    told = arrays.get("feedback", np.full(len(table), ABSENT)) != ABSENT
+    if minimal_feedback:
+        arrays["minimal"] = told
+        arrays.setdefault("category", arrays["feedback"])
+    layout, like = Layout(), Layout() if scale is None else scale.layout
+    if named["features"]:
+        shown = table if stimuli is None else stimuli_shown(table, catalogue, *named["stimulus"])
+        tables = {name: shown if shown.has(name) else table for name in named["features"]}
+        trained = rows[told[rows]] if told.any() else rows
+        layout, raw = read_features(tables, trained, bool(standardize) if scale is None else like)
+    layout = replace(layout, categories=kinds)
+    for name in named["confidence"]:
+        labels, edges, arrays["confidence"] = read_ratings(table, name, given_levels, bins, like)
+        layout = replace(layout, levels=labels, level_edges=edges)
+    for name in named["rt"]:
+        unanswered = arrays.get("response", np.full(len(table), ABSENT)) == ABSENT
+        times, arrays["timed_out"] = read_times(table, name, deadline, unanswered)
+        unit = float(np.nanmedian(times)) if standardize else 1.0
+        unit = unit if scale is None or scale.rt is None else like.rt_scale
+        layout = replace(layout, rt_scale=unit, deadline=deadline and float(deadline))
+        arrays["rt"] = times / unit
+    arrays = {name: array[rows] for name, array in arrays.items() if array is not None}
+    if named["features"]:
+        distinct, arrays["stimulus"] = distinct_rows(raw.T.take(rows, axis=1).T)
         arrays["stimuli"] = layout.scale(distinct)
-    return Trials(
-        layout=layout,
-        subjects=order.subjects,
-        offsets=order.offsets,
-        restart=order.restart,
-        block=order.block,
-        table=table.own_columns(order.rows),
-        notes=tuple(dict.fromkeys(table.notes)),
-        **arrays,
-    )
+    trials = Trials(layout=layout, table=table.take(rows).frame, **structure, **arrays)
+    if named["response"] and told.any():
+        check_columns(table, trials, named)
+        trials = trials.with_responses(arrays["response"])
+    return replace(trials, notes=tuple(dict.fromkeys(table.notes)))
 
 
 def read_stimuli(
     source: Source, *, features: Names, category: str, standardize: bool
 ) -> tuple[Layout, np.ndarray, np.ndarray]:
-    """A task's table: its layout, the [S, F] features in the user's units and [S] categories."""
-    named = column_names(features=features, category=category)
+    """A task's table: its layout, the [S, F] features in the user's units and [S] categories.
+
+    A stimulus without a category is a transfer item. It is `ABSENT`, and has no part in the scale.
+    """
+    named = column_names({"features": features, "category": category, "trust": features})
     if not (named["features"] and named["category"]):
         raise InputError("A stimulus table needs both features= and category=.")
-    names, (category,) = tuple(named["features"]), named["category"]
-    table = load_table(source, wanted=[*names, category])
-    require_columns(table, named)
+    names, (category,) = named["features"], named["category"]
+    table = options.applied(load_table(source, wanted=[*names, category]), named, None)
     require_count("The number of stimuli", len(table), most=limits.TRIALS)
-    codes, labels = table.labels(category)
-    table.require(codes < 0, category, "category")
-    if not 2 <= len(labels) <= limits.CATEGORIES:
-        raise InputError(
-            f"{table.place(0, category)} and below: expected 2 to {limits.CATEGORIES} categories; "
-            f"found {len(labels):,} ({listing(labels)}). Check category=."
-        )
-    raw = read_features(table, names, {}, standardize=standardize)
-    layout = Layout.for_features(names, raw, standardize=standardize, categories=tuple(labels))
-    return layout, raw, codes
-
-
-def _kept(table: Table, where: str | None) -> Table:
-    if where is None:
-        return table
-    rows = np.flatnonzero(matching_rows(table, where, "where"))
-    if not len(rows):
-        raise InputError(f"{table.name}: no row meets where={where!r}. Check it against the data.")
-    table.notes.append(f"rows left out by where: {len(table) - len(rows):,} of {len(table):,}")
-    return table.take(rows)
+    codes, labels = table.labels(category, most=limits.CATEGORIES)
+    labels = choices.categories_in(table, category, codes, labels)
+    layout, raw = read_features(dict.fromkeys(names, table), codes != ABSENT, bool(standardize))
+    return replace(layout, categories=tuple(labels)), raw, codes

@@ -1,140 +1,136 @@
-"""The user's DataFrames, paths and patterns, each opened as one or more sheets."""
+"""The user's DataFrames, paths and patterns, each opened as one or more parts."""
 
 import glob
 import io
+import json
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
-from fastproto.data.cells import header_key, listing, natural_order
+from fastproto.data.cells import listing, natural_order
 from fastproto.data.reading.delimited import read_delimited
-from fastproto.data.reading.sheet import HEADER_ROWS, Sheet, header_row, require_rows, trimmed
+from fastproto.data.reading.part import HEADER_ROWS, Part, header_row, require_rows
 from fastproto.errors import InputError
 
 type Source = pd.DataFrame | str | os.PathLike[str]
 
+_WORKBOOKS, _WORKSPACES = (".xlsx", ".xlsm"), (".rda", ".rdata")
+_FRAMES = (*_WORKBOOKS, *_WORKSPACES, ".rds", ".json", ".parquet", ".pq")
+_UNREAD = {
+    ".mat": "a MATLAB file. Export it with writetable(T, 'trials.csv')",
+    ".sav": "an SPSS file. Export it with File > Save As, as CSV",
+    ".psydat": "a PsychoPy pickle. Name the CSV file that PsychoPy saved beside it",
+    ".edat .edat2 .edat3 .emrg2 .emrg3": "an E-Prime file. Export it from E-DataAid as text",
+    ".xls .ods .numbers": "another kind of spreadsheet. Save it as xlsx or CSV",
+    ".gz .zip": "an archive. Unpack it first",
+}
 
-def load_sheets(
-    source: Source | Iterable[Source],
-    *,
-    wanted: Collection[str],
-    sheets: Sequence[str] = (),
-    encoding: str = "utf-8",
-) -> Iterator[Sheet]:
-    """Each table of `source`. The header is the row that holds most of the `wanted` names."""
-    keys = {header_key(name) for name in wanted}
-    items, total = _expand(source), 0
+
+def load_parts(
+    source: Any, keys: set[str], sheets: Sequence[str], columns: Sequence[str], encoding: str
+) -> Iterator[Part]:
+    """Each part of `source`. A header is the row with most of `keys`, the wanted `header_key`s."""
+    items = _expand(source)
     for number, item in enumerate(items, 1):
+        suffix = item.suffix.lower() if isinstance(item, Path) else None
+        name = str(item) if isinstance(item, Path) else f"DataFrame {number}"
+        for suffixes, what in _UNREAD.items():
+            if suffix in suffixes.split():
+                raise InputError(f"{name} is {what}.")
+        if columns and suffix in (None, *_FRAMES):
+            raise InputError(f"columns= is for text files, and {name} is not one. Leave it out.")
+        if sheets and suffix not in (None, *_WORKBOOKS, *_WORKSPACES):
+            raise InputError(f"sheet= is for xlsx and RData files, not {name}. Leave it out.")
         if isinstance(item, pd.DataFrame):
-            name = "the DataFrame" if len(items) == 1 else f"DataFrame {number}"
-            found = [Sheet(name, str(number), _numbered(item))]
+            yield Part.from_frame(name if len(items) > 1 else "the DataFrame", str(number), item)
+        elif suffix in _FRAMES:
+            yield from _chosen_frames(item, keys, sheets)
         else:
-            found = _read_file(item, keys, sheets, encoding)
-        for sheet in found:
-            total += len(sheet.frame)
-            require_rows(sheet.name, total)
-            yield trimmed(sheet)
+            yield read_delimited(item, keys, columns, encoding)
 
 
 def _expand(source: Any) -> list[pd.DataFrame | Path]:
-    """The DataFrames and existing files meant, with wildcards expanded."""
+    """The DataFrames and existing files meant. A pattern passes over Excel's lock files."""
     single = isinstance(source, pd.DataFrame | str | bytes | os.PathLike | dict | io.IOBase)
     items: list[pd.DataFrame | Path] = []
+    seen = set()
     for item in [source] if single or not isinstance(source, Iterable) else source:
         if isinstance(item, pd.DataFrame):
             items.append(item)
             continue
         if not isinstance(item, str | os.PathLike):
-            raise InputError(
-                f"Expected a DataFrame, a path or a list of them; got {type(item).__name__}."
-            )
-        path = os.path.expanduser(item)
-        if os.path.isdir(path):
+            got = type(item).__name__
+            raise InputError(f"Expected a DataFrame, a path or a list of them; got {got}.")
+        if os.path.isdir(path := os.path.expanduser(item)):
             raise InputError(f"{item} is a folder. Name its files, as in {Path(item, '*.csv')}.")
         matches = [path] if os.path.exists(path) else sorted(glob.glob(path), key=natural_order)
         if not matches:
             raise InputError(f"{item}: no such file. The working folder is {Path.cwd()}.")
-        items.extend(map(Path, matches))
+        for file in map(Path, matches):
+            if (resolved := file.resolve()) in seen:
+                raise InputError(f"{file} is given twice. Name each file once.")
+            seen.add(resolved)
+            if not file.name.startswith("~$"):
+                items.append(file)
     if not items:
         raise InputError("The list of files is empty. Check the folder and the pattern.")
-    seen = set()
-    for file in (item for item in items if isinstance(item, Path)):
-        if file.resolve() in seen:
-            raise InputError(f"{file} is given twice. Name each file once.")
-        seen.add(file.resolve())
     return items
 
 
-def _numbered(frame: pd.DataFrame) -> pd.DataFrame:
-    """The frame under its own row numbers, or else positions. A named index becomes columns."""
-    if all(name is not None and name not in frame.columns for name in frame.index.names):
-        return frame.reset_index()
-    own = frame.index.dtype.kind in "iu" and frame.index.is_unique
-    return frame if own else frame.reset_index(drop=True)
+def _chosen_frames(path: Path, keys: set[str], chosen: Sequence[str]) -> Iterator[Part]:
+    """The file's `chosen` tables, or else the one that has the wanted columns."""
+    try:
+        frames = _read_frames(path, keys)
+    except Exception as error:  # each library has errors of its own for a damaged file
+        raise InputError(f"{path} is not a readable {path.suffix} file: {error}") from error
+    if not frames:
+        raise InputError(f"{path} holds no table. Save the trials in it, a row for each.")
+    if not chosen:
+        scores = {name: header_row([list(frame)], keys)[0] for name, frame in frames.items()}
+        best = max(scores, key=scores.__getitem__)
+        chosen = [name for name in frames if scores[name][0] == scores[best][0] > 0] or [best]
+        if len(chosen) > 1:
+            raise InputError(
+                f"{path}: {listing(chosen)} all have these columns. Choose among them with sheet=."
+            )
+    for name in chosen:
+        if name not in frames:
+            raise InputError(f"{path} has no sheet {name!r}. Its sheets are: {listing(frames)}.")
+        stem = path.stem if len(chosen) == 1 else f"{path.stem}_{name}"
+        yield Part.from_frame(f"{path}, sheet {name!r}" if name else str(path), stem, frames[name])
 
 
-def _read_file(path: Path, keys: set[str], sheets: Sequence[str], encoding: str) -> list[Sheet]:
+def _read_frames(path: Path, keys: set[str]) -> dict[str, pd.DataFrame]:
+    """Each table in the file by its name, which is empty where the format holds only one."""
+    found: dict[str, Any] = {}
     suffix = path.suffix.lower()
-    if suffix in (".xls", ".ods", ".numbers", ".mat", ".sav", ".rds", ".json", ".gz", ".zip"):
-        raise InputError(f"{path}: cannot read {suffix} files. Save as CSV, TSV, xlsx or parquet.")
-    try:
-        if suffix in (".xlsx", ".xlsm"):
-            return _read_workbook(path, keys, sheets)
-        if sheets:
-            raise InputError(f"sheet= is for xlsx files, and {path} is not one. Leave it out.")
-        if suffix in (".parquet", ".pq"):
-            return [_read_parquet(path)]
-        return [read_delimited(path, keys, encoding)]
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
-
-
-def _read_parquet(path: Path) -> Sheet:
-    from pyarrow import parquet
-
-    try:
-        with parquet.ParquetFile(path) as file:
-            require_rows(path, file.metadata.num_rows)
-            frame = file.read().to_pandas()
-    except pa.ArrowException as error:
-        raise InputError(f"{path} is not a readable parquet file: {error}") from error
-    return Sheet(str(path), path.stem, _numbered(frame))
-
-
-def _read_workbook(path: Path, keys: set[str], chosen: Sequence[str]) -> list[Sheet]:
-    try:
+    if suffix in _WORKBOOKS:
         grids = pd.read_excel(
             path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
         )
-    except Exception as error:  # openpyxl raises many kinds on a damaged file
-        raise InputError(f"{path} is not a readable xlsx file ({error}). Save it again.") from error
-    headers = {
-        name: header_row(grid.head(HEADER_ROWS).to_numpy().tolist(), keys)
-        for name, grid in grids.items()
-    }
-    if not chosen:
-        best = max(score for score, _ in headers.values())
-        chosen = [name for name, (score, _) in headers.items() if score[0] == best[0]]
-        if best[0] == 0:
-            chosen = [max(headers, key=lambda name: headers[name][0])]
-        if len(chosen) > 1:
-            raise InputError(
-                f"{path}: the sheets {listing(chosen)} all have these columns. "
-                "Choose one or several with sheet=."
-            )
-    sheets = []
-    for name in chosen:
-        if name not in grids:
-            raise InputError(f"{path} has no sheet {name!r}. Its sheets are: {listing(grids)}.")
-        grid, top = grids[name], headers[name][1]
-        if grid.empty:
-            raise InputError(f"{path}, sheet {name!r} is empty.")
-        frame = grid.iloc[top + 1 :].set_axis(list(grid.iloc[top]), axis=1)
-        frame.index += 1
-        stem = path.stem if len(chosen) == 1 else f"{path.stem}_{name}"
-        sheets.append(Sheet(f"{path}, sheet {name!r}", stem, frame))
-    return sheets
+        for name, grid in grids.items():
+            if len(grid):
+                top = header_row(grid.head(HEADER_ROWS).to_numpy().tolist(), keys)[1]
+                grid.index += 1
+                found[name] = grid.iloc[top + 1 :].set_axis(list(grid.iloc[top]), axis=1)
+    elif suffix == ".json":
+        trials = json.loads(path.read_bytes())
+        if not isinstance(trials, list):
+            raise ValueError("expected a list of trials, as jsPsych's data.get().json() gives.")
+        found[""] = pd.json_normalize(trials).set_axis(range(1, len(trials) + 1))
+    elif suffix in (".rds", *_WORKSPACES):
+        import rdata
+
+        with warnings.catch_warnings(action="ignore"):  # of R classes that it reads as plain data
+            found = {"": rdata.read_rds(path)} if suffix == ".rds" else rdata.read_rda(path)
+    else:
+        from pyarrow import parquet
+
+        with parquet.ParquetFile(path) as file:
+            require_rows(path, file.metadata.num_rows)
+            found[""] = file.read().to_pandas()
+    return {str(name): each for name, each in found.items() if isinstance(each, pd.DataFrame)}

@@ -1,0 +1,94 @@
+"""Catching, by their values, feedback and responses that were read from the wrong columns.
+
+The stimulus predicts a true category from the first trial on. It does not predict correctness, nor
+a beginner's choices. To predict a cell is to copy it from the most similar stimulus among the next
+few of its series, which works for any category structure, and across a reversal.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from fastproto.data.reading.table import Table
+from fastproto.data.trials import ABSENT, Trials
+from fastproto.errors import InputError
+
+_LENGTH, _ROWS = 300, 10_000  # trials looked at: the first of each series, and about so many in all
+_CANDIDATES = np.arange(48)  # trials among which the most similar is sought
+_SURE, _LIKELY = 4.0, 2.3  # standard errors
+_CORRECTNESS = "seems to say whether the response was right. "
+_PROBLEMS = {
+    "feedback": _CORRECTNESS + "Name it in correct=, or name the true category in feedback=.",
+    "response": _CORRECTNESS + "Name the category chosen in response=.",
+    "correct": "seems to hold the true category. Name it in feedback=.",
+    "both": "seems to hold the choices, and the response column the true category: the stimulus "
+    "predicts that one better, from the first trial on. Swap feedback= and response=.",
+}
+
+
+def check_columns(table: Table, trials: Trials, named: Mapping[str, list[str]]) -> None:
+    """Refuse the columns named as feedback (or `correct`) and response, or add a caution."""
+    option = "correct" if named["correct"] else "feedback"
+    (feedback,), (response,) = named[option], named["response"]
+    series = np.cumsum(trials.restart) - 1
+    rows = np.flatnonzero((trials.answer_key != ABSENT) & (trials.column("response") != ABSENT))
+    rows = rows[rows - np.flatnonzero(trials.restart)[series[rows]] < _LENGTH]
+    rows = rows[(series[rows] - series[rows[:1]]) % (1 + len(rows) // _ROWS) == 0]
+    if len(rows) < 16 or table.trusts(feedback) or table.trusts(response):
+        return
+    key, chosen, series = trials.answer_key[rows], trials.column("response")[rows], series[rows]
+    first, end = (np.searchsorted(series, series, side)[:, None] for side in ("left", "right"))
+    place, length = np.arange(len(rows))[:, None] - first, end - first
+    early, several = -np.log1p(place[:, 0]), len(np.unique(trials.owner[rows])) > 2
+    binary, wrong = len(trials.layout.categories) == 2, key != chosen
+
+    def report(problem: str, *, sure: bool) -> None:
+        name = response if problem == "response" else feedback
+        text = f"{name!r} {_PROBLEMS[problem]} If it is named rightly, pass trust={name!r}."
+        if sure:
+            raise InputError(f"{table.name}: {text}")
+        table.caution(text)
+
+    if trials.stimuli is not None:
+        features = trials.stimuli[trials.column("stimulus")[rows]]
+        following = first + (place + 1 + _CANDIDATES % np.maximum(length - 1, 1)) % length
+        near, far = _most_and_least_similar(features, following)
+        implied = key ^ chosen  # the category, if the key is really correctness
+        steady = np.mean(implied == implied[near]) > min(0.8, np.mean(key == key[near]))
+        gain, own_gain = (1.0 * (x == x[near]) - (x == x[far]) for x in (implied, key))
+        if binary and steady and min(_z(gain), _z(gain - own_gain)) > _SURE:
+            report(option, sure=True)
+        slips = chosen != chosen[near]
+        if option == "feedback" and _z(1.0 * (key != key[near]) - slips) > _SURE:
+            # A maximiser is steadier than the feedback too, but errors then fall only as far as
+            # the responses change. Several people who never once change theirs need less proof.
+            late, _ = _most_and_least_similar(features, end - 1 - _CANDIDATES % length)
+            gap, flawless = 1.0 * wrong - (chosen != chosen[late]), several and not slips.any()
+            sure = _trend(gap, early) > _SURE or (flawless and _trend(gap, np.exp(early)) > _LIKELY)
+            if sure or flawless:
+                report("both", sure=sure)
+    for role, own, other in ((option, key, chosen), ("response", chosen, key)):
+        # Correctness is lopsided whatever its partner holds, and grows more so with practice.
+        usual = own == round(own.mean())
+        unrelated = binary and max(abs(wrong.mean() - 0.5), abs(other.mean() - 0.5)) < 0.1
+        if unrelated and usual.mean() > 0.6 and _z(1.0 * usual - ~wrong) > _SURE:
+            report(role, sure=several and _trend(1.0 * ~usual, early) > _SURE)
+
+
+def _most_and_least_similar(features: np.ndarray, candidates: np.ndarray) -> list[np.ndarray]:
+    """[n] rows each, from every row's [n, k] candidates. Ties go to the first."""
+    scaled = features / np.maximum(features.std(axis=0), 1e-300)
+    distance = sum((values[candidates] - values[:, None]) ** 2 for values in scaled.T)
+    rows = np.arange(len(features))
+    return [candidates[rows, pick(distance, axis=1)] for pick in (np.argmin, np.argmax)]
+
+
+def _z(differences: np.ndarray) -> float:
+    """How far their mean is above zero, in standard errors."""
+    return float(differences.sum() / np.sqrt(1 + np.sum(differences**2)))
+
+
+def _trend(values: np.ndarray, weight: np.ndarray) -> float:
+    """How much `values` rise with `weight`, in standard errors."""
+    weight = weight - weight.mean()
+    return float(values @ weight / np.sqrt(1e-9 + values.var() * weight @ weight))

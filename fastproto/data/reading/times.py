@@ -1,0 +1,59 @@
+"""Response times, and the trials on which the time ran out."""
+
+import numpy as np
+
+from fastproto.data.reading.table import Table
+from fastproto.errors import InputError
+
+_TAIL = 20  # the longest times, which show a code or a deadline
+
+
+def read_times(
+    table: Table, name: str, deadline: float | None, unanswered: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """[N] times in the user's units, NaN where missing, and with a `deadline`, which timed out.
+
+    Those are the times that reach it, and the empty ones of `unanswered` rows.
+    """
+    times = table.numbers(name)
+    for what, absent in (("times of exactly zero", times == 0), ("negative times", times < 0)):
+        if absent.any():
+            table.notes.append(f"{what}, counted as missing: {absent.sum():,}")
+    place, known = f"{table.place(0, name)} and below", times > 0
+    if known.sum() <= np.sum(times < 0):
+        raise InputError(f"{place}: few times are above zero. Name raw times, or leave out rt=.")
+    empty, timed_out = np.isnan(times) & unanswered, None
+    if deadline is not None:
+        if not (median := np.median(times[known])) < deadline < 100 * median:
+            raise InputError(f"{place}: the median is {median:g}. Give deadline= in these units.")
+        timed_out = empty | (times >= deadline)
+        known &= ~timed_out
+    if not table.trusts(name):
+        _check_longest(table, name, times, times[known], 0 if deadline else int(empty.sum()))
+    return np.where(known, times, np.nan), timed_out
+
+
+def _check_longest(
+    table: Table, name: str, times: np.ndarray, known: np.ndarray, empty: int
+) -> None:
+    """Refuse a code among the longest times, or a sheer end to them beside `empty` cells."""
+    values, counts = (array[-2 * _TAIL :] for array in np.unique(known, return_counts=True))
+    if len(values) < 2:
+        return
+    commonest = counts.argmax()
+    pile = len(values) > _TAIL and commonest >= len(values) - _TAIL
+    pile &= counts[commonest] >= 5 * np.delete(counts, commonest).max()
+    nines = set(f"{values[-1]:.0f}") == {"9"} and values[-1] % 1 == 0
+    apart = values[-1] > 10 * values[-2] and (counts[-1] > 1 or nines)
+    if pile or apart:
+        way_out = "List it in missing=, or if such trials timed out, give the limit in deadline=."
+        code = values[-1 if apart else commonest]
+        table.doubt(times == code, name, "looks like a code, and not a time", way_out)
+    if empty >= max(10, len(known) / 100) and len(values) == 2 * _TAIL:
+        longest = np.log(np.partition(known, -_TAIL)[-_TAIL:])
+        if np.ptp(longest) < np.log(known).std() / 3:  # a lognormal tail spans about 1 SD
+            raise InputError(
+                f"{table.place(0, name)} and below: {empty:,} times are empty and the others stop "
+                f"short at {values[-1]:g}, as at a deadline. Without the slow trials, people would "
+                f"seem faster and steadier. Give it in deadline=, or else pass trust={name!r}."
+            )

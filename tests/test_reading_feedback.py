@@ -1,0 +1,134 @@
+"""What people were told: right or wrong, nothing, or a column that only looks like feedback."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from study_files import assert_same, edited, read, study
+
+import fastproto as fp
+
+# Each kind of person's chance of picking the likelier category, by trials since the last reversal.
+PEOPLE = {
+    "guesser": lambda since: 0.5,
+    "learner": lambda since: 0.9 - 0.4 * np.exp(-since / 30),
+    "learning maximiser": lambda since: 1 - 0.5 * np.exp(-since / 4),
+    "practised maximiser": lambda since: 1.0,
+    "tiring": lambda since: 1 - since / 400,
+}
+
+
+def experiment(people="learner", *, n=12, validity=1.0, reversal=200, continuous=False):
+    """Categories 0 and 1, counterbalanced between subjects, and whether each response was right."""
+    rng = np.random.default_rng(4)
+    subject, trial = np.divmod(np.arange(n * 200), 200)
+    x = rng.normal(size=(2, n * 200))
+    x = x if continuous else np.sign(x)
+    likelier = (x[0] > 0) ^ (subject % 2) ^ (trial // reversal % 2)
+    cat = likelier ^ (rng.random(n * 200) > validity)
+    resp = likelier ^ (rng.random(n * 200) > PEOPLE[people](trial % reversal))
+    columns = {"subject": subject, "trial": trial, "x": x[0], "bar_height": x[1]}
+    return pd.DataFrame(columns | {"cat": cat, "resp": resp, "k": 1 * (cat == resp)})
+
+
+@pytest.mark.parametrize("people", PEOPLE)
+@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize(
+    "task", [{}, {"validity": 0.8}, {"reversal": 100}, {"reversal": 25, "validity": 0.8}], ids=str
+)
+def test_rightly_named_columns_are_read_whoever_did_whichever_task(people, continuous, task):
+    frame = experiment(people, continuous=continuous, **task)
+    trials = read(frame)
+    np.testing.assert_array_equal(trials.feedback, frame.cat)
+    assert people == "practised maximiser" or not trials.notes
+
+
+def test_one_practised_maximiser_or_one_who_keeps_to_one_key_is_read():
+    assert not read(experiment("practised maximiser", n=1, validity=0.75)).notes
+    frame = experiment()
+    assert read(frame.assign(resp=1 * (frame.trial % 10 > 0))).response.mean() == 0.9
+
+
+@pytest.mark.parametrize("people", ["learner", "learning maximiser"])
+@pytest.mark.parametrize("continuous", [False, True])
+def test_exchanged_columns_are_refused(people, continuous):
+    frame = experiment(people, continuous=continuous)
+    with pytest.raises(fp.InputError, match="Swap feedback= and response="):
+        read(frame, feedback="resp", response="cat", categories=[0, 1])
+    assert not read(frame, feedback="resp", response="cat", trust="resp").notes
+
+
+def test_exchanged_columns_without_any_learning_get_a_caution():
+    frame = experiment("practised maximiser", validity=0.8)
+    (note,) = read(frame).notes
+    assert note.startswith("Caution: ") and "Swap" in note
+
+
+@pytest.mark.parametrize("people", ["guesser", "learner", "tiring"])
+@pytest.mark.parametrize("continuous", [False, True])
+def test_correctness_and_errors_are_refused_as_feedback_under_any_name(people, continuous):
+    frame = experiment(people, n=1, continuous=continuous)
+    for column in (frame.k, 1 - frame.k, frame.k.astype(bool)):
+        with pytest.raises(fp.InputError, match=r"'cat' seems to say whether.*correct="):
+            read(frame.assign(cat=column))
+
+
+def test_correctness_that_grows_is_refused_as_the_response_and_without_features():
+    frame = experiment()
+    with pytest.raises(fp.InputError, match=r"'k' seems to say whether.*response="):
+        read(frame, response="k")
+    with pytest.raises(fp.InputError, match=r"'k' seems to say whether.*correct="):
+        read(frame, feedback="k", features=None)
+    (note,) = read(frame.query("subject == 0"), feedback="k", features=None).notes
+    assert note.startswith("Caution: 'k' seems to say whether")
+
+
+def test_correctness_beside_four_categories_does_not_turn_two_into_stray_keys():
+    frame = study().assign(resp=[0, 1, 2, 3] * 6, cat=[0, 1, 1] * 8)
+    with pytest.raises(fp.InputError, match="correct="):
+        read(frame, other_responses="missing")
+
+
+@pytest.mark.parametrize("words", [(0, 1), (False, True), ("Incorrect", "CORRECT")])
+def test_right_or_wrong_gives_the_category(words):
+    frame = study()
+    frame["told"] = np.array(words)[1 * (frame.cat == frame.resp)]
+    options = {"feedback": None, "correct": "told"}
+    assert_same(read(frame.drop(columns="cat"), **options), read(frame))
+    stray = read(edited(frame, 5, "resp", "space"), other_responses="missing", **options)
+    assert np.flatnonzero(stray.feedback < 0).tolist() == [5]
+    with pytest.raises(fp.InputError, match=r"two; found.*minimal_feedback=True"):
+        read(edited(frame, 5, "resp", "space"), **options)
+    with pytest.raises(fp.InputError, match="row 5: 'late' says neither"):
+        read(edited(frame, 5, "told", "late"), **options)
+
+
+def test_correct_refuses_a_column_of_errors_or_of_categories():
+    frame = experiment(n=1)
+    with pytest.raises(fp.InputError, match="seems to mark errors"):
+        read(frame.assign(k=1 - frame.k), feedback=None, correct="k")
+    with pytest.raises(fp.InputError, match="Name it in feedback="):
+        read(frame, feedback=None, correct="cat")
+
+
+def test_a_category_that_was_not_shown_stays_in_the_answer_key():
+    frame = edited(edited(study(), 10, "cat", None), 11, "cat", "probe")
+    trials = read(frame, no_feedback_where="trial > 8").select("02")
+    assert trials.feedback.tolist() == [0, 1] * 4 + [-1] * 4
+    assert trials.answer_key.tolist() == [0, 1] * 5 + [-1] * 2
+    assert not trials.reward[8:].any()
+
+
+@pytest.mark.parametrize(
+    ("categories", "known"), [("abc", [0, -1, -1, -1]), ("ab", [0, 1, -1, -1])]
+)
+def test_minimal_feedback_reveals_an_errors_category_only_of_two(categories, known):
+    frame = pd.DataFrame({"cat": list("abba"), "resp": ["a", "a", None, "b"], "test": [0, 0, 0, 1]})
+    options = {"categories": list(categories), "no_feedback_where": "test"}
+    trials = fp.read_trials(
+        frame, feedback="cat", response="resp", minimal_feedback=True, **options
+    )
+    assert trials.feedback.tolist() == known
+    assert trials.category.tolist() == [0, 1, 1, 0]
+    assert trials.reward.tolist() == [1, -1, 0, 0]
+    assert trials.categories_taught.tolist() == [2] * 4
+    assert trials.with_responses(trials.category).feedback.tolist() == [0, 1, 1, -1]
