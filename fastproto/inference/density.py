@@ -1,4 +1,4 @@
-"""One subject's log posterior as a plain function, for emcee, SciPy and the like."""
+"""What samplers evaluate: a checked likelihood, and one subject's log posterior as a function."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +11,37 @@ from fastproto.inference.posterior import reported
 from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.model import Model, require_model
 from fastproto.models.parameters import Values
+
+_REMOTE = 50  # how far the log prior has fallen, some 10 SDs out, where overflow is forgiven
+
+
+def checked_likelihood(model: Model, trials: Trials, theta: np.ndarray) -> np.ndarray:
+    """`Model.likelihood`, refusing NaN and +infinity. Far outside the prior they mean −infinity."""
+    with np.errstate(all="ignore"):
+        values = model.likelihood(trials, theta)
+        if values.max() < np.inf:
+            return values
+        space, faulty = model.space(trials.layout), ~(values < np.inf)
+        log_prior = np.where(faulty, np.fmax(space.log_prior(theta), -np.inf), -np.inf)
+    j, i = np.unravel_index(log_prior.argmax(), values.shape)
+    if log_prior[j, i] > np.median(space.log_prior(space.prior_points)) - _REMOTE:
+        raise unusable_likelihood(model, trials, int(j), theta[j, i], f"{values[j, i]}")
+    return np.where(faulty, -np.inf, values)
+
+
+def unusable_likelihood(
+    model: Model, trials: Trials, j: int, theta: np.ndarray, found: str
+) -> InputError:
+    """The error that names subject j and its values at ``theta[d]``."""
+    space = model.space(trials.layout)
+    values = space.flatten(space.constrain(theta), derived=False)
+    where = ", ".join(f"{name} = {value:.6g}" for name, value in values.items())
+    return InputError(
+        f"The {model.name} model's log-likelihood is {found} for subject {trials.subjects[j]}"
+        + (f" at {where}" if where else "")
+        + ". Mend the model, or narrow its priors to where it is defined. "
+        "log_likelihood(trials, params, pointwise=True) shows the first trial that goes wrong."
+    )
 
 
 @dataclass(frozen=True, eq=False)

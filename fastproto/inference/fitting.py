@@ -43,6 +43,7 @@ class Sampler(NamedTuple):
 _SAMPLERS = {
     "importance": Sampler("samplers.importance", batched=True),
     "emcee": Sampler("samplers.ensemble", options=("workers",)),
+    "gibbs": Sampler("samplers.gibbs", pools=True, options=("workers", "progress")),
     "nuts": Sampler("samplers.nuts", pools=True, options=("workers", "progress")),
     "stan": Sampler("stan.sampler", pools=True, options=("workers",)),
 }

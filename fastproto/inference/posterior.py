@@ -51,6 +51,12 @@ class Posterior:
         shared = self.population_diagnostics is None or self.population_diagnostics.passed.all()
         return self.diagnostics.passed.all(axis=1) & shared
 
+    @property
+    def least_ess(self) -> float:
+        """The smallest ESS of any quantity, in the bulk or the tails."""
+        checks = [x for x in (self.diagnostics, self.population_diagnostics) if x is not None]
+        return float(np.min([np.fmin(x.ess, x.ess_tail).min() for x in checks]))
+
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         """Join the posteriors of separate data sets."""

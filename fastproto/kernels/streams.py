@@ -31,10 +31,15 @@ _compiled_hash = step(_hash)
 
 
 @step
+def child(key: np.uint64, i: int) -> np.uint64:
+    """The key of a new stream, which uses up uniform i."""
+    return _compiled_hash(key + np.uint64(i + 1) * _GOLDEN)
+
+
+@step
 def uniform(key: np.uint64, i: int) -> float:
     """The i-th number of a stream, strictly between 0 and 1."""
-    bits = _compiled_hash(key + np.uint64(i + 1) * _GOLDEN)
-    return (np.int64(bits >> np.uint64(12)) + 0.5) * 2.0**-52
+    return (np.int64(child(key, i) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
 @step
@@ -49,6 +54,18 @@ def normal(key: np.uint64, i: int) -> float:
     """The i-th standard normal of a stream, which uses up uniforms 2i and 2i + 1."""
     radius = math.sqrt(-2.0 * math.log(uniform(key, 2 * i)))
     return radius * math.cos(2.0 * math.pi * uniform(key, 2 * i + 1))
+
+
+@step
+def normal_pair(key: np.uint64, i: int) -> tuple[float, float]:
+    """Two standard normals by the polar method, which use up uniform i."""
+    own, used = child(key, i), 0
+    while True:
+        x, y = 2.0 * uniform(own, used) - 1.0, 2.0 * uniform(own, used + 1) - 1.0
+        squared, used = x * x + y * y, used + 2
+        if squared < 1.0:
+            scale = math.sqrt(-2.0 * math.log(squared) / squared)
+            return x * scale, y * scale
 
 
 @step

@@ -119,6 +119,12 @@ class Hyperparameters:
     def _log_sd_prior(self, sd: np.ndarray) -> np.ndarray:
         return np.log(self.sd_rate) - self.sd_rate * sd
 
+    def normal_approximation(self) -> tuple[np.ndarray, np.ndarray]:
+        """[C, d] the prior mean and precision of each coefficient. An effect's prior is just that."""
+        points, effects = self.space.prior_points, self.design.shape[1] - 1
+        centre = np.pad(points.mean(axis=0)[None], ((0, effects), (0, 0)))
+        return centre, np.vstack([1 / points.var(axis=0), *[self.effect_sd**-2] * effects])
+
     def draw(self, streams: Streams, n: int = 1) -> np.ndarray:
         """hyper[len(streams), n, h] from the prior."""
         shape, rate = (len(streams), n, -1), np.tile(self.sd_rate, n)

@@ -18,13 +18,14 @@ import numpy as np
 
 from fastproto.data.trials import Trials
 from fastproto.inference.convergence import MAX_PARETO_K, MIN_ESS, Diagnostics
+from fastproto.inference.density import checked_likelihood, unusable_likelihood
 from fastproto.inference.pareto import pareto_k
 from fastproto.inference.posterior import Posterior, reported
 from fastproto.inference.samplers.proposal import Proposal
 from fastproto.kernels.sampling.resampling import resample
 from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model
-from fastproto.parallel import slices
+from fastproto.parallel import slices, thread_map
 
 _MOST_MOVES = 80
 _KEPT = 1 / 8  # the share of a move's points that stay effective
@@ -32,6 +33,7 @@ _STALLED = 2 * _KEPT  # one component is given up if it leaves less than this be
 _MIXTURE_POINTS = 2048
 _RETRIES = (2, 2, 4, 8, 16, 32)  # the size of each further sample, over that of the first
 _COMPONENTS = 6
+_SCOUT_DRAWS = 128  # for each coordinate
 _CELLS = 2**17  # points × dimensions in a chunk, few enough to stay near the cache
 
 
@@ -48,8 +50,8 @@ def sample(model: Model, trials: Trials, streams: Streams, draws: int) -> Poster
         for index, proposal in run.anneal():
             run.collect(index, proposal)
     else:
-        run.log_evidence = model.likelihood(trials, np.empty((trials.n_subjects, 1, 0)))[:, 0]
-    ess = np.where(run.broken | (run.power < 1), np.nan, run.ess)[:, None]
+        run.log_evidence = checked_likelihood(model, trials, run.theta[..., :1].mT)[:, 0]
+    ess = np.where(run.power < 1, np.nan, run.ess)[:, None]
     diagnostics = Diagnostics.of(
         "importance",
         (trials.n_subjects, len(reported(model, trials.layout, np.zeros((1, run.d))))),
@@ -57,7 +59,6 @@ def sample(model: Model, trials: Trials, streams: Streams, draws: int) -> Poster
         pareto_k=run.k[:, None],
         mcse_ratio=np.sqrt(1 / ess + 1 / draws),  # weighting, then resampling
     )
-    run.log_evidence[run.broken] = np.nan
     theta = run.theta.swapaxes(1, 2)
     return Posterior(
         theta=theta,
@@ -65,6 +66,35 @@ def sample(model: Model, trials: Trials, streams: Streams, draws: int) -> Poster
         log_evidence=run.log_evidence,
         log_evidence_mcse=run.evidence_mcse,
     )
+
+
+def scout(
+    model: Model, trials: Trials, streams: Streams, *, workers: int = 1, progress: str | None = None
+) -> np.ndarray:
+    """theta[J, S, d]: draws that show roughly where each posterior lies, for chains to start from.
+
+    The weights are flattened until they leave enough distinct points to tell a shape.
+    """
+    d = model.space(trials.layout).dimension
+    draws = _SCOUT_DRAWS * d
+
+    def explore(part: slice) -> np.ndarray:
+        run = _Run(model, trials.take(part), streams[part], draws)
+        for index, proposal in run.anneal():
+            own = run.streams[index].fork("scout")
+            drawn = run.draw(index, proposal, 2 * draws, own)
+            weights = _tempered(drawn.log_ratio + drawn.log_likelihood, draws / 4)
+            run.keep(index, drawn.points, weights, own)
+        return run.theta.swapaxes(1, 2)
+
+    parts = batches(trials.n_subjects, workers, progress)
+    found = thread_map(explore, parts, workers=workers, progress=progress)
+    return np.ascontiguousarray(np.concatenate(found))
+
+
+def batches(subjects: int, workers: int, progress: str | None) -> list[slice]:
+    """Subjects in batches: few, since each has its overhead, but enough to share out and count."""
+    return slices(subjects, subjects if workers == 1 and not progress else max(subjects // 32, 4))
 
 
 class _Run:
@@ -75,7 +105,7 @@ class _Run:
         self.space, sets = model.space(trials.layout), trials.n_subjects
         self.d = self.space.dimension
         self.theta = np.empty((sets, self.d, draws))
-        self.power, self.broken = np.zeros(sets), np.zeros(sets, bool)
+        self.power = np.zeros(sets)
         self.ess, self.k, self.log_evidence = np.full((3, sets), np.nan)
         self.evidence_mcse = np.zeros(sets)
 
@@ -92,7 +122,7 @@ class _Run:
     ) -> Iterator[tuple[np.ndarray, Proposal]]:
         streams, single = self.streams[index].fork(f"move {move}"), proposal.share.shape[1] == 1
         size = n if single else max(n, _MIXTURE_POINTS)
-        drawn, before = self._draw(index, proposal, size, streams), self.power[index, None]
+        drawn, before = self.draw(index, proposal, size, streams), self.power[index, None]
         reached = drawn.log_ratio + before * drawn.log_likelihood
         ahead = (1 - before) * drawn.log_likelihood
         stride = _stride(reached, ahead, _KEPT * n)
@@ -107,7 +137,7 @@ class _Run:
                 moved = Proposal.fit(points, weights[group])
             else:
                 moved = Proposal.fit_mixture(points, weights[group], components, own)
-            done = (self.power[at] == 1) | self.broken[at] | (move == _MOST_MOVES)
+            done = (self.power[at] == 1) | (move == _MOST_MOVES)
             if done.any():
                 yield at[done], moved.take(done)
             going = np.flatnonzero(~done)
@@ -120,17 +150,15 @@ class _Run:
         for some in self._chunks(np.arange(len(index)), n):
             at = index[some]
             streams = self.streams[at].fork(f"sample {attempt}")
-            drawn = self._draw(at, proposal.take(some), n, streams)
+            drawn = self.draw(at, proposal.take(some), n, streams)
             log_weights = drawn.log_ratio + drawn.log_likelihood
             weights = _weights(log_weights)
             self.ess[at], self.k[at] = _ess(weights), pareto_k(weights)
             self.log_evidence[at] = log_weights.max(axis=1) - np.log(n * weights.max(axis=1))
             self.evidence_mcse[at] = np.sqrt(np.maximum(1 / self.ess[at] - 1 / n, 0))
-            chosen = resample(streams.fork("resample").keys, weights, self.draws)
-            for j, points, picks in zip(at, drawn.points, chosen, strict=True):
-                points.take(picks, axis=1, out=self.theta[j], mode="clip")
+            self.keep(at, drawn.points, weights, streams)
             poor = (self.ess[at] <= max(self.draws / 2, MIN_ESS)) | (self.k[at] >= MAX_PARETO_K)
-            poor &= ~self.broken[at] & (self.power[at] == 1)
+            poor &= self.power[at] == 1
             if poor.any() and attempt < len(_RETRIES):
                 weights, own = (
                     _tempered(log_weights[poor], 40 * self.d),
@@ -139,22 +167,28 @@ class _Run:
                 mixture = Proposal.fit_mixture(drawn.points[poor], weights, _COMPONENTS, own)
                 self.collect(at[poor], mixture, attempt + 1)
 
+    def keep(
+        self, index: np.ndarray, points: np.ndarray, weights: np.ndarray, streams: Streams
+    ) -> None:
+        """Resample ``points[J, d, n]`` into `theta`."""
+        chosen = resample(streams.fork("resample").keys, weights, self.draws)
+        for j, own, picks in zip(index, points, chosen, strict=True):
+            own.take(picks, axis=1, out=self.theta[j], mode="clip")
+
     def _chunks(self, index: np.ndarray, n: int) -> list[np.ndarray]:
         return [index[part] for part in slices(len(index), max(_CELLS // (n * self.d), 1))]
 
-    def _draw(self, index: np.ndarray, proposal: Proposal, n: int, streams: Streams) -> _Points:
+    def draw(self, index: np.ndarray, proposal: Proposal, n: int, streams: Streams) -> _Points:
         points, log_density = proposal.draw(n, streams)
         theta, trials = points.swapaxes(1, 2), self.trials
         log_ratio = self.space.log_prior(theta)
         log_ratio -= log_density
         some = trials if len(index) == trials.n_subjects else trials.take(index)
-        log_likelihood = self.model.likelihood(some, theta)
-        # A likelihood that is NaN anywhere, or nowhere positive, fails the data set for good.
-        broken = ~np.isfinite(log_likelihood.max(axis=1))
-        self.broken[index[broken]] = True
-        log_likelihood = np.maximum(log_likelihood, -1e100)
-        log_likelihood[broken] = 0
-        return _Points(points, log_ratio, log_likelihood)
+        log_likelihood = checked_likelihood(self.model, some, theta)
+        if len(impossible := np.flatnonzero(log_likelihood.max(axis=1) == -np.inf)):
+            j, found = int(impossible[0]), f"-inf at all {n:,} values tried, as"
+            raise unusable_likelihood(self.model, some, j, theta[j, 0], found)
+        return _Points(points, log_ratio, np.maximum(log_likelihood, -1e100))
 
 
 def _weights(log_weights: np.ndarray) -> np.ndarray:

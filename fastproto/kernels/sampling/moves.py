@@ -1,0 +1,359 @@
+"""The Metropolis-Hastings moves of a population, for B chains side by side.
+
+A ``propose_`` kernel fills a proposal and its log acceptance ratio, apart from the likelihood and
+the prior of the population mean. Those are the model's, so the caller adds them before it calls an
+``accept_`` kernel. Each call takes its random numbers from a key of its own.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastproto.kernels.jit import kernel, step
+from fastproto.kernels.sampling.conditionals import Quadratics, condition, solve_lower, solve_upper
+from fastproto.kernels.streams import child, normal_pair, uniform
+
+_DF = 6  # of every Student-t
+_DIFFERENCE_SHARE = 0.3  # of a subject's local moves
+
+
+class Prior(NamedTuple):
+    """The prior of J subjects, with C columns in the design, d coordinates and G SDs."""
+
+    design: np.ndarray  # [J, C], the first column ones
+    sd_of: np.ndarray  # [d] which SD each coordinate has
+    sd_rate: np.ndarray  # [G] of each SD's exponential prior
+    centre: np.ndarray  # [C, d] of each coefficient's normal prior; for the mean, an approximation
+    precision: np.ndarray  # [C, d] likewise
+
+
+class State(NamedTuple):
+    position: np.ndarray  # [B, h] the coefficients row by row, then the square root of each SD
+    log_prior: np.ndarray  # [B] of the population mean
+    theta: np.ndarray  # [J, B, d]
+    log_likelihood: np.ndarray  # [J, B]
+
+
+class Blocks(NamedTuple):
+    """Sets of a position's entries. Given the rest, each set is roughly Student-t once whitened."""
+
+    size: np.ndarray  # [K]
+    centre: np.ndarray  # [h]
+    whitener: np.ndarray  # [K, h, h], of which `size` rows are used
+    root: np.ndarray  # [K, h, h] likewise: the change of position for each white coordinate
+    step_size: np.ndarray  # [K]
+
+
+def workspace(prior: Prior, state: State) -> np.ndarray:
+    """Scratch memory for any of the kernels."""
+    return np.empty((max(prior.centre.shape) + 6, state.position.shape[1]))
+
+
+@step
+def _chi_square(key: np.uint64, df: int) -> float:
+    total, product = 0.0, 1.0
+    for i in range(df // 2):
+        product *= uniform(key, i + 2)
+        if product < 1e-200:
+            total, product = total + math.log(product), 1.0
+    odd = normal_pair(key, 0)[0] ** 2 if df % 2 else 0.0
+    return odd - 2.0 * (total + math.log(product))
+
+
+@step
+def _add_normals(key: np.uint64, x: np.ndarray, keep: float, scale: float) -> None:
+    """Replace x by keep·x + scale·noise."""
+    for i in range(0, len(x), 2):
+        first, second = normal_pair(key, i // 2)
+        x[i] = keep * x[i] + scale * first
+        if i + 1 < len(x):
+            x[i + 1] = keep * x[i + 1] + scale * second
+
+
+@step
+def _squared(x: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i] * x[i]
+    return total
+
+
+@step
+def _crank_nicolson(key: np.uint64, z: np.ndarray, size: float) -> float:
+    """Move z reversibly under a standard Student-t, and return the log ratio of the proposals.
+
+    With a `size` of 1 or more the new point is an independent draw.
+    """
+    before = _DF + _squared(z)
+    if size >= 1.0:
+        keep, variance = 0.0, _DF / _chi_square(child(key, 0), _DF)
+    else:
+        keep = math.sqrt(1.0 - size * size)
+        variance = size * size * before / _chi_square(child(key, 0), _DF + len(z))
+    _add_normals(child(key, 1), z, keep, math.sqrt(variance))
+    return 0.5 * (_DF + len(z)) * math.log((_DF + _squared(z)) / before)
+
+
+@step
+def _subject_prior(
+    prior: Prior, position: np.ndarray, j: int, mean: np.ndarray, sd: np.ndarray
+) -> None:
+    columns, d = prior.centre.shape
+    for k in range(d):
+        total = 0.0
+        for c in range(columns):
+            total += prior.design[j, c] * position[c * d + k]
+        mean[k], sd[k] = total, position[columns * d + prior.sd_of[k]] ** 2
+
+
+@step
+def _whiten(
+    theta: np.ndarray,
+    mean: np.ndarray,
+    sd: np.ndarray,
+    factor: np.ndarray,
+    shift: np.ndarray,
+    z: np.ndarray,
+) -> float:
+    """Fill z from θ, and return |η|²."""
+    for k in range(len(z)):
+        z[k] = (theta[k] - mean[k]) / sd[k]
+    squared = _squared(z)
+    for k in range(len(z)):
+        total = -shift[k]
+        for i in range(k, len(z)):
+            total += factor[i, k] * z[i]
+        z[k] = total
+    return squared
+
+
+@step
+def _unwhiten(
+    theta: np.ndarray,
+    mean: np.ndarray,
+    sd: np.ndarray,
+    factor: np.ndarray,
+    shift: np.ndarray,
+    z: np.ndarray,
+) -> float:
+    """Fill θ from z, which is spent, and return |η|²."""
+    for k in range(len(z)):
+        z[k] += shift[k]
+    solve_upper(factor, z)
+    for k in range(len(z)):
+        theta[k] = mean[k] + sd[k] * z[k]
+    return _squared(z)
+
+
+@kernel
+def propose_subjects(
+    key: np.uint64,
+    prior: Prior,
+    quadratics: Quadratics,
+    step_size: np.ndarray,
+    archive: np.ndarray,
+    state: State,
+    theta: np.ndarray,
+    log_ratio: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    """Fill ``theta[J, B, d]`` and ``log_ratio[J, B]``, by a step of about ``step_size[J]`` in z.
+
+    Some steps are instead the difference of two points of ``archive[J, n, d]``, unless it is empty.
+    Those follow the posterior's shape, and at full length they lead from one peak to another.
+    """
+    subjects, chains, d = theta.shape
+    mean, sd, shift, z, factor = work[0, :d], work[1, :d], work[2, :d], work[3, :d], work[6:]
+    stored = archive.shape[1]
+    for j in range(subjects):
+        for b in range(chains):
+            own, old, new = child(key, j * chains + b), state.theta[j, b], theta[j, b]
+            _subject_prior(prior, state.position[b], j, mean, sd)
+            if stored and uniform(own, 2) < _DIFFERENCE_SHARE:
+                first, second = int(uniform(own, 3) * stored), int(uniform(own, 4) * stored)
+                length = min(1.0, 2.5 * uniform(own, 5) ** 2 / math.sqrt(d) + 0.05)
+                total = 0.0
+                for k in range(d):
+                    new[k] = old[k] + length * (archive[j, first, k] - archive[j, second, k])
+                    total += ((old[k] - mean[k]) ** 2 - (new[k] - mean[k]) ** 2) / sd[k] ** 2
+                log_ratio[j, b] = 0.5 * total
+            else:
+                condition(quadratics, j, mean, sd, factor, shift)
+                before = _whiten(old, mean, sd, factor, shift, z)
+                ratio = _crank_nicolson(own, z, step_size[j] * (0.5 + uniform(own, 3)))
+                log_ratio[j, b] = ratio + 0.5 * (before - _unwhiten(new, mean, sd, factor, shift, z))
+
+
+@kernel
+def accept_subjects(
+    key: np.uint64,
+    state: State,
+    theta: np.ndarray,
+    log_likelihood: np.ndarray,
+    log_ratio: np.ndarray,
+    accepted: np.ndarray,
+) -> None:
+    """Accept each subject by itself, and fill ``accepted[J]`` with the share of chains that did."""
+    subjects, chains, d = theta.shape
+    for j in range(subjects):
+        accepted[j] = 0.0
+        for b in range(chains):
+            total = log_ratio[j, b] + log_likelihood[j, b] - state.log_likelihood[j, b]
+            if total > 0.0 or uniform(key, j * chains + b) < math.exp(total):
+                accepted[j] += 1.0 / chains
+                state.log_likelihood[j, b] = log_likelihood[j, b]
+                for k in range(d):
+                    state.theta[j, b, k] = theta[j, b, k]
+
+
+@step
+def _log_hyperprior(prior: Prior, position: np.ndarray) -> float:
+    """Of the effects and the square roots of the SDs, up to a constant."""
+    columns, d = prior.centre.shape
+    total = 0.0
+    for c in range(1, columns):
+        for k in range(d):
+            total -= 0.5 * prior.precision[c, k] * position[c * d + k] ** 2
+    for g in range(len(prior.sd_rate)):
+        root = position[columns * d + g]
+        total += math.log(root) - prior.sd_rate[g] * root * root if root > 0.0 else -math.inf
+    return total
+
+
+@kernel
+def propose_population(
+    key: np.uint64,
+    prior: Prior,
+    quadratics: Quadratics,
+    blocks: Blocks,
+    chosen: np.ndarray,
+    state: State,
+    proposal: State,
+    log_ratio: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    """Move block ``chosen[b]`` of each chain's position, and carry every subject at its own z."""
+    subjects, chains, d = state.theta.shape
+    mean, sd, shift, z, factor = work[0, :d], work[1, :d], work[2, :d], work[3, :d], work[6:]
+    for b in range(chains):
+        own, block, old, new = child(key, b), chosen[b], state.position[b], proposal.position[b]
+        white, moved = work[4, : blocks.size[block]], work[5, : blocks.size[block]]
+        for i in range(len(white)):
+            white[i] = 0.0
+            for k in range(len(old)):
+                white[i] += blocks.whitener[block, i, k] * (old[k] - blocks.centre[k])
+            moved[i] = white[i]
+        total = _crank_nicolson(own, moved, blocks.step_size[block] * (0.5 + uniform(own, 2)))
+        for k in range(len(old)):
+            new[k] = old[k]
+            for i in range(len(white)):
+                new[k] += blocks.root[block, i, k] * (moved[i] - white[i])
+        total += _log_hyperprior(prior, new) - _log_hyperprior(prior, old)
+        for j in range(subjects):
+            _subject_prior(prior, old, j, mean, sd)
+            determinant = condition(quadratics, j, mean, sd, factor, shift)
+            total += 0.5 * _whiten(state.theta[j, b], mean, sd, factor, shift, z)
+            _subject_prior(prior, new, j, mean, sd)
+            total += math.log(determinant / condition(quadratics, j, mean, sd, factor, shift))
+            total -= 0.5 * _unwhiten(proposal.theta[j, b], mean, sd, factor, shift, z)
+        log_ratio[b] = total
+
+
+@kernel
+def accept_population(
+    key: np.uint64, state: State, proposal: State, log_ratio: np.ndarray, accepted: np.ndarray
+) -> None:
+    """Accept each chain's proposal as a whole, and fill ``accepted[B]`` with 1 or 0."""
+    subjects, chains, d = state.theta.shape
+    for b in range(chains):
+        total = log_ratio[b] + proposal.log_prior[b] - state.log_prior[b]
+        for j in range(subjects):
+            total += proposal.log_likelihood[j, b] - state.log_likelihood[j, b]
+        accepted[b] = math.log(uniform(key, b)) < total
+        if accepted[b]:
+            _take_position(state, proposal, b)
+            for j in range(subjects):
+                state.log_likelihood[j, b] = proposal.log_likelihood[j, b]
+                for k in range(d):
+                    state.theta[j, b, k] = proposal.theta[j, b, k]
+
+
+@step
+def _take_position(state: State, proposal: State, b: int) -> None:
+    state.log_prior[b] = proposal.log_prior[b]
+    for k in range(state.position.shape[1]):
+        state.position[b, k] = proposal.position[b, k]
+
+
+@kernel
+def propose_coefficients(
+    key: np.uint64,
+    prior: Prior,
+    gram: np.ndarray,
+    state: State,
+    proposal: State,
+    log_ratio: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    """Draw the coefficients given the subjects and the SDs, as if the mean's prior were normal.
+
+    ``gram[C, C]`` is the design's transpose times itself.
+    """
+    (subjects, chains, d), columns = state.theta.shape, len(gram)
+    x, factor = work[0, :columns], work[6:]
+    for b in range(chains):
+        old, new = state.position[b], proposal.position[b]
+        for k in range(columns * d, len(old)):
+            new[k] = old[k]
+        log_ratio[b] = 0.0
+        for k in range(d):
+            weight = 1.0 / old[columns * d + prior.sd_of[k]] ** 4
+            for c in range(columns):
+                x[c] = prior.precision[c, k] * prior.centre[c, k]
+                for j in range(subjects):
+                    x[c] += weight * prior.design[j, c] * state.theta[j, b, k]
+                for i in range(c + 1):
+                    entry = weight * gram[c, i] + prior.precision[c, k] * (c == i)
+                    for m in range(i):
+                        entry -= factor[c, m] * factor[i, m]
+                    factor[c, i] = math.sqrt(entry) if c == i else entry / factor[i, i]
+            solve_lower(factor, x)
+            _add_normals(child(key, b * d + k), x, 1.0, 1.0)
+            solve_upper(factor, x)
+            for c in range(columns):
+                new[c * d + k] = x[c]
+            centre = prior.centre[0, k]
+            gap = (new[k] - centre) ** 2 - (old[k] - centre) ** 2
+            log_ratio[b] += 0.5 * prior.precision[0, k] * gap
+
+
+@kernel
+def accept_coefficients_and_move_sds(
+    key: np.uint64,
+    prior: Prior,
+    state: State,
+    proposal: State,
+    log_ratio: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    """Each SD is proposed given the subjects as under a flat prior, and accepted by its own."""
+    subjects, chains, d = state.theta.shape
+    groups = len(prior.sd_rate)
+    mean, sd, squares, counts = work[0, :d], work[1, :d], work[2, :groups], work[3, :groups]
+    for b in range(chains):
+        own, position = child(key, b), state.position[b]
+        if math.log(uniform(own, 0)) < log_ratio[b] + proposal.log_prior[b] - state.log_prior[b]:
+            _take_position(state, proposal, b)
+        for g in range(groups):
+            squares[g], counts[g] = 0.0, 0.0
+        for j in range(subjects):
+            _subject_prior(prior, position, j, mean, sd)
+            for k in range(d):
+                squares[prior.sd_of[k]] += (state.theta[j, b, k] - mean[k]) ** 2
+                counts[prior.sd_of[k]] += 1.0
+        for g in range(groups):
+            at = len(position) - groups + g
+            new = math.sqrt(squares[g] / _chi_square(child(own, 2 * g + 1), int(counts[g]) - 1))
+            if math.log(uniform(own, 2 * g + 2)) < prior.sd_rate[g] * (position[at] ** 2 - new):
+                position[at] = math.sqrt(new)
