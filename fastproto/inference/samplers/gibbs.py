@@ -29,6 +29,7 @@ from fastproto.inference.convergence import MIN_ESS
 from fastproto.inference.density import checked_likelihood
 from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.inference.samplers import importance
+from fastproto.inference.samplers.proposal import Proposal
 from fastproto.inference.samplers.quadratics import fit_quadratics
 from fastproto.kernels.sampling import moves
 from fastproto.kernels.streams import Streams
@@ -41,6 +42,8 @@ _LANES = 16
 _WINDOWS = (8, 12, 20)  # the sweeps of each part of the warm-up, for each coordinate
 _ARCHIVE = 128  # the most sweeps from which proposals are fitted
 _ACCEPTANCE = 0.3
+_COMPONENTS = 3  # of each of a subject's two mixtures, beside a broad one
+_SEPARATE_SHARE = 0.25  # of the mixture fitted without pooling, which remembers every peak
 _START_SPREADS = (1, 1 / 2, 1 / 4, 1 / 8)  # of each run's subjects, over that of the separate fits
 _THREAD_SECONDS = 1e-3  # the least time of a likelihood that is worth sharing among threads
 
@@ -86,6 +89,8 @@ def sample_population(
             if posterior.converged.all() or independent or 2 * thinning * length > MOST_SWEEPS:
                 return posterior
             if TRACE: print("thin", thinning, "ess", ess, "pop", posterior.population_diagnostics.ess.min(), "rhat", posterior.diagnostics.r_hat.max(), chains.blocks.step_size.round(2), np.quantile(chains.step_size,[0,.5]).round(2), chains.shares.round(2), flush=True)
+            if TRACE:
+                D=posterior.diagnostics; j,q=np.unravel_index(np.fmin(D.ess,D.ess_tail).argmin(),D.ess.shape); print("   worst",j,q,D.ess[j,q].round(),D.ess_tail[j,q].round(),"mcse",D.mcse_ratio.max().round(3),np.quantile(posterior.theta[j],[0,.01,.05,.25,.5,.75,.95,.99,1],axis=0).T.round(1).tolist()[q%posterior.theta.shape[2]])
             if ess > MIN_ESS / 2:
                 thinning *= 2
                 more = chains.run(length - length // 2, thinning)
@@ -117,7 +122,10 @@ class _Chains:
         self.state = moves.State(position, self._log_prior(position), theta, likelihood(theta))
         self.proposal = moves.State(*map(np.empty_like, self.state))
         self.work = moves.workspace(self.prior, self.state)
-        self.archive = separate
+        self.streams = stream.fork("mixtures").split(len(theta))
+        self.separate = _fit_mixtures(separate, self.streams)
+        self.mixture = (self.separate.share, self.separate.components())
+        self.subject_moves = itertools.cycle([self._redraw, self._jump, self._step])
         self.quadratics = fit_quadratics(separate, likelihood(separate))
         self.step_size = np.full(len(theta), 0.5)
         self.blocks: moves.Blocks | None = None
@@ -141,11 +149,19 @@ class _Chains:
 
     def tune(self, draws: _Draws) -> None:
         """Fit every proposal to the later part of these draws."""
-        position = draws.position[len(draws.position) // 3 :]
-        late = slice(-len(position), None, -(-len(position) // _ARCHIVE))
-        theta, values = (x[late].swapaxes(0, 1) for x in draws[1:])
-        self.archive = np.ascontiguousarray(theta).reshape(len(theta), -1, theta.shape[-1])
-        self.quadratics = fit_quadratics(self.archive, values.reshape(len(theta), -1))
+        draws = _Draws(*(x[len(x) // 3 :] for x in draws))
+        position, late = draws.position, slice(None, None, -(-len(draws.position) // _ARCHIVE))
+        theta, values = draws.theta[late], draws.log_likelihood[late]
+        if self.blocks is not None:
+            source = _sources(self.population, position[late], theta, values)
+            if TRACE and (source != np.arange(16)).any(): print("restart", source)
+            for x, axis in zip(self.state, (0, 0, 1, 1), strict=True):
+                x[...] = x.take(source, axis)
+            position, theta, values = position[:, source], theta[:, :, source], values[..., source]
+        theta = theta.swapaxes(0, 1).reshape(theta.shape[1], -1, theta.shape[-1])
+        self.quadratics = fit_quadratics(theta, values.swapaxes(0, 1).reshape(len(theta), -1))
+        mixture = _fit_mixtures(theta, self.streams).blend(self.separate, _SEPARATE_SHARE)
+        self.mixture = (mixture.share, mixture.components())
         members = _members(self.population)
         step_size = np.full(len(members), 0.5) if self.blocks is None else self.blocks.step_size
         self.blocks = _fit_blocks(position.reshape(-1, position.shape[-1]), members, step_size)
@@ -155,21 +171,29 @@ class _Chains:
         self.shares /= self.shares.sum()
 
     def _sweep(self, chosen: np.ndarray, rate: float) -> None:
-        self._move_subjects(np.full_like(self.step_size, np.inf), np.empty((0, 0, 0)))
-        self._move_given_subjects()
-        self._move_population(np.zeros_like(chosen), rate)
-        accepted = self._move_subjects(self.step_size, self.archive)
-        if rate:
-            self.step_size = _adapted(self.step_size, rate * (accepted - _ACCEPTANCE), 1.0)
-        self._move_given_subjects()
-        self._move_population(chosen, rate)
+        for blocks in (np.zeros_like(chosen), chosen):
+            next(self.subject_moves)(rate)
+            self._move_given_subjects()
+            self._move_population(blocks, rate)
 
-    def _move_subjects(self, step_size: np.ndarray, archive: np.ndarray) -> np.ndarray:
-        state, theta, accepted = self.state, self.proposal.theta, np.empty(len(step_size))
-        ratio = np.empty_like(state.log_likelihood)
-        given = (self.prior, self.quadratics, step_size, archive, state)
-        moves.propose_subjects(next(self.keys), *given, theta, ratio, self.work)
-        moves.accept_subjects(next(self.keys), state, theta, self.likelihood(theta), ratio, accepted)
+    def _redraw(self, rate: float) -> None:
+        independent = np.full_like(self.step_size, np.inf)
+        self._move_subjects(moves.propose_subjects, self.quadratics, independent)
+
+    def _jump(self, rate: float) -> None:
+        self._move_subjects(moves.propose_from_mixtures, *self.mixture)
+
+    def _step(self, rate: float) -> None:
+        accepted = self._move_subjects(moves.propose_subjects, self.quadratics, self.step_size)
+        self.step_size = _adapted(self.step_size, rate * (accepted - _ACCEPTANCE), 1.0)
+
+    def _move_subjects(self, propose: Callable[..., None], *tuning: Any) -> np.ndarray:
+        """[J] the share of chains that accepted."""
+        state, theta = self.state, self.proposal.theta
+        ratio, accepted = np.empty_like(state.log_likelihood), np.empty(len(theta))
+        propose(next(self.keys), self.prior, *tuning, state, theta, ratio, self.work)
+        values = self.likelihood(theta)
+        moves.accept_subjects(next(self.keys), state, theta, values, ratio, accepted)
         return accepted
 
     def _move_given_subjects(self) -> None:
@@ -217,14 +241,45 @@ def _starts(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Positions and subjects: draws of the separate fits, shrunk by run towards a random subject."""
     theta, lanes = separate[:, :_LANES], np.arange(_LANES)
-    anchor = theta[random.integers(len(theta), size=_LANES), lanes]
-    anchor = (anchor + theta.mean(axis=0)) / 2
+    anchor = theta[random.integers(len(theta), size=(4, _LANES)), lanes].mean(axis=0)
     theta = anchor + np.repeat(_START_SPREADS, _LANES // CHAINS)[:, None] * (theta - anchor)
     coefficients = np.zeros((_LANES, population.design.shape[1], theta.shape[-1]))
     coefficients[:, 0] = theta.mean(axis=0)
     shares = np.equal.outer(population.sd_of, np.arange(len(population.sd_rate)))
     variance = (theta.var(axis=0) @ shares / shares.sum(axis=0)).clip(1e-12)
     return np.hstack([coefficients.reshape(_LANES, -1), variance**0.25]), np.ascontiguousarray(theta)
+
+
+def _fit_mixtures(theta: np.ndarray, streams: Streams) -> Proposal:
+    """For each subject, to ``theta[J, n, d]``."""
+    weights = np.full(theta.shape[:2], 1 / theta.shape[1])
+    return Proposal.fit_mixture(np.ascontiguousarray(theta.mT), weights, _COMPONENTS, streams)
+
+
+def _sources(
+    population: Population, position: np.ndarray, theta: np.ndarray, log_likelihood: np.ndarray
+) -> np.ndarray:
+    """[B] the chain from which each goes on: itself, unless it is caught on a negligible peak.
+
+    The log mass of a chain's peak is taken as its mean log density plus its entropy. That is rough,
+    so only a very wide gap counts, and peaks of similar mass are left for the gate to find.
+    """
+    coefficients, sd = population.split(_hyper(population, position))
+    sd = sd[:, None, :, population.sd_of]
+    z = (theta - (population.design @ coefficients).swapaxes(1, 2)) / sd
+    density = log_likelihood - (z * z / 2 + np.log(sd)).sum(axis=-1)
+    entropy = np.log((z * sd).std(axis=0).clip(1e-300)).sum(axis=-1)
+    mass = (density.mean(axis=0) + entropy).sum(axis=0)
+    if TRACE: print((mass - mass.max()).round())
+    caught = mass < mass.max() - 20 - 3 * np.sqrt(theta[0, :, 0].size)
+    source = np.arange(_LANES)
+    source[caught] = np.resize(source[~caught], caught.sum())
+    return source
+
+
+def _hyper(population: Population, position: np.ndarray) -> np.ndarray:
+    coefficients, roots = np.split(position, [-len(population.sd_rate)], axis=-1)
+    return np.concatenate([coefficients, 2 * np.log(roots)], axis=-1)
 
 
 def _members(population: Population) -> list[np.ndarray]:
@@ -278,7 +333,5 @@ def _posterior(population: Population, kept: _Draws, draws: int) -> Posterior:
     def by_run(x: np.ndarray) -> np.ndarray:
         return x.reshape(CHAINS, -1, *x.shape[2:])[:, : draws // CHAINS]
 
-    hyper = by_run(kept.position.swapaxes(0, 1)).copy()
-    roots = hyper[..., -len(population.sd_rate) :]
-    roots[:] = 2 * np.log(roots)
+    hyper = _hyper(population, by_run(kept.position.swapaxes(0, 1)))
     return population_posterior("gibbs", population, hyper, by_run(kept.theta.transpose(2, 0, 1, 3)))

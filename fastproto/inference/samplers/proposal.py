@@ -39,7 +39,7 @@ class Proposal:
         """`components` local components by EM, beside a broad one."""
         sets, d, _ = points.shape
         centre, covariance = _moments(points, weights)
-        index = resample(streams.keys, weights, _EM_POINTS)
+        index = resample(streams.keys, weights, min(_EM_POINTS, points.shape[2] // 16 * 16))
         x = np.array([own.take(picks, axis=1) for own, picks in zip(points, index, strict=True)])
         # Each local covariance is shrunk towards the broad one, more so with few effective points.
         shrink = ((d + 2) * np.square(weights).sum(axis=1)).clip(1e-3)[:, None, None, None]
@@ -62,6 +62,21 @@ class Proposal:
             np.concatenate([centre[:, None], centres], axis=1),
             np.concatenate([1.3 * _root(covariance)[:, None], roots], axis=1),
         )
+
+    def blend(self, other: Self, weight: float) -> Self:
+        """This mixture's components and, with that share, the other's."""
+        return type(self)(
+            np.hstack([(1 - weight) * self.share, weight * other.share]),
+            np.hstack([self.centre, other.centre]),
+            np.hstack([self.root, other.root]),
+        )
+
+    def components(self) -> Components:
+        return _components(self.share, self.centre, self.root)
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """[J, n] at ``points[J, d, n]``."""
+        return _log_mixture(np.ascontiguousarray(points), self.components())
 
     def take(self, index: Any) -> Self:
         return type(self)(self.share[index], self.centre[index], self.root[index])
@@ -89,8 +104,11 @@ class Proposal:
             points[j, :, mine] = (
                 self.root[j, c] @ standard[j, :d, mine] + self.centre[j, c, :, None]
             )
-        parts = _components(counts / n, self.centre, self.root)
-        return points, student_log_density(points, parts, _DF) + _log_student(np.zeros(1), d)
+        return points, _log_mixture(points, _components(counts / n, self.centre, self.root))
+
+
+def _log_mixture(points: np.ndarray, parts: Components) -> np.ndarray:
+    return student_log_density(points, parts, _DF) + _log_student(np.zeros(1), points.shape[1])
 
 
 @lru_cache(maxsize=6)

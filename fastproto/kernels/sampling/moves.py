@@ -12,10 +12,10 @@ import numpy as np
 
 from fastproto.kernels.jit import kernel, step
 from fastproto.kernels.sampling.conditionals import Quadratics, condition, solve_lower, solve_upper
+from fastproto.kernels.sampling.mixture import Components
 from fastproto.kernels.streams import child, normal_pair, uniform
 
 _DF = 6  # of every Student-t
-_DIFFERENCE_SHARE = 0.3  # of a subject's local moves
 
 
 class Prior(NamedTuple):
@@ -152,37 +152,71 @@ def propose_subjects(
     prior: Prior,
     quadratics: Quadratics,
     step_size: np.ndarray,
-    archive: np.ndarray,
     state: State,
     theta: np.ndarray,
     log_ratio: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    """Fill ``theta[J, B, d]`` and ``log_ratio[J, B]``, by a step of about ``step_size[J]`` in z.
-
-    Some steps are instead the difference of two points of ``archive[J, n, d]``, unless it is empty.
-    Those follow the posterior's shape, and at full length they lead from one peak to another.
-    """
+    """Fill ``theta[J, B, d]`` and ``log_ratio[J, B]``, by steps of about ``step_size[J]`` in z."""
     subjects, chains, d = theta.shape
     mean, sd, shift, z, factor = work[0, :d], work[1, :d], work[2, :d], work[3, :d], work[6:]
-    stored = archive.shape[1]
+    for j in range(subjects):
+        for b in range(chains):
+            own = child(key, j * chains + b)
+            _subject_prior(prior, state.position[b], j, mean, sd)
+            condition(quadratics, j, mean, sd, factor, shift)
+            before = _whiten(state.theta[j, b], mean, sd, factor, shift, z)
+            ratio = _crank_nicolson(own, z, step_size[j] * (0.5 + uniform(own, 2)))
+            after = _unwhiten(theta[j, b], mean, sd, factor, shift, z)
+            log_ratio[j, b] = ratio + 0.5 * (before - after)
+
+
+@step
+def _mixture_density(mixture: Components, j: int, x: np.ndarray) -> float:
+    """Up to a factor of subject j's own."""
+    total, d = 1e-300, len(x)
+    for c in range(mixture.centre.shape[1]):
+        squared, height = 0.0, mixture.log_height[j, c]
+        for i in range(d):
+            white = 0.0
+            for k in range(i + 1):
+                white += mixture.whitener[j, c, i, k] * (x[k] - mixture.centre[j, c, k])
+            squared += white * white
+        total += math.exp(height - 0.5 * (_DF + d) * math.log(1.0 + squared / _DF))
+    return total
+
+
+@kernel
+def propose_from_mixtures(
+    key: np.uint64,
+    prior: Prior,
+    share: np.ndarray,
+    mixture: Components,
+    state: State,
+    theta: np.ndarray,
+    log_ratio: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    """As `propose_subjects`, by independent draws from Student-t components with ``share[J, C]``."""
+    subjects, chains, d = theta.shape
+    mean, sd = work[0, :d], work[1, :d]
     for j in range(subjects):
         for b in range(chains):
             own, old, new = child(key, j * chains + b), state.theta[j, b], theta[j, b]
+            c, left = 0, uniform(own, 2) - share[j, 0]
+            while left > 0.0 and c + 1 < share.shape[1]:
+                c, left = c + 1, left - share[j, c + 1]
+            for k in range(d):
+                new[k] = 0.0
+            _crank_nicolson(own, new, 1.0)
+            solve_lower(mixture.whitener[j, c], new)
             _subject_prior(prior, state.position[b], j, mean, sd)
-            if stored and uniform(own, 2) < _DIFFERENCE_SHARE:
-                first, second = int(uniform(own, 3) * stored), int(uniform(own, 4) * stored)
-                length = min(1.0, 2.5 * uniform(own, 5) ** 2 / math.sqrt(d) + 0.05)
-                total = 0.0
-                for k in range(d):
-                    new[k] = old[k] + length * (archive[j, first, k] - archive[j, second, k])
-                    total += ((old[k] - mean[k]) ** 2 - (new[k] - mean[k]) ** 2) / sd[k] ** 2
-                log_ratio[j, b] = 0.5 * total
-            else:
-                condition(quadratics, j, mean, sd, factor, shift)
-                before = _whiten(old, mean, sd, factor, shift, z)
-                ratio = _crank_nicolson(own, z, step_size[j] * (0.5 + uniform(own, 3)))
-                log_ratio[j, b] = ratio + 0.5 * (before - _unwhiten(new, mean, sd, factor, shift, z))
+            gain = 0.0
+            for k in range(d):
+                new[k] += mixture.centre[j, c, k]
+                gain += ((old[k] - mean[k]) ** 2 - (new[k] - mean[k]) ** 2) / sd[k] ** 2
+            odds = _mixture_density(mixture, j, old) / _mixture_density(mixture, j, new)
+            log_ratio[j, b] = 0.5 * gain + math.log(odds)
 
 
 @kernel
