@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -10,27 +11,32 @@ import numpy as np
 from fastproto import limits
 from fastproto.data.trials import Trials
 from fastproto.errors import ConvergenceWarning, InputError, require_choice, require_count
+from fastproto.inference.density import LogPosterior, checked_likelihood
+from fastproto.inference.evidence import bridge_sample
 from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.inference.result import Fit
+from fastproto.inference.samplers.importance import batches
 from fastproto.kernels.streams import Streams, resolve_seed
+from fastproto.models.covariates import design_for
 from fastproto.models.model import Model, require_model
 from fastproto.models.population import POOLINGS, Population
 from fastproto.parallel import slices, thread_map, worker_count
 
 
 class Sampler(NamedTuple):
-    """A module of this package with ``sample(model, trials, streams, draws)``.
+    """A module of this package that draws from posteriors.
 
     Attributes:
-        batched: whether it takes chunks of subjects, on several threads. If not, it gets one
-            subject at a time on the calling thread, where Ctrl-C reaches it.
-        pools: whether it has ``sample_population(population, streams, draws)``, for one stream.
+        poolings: with "none" it has ``sample(model, trials, streams, draws)``, and with "partial"
+            ``sample_population(population, streams, draws)``, for one stream.
+        batched: whether it takes chunks of subjects, on several threads, and gives their evidence.
+            If not, it gets one subject at a time on the calling thread, where Ctrl-C reaches it.
         options: which of the keywords ``workers`` and ``progress`` those functions take.
     """
 
     module: str
+    poolings: tuple[str, ...] = POOLINGS
     batched: bool = False
-    pools: bool = False
     options: tuple[str, ...] = ()
 
     def run(self, function: str, *arguments: Any, **offered: Any) -> Posterior:
@@ -40,15 +46,17 @@ class Sampler(NamedTuple):
         return posterior
 
 
+_BOTH = ("workers", "progress")
 _SAMPLERS = {
-    "importance": Sampler("samplers.importance", batched=True),
-    "emcee": Sampler("samplers.ensemble", options=("workers",)),
-    "gibbs": Sampler("samplers.gibbs", pools=True, options=("workers", "progress")),
-    "nuts": Sampler("samplers.nuts", pools=True, options=("workers", "progress")),
-    "stan": Sampler("stan.sampler", pools=True, options=("workers",)),
+    "importance": Sampler("samplers.importance", ("none",), batched=True),
+    "emcee": Sampler("samplers.ensemble", ("none",), options=_BOTH),
+    "gibbs": Sampler("samplers.gibbs", ("partial",), options=_BOTH),
+    "nuts": Sampler("samplers.nuts", options=_BOTH),
+    "stan": Sampler("stan.sampler", options=("workers",)),
 }
 SAMPLERS = ("auto", *_SAMPLERS)
-_LADDER = ("importance", "nuts", "emcee")  # what "auto" tries, for each subject still failing
+_MOST_FOR_GIBBS = 16  # coordinates of a subject, beyond which NUTS fits a population sooner
+_PROBES = 32  # points of the prior, and subjects, by which a model is told from another
 
 
 def fit(
@@ -64,16 +72,19 @@ def fit(
 ) -> Fit:
     """Fit a model to each subject's trials.
 
+        fit = fp.fit(fp.Prototype(), trials, pooling="partial", covariates=["group"], seed=1)
+
     A fit that fails its convergence checks is returned with a `ConvergenceWarning`.
 
     Args:
         pooling: ``"partial"`` fits the subjects as members of one population.
         covariates: subject-level columns, of groups or numbers, that shift the population means.
-        sampler: ``"auto"`` takes importance sampling, then NUTS and then emcee for any subject
-            whose checks fail, and NUTS for a population. Or name one of those, or ``"stan"``.
+        sampler: ``"auto"`` takes the quickest for the model, and moves on to another if the checks
+            fail. Or name one: ``"importance"`` or ``"emcee"`` without pooling, ``"gibbs"`` with
+            it, and ``"nuts"`` or ``"stan"`` for either.
         draws: posterior draws to keep for each subject.
-        seed: the same seed gives the same fit for any `workers`. By default a fresh one is
-            drawn, and recorded in the fit.
+        seed: the same seed gives the same fit for any `workers`, and independent draws for other
+            trials or another model. By default a fresh one is drawn, and recorded in the fit.
         workers: threads to use; by default one per core.
     """
     require_model(model)
@@ -81,10 +92,11 @@ def fit(
     covariates = _column_names(covariates)
     if covariates and not model.space(trials.layout).dimension:
         raise InputError(f"{model} has no free parameter for covariates to shift. Leave them out.")
+    _require_options(model, trials, pooling, covariates, sampler, draws)
     posterior = infer(
         model,
         trials,
-        Streams.from_seed(seed, trials.n_subjects).fork("fit"),
+        Streams.from_seed(seed, trials.n_subjects).fork(_identity(model, trials, covariates)),
         pooling=pooling,
         covariates=covariates,
         sampler=sampler,
@@ -122,6 +134,35 @@ def infer(
 
     Without pooling, a subject's posterior depends on its own trials and stream alone.
     """
+    _require_options(model, trials, pooling, covariates, sampler, draws)
+    d = model.space(trials.layout).dimension
+    options = {"workers": worker_count(workers), "progress": progress}
+    population = Population(model, trials, covariates) if pooling == "partial" else None
+    if not d:  # nothing to sample, and the evidence is exact
+        return _each_subject("importance", model, trials, streams, draws, **options)
+    names = _ladder(model, d, pooling) if sampler == "auto" else [sampler]
+    if population is not None:
+        stream, attempts = streams[:1].fork("population"), []
+        for name in names:
+            found = _SAMPLERS[name].run("sample_population", population, stream, draws, **options)
+            if found.converged.all():
+                return found
+            attempts.append(found)
+        return max(attempts, key=lambda attempt: np.nan_to_num(attempt.least_ess))
+    first, *stronger = names
+    posterior = _each_subject(first, model, trials, streams, draws, **options)
+    for name in stronger:
+        if len(failed := np.flatnonzero(~posterior.converged)):
+            own = streams[failed].fork(name)
+            posterior.put(
+                failed, _each_subject(name, model, trials.take(failed), own, draws, **options)
+            )
+    return posterior
+
+
+def _require_options(
+    model: Model, trials: Trials, pooling: str, covariates: Sequence[str], sampler: str, draws: int
+) -> None:
     require_choice("sampler", sampler, SAMPLERS)
     require_choice("pooling", pooling, POOLINGS)
     require_draws(draws)
@@ -133,26 +174,33 @@ def infer(
         )
     if covariates and pooling == "none":
         raise InputError("covariates shift the means of a population. Add pooling='partial'.")
-    options = {"workers": worker_count(workers), "progress": progress}
-    if pooling == "partial":
-        pooled = [name for name, entry in _SAMPLERS.items() if entry.pools]
-        require_choice("With pooling='partial', sampler", sampler, ["auto", *pooled])
-        population = Population(model, trials, covariates)
-    if not d:  # nothing to sample, and the evidence is exact
-        return _each_subject("importance", model, trials, streams, draws, **options)
-    if pooling == "partial":
-        entry = _SAMPLERS["nuts" if sampler == "auto" else sampler]
-        stream = streams[:1].fork("population")
-        return entry.run("sample_population", population, stream, draws, **options)
-    first, *stronger = _LADDER if sampler == "auto" else [sampler]
-    posterior = _each_subject(first, model, trials, streams, draws, **options)
-    for name in stronger:
-        if len(failed := np.flatnonzero(~posterior.converged)):
-            own = streams[failed].fork(name)
-            posterior.put(
-                failed, _each_subject(name, model, trials.take(failed), own, draws, **options)
-            )
-    return posterior
+    suitable = [name for name, entry in _SAMPLERS.items() if pooling in entry.poolings]
+    require_choice(f"With pooling={pooling!r}, sampler", sampler, ["auto", *suitable])
+
+
+def _ladder(model: Model, d: int, pooling: str) -> list[str]:
+    """The samplers that "auto" tries in turn, for a model of d coordinates."""
+    if pooling == "none":
+        names = ["importance", "nuts", "emcee"]
+    else:
+        names = ["gibbs", "nuts"] if d <= _MOST_FOR_GIBBS else ["nuts", "gibbs"]
+    return [name for name in names if not (name == "nuts" and model.has_jumps)]
+
+
+def _identity(model: Model, trials: Trials, covariates: Sequence[str]) -> str:
+    """Text that differs between fits of other trials or another model, but not with the units.
+
+    A model is known by what it computes, which covers its options and its source alike.
+    """
+    space, few = model.space(trials.layout), trials.take(slice(_PROBES))
+    points = np.tile(space.prior_points[:_PROBES], (few.n_subjects, 1, 1))
+    values = np.nan_to_num(checked_likelihood(model, few, points), neginf=0)
+    numbers = [
+        np.sqrt(np.arange(1, len(x) + 1)) @ x.mean(axis=1)  # weighted, so that a permutation shows
+        for x in (values, np.square(design_for(trials, covariates).matrix + 1))
+    ]
+    priors = [repr(prior) for p, _ in space.free for prior in p.priors.values()]
+    return " ".join([trials.digest(), model.name, *priors, *(f"{x:.7g}" for x in numbers)])
 
 
 def require_draws(draws: int) -> int:
@@ -170,11 +218,16 @@ def _each_subject(
 
     def run(part: slice) -> Posterior:
         some = trials if part.stop - part.start == subjects else trials.take(part)
-        return sampler.run("sample", model, some, streams[part], draws, workers=workers)
+        own = streams[part]
+        found = sampler.run("sample", model, some, own, draws, workers=workers, progress=progress)
+        if sampler.batched:
+            return found
+        value, error = bridge_sample(LogPosterior(model, some), found.theta[0], own.fork("bridge"))
+        return replace(found, log_evidence=np.array([value]), log_evidence_mcse=np.array([error]))
 
     if sampler.batched:
-        size = subjects if workers == 1 and not progress else -(-subjects // 32)
-        parts = thread_map(run, slices(subjects, size), workers=workers, progress=progress)
+        some = batches(subjects, workers, progress)
+        parts = thread_map(run, some, workers=workers, progress=progress)
     else:
         label = progress and f"{progress} ({name})"
         parts = thread_map(run, slices(subjects, 1), workers=1, progress=label)

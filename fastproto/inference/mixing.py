@@ -5,8 +5,9 @@ Draws are ``x[P, chains, n]``. A quantity that is constant or not finite gets Na
 """
 
 import numpy as np
-from scipy import fft, special
+from scipy import fft
 
+from fastproto.kernels.sampling.ranks import normal_scores
 from fastproto.parallel import slices
 
 _CELLS = 2**17  # draws handled at one time
@@ -37,19 +38,16 @@ def _checks(x: np.ndarray, nested: bool) -> np.ndarray:
     ranked, folded = _normal_scores(split), _normal_scores(np.abs(split - middle))
     checks = [
         np.maximum(_r_hat(ranked, nested), _r_hat(folded, nested)),
-        _ess(ranked),
-        np.minimum(_ess(split <= low), _ess(split <= high)),
-        _ess(split) ** -0.5,
+        mean_ess(ranked),
+        np.minimum(mean_ess(split <= low), mean_ess(split <= high)),
+        mean_ess(split) ** -0.5,
     ]
     usable = np.isfinite(x).all(axis=(1, 2)) & (np.ptp(x, axis=(1, 2)) > 0)
     return np.where(usable, checks, np.nan)
 
 
 def _normal_scores(x: np.ndarray) -> np.ndarray:
-    from scipy.stats import rankdata
-
-    ranks = rankdata(x.reshape(len(x), -1), axis=1)
-    return special.ndtri((ranks - 3 / 8) / (ranks.shape[1] + 1 / 4)).reshape(x.shape)
+    return normal_scores(x.reshape(len(x), -1)).reshape(x.shape)
 
 
 def _r_hat(x: np.ndarray, nested: bool) -> np.ndarray:
@@ -57,8 +55,8 @@ def _r_hat(x: np.ndarray, nested: bool) -> np.ndarray:
     return np.sqrt(ratio + 1 - (0 if nested else 1 / x.shape[-1]))
 
 
-def _ess(x: np.ndarray) -> np.ndarray:
-    """By Geyer's initial monotone sequence of paired autocorrelations."""
+def mean_ess(x: np.ndarray) -> np.ndarray:
+    """[P] by Geyer's initial monotone sequence of paired autocorrelations."""
     _, chains, n = x.shape
     means, size = x.mean(-1, keepdims=True), fft.next_fast_len(2 * n, real=True)
     spectrum = fft.rfft(x - means, size)

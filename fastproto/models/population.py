@@ -7,20 +7,17 @@ The others are effects, with normal priors. Each SD has an exponential one.
 Samplers see these as ``hyper[..., h]``: the [C, d] coefficients row by row, then the G log SDs.
 """
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
-from fastproto.kernels.sampling.hierarchy import Frame, new_point, place, pull_back
 from fastproto.kernels.streams import Streams
-from fastproto.models.covariates import Design, design_for
-from fastproto.models.gradients import prior_gradient
+from fastproto.models.coding import DesignMatrix
+from fastproto.models.covariates import design_for
 from fastproto.models.model import Model
 from fastproto.models.parameters import EFFECT_PREFIX, Values
 from fastproto.models.priors import Exponential, Normal
@@ -28,8 +25,6 @@ from fastproto.models.supports import SUM_TO_ZERO
 
 POOLINGS = ("none", "partial")
 _NORMAL, _EXPONENTIAL = Normal(), Exponential()  # the standard ones
-
-type Density = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 class Hyperparameters:
@@ -44,7 +39,7 @@ class Hyperparameters:
         size: h = C·d + G.
     """
 
-    def __init__(self, model: Model, layout: Layout, design: Design) -> None:
+    def __init__(self, model: Model, layout: Layout, design: DesignMatrix) -> None:
         self.model, self.layout, self.space = model, layout, model.space(layout)
         self.design, self.contrasts = design
         owners = [
@@ -151,56 +146,3 @@ class Population(Hyperparameters):
             )
         super().__init__(model, trials.layout, design_for(trials, covariates))
         self.trials = trials
-
-    def non_centred(self) -> Frame:
-        """The frame whose position holds the coefficients and each z as they are."""
-        (subjects, columns), d = self.design.shape, self.space.dimension
-        return Frame(
-            design=self.design,
-            sd_of=self.sd_of,
-            sd_rate=self.sd_rate,
-            effect_sd=self.effect_sd,
-            curvature=np.zeros((subjects, d, d)),
-            pull=np.zeros((subjects, d)),
-            centre=np.zeros((columns, d)),
-            root=np.eye(columns * d),
-            firmness=np.ones((columns, d)),
-            reach=np.zeros(columns),
-            noise=np.ones(d),
-        )
-
-    def density(self, frame: Frame) -> Density:
-        """The log posterior, up to a constant, and its gradient at a position in that frame.
-
-        The function keeps its own working memory, so each thread needs its own.
-        """
-        point = new_point(frame)
-        theta, mean = point.theta, point.coefficients[:1]
-        likelihood = self.model.gradient(self.trials)
-        prior = prior_gradient(self.space)
-
-        def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
-            gradient = np.empty(len(x))
-            total = place(frame, x, point)
-            total += pull_back(frame, x, point, likelihood(theta), prior(mean), gradient)
-            return total, gradient
-
-        return evaluate
-
-    def log_density(self, hyper: np.ndarray, z: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """The joint log density of ``hyper[h]``, ``z[J, d]`` and the trials, and both gradients.
-
-        This is what NUTS computes, with every constant and Jacobian, in the plain coordinates.
-        """
-        coefficients, sd = self.split(hyper)
-        u = -special.ndtri_exp(-self.sd_rate * sd)
-        x = np.concatenate([coefficients.ravel(), u, z.ravel()])
-        total, gradient = self.density(self.non_centred())(x)
-        # Trade each SD's standard normal u for its logarithm.
-        log_sd_density = self._log_sd_prior(sd) + np.log(sd)
-        slope = np.exp(log_sd_density - _NORMAL.log_density(u))
-        sds = slice(coefficients.size, self.size)
-        gradient[sds] = (gradient[sds] + u) * slope + 1 - self.sd_rate * sd
-        total += (log_sd_density + u**2 / 2).sum() - z.size * math.log(math.tau) / 2
-        total += self._log_effect_prior(np.zeros_like(coefficients[1:]))
-        return float(total), gradient[: self.size], gradient[self.size :].reshape(z.shape)

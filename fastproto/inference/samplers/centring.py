@@ -1,46 +1,78 @@
-"""Choosing the coordinates in which NUTS samples a population.
+"""The coordinates in which NUTS samples a population, and its density there.
 
-Everything here is an approximation that decides how fast the sampler mixes, never what it samples.
+They are fitted by approximations that decide how fast the sampler mixes, never what it samples.
 """
 
 import numpy as np
 
-from fastproto.kernels.sampling.hierarchy import Frame
+from fastproto.inference.samplers.hamiltonian import Density
+from fastproto.kernels.sampling.conditionals import Quadratics
+from fastproto.kernels.sampling.hierarchy import (
+    Transform,
+    backward,
+    forward,
+    forward_all,
+    new_point,
+)
+from fastproto.models.gradients import prior_gradient
 from fastproto.models.population import Population
 
 _POINTS = 16  # draws of each subject, for each coordinate, at which the gradient is taken
 
 
-def fit_frame(population: Population, theta: np.ndarray, sd: np.ndarray) -> Frame:
-    """A frame for subjects near the draws ``theta[S, J, d]``, and population SDs near ``sd[G]``."""
-    design, prior = population.design, population.space.prior_points
+def fit_transform(population: Population, theta: np.ndarray, sd: np.ndarray) -> Transform:
+    """For subjects near the draws ``theta[S, J, d]``, and population SDs near ``sd[G]``."""
+    design, (prior_mean, prior_precision) = population.design, population.normal_approximation()
     columns, d = design.shape[1], theta.shape[-1]
-    curvature, pull = _quadratics(population, theta[:: max(len(theta) // (_POINTS * d), 1)])
+    curvature, slope = _quadratics(population, theta[:: max(len(theta) // (_POINTS * d), 1)])
     variance = np.square(sd[population.sd_of])
-    firmness = np.vstack([1 / prior.var(axis=0), *[population.effect_sd**-2] * (columns - 1)])
     # With the subjects integrated out, the coefficients are a weighted regression.
-    blur = np.linalg.inv(np.eye(d) + curvature * variance)
-    weight = blur @ curvature
+    shrinkage = np.linalg.inv(np.eye(d) + curvature * variance)
+    weight = shrinkage @ curvature
     precision = np.einsum("ja,jb,jkl->akbl", design, design, weight).reshape(columns * d, -1)
-    covariance = np.linalg.inv(precision + np.diag(firmness.ravel()))
-    drawn = design.T @ np.matvec(blur, pull)
-    drawn[0] += firmness[0] * prior.mean(axis=0)
+    covariance = np.linalg.inv(precision + np.diag(prior_precision.ravel()))
+    information = design.T @ np.matvec(shrinkage, slope) + prior_precision * prior_mean
     noise = (1 / weight.diagonal(axis1=1, axis2=2).mean(axis=0).clip(1e-9) - variance).clip(1e-12)
-    reach = np.square(design).sum(axis=0)
-    narrowing = np.sqrt(firmness + reach[:, None] / (variance + noise)).ravel()
-    return Frame(
+    sum_of_squares = np.square(design).sum(axis=0)
+    narrowing = np.sqrt(prior_precision + sum_of_squares[:, None] / (variance + noise)).ravel()
+    return Transform(
         design=design,
         sd_of=population.sd_of,
         sd_rate=population.sd_rate,
         effect_sd=population.effect_sd,
-        curvature=curvature,
-        pull=pull,
-        centre=(covariance @ drawn.ravel()).reshape(columns, d),
+        quadratics=Quadratics(curvature, slope),
+        centre=(covariance @ information.ravel()).reshape(columns, d),
         root=np.linalg.cholesky((covariance + covariance.T) / 2) * narrowing[:, None],
-        firmness=firmness,
-        reach=reach,
+        prior_precision=prior_precision,
+        sum_of_squares=sum_of_squares,
         noise=noise,
     )
+
+
+def new_density(population: Population, transform: Transform) -> Density:
+    """The log posterior at a position, up to a constant. Each thread needs its own."""
+    point = new_point(transform)
+    likelihood, prior = (
+        population.model.gradient(population.trials),
+        prior_gradient(population.space),
+    )
+
+    def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
+        gradient, total = np.empty(len(x)), forward(transform, x, point)
+        terms = likelihood(point.theta), prior(point.coefficients[:1])
+        return total + backward(transform, x, point, *terms, gradient), gradient
+
+    return evaluate
+
+
+def to_draws(transform: Transform, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """hyper[S, h] and theta[S, J, d], at ``positions[..., size]``."""
+    positions = np.ascontiguousarray(positions).reshape(-1, positions.shape[-1])
+    point = new_point(transform)
+    hyper = np.empty((len(positions), point.coefficients.size + point.sd.size))
+    theta = np.empty((len(positions), *point.theta.shape))
+    forward_all(transform, positions, point, hyper, theta)
+    return hyper, theta
 
 
 def _quadratics(population: Population, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -27,7 +27,6 @@ MOST_THINNING = 256
 
 _WALKERS = 72  # so few that ensembles which never moved could not reach the least ESS
 _WARM_UP = 6  # in kept steps
-_SCOUT_DRAWS = 1000
 _DF = 6
 _THREAD_CELLS = 2**16  # trials × walkers in one round of steps that make threads worth their while
 
@@ -85,22 +84,28 @@ class _Ensemble:
 
 
 def sample(
-    model: Model, trials: Trials, streams: Streams, draws: int, *, workers: int = 1
+    model: Model,
+    trials: Trials,
+    streams: Streams,
+    draws: int,
+    *,
+    workers: int = 1,
+    progress: str | None = None,
 ) -> Posterior:
     """The posterior of one subject."""
     density, own = LogPosterior(model, trials), streams.split(CHAINS)
-    scouts = importance.sample(model, trials.take([0] * CHAINS), own.fork("scout"), _SCOUT_DRAWS)
-    ensembles = [_Ensemble(density, scouts.theta[i], own[i : i + 1]) for i in range(CHAINS)]
+    scouts = importance.scout(model, trials.take([0] * CHAINS), own.fork("scout"))
+    ensembles = [_Ensemble(density, scouts[i], own[i : i + 1]) for i in range(CHAINS)]
     walkers, per_chain = ensembles[0].walkers, draws // CHAINS
     threads = workers if len(trials) * walkers * density.ndim >= _THREAD_CELLS else 1
 
     def run(kept: int, thinning: int) -> np.ndarray:
         """[CHAINS, walkers, kept, d]. Threads rejoin at each kept step, for Ctrl-C."""
-        steps = [
-            thread_map(lambda one: one.advance(thinning), ensembles, workers=threads)
-            for _ in range(kept)
-        ]
-        return np.stack(steps, axis=2)
+
+        def advance(_: int) -> list[np.ndarray]:
+            return thread_map(lambda one: one.advance(thinning), ensembles, workers=threads)
+
+        return np.stack(thread_map(advance, range(kept), workers=1, progress=progress), axis=2)
 
     thinning = min(density.ndim + 1, 16)
     run(_WARM_UP, thinning)

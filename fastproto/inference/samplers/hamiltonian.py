@@ -1,7 +1,5 @@
 """Running nutpie's NUTS on a Python log density."""
 
-import ctypes
-import itertools
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
@@ -13,8 +11,9 @@ from nutpie.compiled_pyfunc import from_pyfunc
 
 from fastproto.inference.posterior import CHAINS
 from fastproto.kernels.streams import Streams
-from fastproto.models.population import Density
 from fastproto.parallel import progress_bar
+
+type Density = Callable[[np.ndarray], tuple[float, np.ndarray]]  # the logarithm, and its gradient
 
 _POLL_SECONDS = 0.1
 
@@ -27,7 +26,7 @@ class Effort(NamedTuple):
     thinning: int = 1
 
 
-class Run(NamedTuple):
+class Trace(NamedTuple):
     positions: np.ndarray  # [chains, kept, size]
     divergences: int  # after the warm-up, kept or not
     energy: np.ndarray  # [chains, kept × thinning]
@@ -43,7 +42,7 @@ def run_nuts(
     chains: int = CHAINS,
     workers: int = 1,
     progress: str | None = None,
-) -> Run:
+) -> Trace:
     """Chains from standard normal starts, each with its own density. `workers` changes no draw."""
     raised: list[Exception] = []
     finished = [0]
@@ -68,7 +67,7 @@ def run_nuts(
     target = from_pyfunc(
         size,
         new_guarded,
-        lambda *_: _recorder(effort.warm_up + steps),
+        lambda *_: lambda x: {"x": x.copy()},
         [np.dtype(float)],
         [(size,)],
         ["x"],
@@ -111,23 +110,4 @@ def run_nuts(
         np.array([np.asarray(pa.array(chain[name]))[-steps:] for chain in statistics])
         for name in ("diverging", "energy")
     )
-    return Run(x[:, effort.thinning - 1 :: effort.thinning], int(diverging.sum()), energy)
-
-
-def _recorder(draws: int) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
-    """What nutpie calls with each of one chain's draws, on that chain's thread.
-
-    Python builds a thread state for every call from such a thread, and maps and unmaps a stack for
-    it, which can cost as much as a gradient. So one is held from the first draw to the last.
-    """
-    count, held = itertools.count(1), []
-
-    def record(x: np.ndarray) -> dict[str, np.ndarray]:
-        number = next(count)
-        if number == 1:
-            held.append(ctypes.pythonapi.PyGILState_Ensure())
-        if number == draws:
-            ctypes.pythonapi.PyGILState_Release(held.pop())
-        return {"x": x.copy()}
-
-    return record
+    return Trace(x[:, effort.thinning - 1 :: effort.thinning], int(diverging.sum()), energy)

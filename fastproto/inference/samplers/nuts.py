@@ -16,14 +16,13 @@ from fastproto.inference.chains import population_posterior, subject_posterior
 from fastproto.inference.convergence import MIN_ESS, RULES
 from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.inference.samplers import importance
-from fastproto.inference.samplers.centring import fit_frame
-from fastproto.inference.samplers.hamiltonian import Effort, Run, run_nuts
-from fastproto.kernels.sampling.hierarchy import Frame, new_point, place_all
+from fastproto.inference.samplers.centring import fit_transform, new_density, to_draws
+from fastproto.inference.samplers.hamiltonian import Density, Effort, Trace, run_nuts
+from fastproto.kernels.sampling.hierarchy import Transform
 from fastproto.kernels.streams import Streams
 from fastproto.models.gradients import prior_gradient
 from fastproto.models.model import Model
-from fastproto.models.population import Density, Population
-from fastproto.parallel import slices, thread_map
+from fastproto.models.population import Population
 
 ATTEMPTS = 5
 
@@ -32,13 +31,17 @@ _PILOT, _PILOT_DRAWS = Effort(warm_up=80, target_accept=0.8), 120
 # With fewer steps over all chains, some R-hat fails by chance; with many coordinates, twice that.
 _LEAST_STEPS, _MANY = 2000, 60
 _MOST_THINNING = 16
-_SCOUT_DRAWS = 1000
-_SCOUT_ESS = 5  # for each coordinate: the least that tells a posterior's shape
 _THREAD_CELLS = 2**14  # trials × points of a gradient below which threads only fight for the GIL
 
 
 def sample(
-    model: Model, trials: Trials, streams: Streams, draws: int, *, workers: int = 1
+    model: Model,
+    trials: Trials,
+    streams: Streams,
+    draws: int,
+    *,
+    workers: int = 1,
+    progress: str | None = None,
 ) -> Posterior:
     """The posterior of one subject."""
     space = model.space(trials.layout)
@@ -51,7 +54,7 @@ def sample(
         centre, covariance = guide.mean(axis=0), np.atleast_2d(np.cov(guide.T))
         root = np.linalg.cholesky(covariance + np.diag(1e-6 * np.diag(covariance) + 1e-12)).T
 
-        def new_density() -> Density:
+        def whitened() -> Density:
             likelihood, prior = model.gradient(trials), prior_gradient(space)
 
             def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
@@ -64,13 +67,13 @@ def sample(
         threads = _threads(trials, d, workers)
         earlier = _by_chain(guide)[:, carried]
         kept = draws // CHAINS - earlier.shape[1]
-        run = run_nuts(new_density, d, stream, effort, kept, workers=threads)
+        run = run_nuts(whitened, d, stream, effort, kept, workers=threads, progress=progress)
         theta = np.concatenate([earlier, centre + run.positions @ root], axis=1)
         return subject_posterior(
             "nuts", model, trials.layout, theta, divergences=run.divergences, energy=run.energy
         )
 
-    scout = _scout(model, trials, streams.fork("scout"))
+    scout = importance.scout(model, trials, streams.fork("scout"))
     return _until_converged(attempt, scout, streams, draws, d)
 
 
@@ -86,59 +89,44 @@ def sample_population(
     model, trials, d = population.model, population.trials, population.space.dimension
     size, threads = population.size + trials.n_subjects * d, _threads(trials, d, workers)
 
-    def run_in(frame: Frame, stream: Streams, effort: Effort, kept: int, chains: int) -> Run:
-        density = partial(population.density, frame)
+    def run_in(
+        transform: Transform, stream: Streams, effort: Effort, kept: int, chains: int
+    ) -> Trace:
+        density = partial(new_density, population, transform)
         return run_nuts(
             density, size, stream, effort, kept, chains=chains, workers=threads, progress=progress
         )
 
-    def refit(hyper: np.ndarray, theta: np.ndarray) -> Frame:
-        return fit_frame(population, theta, np.median(population.split(hyper)[1], axis=0))
+    def refit(hyper: np.ndarray, theta: np.ndarray) -> Transform:
+        return fit_transform(population, theta, np.median(population.split(hyper)[1], axis=0))
 
     def attempt(
-        last: Frame | Posterior, effort: Effort, stream: Streams, carried: slice
+        last: Transform | Posterior, effort: Effort, stream: Streams, carried: slice
     ) -> Posterior:
         parts, kept = [], draws // CHAINS
         if isinstance(last, Posterior):
             assert last.hyper is not None
             earlier = last.hyper, last.theta.swapaxes(0, 1)
             parts.append([_by_chain(x)[:, carried] for x in earlier])
-            frame, kept = refit(*earlier), kept - parts[0][0].shape[1]
+            transform, kept = refit(*earlier), kept - parts[0][0].shape[1]
         else:
-            frame = last
-        run = run_in(frame, stream, effort, kept, CHAINS)
-        parts.append([_by_chain(x) for x in _place(population, frame, run)])
+            transform = last
+        run = run_in(transform, stream, effort, kept, CHAINS)
+        parts.append([_by_chain(x) for x in to_draws(transform, run.positions)])
         hyper, theta = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
         return population_posterior(
             "nuts", population, hyper, theta, divergences=run.divergences, energy=run.energy
         )
 
-    # Separate fits give a first frame, and a pilot run in that frame gives a better one.
+    # Separate fits give a first transform, and a pilot run with it gives a better one.
     own = streams.fork("scout").split(trials.n_subjects)
-    scouts = thread_map(
-        lambda part: _scout(model, trials.take(part), own[part]),
-        slices(trials.n_subjects, 1 if threads > 1 else 16),
-        workers=threads,
-        progress=progress,
+    unpooled = importance.scout(model, trials, own, workers=workers, progress=progress).swapaxes(
+        0, 1
     )
-    unpooled = np.concatenate(scouts).swapaxes(0, 1)
-    frame = fit_frame(population, unpooled, np.log(2) / population.sd_rate)
-    pilot = run_in(frame, streams.fork("pilot"), _PILOT, _PILOT_DRAWS, 1)
-    return _until_converged(attempt, refit(*_place(population, frame, pilot)), streams, draws, size)
-
-
-def _scout(model: Model, trials: Trials, streams: Streams) -> np.ndarray:
-    """theta[J, S, d]: draws that show roughly where each posterior lies, and its shape.
-
-    With many parameters, importance sampling may end on a handful of points. Coordinates fitted to
-    those would be nearly singular, so the prior lends its shape, shrunk about their centre.
-    """
-    found = importance.sample(model, trials, streams, _SCOUT_DRAWS)
-    prior = model.space(trials.layout).prior_points
-    lost = ~(found.diagnostics.ess[:, 0] >= _SCOUT_ESS * prior.shape[1])
-    shape = (prior[:_SCOUT_DRAWS] - prior.mean(axis=0)) / 2
-    found.theta[lost] = found.theta[lost].mean(axis=1, keepdims=True) + shape
-    return found.theta
+    transform = fit_transform(population, unpooled, np.log(2) / population.sd_rate)
+    pilot = run_in(transform, streams.fork("pilot"), _PILOT, _PILOT_DRAWS, 1)
+    transform = refit(*to_draws(transform, pilot.positions))
+    return _until_converged(attempt, transform, streams, draws, size)
 
 
 def _until_converged[Guide](
@@ -167,8 +155,7 @@ def _until_converged[Guide](
 
 def _harder(effort: Effort, failed: Posterior) -> Effort:
     """Smaller steps after a divergence, and as many more as the least ESS asks for."""
-    checks = [c for c in (failed.diagnostics, failed.population_diagnostics) if c is not None]
-    least = np.min([np.minimum(c.ess, c.ess_tail).min() for c in checks])
+    least = failed.least_ess
     diverged = failed.diagnostics.divergences.any()
     if diverged:
         effort = effort._replace(target_accept=1 - (1 - effort.target_accept) / 4)
@@ -176,16 +163,6 @@ def _harder(effort: Effort, failed: Posterior) -> Effort:
         longer = int(np.ceil(np.fmax(1.5 * MIN_ESS / least, 2)))
         effort = effort._replace(thinning=min(longer * effort.thinning, _MOST_THINNING))
     return effort
-
-
-def _place(population: Population, frame: Frame, run: Run) -> tuple[np.ndarray, np.ndarray]:
-    """hyper[S, h] and theta[S, J, d] of a run's positions."""
-    positions = np.ascontiguousarray(run.positions).reshape(-1, run.positions.shape[-1])
-    point = new_point(frame)
-    hyper = np.empty((len(positions), population.size))
-    theta = np.empty((len(positions), *point.theta.shape))
-    place_all(frame, positions, point, hyper, theta)
-    return hyper, theta
 
 
 def _by_chain(draws: np.ndarray) -> np.ndarray:

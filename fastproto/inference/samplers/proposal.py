@@ -63,6 +63,12 @@ class Proposal:
             np.concatenate([1.3 * _root(covariance)[:, None], roots], axis=1),
         )
 
+    @classmethod
+    def fit_draws(cls, theta: np.ndarray, components: int, streams: Streams) -> Self:
+        """`fit_mixture`, to equally weighted ``theta[J, n, d]``."""
+        weights = np.full(theta.shape[:2], 1 / theta.shape[1])
+        return cls.fit_mixture(np.ascontiguousarray(theta.mT), weights, components, streams)
+
     def blend(self, other: Self, weight: float) -> Self:
         """This mixture's components and, with that share, the other's."""
         return type(self)(

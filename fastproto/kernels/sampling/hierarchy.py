@@ -1,17 +1,8 @@
 """A population's log density and gradient, in coordinates that are nearly standard normal.
 
-Subject j has θ = μ + s·η with η ~ Normal(0, I), where μ is its row of the design times the
-coefficients and s holds the population SDs. If its log-likelihood were h·θ − θ'Λθ/2, η would be
-normal with precision A = I + SΛS = LL' and mean A⁻¹b, where S = diag(s) and b = S(h − Λμ). So the
-sampler moves z, and
-
-    η = L'⁻¹(L⁻¹b + z).
-
-That is the non-centred form where the trials say little or s is small, the centred form where they
-say much, and the right blend in between. It is a change of variables, so it is exact for any Λ, h.
-
-The sampler's position is three blocks: the coefficients, standardised by a spread that grows with
-s; each SD, as the normal quantile of its place in its prior; and each subject's z.
+Each subject is held as the z of `fastproto.kernels.sampling.conditionals`. The position of NUTS is
+three blocks: the coefficients, standardised by a spread that grows with the SDs s; each SD, as the
+normal quantile of its prior probability; and each subject's z.
 """
 
 import math
@@ -20,125 +11,97 @@ from typing import NamedTuple
 import numpy as np
 
 from fastproto.kernels.jit import kernel, step
+from fastproto.kernels.sampling.conditionals import Quadratics, condition, solve_lower, solve_upper
 
 _ROOT_HALF, _ROOT_TAU = math.sqrt(0.5), math.sqrt(math.tau)
 
 
-class Frame(NamedTuple):
+class Transform(NamedTuple):
     """A change of variables, for J subjects, C columns of the design and d coordinates.
 
-    Coefficient (c, k) is centre + (root·u)/√(firmness + reach/(s² + noise)).
+    Coefficient (c, k) is centre + (root·u)/√(prior_precision + sum_of_squares/(s² + noise)).
     """
 
     design: np.ndarray  # [J, C], the first column ones
     sd_of: np.ndarray  # [d] which SD each coordinate has
     sd_rate: np.ndarray  # [G] of each SD's exponential prior
     effect_sd: np.ndarray  # [d] of the normal prior of each effect on a coordinate
-    curvature: np.ndarray  # [J, d, d] Λ, positive semi-definite
-    pull: np.ndarray  # [J, d] h
+    quadratics: Quadratics
     centre: np.ndarray  # [C, d]
     root: np.ndarray  # [C·d, C·d] lower triangular
-    firmness: np.ndarray  # [C, d] prior precision
-    reach: np.ndarray  # [C] the sum of squares of each column
+    prior_precision: np.ndarray  # [C, d]
+    sum_of_squares: np.ndarray  # [C] of each column
     noise: np.ndarray  # [d] the variance with which trials measure a subject
 
 
 class Point(NamedTuple):
-    """What `place` works out from a position, and `pull_back` needs again."""
+    """What `forward` works out from a position, and `backward` needs again."""
 
     coefficients: np.ndarray  # [C, d] the population mean, then the effects
     sd: np.ndarray  # [G]
     theta: np.ndarray  # [J, d]
     factor: np.ndarray  # [J, d, d] L
-    subject: np.ndarray  # [J, 3, d] rows ETA, SHIFT and TUG
+    subject: np.ndarray  # [J, 2, d] rows ETA and SHIFT
     work: np.ndarray  # [C + d + 3, d]
 
 
-ETA, SHIFT, TUG = 0, 1, 2  # η, L⁻¹b and h − Λμ
+ETA, SHIFT = 0, 1  # η and L⁻¹b
 
 
-def new_point(frame: Frame) -> Point:
-    (subjects, columns), d = frame.design.shape, len(frame.sd_of)
+def new_point(transform: Transform) -> Point:
+    (subjects, columns), d = transform.design.shape, len(transform.sd_of)
     return Point(
         np.empty((columns, d)),
-        np.empty(frame.sd_of.max() + 1),
+        np.empty(transform.sd_of.max() + 1),
         np.empty((subjects, d)),
         np.empty((subjects, d, d)),
-        np.empty((subjects, 3, d)),
+        np.empty((subjects, 2, d)),
         np.empty((columns + d + 3, d)),
     )
 
 
 @step
-def _solve_lower(factor: np.ndarray, x: np.ndarray) -> None:
-    for i in range(len(x)):
-        total = x[i]
-        for k in range(i):
-            total -= factor[i, k] * x[k]
-        x[i] = total / factor[i, i]
+def _precision(transform: Transform, sd: float, c: int, k: int) -> float:
+    return transform.prior_precision[c, k] + transform.sum_of_squares[c] / (
+        sd * sd + transform.noise[k]
+    )
 
 
 @step
-def _solve_upper(factor: np.ndarray, x: np.ndarray) -> None:
-    for i in range(len(x) - 1, -1, -1):
-        total = x[i]
-        for k in range(i + 1, len(x)):
-            total -= factor[k, i] * x[k]
-        x[i] = total / factor[i, i]
-
-
-@step
-def _precision(frame: Frame, sd: float, c: int, k: int) -> float:
-    return frame.firmness[c, k] + frame.reach[c] / (sd * sd + frame.noise[k])
-
-
-@step
-def _place(frame: Frame, x: np.ndarray, point: Point) -> float:
-    columns, d = frame.centre.shape
+def _forward(transform: Transform, x: np.ndarray, point: Point) -> float:
+    columns, d = transform.centre.shape
     first_sd = columns * d
     first_z = first_sd + len(point.sd)
     total = 0.0
     for g in range(len(point.sd)):
         u = x[first_sd + g]
         tail = 0.5 * math.erfc(abs(u) * _ROOT_HALF)
-        point.sd[g] = -(math.log(tail) if u > 0 else math.log1p(-tail)) / frame.sd_rate[g]
+        point.sd[g] = -(math.log(tail) if u > 0 else math.log1p(-tail)) / transform.sd_rate[g]
         total -= 0.5 * u * u
     s = point.work[0]
     for k in range(d):
-        s[k] = point.sd[frame.sd_of[k]]
+        s[k] = point.sd[transform.sd_of[k]]
     for c in range(columns):
         for k in range(d):
             mixed = 0.0
             for i in range(c * d + k + 1):
-                mixed += frame.root[c * d + k, i] * x[i]
-            precision = _precision(frame, s[k], c, k)
-            point.coefficients[c, k] = frame.centre[c, k] + mixed / math.sqrt(precision)
+                mixed += transform.root[c * d + k, i] * x[i]
+            precision = _precision(transform, s[k], c, k)
+            point.coefficients[c, k] = transform.centre[c, k] + mixed / math.sqrt(precision)
             total -= 0.5 * math.log(precision)
             if c:
-                total -= 0.5 * (point.coefficients[c, k] / frame.effect_sd[k]) ** 2
+                total -= 0.5 * (point.coefficients[c, k] / transform.effect_sd[k]) ** 2
     for j in range(len(point.theta)):
-        theta, factor, curvature = point.theta[j], point.factor[j], frame.curvature[j]
-        eta, shift, tug = point.subject[j, ETA], point.subject[j, SHIFT], point.subject[j, TUG]
+        theta, factor = point.theta[j], point.factor[j]
+        eta, shift = point.subject[j, ETA], point.subject[j, SHIFT]
         for k in range(d):
             theta[k] = 0.0
             for c in range(columns):
-                theta[k] += frame.design[j, c] * point.coefficients[c, k]
-        determinant = 1.0
-        for i in range(d):
-            tug[i] = frame.pull[j, i]
-            for k in range(d):
-                tug[i] -= curvature[i, k] * theta[k]
-            shift[i] = s[i] * tug[i]
-            for k in range(i + 1):
-                entry = s[i] * curvature[i, k] * s[k]
-                for m in range(k):
-                    entry -= factor[i, m] * factor[k, m]
-                factor[i, k] = math.sqrt(1.0 + entry) if k == i else entry / factor[k, k]
-            determinant *= factor[i, i]
-        _solve_lower(factor, shift)
+                theta[k] += transform.design[j, c] * point.coefficients[c, k]
+        determinant = condition(transform.quadratics, j, theta, s, factor, shift)
         for k in range(d):
             eta[k] = shift[k] + x[first_z + j * d + k]
-        _solve_upper(factor, eta)
+        solve_upper(factor, eta)
         for k in range(d):
             theta[k] += s[k] * eta[k]
             total -= 0.5 * eta[k] * eta[k]
@@ -147,22 +110,22 @@ def _place(frame: Frame, x: np.ndarray, point: Point) -> float:
 
 
 @kernel
-def place(frame: Frame, x: np.ndarray, point: Point) -> float:
+def forward(transform: Transform, x: np.ndarray, point: Point) -> float:
     """Fill `point` from the position x.
 
     Returns its log density up to a constant, without the likelihood and the prior of the mean.
     """
-    return _place(frame, x, point)
+    return _forward(transform, x, point)
 
 
 @kernel
-def place_all(
-    frame: Frame, xs: np.ndarray, point: Point, hyper: np.ndarray, theta: np.ndarray
+def forward_all(
+    transform: Transform, xs: np.ndarray, point: Point, hyper: np.ndarray, theta: np.ndarray
 ) -> None:
     """For S positions, fill ``hyper[S, h]`` (coefficients, then log SDs) and ``theta[S, J, d]``."""
-    columns, d = frame.centre.shape
+    columns, d = transform.centre.shape
     for i in range(len(xs)):
-        _place(frame, xs[i], point)
+        _forward(transform, xs[i], point)
         for k in range(d):
             for c in range(columns):
                 hyper[i, c * d + k] = point.coefficients[c, k]
@@ -189,8 +152,8 @@ def _back_through_cholesky(factor: np.ndarray, bar: np.ndarray) -> None:
 
 
 @kernel
-def pull_back(
-    frame: Frame,
+def backward(
+    transform: Transform,
     x: np.ndarray,
     point: Point,
     likelihood: tuple[np.ndarray, np.ndarray],
@@ -199,11 +162,11 @@ def pull_back(
 ) -> float:
     """Fill `out` with the gradient of the whole log density at x, by the chain rule in reverse.
 
-    `likelihood` is the value [J] and gradient [J, d] at the subjects that `place` gave, and `prior`
+    `likelihood` is the value [J] and gradient [J, d] at the subjects that `forward` gave, and `prior`
     is those, [1] and [1, d], of the mean. Returns the sum of the values. A name that ends in
     ``_bar`` is the gradient with respect to that quantity.
     """
-    columns, d = frame.centre.shape
+    columns, d = transform.centre.shape
     first_sd = columns * d
     first_z = first_sd + len(point.sd)
     s, s_bar, b_bar = point.work[0], point.work[1], point.work[2]
@@ -213,25 +176,29 @@ def pull_back(
         s_bar[k] = 0.0
         coefficients_bar[0, k] = prior[1][0, k]
         for c in range(1, columns):
-            coefficients_bar[c, k] = -point.coefficients[c, k] / frame.effect_sd[k] ** 2
+            coefficients_bar[c, k] = -point.coefficients[c, k] / transform.effect_sd[k] ** 2
     for j in range(len(point.theta)):
         total += likelihood[0][j]
-        theta_bar, factor, curvature = likelihood[1][j], point.factor[j], frame.curvature[j]
-        eta, shift, tug = point.subject[j, ETA], point.subject[j, SHIFT], point.subject[j, TUG]
+        theta_bar, factor = likelihood[1][j], point.factor[j]
+        curvature = transform.quadratics.curvature[j]
+        eta, shift = point.subject[j, ETA], point.subject[j, SHIFT]
         z_bar = out[first_z + j * d : first_z + (j + 1) * d]
         for k in range(d):
             z_bar[k] = s[k] * theta_bar[k] - eta[k]
-        _solve_lower(factor, z_bar)
+        solve_lower(factor, z_bar)
         for k in range(d):
             b_bar[k] = z_bar[k]
-        _solve_upper(factor, b_bar)
+        solve_upper(factor, b_bar)
         for i in range(d):
             for k in range(i + 1):
                 factor_bar[i, k] = -eta[i] * z_bar[k] - b_bar[i] * shift[k]
             factor_bar[i, i] -= 1.0 / factor[i, i]
         _back_through_cholesky(factor, factor_bar)
         for i in range(d):
-            s_bar[i] += theta_bar[i] * eta[i] + b_bar[i] * tug[i]
+            slope = transform.quadratics.slope[j, i]
+            for k in range(d):
+                slope -= curvature[i, k] * (point.theta[j, k] - s[k] * eta[k])
+            s_bar[i] += theta_bar[i] * eta[i] + b_bar[i] * slope
             for k in range(i + 1):
                 s_bar[i] += factor_bar[i, k] * curvature[i, k] * s[k]
                 s_bar[k] += factor_bar[i, k] * curvature[i, k] * s[i]
@@ -239,22 +206,26 @@ def pull_back(
             for k in range(d):
                 mean_bar -= curvature[i, k] * s[k] * b_bar[k]
             for c in range(columns):
-                coefficients_bar[c, i] += frame.design[j, c] * mean_bar
+                coefficients_bar[c, i] += transform.design[j, c] * mean_bar
     for i in range(first_z):
         out[i] = 0.0
     for c in range(columns):
         for k in range(d):
-            precision = _precision(frame, s[k], c, k)
+            precision = _precision(transform, s[k], c, k)
             mixed_bar = coefficients_bar[c, k] / math.sqrt(precision)
             for i in range(c * d + k + 1):
-                out[i] += frame.root[c * d + k, i] * mixed_bar
-            widening = frame.reach[c] * s[k] / (precision * (s[k] * s[k] + frame.noise[k]) ** 2)
-            offset = point.coefficients[c, k] - frame.centre[c, k]
+                out[i] += transform.root[c * d + k, i] * mixed_bar
+            widening = (
+                transform.sum_of_squares[c]
+                * s[k]
+                / (precision * (s[k] * s[k] + transform.noise[k]) ** 2)
+            )
+            offset = point.coefficients[c, k] - transform.centre[c, k]
             s_bar[k] += (1.0 + coefficients_bar[c, k] * offset) * widening
     for k in range(d):
-        out[first_sd + frame.sd_of[k]] += s_bar[k]
+        out[first_sd + transform.sd_of[k]] += s_bar[k]
     for g in range(len(point.sd)):
-        u, rate = x[first_sd + g], frame.sd_rate[g]
+        u, rate = x[first_sd + g], transform.sd_rate[g]
         slope = math.exp(rate * point.sd[g] - 0.5 * u * u) / (rate * _ROOT_TAU)
         out[first_sd + g] = out[first_sd + g] * slope - u
     return total

@@ -1,0 +1,45 @@
+"""The log evidence behind any sampler's draws, by bridge sampling (Meng and Wong 1996).
+
+A Student-t mixture is fitted to half of each chain, and bridged to the other half. Unlike plain
+importance sampling, that stays accurate where the mixture misses part of the posterior. The error
+is that of Frühwirth-Schnatter (2004), with the chains' autocorrelation.
+"""
+
+import numpy as np
+from scipy import optimize, special
+
+from fastproto.inference.density import LogPosterior
+from fastproto.inference.mixing import mean_ess
+from fastproto.inference.posterior import CHAINS
+from fastproto.inference.samplers.proposal import Proposal
+from fastproto.kernels.streams import Streams
+
+_COMPONENTS = 4
+
+
+def bridge_sample(density: LogPosterior, theta: np.ndarray, stream: Streams) -> tuple[float, float]:
+    """The log evidence and its Monte Carlo error, from one subject's ``theta[S, d]``."""
+    halves = np.array_split(theta.reshape(CHAINS, -1, density.ndim), 2, axis=1)
+    fitted, held = (half.reshape(1, -1, density.ndim) for half in halves)
+    mixture = Proposal.fit_draws(fitted, _COMPONENTS, stream.fork("mixture"))
+    points, log_mixture = mixture.draw(len(theta), stream.fork("points"))
+    # The log odds that a point is the chains', but for the evidence.
+    log_sizes = np.log(held.shape[1] / len(theta))
+    drawn = (density(points.mT) - log_mixture)[0] + log_sizes
+    sampled = (density(held) - mixture.log_density(held.mT))[0] + log_sizes
+    if not np.isfinite(sampled).all():
+        return np.nan, np.nan
+
+    def misassigned(log_evidence: float) -> tuple[np.ndarray, np.ndarray]:
+        return special.expit(drawn - log_evidence), special.expit(log_evidence - sampled)
+
+    def imbalance(log_evidence: float) -> float:
+        of_mixture, of_chains = misassigned(log_evidence)
+        return float(of_mixture.sum() - of_chains.sum())
+
+    best = optimize.brentq(imbalance, sampled.min() - 800, max(drawn.max(), sampled.max()) + 50)
+    of_mixture, of_chains = misassigned(best)
+    sizes = len(drawn), mean_ess(of_chains.reshape(1, CHAINS, -1))[0]
+    with np.errstate(all="ignore"):
+        variances = [x.var() / x.mean() ** 2 for x in (of_mixture, of_chains)]
+    return best, float(np.sqrt(np.divide(variances, sizes).sum()))

@@ -1,0 +1,108 @@
+"""Metropolis within Gibbs for a population, with 16 chains as the lanes of the likelihood.
+
+It needs no gradient, so the likelihood may jump. `sweeps` has the moves, and `tuning` what they
+learn in the warm-up. Each of the `CHAINS` runs of a `Posterior` is four chains laid end to end, so
+the usual checks see both a chain that strays and a drift that all share.
+"""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
+
+import numpy as np
+
+from fastproto.inference.chains import population_posterior
+from fastproto.inference.convergence import MIN_ESS
+from fastproto.inference.density import checked_likelihood
+from fastproto.inference.posterior import CHAINS, Posterior
+from fastproto.inference.samplers import importance
+from fastproto.inference.samplers.gibbs.sweeps import Chains, Likelihood
+from fastproto.inference.samplers.gibbs.tuning import LANES, Draws, to_hyper
+from fastproto.kernels.streams import Streams
+from fastproto.models.population import Population
+from fastproto.parallel import progress_bar, slices
+
+MOST_SWEEPS = 32_000  # of each chain, over the draws that are kept
+
+_WINDOWS = (8, 12, 20)  # the sweeps of each part of the warm-up, for each coordinate
+_SETTLING = 12  # sweeps in which the step sizes adapt to the last tuning
+_THREAD_SECONDS = 5e-4  # the least of a likelihood's time that is worth a thread
+
+
+def sample_population(
+    population: Population,
+    streams: Streams,
+    draws: int,
+    *,
+    workers: int = 1,
+    progress: str | None = None,
+) -> Posterior:
+    """The joint posterior of a population and its subjects, from one stream."""
+    model, trials = population.model, population.trials
+    own = streams.fork("scout").split(trials.n_subjects)
+    separate = importance.scout(model, trials, own, workers=workers, progress=progress)
+    with (
+        ThreadPoolExecutor(workers) as pool,
+        progress_bar(0, progress, unit=" sweeps") if progress else nullcontext() as bar,
+    ):
+        likelihood = _shared_likelihood(population, separate[:, :LANES], pool, workers)
+        chains = Chains(population, likelihood, separate, streams, bar)
+        for sweeps in _WINDOWS:
+            chains.tune(chains.run(sweeps * max(population.space.dimension, 2), adapt=True))
+        chains.run(_SETTLING, adapt=True)
+        return _until_converged(chains, draws)
+
+
+def _until_converged(chains: Chains, draws: int) -> Posterior:
+    """A run that nearly passes is thinned and extended. A worse one tunes a longer one."""
+    length, thinning = -(-draws // LANES), 1
+    kept = chains.run(length)
+    while True:
+        posterior = _posterior(chains.population, kept, draws)
+        ess, most = posterior.least_ess, MOST_SWEEPS // length
+        independent = thinning > 8 and ess > 0.6 * draws  # then only more draws could help
+        if posterior.converged.all() or independent or 2 * thinning > most:
+            return posterior
+        if ess > MIN_ESS / 2:
+            thinning *= 2
+            more = chains.run(length - length // 2, thinning)
+            kept = Draws(*(np.concatenate([x[1::2], y]) for x, y in zip(kept, more, strict=True)))
+        else:
+            thinning = min(thinning * (2 if ess > MIN_ESS / 4 else 4), most)
+            chains.tune(kept)
+            chains.run(_SETTLING, adapt=True)
+            kept = chains.run(length, thinning)
+
+
+def _posterior(population: Population, kept: Draws, draws: int) -> Posterior:
+    def by_run(x: np.ndarray) -> np.ndarray:
+        return x.reshape(CHAINS, -1, *x.shape[2:])[:, : draws // CHAINS]
+
+    hyper = to_hyper(population, by_run(kept.position.swapaxes(0, 1)))
+    theta = by_run(kept.theta.transpose(2, 0, 1, 3))
+    return population_posterior("gibbs", population, hyper, theta)
+
+
+def _shared_likelihood(
+    population: Population, probe: np.ndarray, pool: ThreadPoolExecutor, workers: int
+) -> Likelihood:
+    """The subjects are shared among threads if that pays, which changes no number."""
+    model, trials = population.model, population.trials
+    whole = partial(checked_likelihood, model, trials)
+    if workers == 1:
+        return whole
+    whole(probe)  # may compile
+    began = time.perf_counter()
+    whole(probe)
+    threads = min(workers, int((time.perf_counter() - began) / _THREAD_SECONDS))
+    if threads < 2:
+        return whole
+    first, *rest = [(trials.take(x), x) for x in slices(len(probe), -(-len(probe) // threads))]
+
+    def shared(theta: np.ndarray) -> np.ndarray:
+        others = [pool.submit(checked_likelihood, model, some, theta[x]) for some, x in rest]
+        own = checked_likelihood(model, first[0], theta[first[1]])
+        return np.concatenate([own, *(other.result() for other in others)])
+
+    return shared

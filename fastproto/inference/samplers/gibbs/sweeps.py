@@ -1,0 +1,162 @@
+"""A population's chains, and the moves that make up a sweep.
+
+Each subject's log-likelihood is approximated by a quadratic, which gives the coordinates z of
+`fastproto.kernels.sampling.conditionals`. A sweep goes twice through three kinds of move:
+
+1. Each subject moves by itself. The proposal is, in turn, an independent Student-t in z; a draw
+   from a mixture that covers all its peaks; and a local step in z.
+2. The means and SDs are drawn given the subjects, which needs no likelihood. This mixes well where
+   the trials say much.
+3. The means and SDs move, and every subject is carried along at its z. This mixes well where the
+   trials say little. The first time all of them move, and the second time one parameter's.
+
+Every move is Metropolis-Hastings, so it is exact however poor the approximations are.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fastproto.inference.samplers.gibbs import tuning
+from fastproto.inference.samplers.gibbs.tuning import LANES, Draws
+from fastproto.inference.samplers.proposal import Proposal
+from fastproto.kernels.sampling import moves
+from fastproto.kernels.streams import Streams
+from fastproto.models.population import Population
+
+type Likelihood = Callable[[np.ndarray], np.ndarray]  # from theta[J, n, d] to [J, n]
+
+_ACCEPTANCE = 0.3  # at which step sizes aim
+_COMPONENTS = 3  # of each of a subject's two mixtures, beside a broad one
+_SEPARATE_SHARE = 0.25  # of the mixture fitted without pooling, which remembers every peak
+_TUNING_SWEEPS = 128  # the most to which subjects' proposals are fitted
+
+
+class Chains:
+    """The state of every chain, and the tuning that they share."""
+
+    def __init__(
+        self,
+        population: Population,
+        likelihood: Likelihood,
+        separate: np.ndarray,
+        stream: Streams,
+        bar: Any = None,
+    ) -> None:
+        """Start from ``separate[J, S, d]``, draws of each subject without pooling."""
+        self.population, self.likelihood, self.bar = population, likelihood, bar
+        self.keys, self.random = _keys(stream.fork("moves")), stream.fork("blocks").generator()
+        self.streams = stream.fork("mixtures").split(len(separate))
+        design = np.ascontiguousarray(population.design)
+        normal = population.normal_approximation()
+        self.prior = moves.Prior(design, population.sd_of, population.sd_rate, *normal)
+        self.gram = design.T @ design
+        position, theta = tuning.starts(population, separate, self.random)
+        self.state = moves.State(position, self._log_prior(position), theta, likelihood(theta))
+        self.proposal = moves.State(*map(np.empty_like, self.state))
+        self.work = moves.workspace(self.prior, self.state)
+
+        self.subject_moves = itertools.cycle([self._redraw, self._jump, self._step])
+        self.quadratics = tuning.fit_quadratics(separate, likelihood(separate))
+        self.separate = Proposal.fit_draws(separate, _COMPONENTS, self.streams)
+        self.mixture = (self.separate.share, self.separate.components())
+        self.step_size = np.full(len(theta), 0.5)
+        self.blocks: moves.Blocks | None = None  # until there are draws to fit them to
+        self.block_shares = np.ones(1)
+
+    def run(self, kept: int, thinning: int = 1, *, adapt: bool = False) -> Draws:
+        """So many further draws of each chain. Only a warm-up may `adapt` the step sizes."""
+        now = (self.state.position, self.state.theta, self.state.log_likelihood)
+        out, shares = Draws(*(np.empty((kept, *x.shape)) for x in now)), self.block_shares
+        chosen = 1 + self.random.choice(len(shares), (kept, thinning, LANES), p=shares)
+        if self.bar is not None:
+            self.bar.total += kept * thinning
+        for i in range(kept):
+            for blocks in chosen[i]:
+                self._sweep(blocks, adapt * 2 / (i + 4) ** 0.5)
+            for record, x in zip(out, now, strict=True):
+                record[i] = x
+            if self.bar is not None:
+                self.bar.update(thinning)
+        return out
+
+    def tune(self, draws: Draws) -> None:
+        """Fit every proposal to the later part of these draws."""
+        position, theta, values = (x[len(x) // 3 :] for x in draws)
+        some = slice(None, None, -(-len(position) // _TUNING_SWEEPS))
+        theta, values = theta[some], values[some]
+        if self.blocks is not None:
+            source = tuning.restarts(self.population, Draws(position[some], theta, values))
+            for x, axis in zip(self.state, (0, 0, 1, 1), strict=True):
+                x[...] = x.take(source, axis)
+            position, theta, values = position[:, source], theta[:, :, source], values[..., source]
+        theta = theta.swapaxes(0, 1).reshape(theta.shape[1], -1, theta.shape[-1])
+        values = values.swapaxes(0, 1).reshape(len(theta), -1)
+        self.quadratics = tuning.fit_quadratics(theta, values)
+        mixture = Proposal.fit_draws(theta, _COMPONENTS, self.streams)
+        mixture = mixture.blend(self.separate, _SEPARATE_SHARE)
+        self.mixture = (mixture.share, mixture.components())
+        self.blocks, self.block_shares = tuning.fit_blocks(self.population, position, self.blocks)
+
+    def _sweep(self, chosen: np.ndarray, rate: float) -> None:
+        """`chosen` is each chain's block, and `rate` how fast step sizes adapt."""
+        for blocks in (np.zeros_like(chosen), chosen):
+            next(self.subject_moves)(rate)
+            self._move_given_subjects()
+            self._move_population(blocks, rate)
+
+    def _redraw(self, rate: float) -> None:
+        independent = np.full_like(self.step_size, np.inf)
+        self._move_subjects(moves.propose_subjects, self.quadratics, independent)
+
+    def _jump(self, rate: float) -> None:
+        self._move_subjects(moves.propose_from_mixtures, *self.mixture)
+
+    def _step(self, rate: float) -> None:
+        accepted = self._move_subjects(moves.propose_subjects, self.quadratics, self.step_size)
+        if rate:
+            self.step_size = _adapted(self.step_size, rate * (accepted - _ACCEPTANCE), 1.0)
+
+    def _move_subjects(self, propose: Callable[..., None], *settings: Any) -> np.ndarray:
+        """[J] the share of chains that accepted."""
+        state, theta = self.state, self.proposal.theta
+        ratio, accepted = np.empty_like(state.log_likelihood), np.empty(len(theta))
+        propose(next(self.keys), self.prior, *settings, state, theta, ratio, self.work)
+        values = self.likelihood(theta)
+        moves.accept_subjects(next(self.keys), state, theta, values, ratio, accepted)
+        return accepted
+
+    def _move_given_subjects(self) -> None:
+        arrays = (self.state, self.proposal, np.empty(LANES), self.work)
+        moves.propose_coefficients(next(self.keys), self.prior, self.gram, *arrays)
+        self.proposal.log_prior[:] = self._log_prior(self.proposal.position)
+        moves.accept_coefficients_and_move_sds(next(self.keys), self.prior, *arrays)
+
+    def _move_population(self, chosen: np.ndarray, rate: float) -> None:
+        if (blocks := self.blocks) is None:
+            return
+        proposal, (ratio, accepted) = self.proposal, np.empty((2, LANES))
+        given = (self.prior, self.quadratics, blocks, chosen, self.state)
+        moves.propose_population(next(self.keys), *given, proposal, ratio, self.work)
+        proposal.log_prior[:] = self._log_prior(proposal.position)
+        proposal.log_likelihood[:] = self.likelihood(proposal.theta)
+        moves.accept_population(next(self.keys), self.state, proposal, ratio, accepted)
+        if rate:
+            excess = np.bincount(chosen, accepted - _ACCEPTANCE, len(blocks.size))
+            excess /= np.bincount(chosen, minlength=len(blocks.size)).clip(4)
+            blocks.step_size[:] = _adapted(blocks.step_size, rate * excess, 2.0)
+
+    def _log_prior(self, position: np.ndarray) -> np.ndarray:
+        space = self.population.space
+        return space.log_prior(position[:, : space.dimension])
+
+
+def _adapted(step_size: np.ndarray, change: np.ndarray, most: float) -> np.ndarray:
+    return (step_size * np.exp(change)).clip(1e-3, most)
+
+
+def _keys(stream: Streams) -> Iterator[np.uint64]:
+    for batch in itertools.count():
+        yield from stream.fork(f"batch {batch}").split(1024).keys
