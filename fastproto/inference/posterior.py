@@ -55,7 +55,8 @@ class Posterior:
     def least_ess(self) -> float:
         """The smallest ESS of any quantity: in the bulk, in the tails or of the mean."""
         checks = [x for x in (self.diagnostics, self.population_diagnostics) if x is not None]
-        return float(np.min([np.fmin.reduce([x.ess, x.ess_tail, x.mcse_ratio**-2]).min() for x in checks]))
+        sizes = [np.fmin.reduce([x.ess, x.ess_tail, x.mcse_ratio**-2]).min() for x in checks]
+        return float(np.min(sizes))
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

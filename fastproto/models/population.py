@@ -115,7 +115,7 @@ class Hyperparameters:
         return np.log(self.sd_rate) - self.sd_rate * sd
 
     def normal_approximation(self) -> tuple[np.ndarray, np.ndarray]:
-        """[C, d] the prior mean and precision of each coefficient. An effect's prior is just that."""
+        """[C, d] each coefficient's prior mean and precision. An effect's prior is just that."""
         points, effects = self.space.prior_points, self.design.shape[1] - 1
         centre = np.pad(points.mean(axis=0)[None], ((0, effects), (0, 0)))
         return centre, np.vstack([1 / points.var(axis=0), *[self.effect_sd**-2] * effects])

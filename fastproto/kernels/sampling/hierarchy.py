@@ -162,9 +162,9 @@ def backward(
 ) -> float:
     """Fill `out` with the gradient of the whole log density at x, by the chain rule in reverse.
 
-    `likelihood` is the value [J] and gradient [J, d] at the subjects that `forward` gave, and `prior`
-    is those, [1] and [1, d], of the mean. Returns the sum of the values. A name that ends in
-    ``_bar`` is the gradient with respect to that quantity.
+    `likelihood` is the value [J] and gradient [J, d] at the subjects that `forward` gave, and
+    `prior` is those, [1] and [1, d], of the mean. Returns the sum of the values. A name that ends
+    in ``_bar`` is the gradient with respect to that quantity.
     """
     columns, d = transform.centre.shape
     first_sd = columns * d

@@ -197,7 +197,7 @@ def propose_from_mixtures(
     log_ratio: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    """As `propose_subjects`, by independent draws from Student-t components with ``share[J, C]``."""
+    """As `propose_subjects`, by independent draws of Student-t components with ``share[J, C]``."""
     subjects, chains, d = theta.shape
     mean, sd = work[0, :d], work[1, :d]
     for j in range(subjects):

@@ -7,7 +7,7 @@ from fastproto.kernels.jit import kernel
 
 
 def normal_scores(x: np.ndarray) -> np.ndarray:
-    """The normal quantile of each rank along the last axis of ``x[P, n]``. Ties share their mean."""
+    """The normal quantile of each rank along the last axis of ``x[P, n]``. Ties are averaged."""
     n, out = x.shape[1], np.empty(x.shape)
     by_half_rank = special.ndtri((np.arange(2, 2 * n + 1) / 2 - 3 / 8) / (n + 1 / 4))
     _look_up(np.ascontiguousarray(x), np.argsort(x), by_half_rank, out)
