@@ -1,6 +1,6 @@
 """Simulating agents, from the prior or from given parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from fastproto import limits
+from fastproto.data.layout import Layout
+from fastproto.data.tasks.own_task import OwnTask
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice, require_count
@@ -23,7 +25,7 @@ GROUP = "group"  # the covariate of a population simulated with an effect
 
 def simulate(
     model: Model,
-    task: Task | None = None,
+    task: Task | Trials | None = None,
     *,
     n: int = 1,
     params: Mapping[str, Any] | None = None,
@@ -33,8 +35,11 @@ def simulate(
 ) -> Trials:
     """Simulate n agents, each on its own schedule. Agent i depends on the seed and i alone.
 
+        agents = fp.simulate(fp.Prototype(), fp.Task.shepard(2), n=20, params={"r": 2}, seed=1)
+
     Args:
-        task: by default the model's own, which for a learner is `Task.kruschke()`.
+        task: by default the model's own, which for a learner is `Task.kruschke()`. With trials,
+            the agents take the subjects' sequences in turn.
         params: one value, or n, for each parameter. Any left out is drawn from its prior.
         pooling: with ``"partial"`` the agents come from one population, and `params` holds its
             parameters, such as ``pop_log_r_mean`` and ``pop_log_r_sd``.
@@ -46,6 +51,7 @@ def simulate(
         Trials, ready to fit. ``.to_frame()`` is their table and ``.params`` the true parameters.
     """
     task = task_for(model, task)
+    model = model.settle_task(task)
     n = require_count("n", n, most=limits.SUBJECTS)
     if n * task.n_trials > limits.ROWS:
         raise InputError(
@@ -54,22 +60,45 @@ def simulate(
             "parts, each with its own seed."
         )
     require_choice("pooling", pooling, POOLINGS)
+    if not isinstance(params, Mapping | None):
+        raise InputError(f"params must be a dict of values by name; got {params!r}.")
+    layout, seed = model.task_layout(task), resolve_seed(seed)
     if pooling == "partial":
-        stream = Streams.from_seed(resolve_seed(seed), 1)
-        return simulate_population(model, task, stream, n, params=params, effect=effect)
+        groups, stream = two_groups(n, effect), Streams.from_seed(seed, 1)
+        population = Hyperparameters(model, layout, code_covariates(n, groups))
+        truth, values = draw_population(population, stream, params=params or {}, effect=effect)
+        trials = simulate_agents(model, task, values, stream.split(n))
+        return replace(with_covariates(trials, groups), population_truth=truth)
     if effect is not None:
         raise InputError("effect is a difference within a population. Add pooling='partial'.")
-    streams = Streams.from_seed(resolve_seed(seed), n)
-    given = model.space(model.task_layout(task)).read({} if params is None else params)
+    streams, given = Streams.from_seed(seed, n), read_given(model, layout, params or {})
     return simulate_agents(model, task, draw_values(model, task, streams, given), streams)
 
 
-def task_for(model: Model, task: Task | None) -> Task:
+def task_for(model: Model, task: Task | Trials | None) -> Task:
     """Check a user's model and task, and supply the default task."""
     require_model(model)
+    if isinstance(task, Trials):
+        return OwnTask.of(task)
     if not isinstance(task, Task | None):
-        raise InputError(f"task must be a Task, such as Task.kruschke(); got {task!r}.")
+        raise InputError(
+            f"task must be a Task, such as Task.kruschke(), or trials; got {task!r:.200}."
+        )
     return model.default_task() if task is None else task
+
+
+def read_given(
+    model: Model, layout: Layout, params: Mapping[str, Any], *, argument: str = "params"
+) -> Values:
+    """Some parameters' values, one or J each, from the user's units to the model's."""
+    space = model.space(layout)
+    if not (given := space.read(params, argument=argument)):
+        return {}
+    origin = space.constrain(np.zeros(space.dimension))
+    others = {p.name: origin[p.name] for p, _ in space.free}
+    nobody = Trials(layout=layout, subjects=np.ones(1), offsets=np.zeros(2), restart=np.ones(0))
+    values, n = model.read_params(nobody, others | given)
+    return {name: values[name][0] if n > 1 else values[name][0, 0] for name in given}
 
 
 def draw_values(model: Model, task: Task, streams: Streams, given: Values) -> Values:
@@ -86,81 +115,81 @@ def simulate_agents(model: Model, task: Task, values: Values, streams: Streams) 
     return replace(trials, truth=model.report(trials.layout, values))
 
 
-def simulate_population(
-    model: Model,
-    task: Task,
-    stream: Streams,
-    subjects: int,
-    *,
-    params: Mapping[str, Any] | None = None,
-    effect: Mapping[str, Any] | None = None,
-) -> Trials:
-    """The trials of one population, from one stream. `params` and `effect` are as in `simulate`.
-
-    `population_truth` has the rows of a fit, with ``covariates=[GROUP]`` if there is an effect.
-    """
-    truth, values = draw_population(model, task, stream, subjects, params=params, effect=effect)
-    trials = simulate_agents(model, task, values, stream.split(subjects))
-    table = trials.table
-    if groups := two_groups(subjects, effect):
-        others = pd.DataFrame() if table is None else table
-        table = others.assign(**{GROUP: np.repeat(groups[GROUP], trials.counts)})
-    return replace(trials, table=table, population_truth=truth)
-
-
 def two_groups(subjects: int, effect: Mapping[str, Any] | None) -> dict[str, list[str]]:
     """The covariates of a simulated population: none without an effect."""
-    return {} if effect is None else {GROUP: ["AB"[j % 2] for j in range(subjects)]}
+    if effect is None:
+        return {}
+    return {GROUP: ["AB"[j % 2] for j in range(require_count("n", subjects, least=2))]}
+
+
+def with_covariates(trials: Trials, covariates: Mapping[str, Sequence[Any]]) -> Trials:
+    """The trials with these columns, of a value for each subject, in their table."""
+    if not covariates:
+        return trials
+    table = pd.DataFrame() if trials.table is None else trials.table
+    columns = {name: np.repeat(values, trials.counts) for name, values in covariates.items()}
+    return replace(trials, table=table.assign(**columns))
 
 
 def draw_population(
-    model: Model,
-    task: Task,
+    population: Hyperparameters,
     stream: Streams,
-    subjects: int,
     *,
-    params: Mapping[str, Any] | None = None,
-    effect: Mapping[str, Any] | None = None,
+    params: Mapping[str, Any],
+    effect: Mapping[str, Any] | None,
+    hyper: np.ndarray | None = None,
 ) -> tuple[dict[str, float], Values]:
-    """The population's parameters and the subjects' ``values[J]`` behind `simulate_population`."""
-    require_count("n", subjects, least=1 if effect is None else 2)
-    groups = two_groups(subjects, effect)
-    population = Hyperparameters(model, model.task_layout(task), code_covariates(subjects, groups))
+    """The true rows of a pooled fit, and the subjects' ``values[J]``, from one stream.
+
+    `params` and `effect` are as in `simulate`. The rest is that of `hyper`, or from the prior.
+    """
     space = population.space
-    coefficients, sd = population.split(population.draw(stream.fork("population"))[0, 0])
-    _put_params(population, {} if params is None else params, coefficients[0], sd)
+    if hyper is None:
+        hyper = population.draw(stream.fork("population"))[0, 0]
+    coefficients, sd = population.split(hyper.copy())
+    _put_params(population, params, coefficients[0], sd)
     if effect is not None:
         (difference,) = population.contrasts.values()
-        coefficients[1] = _read_effect(space, effect) / difference[1]
-    hyper, streams = population.join(coefficients, sd), stream.split(subjects)
+        coefficients[1] = _read_effect(space, effect) / difference[1] / _units(population)
+    hyper, streams = population.join(coefficients, sd), stream.split(len(population.design))
     theta = population.subjects(hyper, streams.fork("truth").normal(space.dimension))
     truth = {name: float(value) for name, value in population.report(hyper).items()}
     return truth, space.constrain(theta)
+
+
+def _units(population: Hyperparameters) -> np.ndarray:
+    """[d] what each coordinate's SD and effects are multiplied by in a summary."""
+    units = population.model.units(population.layout)
+    return np.array(
+        [units.get(p.name, 1.0) for p, _ in population.space.free for _ in range(p.dimension)]
+    )
 
 
 def _put_params(
     population: Hyperparameters, params: Mapping[str, Any], mean: np.ndarray, sd: np.ndarray
 ) -> None:
     """Overwrite ``mean[d]`` and ``sd[G]`` with what the user gave."""
-    if not isinstance(params, Mapping):
-        raise InputError(f"params must be a dict of values by name; got {params!r}.")
     space, means = population.space, {}
     known = {f"pop_{x}_mean": x for p, _ in space.free for x in (*p.names, p.name)}
     for name, value in params.items():
         if name in known:
             means[known[name]] = value
         elif name in population.sd_names:
-            sd[population.sd_names.index(name)] = _numbers(name, value, 1, least=0)[0]
+            g = population.sd_names.index(name)
+            sd[g] = (
+                _numbers(name, value, 1, least=0)[0] / _units(population)[population.sd_of == g][0]
+            )
         else:
             raise InputError(
                 f"params names {name!r}; this population has: "
                 f"{', '.join([*known, *population.sd_names]) or 'no parameters'}."
             )
-    values = space.read(means)
+    given = space.read(means)
     for p, at in space.free:
-        if p.name in values:
-            value = _numbers(f"pop_{p.name}_mean", values[p.name], p.size)
-            mean[at] = p.support.unconstrain(value)
+        if p.name in given:
+            value = p.unboxed(_numbers(f"pop_{p.name}_mean", given[p.name], p.size))
+            scaled = read_given(population.model, population.layout, {p.name: value})[p.name]
+            mean[at] = p.support.unconstrain(p.boxed(scaled))
 
 
 def _read_effect(space: Space, effect: Mapping[str, Any]) -> np.ndarray:

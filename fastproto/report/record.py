@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 
 from fastproto.data.layout import Layout
+from fastproto.data.tasks.phase import Phase
 from fastproto.data.tasks.task import Task
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit
 from fastproto.models.model import Model
+from fastproto.models.parameters import EFFECT_PREFIX
+from fastproto.studies.records import recorded_model, recorded_tasks
+from fastproto.studies.running.folder import FORMAT_KEY, LAYOUT
 from fastproto.studies.study import Study
 
 _LONGEST = 2000  # letters of one setting
@@ -57,22 +61,26 @@ def study_record(study: Study) -> dict[str, str]:
     stored = study.record
     given = stored["settings"]
     record: dict[str, str] = {}
-    shared = given.pop("task")
-    varied = {name: shared[name] for name in ("scenario", "blocks")}
-    task = Task.from_spec(shared | {name: values[0] for name, values in varied.items()})
+    shared, stored_format = given.pop("task"), stored[FORMAT_KEY]
+    varied = {name: shared[name] for name in ("scenario", "blocks", "trials") if name in shared}
+    task = next(iter(recorded_tasks(shared)), None)
+    described = task_record(task) if task else _own_record(shared["own"])
+    varied = varied if task else {"trials": shared["trials"]}
+    given["true values from the fit"] = given.pop("fit", None)
     specs = {f" ({name})": spec for name, spec in given.pop("models", {}).items()}
     specs |= {"": given.pop("model", None), " (fitted)": given.pop("fit_model", None)}
     pooling = {
         "pooled": given.get("pooling") == "partial",
-        "effects": given.get("effect") is not None,
+        "effects": any(name.startswith(EFFECT_PREFIX) for name in stored.get("prior_sd", ())),
     }
     for suffix, spec in specs.items():
         if spec is not None:
-            record |= {name + suffix: x for name, x in _stored_model(spec, task, pooling).items()}
+            found = _stored_model(spec, task, stored_format, pooling)
+            record |= {name + suffix: x for name, x in found.items()}
     given.pop("names", None)
     goals = {f"goal for {measure}": x or None for measure, x in stored.get("goals", {}).items()}
     return record | {
-        **task_record(task),
+        **described,
         **settings(given | varied | goals),
         "rounds per condition": str(study.n),
         "seed": str(study.seed),
@@ -81,26 +89,55 @@ def study_record(study: Study) -> dict[str, str]:
 
 
 def task_record(task: Task) -> dict[str, str]:
-    """The settings, and each stimulus with its category, in the user's units."""
-    layout, record = task.layout, {"blocks": str(task.blocks)}
-    if task.stimuli:
-        raw = layout.unscale(np.array(task.stimuli))
-        listed = [
-            f"({', '.join(f'{x:.6g}' for x in row)}) → {layout.categories[label]}"
-            for row, label in zip(raw[:_LONGEST], task.labels, strict=False)
-        ]
-        record["stimuli"] = f"{len(raw):,}, as ({', '.join(layout.features)})\n{_line(listed)}"
-        record |= settings({x: getattr(task, x) for x in ("scenario", "streak", "drift_sd")})
+    """Each phase's settings, and its stimuli with their categories, in the user's units."""
+    if task.is_own:
+        return _own_record(task.spec()["own"])
+    record = {}
+    for i, phase in enumerate(task.phases, 1):
+        suffix = f" ({phase.name or f'P{i}'})" * (len(task.phases) > 1)
+        record |= {name + suffix: x for name, x in _phase_record(phase, task.layout).items()}
     return record
 
 
-def _stored_model(spec: dict[str, Any], task: Task, pooling: dict[str, bool]) -> dict[str, str]:
+def _own_record(own: Mapping[str, Any]) -> dict[str, str]:
+    return {"own trials": f"{own['rows']:,} of {own['subjects']:,} subjects\n{own['digest']}"}
+
+
+def _phase_record(phase: Phase, layout: Layout) -> dict[str, str]:
+    found: dict[str, Any] = {"blocks": phase.blocks, "trials": phase.trials}
+    if phase.stimuli:
+        raw, names = layout.unscale(np.array(phase.stimuli)), (*layout.categories, "transfer")
+        listed = [
+            f"({', '.join(f'{x:.6g}' for x in row)}) → {names[label]}"
+            for row, label in zip(raw[:_LONGEST], phase.labels, strict=False)
+        ]
+        points = f"{len(raw):,}, as ({', '.join(layout.features)})\n{_line(listed)}"
+        found["means" if phase.covariances else "stimuli"] = points
+        if phase.covariances:
+            scale = np.outer(layout.feature_slope, layout.feature_slope)
+            covariances = (np.array(phase.covariances) / scale).ravel()
+            found["covariances"] = [f"{x:.6g}" for x in covariances[:_LONGEST]]
+        found |= {x: getattr(phase, x) for x in ("scenario", "streak", "drift_sd")}
+        found |= {x: getattr(phase, x) for x in ("feedback", "shuffle", "restart")}
+        found |= {
+            x: each for x in ("frequency", "validity") if set(each := getattr(phase, x)) != {1}
+        }
+    return settings(found | {"conditions": dict(phase.conditions) or None})
+
+
+def _stored_model(
+    spec: dict[str, Any], task: Task | None, stored_format: int, pooling: dict[str, bool]
+) -> dict[str, str]:
     """`model_record`, or the bare spec for a study opened without its model's class."""
     with suppress(InputError, TypeError):
-        model = Model.from_spec({key: value for key, value in spec.items() if key != "class"})
+        if task is None:
+            layout = Layout.from_spec(spec[LAYOUT])
+        else:
+            layout = recorded_model(spec, None, stored_format).task_layout(task)
+        model = recorded_model(spec, layout, stored_format)
         if type(model).__name__ == spec["class"]:
-            return model_record(model, model.task_layout(task), **pooling)
-    return settings({"model": spec})
+            return model_record(model, layout, **pooling)
+    return settings({"model": {key: x for key, x in spec.items() if key != LAYOUT}})
 
 
 def versions(found: Mapping[str, str]) -> str:

@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 
 from fastproto.data.tasks.task import Task
-from fastproto.errors import require_choice
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError, require_choice
+from fastproto.inference.result import Fit
 from fastproto.models.model import Model
 from fastproto.studies.bands import simultaneous_band
 from fastproto.studies.estimates import Estimates
@@ -27,7 +29,7 @@ RANKS = RANKED_DRAWS + 1
 
 def sbc(
     model: Model,
-    task: Task | None = None,
+    task: Task | Trials | None = None,
     *,
     n: int = 1000,
     seed: int | None = None,
@@ -41,12 +43,17 @@ def sbc(
 ) -> "Calibration":
     """Draw from the prior, simulate and fit n times a scenario, and rank the truth in each fit.
 
+        fp.sbc(fp.Prototype(), trials, n=1000, seed=1).calibrated
+
     The arguments are those of `recover`.
     """
+    if isinstance(model, Fit):
+        raise InputError("sbc needs true values from the prior. Use sbc(fit.model, fit.trials).")
     plan = estimation_plan(
         "sbc",
         model,
         task,
+        running,
         scenarios=scenarios,
         fit_model=fit_model,
         pooling=pooling,

@@ -1,4 +1,4 @@
-"""Design: how many blocks and subjects, and which scenario, for a stated precision."""
+"""Design: how many trials and subjects, and which scenario, for a stated precision or power."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,64 +11,79 @@ import pandas as pd
 from fastproto.checks.contraction import LEAST_CONTRACTION
 from fastproto.checks.wording import count
 from fastproto.data.tasks.task import Task
+from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
+from fastproto.inference.result import Fit
 from fastproto.models.model import Model
 from fastproto.models.parameters import EFFECT_PREFIX
 from fastproto.studies.estimates import INTERVAL, Estimates
 from fastproto.studies.grid import Grid
-from fastproto.studies.plans import distinct, estimation_plan
+from fastproto.studies.plans import distinct, estimation_plan, in_scenario
+from fastproto.studies.rounds import Condition
 from fastproto.studies.running.runner import Running, run
 from fastproto.studies.study import Cell
 
 _KEYS = ["scenario", "blocks", "subjects", "trials"]
 _USUAL_POWER = 0.8
+_SIGNS = 200  # true values drawn, to see whether an effect's sign is settled
 
 
 def design(
-    model: Model,
-    task: Task | None = None,
+    model: Model | Fit,
+    task: Task | Trials | None = None,
     *,
     blocks: int | Sequence[int] | None = None,
+    trials: int | Sequence[int] | None = None,
     subjects: int | Sequence[int] | None = None,
     scenarios: str | Sequence[str] | None = None,
     effect: Mapping[str, Any] | None = None,
     params: Mapping[str, Any] | None = None,
     precision: float | Mapping[str, float] | None = None,
-    power: float | None = None,
+    power: float | Mapping[str, float] | None = None,
     n: int = 200,
     seed: int | None = None,
     sampler: str = "auto",
     draws: int = 2000,
     **running: Unpack[Running],
 ) -> "Design":
-    """Simulate and fit n rounds of every combination of blocks, subjects and scenario.
+    """Simulate and fit n rounds of every combination of length, subjects and scenario.
+
+        fp.design(fp.Prototype(), blocks=[8, 32], precision={"log_r": 1.0}, seed=1)
+        fp.design(pilot_fit, subjects=[20, 40], trials=[200, 400], seed=1)
 
     Args:
-        blocks: by default the task's own. A task without stimuli has a trial a block.
-        subjects: the sizes of a partially pooled population. Left out, a round is one subject.
+        model: a model, or a pilot's fit, which gives the true values and by default the trials.
+        blocks: the length of each phase with feedback; by default the task's own.
+        trials: the same in trials. Own trials are stretched to this length, phase by phase.
+        subjects: the sizes of a partially pooled population. Left out, a round is one subject, or
+            as many as a pooled pilot had.
         effect: a difference between two equal groups of the subjects, on the unconstrained
             scale, such as ``{"log_r": 0.5}``.
-        params: true values to assume, as in `simulate`. The rest come from the prior.
+        params: true values to assume, as in `simulate`. The rest come from the pilot or the
+            prior. The mean of a `depends_on` shift is an effect within subjects.
         precision: the widest acceptable mean 90% interval, from end to end, by parameter. One
             number applies to every parameter of a subject, or to every mean of a population.
-        power: the least acceptable chance of detecting the `effect`; by default 0.8.
+        power: the least acceptable chance of detecting an effect, by name. One number, by default
+            0.8, applies to each effect whose true sign is settled.
 
     The other arguments are those of `recover`. `precision` and `power` only judge the rounds, so
     they may change between runs on one folder.
     """
-    sizes = distinct("subjects", subjects, 1)
+    usual = model.trials.n_subjects if isinstance(model, Fit) and model.pooling == "partial" else 1
+    sizes = distinct("subjects", subjects, usual)
+    if blocks is not None and trials is not None:
+        raise InputError("Give the lengths as blocks or as trials, not both.")
     if effect is not None and sizes == [1]:
         raise InputError("effect is a difference between groups. Add, say, subjects=[10, 20].")
     if not isinstance(params, Mapping | None):
         raise InputError(f"params must be a dict by parameter name; got {params!r}.")
-    if power is not None and not (isinstance(power, Real) and 0 < power < 1):
-        raise InputError(f"power must be a number between 0 and 1; got {power!r}.")
     plan = estimation_plan(
         "design",
         model,
         task,
+        running,
         scenarios=scenarios,
-        blocks=blocks,
+        length=("blocks", blocks) if trials is None else ("trials", trials),
         fit_model=None,
         pooling="none" if sizes == [1] else "partial",
         subjects=sizes,
@@ -77,19 +92,38 @@ def design(
         sampler=sampler,
         draws=draws,
     )
-    names = list(plan.reading["prior_sd"])
-    true = plan.conditions[0].truths(np.arange(1))
-    effects = [name for name in names if name.startswith(EFFECT_PREFIX) and true[name][0]]
-    if power is not None and not effects:
+    names, first = list(plan.reading["prior_sd"]), plan.conditions[0]
+    shifts = first.model.space(first.layout).shift_rows
+    signed = set(shifts) if sizes == [1] else {f"pop_{name}_mean" for name in shifts}
+    effects = [name for name in names if name in signed or name.startswith(EFFECT_PREFIX)]
+    plan.reading.update(
+        effects=effects,
+        length="trials"
+        if blocks is None and (trials is not None or first.task.is_own)
+        else "blocks",
+        goals={"width": _widths(precision, names), "power": _powers(power, effects, first)},
+    )
+    return Design(*run(plan, n, seed, running))
+
+
+def _powers(power: Any, effects: list[str], condition: Condition) -> dict[str, float]:
+    for chance in power.values() if isinstance(power, Mapping) else [power]:
+        if not (power is None or (isinstance(chance, Real) and 0 < float(chance) < 1)):
+            raise InputError(f"power must be a number between 0 and 1; got {chance!r}.")
+    if isinstance(power, Mapping):
+        for name in power:
+            require_choice("An effect in power", name, effects)
+        return {name: float(chance) for name, chance in power.items()}
+    truths = [condition.truths(np.array([i])) for i in range(_SIGNS if effects else 0)]
+    settled = [
+        x for x in effects if abs(np.mean([np.sign(each[x]) for each in truths])) >= INTERVAL
+    ]
+    if power is not None and not settled:
         raise InputError(
             "power is the chance of detecting an effect. Add one that is not zero, such as "
-            "effect={'log_r': 0.5}."
+            "effect={'log_r': 0.5}, or the mean of a shift in params."
         )
-    plan.reading["goals"] = {
-        "width": _widths(precision, names),
-        "power": dict.fromkeys(effects, float(power or _USUAL_POWER)),
-    }
-    return Design(*run(plan, n, seed, running))
+    return dict.fromkeys(settled, float(power or _USUAL_POWER))
 
 
 def _widths(precision: Any, names: list[str]) -> dict[str, float]:
@@ -105,15 +139,13 @@ def _widths(precision: Any, names: list[str]) -> dict[str, float]:
     return {name: float(width) for name, width in precision.items()}
 
 
-def _in_words(design: Mapping[str, Any]) -> str:
-    return (
-        f"{count(design['subjects'], 'subject')} with {count(design['blocks'], 'block')} in the "
-        f"{design['scenario']} scenario ({design['trials']:,} trials in all)"
-    )
-
-
 class Design(Estimates):
     """The result of `design`. A design's ``trials`` are counted over all its subjects."""
+
+    @property
+    def length(self) -> str:
+        """What a subject's length is counted in: ``"blocks"`` or ``"trials"``."""
+        return str(self._record.get("length", "blocks"))
 
     def summary(self) -> pd.DataFrame:
         """A row for each design and parameter: the columns of `accuracy`, and ``power``.
@@ -159,13 +191,21 @@ class Design(Estimates):
                 "To choose by precision, give the widest acceptable interval, as in precision=1.5.",
             ]
         elif (best := self.smallest()) is None:
-            more = "blocks" + " or subjects" * (self._record["settings"]["pooling"] == "partial")
+            more = self.length + " or subjects" * (self._record["settings"]["pooling"] == "partial")
             sentences = [f"No design tried gives {wanted}. Try more {more}, as a new study."]
         else:
-            sentences = [f"The smallest design that gives {wanted} is {_in_words(best)}."]
+            sentences = [f"The smallest design that gives {wanted} is {self._in_words(best)}."]
             if not best["clearly"]:
                 sentences.append("Its margin is within Monte Carlo error; a larger n settles it.")
         return sentences + self._mostly_prior(self.accuracy()) + self._truths()
+
+    def _in_words(self, design: Mapping[str, Any]) -> str:
+        subjects, trials = design["subjects"], design["trials"]
+        each = design["blocks"] if self.length == "blocks" else trials // subjects
+        return (
+            f"{count(subjects, 'subject')} with {count(each, self.length[:-1])} "
+            f"{in_scenario(design['scenario'])} ({trials:,} trials in all)"
+        )
 
     def _informative(self) -> list[str]:
         """A sentence on the smallest design that leaves no parameter mostly prior, if any does."""
@@ -174,7 +214,7 @@ class Design(Estimates):
         least = table.groupby(_KEYS, sort=False, as_index=False)["contraction"].min()
         enough = least[least["contraction"] >= LEAST_CONTRACTION].nsmallest(1, "trials")
         return [
-            f"The smallest design that leaves no parameter mostly prior is {_in_words(row)}."
+            f"The smallest design that leaves no parameter mostly prior is {self._in_words(row)}."
             for row in enough.to_dict("records")
         ]
 
@@ -192,12 +232,14 @@ class Design(Estimates):
         return [
             f"The true {', '.join(drawn)} came from the prior. Realistic values, given in params=, "
             "may need many more trials."
-        ] * bool(drawn)
+        ] * (bool(drawn) and self._record["settings"].get("fit") is None)
 
     def _power(self, cell: Cell) -> Iterator[dict[str, Any]]:
+        between = [name for name in self.parameters if name.startswith(EFFECT_PREFIX)]
+        effects = self._record.get("effects", between)
         for name in self.parameters:
             power = error = np.nan
-            if name.startswith(EFFECT_PREFIX) and (n := int(cell.fitted.sum())):
+            if name in effects and (n := int(cell.fitted.sum())):
                 true, low, high = (cell[f"{column}_{name}"] for column in ("true", "q5", "q95"))
                 hits = int((((low > 0) & (true >= 0)) | ((high < 0) & (true <= 0))).sum())
                 padded = (hits + 1) / (n + 2)  # so that all or none of a few is not certainty

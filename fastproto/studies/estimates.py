@@ -8,6 +8,7 @@ import pandas as pd
 
 from fastproto.checks.contraction import LEAST_CONTRACTION
 from fastproto.errors import require_choice, require_count
+from fastproto.models.parameters import EFFECT_PREFIX
 from fastproto.studies.study import Cell, Study
 
 INTERVAL = 0.9  # the share of a posterior between its q5 and q95
@@ -18,7 +19,10 @@ class Estimates(Study):
 
     @property
     def parameters(self) -> list[str]:
-        """Those estimated. In a population, a subject's parameter is the first subject's."""
+        """Those estimated. In a population, a subject's parameter is the first subject's.
+
+        The x of a ``log_x`` with a wide prior is left out, since its far tail decides its moments.
+        """
         return list(self._record["prior_sd"])
 
     def accuracy(self) -> pd.DataFrame:
@@ -116,6 +120,11 @@ class Estimates(Study):
             if value < LEAST_CONTRACTION and f"log_{name}" not in best
         ]
         return [f"Mostly prior, so little is learnt about: {', '.join(weak)}."] if weak else []
+
+
+def is_shared(parameter: str) -> bool:
+    """Whether a row belongs to a population, and not to one subject."""
+    return parameter.startswith(("pop_", EFFECT_PREFIX))
 
 
 def mean_and_error(x: np.ndarray) -> tuple[float, float]:

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.inference.fitting import infer
@@ -13,7 +12,7 @@ from fastproto.inference.posterior import Posterior, reported
 from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
-from fastproto.models.simulation import draw_values, simulate_agents
+from fastproto.models.simulation import read_given
 from fastproto.studies.grid import Grid
 from fastproto.studies.rounds import Columns, Condition, true_columns
 
@@ -33,13 +32,8 @@ class Estimation(Condition):
     """
 
     fit_model: Model
-    sampler: str
     grid: Grid | None = None
     ranked: bool = False
-
-    @cached_property
-    def layout(self) -> Layout:
-        return self.model.task_layout(self.task)
 
     @cached_property
     def prior_sd(self) -> dict[str, float]:
@@ -78,19 +72,17 @@ class Estimation(Condition):
     def _values(self, rounds: np.ndarray) -> Values:
         given: Values = {}
         if (grid := self.grid) is not None:
-            given = self.model.space(self.layout).read(grid[rounds], argument=grid.argument)
-        return draw_values(self.model, self.task, self.streams(rounds), given)
+            given = read_given(self.model, self.layout, grid[rounds], argument=grid.argument)
+        return self.values(rounds, given)
 
     def measure(self, rounds: np.ndarray) -> Columns:
         streams, values = self.streams(rounds), self._values(rounds)
-        trials = simulate_agents(self.model, self.task, values, streams)
+        trials = self.simulate(rounds, values)
         fitted = self.fit_model.settle(trials)
         posterior = infer(
             fitted, trials, streams.fork("fit"), sampler=self.sampler, draws=self.draws
         )
         ess = posterior.diagnostics.ess.min(axis=1)
-        if np.isnan(ess).any():
-            raise FloatingPointError("the posterior density is not a finite number")
         true, draws = dict(trials.truth or {}), reported(fitted, trials.layout, posterior.theta)
         columns = self.compare(true, draws, streams)
         if self.ranked:

@@ -22,6 +22,8 @@ _RESULTS: dict[str, type[Study]] = {
 def load_study(path: str | os.PathLike[str]) -> Study:
     """The result of the study in a folder, as far as it has got, even while it runs.
 
+        fp.load_study("sweep").verdict()
+
     It needs no model, and nothing in the folder is run as code.
     """
     folder = Folder(path)

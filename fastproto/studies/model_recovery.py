@@ -1,4 +1,4 @@
-"""Model recovery: can this design tell the models apart?"""
+"""Model recovery: can these trials tell the models apart, and who was described by which?"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,72 +6,106 @@ from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from fastproto.data.tasks.task import Task
+from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
-from fastproto.inference.fitting import infer, require_draws
+from fastproto.inference.fitting import SAMPLERS, infer, require_draws
+from fastproto.inference.result import Fit
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
-from fastproto.models.simulation import draw_values, simulate, simulate_agents, task_for
+from fastproto.models.simulation import draw_values, simulate
 from fastproto.studies.estimates import mean_and_error
-from fastproto.studies.plans import at_default, model_record, scenario_tasks, task_record
+from fastproto.studies.fitted import FittedSubjects, fit_record, model_and_task
+from fastproto.studies.plans import in_scenario, scenario_label, variants
+from fastproto.studies.records import Earlier, fingerprint, model_record, task_record
 from fastproto.studies.rounds import Columns, Condition, true_columns
 from fastproto.studies.running.runner import Plan, Running, run
 from fastproto.studies.study import Cell, Study
 
-_TOLD_APART = 0.8  # the share of its own rounds that every model must win
+_TOLD_APART = 0.8  # the share of its own rounds that every model must win, and the least trust
+_CLEAR = 0.9  # the probability of a winner that counts as clear
 
 
 def recover_models(
-    models: Mapping[str, Model],
-    task: Task | None = None,
+    models: Mapping[str, Model | Fit],
+    task: Task | Trials | None = None,
     *,
     n: int = 1000,
     seed: int | None = None,
     scenarios: str | Sequence[str] | None = None,
+    sampler: str = "auto",
     draws: int = 2000,
     **running: Unpack[Running],
 ) -> "ModelRecovery":
-    """Simulate n subjects from each model's prior, and see which model has the most evidence.
+    """Simulate n subjects from each model, and see which model has the most evidence for each.
 
-    The evidence comes from importance sampling. `task` is by default the first model's, and the
-    other arguments are those of `recover`.
+        fp.recover_models({"prototype": fp.Prototype(), "exemplar": fp.Exemplar()}, n=200)
+        fp.recover_models({"prototype": fit_a, "exemplar": fit_b}, n=200)
+
+    A model generates from its prior, and a fit from its subjects' posteriors. `task` is by default
+    the fits' trials, or the first model's own. The other arguments are those of `recover`.
     """
     named = isinstance(models, Mapping) and all(isinstance(name, str) for name in models)
     if not named or len(models) < 2:
         raise InputError(
-            "models must be a dict of two or more by name, such as "
+            "models must be a dict of two or more models or fits by name, such as "
             f"{{'prototype': Prototype(), 'exemplar': Exemplar()}}; got {models!r}."
         )
-    task, *_ = (task_for(model, task) for model in models.values())
-    outcomes = {name: _outcomes(model, task) for name, model in models.items()}
+    require_choice("sampler", sampler, SAMPLERS)
+    fits = {name: x for name, x in models.items() if isinstance(x, Fit)}
+    if len({fit.trials.digest() for fit in fits.values()}) > 1:
+        raise InputError(
+            f"The fits {', '.join(fits)} must be of the same trials, read with the same features "
+            "and categories. To leave features out of a model, use its own option."
+        )
+    _, task = model_and_task(next(iter((fits or models).values())), task)
+    earlier = Earlier(running.get("out"), running.get("overwrite"))
+    rivals = {
+        name: earlier.model(model_and_task(source, task)[0], task, "models", name)
+        for name, source in models.items()
+    }
+    outcomes = {name: _outcomes(model, task) for name, model in rivals.items()}
     if len(set(outcomes.values())) > 1:
         raise InputError(
             "models must explain the same columns, or their evidence cannot compare; got "
             f"{'; '.join(f'{name}: {columns}' for name, columns in outcomes.items())}."
         )
-    tasks = scenario_tasks(task, scenarios)
-    draws = require_draws(draws)
+    tasks, draws = variants(task, "scenario", "scenarios", scenarios), require_draws(draws)
+    if sampler == "auto" and earlier.format == 1:
+        sampler = earlier.settings["sampler"]
     conditions = [
-        Contest(
-            labels={"scenario": each.scenario, "generating": name},
+        Classification(
+            labels={"scenario": scenario_label(each), "generating": name},
             model=model,
+            fitted=FittedSubjects.of(fits.get(name)),
             task=each,
+            sampler=sampler,
             draws=draws,
-            rivals=dict(models),
+            rivals=rivals,
         )
         for each in tasks
-        for name, model in models.items()
+        for name, model in rivals.items()
     ]
     settings = {
         "names": list(models),
-        "models": {name: model_record(model) for name, model in models.items()},
+        "models": {name: model_record(x, x.task_layout(task)) for name, x in rivals.items()},
         "task": task_record(tasks),
+        "fit": fit_record(*fits.values()),
+        "sampler": sampler,
         "draws": draws,
     }
-    defaults = at_default({f"models.{name}": x for name, x in models.items()} | {"task": task})
-    plan = Plan("recover_models", conditions, settings, defaults, {})
+    probed = {f"model {name!r}": fingerprint(model, tasks[0]) for name, model in rivals.items()}
+    reading = {"weights": _probabilities(list(fits.values()))} if len(fits) == len(models) else {}
+    plan = Plan("recover_models", conditions, settings, probed, earlier, reading)
     return ModelRecovery(*run(plan, n, seed, running))
+
+
+def _probabilities(fits: Sequence[Fit]) -> list[list[float]] | None:
+    """[M][J] each subject's probability of each model, if every fit has their evidence."""
+    evidence = np.array([fit.posterior.log_evidence for fit in fits])
+    return softmax(evidence, axis=0).tolist() if np.isfinite(evidence).all() else None
 
 
 def _outcomes(model: Model, task: Task) -> str:
@@ -81,7 +115,7 @@ def _outcomes(model: Model, task: Task) -> str:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Contest(Condition):
+class Classification(Condition):
     """Rounds in which one model generates and all the `rivals`, itself included, are fitted."""
 
     rivals: Mapping[str, Model]
@@ -92,26 +126,23 @@ class Contest(Condition):
     def truths(self, rounds: np.ndarray) -> Values:
         """Every rival's parameters, NaN for those that the generating model lacks."""
 
-        def drawn(model: Model, rounds: np.ndarray) -> Values:
-            values = draw_values(model, self.task, self.streams(rounds), {})
+        def declared(model: Model) -> Values:
+            values = draw_values(model, self.task, self.streams(rounds[:1]), {})
             return model.report(model.task_layout(self.task), values)
 
-        names = [name for model in self.rivals.values() for name in drawn(model, rounds[:1])]
-        return dict.fromkeys(names, np.full(len(rounds), np.nan)) | drawn(self.model, rounds)
+        names = [name for model in self.rivals.values() for name in declared(model)]
+        own = self.model.report(self.layout, self.values(rounds, {}))
+        return dict.fromkeys(names, np.full(len(rounds), np.nan)) | own
 
     def measure(self, rounds: np.ndarray) -> Columns:
-        streams = self.streams(rounds)
-        values = draw_values(self.model, self.task, streams, {})
-        trials = simulate_agents(self.model, self.task, values, streams)
+        streams, trials = self.streams(rounds), self.simulate(rounds, self.values(rounds, {}))
         columns = true_columns(self.truths(rounds))
         ess, converged = np.full(len(rounds), np.nan), np.ones(len(rounds), bool)
         for name, model in self.rivals.items():
             fitted = model.settle(trials)
             posterior = infer(
-                fitted, trials, streams.fork("fit"), sampler="importance", draws=self.draws
+                fitted, trials, streams.fork("fit"), sampler=self.sampler, draws=self.draws
             )
-            if np.isnan(posterior.log_evidence).any():
-                raise FloatingPointError(f"the evidence of {name} is not a number")
             columns[f"log_evidence_{name}"] = posterior.log_evidence
             ess = np.fmin(ess, np.fmin.reduce(posterior.diagnostics.ess, axis=1, initial=np.nan))
             converged &= posterior.converged
@@ -129,9 +160,15 @@ class ModelRecovery(Study):
         """A row for each scenario, ``generating`` model and ``chosen`` model.
 
         ``share`` is how often that model had the most evidence, with a tie split evenly.
-        ``log_bayes_factor`` is its mean log evidence minus the generating model's.
+        ``log_bayes_factor`` is its mean log evidence minus the generating model's. ``trust`` turns
+        the question round: of the subjects who go to ``chosen``, the share that ``generating`` made.
+
+        For ``trust`` the models are equally common. With unpooled fits, a round counts instead as
+        much as its real subject is likely to follow the model that generated it.
         """
-        return self._tabulate(self._choices)
+        table = self._tabulate(self._choices)
+        table["trust"] /= table.groupby(["scenario", "chosen"])["trust"].transform("sum")
+        return table
 
     def confusion(self, scenario: str | None = None) -> pd.DataFrame:
         """The shares as a matrix, a row for each generating model: of one scenario, or of all."""
@@ -145,23 +182,67 @@ class ModelRecovery(Study):
     def findings(self) -> list[str]:
         sentences = []
         for scenario, rows in self.summary().groupby("scenario", sort=False):
-            own = rows[rows["generating"] == rows["chosen"]].set_index("chosen")["share"]
-            tells = "tells" if (own >= _TOLD_APART).all() else "does not reliably tell"
-            shares = ", ".join(f"{share:.0%} for {name}" for name, share in own.items())
+            own = rows[rows["generating"] == rows["chosen"]].set_index("chosen")
+            tells = "tells" if (own["share"] >= _TOLD_APART).all() else "does not reliably tell"
+            shares = ", ".join(f"{share:.0%} for {name}" for name, share in own["share"].items())
+            opening = in_scenario(scenario)
             sentences.append(
-                f"In the {scenario} scenario this design {tells} the models apart. The share of "
-                f"subjects for whom the true model wins is {shares}."
+                f"{opening[0].upper()}{opening[1:]} this design {tells} the models apart. The "
+                f"share of subjects for whom the true model wins is {shares}."
             )
+            if self.has_fits:
+                sentences += self._trust(scenario, rows)
         return sentences
 
+    def _trust(self, scenario: str, rows: pd.DataFrame) -> list[str]:
+        """How often a classification by evidence is right: in all, when clear, and by model."""
+        totals = np.zeros(4)
+        for cell in (cell for cell in self.cells if cell.labels["scenario"] == scenario):
+            evidence, weight = self._evidence(cell), self._weights(cell)
+            right = _wins(evidence)[self.models.index(cell.labels["generating"])]
+            clear = softmax(evidence, axis=0).max(axis=0) >= _CLEAR
+            totals += [(weight * x).mean() for x in (1, right, clear, clear * right)]
+        _, right, clear, clearly_right = totals / totals[0]
+        sentences = [f"A classification by evidence is right for {right:.0%} of subjects."]
+        if clear:
+            sentences.append(
+                f"The winner has a probability of {_CLEAR} or more for {clear:.0%} of them, and is "
+                f"then right for {clearly_right / clear:.0%}."
+            )
+        for name, given in rows.dropna(subset="trust").groupby("chosen", sort=False):
+            trust = given.set_index("generating")["trust"]
+            if trust[name] < _TOLD_APART:
+                sentences.append(
+                    f"Of those who go to {name}, only {trust[name]:.0%} belong there; the others "
+                    f"most often follow {trust.drop(name).idxmax()}."
+                )
+        return sentences
+
+    def _evidence(self, cell: Cell) -> np.ndarray:
+        return np.array([cell[f"log_evidence_{name}"] for name in self.models])
+
+    def _weights(self, cell: Cell) -> np.ndarray:
+        """How much each fitted round counts towards ``trust``."""
+        rounds = np.flatnonzero(cell.fitted)
+        if (weights := self._record.get("weights")) is None:
+            return np.ones(len(rounds))
+        by_subject = np.array(weights[self.models.index(cell.labels["generating"])])
+        return by_subject[rounds % len(by_subject)]
+
     def _choices(self, cell: Cell) -> Iterator[dict[str, Any]]:
-        evidence = np.array([cell[f"log_evidence_{name}"] for name in self.models])
-        best = evidence == evidence.max(axis=0)
-        wins, own = best / best.sum(axis=0), cell[f"log_evidence_{cell.labels['generating']}"]
-        for name, won, its in zip(self.models, wins, evidence, strict=True):
+        evidence, weight = self._evidence(cell), self._weights(cell)
+        own = cell[f"log_evidence_{cell.labels['generating']}"]
+        for name, won, its in zip(self.models, _wins(evidence), evidence, strict=True):
             share, error = mean_and_error(won)
             yield {
                 **{"chosen": name, "share": share, "share_mcse": error},
+                "trust": mean_and_error(won * weight)[0],
                 "log_bayes_factor": mean_and_error(its - own)[0],
                 **cell.counts,
             }
+
+
+def _wins(evidence: np.ndarray) -> np.ndarray:
+    """[M, rounds] each model's share of first place."""
+    best = evidence == evidence.max(axis=0)
+    return np.asarray(best / best.sum(axis=0))

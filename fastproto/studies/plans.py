@@ -1,22 +1,27 @@
 """From a user's options to the conditions of a study and its record."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import MISSING, fields, is_dataclass
 from typing import Any
 
 from fastproto import limits
 from fastproto.data.tasks.task import Task
+from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice, require_count
 from fastproto.inference.fitting import SAMPLERS, require_draws
+from fastproto.inference.result import Fit
 from fastproto.models.model import Model, plain, require_model
 from fastproto.models.population import POOLINGS
-from fastproto.models.simulation import task_for
 from fastproto.studies.estimation import Estimation
+from fastproto.studies.fitted import FittedPopulation, FittedSubjects, fit_record, model_and_task
 from fastproto.studies.grid import Grid
 from fastproto.studies.populations import PopulationEstimation
-from fastproto.studies.running.runner import Plan
+from fastproto.studies.records import Earlier, fingerprint, model_record, task_record
+from fastproto.studies.running.runner import Plan, Running
 
+OWN_TRIALS = "own trials"  # in place of a scenario's name
 _USUAL_SUBJECTS = 10
+# The plain scale of a logarithm with a wider prior has moments that its far tail decides.
+_WIDEST_LOGARITHM = 1.2
 
 
 def distinct(name: str, given: Any, default: Any) -> list[Any]:
@@ -29,42 +34,27 @@ def distinct(name: str, given: Any, default: Any) -> list[Any]:
     return values
 
 
-def scenario_tasks(task: Task, scenarios: str | Sequence[str] | None) -> list[Task]:
-    return [task.replace(scenario=name) for name in distinct("scenarios", scenarios, task.scenario)]
+def variants(task: Task, setting: str, argument: str, given: Any) -> list[Task]:
+    """The task at each value that the user's argument lists for a setting, or else as it is."""
+    if given is None:
+        return [task]
+    return [task.replace(**{setting: value}) for value in distinct(argument, given, None)]
 
 
-def model_record(model: Model) -> dict[str, Any]:
-    """The class is named as well, since a subclass may inherit its parent's name."""
-    return {"class": type(model).__name__, **plain(model.spec())}
+def scenario_label(task: Task) -> str:
+    return OWN_TRIALS if task.is_own else task.scenario
 
 
-def task_record(tasks: Sequence[Task]) -> dict[str, Any]:
-    """The spec that the tasks share, with a list for the settings in which they may differ."""
-    spec = {"layout": tasks[0].spec()["layout"]}
-    spec |= {x: getattr(tasks[0], x) for x in ("stimuli", "labels", "streak", "drift_sd")}
-    for setting in ("scenario", "blocks"):
-        spec[setting] = list(dict.fromkeys(getattr(task, setting) for task in tasks))
-    return spec
-
-
-def at_default(parts: Mapping[str, Any]) -> frozenset[str]:
-    """The dotted names of the options that these models and tasks leave at their defaults."""
-    names: set[str] = set()
-    for prefix, part in parts.items():
-        for option in fields(part):
-            name, value = f"{prefix}.{option.name}", getattr(part, option.name)
-            factory = option.default_factory
-            if plain(value) == plain(option.default if factory is MISSING else factory()):
-                names.add(name)
-            if is_dataclass(value):
-                names |= at_default({name: value})
-    return frozenset(names)
+def in_scenario(label: str) -> str:
+    """A scenario's label as part of a sentence."""
+    return "on these trials" if label == OWN_TRIALS else f"in the {label} scenario"
 
 
 def estimation_plan(
     kind: str,
-    model: Model,
-    task: Task | None,
+    source: Model | Fit,
+    task: Task | Trials | None,
+    running: Running,
     *,
     scenarios: str | Sequence[str] | None,
     fit_model: Model | None,
@@ -73,41 +63,63 @@ def estimation_plan(
     sampler: str,
     draws: int,
     grid: Grid | None = None,
-    blocks: int | Sequence[int] | None = None,
+    length: tuple[str, Any] = ("blocks", None),
     effect: Mapping[str, Any] | None = None,
 ) -> Plan:
-    """A condition for each scenario, number of blocks and number of subjects."""
+    """A condition for each scenario, length (in blocks or trials) and number of subjects."""
+    fit = source if isinstance(source, Fit) else None
+    model, task = model_and_task(source, task)
     tasks = [
-        each.replace(blocks=count)
-        for each in scenario_tasks(task_for(model, task), scenarios)
-        for count in distinct("blocks", blocks, each.blocks)
+        each
+        for scenario in variants(task, "scenario", "scenarios", scenarios)
+        for each in variants(scenario, length[0], *length)
     ]
-    fit_model = model if fit_model is None else fit_model
-    require_model(fit_model, "fit_model")
+    if fit_model is not None:
+        require_model(fit_model, "fit_model")
     require_choice("sampler", sampler, SAMPLERS)
     draws = require_draws(draws)
-    sizes = _population_sizes(pooling, subjects, max(each.n_trials for each in tasks))
+    usual = task.example.n_subjects if task.is_own else fit.trials.n_subjects if fit else 1
+    sizes = _population_sizes(pooling, subjects, usual, max(each.n_trials for each in tasks))
+
+    earlier = Earlier(running.get("out"), running.get("overwrite"))
+    fit_model = model if fit_model is None else fit_model.settle_task(task)
+    differs = fit_model != model
+    model = earlier.model(model, task, "model")
+    fit_model = earlier.model(fit_model, task, "fit_model") if differs else model
+    layout = model.task_layout(task)
+
+    options: dict[str, Any] = {"model": model, "fit_model": fit_model, "ranked": kind == "sbc"}
+    options |= {"sampler": sampler, "draws": draws, "grid": grid}
+    if pooling == "none":
+        options["fitted"] = FittedSubjects.of(fit)
+    elif fit is not None:
+        options["fitted_population"] = FittedPopulation.of(
+            fit, with_covariates=effect is None, workers=running.get("workers")
+        )
 
     def condition(task: Task, size: int) -> Estimation:
-        labels: dict[str, Any] = {"scenario": task.scenario}
+        labels: dict[str, Any] = {"scenario": scenario_label(task)}
         if kind == "design":
             labels |= {"blocks": task.blocks, "subjects": size, "trials": size * task.n_trials}
-        options: dict[str, Any] = {"labels": labels, "task": task, "ranked": kind == "sbc"}
-        options |= {"model": model, "fit_model": fit_model, "sampler": sampler, "draws": draws}
         if pooling == "none":
-            return Estimation(grid=grid, **options)
-        return PopulationEstimation(grid=grid, subjects=size, effect=effect, **options)
+            return Estimation(labels=labels, task=task, **options)
+        return PopulationEstimation(
+            labels=labels, task=task, subjects=size, effect=effect, **options
+        )
 
-    conditions = [condition(each, size) for each in tasks for size in sizes]
+    first, *others = conditions = [condition(each, size) for each in tasks for size in sizes]
     if grid is not None:
         if kind != "design":  # whose grid is one point, made of its params
-            grid.require_vectors(model.space(conditions[0].layout).parameters)
+            grid.require_vectors(model.space(layout).parameters)
         for point in grid.checkpoints():
-            conditions[0].truths(point)  # refuses a value that the model cannot take
+            first.truths(point)  # refuses a value that the model cannot take
+    if any(other.columns() != first.columns() for other in others):
+        raise InputError(f"subjects must leave someone in each of the fit's groups; got {sizes}.")
     settings = {
-        "model": model_record(model),
-        "fit_model": None if fit_model == model else model_record(fit_model),
+        "model": model_record(model, layout),
+        "fit_model": model_record(fit_model, layout) if differs else None,
         "task": task_record(tasks),
+        "fit": fit_record(fit) if fit else None,
         "grid": None if grid is None else grid.spec(),
         "pooling": pooling,
         "subjects": sizes,
@@ -115,15 +127,26 @@ def estimation_plan(
         "sampler": sampler,
         "draws": draws,
     }
-    defaults = at_default({"model": model, "fit_model": fit_model, "task": tasks[0]})
-    return Plan(kind, conditions, settings, defaults, {"prior_sd": conditions[0].prior_sd})
+    models = {"model": model, "fit_model": fit_model} if differs else {"model": model}
+    spread = first.prior_sd
+    shown = {x: sd for x, sd in spread.items() if spread.get(f"log_{x}", 0) <= _WIDEST_LOGARITHM}
+    return Plan(
+        kind,
+        conditions,
+        settings,
+        fingerprints={name: fingerprint(each, tasks[0]) for name, each in models.items()},
+        earlier=earlier,
+        reading={"prior_sd": shown},
+    )
 
 
-def _population_sizes(pooling: str, subjects: Sequence[int] | None, trials: int) -> list[int]:
+def _population_sizes(
+    pooling: str, subjects: Sequence[int] | None, usual: int, trials: int
+) -> list[int]:
     require_choice("pooling", pooling, POOLINGS)
     if pooling == "partial":
         most = min(limits.SUBJECTS, limits.ROWS // trials)
-        sizes = subjects or [_USUAL_SUBJECTS]
+        sizes = subjects or [usual if usual > 1 else _USUAL_SUBJECTS]
         return [require_count("subjects", size, least=2, most=most) for size in sizes]
     if subjects not in (None, [1]):
         raise InputError("subjects is the size of a population. Add pooling='partial'.")

@@ -2,18 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fastproto.data.trials import Trials
 from fastproto.inference.fitting import infer
 from fastproto.inference.posterior import reported
 from fastproto.kernels.streams import Streams
-from fastproto.models.covariates import code_covariates
+from fastproto.models.covariates import design_for
+from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.models.population import Hyperparameters
-from fastproto.models.simulation import draw_population, simulate_population, two_groups
+from fastproto.models.simulation import (
+    draw_population,
+    simulate_agents,
+    two_groups,
+    with_covariates,
+)
 from fastproto.studies.estimation import LOG_LIKELIHOOD, Estimation, rank
+from fastproto.studies.fitted import FittedPopulation
 from fastproto.studies.rounds import Columns
 
 _PRIOR_DRAWS = 8192
@@ -27,10 +36,12 @@ class PopulationEstimation(Estimation):
 
     Attributes:
         effect: the difference between two groups of subjects, as in `simulate`.
+        fitted_population: the posterior from which the populations come, in place of the prior.
     """
 
     subjects: int
     effect: Mapping[str, Any] | None = None
+    fitted_population: FittedPopulation | None = None
 
     @property
     def batch(self) -> int:
@@ -40,42 +51,70 @@ class PopulationEstimation(Estimation):
     def lists_plain_scale(self) -> bool:
         return False  # the prior of exp(mean + sd·z) has no variance to contract
 
+    @property
+    def _copied(self) -> FittedPopulation | None:
+        """The fitted population, if the subjects take their covariates from it."""
+        fitted = self.fitted_population
+        return fitted if fitted is not None and fitted.covariates else None
+
+    @cached_property
+    def _columns(self) -> dict[str, Any]:
+        """The subjects' covariates."""
+        copied, size = self._copied, self.subjects
+        return copied.covariates_of(size) if copied else two_groups(size, self.effect)
+
+    @property
+    def _covariates(self) -> list[str]:
+        return list(self._copied.covariates if self._copied else self._columns)
+
+    def _hyperparameters(self, model: Model) -> Hyperparameters:
+        each = np.arange(self.subjects + 1)
+        rows = Trials(layout=self.layout, subjects=each[1:], offsets=each, restart=each[1:] > 0)
+        design = design_for(with_covariates(rows, self._columns), self._covariates)
+        return Hyperparameters(model, self.layout, design)
+
+    @cached_property
+    def _population(self) -> Hyperparameters:
+        return self._hyperparameters(self.model)
+
     def prior_draws(self) -> Values:
-        design = code_covariates(self.subjects, two_groups(self.subjects, self.effect))
-        population = Hyperparameters(self.fit_model, self.layout, design)
-        stream = Streams.from_seed(0, 1)
+        population, stream = self._hyperparameters(self.fit_model), Streams.from_seed(0, 1)
         coefficients, sd = population.split(population.draw(stream, _PRIOR_DRAWS)[0])
         z = stream.fork("subject").split(_PRIOR_DRAWS).normal(population.space.dimension)
         first = population.design[0] @ coefficients + sd[:, population.sd_of] * z
         return population.prior_rows | reported(self.fit_model, self.layout, first)
 
-    def _population(self, rounds: np.ndarray) -> dict[str, Any]:
-        """The arguments that make the population of this one round."""
+    def _draw(self, rounds: np.ndarray) -> tuple[dict[str, float], Values]:
+        """The population of this one round, and its subjects' values."""
         point = {} if self.grid is None else self.grid[rounds]
-        return {
-            "model": self.model,
-            "task": self.task,
-            "stream": self.streams(rounds),
-            "subjects": self.subjects,
-            "params": {name: value[0] for name, value in point.items()},
-            "effect": self.effect,
-        }
+        stream, fitted = self.streams(rounds), self.fitted_population
+        return draw_population(
+            self._population,
+            stream,
+            params={name: value[0] for name, value in point.items()},
+            effect=self.effect,
+            hyper=None if fitted is None else fitted.draw(self._population, stream),
+        )
 
     def truths(self, rounds: np.ndarray) -> Values:
-        shared, values = draw_population(**self._population(rounds))
+        shared, values = self._draw(rounds)
         own = self.model.report(self.layout, values)
         return {name: np.atleast_1d(x)[:1] for name, x in (shared | own).items()}
 
     def measure(self, rounds: np.ndarray) -> Columns:
-        stream, recipe = self.streams(rounds), self._population(rounds)
-        trials = simulate_population(**recipe)
+        stream, (_, values), size = self.streams(rounds), self._draw(rounds), self.subjects
+        numbers = self._copied.turns(size) if self._copied else rounds * size + np.arange(size)
+        agents = simulate_agents(
+            self.model, self.task.for_agents(numbers), values, stream.split(size)
+        )
+        trials = with_covariates(agents, self._columns)
         fitted = self.fit_model.settle(trials)
         posterior = infer(
             fitted,
             trials,
-            stream.fork("fit").split(self.subjects),
+            stream.fork("fit").split(size),
             pooling="partial",
-            covariates=list(two_groups(self.subjects, self.effect)),
+            covariates=self._covariates,
             sampler=self.sampler,
             draws=self.draws,
         )
@@ -83,7 +122,6 @@ class PopulationEstimation(Estimation):
         draws |= reported(fitted, trials.layout, posterior.theta[:1])
         columns = self.compare(self.truths(rounds), draws, stream)
         if self.ranked:
-            _, values = draw_population(**recipe)
             scores = self.scores(trials, values, fitted, posterior).sum(axis=0, keepdims=True)
             columns[f"rank_{LOG_LIKELIHOOD}"] = rank(scores[:, 0], scores[:, 1:], stream)
         checks = (posterior.diagnostics, posterior.population_diagnostics)

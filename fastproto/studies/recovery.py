@@ -7,17 +7,19 @@ import numpy as np
 import pandas as pd
 
 from fastproto.data.tasks.task import Task
+from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_count
+from fastproto.inference.result import Fit
 from fastproto.models.model import Model
-from fastproto.studies.estimates import INTERVAL, Estimates
+from fastproto.studies.estimates import INTERVAL, Estimates, is_shared
 from fastproto.studies.grid import Grid, GridLike
 from fastproto.studies.plans import estimation_plan
 from fastproto.studies.running.runner import Running, run
 
 
 def recover(
-    model: Model,
-    task: Task | None = None,
+    model: Model | Fit,
+    task: Task | Trials | None = None,
     *,
     n: int = 1000,
     seed: int | None = None,
@@ -32,14 +34,18 @@ def recover(
 ) -> "Recovery":
     """Simulate and fit n rounds in each scenario, and set the estimates by the truth.
 
+        fp.recover(fp.Prototype(), fp.Task.shepard(2), n=1000, seed=1)
+        fp.recover(fit, n=1000, seed=1)
+
     Args:
-        task: by default the model's own.
-        grid: true values in place of draws from the prior: lists by parameter, which are crossed,
-            or a table with a row for each point. The n rounds cycle through the points, and a
-            parameter left out comes from its prior.
+        model: a model, whose prior gives the true values, or a fit, whose posterior does.
+        task: a task or trials. By default the fit's trials, or the model's own task.
+        grid: true values in place of those draws: lists by parameter, which are crossed, or a
+            table with a row for each point. The n rounds cycle through the points.
         scenarios: by default the task's own.
         fit_model: the model to fit, if not the one that generates.
-        pooling: with ``"partial"``, each round is a population of `subjects`, by default 10.
+        pooling: with ``"partial"``, each round is a population of `subjects`: by default as many
+            as the trials or the fit have, or else 10.
         draws: posterior draws a round. Importance sampling goes on until they are worth half that.
         running: ``workers``, ``out`` and the other options of `Running`.
     """
@@ -53,6 +59,7 @@ def recover(
         "recover",
         model,
         task,
+        running,
         grid=points,
         scenarios=scenarios,
         fit_model=fit_model,
@@ -73,14 +80,12 @@ class Recovery(Estimates):
 
     def findings(self) -> list[str]:
         table = self.summary()
-        sentences = []
+        sentences, from_fit = [], self._record["settings"].get("fit") is not None
         for name, rows in table.groupby("parameter", sort=False):
-            if f"log_{name}" in self.parameters:
-                sentences += self._vanished(name)
+            if f"log_{name}" in self.parameters or rows["rmse"].isna().all():
                 continue
-            if rows["rmse"].isna().all():
-                continue
-            worst = rows["correlation"].min()
+            # A fitted population's own values vary too little for a correlation to mean much.
+            worst = np.nan if from_fit and is_shared(name) else rows["correlation"].min()
             grade = "well" if worst >= 0.8 else "moderately" if worst >= 0.5 else "poorly"
             opening = f"is recovered {grade}: correlation {_span(rows['correlation'], '.2f')},"
             sentences.append(
@@ -88,16 +93,20 @@ class Recovery(Estimates):
                 f", and its {INTERVAL:.0%} intervals hold the truth in "
                 f"{_span(rows['coverage'], '.0%')} of rounds."
             )
-        return sentences + self._mostly_prior(table)
+        vanished = [x for name in self.parameters for x in self._vanished(name)]
+        return sentences + vanished + self._mostly_prior(table)
 
     def _vanished(self, name: str) -> list[str]:
-        """A sentence on the rounds in which a parameter with a logarithm is truly 0, if any."""
-        means = np.concatenate([c[f"mean_{name}"][c[f"true_{name}"] == 0] for c in self.cells])
-        if not len(means):
+        """A sentence on the rounds in which this is the logarithm of a true 0, if there are any."""
+        bounds = np.concatenate(
+            [c[f"q95_{name}"][c[f"true_{name}"] == -np.inf] for c in self.cells]
+        )
+        if not len(bounds):
             return []
         return [
-            f"Where {name} is 0, in {len(means):,} rounds, it is estimated as {means.mean():.2g} "
-            f"on average. No interval can hold 0, and the figures of log_{name} leave those out."
+            f"Where {name.removeprefix('log_')} is 0, in {len(bounds):,} rounds, its 95% upper bound "
+            f"is typically {np.exp(np.median(bounds)):.2g}. No interval can hold 0, and the "
+            f"figures of {name} leave those out."
         ]
 
 

@@ -8,16 +8,21 @@ comparisons between them.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
+from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
+from fastproto.models.simulation import draw_values, simulate_agents
 from fastproto.parallel import slices
+from fastproto.studies.fitted import FittedSubjects
 
 type Columns = dict[str, np.ndarray]  # [rounds] each: numbers, but for the text of "error"
 
@@ -31,12 +36,16 @@ class Condition(ABC):
 
     Attributes:
         labels: what sets it apart from the others, such as ``{"scenario": "drift"}``.
+        model: the one that generates.
+        fitted: the posteriors from which its true values come, in place of the prior.
     """
 
     labels: dict[str, Any]
     model: Model
     task: Task
+    sampler: str
     draws: int
+    fitted: FittedSubjects | None = None
     seed: int = 0  # set by the runner, since a folder may hold it
 
     @abstractmethod
@@ -58,6 +67,22 @@ class Condition(ABC):
 
     def streams(self, rounds: np.ndarray) -> Streams:
         return Streams.from_seed(self.seed, rounds)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return self.model.task_layout(self.task)
+
+    def values(self, rounds: np.ndarray, given: Values) -> Values:
+        """``values[rounds]`` of one agent a round: those `given`, and the rest drawn."""
+        streams = self.streams(rounds)
+        if self.fitted is not None:
+            theta = self.fitted.draw(rounds, streams)
+            given = self.model.space(self.layout).constrain(theta) | given
+        return draw_values(self.model, self.task, streams, given)
+
+    def simulate(self, rounds: np.ndarray, values: Values) -> Trials:
+        task = self.task.for_agents(rounds)
+        return simulate_agents(self.model, task, values, self.streams(rounds))
 
     def columns(self) -> list[str]:
         """The names of the numbers that `run` gives."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fastproto.checks.wording import count
 from fastproto.errors import require_count
 from fastproto.studies.running.table import RoundTable
 
@@ -101,6 +102,10 @@ class Study(ABC):
         counts = pd.DataFrame([cell.counts for cell in self.cells]).sum()
         rounds, failed, unconverged = counts["rounds"], counts["failed"], counts["unconverged"]
         sentences = self.findings() if rounds > failed else ["No round has a fit."]
+        if rounds > failed and (fit := self._record["settings"].get("fit")) is not None:
+            doubt = "" if fit["converged"] else ", some of which failed their convergence checks"
+            whose = count(fit["subjects"], "subject")
+            sentences.insert(0, f"The true values come from the posteriors of {whose}{doubt}.")
         if not self.complete:
             planned = self._table.done.size
             sentences.insert(0, f"The study is unfinished: {rounds:,} of {planned:,} rounds.")

@@ -71,11 +71,17 @@ class Task:
     ) -> "Task":
         """A stimulus for each row of a DataFrame or file, read as trials are.
 
-        Task.from_table("stimuli.csv", features=["size", "hue"], category="kind", blocks=12)
+            Task.from_table("stimuli.csv", features=["size", "hue"], category="kind", blocks=12)
+
+        A row without a category is a transfer item. `frequency` and `validity` may name columns.
         """
         layout, raw, labels = read_stimuli(
             table, features=features, category=category, standardize=standardize
         )
+        for name in ("frequency", "validity"):
+            if isinstance(column := settings.get(name), str):
+                read = read_stimuli(table, features=column, category=category, standardize=False)
+                settings[name] = read[1][:, 0]
         return _table(layout, raw, labels).replace(**settings)
 
     @staticmethod
@@ -208,8 +214,9 @@ class Task:
                 f"The features must be {', '.join(layout.features) or 'none'} throughout; got "
                 f"{', '.join(self.layout.features) or 'none'}."
             )
-        if layout == self.layout:
-            return self
+        return self if layout == self.layout else self._moved(layout)
+
+    def _moved(self, layout: Layout) -> "Task":
         return _sequence(layout, [phase.moved(self.layout, layout) for phase in self.phases])
 
     # What it is.
@@ -295,14 +302,6 @@ class Task:
 
     @staticmethod
     def from_spec(spec: Mapping[str, Any]) -> "Task":
-        if "phases" not in spec:  # as format 1 stored it
-            rows = len(spec["stimuli"])
-            phase = {
-                key: spec[key] for key in ("stimuli", "labels", "scenario", "streak", "drift_sd")
-            }
-            phase |= {"frequency": [1.0] * rows, "validity": [1.0] * rows}
-            phase |= {"block_size": rows or 1, "trials": (rows or 1) * spec["blocks"]}
-            spec = {"layout": spec["layout"], "phases": [phase]}
         phases = [
             Phase(**{key: as_tuples(x) for key, x in each.items()}) for each in spec["phases"]
         ]

@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import filelock
 import numpy as np
@@ -14,19 +15,21 @@ import pyarrow.parquet as pq
 
 from fastproto.errors import InputError
 from fastproto.files import MANIFEST, PARTIAL, REPORT, SUMMARY, atomic_path
+from fastproto.models.model import same_fingerprint
 from fastproto.studies.rounds import Columns
 from fastproto.studies.running.table import RoundTable
 
-FORMAT_VERSION = 1
+FORMAT_KEY, FORMAT_VERSION = "fastproto_study_format", 2
+PINNED, LAYOUT = "__priors__", "__layout__"  # of a model's record: every prior, and its labels
 
 _ROUNDS, _LOCK = "rounds", ".study.lock"
 _KEYS = ("kind", "n", "seed", "settings", "conditions", "columns", "versions")
-_BULKY = {  # settings that are too long to quote, by how their dotted names start
-    "task.layout": "its stimuli differ",
-    "task.stimuli": "its stimuli differ",
-    "task.labels": "its stimuli differ",
-    "grid": "its true values differ",
-    "columns": "it stores other columns",
+_BULKY = {  # settings that are too long to quote, by a pattern for their dotted names
+    r"task\.own": "its trials differ",
+    r"task\.(layout|phases\.\d+\.(stimuli|labels|covariances))": "its stimuli differ",
+    r"task\.phases$": "its phases differ",
+    r"fit\b": "its true values come from another fit, or from none",
+    r"grid": "its true values differ",
 }
 
 
@@ -49,7 +52,7 @@ class Folder:
             return None
         try:
             record: dict[str, Any] = json.loads(file.read_bytes())
-            version = int(record["fastproto_study_format"])
+            version = int(record[FORMAT_KEY])
         except (ValueError, KeyError, TypeError, IsADirectoryError):
             raise InputError(
                 f"{file} is not the manifest of a fastproto study. Choose another folder."
@@ -124,22 +127,25 @@ class Folder:
             with _reading(file) as columns:
                 table.put(int(columns["condition"][0]), int(columns["round"][0]), columns)
 
-    def require_same(
-        self, stored: dict[str, Any], wanted: dict[str, Any], defaults: frozenset[str]
-    ) -> None:
-        """Refuse to add to a study that had other settings, and say which.
-
-        An option that was added after the study began must be among `defaults`.
-        """
+    def require_same(self, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
+        """Refuse to add to a study that had other settings or other code, and say which."""
         parts = ["kind"] if stored["kind"] != wanted["kind"] else ["seed", "settings"]
-        found = [x for key in parts for x in _differences(key, stored[key], wanted[key], defaults)]
-        found = found or [*_differences("columns", stored["columns"], wanted["columns"], defaults)]
+        found = [x for key in parts for x in _differences(key, stored[key], wanted[key])]
+        if not found and set(stored["columns"]) != set(wanted["columns"]):
+            found = ["it stores other columns"]
+        found = found or [
+            f"the code of its {name} has changed, and now computes something else"
+            for name, probed in stored.get("fingerprints", {}).items()
+            if not same_fingerprint(probed, wanted["fingerprints"][name])
+        ]
         if found:
-            reasons = "; ".join(list(dict.fromkeys(found))[:6])
-            raise OccupiedError(
-                f"{self.path} holds a different study: {reasons}. Name another folder with out=, "
-                "or replace it with overwrite=True."
-            )
+            self.refuse("; ".join(list(dict.fromkeys(found))[:6]))
+
+    def refuse(self, reason: str) -> NoReturn:
+        raise OccupiedError(
+            f"{self.path} holds a different study: {reason}. Name another folder with out=, or "
+            "replace it with overwrite=True."
+        )
 
 
 @contextmanager
@@ -156,12 +162,14 @@ def _reading(file: Path) -> Iterator[Columns]:
         ) from error
 
 
-def _differences(name: str, stored: Any, wanted: Any, defaults: frozenset[str]) -> Iterator[str]:
+def _differences(name: str, stored: Any, wanted: Any) -> Iterator[str]:
+    if name == "task.phases" and stored and wanted and len(stored) == len(wanted):
+        stored, wanted = dict(enumerate(stored, 1)), dict(enumerate(wanted, 1))
     if isinstance(stored, dict) and isinstance(wanted, dict):
-        for key in stored | wanted:
-            inner = f"{name}.{key}".removeprefix("settings.")
-            if key in stored or inner not in defaults:
-                yield from _differences(inner, stored.get(key), wanted.get(key), defaults)
+        for key in wanted | stored:
+            if "__model__" not in wanted or key not in ("priors", LAYOUT):  # others cover these
+                inner = f"{name}.{'priors' if key == PINNED else key}".removeprefix("settings.")
+                yield from _differences(inner, stored.get(key), wanted.get(key))
     elif stored != wanted:
         quoted = f"{name} is {stored!r:.120} there and {wanted!r:.120} here"
-        yield next((words for start, words in _BULKY.items() if name.startswith(start)), quoted)
+        yield next((words for pattern, words in _BULKY.items() if re.match(pattern, name)), quoted)

@@ -2,31 +2,37 @@
 
 import json
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple, TypedDict
 
+import numpy as np
 import pandas as pd
 
 from fastproto import limits
 from fastproto.errors import InputError, require_count
-from fastproto.inference.result import current_versions
+from fastproto.inference.contents import current_versions
 from fastproto.kernels.streams import resolve_seed
 from fastproto.parallel import LOG, progress_bar, worker_count
+from fastproto.studies.records import Earlier
 from fastproto.studies.rounds import Condition
 from fastproto.studies.running.chunks import Backlog, Finished
-from fastproto.studies.running.folder import FORMAT_VERSION, Folder
+from fastproto.studies.running.folder import FORMAT_KEY, FORMAT_VERSION, Folder
 from fastproto.studies.running.table import RoundTable
 from fastproto.studies.running.workers import Results, run_locally, run_on, run_on_dask
+
+_REPEATED = 8  # rounds run again, to check a model that its folder has no fingerprint of
 
 
 class Plan(NamedTuple):
     kind: str  # the name of the function that runs it
     conditions: Sequence[Condition]
     settings: dict[str, Any]  # all that decides a round's numbers, apart from the seed
-    defaults: frozenset[str]  # the dotted names of the settings that have their default values
+    fingerprints: dict[str, Any]  # of each model, which show a change in its code
+    earlier: Earlier
     reading: dict[str, Any]  # what the summaries need besides the rounds
 
 
@@ -59,24 +65,25 @@ def run(
     _check(plan, running)
     columns = plan.conditions[0].columns()
     n = require_count("n", n, most=limits.STUDY_NUMBERS // len(columns) // len(plan.conditions))
-    record = {
-        "fastproto_study_format": FORMAT_VERSION,
+    record: dict[str, Any] = {
+        FORMAT_KEY: FORMAT_VERSION,
         "kind": plan.kind,
         "n": n,
         "seed": resolve_seed(seed),
         "settings": plan.settings,
+        "fingerprints": plan.fingerprints,
         "conditions": [condition.labels for condition in plan.conditions],
         "columns": columns,
         "versions": [current_versions()],
         **plan.reading,
     }
-    record = json.loads(json.dumps(record))  # as it will be when read back
+    record = _as_stored(record)
     table = RoundTable(columns, len(plan.conditions), n)
     folder = None if (out := running.get("out")) is None else Folder(out)
     with folder.writing() if folder else nullcontext():
         replaces = folder is not None and running.get("overwrite") and bool(folder.chunks())
         if folder and not replaces:
-            _resume(folder, record, table, plan.defaults, keep_seed=seed is None)
+            record = _resume(folder, plan, record, table, keep_seed=seed is None)
         conditions = [replace(condition, seed=record["seed"]) for condition in plan.conditions]
         backlog = Backlog(conditions, table.gaps(), running.get("chunk_size"))
         if backlog.left:
@@ -93,7 +100,7 @@ def run(
 
 def _announce(plan: Plan, rounds: int) -> None:
     pooled = plan.settings.get("pooling") == "partial"
-    what = "population fits, which can take seconds each" if pooled else "rounds"
+    what = "population fits" if pooled else "rounds"
     LOG.info(f"Starting {rounds:,} {what}.")
 
 
@@ -116,29 +123,55 @@ def _check(plan: Plan, running: Running) -> None:
             raise InputError("Give executor or scheduler, not both.")
 
 
+def _as_stored(data: dict[str, Any]) -> dict[str, Any]:
+    return dict(json.loads(json.dumps(data)))
+
+
 def _resume(
-    folder: Folder,
-    record: dict[str, Any],
-    table: RoundTable,
-    defaults: frozenset[str],
-    *,
-    keep_seed: bool,
-) -> None:
-    """Take up what the folder holds, and bring its manifest up to date."""
-    stored, n = folder.manifest(), record["n"]
-    if stored is not None and folder.chunks():
-        if keep_seed:
-            record["seed"] = stored["seed"]
-        folder.require_same(stored, record, defaults)
-        folder.read_into(table)
-        new = [
-            v for v in record["versions"] if v not in stored["versions"] and not table.done.all()
-        ]
+    folder: Folder, plan: Plan, wanted: dict[str, Any], table: RoundTable, *, keep_seed: bool
+) -> dict[str, Any]:
+    """Take up what the folder holds, and return the record. Stored settings are never rewritten."""
+    stored, earlier = folder.manifest(), plan.earlier
+    if stored is None or not folder.chunks():
+        folder.write_manifest(wanted)
+        return wanted
+    settings = _as_stored(earlier.settings) if stored == earlier.record else stored["settings"]
+    seed = stored["seed"] if keep_seed else wanted["seed"]
+    folder.require_same(stored | {"settings": settings}, wanted | {"seed": seed})
+    folder.read_into(table)
+    if earlier.has_users_code and "fingerprints" not in stored:
+        conditions = [replace(condition, seed=seed) for condition in plan.conditions]
+        if not all(_repeats(each, i, table) for i, each in enumerate(conditions)):
+            folder.refuse("its model now computes something else, as its first rounds show")
+    if earlier.kept:
+        warnings.warn(
+            f"{folder.path} was begun under earlier defaults, and keeps their priors and "
+            f"likelihood: it runs {' and '.join(earlier.kept)}. For today's, name another folder.",
+            stacklevel=4,
+        )
+    record = stored | {key: wanted[key] for key in ("n", "goals") if key in wanted}
+    if not table.done.all():
+        record.setdefault("fingerprints", wanted["fingerprints"])
+        new = [versions for versions in wanted["versions"] if versions not in stored["versions"]]
         record["versions"] = stored["versions"] + new
-        if n < folder.reach():
-            n = stored["n"]
-    if (updated := record | {"n": n}) != stored:
+    if (
+        updated := record | {"n": stored["n"]} if wanted["n"] < folder.reach() else record
+    ) != stored:
         folder.write_manifest(updated)
+    return record
+
+
+def _repeats(condition: Condition, position: int, table: RoundTable) -> bool:
+    """Whether the first fitted rounds come out as stored, well within any sampler's error."""
+    old = {name: x[position] for name, x in table.numbers.items()}
+    rounds = np.flatnonzero(old["converged"] == 1)[: min(condition.batch, _REPEATED)]
+    for name, new in condition.run(rounds).items() if len(rounds) else ():
+        statistic, _, parameter = name.partition("_")
+        if statistic in ("true", "mean", "log"):
+            error = old[f"sd_{parameter}"][rounds] if statistic == "mean" else statistic == "log"
+            if not np.isclose(new, old[name][rounds], atol=1e-9 + error / 2, equal_nan=True).all():
+                return False
+    return True
 
 
 def _spread(backlog: Backlog, running: Running) -> Results:
