@@ -1,7 +1,5 @@
 import errno
 import json
-import shutil
-from pathlib import Path
 
 import pandas as pd
 import pyarrow.parquet as pq
@@ -12,11 +10,8 @@ from wrong_models import IgnoresTrials, NormalMean
 
 import fastproto as fp
 from fastproto.cli import main
-from fastproto.studies.plans import at_default
 from fastproto.studies.running import workers
 from fastproto.studies.running.folder import Folder
-
-STORED = Path(__file__).with_name("stored") / "study_format_1"
 
 
 def study(out=None, model=None, **options):
@@ -67,6 +62,8 @@ def test_a_folder_reopens_as_the_same_result_and_reads_as_plain_parquet(tmp_path
         ({"fit_model": IgnoresTrials()}, "fit_model is None there"),
         ({"task": fp.Task.kruschke(blocks=4)}, r"task.blocks is \[8\] there and \[4\] here"),
         ({"scenarios": "drift"}, "task.scenario"),
+        ({"task": fp.Task.kruschke(validity=0.9)}, "task.phases.1.validity"),
+        ({"task": fp.Task.kruschke(structure="filtration")}, "its stimuli differ"),
         ({"draws": 4000}, "draws is 2000 there"),
     ],
 )
@@ -144,7 +141,7 @@ def test_a_damaged_chunk_is_named_and_can_be_redone(tmp_path):
 def test_a_later_format_and_a_missing_study_are_refused(tmp_path):
     with pytest.raises(fp.InputError, match="holds no study"):
         fp.load_study(tmp_path)
-    (tmp_path / "study.json").write_text(json.dumps({"fastproto_study_format": 2}))
+    (tmp_path / "study.json").write_text(json.dumps({"fastproto_study_format": 3}))
     with pytest.raises(fp.InputError, match="Upgrade fastproto"):
         fp.load_study(tmp_path)
     (tmp_path / "study.json").write_text(json.dumps({"fastproto_study_format": 1}))
@@ -153,17 +150,6 @@ def test_a_later_format_and_a_missing_study_are_refused(tmp_path):
     (tmp_path / "study.json").write_text(json.dumps(study(n=1).record | {"kind": "later"}))
     with pytest.raises(fp.InputError, match="kind 'later'"):
         fp.load_study(tmp_path)
-
-
-def test_a_folder_of_format_1_opens_and_extends(tmp_path, ran):
-    stored = fp.load_study(STORED)
-    assert stored.complete and stored.calibrated
-    longer = study(shutil.copytree(STORED, tmp_path / "copy"), n=12)
-    assert ran == list(range(8, 12))
-    assert_frame_equal(longer.rounds(most=8), stored.rounds(), check_exact=True)
-    # Its rounds are still the ones that this seed gives, to within Monte Carlo error.
-    columns = ["true_log_r", "true_log_q", "mean_log_r", "mean_log_q"]
-    assert_frame_equal(study(n=8).rounds()[columns], stored.rounds()[columns], atol=0.1)
 
 
 class Broken(fp.Prototype):
@@ -213,7 +199,7 @@ def test_an_option_added_later_resumes_at_its_default_only(tmp_path, ran):
     study(tmp_path, n=2)
     record = json.loads((tmp_path / "study.json").read_text())
     settings = record["settings"]
-    del settings["model"]["start_mean"], settings["task"]["streak"]
+    del settings["model"]["start_mean"], settings["task"]["phases"][0]["streak"]
     del settings["task"]["layout"]["rt_scale"]
     (tmp_path / "study.json").write_text(json.dumps(record))
     with pytest.raises(fp.InputError, match=r"model\.start_mean"):
@@ -229,5 +215,3 @@ def test_a_rival_and_a_learner_may_gain_options_too(tmp_path):
     del record["settings"]["models"]["a"]["lapse"]
     (tmp_path / "study.json").write_text(json.dumps(record))
     assert fp.recover_models(rivals, n=2, out=tmp_path).complete
-    defaults = at_default({"model": fp.Confidence(learner=fp.Prototype(bias=True))})
-    assert "model.learner.lapse" in defaults and "model.learner.bias" not in defaults

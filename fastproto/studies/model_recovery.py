@@ -161,7 +161,7 @@ class ModelRecovery(Study):
 
         ``share`` is how often that model had the most evidence, with a tie split evenly.
         ``log_bayes_factor`` is its mean log evidence minus the generating model's. ``trust`` turns
-        the question round: of the subjects who go to ``chosen``, the share that ``generating`` made.
+        the question round: of those who go to ``chosen``, the share that ``generating`` made.
 
         For ``trust`` the models are equally common. With unpooled fits, a round counts instead as
         much as its real subject is likely to follow the model that generated it.

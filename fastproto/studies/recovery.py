@@ -104,8 +104,8 @@ class Recovery(Estimates):
         if not len(bounds):
             return []
         return [
-            f"Where {name.removeprefix('log_')} is 0, in {len(bounds):,} rounds, its 95% upper bound "
-            f"is typically {np.exp(np.median(bounds)):.2g}. No interval can hold 0, and the "
+            f"Where {name.removeprefix('log_')} is 0, in {len(bounds):,} rounds, its 95% upper "
+            f"bound is typically {np.exp(np.median(bounds)):.2g}. No interval can hold 0, and the "
             f"figures of {name} leave those out."
         ]
 
