@@ -12,6 +12,10 @@ class ConvergenceWarning(UserWarning):
     """A posterior failed its convergence checks."""
 
 
+class SlowLearnerWarning(UserWarning):
+    """A `StepLearner` cannot run on lanes. The message gives the line that keeps it from them."""
+
+
 def require_count(name: str, value: object, *, least: int = 1, most: int | None = None) -> int:
     """Return `value` if it is a whole number within the bounds."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:

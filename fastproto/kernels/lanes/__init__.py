@@ -14,6 +14,7 @@ No lane ever affects another. With the JIT off, lanes are NumPy arrays, and the 
 below say what each primitive means.
 """
 
+import ctypes
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -40,6 +41,7 @@ type Width = tuple[int, ...]
 WIDE: Width = (0,) * 16  # several registers at once, which hides each one's latency
 NARROW: Width = (0,) * 4  # this and the next, for the few points of a gradient
 _MIDDLE: Width = (0,) * 8
+SINGLE: Width = (0,)  # one number at a time
 _TARGET = getattr(config, "CPU_FEATURES", None)
 _AVX512 = "+avx512f" in (get_host_cpu_features() if _TARGET is None else _TARGET)
 _WIDEST: Width = WIDE * 2 if _AVX512 else WIDE  # four registers
@@ -47,7 +49,7 @@ _WIDEST: Width = WIDE * 2 if _AVX512 else WIDE  # four registers
 _ALIGNMENT = 64
 _ROOT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
 _ONE_BITS = 1023 << 52
-_INT64 = ir.IntType(64)
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
 def width_for(n: int) -> Width:
@@ -58,6 +60,12 @@ def width_for(n: int) -> Width:
 def workspace(rows: int, width: Width) -> np.ndarray:
     """Memory for `rows_of`, with room to align it."""
     return np.empty(rows * len(width) + _ALIGNMENT // 8)
+
+
+def aligned(rows: int, width: Width) -> np.ndarray:
+    """Memory for `rows_of` that is aligned already, so that Python can read and fill its rows."""
+    work = workspace(rows, width)
+    return work[-work.ctypes.data % _ALIGNMENT // 8 :][: rows * len(width)]
 
 
 def _row(builder: Any, width: int, rows: Any, index: Any) -> Any:
@@ -71,12 +79,7 @@ def _lane(builder: Any, width: int, rows: Any, index: Any) -> Any:
 
 
 def _call(name: str) -> Callable[..., Any]:
-    def emit(builder: Any, width: int, value: Any) -> Any:
-        kind = ir.FunctionType(value.type, [value.type])
-        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{width}f64")
-        return builder.call(function, [value])
-
-    return emit
+    return lambda builder, width, x: _intrinsic(builder, f"llvm.{name}.v{width}f64", x.type, x)
 
 
 class _ArrayRows:
@@ -100,6 +103,11 @@ def rows_of(work: np.ndarray, width: Width) -> Rows:
 def after(rows: Rows, count: int) -> Rows:
     """The rows that follow the first `count`."""
     return _ArrayRows(rows.array[count:])
+
+
+def address(rows: Rows) -> Any:
+    """A pointer to the first number, for ``numba.carray``."""
+    return rows.array.ctypes.data_as(ctypes.POINTER(ctypes.c_double))
 
 
 def lane_count(rows: Rows) -> int:
@@ -146,6 +154,11 @@ def sqrt(x: Lanes) -> Lanes:
     return np.sqrt(x)
 
 
+def whole_power(x: Lanes, factors: int) -> Lanes:
+    """``x ** factors``, which is multiplied out if `factors` is a constant."""
+    return x**factors
+
+
 def power_of_two(biased: Lanes) -> Lanes:
     """2**k, from a float whose lowest bits hold k + 1023."""
     return (biased.view(np.int64) << 52).view(np.float64)
@@ -189,51 +202,34 @@ def _emit_rows_of(builder: Any, width: int, work: Any, _: Any) -> Any:
     return builder.gep(work.data, [builder.lshr(missing, _INT64(3))])
 
 
-def _move(
-    builder: Any,
-    width: int,
-    array: Any,
-    first: Any,
-    whole: Callable[..., Any],
-    one: Callable[..., Any],
-) -> None:
-    """Call ``whole(address)`` if the lanes fit in the array, and otherwise ``one(address, k)``.
+def _reachable(builder: Any, width: int, array: Any, first: Any) -> tuple[Any, Any]:
+    """The address of ``array[first]``, and which lanes from there on lie inside the array."""
+    left = emit_splat(builder, width, builder.sub(array.nitems, first))
+    inside = builder.icmp_signed("<", left.type([_INT64(k) for k in range(width)]), left)
+    return _row(builder, width, builder.gep(array.data, [first]), _INT64(0)), inside
 
-    Lanes past the end are sent to the last number, and come before the lane that belongs there.
-    """
-    start = builder.gep(array.data, [first])
-    last = builder.sub(builder.sub(array.nitems, first), _INT64(1))
-    with builder.if_else(builder.icmp_signed(">=", last, _INT64(width - 1))) as (fits, overhangs):
-        with fits:
-            whole(_row(builder, width, start, _INT64(0)))
-        with overhangs:
-            for k in map(_INT64, reversed(range(width))):
-                one(
-                    builder.gep(
-                        start, [builder.select(builder.icmp_signed("<", k, last), k, last)]
-                    ),
-                    k,
-                )
+
+def _intrinsic(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [x.type for x in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _emit_whole_power(builder: Any, width: int, x: Any, factors: Any) -> Any:
+    name = f"llvm.powi.v{width}f64.i32"
+    return _intrinsic(builder, name, x.type, x, builder.trunc(factors, _INT32))
 
 
 def _emit_load(builder: Any, width: int, _: Any, values: Any, first: Any) -> Any:
-    held = cgutils.alloca_once(builder, ir.VectorType(DOUBLE, width), zfill=True)
-
-    def whole(address: Any) -> None:
-        builder.store(builder.load(address, align=8), held)
-
-    def one(address: Any, k: Any) -> None:
-        builder.store(builder.insert_element(builder.load(held), builder.load(address), k), held)
-
-    _move(builder, width, values, first, whole, one)
-    return builder.load(held)
+    start, inside = _reachable(builder, width, values, first)
+    last = builder.load(builder.gep(values.data, [builder.sub(values.nitems, _INT64(1))]))
+    spare, name = emit_splat(builder, width, last), f"llvm.masked.load.v{width}f64.p0"
+    return _intrinsic(builder, name, spare.type, start, _INT32(8), inside, spare)
 
 
 def _emit_store(builder: Any, width: int, x: Any, out: Any, first: Any) -> None:
-    def one(address: Any, k: Any) -> None:
-        builder.store(builder.extract_element(x, k), address)
-
-    _move(builder, width, out, first, lambda address: builder.store(x, address, 8), one)
+    start, inside = _reachable(builder, width, out, first)
+    name = f"llvm.masked.store.v{width}f64.p0"
+    _intrinsic(builder, name, ir.VoidType(), x, start, _INT32(8), inside)
 
 
 def _bits(builder: Any, width: int, x: Any) -> tuple[Any, Callable[[int], Any]]:
@@ -289,6 +285,7 @@ def _define_arithmetic() -> None:
     define(where, (types.Boolean, LanesType, LanesType), LanesType, select)
     define(operator.neg, (LanesType,), LanesType, lambda b, _, x: b.fneg(x))
     define(abs, (LanesType,), LanesType, _call("fabs"))
+    define(whole_power, (LanesType, types.Integer), LanesType, _emit_whole_power)
     define(sqrt, (LanesType,), LanesType, _call("sqrt"))
     define(power_of_two, (LanesType,), LanesType, _emit_power_of_two)
     define(exponent, (LanesType,), LanesType, _emit_exponent)
@@ -296,6 +293,7 @@ def _define_arithmetic() -> None:
     define(mix_bits, (LanesType, *[types.Integer] * 3), LanesType, _emit_mix_bits)
     define(fraction_of_bits, (LanesType,), LanesType, _emit_fraction_of_bits)
     define(operator.and_, (MaskType, MaskType), MaskType, lambda b, _, x, y: b.and_(x, y))
+    define(operator.invert, (MaskType,), MaskType, lambda b, _, x: b.not_(x))
     define(operator.or_, (MaskType, MaskType), MaskType, lambda b, _, x, y: b.or_(x, y))
     define(
         any_lane,
@@ -312,6 +310,7 @@ def _define_memory() -> None:
     define(load, (RowsType, types.Array, types.Integer), LanesType, _emit_load)
     define(store, (LanesType, types.Array, types.Integer), types.none, _emit_store)
     define(after, row, RowsType, lambda b, w, r, i: b.bitcast(_row(b, w, r, i), r.type))
+    define(address, (RowsType,), types.CPointer(types.float64), lambda b, w, r: r)
     define(lane_count, (RowsType,), types.int64, lambda b, w, r: _INT64(w))
     define(splat, (RowsType, types.Number), LanesType, lambda b, w, r, x: x, broadcast=True)
     define(get, row, LanesType, lambda b, w, r, i: b.load(_row(b, w, r, i), align=8))

@@ -11,38 +11,56 @@ from fastproto.kernels.lanes.elementary import exp
 
 FLOOR = 1e-9  # a response's probability is kept within [FLOOR, 1 − FLOOR]
 RUN = 32  # so this many can be multiplied together before a logarithm is needed
+LARGEST = 1e200  # evidence acts as if cut off here, so that two infinities do not make a NaN
 LAPSE, SHARPNESS, BIAS = 0, 1, 2
 
 
 @step
-def decide(evidence: Rows, categories: int, options: Rows, has_options: bool) -> None:
-    """Replace each category's log evidence by its probability, not yet bounded."""
-    if has_options:
-        for c in range(categories):
+def exponentiate(evidence: Rows, categories: int, options: Rows, has_options: bool) -> Lanes:
+    """Replace each category's log evidence by its odds, and give their sum."""
+    for c in range(categories):
+        evidence[c] = at_most(at_least(evidence[c], -LARGEST), LARGEST)
+        if has_options:
             evidence[c] = evidence[c] * options[SHARPNESS] + options[BIAS + c]
-    largest = evidence[0]
+    if categories == 2:
+        evidence[1], evidence[0] = exp(evidence[1] - evidence[0]), 1.0
+        return 1.0 + evidence[1]
+    largest, total = evidence[0], splat(evidence, -0.0)  # adding to −0 is free
     for c in range(1, categories):
         largest = at_least(largest, evidence[c])
-    total = splat(evidence, 0.0)
     for c in range(categories):
         evidence[c] = exp(evidence[c] - largest)
         total = total + evidence[c]
-    lapse = options[LAPSE] if has_options else splat(evidence, 0.0)
-    share, guess = (1.0 - lapse) / total, lapse * (1.0 / categories)
+    return total
+
+
+@step
+def add_up(odds: Rows, categories: int, options: Rows, has_options: bool) -> Lanes:
+    """`exponentiate`, for evidence whose logarithm was never taken. The biases are factors here."""
+    total = splat(odds, -0.0)
     for c in range(categories):
-        evidence[c] = evidence[c] * share + guess
+        odds[c] = where(odds[c] < 0.0, float("nan"), at_most(at_least(odds[c], 1e-305), 1e290))
+        if has_options:
+            odds[c] = odds[c] * options[BIAS + c]
+        total = total + odds[c]
+    return total
 
 
 @step
-def bounded(probability: Lanes) -> Lanes:
-    return at_most(at_least(probability, FLOOR), 1.0 - FLOOR)
+def probability(share: Lanes, categories: int, options: Rows, has_options: bool) -> Lanes:
+    """The bounded probability of a response that has this share of the odds."""
+    if has_options:
+        share = share + options[LAPSE] * (1.0 / categories - share)
+    return at_most(at_least(share, FLOOR), 1.0 - FLOOR)
 
 
 @step
-def respond(probabilities: Rows, categories: int, chance: Lanes) -> Lanes:
+def respond(
+    odds: Rows, total: Lanes, categories: int, options: Rows, has_options: bool, chance: Lanes
+) -> Lanes:
     """The category on whose step of the cumulative distribution the uniform `chance` falls."""
-    response, cumulative = splat(probabilities, 0.0), splat(probabilities, 0.0)
+    response, cumulative, scale = splat(odds, 0.0), splat(odds, 0.0), 1.0 / total
     for c in range(categories - 1):
-        cumulative = cumulative + probabilities[c]
+        cumulative = cumulative + probability(odds[c] * scale, categories, options, has_options)
         response = where(chance > cumulative, c + 1.0, response)
     return response

@@ -1,64 +1,40 @@
-"""The prototype kernels' states, read back as named columns."""
+"""The prototype learner's parameters and beliefs, as a user reads them."""
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastproto.data.layout import Layout
 from fastproto.data.trials import ABSENT, Trials
-from fastproto.kernels.learners import prototype as one
-from fastproto.kernels.learners import prototype_2x2 as full
 from fastproto.models.parameters import Values
 
-
-class Beliefs(NamedTuple):
-    """On the model's scale, for n parameter values and N trials.
-
-    Matrices are dicts from (row, column) to [n, N, K], without the entries that are always zero.
-    """
-
-    weights: np.ndarray  # [n, N, F]
-    mean: np.ndarray  # [n, N, K, F], not weighted
-    covariance: dict[tuple[int, int], np.ndarray]  # of the weighted features; upper triangle
-    gain: dict[tuple[int, int], np.ndarray]
+_SQUARE = np.array([[0, 1], [1, 2]])  # from (xx, xy, yy) to the matrix
 
 
-def read_one_variance(states: np.ndarray, layout: Layout, attends: bool) -> Beliefs:
-    """From ``states[n, N, rows]`` of `fastproto.kernels.learners.prototype`."""
-    features, rows = len(layout.features), one.MEAN + len(layout.features)
-    weights = states[..., one.WEIGHTS : one.WEIGHTS + features]
-    beliefs = states[..., -len(layout.categories) * rows :].reshape(*states.shape[:2], -1, rows)
-    relative = beliefs[..., one.VARIANCE]
-    variance = relative * 0.5 / states[..., one.WEIGHTS + features + one.PRECISION, None]
-    diagonal = [(f, f) for f in range(features)]
-    return Beliefs(
-        weights if attends else np.ones(weights.shape),
-        beliefs[..., one.MEAN :],
-        dict.fromkeys(diagonal, variance),
-        dict.fromkeys(diagonal, relative / (relative + 1)),
-    )
+def _weights(model: Any, layout: Layout, values: Values) -> np.ndarray:
+    """[..., F] what each feature is multiplied by."""
+    if not model.attention:
+        return np.ones((*values["log_r"].shape, len(layout.features)))
+    return values["w"] * model.constants(layout)["weight_scale"]
 
 
-def read_full_covariance(states: np.ndarray, layout: Layout, attends: bool) -> Beliefs:
-    """From ``states[n, N, rows]`` of `fastproto.kernels.learners.prototype_2x2`."""
-    weights = states[..., one.WEIGHTS : one.WEIGHTS + 2]
-    beliefs = states[..., full.BELIEFS :].reshape(*states.shape[:2], -1, full.BELIEF_ROWS)
-    s, inverse = beliefs[..., full.COVARIANCE :], beliefs[..., full.INVERSE :]
-    with np.errstate(invalid="ignore"):  # a feature that gets no attention has no mean
-        mean = beliefs[..., full.MEAN :] / weights[..., None, :]
-    return Beliefs(
-        weights,
-        mean,
-        {(f, g): s[..., f + g] for f, g in ((0, 0), (1, 1), (0, 1))},
-        {
-            (f, g): s[..., f] * inverse[..., g] + s[..., f + 1] * inverse[..., g + 1]
-            for f, g in np.ndindex(2, 2)
-        },
-    )
+@np.errstate(divide="ignore", over="ignore")
+def in_own_units(model: Any, layout: Layout, values: Values) -> Values:
+    """The SD of the noise, of one trial's drift and of a fitted start, in each feature's units."""
+    stretch, rows = _weights(model, layout, values) * layout.feature_slope, {}
+    free = {p.name for p, _ in model.space(layout).free}
+    kinds = {"log_r": "noise", "log_q": "drift", "log_start": "start"}
+    for (name, kind), shape in zip(kinds.items(), model.shapes, strict=True):
+        for f, feature in enumerate(layout.features if name in free else ()):
+            sd = np.exp(values[name] / 2) * np.sqrt(shape[2 if f else 0])
+            rows[f"{kind}_sd_{feature}"] = sd / stretch[..., f]
+    return rows
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
-def belief_columns(beliefs: Beliefs, trials: Trials) -> Values:
+def belief_columns(
+    model: Any, trials: Trials, values: Values, state: Values
+) -> list[tuple[str, np.ndarray]]:
     """[n, N] columns of the beliefs held when the response is made.
 
     In the user's units, for every category: ``mean_<category>_<feature>``,
@@ -69,29 +45,37 @@ def belief_columns(beliefs: Beliefs, trials: Trials) -> Values:
     the weighted error), ``uncertainty`` and ``gain`` (the mean diagonals of S and G) and, from the
     2×2 filter, G itself as ``gain_<row feature>_<column feature>``.
     """
-    layout, feedback = trials.layout, trials.column("feedback")
-    names, rows = layout.features, np.arange(len(trials))
-    stretch = beliefs.weights * layout.feature_slope
-    mean = layout.unscale(beliefs.mean)
-    columns: Values = {}
+    layout, feedback, full = trials.layout, trials.column("feedback"), model.is_full
+    each = {
+        name: x.swapaxes(0, 1)
+        for name, x in model.conditions(trials, values).by_row(trials).items()
+    }
+    names, weights, covariance = layout.features, _weights(model, layout, each), state["covariance"]
+    mean = state["mean"]
+    stretch, shown, columns = weights * layout.feature_slope, layout.unscale(mean), []
     for c, category in enumerate(layout.categories):
-        columns |= {f"mean_{category}_{name}": mean[..., c, f] for f, name in enumerate(names)}
-        for (f, g), entry in beliefs.covariance.items():
-            key = f"var_{category}_{names[f]}" if f == g else f"cov_{category}"
-            columns[key] = entry[..., c] / (stretch[..., f] * stretch[..., g])
+        columns += [(f"mean_{category}_{name}", shown[..., c, f]) for f, name in enumerate(names)]
+        for f, name in enumerate(names):
+            variance = covariance[..., c, 2 * f * full]
+            columns.append((f"var_{category}_{name}", variance / stretch[..., f] ** 2))
+        if full:
+            columns.append((f"cov_{category}", covariance[..., c, 1] / stretch.prod(axis=-1)))
 
     def taught(by_category: np.ndarray) -> np.ndarray:
-        return np.where(feedback == ABSENT, np.nan, by_category[:, rows, feedback])
+        known = (feedback != ABSENT)[:, None]
+        return np.where(known, by_category[:, np.arange(len(trials)), feedback], np.nan)
 
-    def mean_diagonal(matrix: dict[tuple[int, int], np.ndarray]) -> np.ndarray:
-        return np.mean([taught(matrix[f, f]) for f in range(len(names))], axis=0)
-
-    errors = [x - taught(beliefs.mean[..., f]) for f, x in enumerate(trials.features.T)]
-    for name, error, slope in zip(names, errors, layout.feature_slope, strict=True):
-        columns[f"error_{name}"] = error / slope
-    columns["prediction_error"] = np.linalg.norm(np.stack(errors, -1) * beliefs.weights, axis=-1)
-    columns["uncertainty"] = mean_diagonal(beliefs.covariance)
-    columns["gain"] = mean_diagonal(beliefs.gain)
-    if (0, 1) in beliefs.gain:
-        columns |= {f"gain_{names[f]}_{names[g]}": taught(x) for (f, g), x in beliefs.gain.items()}
-    return columns
+    error, own = trials.features - taught(mean), taught(covariance)
+    columns += [
+        (f"error_{x}", error[..., f] / layout.feature_slope[f]) for f, x in enumerate(names)
+    ]
+    columns.append(("prediction_error", np.linalg.norm(error * weights, axis=-1)))
+    spread = own + model.declared(layout).value("r", each)[..., None] * model.shapes[0]
+    if not full:
+        return [*columns, ("uncertainty", own[..., 0]), ("gain", own[..., 0] / spread[..., 0])]
+    xx, xy, yy = np.moveaxis(spread, -1, 0)
+    inverse = np.stack([yy, -xy, xx], axis=-1) / (xx * yy - xy * xy)[..., None]
+    gain = own[..., _SQUARE] @ inverse[..., _SQUARE]
+    columns.append(("uncertainty", (own[..., 0] + own[..., 2]) / 2))
+    columns.append(("gain", (gain[..., 0, 0] + gain[..., 1, 1]) / 2))
+    return columns + [(f"gain_{names[f]}_{names[g]}", gain[..., f, g]) for f, g in np.ndindex(2, 2)]

@@ -1,81 +1,125 @@
 """The exemplar learner: Nosofsky's (1986) Generalized Context Model, with forgetting."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import numpy as np
-
-from fastproto import limits
-from fastproto.data.layout import FEATURE_MEAN, Layout
-from fastproto.data.trials import Trials
-from fastproto.errors import InputError, require_choice
-from fastproto.kernels.learners import exemplar
-from fastproto.models.learners.compiled import CompiledLearner
+from fastproto.data.layout import Layout
+from fastproto.errors import require_choice
 from fastproto.models.learners.learner import attention_parameter
-from fastproto.models.model import StanTwin
-from fastproto.models.parameters import Parameter, Values
+from fastproto.models.learners.step_learner import StepLearner
+from fastproto.models.parameters import Parameter
 from fastproto.models.priors import Normal
+
+TINY = 1e-300  # stands for zero under a logarithm or a root
+FAINT = 1e-150  # a weight that is as good as forgotten, and is spared slow subnormal arithmetic
 
 
 @dataclass(frozen=True, kw_only=True)
-class Exemplar(CompiledLearner):
-    """Stores every stimulus that came with feedback, and compares new ones with those stored.
+class Exemplar(StepLearner):
+    """Stores every stimulus that came with feedback, and sums its similarity to each category's.
 
-    Similarity is ``exp(−c·Σ w·|x − stored|)``. A category's evidence is the logarithm of its
-    members' mean similarity, weighted by ``exp(−decay·age)``, where age counts every trial. The
-    evidence is flat until each category that gets feedback in the series has a member, and a
-    category that never does has none. The parameters are ``log_c`` and ``log_decay``.
+        evidence = log(background + Σ exp(−decay·age)·exp(−c·distance))
+
+        fp.fit(fp.Exemplar(attention=True, temperature=True), trials)
+
+    Age counts every trial, and the last one's is 1. The literature's γ is 1/temperature.
 
     Attributes:
-        attention: fit the weights ``w``, which sum to one. Otherwise they are equal.
+        attention: fit the features' weights ``w``, which sum to one. Otherwise they are equal.
+        metric: ``"cityblock"``, Σ w·|x − e|, or ``"euclidean"``, √Σ w·(x − e)².
+        similarity: ``"mean"`` takes the weighted mean in place of the sum, with no background,
+            and so ignores base rates. Its evidence is flat until each category that gets feedback
+            in the series has a member, and a category that never does has none.
     """
 
     name: ClassVar[str] = "exemplar"
+    # Equal members share one strength, which is taken at the time of the category's youngest.
+    state: ClassVar = {
+        "strength": ("stimulus", "category"),
+        "_recency": ("category",),  # exp(−decay·age) of that youngest
+        "_total": ("category",),
+        "_mass": ("category",),  # the summed strength; this and the next two serve the mean
+        "_members": ("category",),
+        "_stored": ("stimulus", "category"),
+    }
 
     attention: bool = False
+    metric: str = "cityblock"
+    similarity: str = "sum"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("attention", self.attention, (False, True))
+        require_choice("metric", self.metric, ("cityblock", "euclidean"))
+        require_choice("similarity", self.similarity, ("sum", "mean"))
         object.__setattr__(self, "attention", bool(self.attention))
 
+    @classmethod
+    def upgrade_spec(cls, spec: dict[str, Any]) -> dict[str, Any]:
+        return {"similarity": "mean"} | spec
+
     def declare_own(self, layout: Layout) -> Sequence[Parameter]:
+        background = Parameter("log_background", Normal(0, 2), may_vanish=True)
         return [
             Parameter("log_c", Normal(0, 1)),
             Parameter("log_decay", Normal(-3, 1.5), may_vanish=True),
+            *([background] if self.similarity == "sum" else []),
             *([attention_parameter(layout)] if self.attention else []),
         ]
 
-    def kernels(self) -> Any:
-        return exemplar
+    def distance(self, i: int, j: int) -> float:
+        total = 0.0
+        for f in range(self.n_features):
+            gap = abs(self.stimuli[i, f] - self.stimuli[j, f])
+            weight = self.w[f] if self.attention else 1 / self.n_features
+            total += weight * (gap if self.metric == "cityblock" else gap**2)
+        return total if self.metric == "cityblock" else math.sqrt(total + TINY)
 
-    def setup(self, layout: Layout) -> exemplar.Setup:
-        categories = len(layout.categories)  # a simulation expects feedback for all of them
-        taught = np.array([categories], np.int16)
-        return exemplar.Setup(categories, len(layout.features), FEATURE_MEAN, taught)
+    def similarity_of(self, i: int, j: int) -> float:
+        return math.exp(-self.c * self.distance(i, j))
 
-    def scoring_setup(self, trials: Trials) -> exemplar.Setup:
-        return self.setup(trials.layout)._replace(taught=trials.categories_taught)
+    def weigh(self, x: Any, evidence: Any) -> None:
+        for k in range(self.n_categories):
+            self._recency[k] = max(self._recency[k] * math.exp(-self.decay), FAINT)
+            self._total[k] = 0.0
+        if self.similarity == "mean":
+            return self.weigh_by_mean(evidence)
+        for e in range(self.n_stimuli):
+            similarity = self.similarity_of(self.stimulus, e)
+            for k in range(self.n_categories):
+                self._total[k] += self.strength[e, k] * similarity
+        for k in range(self.n_categories):
+            evidence[k] = math.log(self.background + self._recency[k] * self._total[k] + TINY)
 
-    def memory_rows(self, layout: Layout, stimuli: int) -> int:
-        if stimuli > limits.EXEMPLARS:
-            raise InputError(
-                f"The exemplar model stores up to {limits.EXEMPLARS:,} distinct stimuli for a "
-                f"subject, and here one may meet {stimuli:,}. Round the features, or keep fewer "
-                "trials with where=."
+    def weigh_by_mean(self, evidence: Any) -> None:
+        known = sum(self._members[k] > 0 for k in range(self.n_categories))
+        if known == 0 or known < self._categories_taught:
+            return
+        for k in range(self.n_categories):
+            # Similarity is taken relative to the nearest member's, which cannot underflow.
+            nearest = 1e100
+            for e in range(self.n_stimuli):
+                if self._stored[e, k] > 0:
+                    nearest = min(nearest, self.distance(self.stimulus, e))
+            for e in range(self.n_stimuli):
+                if self._stored[e, k] > 0:
+                    further = self.distance(self.stimulus, e) - nearest
+                    self._total[k] += self.strength[e, k] * math.exp(-self.c * further)
+            if self._members[k] > 0:
+                evidence[k] = math.log(self._total[k] / self._mass[k]) - self.c * nearest
+            else:
+                evidence[k] = -1e100
+
+    def learn(self, x: Any, category: int) -> None:
+        for e in range(self.n_stimuli):
+            self.strength[e, category] = max(
+                self.strength[e, category] * self._recency[category], FAINT
             )
-        return exemplar.memory_rows(len(layout.categories), len(layout.features), stimuli)
-
-    def cost(self, trials: Trials) -> float:
-        stored = min(len(trials.column("stimuli")), int(trials.counts.max()))
-        return len(trials) * max(stored / 64, 1)  # each trial is compared with all of them
-
-    def own_rows(self, layout: Layout, values: Values) -> Sequence[np.ndarray | float]:
-        features = len(layout.features)
-        weights = values["w"].transpose(2, 0, 1) if self.attention else [1 / features] * features
-        return [values["log_c"], values["log_decay"], *weights]
-
-    def stan_twin(self, trials: Trials) -> StanTwin:
-        own = {"attention": int(self.attention), "taught": trials.categories_taught}
-        return StanTwin("exemplar", self.stan_learner_data(trials) | own)
+        self.strength[self.stimulus, category] += 1
+        if self.similarity == "mean":
+            self._mass[category] = self._mass[category] * self._recency[category] + 1
+            self._members[category] += 1
+            self._stored[self.stimulus, category] = 1
+        self._recency[category] = 1

@@ -1,31 +1,31 @@
 """Guessing: the floor that any model of learning has to beat."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
-from fastproto.models.learners.learner import Learner
-from fastproto.models.parameters import Parameter, Values
+from fastproto.models.learners.step_learner import StepLearner
+from fastproto.models.parameters import Values
 
 
 @dataclass(frozen=True, kw_only=True)
-class Guessing(Learner):
-    """Every category has the same evidence. Only with `bias` do the probabilities differ."""
+class Guessing(StepLearner):
+    """Every category has the same evidence. Only with `bias` do the probabilities differ.
+
+    fp.fit(fp.Guessing(bias=True), trials)
+    """
 
     name: ClassVar[str] = "guessing"
 
-    def declare_own(self, layout: Layout) -> Sequence[Parameter]:
-        return []
-
-    def evidence(self, trials: Trials, values: Values, n: int) -> np.ndarray:
-        return np.zeros((n, len(trials), len(trials.layout.categories)))
+    def weigh(self, x: Any, evidence: Any) -> None:
+        """The evidence stays at zero."""
 
     def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         """All of a subject's trials are alike, so only the count of each response matters."""
+        if not self.keeps_steps_of(Guessing):
+            return super().score(trials, values, n)
         categories, answered = len(trials.layout.categories), self.scored(trials)
         cells = (trials.owner * categories + trials.column("response"))[answered]
         counts = np.bincount(cells, minlength=trials.n_subjects * categories)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, ClassVar
 
@@ -14,13 +15,18 @@ from fastproto.data.tasks.task import Task
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_choice
 from fastproto.kernels.learners.choice import FLOOR
-from fastproto.kernels.scenario import feedback_for
+from fastproto.kernels.learners.feedback import Plan, feedback_for
 from fastproto.kernels.streams import Streams
 from fastproto.models.learners.accuracy import accuracy_statistics
-from fastproto.models.model import Model, Statistic, Step
+from fastproto.models.learners.lookahead import require_no_lookahead
+from fastproto.models.model import CdfStep, Model
 from fastproto.models.parameters import Parameter, Values
 from fastproto.models.priors import Beta, Dirichlet, Normal
-from fastproto.models.supports import SIMPLEX, SUM_TO_ZERO, UNIT
+from fastproto.models.stan.programs import learner_data
+from fastproto.models.statistic import Statistic
+from fastproto.models.supports import SUM_TO_ZERO
+
+_OPTIONS = ("lapse", "log_temperature", "bias")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +35,17 @@ class Learner(Model):
 
         p = (1 − lapse)·softmax(l / temperature + bias) + lapse / K,
 
-    kept within [1e-9, 1 − 1e-9]. A subclass writes `declare_own` and `evidence`, and gets the
-    likelihood and a simulator for every scenario from them.
+    kept within [1e-9, 1 − 1e-9]. Most learners are best written as a `StepLearner`. One whose
+    evidence NumPy can give for all trials at once writes `declare_own` and `evidence` instead:
+
+        class Leaning(fp.Learner):
+            name = "leaning"
+
+            def declare_own(self, layout):
+                return [fp.Parameter("lean", fp.Normal(0, 1), labels="category")]
+
+            def evidence(self, trials, values, n):
+                return values["lean"][trials.owner].swapaxes(0, 1)
 
     Attributes:
         lapse: fit the share of responses that are guesses.
@@ -55,8 +70,25 @@ class Learner(Model):
         """The parameters apart from the response options."""
 
     def evidence(self, trials: Trials, values: Values, n: int) -> np.ndarray:
-        """[n, N, K] log evidence before each trial's feedback. It must not read the responses."""
+        """[n, N, K] log evidence on each trial. It may read only earlier feedback."""
         raise NotImplementedError(f"{type(self).__name__} must define evidence().")
+
+    @property
+    def follows_conditions(self) -> bool:
+        """Whole-array evidence takes one value for each subject, so only these may change."""
+        return self.depends_on.keys() <= {*_OPTIONS, "temperature"}
+
+    @property
+    def has_options(self) -> bool:
+        return self.lapse or self.temperature or self.bias
+
+    def option_rows(self, layout: Layout, values: Values) -> list[Any]:
+        """The response options as the rows of `kernels.learners.choice`; none if all are off."""
+        if not self.has_options:
+            return []
+        biases = np.moveaxis(values["bias"], -1, 0) if self.bias else [0.0] * len(layout.categories)
+        lapse = values["lapse"] if self.lapse else 0.0
+        return [lapse, sharpness(values) if self.temperature else 1.0, *biases]
 
     def declare(self, layout: Layout) -> Sequence[Parameter]:
         if len(layout.categories) < 2:
@@ -65,7 +97,7 @@ class Learner(Model):
             )
         parameters = list(self.declare_own(layout))
         if self.lapse:
-            parameters.append(Parameter("lapse", Beta(1, 9), UNIT))
+            parameters.append(Parameter("lapse", Beta(1, 9)))
         if self.temperature:
             parameters.append(Parameter("log_temperature", Normal(0, 1)))
         if self.bias:
@@ -74,14 +106,18 @@ class Learner(Model):
             )
         return parameters
 
+    @cached_property
+    def _probed(self) -> set[Layout]:
+        return set()
+
     def probabilities(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         """[n, N, K] each response's bounded probability, before the trial's feedback."""
-        by_row: Values = {
-            name: values[name][trials.owner].swapaxes(0, 1)
-            for name in ("lapse", "log_temperature", "bias")
-            if name in values
-        }
-        return self.choose(self.evidence(trials, values, n), by_row)
+        if trials.layout not in self._probed and len(trials):
+            require_no_lookahead(self, trials)
+            self._probed.add(trials.layout)
+        each = self.conditions(trials, values).by_row(trials)
+        options = {name: each[name].swapaxes(0, 1) for name in _OPTIONS if name in each}
+        return self.choose(self.evidence(trials, values, n), options)
 
     def choose(self, logits: np.ndarray, values: Values) -> np.ndarray:
         """Bounded probabilities from the evidence ``logits[..., K]``, under ``values[...]``."""
@@ -102,36 +138,52 @@ class Learner(Model):
         return np.log(p) * self.scored(trials)
 
     def generate(self, task: Task, values: Values, streams: Streams) -> Trials:
-        # Feedback may depend on earlier responses. With the random numbers held, each pass is
-        # right up to one more flip than the last, so the passes end at the sequential answer.
-        schedule = task.schedule(streams)
-        chance = streams.fork("response").uniform(task.n_trials).ravel()
-        shown = schedule.label
-        while True:
-            trials = task.trials(
-                len(streams), stimulus=schedule.stimulus, feedback=shown, response=shown
-            )
-            response = self._respond(trials, values, chance).reshape(shown.shape)
-            earned = feedback_for(schedule, response, len(task.layout.categories))
-            if np.array_equal(earned, shown):
-                return replace(trials, response=response.ravel())
-            shown = earned
+        return self._simulate(task.draw(streams), values, streams, task.streaks)
 
     def replay(self, trials: Trials, values: Values, streams: Streams) -> Trials:
-        chance = streams.fork("response").uniform(int(trials.counts.max()))
-        response = self._respond(trials, values, chance[trials.owner, trials.position])
-        return replace(trials, response=np.where(self.scored(trials), response, ABSENT))
+        return self._simulate(trials, values, streams, None)
 
-    def _respond(self, trials: Trials, values: Values, chance: np.ndarray) -> np.ndarray:
-        if _are_copies(trials):  # one run under J values fills the lanes that J runs leave idle
+    def _simulate(
+        self, trials: Trials, values: Values, streams: Streams, streaks: np.ndarray | None
+    ) -> Trials:
+        """New responses where the trials have one, and the feedback that they earn."""
+        minimal = np.zeros(len(trials), bool) if trials.minimal is None else trials.minimal
+        chance = streams.fork("response").uniform(int(trials.counts.max()))
+        plan = Plan(
+            category=trials.answer_key.copy(),
+            told=minimal | (trials.column("feedback") != ABSENT),
+            minimal=minimal,
+            streak=np.full(len(trials), np.inf) if streaks is None else streaks[trials.position],
+            chance=chance[trials.owner, trials.position],
+        )
+        if streaks is None and not (self.reads_responses or minimal.any()) and _are_copies(trials):
+            # One run under J values fills the lanes that J runs leave idle.
             across = {name: value.swapaxes(0, 1) for name, value in values.items()}
             p = self.probabilities(trials.take([0]), across, trials.n_subjects)
-        else:
-            p = self.probabilities(trials, values, 1)
-        response = np.zeros(len(chance), np.int16)
+            return replace(trials, response=self._pick(trials, p, plan))
+        response, feedback = self.answer(trials, values, plan)
+        category = None if trials.category is None else plan.category
+        return replace(trials, response=response, feedback=feedback, category=category)
+
+    def answer(self, trials: Trials, values: Values, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+        """[N] responses and feedback under ``values[J, 1]``. Flips go into ``plan.category``."""
+        # Feedback may depend on earlier responses. With the random numbers held, each pass is
+        # right for at least one trial more than the last, so they end at the sequential answer.
+        scheduled = plan.category.copy()
+        while True:
+            response = self._pick(trials, self.probabilities(trials, values, 1), plan)
+            plan.category[:], feedback = scheduled, np.empty_like(scheduled)
+            feedback_for(plan, trials.restart, response, len(trials.layout.categories), feedback)
+            steady = not self.reads_responses or np.array_equal(response, trials.column("response"))
+            if steady and np.array_equal(feedback, trials.column("feedback")):
+                return response, feedback
+            trials = replace(trials, response=response, feedback=feedback)
+
+    def _pick(self, trials: Trials, p: np.ndarray, plan: Plan) -> np.ndarray:
+        response = np.zeros(len(trials), np.int16)
         for step in accumulate(np.moveaxis(p, -1, 0)[:-1]):
-            response += chance > step.ravel()
-        return response
+            response += plan.chance > step.ravel()
+        return np.where(self.scored(trials), response, np.int16(ABSENT))
 
     def statistics(self, trials: Trials, observed: Trials) -> list[Statistic]:
         return accuracy_statistics(trials, observed)
@@ -143,12 +195,12 @@ class Learner(Model):
     def regressors(self, trials: Trials, values: Values, n: int) -> Values:
         return self.predictions(trials, values, n)
 
-    def cumulative(self, trials: Trials, values: Values, n: int) -> dict[str, Step]:
+    def cumulative(self, trials: Trials, values: Values, n: int) -> dict[str, CdfStep]:
         p, response = self.probabilities(trials, values, n), trials.column("response")
         order = np.arange(p.shape[-1]) - np.where(self.scored(trials), response, np.nan)[:, None]
         counted = np.heaviside(-order[:, None], [[0], [1]])  # [N, 2, K]
         below, through = (counted @ p.transpose(1, 2, 0)).transpose(1, 2, 0)
-        return {"response": Step(below, through)}
+        return {"response": CdfStep(below, through)}
 
     def over_guessing(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         guess = -np.log(len(trials.layout.categories)) * self.scored(trials)
@@ -156,15 +208,7 @@ class Learner(Model):
 
     def stan_learner_data(self, trials: Trials) -> dict[str, Any]:
         """The data of stan/include/learner_data.stan, for a subclass's `stan_twin`."""
-        return {
-            "K": len(trials.layout.categories),
-            "F": len(trials.layout.features),
-            "stimulus": trials.features,
-            "feedback": trials.column("feedback") + 1,
-            "response": trials.column("response") + 1,
-            "restart": trials.restart.astype(int),
-            "response_options": [int(self.lapse), int(self.temperature), int(self.bias)],
-        }
+        return learner_data(self, trials)
 
 
 def _are_copies(trials: Trials) -> bool:
@@ -181,7 +225,7 @@ def attention_parameter(layout: Layout) -> Parameter:
     """``w``: a weight for each feature, summing to one."""
     if len(layout.features) < 2:
         raise InputError(f"attention needs two features or more; got {len(layout.features)}.")
-    return Parameter("w", Dirichlet(1), SIMPLEX, layout.features)
+    return Parameter("w", Dirichlet(1), labels=layout.features)
 
 
 def sharpness(values: Values) -> np.ndarray:

@@ -1,38 +1,43 @@
 """The prototype learner: a Kalman filter on each category's centre."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 
 from fastproto.data.layout import FEATURE_MEAN, Layout
+from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
-from fastproto.kernels.learners import prototype as one_variance
-from fastproto.kernels.learners import prototype_2x2 as full_covariance
-from fastproto.kernels.learners import prototype_odds as odds
-from fastproto.kernels.learners import prototype_pair as pair
-from fastproto.kernels.learners.prototype import Setup
-from fastproto.models.learners.beliefs import (
-    belief_columns,
-    read_full_covariance,
-    read_one_variance,
-)
-from fastproto.models.learners.compiled import CompiledLearner
+from fastproto.kernels.streams import Streams
+from fastproto.models.learners import prototype_shortcuts as shortcuts
+from fastproto.models.learners.beliefs import belief_columns, in_own_units
 from fastproto.models.learners.learner import attention_parameter
+from fastproto.models.learners.prototype_options import start_means, symmetric
+from fastproto.models.learners.step_learner import StepLearner
 from fastproto.models.model import StanTwin, plain
 from fastproto.models.parameters import Parameter, Values
-from fastproto.models.priors import Normal
+from fastproto.models.priors import Exponential, Normal, Prior
+from fastproto.models.stan.programs import prototype_data
 
-_SHAPES = ("noise_shape", "drift_shape", "start_covariance")
+_LEAST_WEIGHT = 1e-100  # which can be divided by
+_LOG_Q = Parameter(
+    "log_q",
+    Normal(-5, 3),
+    may_vanish=True,
+    sd_prior=Exponential(2 / 3),
+    effect_prior=Normal(0, 1.5),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Prototype(CompiledLearner):
+class Prototype(StepLearner):
     """A Gaussian belief (m, S) about each category's centre, updated by a Kalman filter.
+
+        fp.fit(fp.Prototype(attention=True, lapse=True), trials)
 
     On each trial every belief drifts (S += Q), the evidence for a category is the log density of
     the stimulus under Normal(m, S + R), and the category given as feedback is updated. The
@@ -45,12 +50,15 @@ class Prototype(CompiledLearner):
         filter: ``"auto"`` keeps one variance per category whenever that is exact, and otherwise
             the full covariance of two features. ``"2x2"`` always keeps the full covariance.
         noise_shape, drift_shape, start_covariance: a positive number, for that multiple of the
-            identity, or a positive-definite 2×2 matrix.
+            identity, or a positive-definite 2×2 matrix. ``start_covariance="fit"`` frees the
+            multiple, as ``log_start``.
         start_mean: on the model's scale: one number, one per feature, a [K, F] array, or a dict
             from category to one number or one per feature.
     """
 
     name: ClassVar[str] = "prototype"
+    # A symmetric matrix is (xx, xy, yy). Where S is a multiple of the identity, xx alone is kept.
+    state: ClassVar = {"mean": ("category", "feature"), "covariance": ("category", 3)}
 
     attention: bool | str = False
     filter: str = "auto"
@@ -59,134 +67,149 @@ class Prototype(CompiledLearner):
     start_covariance: Any = 10.0
     start_mean: Any = FEATURE_MEAN
 
+    def weight(self, f: int) -> float:
+        return max(self.weight_scale * self.w[f], _LEAST_WEIGHT) if self.attention else 1.0
+
+    def error(self, x: Any, c: int, f: int) -> float:
+        """Attention weights the error, and the means are kept without it."""
+        return self.weight(f) * (x[f] - self.mean[c, f])
+
+    def start(self) -> None:
+        scale = math.exp(min(max(self.log_start, -100), 100)) if self.fits_start else 1.0
+        for c in range(self.n_categories):
+            for i in range(3 if self.is_full else 1):
+                self.covariance[c, i] = scale * self.first_covariance[i]
+            for f in range(self.n_features):
+                self.mean[c, f] = self.first_mean[c, f]
+
+    def weigh(self, x: Any, evidence: Any) -> None:
+        for c in range(self.n_categories):
+            for i in range(3 if self.is_full else 1):
+                self.covariance[c, i] += self.q * self.drift[i]
+            if self.is_full:
+                xx, xy, yy, determinant = self.precision(c)
+                a, b = self.error(x, c, 0), self.error(x, c, 1)
+                misfit = a * (xx * a + xy * b) + b * (xy * a + yy * b)
+                evidence[c] = -0.5 * (math.log(determinant) + misfit)
+            else:
+                spread = self.covariance[c, 0] + self.r * self.noise[0]
+                distance = sum(self.error(x, c, f) ** 2 for f in range(self.n_features))
+                evidence[c] = -0.5 * (self.n_features * math.log(spread) + distance / spread)
+
+    def learn(self, x: Any, category: int) -> None:
+        if self.is_full:
+            self.learn_2x2(x, category)
+        else:
+            noise = self.r * self.noise[0]
+            gain = self.covariance[category, 0] / (self.covariance[category, 0] + noise)
+            self.covariance[category, 0] = gain * noise
+            for f in range(self.n_features):
+                self.mean[category, f] += gain * (x[f] - self.mean[category, f])
+
+    def precision(self, c: int) -> tuple[float, float, float, float]:
+        """The inverse of S + R, and the determinant of S + R."""
+        xx = self.covariance[c, 0] + self.r * self.noise[0]
+        xy = self.covariance[c, 1] + self.r * self.noise[1]
+        yy = self.covariance[c, 2] + self.r * self.noise[2]
+        determinant = xx * yy - xy * xy
+        return yy / determinant, -xy / determinant, xx / determinant, determinant
+
+    def learn_2x2(self, x: Any, c: int) -> None:
+        """G = S (S + R)⁻¹, m += G (x − m) and S = G R, which is (I − G) S without cancelling."""
+        xx, xy, yy, _ = self.precision(c)
+        g00 = self.covariance[c, 0] * xx + self.covariance[c, 1] * xy
+        g01 = self.covariance[c, 0] * xy + self.covariance[c, 1] * yy
+        g10 = self.covariance[c, 1] * xx + self.covariance[c, 2] * xy
+        g11 = self.covariance[c, 1] * xy + self.covariance[c, 2] * yy
+        a, b = self.error(x, c, 0), self.error(x, c, 1)
+        self.mean[c, 0] += (g00 * a + g01 * b) / self.weight(0)
+        self.mean[c, 1] += (g10 * a + g11 * b) / self.weight(1)
+        self.covariance[c, 0] = self.r * (g00 * self.noise[0] + g01 * self.noise[1])
+        self.covariance[c, 1] = self.r * (g00 * self.noise[1] + g01 * self.noise[2])
+        self.covariance[c, 2] = self.r * (g10 * self.noise[1] + g11 * self.noise[2])
+
+    # Options and parameters.
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("attention", self.attention, (False, True, "chapter"))
         require_choice("filter", self.filter, ("auto", "2x2"))
-        for option in ("attention", *_SHAPES, "start_mean"):
+        for option in ("attention", "noise_shape", "drift_shape", "start_covariance", "start_mean"):
             object.__setattr__(self, option, plain(getattr(self, option)))
-        self.kernels()  # checks the shapes
+        self.is_full  # noqa: B018, which checks the shapes
 
-    def declare_own(self, layout: Layout) -> Sequence[Parameter]:
-        features = len(layout.features)
-        has_matrix = any(np.ndim(getattr(self, option)) for option in _SHAPES)
-        if (has_matrix or self.filter == "2x2") and features != 2:
-            raise InputError(f"The 2x2 filter and its matrices need two features; got {features}.")
-        self.setup(layout)  # checks the start means
-        parameters = [
-            Parameter("log_r", Normal(0, 1)),
-            Parameter("log_q", Normal(-2, 1), may_vanish=True),
-        ]
-        if self.attention:
-            parameters.append(attention_parameter(layout))
-        return parameters
+    @property
+    def fits_start(self) -> bool:
+        return bool(self.start_covariance == "fit")
 
     @cached_property
-    def _shapes(self) -> np.ndarray:
-        return np.array([_symmetric(option, getattr(self, option)) for option in _SHAPES])
+    def shapes(self) -> np.ndarray:
+        """[3, 3] the matrices that r, q and any fitted start variance multiply."""
+        start = 1.0 if self.fits_start else self.start_covariance
+        noise, drift = (symmetric(x, getattr(self, x)) for x in ("noise_shape", "drift_shape"))
+        return np.array([noise, drift, symmetric("start_covariance", start)])
 
     @cached_property
-    def _is_full(self) -> bool:
-        xx, xy, yy = self._shapes.T
+    def is_full(self) -> bool:
+        xx, xy, yy = self.shapes.T
         return self.filter == "2x2" or bool(xy.any() or (xx != yy).any())
 
-    @cached_property
-    def _setups(self) -> dict[Layout, Setup]:
-        return {}
+    def declare_own(self, layout: Layout) -> Sequence[Parameter]:
+        has_matrix = any(map(np.ndim, (self.noise_shape, self.drift_shape, self.start_covariance)))
+        if (has_matrix or self.filter == "2x2") and (features := len(layout.features)) != 2:
+            raise InputError(f"The 2x2 filter and its matrices need two features; got {features}.")
+        start_means(self.start_mean, layout)  # checks them
+        return [
+            Parameter("log_r", Normal(0, 1)),
+            _LOG_Q,
+            *([Parameter("log_start", Normal(-1, 3))] if self.fits_start else []),
+            *([attention_parameter(layout)] if self.attention else []),
+        ]
 
-    def kernels(self) -> Any:
-        return full_covariance if self._is_full else one_variance
+    def chapter_priors(self) -> dict[str, Prior]:
+        return Parameter("log_q", Normal(-2, 1)).priors
 
-    def setup(self, layout: Layout) -> Setup:
-        if (setup := self._setups.get(layout)) is None:
-            start = _start_means(self.start_mean, layout)
-            setup = Setup(start, self._shapes, bool(self.attention), self.temperature)
-            self._setups[layout] = setup
-        return setup
+    def constants(self, layout: Layout) -> Mapping[str, Any]:
+        return dict(zip(("noise", "drift", "first_covariance"), self.shapes, strict=True)) | {
+            "first_mean": start_means(self.start_mean, layout),
+            "weight_scale": 1.0 if self.attention == "chapter" else float(len(layout.features)),
+        }
 
-    def memory_rows(self, layout: Layout, stimuli: int) -> int:
-        return odds.ring_rows(len(layout.categories))
+    # What it reports.
 
-    def own_rows(self, layout: Layout, values: Values) -> Sequence[np.ndarray]:
-        weights = self._weights(values).transpose(2, 0, 1) if self.attention else ()
-        return [values["log_r"], values["log_q"], *weights]
+    def derived(self, layout: Layout, values: Values) -> Values:
+        return in_own_units(self, layout, values)
 
-    def _weights(self, values: Values) -> np.ndarray:
-        return values["w"] * (1 if self.attention == "chapter" else values["w"].shape[-1])
-
-    def _known(self, layout: Layout) -> odds.Known:
-        bare = not (self.attention or self.has_options)
-        return odds.known_for(len(layout.categories), len(layout.features), plain=bare)
-
-    def likelihood_kernel(self, layout: Layout) -> Any:
-        return full_covariance.score if self._is_full else partial(odds.score, self._known(layout))
-
-    def simulation_kernel(self, layout: Layout) -> Any:
-        if self._is_full or len(layout.categories) > 2:
-            return self.kernels().simulate
-        return partial(pair.simulate, self._known(layout))
-
-    def regressors(self, trials: Trials, values: Values, n: int) -> Values:
-        out = self._run(trials, values, n, "probabilities", "states")
-        read = read_full_covariance if self._is_full else read_one_variance
-        beliefs = read(out.states.transpose(2, 0, 1), trials.layout, bool(self.attention))
-        choices = zip(trials.layout.categories, out.probabilities.transpose(1, 2, 0), strict=True)
-        return {f"p_{label}": p for label, p in choices} | belief_columns(beliefs, trials)
+    def state_columns(
+        self, trials: Trials, values: Values, state: Values
+    ) -> list[tuple[str, np.ndarray]]:
+        if not self.keeps_steps_of(Prototype):
+            return super().state_columns(trials, values, state)
+        return belief_columns(self, trials, values, state)
 
     def stan_twin(self, trials: Trials) -> StanTwin:
-        features = len(trials.layout.features)
-        data = self.stan_learner_data(trials)
-        data["start_mean"] = _start_means(self.start_mean, trials.layout)
-        data["attention_scale"] = {False: 0, True: features, "chapter": 1}[self.attention]
-        for option in _SHAPES:
-            shape = np.array(getattr(self, option), float)
-            data[option] = (shape + shape.T) / 2 if shape.ndim else shape * np.eye(features)
-        return StanTwin("prototype", data)
+        if not self.keeps_steps_of(Prototype):
+            return super().stan_twin(trials)
+        means = start_means(self.start_mean, trials.layout)
+        return StanTwin("prototype", prototype_data(self, trials, means))
 
-    def trajectory(self, trials: Trials, params: Mapping[str, Any]) -> pd.DataFrame:
-        """The trials with the learner's state on each: after the drift, before the feedback.
+    # Tuned kernels, which are taken wherever they are exact.
 
-        `params` has one value for each parameter, or one for each subject. The added columns are
-        ``p_<category>`` and those of `fastproto.models.learners.beliefs.belief_columns`.
-        """
-        self.settle(trials)
-        space = self.space(trials.layout)
-        each = space.broadcast(space.read(params), (trials.n_subjects,))
-        columns = self.regressors(trials, {name: x[:, None] for name, x in each.items()}, 1)
-        return trials.with_columns({name: column[0] for name, column in columns.items()})
+    @property
+    def has_shortcuts(self) -> bool:
+        return not (self.is_full or self.depends_on) and self.keeps_steps_of(Prototype)
 
+    def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
+        if self.has_shortcuts:
+            return shortcuts.score(self, trials, values, n, pointwise=False)
+        return super().score(trials, values, n)
 
-def _symmetric(option: str, given: Any) -> tuple[float, float, float]:
-    """xx, xy and yy of a shape."""
-    try:
-        matrix = np.array(given, float)
-        (xx, xy), (yx, yy) = np.diag([matrix, matrix]) if matrix.ndim == 0 else matrix
-        in_range = 1e-10 <= min(xx, yy) <= max(xx, yy) <= 1e10
-        if in_range and abs(xy - yx) <= 1e-9 * (xx * yy) ** 0.5 and xy**2 < xx * yy * (1 - 1e-9):
-            return float(xx), float(xy), float(yy)
-    except (TypeError, ValueError):
-        pass
-    raise InputError(
-        f"{option} must be a positive number or a symmetric positive-definite 2x2 matrix, with "
-        f"variances from 1e-10 to 1e10; got {given!r}."
-    )
+    def score_trials(self, trials: Trials, values: Values, n: int) -> np.ndarray:
+        if self.has_shortcuts:
+            return shortcuts.score(self, trials, values, n, pointwise=True).T
+        return super().score_trials(trials, values, n)
 
-
-def _start_means(given: Any, layout: Layout) -> np.ndarray:
-    """[K, F] start means."""
-    means = np.full((len(layout.categories), len(layout.features)), FEATURE_MEAN)
-    labels = [label.casefold() for label in layout.categories]
-    try:
-        if isinstance(given, Mapping):
-            for label, mean in given.items():
-                means[labels.index(label.casefold())] = mean
-        else:
-            means[:] = given
-        if (np.abs(means) < 1e100).all():
-            return means
-    except (TypeError, ValueError):
-        pass
-    raise InputError(
-        f"start_mean must be a finite number, one for each of the {means.shape[1]} features, or a "
-        f"dict of those by category ({', '.join(layout.categories)}); got {given!r}."
-    )
+    def generate(self, task: Task, values: Values, streams: Streams) -> Trials:
+        if self.has_shortcuts and task.is_table:
+            return shortcuts.simulate(self, task, values, streams)
+        return super().generate(task, values, streams)

@@ -1,0 +1,180 @@
+"""What the prototype learner's two shortcuts share. Both need one variance per category.
+
+When the noise, the drift and the start covariance are multiples of the identity, so is every later
+covariance. Take that variance v in units of the noise r. A belief then holds its mean m and the
+*spread* s = v + 1 that it predicts for the next stimulus, and one trial is:
+
+    misfit      |x − m|² / s
+    taught      s = 2 + q/r − 1/s,  m = x − (x − m)/s
+    otherwise   s += q/r
+
+A rival's odds against a category are ``ratio**(F/2) · 2**gap``, for the ratio of their spreads and
+the gap between their misfits. That takes one exponential and no logarithm. The gain is the same
+for every feature, so attention only has to weight the distance.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastproto.kernels.jit import step
+from fastproto.kernels.lanes import (
+    Lanes,
+    Rows,
+    Width,
+    after,
+    at_least,
+    at_most,
+    rows_of,
+    sqrt,
+    where,
+    workspace,
+)
+from fastproto.kernels.lanes.elementary import LOG2_E, exp, exp2, log
+from fastproto.kernels.learners.choice import BIAS, LAPSE, SHARPNESS
+
+_LOG_LIMIT = 100.0  # logarithms act as if cut off here, so that products of variances stay finite
+_MOST_FEATURES = 8  # for which a ratio of spreads, to the power F/2, stays in range
+_UNROLLED = 4  # features
+_LOG_R, _LOG_Q, _LOG_START, _WEIGHTS = range(4)  # the rows of `Batch.values`
+
+
+class Batch(NamedTuple):
+    """n parameter values for each of J subjects, the learner's constants, and memory."""
+
+    values: np.ndarray  # [J, P, n] log r, log q, log start, any F weights, any response options
+    start_mean: np.ndarray  # [K, F]
+    noise: float  # the multiples of r and q
+    drift: float
+    attends: bool
+    has_options: bool
+    tempered: bool
+    work: np.ndarray
+    width: Width
+
+
+class Known(NamedTuple):
+    """What a kernel is compiled for, so that the usual small loops unroll.
+
+    Each number is a tuple's length, which is part of its Numba type. Zero is left open.
+    """
+
+    categories: Width
+    features: Width
+    plain: Width  # one, if there is neither attention nor a response option
+
+
+class Filter(NamedTuple):
+    """What decides the work in a trial, and the rows that it uses."""
+
+    categories: int
+    features: int
+    attends: bool
+    has_options: bool
+    by_logarithm: bool  # whether the ratio joins the gap, so that both can be tempered
+    values: Rows
+    weights: Rows
+    options: Rows
+    rates: Rows
+    mean: Rows  # [K·F]
+    free: Rows  # for the kernel's own use
+
+
+PRECISION, GROWTH, RENEWAL, FIRST_SPREAD, _RATES = range(
+    5
+)  # log₂e/2r, q/r, 2 + q/r and the first s
+
+
+def known_for(categories: int, features: int, *, plain: bool) -> Known:
+    if categories > 2:
+        return Known((), (), ())
+    small = features <= _UNROLLED
+    return Known((0, 0), (0,) * (features * small), (0,) * (plain and small))
+
+
+def memory(categories: int, features: int, free: int, width: Width) -> np.ndarray:
+    """`Batch.work`, for a kernel that needs so many `Filter.free` rows."""
+    values = _WEIGHTS + features + BIAS + categories
+    return workspace(values + _RATES + categories * features + free, width)
+
+
+@step
+def filter_of(known: Known, batch: Batch) -> Filter:
+    categories = len(known.categories) or batch.start_mean.shape[0]
+    features = len(known.features) or batch.start_mean.shape[1]
+    attends, has_options, by_logarithm = False, False, False
+    if not len(known.plain):
+        attends, has_options = batch.attends, batch.has_options
+        by_logarithm = batch.tempered or features > _MOST_FEATURES
+    rates = rows_of(batch.work, batch.width)
+    mean = after(rates, _RATES)
+    values = after(mean, categories * features)
+    weights = after(values, _WEIGHTS)
+    options, free = after(weights, features * attends), after(weights, features + BIAS + categories)
+    return Filter(
+        categories,
+        features,
+        attends,
+        has_options,
+        by_logarithm,
+        values,
+        weights,
+        options,
+        rates,
+        mean,
+        free,
+    )
+
+
+@step
+def _variance(logarithm: Lanes) -> Lanes:
+    return exp(at_most(at_least(logarithm, -_LOG_LIMIT), _LOG_LIMIT))
+
+
+@step
+def set_rates(own: Filter, batch: Batch) -> None:
+    """Work out the rates from the values in the lanes."""
+    unit = 1.0 / (_variance(own.values[_LOG_R]) * batch.noise)
+    q = where(own.values[_LOG_Q] < -_LOG_LIMIT, 0.0, _variance(own.values[_LOG_Q]))
+    own.rates[PRECISION], own.rates[GROWTH] = 0.5 * LOG2_E * unit, q * batch.drift * unit
+    own.rates[RENEWAL] = 2.0 + own.rates[GROWTH]
+    own.rates[FIRST_SPREAD] = _variance(own.values[_LOG_START]) * unit + own.rates[GROWTH] + 1.0
+
+
+@step
+def reset_means(own: Filter, batch: Batch) -> None:
+    for c in range(own.categories):
+        for f in range(own.features):
+            own.mean[c * own.features + f] = batch.start_mean[c, f]
+
+
+@step
+def odds_against(own: Filter, c: int, rival: int, gap: Lanes, ratio: Lanes) -> Lanes:
+    """The rival's odds against c, from c's lead in misfit and its spread over the rival's."""
+    gap = gap * own.rates[PRECISION]
+    if own.by_logarithm:
+        gap = gap + 0.5 * LOG2_E * own.features * log(ratio)
+        if own.has_options:
+            gap = gap * own.options[SHARPNESS]
+    if own.has_options:
+        gap = gap + (own.options[BIAS + rival] - own.options[BIAS + c]) * LOG2_E
+    odds = exp2(gap)
+    if not own.by_logarithm:
+        if own.features & 1:
+            odds = odds * sqrt(ratio)
+        if own.features & 2:
+            odds = odds * ratio
+        if own.features & 4:
+            odds = odds * (ratio * ratio)
+        if own.features & 8:
+            odds = odds * ((ratio * ratio) * (ratio * ratio))
+    return odds
+
+
+@step
+def inverse_probability(own: Filter, odds: Lanes) -> Lanes:
+    """One over the probability of a response that has these odds against it in all."""
+    if not own.has_options:
+        return 1.0 + odds
+    plain = 1.0 + at_most(odds, 1e100)
+    return plain / (1.0 + own.options[LAPSE] * (plain * (1.0 / own.categories) - 1.0))

@@ -1,0 +1,218 @@
+"""The loop that scores trials and the loop that simulates them, which every step learner shares.
+
+They are given the learner's four compiled steps, each of which takes a `Moment` for ``self``.
+Its memory is of two kinds:
+
+    own      rows of lanes: the evidence, the response options and the parameters, then state
+    shared   single numbers, the same for every lane: an error's site, the stimulus, then
+             constants, and state that no parameter reaches
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastproto.kernels.jit import kernel, step
+from fastproto.kernels.lanes import SINGLE, Rows, Width, after, lane_count, rows_of, splat, store
+from fastproto.kernels.lanes.batch import gather
+from fastproto.kernels.learners.choice import RUN, probability, respond
+from fastproto.kernels.learners.feedback import Plan, give_feedback
+from fastproto.kernels.learners.functions import log
+
+type Step = Callable[..., None]
+
+STIMULUS = 1  # the shared row at which the stimulus begins
+# Columns of `Observed.counters`.
+_STIMULUS, _N_STIMULI, _SERIES_STIMULI, _SERIES_TRIALS, TAUGHT, COUNTERS = range(6)
+
+
+class Observed(NamedTuple):
+    """The arrays of `Trials` that a learner reads. Negative codes mean absent."""
+
+    offsets: np.ndarray
+    restart: np.ndarray
+    stimuli: np.ndarray
+    stimulus: np.ndarray
+    feedback: np.ndarray
+    response: np.ndarray
+    reward: np.ndarray
+    counters: np.ndarray  # [N, COUNTERS], or no rows if the learner has no use for them
+
+
+class Shape(NamedTuple):
+    """The constants that a kernel is compiled for."""
+
+    categories: int
+    features: int
+    has_options: bool
+    counts: bool  # whether it reads the counters
+
+
+class Batch(NamedTuple):
+    """n parameter values for each of J subjects in each of C conditions, and memory to run them."""
+
+    values: np.ndarray  # [J, C, P, n] the response options, if any, then the parameters
+    condition: np.ndarray  # [N], or empty if C is 1
+    own: np.ndarray
+    shared: np.ndarray
+    width: Width
+
+
+class Scores(NamedTuple):
+    """Where `score_loop` writes. An empty array, apart from `total`, is not wanted."""
+
+    total: np.ndarray  # [J, n] log-likelihood
+    pointwise: np.ndarray  # [N, n] its terms; rows of missed responses are left as they are
+    probabilities: np.ndarray  # [N, K, n] bounded
+    own: np.ndarray  # [N, rows, n] the first rows of each memory, when the response is made
+    shared: np.ndarray  # [N, rows]
+
+
+class Moment(NamedTuple):
+    """A learner's memory, and where it is in its series."""
+
+    own: Rows
+    shared: Rows
+    trial: int
+    n_trials: int
+    stimulus: int
+    n_stimuli: int
+    series_trials: int  # this and the next are the room that growing axes have
+    series_stimuli: int
+    categories_taught: int
+
+
+def count_stimuli(restart: np.ndarray, stimulus: np.ndarray, distinct: int) -> np.ndarray:
+    """`Observed.counters`, but for the column `TAUGHT`. Stimuli are numbered as they appear."""
+    counters = np.zeros((len(restart), COUNTERS), np.int32)
+    _count_stimuli(restart, stimulus, np.full(distinct, -1), counters)
+    return counters
+
+
+@kernel
+def _count_stimuli(
+    restart: np.ndarray, stimulus: np.ndarray, last_seen: np.ndarray, counters: np.ndarray
+) -> None:
+    head, count = 0, 0
+    for t in range(len(restart)):
+        if restart[t]:
+            head, count = t, 0
+        earlier = last_seen[stimulus[t]]
+        counters[t, _STIMULUS] = counters[earlier, _STIMULUS] if earlier >= head else count
+        count += earlier < head
+        last_seen[stimulus[t]], counters[t, _N_STIMULI] = t, count
+        counters[head, _SERIES_STIMULI], counters[head, _SERIES_TRIALS] = count, t - head + 1
+
+
+def room(counters: np.ndarray) -> tuple[int, int]:
+    """The most distinct stimuli, and the most trials, of any series."""
+    stimuli, trials = counters[:, _SERIES_STIMULI:TAUGHT].max(axis=0, initial=0).tolist()
+    return stimuli, trials
+
+
+@step
+def _begin_trial(
+    start: Step, shape: Shape, seen: Observed, own: Rows, shared: Rows, head: int, t: int
+) -> Moment:
+    """Show trial t's stimulus, in a series that begins at the row `head`."""
+    stimulus, n_stimuli, trials, stimuli, taught = 0, 0, 0, 0, 0
+    if shape.counts:
+        now, series = seen.counters[np.uint64(t)], seen.counters[np.uint64(head)]
+        stimulus, n_stimuli, taught = now[_STIMULUS], now[_N_STIMULI], now[TAUGHT]
+        trials, stimuli = series[_SERIES_TRIALS], series[_SERIES_STIMULI]
+    if t == head:
+        start(Moment(own, shared, 0, 0, 0, 0, trials, stimuli, taught))
+    x = seen.stimuli[np.uint32(seen.stimulus[np.uint64(t)])]
+    for f in range(shape.features):
+        shared[STIMULUS + f] = x[f]
+    return Moment(own, shared, t - head, t - head + 1, stimulus, n_stimuli, trials, stimuli, taught)
+
+
+@step
+def score_loop(
+    start: Step,
+    weigh: Step,
+    after_response: Step,
+    learn: Step,
+    shape: Shape,
+    seen: Observed,
+    batch: Batch,
+    out: Scores,
+) -> None:
+    """Run every parameter value over its subject's trials. `weigh` gives the sum of the odds."""
+    own, shared = rows_of(batch.own, batch.width), rows_of(batch.shared, SINGLE)
+    categories, x = shape.categories, after(shared, STIMULUS)
+    options, traced = after(own, categories), out.probabilities.shape[1] > 0
+    for j in range(len(seen.offsets) - 1):
+        for first in range(0, out.total.shape[1], lane_count(own)):
+            total, head, loaded = splat(own, 0.0), 0, -1
+            for run in range(seen.offsets[j], seen.offsets[j + 1], RUN):
+                product = splat(own, 1.0)
+                for t in range(run, min(run + RUN, seen.offsets[j + 1])):
+                    row = np.uint64(t)
+                    condition = batch.condition[row] if len(batch.condition) else 0
+                    if condition != loaded:
+                        gather(options, batch.values[j, condition], first)
+                        loaded = condition
+                    head = t if seen.restart[row] else head
+                    now = _begin_trial(start, shape, seen, own, shared, head, t)
+                    odds = weigh(now, x, own)
+                    if traced:
+                        for c in range(categories):
+                            p = probability(own[c] / odds, categories, options, shape.has_options)
+                            store(p, out.probabilities[row, c], first)
+                        for i in range(out.own.shape[1]):
+                            store(own[i], out.own[row, i], first)
+                        for i in range(out.shared.shape[1]):
+                            out.shared[row, i] = shared[i, 0]
+                    response, category = np.int64(seen.response[row]), np.int64(seen.feedback[row])
+                    if response >= 0:
+                        share = own[response] / odds
+                        p = probability(share, categories, options, shape.has_options)
+                        product = product * p
+                        if len(out.pointwise):
+                            store(log(p), out.pointwise[row], first)
+                        after_response(now, x, response, np.int64(seen.reward[row]))
+                    if category >= 0:
+                        learn(now, x, category)
+                total = total + log(product)
+            store(total, out.total[j], first)
+
+
+@step
+def simulate_loop(
+    start: Step,
+    weigh: Step,
+    after_response: Step,
+    learn: Step,
+    shape: Shape,
+    seen: Observed,
+    batch: Batch,
+    plan: Plan,
+) -> None:
+    """Run one value for each subject, and overwrite the responses that are due and the feedback."""
+    own, shared = rows_of(batch.own, batch.width), rows_of(batch.shared, SINGLE)
+    categories, x = shape.categories, after(shared, STIMULUS)
+    options = after(own, categories)
+    for j in range(len(seen.offsets) - 1):
+        head, loaded, run, flips = 0, -1, 0, 0
+        for t in range(seen.offsets[j], seen.offsets[j + 1]):
+            condition = batch.condition[t] if len(batch.condition) else 0
+            if condition != loaded:
+                gather(options, batch.values[j, condition], 0)
+                loaded = condition
+            if seen.restart[t]:
+                head, run, flips = t, 0, 0
+            now = _begin_trial(start, shape, seen, own, shared, head, t)
+            odds, response = weigh(now, x, own), -1
+            if seen.response[t] >= 0:
+                chance = splat(own, plan.chance[t])
+                own[0] = respond(own, odds, categories, options, shape.has_options, chance)
+                response = int(own[0, 0])
+            category, run, flips = give_feedback(plan, t, response, run, flips, categories)
+            seen.response[t], seen.feedback[t] = response, category
+            if response >= 0:
+                after_response(now, x, response, plan.told[t] * (1 if response == category else -1))
+            if category >= 0:
+                learn(now, x, category)

@@ -1,0 +1,111 @@
+"""Decision bounds (Ashby and colleagues): which strategy a person used. These do not learn."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastproto.data.cells import label_key, listing, matching_columns
+from fastproto.data.layout import FEATURE_MEAN, Layout
+from fastproto.errors import InputError
+from fastproto.models.learners.step_learner import StepLearner
+from fastproto.models.model import plain
+from fastproto.models.parameters import Parameter, Values
+from fastproto.models.priors import Normal
+
+TINY = 1e-300  # stands for zero under a logarithm
+
+
+def phi(z: float) -> float:
+    """The standard normal distribution function."""
+    return 0.5 * math.erfc(-z / math.sqrt(2))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bound(StepLearner):
+    """A fixed, noisy boundary between two categories.
+
+        fp.Bound()                  # P(second category) = Φ(Σ slope·(x − 2.5) + intercept)
+        fp.Bound(features=["x"])    # the same, on that feature alone
+        fp.Bound(conjunctive="B")   # P(B) = Π Φ(slope·(x − 2.5) + intercept), over two features
+
+    A summary adds each feature's criterion and noise SD in the user's units. For a linear bound on
+    several features, those are along one feature while the others are at their means.
+
+    Attributes:
+        features: the names of those that count; by default all.
+        conjunctive: the category that owns a corner.
+    """
+
+    name: ClassVar[str] = "bound"
+
+    features: Any = None
+    conjunctive: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        names = (self.features,) if isinstance(self.features, str) else plain(self.features)
+        if names is not None and not (names and isinstance(names, tuple)):
+            raise InputError(f"features must be a list of names; got {self.features!r}.")
+        object.__setattr__(self, "features", names)
+        object.__setattr__(self, "conjunctive", plain(self.conjunctive))
+
+    def declare_own(self, layout: Layout) -> Sequence[Parameter]:
+        names = [layout.features[f] for f in self.constants(layout)["used"]]
+        return [
+            Parameter("slope", Normal(0, 1.5), labels=names),
+            Parameter("intercept", Normal(0, 1), labels=names if self.in_corner else None),
+        ]
+
+    def weigh(self, x: Any, evidence: Any) -> None:
+        if self.in_corner:
+            first = self.slope[0] * (x[self.used[0]] - FEATURE_MEAN) + self.intercept[0]
+            second = self.slope[1] * (x[self.used[1]] - FEATURE_MEAN) + self.intercept[1]
+            inside, outside = phi(first) * phi(second), phi(-first) + phi(first) * phi(-second)
+        else:
+            z = self.intercept
+            for i in range(self.n_used):
+                z += self.slope[i] * (x[self.used[i]] - FEATURE_MEAN)
+            inside, outside = phi(z), phi(-z)
+        evidence[self.owner] = math.log(inside + TINY)
+        evidence[1 - self.owner] = math.log(outside + TINY)
+
+    @property
+    def in_corner(self) -> bool:
+        return self.conjunctive is not None
+
+    def constants(self, layout: Layout) -> Mapping[str, Any]:
+        if len(layout.categories) != 2:
+            raise InputError(f"A bound divides two categories; got {len(layout.categories)}.")
+        found = [
+            matching_columns(layout.features, str(x)) for x in self.features or layout.features
+        ]
+        if any(len(x) != 1 for x in found) or len({x[0] for x in found}) < len(found):
+            raise InputError(
+                f"features must name some of {listing(layout.features)}, each once; got "
+                f"{self.features!r}."
+            )
+        used = tuple(layout.features.index(name) for (name,) in found)
+        labels = [label_key(label) for label in layout.categories]
+        owner = label_key(self.conjunctive) if self.in_corner else labels[1]
+        if owner not in labels:
+            raise InputError(
+                f"conjunctive must be one of {listing(layout.categories)}; got "
+                f"{self.conjunctive!r}."
+            )
+        if self.in_corner and len(used) != 2:
+            raise InputError(f"A conjunctive bound needs two features; got {len(used)}.")
+        return {"used": used, "n_used": len(used), "owner": labels.index(owner)}
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def derived(self, layout: Layout, values: Values) -> Values:
+        rows: Values = {}
+        for i, f in enumerate(self.constants(layout)["used"]):
+            slope, unit = values["slope"][..., i], layout.feature_slope[f]
+            intercept = values["intercept"][..., i] if self.in_corner else values["intercept"]
+            criterion = FEATURE_MEAN - intercept / slope
+            rows[f"criterion_{layout.features[f]}"] = (criterion - layout.feature_shift[f]) / unit
+            rows[f"noise_sd_{layout.features[f]}"] = 1 / np.abs(slope * unit)
+        return rows

@@ -1,0 +1,55 @@
+"""The delta rule (Gluck and Bower 1988): a linear network from features to categories."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from fastproto.data.layout import FEATURE_MEAN, FEATURE_VARIANCE, Layout
+from fastproto.models.learners.step_learner import StepLearner
+from fastproto.models.parameters import Parameter
+from fastproto.models.priors import Normal
+
+LARGEST_ERROR = 1e30  # a rate that is too high diverges, and this keeps the weights finite
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delta(StepLearner):
+    """Learns a weight from each cue to each category. The cues are u = (x − 2.5, 1).
+
+        evidence = phi·W·u          W += rate·(target − W·u)·uᵀ
+
+        fp.fit(fp.Delta(), trials)
+
+    The target is +1 for the category given as feedback, and −1 for the others.
+    """
+
+    name: ClassVar[str] = "delta"
+    state: ClassVar = {
+        "weight": ("category", "feature"),
+        "intercept": ("category",),
+        "output": ("category",),
+    }
+
+    def declare_own(self, layout: Layout) -> Sequence[Parameter]:
+        # The rule diverges once rate·|u|² passes 2, so the prior is placed on that product.
+        length = 1 + FEATURE_VARIANCE * len(layout.features)
+        return [
+            Parameter("log_phi", Normal(0, 1)),
+            Parameter("log_rate", Normal(round(-2.5 - math.log(length), 2), 1.5)),
+        ]
+
+    def weigh(self, x: Any, evidence: Any) -> None:
+        for k in range(self.n_categories):
+            self.output[k] = self.intercept[k]
+            for f in range(self.n_features):
+                self.output[k] += self.weight[k, f] * (x[f] - FEATURE_MEAN)
+            evidence[k] = self.phi * self.output[k]
+
+    def learn(self, x: Any, category: int) -> None:
+        for k in range(self.n_categories):
+            error = (1.0 if k == category else -1.0) - self.output[k]
+            change = self.rate * min(max(error, -LARGEST_ERROR), LARGEST_ERROR)
+            self.intercept[k] += change
+            for f in range(self.n_features):
+                self.weight[k, f] += change * (x[f] - FEATURE_MEAN)

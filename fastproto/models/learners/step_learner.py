@@ -1,0 +1,209 @@
+"""Learners that are written one trial at a time, and compiled from that source."""
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from types import FunctionType
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from fastproto.data.layout import Layout
+from fastproto.data.tasks.task import Task
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError, SlowLearnerWarning
+from fastproto.kernels.learners.feedback import Plan
+from fastproto.models.learners.learner import Learner
+from fastproto.models.learners.steps.declared import GROWING, STEPS, Axes, Declared, declare
+from fastproto.models.learners.steps.reading import Steps, read_steps
+from fastproto.models.learners.steps.runner import Compiled, Interpreted, runner_for
+from fastproto.models.learners.steps.source import keep_reachable_source, keep_source
+from fastproto.models.model import Model
+from fastproto.models.parameters import Parameter, Values
+
+_ORDINARY_STIMULI = 64  # a learner that compares each trial with this many costs as others do
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepLearner(Learner):
+    """A learner as its equations for one trial, in plain Python.
+
+        class Frequency(fp.StepLearner):
+            name = "frequency"
+            parameters = (fp.Parameter("rate", fp.Beta(2, 2)),)
+            state = {"strength": ("category",)}
+
+            def weigh(self, x, evidence):
+                for c in range(self.n_categories):
+                    evidence[c] = self.strength[c]
+
+            def learn(self, x, category):
+                self.strength[category] += self.rate
+
+    | step | runs |
+    |---|---|
+    | ``start(self)`` | when a series begins, with all state at zero |
+    | ``weigh(self, x, evidence)`` | on each trial, to fill in each category's log evidence |
+    | ``after_response(self, x, response, reward)`` | then, if there was a response |
+    | ``learn(self, x, category)`` | then, if the feedback revealed the category |
+
+    Only `weigh` is required. `x` is the stimulus on the model's feature scale. The reward is +1 if
+    told right, −1 if told wrong and 0 if told nothing.
+
+    In a step, ``self`` holds the parameters (``log_r`` also as ``r``), the options, the state,
+    ``n_categories`` and ``n_features``. Within the series, it also has the distinct ``stimuli`` so
+    far, their number ``n_stimuli`` and this one's index ``stimulus``, and likewise ``n_trials``
+    and ``trial``.
+
+    Attributes:
+        parameters: the learner's own.
+        state: the axes of each array: ``"category"``, ``"feature"``, a length, or ``"stimulus"``
+            and ``"trial"``, which grow. ``()`` is one number.
+    """
+
+    parameters: ClassVar[Sequence[Parameter]] = ()
+    state: ClassVar[Mapping[str, Axes]] = {}
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for member in vars(cls).values():  # now, since the file may be edited before first use
+            if isinstance(member, FunctionType) and not cls.__module__.startswith("fastproto."):
+                keep_source(member)
+
+    def declare_own(self, layout: Layout) -> Sequence[Parameter]:
+        """`parameters`. Override it where they depend on the options or the layout."""
+        given = self.parameters
+        if not isinstance(given, list | tuple) or not all(isinstance(p, Parameter) for p in given):
+            raise InputError(f"parameters must be a tuple of fp.Parameter; got {given!r}.")
+        return given
+
+    def constants(self, layout: Layout) -> Mapping[str, Any]:
+        """Numbers and arrays that depend on the layout, which the steps find on ``self``."""
+        return {}
+
+    @property
+    def reads_responses(self) -> bool:
+        return hasattr(self, "after_response")
+
+    @property
+    def follows_conditions(self) -> bool:
+        return True
+
+    def declared(self, layout: Layout) -> Declared:
+        for needed in ("name", "weigh"):
+            if not hasattr(self, needed):
+                raise InputError(f"{type(self).__name__} must define {needed}.")
+        own = [p.labelled(layout) for p in self.declare_own(layout)]
+        return declare(layout, own, self.state, self.constants(layout))
+
+    # Running the steps.
+
+    @cached_property
+    def _runners(self) -> dict[Layout, Compiled | Interpreted]:
+        return {}
+
+    def _runner(self, layout: Layout) -> Compiled | Interpreted:
+        runner = self._runners.get(layout)
+        if runner is None or not runner.is_current():
+            runner = self._runners[layout] = runner_for(self, layout)
+            if runner.slow_because and not self.has_jumps:
+                warnings.warn(runner.explain(), SlowLearnerWarning, stacklevel=2)
+        return runner
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker compiles for itself, from the source that reading leaves on each function."""
+        if not type(self).__module__.startswith("fastproto."):
+            keep_reachable_source(type(self))
+        return {name: value for name, value in vars(self).items() if name != "_runners"}
+
+    def steps(self, layout: Layout) -> Steps:
+        """The learner's code as syntax trees, for trials of this layout."""
+        return read_steps(self, self.declared(layout))
+
+    def explain(self, trials: Trials | Task | None = None) -> str:
+        """How the likelihood runs: on lanes or, with the reason and the line, more slowly.
+
+        print(model.explain(trials))
+        """
+        layout = (self.default_task() if trials is None else trials).layout
+        return runner_for(self, layout).explain()
+
+    def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
+        return self._runner(trials.layout).score(trials, values, n).total
+
+    def score_trials(self, trials: Trials, values: Values, n: int) -> np.ndarray:
+        return self._runner(trials.layout).score(trials, values, n, "pointwise").pointwise.T
+
+    def probabilities(self, trials: Trials, values: Values, n: int) -> np.ndarray:
+        return self._runner(trials.layout).trace(trials, values, n, state=False)[0]
+
+    def trace(self, trials: Trials, values: Values, n: int) -> tuple[np.ndarray, Values]:
+        """`probabilities`, and [n, N, ...] the state that does not grow, at each response."""
+        return self._runner(trials.layout).trace(trials, values, n, state=True)
+
+    def answer(self, trials: Trials, values: Values, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+        runner = self._runner(trials.layout)
+        if isinstance(runner, Interpreted):
+            return super().answer(trials, values, plan)
+        return runner.simulate(trials, values, plan)
+
+    def cost(self, trials: Trials) -> float:
+        axes = {axis for own in self.declared(trials.layout).state.values() for axis in own}
+        if not axes & GROWING.keys():
+            return len(trials)
+        stored = min(len(trials.column("stimuli")), int(trials.counts.max()))
+        return len(trials) * max(stored / _ORDINARY_STIMULI, 1)
+
+    def regressors(self, trials: Trials, values: Values, n: int) -> Values:
+        """``p_<category>``, and each number of the state under its name and labels."""
+        p, state = self.trace(trials, values, n)
+        columns = [(f"p_{label}", p[..., c]) for c, label in enumerate(trials.layout.categories)]
+        columns += self.state_columns(trials, values, state)
+        if len(found := dict(columns)) < len(columns):
+            (name, _), *_ = Counter(name for name, _ in columns).most_common(1)
+            raise InputError(
+                f"Two regressors would both be named {name!r}. Rename a category, a feature or "
+                "the state behind them."
+            )
+        return found
+
+    def state_columns(
+        self, trials: Trials, values: Values, state: Values
+    ) -> list[tuple[str, np.ndarray]]:
+        """[n, N] columns of a `trace`'s state. Names that begin with ``_`` are left out."""
+        declared = self.declared(trials.layout)
+        return [
+            ("_".join([name, *labels]), column)
+            for name, axes in declared.state.items()
+            if name in state and not name.startswith("_")
+            for labels, column in zip(
+                product(*map(declared.labels, axes)),
+                np.moveaxis(state[name].reshape(*state[name].shape[:2], -1), -1, 0),
+                strict=True,
+            )
+        ]
+
+    def trajectory(self, trials: Trials, params: Mapping[str, Any]) -> pd.DataFrame:
+        """The trials with the `regressors` of each, at one value of each parameter.
+
+            fp.Prototype().trajectory(trials, {"r": 2, "q": 0.1})
+
+        `params` may also have one value for each subject.
+        """
+        model = self.settle(trials)
+        space = model.space(trials.layout)
+        each = space.broadcast(space.read(params), (trials.n_subjects,))
+        columns = model.regressors(trials, {name: x[:, None] for name, x in each.items()}, 1)
+        return trials.with_columns({name: column[0] for name, column in columns.items()})
+
+    def keeps_steps_of(self, parent: type) -> bool:
+        """Whether this computes what `parent` does, so that a shortcut of the parent's is exact."""
+        if type(self) is parent:
+            return True
+        own = {name for name, x in vars(parent).items() if isinstance(x, FunctionType)}
+        names = {*STEPS, *own.difference(dir(Model))}
+        return all(getattr(type(self), x, None) is getattr(parent, x, None) for x in names)

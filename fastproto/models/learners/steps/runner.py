@@ -1,0 +1,250 @@
+"""Running a learner's steps over trials: compiled if possible, and otherwise as plain Python."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numba import config
+
+from fastproto import limits
+from fastproto.data.layout import Layout
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError
+from fastproto.kernels.lanes import SINGLE, Width, width_for
+from fastproto.kernels.learners.choice import BIAS
+from fastproto.kernels.learners.feedback import Plan
+from fastproto.kernels.learners.loops import (
+    COUNTERS,
+    TAUGHT,
+    Batch,
+    Observed,
+    Scores,
+    count_stimuli,
+    room,
+)
+from fastproto.models.learners.steps.lane_values import NotOnLanesError
+from fastproto.models.learners.steps.plain import run_plainly
+from fastproto.models.learners.steps.program import Choices, Program
+from fastproto.models.learners.steps.reading import read_steps
+from fastproto.models.learners.steps.source import MissingSourceError
+from fastproto.models.parameters import Values
+
+_CHECKED_TRIALS, _CHECKED_VALUES = 48, 3
+_TOLERANCE = 1e-7  # on a probability
+_ONE_CONDITION = np.empty(0, np.int32)
+
+# A sampler scores the same trials thousands of times.
+_SEEN: "WeakKeyDictionary[Trials, dict[bool, tuple[Observed, dict[str, int]]]]" = (
+    WeakKeyDictionary()
+)
+
+
+def runner_for(learner: Any, layout: Layout) -> "Compiled | Interpreted":
+    if getattr(config, "DISABLE_JIT", False):
+        return Interpreted(learner, layout)
+    try:
+        return Compiled(learner, layout)
+    except MissingSourceError as error:
+        return Interpreted(learner, layout, str(error))
+
+
+def _by_condition(learner: Any, trials: Trials, values: Values) -> tuple[np.ndarray, Values]:
+    """Each row's condition, and ``values[J, C, n]``."""
+    if learner.depends_on:
+        index, each = learner.conditions(trials, values)
+        return index, each
+    return _ONE_CONDITION, {name: x[:, None] for name, x in values.items()}
+
+
+class Interpreted:
+    """The steps as plain Python, one parameter value at a time."""
+
+    def __init__(self, learner: Any, layout: Layout, slow_because: str = "") -> None:
+        self.learner, self.slow_because = learner, slow_because
+        self.declared = learner.declared(layout)
+
+    def is_current(self) -> bool:
+        return True
+
+    def explain(self) -> str:
+        why = self.slow_because or "NUMBA_DISABLE_JIT is set."
+        return f"The {self.learner.name} model runs as plain Python, which is very slow. {why}"
+
+    def trace(
+        self, trials: Trials, values: Values, n: int, *, state: bool = True
+    ) -> tuple[np.ndarray, Values]:
+        each, p, states = self.learner.conditions(trials, values).by_row(trials), [], []
+        for i in range(n):
+            own = {name: x[:, i] for name, x in each.items()}
+            evidence, found = run_plainly(self.learner, self.declared, trials, own)
+            p.append(self.learner.choose(evidence, own))
+            states.append(found if state else {})
+        return np.array(p), {name: np.array([x[name] for x in states]) for name in states[0]}
+
+    def score(self, trials: Trials, values: Values, n: int, *_: str) -> Scores:
+        p = self.trace(trials, values, n, state=False)[0]
+        chosen = p[:, np.arange(len(trials)), trials.column("response")]
+        terms, total = (
+            (np.log(chosen) * self.learner.scored(trials)).T,
+            np.zeros((trials.n_subjects, n)),
+        )
+        np.add.at(total, trials.owner, terms)
+        return Scores(total, terms, *[np.empty(0)] * 3)
+
+
+class Compiled:
+    """The steps' kernels for one layout. Each is checked against plain Python on first use."""
+
+    def __init__(self, learner: Any, layout: Layout) -> None:
+        self.learner, self.layout, self.slow_because = learner, layout, ""
+        self.steps = read_steps(learner, learner.declared(layout))
+        self.choices = Choices(learner.has_options, learner.temperature, bool(learner.depends_on))
+        try:
+            self.program = Program(self.steps, self.choices, on_lanes=True)
+        except NotOnLanesError as error:
+            self.program, self.slow_because = self._on_one_number, f"{error}.\n{error.line}"
+
+    @cached_property
+    def _on_one_number(self) -> Program:
+        return Program(self.steps, self.choices, on_lanes=False)
+
+    def is_current(self) -> bool:
+        return self.steps.is_current()
+
+    def explain(self) -> str:
+        title = f"The {self.learner.name} model runs"
+        if not self.slow_because:
+            return f"{title} on lanes, {len(width_for(1000))} parameter values at a time."
+        return f"{title} one value at a time, several times more slowly, as {self.slow_because}"
+
+    def score(self, trials: Trials, values: Values, n: int, *wanted: str) -> Scores:
+        """`wanted` may have ``"pointwise"``, ``"probabilities"`` and ``"state"``."""
+        width = width_for(n) if self.program.on_lanes else SINGLE
+        if width not in self.program.module.checked and len(trials):
+            self._check(self.program, trials, width)
+        return self._score(self.program, trials, values, n, width, wanted)
+
+    def trace(
+        self, trials: Trials, values: Values, n: int, *, state: bool
+    ) -> tuple[np.ndarray, Values]:
+        out = self.score(trials, values, n, "probabilities", *["state"] * state)
+        found = self.program.state(out.own, out.shared) if state else {}
+        return out.probabilities.transpose(2, 0, 1), found
+
+    def simulate(self, trials: Trials, values: Values, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+        program = self._on_one_number
+        if "simulate" not in program.module.checked:
+            self._check_simulation(trials)
+        return self._simulate(trials, values, plan)
+
+    def _simulate(
+        self, trials: Trials, values: Values, plan: Plan
+    ) -> tuple[np.ndarray, np.ndarray]:
+        program = self._on_one_number
+        seen, batch = self._prepare(program, trials, values, 1, SINGLE)
+        seen = seen._replace(response=seen.response.copy(), feedback=seen.feedback.copy())
+        program.run("simulate", seen, batch, plan)
+        return seen.response, seen.feedback
+
+    def _score(
+        self, program: Program, trials: Trials, values: Values, n: int, width: Width, wanted: Any
+    ) -> Scores:
+        rows, traced = len(trials), program.memory.traced
+        categories = len(self.layout.categories) * ("probabilities" in wanted)
+        out = Scores(
+            np.empty((trials.n_subjects, n)),
+            np.zeros((rows * ("pointwise" in wanted), n)),
+            np.empty((rows, categories, n)),
+            np.empty((rows, traced[True] * ("state" in wanted), n)),
+            np.empty((rows, traced[False] * ("state" in wanted))),
+        )
+        program.run("score", *self._prepare(program, trials, values, n, width), out)
+        return out
+
+    def _prepare(
+        self, program: Program, trials: Trials, values: Values, n: int, width: Width
+    ) -> tuple[Observed, Batch]:
+        seen, space = _observe(trials, counts=program.counts)
+        if program.grows:
+            self._require_room(program, space)
+        index, each = _by_condition(self.learner, trials, values)
+        rows = self.learner.option_rows(self.layout, each)
+        if program.takes_odds:
+            rows[BIAS:] = [np.exp(np.clip(bias, -20, 20)) for bias in rows[BIAS:]]
+        rows += program.rows(each)
+        packed = np.empty((trials.n_subjects, int(index.max(initial=0)) + 1, len(rows), n))
+        for i, row in enumerate(rows):
+            packed[:, :, i] = row
+        return seen, program.batch(packed, index, width, space)
+
+    def _require_room(self, program: Program, space: dict[str, int]) -> None:
+        title = f"The {self.learner.name} model"
+        stores = any("stimulus" in axes for axes in program.steps.state.values())
+        if stores and space["stimulus"] > limits.EXEMPLARS:
+            raise InputError(
+                f"{title} stores up to {limits.EXEMPLARS:,} distinct stimuli for a series, and "
+                f"here one has {space['stimulus']:,}. Round the features, or keep fewer trials "
+                "with where=."
+            )
+        if (size := program.state_size(space)) > limits.STATE:
+            raise InputError(
+                f"{title} may hold up to {limits.STATE:,} numbers of state, and these trials need "
+                f"{size:,}. Keep fewer trials with where=."
+            )
+
+    # The checks on first use.
+
+    def _probe(self, trials: Trials, n: int) -> tuple[Trials, Values]:
+        """A few of the trials, and n values from the middle of the priors."""
+        few = trials.take([int(trials.counts.argmax())]).head(_CHECKED_TRIALS)
+        space = self.learner.space(self.layout)
+        points = space.prior_points
+        return few, space.constrain((points[None, :n] + points.mean(axis=0)) / 2)
+
+    def _check(self, program: Program, trials: Trials, width: Width) -> None:
+        few, values = self._probe(trials, _CHECKED_VALUES)
+        expected = Interpreted(self.learner, self.layout).trace(few, values, _CHECKED_VALUES)[0]
+        out = self._score(program, few, values, _CHECKED_VALUES, width, ["probabilities"])
+        found = out.probabilities.transpose(2, 0, 1)
+        if not (close := np.isclose(found, expected, 0, _TOLERANCE, equal_nan=True)).all():
+            i, t, c = np.argwhere(~close)[0]
+            raise self._disagreement(t, f"{found[i, t, c]:.9g} against {expected[i, t, c]:.9g}")
+        program.module.checked.add(width)
+
+    def _check_simulation(self, trials: Trials) -> None:
+        """The responses must be those that plain Python's probabilities give."""
+        few, values = self._probe(trials, 1)
+        plain, count = Interpreted(self.learner, self.layout), len(few)
+        plain.trace(few, values, 1)  # whose errors are the clearer
+        told, chance = few.column("feedback") >= 0, np.arange(1, count + 1) * 2**-0.5 % 1
+        plan = Plan(few.column("feedback"), told, told & False, np.full(count, np.inf), chance)
+        response, _ = self._simulate(few, values, plan)
+        p = plain.trace(replace(few, response=response, minimal=None), values, 1)[0][0]
+        expected = (chance[:, None] > p.cumsum(axis=1)[:, :-1]).sum(axis=1)
+        if len(wrong := np.flatnonzero((response != expected) & (response >= 0))):
+            raise self._disagreement(wrong[0], "another simulated response")
+        self._on_one_number.module.checked.add("simulate")
+
+    def _disagreement(self, trial: int, difference: str) -> InputError:
+        return InputError(
+            f"The compiled {self.learner.name} model differs from the same steps in plain Python, "
+            f"on trial {trial + 1} ({difference}). If their file was edited after it was imported, "
+            "import it again. Otherwise look for a step that keeps something outside its state."
+        )
+
+
+def _observe(trials: Trials, *, counts: bool) -> tuple[Observed, dict[str, int]]:
+    """The trials as the kernels read them, and the room that growing axes need."""
+    kept = _SEEN.setdefault(trials, {})
+    if counts not in kept:
+        counters = np.empty((0, COUNTERS), np.int32)
+        if counts:  # equal stimuli are one, whichever rows of the table hold them
+            distinct, same = np.unique(trials.column("stimuli"), axis=0, return_inverse=True)
+            counters = count_stimuli(trials.restart, same[trials.column("stimulus")], len(distinct))
+            counters[:, TAUGHT] = trials.categories_taught
+        columns = map(trials.column, Observed._fields[:-2])
+        seen = Observed(*columns, trials.reward.astype(np.int8), counters)  # type: ignore[call-arg]
+        kept[counts] = seen, dict(zip(("stimulus", "trial"), room(counters), strict=True))
+    return kept[counts]
