@@ -258,13 +258,15 @@ class Confidence(Model):
     def settle(self, trials: Trials) -> Self:
         model = self
         if isinstance(trials, Trials):
-            model = self._fitted_to(trials)
+            model = self._with_starred_columns(trials)._fitted_to(trials)
             outcomes_of(model._copula, trials)  # checks the columns
         return Model.settle(model, trials)
 
     def settle_task(self, task: Task) -> Self:
-        scales, example = dict(self.scales), task.example
-        for column, (given, *_) in self._copula.columns.items():
+        example = task.example
+        model = self._with_starred_columns(example)
+        scales = dict(model.scales)
+        for column, (given, *_) in model._copula.columns.items():
             if given in scales:
                 continue
             if task.is_own or column in own_columns(example):
@@ -273,6 +275,14 @@ class Confidence(Model):
                 scales[given] = simulation.EVENLY_CORRECT
         model = self if scales == self.scales else replace(self, scales=scales)
         return Model.settle_task(model, task)
+
+    def _with_starred_columns(self, trials: Trials) -> Self:
+        """The model with a scale for any column whose own name would read as an interaction."""
+        given = self.predictors
+        names = {x for each in given.values() for x in each} if isinstance(given, Mapping) else given
+        starred = {x for x in names if "*" in x} & set(own_columns(trials)) - self.scales.keys()
+        scales = {x: Predictor.measure(x, trials)[1:] for x in sorted(starred)}
+        return replace(self, scales={**self.scales, **scales}) if scales else self
 
     def _fitted_to(self, trials: Trials) -> Self:
         """The model with the margins, the rating scale and the predictors' scales of the trials."""
