@@ -269,7 +269,7 @@ class Confidence(Model):
         for column, (given, *_) in model._copula.columns.items():
             if given in scales:
                 continue
-            if task.is_own or column in own_columns(example):
+            if column in own_columns(example) or (task.is_own and given != CORRECT):
                 scales[given] = Predictor.measure(given, example)[1:]
             elif given == CORRECT:
                 scales[given] = simulation.EVENLY_CORRECT
