@@ -90,16 +90,17 @@ class Proposal:
     def draw(self, n: int, streams: Streams) -> tuple[np.ndarray, np.ndarray]:
         """Points ``[J, d, n]`` and their log density ``[J, n]``.
 
-        Each data set takes a random run of one evenly spread sequence, which amounts to a
-        randomly shifted lattice.
+        Each data set takes a random run of one evenly spread sequence, and turns it at random.
+        Without the turn, the sequence's own unevenness would bias every fit in the same way.
         """
         sets, components, d = self.centre.shape
         size = max(_BANK, 1 << (n - 1).bit_length())
         start = (streams.uniform(1)[:, 0] * size).astype(int)
         runs = np.lib.stride_tricks.sliding_window_view(_bank(d, size), n, axis=1).swapaxes(0, 1)
         standard = runs[start]
+        roots = self.root @ _rotations(streams.fork("rotation"), d)[:, None]
         if components == 1:
-            points = self.root[:, 0] @ standard[:, :d]
+            points = roots[:, 0] @ standard[:, :d]
             points += self.centre[:, 0, :, None]
             return points, standard[:, d] - _log_determinant(self.root)
         ends = np.rint(self.share.cumsum(axis=1) * n).astype(int)
@@ -108,7 +109,7 @@ class Proposal:
         for j, c in np.ndindex(sets, components):
             mine = slice(ends[j, c] - counts[j, c], ends[j, c])
             points[j, :, mine] = (
-                self.root[j, c] @ standard[j, :d, mine] + self.centre[j, c, :, None]
+                roots[j, c] @ standard[j, :d, mine] + self.centre[j, c, :, None]
             )
         return points, _log_mixture(points, _components(counts / n, self.centre, self.root))
 
@@ -121,8 +122,17 @@ def _log_mixture(points: np.ndarray, parts: Components) -> np.ndarray:
 def _bank(d: int, size: int) -> np.ndarray:
     """[d + 1, 2·size] standard t points above their log density, twice over so that runs wrap."""
     uniforms = lattice(size, d + 1)
-    points = special.ndtri(uniforms[1:]) / np.sqrt(special.chdtri(_DF, uniforms[0]) / _DF)
-    return np.tile(np.vstack([points, _log_student(np.square(points).sum(axis=0), d)]), 2)
+    # Every run is evenly spread in radius, and the whole bank has each quantile exactly once.
+    squared = d * special.fdtri(d, _DF, (uniforms[0].argsort().argsort() + 0.5) / size)
+    direction = special.ndtri(uniforms[1:])
+    points = direction * np.sqrt(squared / np.square(direction).sum(axis=0))
+    return np.tile(np.vstack([points, _log_student(squared, d)]), 2)
+
+
+def _rotations(streams: Streams, d: int) -> np.ndarray:
+    """[J, d, d] orthogonal matrices, uniformly distributed."""
+    q, r = np.linalg.qr(streams.normal(d * d).reshape(-1, d, d))
+    return q * np.sign(r.diagonal(axis1=1, axis2=2))[:, None]
 
 
 def _log_student(squared_distance: np.ndarray, d: int) -> np.ndarray:
