@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,9 +14,19 @@ from filelock import FileLock
 
 from fastproto.errors import InputError
 from fastproto.files import atomic_path, cache_folder
+from fastproto.models.stan.programs import Variant
 
+OLDEST_CMDSTAN = (2, 37)
 _SUFFIX = ".exe" if os.name == "nt" else ""
+_CONDA_FOLDERS = ("bin/cmdstan", "Library/bin/cmdstan")  # the second on Windows
 _CONDA_COMPILERS = ("*-conda-linux-gnu-c++", "*-apple-darwin*-clang++")
+_INSTALL = (
+    "Install it with `conda install -c conda-forge cmdstan` or, without conda, with "
+    "`python -m cmdstanpy.install_cmdstan`, or set CMDSTAN to its folder. "
+    "The other samplers need no compiler."
+)
+
+type Program = str | os.PathLike[str] | Variant
 
 
 def programs_folder() -> Path:
@@ -32,37 +41,51 @@ def find_cmdstan() -> Path:
         places = [Path(given)]
     else:
         prefixes = filter(None, [os.environ.get("CONDA_PREFIX"), sys.prefix])
-        places = [Path(prefix, "bin", "cmdstan") for prefix in prefixes]
-        places += sorted(Path.home().glob(".cmdstan/cmdstan-*"), key=_release, reverse=True)
-    for place in places:
-        if (place / "bin" / f"stanc{_SUFFIX}").is_file():
+        places = [Path(prefix, folder) for prefix in prefixes for folder in _CONDA_FOLDERS]
+        installed = Path.home().glob(".cmdstan/cmdstan-*/makefile")
+        places += sorted((x.parent for x in installed), key=_version, reverse=True)
+    needed = ("makefile", f"bin/stanc{_SUFFIX}")
+    found = [place for place in places if all((place / name).is_file() for name in needed)]
+    for place in found:
+        if _version(place) >= OLDEST_CMDSTAN:
             return place.resolve()
+    if found:
+        oldest, version = (".".join(map(str, x)) for x in (OLDEST_CMDSTAN, _version(found[0])))
+        raise InputError(
+            f"Stan needs CmdStan {oldest} or newer, and the one at {found[0]} is "
+            f"{version or 'of no known version'}. {_INSTALL}"
+        )
     where = f"at CMDSTAN={given}" if given else "on this machine"
-    raise InputError(
-        f"Stan needs CmdStan, and there is none {where}. Install it with "
-        "`conda install -c conda-forge cmdstan` or, without conda, with "
-        "`python -m cmdstanpy.install_cmdstan`, or set CMDSTAN to its folder. "
-        "The other samplers need no compiler."
-    )
+    raise InputError(f"Stan needs CmdStan, and there is none {where}. {_INSTALL}")
 
 
-def executable(program: str | os.PathLike[str], *, stanc_flags: Sequence[str] = ()) -> Path:
-    """The compiled program, built first if need be, which takes a minute or two.
-
-    `program` is the name of a file in stan/, with or without ``.stan``, or a path. The cache is
-    keyed by the code with its includes and without its comments, and by the CmdStan in use.
-    """
-    cmdstan = find_cmdstan()
-    source = Path(program)
-    if source.name == str(program):
+def source_file(program: Program) -> Path:
+    """The file of a program: one in stan/, named with or without ``.stan``, or a path."""
+    name = program.name if isinstance(program, Variant) else program
+    source = Path(name)
+    if source.name == str(name):
         source = programs_folder() / source.with_suffix(".stan")
     if not source.is_file():
         raise InputError(f"There is no Stan program at {source}.")
-    stanc = cmdstan / "bin" / f"stanc{_SUFFIX}"
-    includes = f"--include-paths={source.parent},{programs_folder()}"
-    code = run([stanc, includes, "--auto-format", "--canonicalize=includes,strip-comments", source])
-    identity = [*code.split(), *stanc_flags, str(cmdstan), _version(stanc)]
-    key = hashlib.sha256(" ".join(identity).encode()).hexdigest()[:16]
+    return source
+
+
+def executable(program: Program, *, stanc_flags: Sequence[str] = ()) -> Path:
+    """The compiled program, built first if need be, which takes a minute or two.
+
+    The cache is keyed by the code with its includes and without its comments, and by the CmdStan
+    in use.
+    """
+    cmdstan, source = find_cmdstan(), source_file(program)
+    with TemporaryDirectory() as folder:
+        Path(folder, "include").mkdir()
+        for name, text in program.includes.items() if isinstance(program, Variant) else ():
+            Path(folder, "include", name).write_text(text, "utf-8")
+        includes = f"--include-paths={folder},{source.parent},{programs_folder()}"
+        plain = ["--auto-format", "--canonicalize=includes,strip-comments"]
+        code = run([cmdstan / "bin" / f"stanc{_SUFFIX}", includes, *plain, source])
+    identity = [code.split(), *stanc_flags, cmdstan, _version(cmdstan)]
+    key = hashlib.sha256(" ".join(map(str, identity)).encode()).hexdigest()[:16]
     target = cache_folder() / "stan" / f"{source.stem}-{key}{_SUFFIX}"
     if not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -73,37 +96,44 @@ def executable(program: str | os.PathLike[str], *, stanc_flags: Sequence[str] = 
     return target
 
 
-def run(command: Sequence[str | Path], *, env: dict[str, str] | None = None) -> str:
+def run(command: Sequence[str | Path]) -> str:
     """What a command printed. If it fails, the error ends with its last words."""
-    done = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
+    done = subprocess.run(
+        command, env=_environment(), capture_output=True, encoding="utf-8", errors="replace"
+    )
     if done.returncode:
         words = (done.stderr or done.stdout).strip()[-2000:]
         raise InputError(f"{Path(command[0]).name} failed:\n{words}")
     return done.stdout
 
 
-def _release(folder: Path) -> list[int]:
-    return [int(number) for number in re.findall("[0-9]+", folder.name)]
+def _version(cmdstan: Path) -> tuple[int, ...]:
+    text = (cmdstan / "makefile").read_text("utf-8", errors="replace")
+    found = re.search(r"^CMDSTAN_VERSION := (\d+)\.(\d+)\.(\d+)", text, re.MULTILINE)
+    return tuple(map(int, found.groups())) if found else ()
 
 
-@cache
-def _version(stanc: Path) -> str:
-    return run([stanc, "--version"])
-
-
-def _build(cmdstan: Path, code: str, stanc_flags: Sequence[str], target: Path) -> None:
-    env = dict(os.environ)
+def _environment() -> dict[str, str]:
+    """What CmdStan's build, and the programs that it makes, need to find."""
+    cmdstan, env = find_cmdstan(), dict(os.environ)
+    folders = [cmdstan / "stan/lib/stan_math/lib/tbb"]  # Windows looks for tbb.dll on the PATH
     # conda-forge's build links only with the compiler beside it, activated or not.
     if compilers := [path for name in _CONDA_COMPILERS for path in cmdstan.parent.glob(name)]:
         env["CXX"] = str(compilers[0])
-        env["PATH"] = os.pathsep.join([str(cmdstan.parent), env.get("PATH", "")])
-    make = shutil.which(env.get("MAKE", "make"), path=env.get("PATH"))
-    if make is None:
-        raise InputError("Compiling a Stan program needs make and a C++ compiler. Install them.")
+        folders.append(cmdstan.parent)
+    return env | {"PATH": os.pathsep.join([*map(str, folders), env.get("PATH", "")])}
+
+
+def _build(cmdstan: Path, code: str, stanc_flags: Sequence[str], target: Path) -> None:
+    from cmdstanpy.utils.cmdstan import make_command
+
+    name = make_command()  # which on Windows may put RTools on the PATH
+    if (make := shutil.which(name, path=_environment()["PATH"])) is None:
+        raise InputError(f"Compiling a Stan program needs {name} and a C++ compiler. Install them.")
     # Not in the cache folder, whose path may hold a space, which make cannot take.
     with TemporaryDirectory() as folder, atomic_path(target) as scratch:
         built = Path(folder, f"program{_SUFFIX}")
-        built.with_suffix(".stan").write_text(code)
+        built.with_suffix(".stan").write_text(code, "utf-8")
         flags = [f"STANCFLAGS+={flag}" for flag in stanc_flags]
-        run([make, "-C", cmdstan, *flags, built.as_posix()], env=env)
+        run([make, "-C", cmdstan.as_posix(), *flags, built.as_posix()])
         shutil.copy(built, scratch)

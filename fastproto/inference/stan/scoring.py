@@ -1,6 +1,5 @@
 """A Stan program evaluated at many given points, in one run of CmdStan."""
 
-import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,31 +19,21 @@ def pointwise(model: Model, trials: Trials, theta: np.ndarray) -> np.ndarray:
     points = pd.DataFrame(theta.transpose(1, 2, 0).reshape(n, d * sets), columns=names)
     points.insert(0, "lp__", 0.0)
     with TemporaryDirectory() as folder:
-        points.to_csv(path := Path(folder, "points.csv"), index=False)
+        points.to_csv(path := Path(folder, "points.csv"), index=False, lineterminator="\n")
         method = ["generate_quantities", f"fitted_params={path}"]
         if not d:  # that method refuses a program without parameters
             method = ["sample", "algorithm=fixed_param", f"num_samples={n}"]
-        table = _evaluate(unpooled(model, trials, pointwise=True), method, folder)
+        table = evaluate(unpooled(model, trials, pointwise=True), method)
     return table.loc[:, table.columns.str.startswith("log_lik.")].to_numpy(float)
 
 
-def log_density(twin: StanTwin, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The normalised log density [n] and its gradient [n, size] at ``points[n, size]``.
-
-    A point is the parameters of stan/include/space_parameters.stan, in order. Without pooling,
-    that is each subject's theta in turn.
-    """
-    with TemporaryDirectory() as folder:
-        (path := Path(folder, "points.json")).write_text(json.dumps({"params_r": points.tolist()}))
-        numbers = _evaluate(twin, ["log_prob", f"unconstrained_params={path}"], folder).to_numpy()
-    return numbers[:, 0], numbers[:, 1:]
-
-
-def _evaluate(twin: StanTwin, method: list[str], folder: str) -> pd.DataFrame:
+def evaluate(twin: StanTwin, method: list[str]) -> pd.DataFrame:
+    """The output of one of CmdStan's methods, to full precision."""
     from cmdstanpy import write_stan_json
 
-    data, output = Path(folder, "data.json"), Path(folder, "output.csv")
-    write_stan_json(str(data), twin.data)
-    files = ["data", f"file={data}", "output", f"file={output}", "sig_figs=18"]
-    run([executable(twin.program), *method, *files])
-    return pd.read_csv(output, comment="#", dtype=float)
+    with TemporaryDirectory() as folder:
+        data, output = Path(folder, "data.json"), Path(folder, "output.csv")
+        write_stan_json(str(data), twin.data)
+        files = ["data", f"file={data}", "output", f"file={output}", "sig_figs=18"]
+        run([executable(twin.program), *method, *files])
+        return pd.read_csv(output, comment="#", dtype=float, encoding_errors="replace")
