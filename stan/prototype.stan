@@ -1,4 +1,5 @@
-// The prototype learner, with dense matrices, for one subject or a population.
+// The prototype learner, with dense matrices, for one subject or a population. It is written by
+// hand, and so checks the Python source as well as its translation.
 functions {
   #include include/space_functions.stan
   #include include/learner_functions.stan
@@ -16,10 +17,8 @@ transformed parameters {
   #include include/space_prior.stan
   for (j in 1 : J) {
     #include include/subject_start.stan
-    array[n] vector[K] evidence
-        = prototype_evidence(values, stimulus[own], feedback[own], restart[own], start_mean,
-                             start_covariance, noise_shape, drift_shape, attention_scale);
-    terms = response_log_lik(evidence, response[own], values, response_options);
+    #include include/evidence.stan
+    terms = response_log_lik(evidence, response[own], trial_values, response_options);
     #include include/subject_end.stan
   }
 }

@@ -1,6 +1,9 @@
 """The kernels and the Stan programs compute the same numbers. Each example is one CmdStan run."""
 
+import json
 from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -10,16 +13,35 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from model_table import MODELS
+from population_oracle import log_density
+from stan_learners import SHIFTS, shared_twin, with_conditions
 
 import fastproto as fp
 from fastproto.inference.stan import data as stan_data
 from fastproto.inference.stan import scoring as stan_scoring
 from fastproto.kernels.streams import Streams
 from fastproto.models import supports
+from fastproto.models.model import StanTwin
 from fastproto.models.population import Population
+from fastproto.models.stan.programs import Variant, prototype_data
 
 EXACT = {"rtol": 0, "atol": 1e-9}
 BY_DIFFERENCES = {"rtol": 1e-4, "atol": 1e-4}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_build():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fp.StepLearner, "stan_twin", shared_twin)
+        yield
+
+
+def stan_density(twin, points):
+    """The normalised log density [n] and its gradient, at Stan's unconstrained points[n, size]."""
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, "points.json")).write_text(json.dumps({"params_r": points.tolist()}))
+        table = stan_scoring.evaluate(twin, ["log_prob", f"unconstrained_params={path}"])
+    return table.to_numpy()[:, 0], table.to_numpy()[:, 1:]
 
 
 def simulated(model, seed=1):
@@ -33,7 +55,8 @@ def simulated(model, seed=1):
 def has_twin(model):
     try:
         trials = simulated(model)
-        return bool(model.settle(trials).stan_twin(trials))
+        program = model.settle(trials).stan_twin(trials).program
+        return not isinstance(program, Variant) or program.name == "learner"  # or else a new build
     except fp.InputError as error:
         if "no Stan program" not in str(error):
             raise
@@ -78,7 +101,8 @@ def check_prototype(data, features, shapes, **options):
         start_mean=data.draw(numbers((len(trials.layout.categories), features), 0, 5)),
         fixed=data.draw(st.sampled_from([{}, {"q": 0}, {"r": 0.7}])),
         **{name: data.draw(st.booleans()) for name in ("lapse", "temperature", "bias")},
-        **{name: data.draw(shapes) for name in ("noise_shape", "drift_shape", "start_covariance")},
+        **{name: data.draw(shapes) for name in ("noise_shape", "drift_shape")},
+        start_covariance=data.draw(shapes | st.just("fit")),
         **options,
     )
     d = model.space(trials.layout).dimension
@@ -99,6 +123,19 @@ def test_one_variance_per_category_is_the_dense_filter(data, features):
 @given(st.data())
 def test_the_2x2_closed_form_is_the_dense_filter(data):
     check_prototype(data, 2, matrices(), filter="2x2")
+
+
+@pytest.mark.parametrize("fixed", [{}, {"log_r_load": 0.4, "w_session_B_vs_A": [0.3, -0.3]}])
+def test_the_hand_written_program_follows_conditions(fixed):
+    trials = with_conditions(random_trials(5, counts=(30, 7), categories=3))
+    options = dict.fromkeys(("attention", "lapse", "temperature", "bias"), True)
+    shifts = SHIFTS | {"lapse": "session", "log_temperature": "load", "bias": "session"}
+    model = fp.Prototype(start_covariance="fit", depends_on=shifts, fixed=fixed, **options)
+    model = model.settle(trials)
+    assert model.stan_twin(trials).program == "prototype"
+    theta = np.random.default_rng(5).normal(size=(2, 6, model.space(trials.layout).dimension))
+    theirs = stan_scoring.pointwise(model, trials, theta)
+    np.testing.assert_allclose(model.pointwise(trials, theta), theirs, **EXACT)
 
 
 def test_both_bounds_are_reached_and_agree():
@@ -136,7 +173,10 @@ def test_every_twin_agrees_pointwise_under_the_prior(name, seed):
 
 @dataclass(frozen=True, kw_only=True)
 class EverySupport(fp.Prototype):
-    """The program reads values from both ends, so these reach its priors and nothing else."""
+    """These reach the program's priors and nothing else."""
+
+    def stan_twin(self, trials):
+        return StanTwin("prototype", prototype_data(self, trials, np.full((2, 2), 2.5)))
 
     def declare_own(self, layout):
         three = ("a", "b", "c")
@@ -157,7 +197,7 @@ class EverySupport(fp.Prototype):
 DENSITIES = {
     name: MODELS[name]
     for name in TWINS
-    if MODELS[name].space(simulated(MODELS[name]).layout).dimension
+    if MODELS[name].space(simulated(MODELS[name]).layout).dimension and not MODELS[name].has_jumps
 } | {"every support": EverySupport(lapse=True, fixed={"held": [1, 2, 3]})}
 
 
@@ -168,7 +208,7 @@ def test_the_log_posterior_of_separate_subjects(name):
     space = model.space(trials.layout)
     theta = space.draw(Streams.from_seed(2, 4), 10)
     points = theta.swapaxes(0, 1).reshape(10, -1)
-    theirs, _ = stan_scoring.log_density(stan_data.unpooled(model, trials), points)
+    theirs, _ = stan_density(stan_data.unpooled(model, trials), points)
     ours = model.likelihood(trials, theta) + space.log_prior(theta)
     np.testing.assert_allclose(ours.sum(0), theirs, rtol=1e-12, atol=1e-9)
 
@@ -188,10 +228,11 @@ def test_the_multilevel_log_density_and_its_gradient(name, data, covariates):
     population = Population(DENSITIES[name].settle(trials), trials, covariates)
     hyper = data.draw(numbers((2, population.size), -1, 0.5))
     z = data.draw(numbers((2, 4, population.space.dimension), -1.5, 1.5))
-    density, gradient = stan_scoring.log_density(
+    density, gradient = stan_density(
         stan_data.pooled(population), stan_points(population, hyper, z)
     )
-    ours, by_hyper, by_z = map(np.array, zip(*map(population.log_density, hyper, z), strict=True))
+    each = [log_density(population, *point) for point in zip(hyper, z, strict=True)]
+    ours, by_hyper, by_z = map(np.array, zip(*each, strict=True))
     np.testing.assert_allclose(ours, density, rtol=1e-12, atol=1e-9)
     np.testing.assert_allclose(stan_points(population, by_hyper, by_z), gradient, **BY_DIFFERENCES)
 
@@ -205,8 +246,8 @@ def test_centring_is_only_a_change_of_variables():
     coefficients, sd = population.split(hyper)
     stretch = sd[population.sd_of] ** centring
     raw = centring * (population.design @ coefficients) + stretch * z
-    theirs, _ = stan_scoring.log_density(
+    theirs, _ = stan_density(
         stan_data.pooled(population, centring), stan_points(population, hyper[None], raw[None])
     )
-    ours = population.log_density(hyper, z)[0] - np.log(stretch).sum()
+    ours = log_density(population, hyper, z)[0] - np.log(stretch).sum()
     np.testing.assert_allclose(ours, theirs, **EXACT)

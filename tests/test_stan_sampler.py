@@ -1,6 +1,7 @@
 """Finding CmdStan, its cache, `sampler="stan"` and `crosscheck`. Without CmdStan these fail."""
 
 import logging
+import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,13 +17,14 @@ import fastproto as fp
 from fastproto.inference.stan import cmdstan
 from fastproto.inference.stan import data as stan_data
 from fastproto.inference.stan.runs import run_chains
+from fastproto.models.model import StanTwin
 
 CASE = reference("prototype_posterior")[0]
 
 
 @pytest.fixture(scope="module")
 def check():
-    return fp.crosscheck(fp.Prototype(), reference_trials(CASE), seed=1)
+    return fp.crosscheck(fp.Prototype(priors="chapter"), reference_trials(CASE), seed=1)
 
 
 def test_stan_matches_the_reference_posterior(check):
@@ -79,8 +81,11 @@ def test_a_wrong_width_shows_in_the_spread_alone(check, factor):
 class NoiseAsSD(fp.Prototype):
     """Deliberately wrong: its kernels take r for a standard deviation."""
 
-    def own_rows(self, layout, values):
-        return [2 * values["log_r"], values["log_q"]]
+    def score(self, trials, values, n):
+        return super().score(trials, values | {"log_r": 2 * values["log_r"]}, n)
+
+    def score_trials(self, trials, values, n):
+        return super().score_trials(trials, values | {"log_r": 2 * values["log_r"]}, n)
 
 
 def test_a_wrong_model_fails_the_crosscheck():
@@ -137,32 +142,98 @@ def test_crosscheck_refuses_bad_options(options, message):
         fp.crosscheck(fp.Prototype(), random_trials(1), **options)
 
 
+OWN_PROGRAM = """
+functions {
+  #include include/space_functions.stan
+  #include include/learner_functions.stan
+}
+data {
+  #include include/space_data.stan
+  #include include/learner_data.stan
+}
+parameters {
+  #include include/space_parameters.stan
+}
+transformed parameters {
+  #include include/space_prior.stan
+  for (j in 1 : J) {
+    #include include/subject_start.stan
+    array[n] vector[K] evidence = rep_array(rep_vector(values[1], K), n);
+    terms = response_log_lik(evidence, response[own], values, response_options);
+    #include include/subject_end.stan
+  }
+}
+model {
+  #include include/space_model.stan
+}
+"""
+
+
+def test_a_program_of_ones_own_is_taken_unless_it_would_ignore_depends_on(monkeypatch, tmp_path):
+    (path := tmp_path / "own.stan").write_text(OWN_PROGRAM)
+    monkeypatch.setenv("FASTPROTO_CACHE", str(tmp_path))
+    monkeypatch.setattr(cmdstan, "_build", lambda _, code, flags, target: target.write_text(code))
+    own = lambda self, trials: StanTwin(str(path), self.stan_learner_data(trials))  # noqa: E731
+    monkeypatch.setattr(Recency, "stan_twin", own)
+    trials = random_trials(1)
+    program, _ = stan_data.unpooled(Recency(), trials)
+    assert "rep_vector(values[1], K)" in cmdstan.executable(program).read_text()
+    with pytest.raises(fp.InputError, match="would ignore depends_on"):
+        fp.crosscheck(Recency(depends_on={"pull": "series"}), trials)
+
+
 def test_a_model_without_a_twin_says_so():
     with pytest.raises(fp.InputError, match="no Stan program"):
         fp.crosscheck(Recency(), random_trials(1))
 
 
 @pytest.mark.parametrize("named", [False, True])
-def test_without_cmdstan_only_stan_is_refused(monkeypatch, tmp_path, named):
-    for name in ("HOME", "USERPROFILE", "CONDA_PREFIX"):
-        monkeypatch.setenv(name, str(tmp_path))
-    monkeypatch.setattr(sys, "prefix", str(tmp_path))
-    monkeypatch.setenv("CMDSTAN", str(tmp_path) if named else "")
+def test_without_cmdstan_only_stan_is_refused(monkeypatch, home, named):
+    monkeypatch.setenv("CMDSTAN", str(home) if named else "")
     trials = random_trials(1)
     with pytest.raises(fp.InputError, match="conda install -c conda-forge cmdstan"):
         fp.fit(fp.Prototype(), trials, sampler="stan")
     assert fp.fit(fp.Prototype(), trials, seed=1).converged
 
 
-def test_the_newest_installed_cmdstan_is_found(monkeypatch, tmp_path):
+def install(folder, version):
+    (folder / "bin").mkdir(parents=True)
+    (folder / "bin" / f"stanc{cmdstan._SUFFIX}").touch()
+    (folder / "makefile").write_text(f"all:\nCMDSTAN_VERSION := {version}\n")
+
+
+@pytest.fixture
+def home(monkeypatch, tmp_path):
     for name in ("HOME", "USERPROFILE", "CONDA_PREFIX"):
         monkeypatch.setenv(name, str(tmp_path))
     monkeypatch.setattr(sys, "prefix", str(tmp_path))
     monkeypatch.delenv("CMDSTAN", raising=False)
+    return tmp_path
+
+
+def test_the_newest_installed_cmdstan_is_found(home):
+    install(home / "bin" / "cmdstan", "2.36.0")
     for version in ("2.9.0", "2.39.0", "2.38.1"):
-        (programs := tmp_path / ".cmdstan" / f"cmdstan-{version}" / "bin").mkdir(parents=True)
-        (programs / f"stanc{cmdstan._SUFFIX}").touch()
+        install(home / ".cmdstan" / f"cmdstan-{version}", version)
     assert cmdstan.find_cmdstan().name == "cmdstan-2.39.0"
+
+
+def test_an_old_cmdstan_is_refused_before_anything_is_compiled(home):
+    install(home / "Library" / "bin" / "cmdstan", "2.36.0")  # conda's place on Windows
+    with pytest.raises(fp.InputError, match=r"2\.37 or newer.*is 2\.36\.0"):
+        fp.crosscheck(fp.Prototype(), random_trials(1))
+
+
+def test_programs_run_with_the_folder_of_tbb_on_the_path():
+    path = cmdstan.run([sys.executable, "-c", "import os; print(os.environ['PATH'])"])
+    assert str(cmdstan.find_cmdstan() / "stan/lib/stan_math/lib/tbb") in path.split(os.pathsep)
+
+
+def test_the_build_takes_the_make_that_cmdstanpy_finds(monkeypatch, tmp_path):
+    monkeypatch.setattr("cmdstanpy.utils.cmdstan.make_command", lambda: "no-such-make")
+    monkeypatch.setenv("FASTPROTO_CACHE", str(tmp_path))
+    with pytest.raises(fp.InputError, match="needs no-such-make"):
+        cmdstan.executable("prototype")
 
 
 def test_the_cache_builds_once_for_each_distinct_code(monkeypatch, tmp_path):

@@ -1,27 +1,39 @@
 // Each category's log evidence on each trial, before its feedback, from a Kalman filter on the
-// category's centre. `values` begin with log r, log q and, with attention, the F weights.
-array[] vector prototype_evidence(vector values, data array[] vector stimulus,
-                                  array[] int feedback, array[] int restart,
-                                  data array[] vector start_mean, data matrix start_covariance,
-                                  data matrix noise_shape, data matrix drift_shape,
-                                  data real attention_scale) {
+// category's centre. There are `values` for each trial, or one set for all.
+array[] vector prototype_evidence(array[] vector values, array[] int at,
+                                  data array[] vector stimulus, array[] int feedback,
+                                  array[] int restart, data array[] vector start_mean,
+                                  data matrix start_covariance, data matrix noise_shape,
+                                  data matrix drift_shape, data real attention_scale) {
   int K = size(start_mean);
   int F = rows(start_covariance);
-  matrix[F, F] R = exp(values[1]) * noise_shape;
-  matrix[F, F] Q = exp(values[2]) * drift_shape;
+  matrix[F, F] R;
+  matrix[F, F] Q;
   vector[F] w = ones_vector(F);
-  if (attention_scale > 0) {
-    w = attention_scale * segment(values, 3, F);
-  }
+  real start_scale = 1;
   array[K] vector[F] m;
   array[K] matrix[F, F] S;
   array[size(stimulus)] vector[K] evidence;
   for (t in 1 : size(stimulus)) {
+    if (t <= size(values)) {
+      R = exp(values[t, at[1]]) * noise_shape;
+      Q = exp(values[t, at[2]]) * drift_shape;
+      if (at[3]) {
+        vector[F] before = w;
+        w = attention_scale * segment(values[t], at[3], F);
+        for (c in 1 : (restart[t] ? 0 : K)) {
+          m[c] = m[c] .* w ./ before;  // a change of attention leaves the centres where they are
+        }
+      }
+      if (at[4]) {
+        start_scale = exp(values[t, at[4]]);
+      }
+    }
     vector[F] x = w .* stimulus[t];
     for (c in 1 : K) {
       if (restart[t]) {
         m[c] = w .* start_mean[c];
-        S[c] = start_covariance;
+        S[c] = start_scale * start_covariance;
       }
       S[c] += Q;
       matrix[F, F] spread = S[c] + R;

@@ -12,6 +12,13 @@ vector[n_values] prior_a;
 vector[n_values] prior_b;
 vector[n_values] fixed_values;  // read only where a parameter is fixed
 
+// The coordinates of the shifts of depends_on. On each row, each adds its multiple to a target.
+int<lower=0> n_shifts;
+matrix[N, n_shifts] shift_design;
+array[n_shifts] int<lower=1, upper=n_coordinates> shift_target;
+array[n_shifts] int<lower=0, upper=n_coordinates> shift_source;  // its own place, or 0 if fixed
+vector[n_shifts] shift_held;  // read only where it is fixed
+
 int<lower=0, upper=1> pooled;
 int<lower=0> n_sds;
 int<lower=0> n_effects;

@@ -7,10 +7,12 @@ import numpy as np
 
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
+from fastproto.inference.stan.cmdstan import source_file
 from fastproto.models import priors, supports
 from fastproto.models.model import Model, StanTwin
 from fastproto.models.parameters import Parameter
 from fastproto.models.population import Population
+from fastproto.models.stan.declarations import scale
 
 # The codes of stan/include/space_functions.stan, which count from 1.
 SUPPORTS = (
@@ -35,7 +37,12 @@ PRIORS = (
 def unpooled(model: Model, trials: Trials, *, pointwise: bool = False) -> StanTwin:
     """A settled model's program, with all its data, for subjects that share nothing."""
     program, own = model.stan_twin(trials)
-    space = model.space(trials.layout)
+    space, shifts = model.space(trials.layout), model.shift_table(trials)
+    if len(shifts.target) and "trial_values" not in source_file(program).read_text("utf-8"):
+        raise InputError(
+            f"The {model.name} model's Stan program would ignore depends_on. Have it read "
+            "trial_values in place of values, or choose another sampler."
+        )
     declared: list[list[int]] = []
     numbers: list[tuple[float, float, float]] = []
     for p in space.parameters:
@@ -58,6 +65,11 @@ def unpooled(model: Model, trials: Trials, *, pointwise: bool = False) -> StanTw
         "prior_a": a,
         "prior_b": b,
         "fixed_values": fixed_values,
+        "n_shifts": len(shifts.target),
+        "shift_design": shifts.design,
+        "shift_target": shifts.target + 1,
+        "shift_source": shifts.source + 1,
+        "shift_held": shifts.held,
         "pooled": 0,
         "n_sds": 0,
         "n_effects": 0,
@@ -85,9 +97,5 @@ def pooled(population: Population, centring: np.ndarray | float = 0.0) -> StanTw
 
 
 def _codes(p: Parameter) -> tuple[int, int]:
-    if type(p.support) not in SUPPORTS or type(p.prior) not in PRIORS:
-        raise InputError(
-            f"The Stan programs lack the support or the prior of {p.name} ({p.prior}). "
-            "Choose a built-in one, or another sampler."
-        )
+    scale(p)  # refuses those that Stan lacks
     return SUPPORTS.index(type(p.support)) + 1, PRIORS.index(type(p.prior)) + 1

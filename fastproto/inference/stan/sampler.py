@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastproto.data.trials import Trials
+from fastproto.errors import InputError
 from fastproto.inference.chains import population_posterior, subject_posterior
 from fastproto.inference.posterior import Posterior
 from fastproto.inference.stan import data as stan_data
@@ -27,6 +28,7 @@ def sample(
     model: Model, trials: Trials, streams: Streams, draws: int, *, workers: int = 1
 ) -> Posterior:
     """The posterior of one subject, with `workers` chains at a time."""
+    _require_smooth(model)
     name, data = stan_data.unpooled(model, trials)
     program, rng = executable(name), streams.generator()
     for settings in (_SUBJECT, _CAREFUL):
@@ -42,6 +44,7 @@ def sample_population(
     population: Population, streams: Streams, draws: int, *, workers: int = 1
 ) -> Posterior:
     """A population's posterior. A short non-centred run first finds how far to centre it."""
+    _require_smooth(population.model)
     name, data = stan_data.pooled(population)
     program, rng = executable(name), streams.generator()
     found = run_chains(program, data, rng, workers=workers, **_PILOT)
@@ -54,6 +57,14 @@ def sample_population(
         if posterior.converged.all():
             break
     return posterior
+
+
+def _require_smooth(model: Model) -> None:
+    if model.has_jumps:
+        raise InputError(
+            f"The {model.name} model's likelihood jumps, which misleads Stan's NUTS. Leave sampler "
+            "at 'auto'; crosscheck still compares the likelihood with Stan's."
+        )
 
 
 def _dynamics(found: dict[str, np.ndarray]) -> dict[str, Any]:

@@ -22,8 +22,10 @@ from fastproto.models.learners.steps.declared import GROWING, STEPS, Axes, Decla
 from fastproto.models.learners.steps.reading import Steps, read_steps
 from fastproto.models.learners.steps.runner import Compiled, Interpreted, runner_for
 from fastproto.models.learners.steps.source import keep_reachable_source, keep_source
-from fastproto.models.model import Model
+from fastproto.models.model import Model, StanTwin
 from fastproto.models.parameters import Parameter, Values
+from fastproto.models.stan.standalone import standalone
+from fastproto.models.stan.twin import translated_twin
 
 _ORDINARY_STIMULI = 64  # a learner that compares each trial with this many costs as others do
 
@@ -199,6 +201,29 @@ class StepLearner(Learner):
         each = space.broadcast(space.read(params), (trials.n_subjects,))
         columns = model.regressors(trials, {name: x[:, None] for name, x in each.items()}, 1)
         return trials.with_columns({name: column[0] for name, column in columns.items()})
+
+    def stan_twin(self, trials: Trials) -> StanTwin:
+        return translated_twin(self, trials)
+
+    def stan_program(
+        self, trials: Trials | None = None, *, pooling: str = "none", covariates: Sequence[str] = ()
+    ) -> str:
+        """The learner as a Stan program that stands alone. Its data come from `stan_data`.
+
+            Path("model.stan").write_text(model.stan_program(trials), "utf-8")
+
+        Without trials, it is written for those of the default task. The options are as in `fit`.
+        """
+        return standalone(self, trials, pooling, covariates).text()
+
+    def stan_data(
+        self, trials: Trials, *, pooling: str = "none", covariates: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """The data of `stan_program` with the same arguments, as plain numbers and lists.
+
+        Path("data.json").write_text(json.dumps(model.stan_data(trials)))
+        """
+        return standalone(self, trials, pooling, covariates).data(trials)
 
     def keeps_steps_of(self, parent: type) -> bool:
         """Whether this computes what `parent` does, so that a shortcut of the parent's is exact."""

@@ -1,0 +1,334 @@
+"""A learner as one Stan program that stands alone, with named parameters and their priors."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastproto.data.layout import Layout
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError, require_choice
+from fastproto.kernels.learners.choice import FLOOR
+from fastproto.models.coding import DesignMatrix
+from fastproto.models.covariates import design_for
+from fastproto.models.learners.steps.reading import Steps
+from fastproto.models.parameters import EFFECT_PREFIX, Parameter
+from fastproto.models.population import POOLINGS
+from fastproto.models.priors import Normal
+from fastproto.models.stan import text
+from fastproto.models.stan.declarations import Scale, declaration, prior_statement, scale
+from fastproto.models.stan.evidence import COLUMNS, column, translate, with_helpers
+from fastproto.models.stan.names import Names
+
+if TYPE_CHECKING:
+    from fastproto.models.learners.step_learner import StepLearner
+
+_BLOCKS = (
+    *("functions", "data", "transformed data", "parameters", "transformed parameters"),
+    *("model", "generated quantities"),
+)
+_OURS = "n_subjects n_trials n_categories n_features first_trial last_trial stimulus log_lik"
+_LOCAL = "covariates j t first last n evidence p row"
+_BOUNDS = {"restart": "<lower=0, upper=1>", "reward": "<lower=-1, upper=1>"}
+
+
+def standalone(
+    learner: "StepLearner",
+    trials: Trials | None,
+    pooling: str,
+    covariates: Sequence[str],
+) -> "Standalone":
+    """The program for these trials or, without any, for trials like those of the default task."""
+    require_choice("pooling", pooling, POOLINGS)
+    covariates = [covariates] if isinstance(covariates, str) else list(covariates)
+    if covariates and pooling == "none":
+        raise InputError("covariates shift the means of a population. Add pooling='partial'.")
+    if trials is None and (covariates or learner.depends_on):
+        raise InputError(
+            "With covariates or depends_on, the program depends on their groups. Give the trials."
+        )
+    learner = learner if trials is None else learner.settle(trials)
+    layout = learner.default_task().layout if trials is None else trials.layout
+    design = design_for(trials, covariates) if trials is not None and covariates else None
+
+    def written(layout: Layout) -> Standalone:
+        return Standalone(learner, learner.steps(layout), pooling == "partial", design)
+
+    program = written(layout)
+    try:
+        program.is_general = written(_larger(layout)).blocks == program.blocks
+    except InputError:
+        program.is_general = False
+    return program
+
+
+def _larger(layout: Layout) -> Layout:
+    """One more feature and category, and another scale."""
+    return replace(
+        layout,
+        features=(*layout.features, "(another feature)"),
+        feature_slope=(*(2 * x for x in layout.feature_slope), 1.0),
+        feature_shift=(*(x + 1 for x in layout.feature_shift), 0.0),
+        categories=(*layout.categories, "(another category)"),
+    )
+
+
+class Standalone:
+    """Attributes:
+    blocks: the lines of each block, but for the sizes and the trials.
+    is_general: whether those are the same for any categories and features.
+    """
+
+    def __init__(
+        self, learner: "StepLearner", steps: Steps, pooled: bool, design: DesignMatrix | None
+    ) -> None:
+        self.learner, self.steps, self.pooled, self.design = learner, steps, pooled, design
+        self.layout = steps.declared.layout
+        self.space, self.is_general = learner.space(self.layout), False
+        self.shifts = [p for p in self.space.parameters if p.shift_of]
+        self.varying = {p.shift_of for p in self.shifts}
+        self.evidence = translate(steps, learner.name, self.varying)
+        self.columns = list(dict.fromkeys([*self.evidence.columns, "response"]))
+        self.blocks: dict[str, list[str]] = {name: [] for name in _BLOCKS}
+
+        names = self.names = Names()
+        self.spelled = {p.name: names.new(p.name) for p in self.space.parameters}
+        plain = {p.plain_name: p for p, _ in self.space.free if p.plain_name}
+        self.spelled |= {name: names.new(name) for name in plain}
+        self.ours = {x: names.new(x) for x in [*_OURS.split(), *self.columns, *_LOCAL.split()]}
+        self.conditions = {
+            p.name: names.new(p.name.removeprefix(f"{p.shift_of}_")) for p in self.shifts
+        }
+        self.constants = {name: names.new(name) for name in self.evidence.constants}
+
+        for name, value in self.evidence.constants.items():
+            self.hold(self.constants[name], value)
+        self.subject: list[str] = []  # the body of the loop over subjects
+        for p in self.space.parameters:
+            if p.name in self.space.fixed:
+                self.hold(self.spelled[p.name], self.space.fixed[p.name], "fixed")
+            else:
+                (self.add_pooled if pooled else self.add_separate)(p)
+        self.add("generated quantities", *(
+            f"vector[{self.ours['n_subjects']}] {self.spelled[name]} = exp({self.spelled[p.name]});"
+            for name, p in plain.items()
+        ))  # fmt: skip
+        self.add_likelihood()
+
+    def add(self, block: str, *lines: str) -> None:
+        self.blocks[block] += lines
+
+    def size(self, p: Parameter) -> str:
+        """A vector's length, and nothing for a number."""
+        axes = {self.layout.categories: "n_categories", self.layout.features: "n_features"}
+        if p.labels is None:
+            return ""
+        return self.ours[axes[tuple(p.labels)]] if tuple(p.labels) in axes else str(p.size)
+
+    def hold(self, name: str, value: np.ndarray, remark: str = "") -> None:
+        kind = text.real_type(tuple(map(str, value.shape)))
+        self.add(
+            "transformed data", text.remarked(f"{kind} {name} = {text.literal(value)};", remark)
+        )
+
+    # Parameters and priors.
+
+    def own_prior(self, name: str, p: Parameter) -> str:
+        is_centred = p.support.tied and isinstance(p.prior, Normal)  # so its mean has no effect
+        prior = replace(p.prior, mean=0) if is_centred else p.prior  # type: ignore[call-arg]
+        return prior_statement(name, prior, self.size(p))
+
+    def each(self, p: Parameter, name: str, count: str, statement: Callable[[str], str]) -> None:
+        """A prior for `count` numbers, or for so many vectors."""
+        if p.labels is None:
+            self.add("model", statement(name))
+        else:
+            j = self.ours["j"]
+            self.add("model", *text.block(f"for ({j} in 1 : {count})", [statement(f"{name}[{j}]")]))
+
+    def add_separate(self, p: Parameter) -> None:
+        name, subjects = self.spelled[p.name], self.ours["n_subjects"]
+        self.add("parameters", declaration(scale(p), self.size(p), name, subjects))
+        self.each(p, name, subjects, lambda x: self.own_prior(x, p))
+
+    def add_pooled(self, p: Parameter) -> None:
+        name, kind, size = self.spelled[p.name], scale(p), self.size(p)
+        subjects, j = self.ours["n_subjects"], self.ours["j"]
+        mean, sd, z = (
+            self.names.new(x.format(p.name)) for x in ("pop_{}_mean", "pop_{}_sd", "z_{}")
+        )
+        free = Scale(vector="sum_to_zero_vector") if p.support.tied else Scale()
+        sds = "" if p.support.tied else size
+        self.add(
+            "parameters",
+            declaration(kind, size, mean),
+            declaration(Scale("<lower=0>"), sds, sd),
+            declaration(free, size, z, subjects),
+        )
+        self.add("model", self.own_prior(mean, p), prior_statement(sd, p.sd_prior))
+        self.each(p, z, subjects, "{} ~ std_normal();".format)
+        parts = [kind.free.format(mean), *self.add_effects(p, free)]
+        parts.append(f"{sd} {'.*' if sds else '*'} {z}[{j}]")
+        self.add("transformed parameters", declaration(Scale(), size, name, subjects))
+        self.subject.append(f"{name}[{j}] = {kind.bound.format(' + '.join(parts))};")
+
+    def add_effects(self, p: Parameter, free: Scale) -> list[str]:
+        """What the covariates add to a subject's mean."""
+        if self.design is None:
+            return []
+        count, size = self.design.matrix.shape[1] - 1, self.size(p)
+        slopes, row = (
+            self.names.new(f"slopes_{p.name}"),
+            f"{self.ours['covariates']}[{self.ours['j']}",
+        )
+        self.add("parameters", declaration(free, size, slopes, str(count)))
+        self.each(p, slopes, str(count), lambda x: prior_statement(x, p.effect_prior))
+        for label, weights in self.design.contrasts.items():
+            name = self.names.new(f"{EFFECT_PREFIX}{p.name}_{label}")
+            parts = [f"{text.real(w)} * {slopes}[{k}]" for k, w in enumerate(weights) if k and w]
+            total = " + ".join(parts).replace("+ -", "- ")
+            self.add("generated quantities", f"{declaration(Scale(), size, name)[:-1]} = {total};")
+        if not size:
+            return [f"{row}] * {slopes}"]
+        return [f"{row}, {k}] * {slopes}[{k}]" for k in range(1, count + 1)]
+
+    # The likelihood.
+
+    def value(self, p: Parameter) -> str:
+        """Subject j's."""
+        return self.spelled[p.name] + f"[{self.ours['j']}]" * (p.name not in self.space.fixed)
+
+    def by_trial(self) -> dict[str, str]:
+        """Add each varying parameter's value on each of a subject's trials, and name those."""
+        t, n, names, lines = self.ours["t"], self.ours["n"], {}, []
+        row = f"{self.ours['first']} + {t} - 1"
+        for p in (p for p in self.space.parameters if p.name in self.varying):
+            name = names[p.name] = self.names.new(f"{p.name}_by_trial")
+            kind = text.real_type((self.size(p),) * (p.labels is not None))
+            self.subject.append(f"array[{n}] {kind} {name};")
+            parts = [scale(p).free.format(self.value(p))]
+            for shift in (x for x in self.shifts if x.shift_of == p.name):
+                parts.append(f"{self.value(shift)} * {self.conditions[shift.name]}[{row}]")
+            lines.append(f"{name}[{t}] = {scale(p).bound.format(' + '.join(parts))};")
+        self.subject += text.block(f"for ({t} in 1 : {n})", lines) if lines else []
+        return names
+
+    def add_likelihood(self) -> None:
+        ours, learner = self.ours, self.learner
+        t, p, row, log_lik = (ours[x] for x in ("t", "p", "row", "log_lik"))
+        first, last, n = ours["first"], ours["last"], ours["n"]
+        self.subject += [
+            f"int {first} = {ours['first_trial']}[{ours['j']}];",
+            f"int {last} = {ours['last_trial']}[{ours['j']}];",
+            f"int {n} = {last} - {first} + 1;",
+        ]
+        own = f"{first} : {last}"
+        listed = self.by_trial()
+        arguments = [f"{ours[x]}[{own}]" for x in ("stimulus", *self.evidence.columns)]
+        arguments += [ours["n_categories"], ours["n_features"]]
+        for name in self.evidence.parameters:
+            parameter = self.steps.declared.parameters[name]
+            value = listed.get(parameter.name) or self.value(parameter)
+            arguments.append(value if name == parameter.name else f"exp({value})")
+        call = f"{self.evidence.name}({', '.join([*arguments, *self.constants.values()])})"
+        vector = f"vector[{ours['n_categories']}]"
+        self.subject.append(f"array[{n}] {vector} {ours['evidence']} = {call};")
+
+        def option(name: str) -> str:
+            (found,) = (x for x in self.space.parameters if x.name == name)
+            return f"{listed[name]}[{t}]" if name in listed else self.value(found)
+
+        logits = f"{ours['evidence']}[{t}]"
+        logits += f" / exp({option('log_temperature')})" if learner.temperature else ""
+        logits += f" + {option('bias')}" if learner.bias else ""
+        choice = [f"real {p} = softmax({logits})[{ours['response']}[{row}]];"]
+        if learner.lapse:
+            lapse = option("lapse")
+            choice.append(f"{p} = (1 - {lapse}) * {p} + {lapse} / {ours['n_categories']};")
+        choice.append(f"{log_lik}[{row}] = log(clip({p}, {FLOOR}, 1 - {FLOOR}));")
+        trial = [
+            f"int {row} = {first} + {t} - 1;",
+            *text.block(f"if ({ours['response']}[{row}] > 0)", choice),
+        ]
+        self.subject += text.block(f"for ({t} in 1 : {n})", trial)
+        self.add(
+            "transformed parameters",
+            f"vector[{ours['n_trials']}] {log_lik} = zeros_vector({ours['n_trials']});"
+            "  // stays 0 where the response was missed",
+            *text.block(f"for ({ours['j']} in 1 : {ours['n_subjects']})", self.subject),
+        )
+        self.add("model", f"target += sum({log_lik});")
+
+    # The whole.
+
+    def data_block(self) -> list[str]:
+        ours, layout = self.ours, self.layout
+        subjects, trials = ours["n_subjects"], ours["n_trials"]
+        lines = [f"int<lower=1> {subjects};", f"int<lower=0> {trials};  // of all subjects"]
+        for name, labels in (("n_categories", layout.categories), ("n_features", layout.features)):
+            pinned = f"int<lower={len(labels)}, upper={len(labels)}> {ours[name]};"
+            line = text.remarked(pinned, ", ".join(labels))
+            lines.append(f"int<lower=1> {ours[name]};" if self.is_general else line)
+        lines += [
+            f"array[{subjects}] int<lower=1> {ours['first_trial']};  // each subject's rows",
+            f"array[{subjects}] int<upper={trials}> {ours['last_trial']};",
+            f"array[{trials}] vector[{ours['n_features']}] {ours['stimulus']};"
+            "  // on the model's feature scale",
+        ]
+        for name in self.columns:
+            bounds = _BOUNDS.get(name, f"<lower=0, upper={ours['n_categories']}>")
+            bounds = "<lower=1>" if name == "stimulus_number" else bounds
+            lines.append(text.remarked(f"array[{trials}] int{bounds} {ours[name]};", COLUMNS[name]))
+        lines += [f"vector[{trials}] {name};  // centred" for name in self.conditions.values()]
+        if self.design is not None:
+            count = self.design.matrix.shape[1] - 1
+            lines.append(
+                f"matrix[{subjects}, {count}] {ours['covariates']};  // groups as contrasts"
+            )
+        return lines
+
+    def text(self) -> str:
+        about = inspect.cleandoc(vars(type(self.learner)).get("__doc__") or "")
+        about = "" if about.startswith(f"{type(self.learner).__name__}(") else about
+        about = re.sub(r"(\n +fp\..*)+\n", "", about).replace("``", "")  # no calls of Python
+        kind = "one population" if self.pooled else "subjects that share no parameter"
+        lines = text.comment(
+            f"{self.learner}, for {kind}.\n\n"
+            + f"{about.partition('Attributes:')[0].strip()}\n\n".lstrip()
+            + "Translated from Python by fastproto. For the data, call the model's stan_data() with "
+            "the\ntrials, and with the options that stan_program() had."
+        )
+        if not self.is_general:
+            lines += text.comment(
+                "Some numbers here hold only for these categories and features. For others, give\n"
+                "stan_program() your trials."
+            )
+        body = [line for block in self.blocks.values() for line in block]
+        functions = with_helpers(self.evidence.functions, body)
+        for name, block in (
+            self.blocks | {"functions": functions, "data": self.data_block()}
+        ).items():
+            lines += text.block(name, block) if block else []
+        return text.laid_out(lines)
+
+    def data(self, trials: Trials) -> dict[str, Any]:
+        """Plain numbers and lists, which `json.dump` takes."""
+        found = {
+            "n_subjects": trials.n_subjects,
+            "n_trials": len(trials),
+            "n_categories": len(self.layout.categories),
+            "n_features": len(self.layout.features),
+            "first_trial": trials.offsets[:-1] + 1,
+            "last_trial": trials.offsets[1:],
+            "stimulus": trials.features,
+            **{name: column(trials, name) for name in self.columns},
+            **({} if self.design is None else {"covariates": self.design.matrix[:, 1:]}),
+        }
+        found = {self.ours[name]: value for name, value in found.items()}
+        firsts = np.cumsum([0, *(p.dimension for p in self.shifts)])[:-1]
+        columns = self.learner.shift_table(trials).design.T[firsts]
+        found |= dict(zip(self.conditions.values(), columns, strict=True))
+        return {name: np.asarray(value).tolist() for name, value in found.items()}

@@ -1,0 +1,1 @@
+#include include/prototype_data.stan

@@ -1,0 +1,30 @@
+// Any StepLearner, for one subject or a population. Its translated steps take the place of the
+// three evidence includes.
+functions {
+  #include include/space_functions.stan
+  #include include/learner_functions.stan
+  #include include/evidence_functions.stan
+}
+data {
+  #include include/space_data.stan
+  #include include/learner_data.stan
+  #include include/evidence_data.stan
+}
+parameters {
+  #include include/space_parameters.stan
+}
+transformed parameters {
+  #include include/space_prior.stan
+  for (j in 1 : J) {
+    #include include/subject_start.stan
+    #include include/evidence.stan
+    terms = response_log_lik(evidence, response[own], trial_values, response_options);
+    #include include/subject_end.stan
+  }
+}
+model {
+  #include include/space_model.stan
+}
+generated quantities {
+  #include include/space_generated.stan
+}
