@@ -1,8 +1,8 @@
 """Does Stan agree? One model and its trials, compared term by term and by posterior."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -16,15 +16,20 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice, require_count
 from fastproto.inference.fitting import SAMPLERS, fit
 from fastproto.inference.mixing import chain_checks
-from fastproto.inference.posterior import CHAINS
+from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.inference.result import Fit
 from fastproto.inference.stan import scoring as stan_scoring
 from fastproto.inference.stan.cmdstan import find_cmdstan
+from fastproto.inference.stan.csv_files import Files, StanOutput, read_output
+from fastproto.inference.stan.data import unpooled
+from fastproto.inference.stan.named_draws import posterior_from
 from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.model import Model, require_model
+from fastproto.models.population import Population
 
 LIKELIHOOD_TOLERANCE = 1e-9
 FALSE_ALARMS = 0.001  # the chance that two right samplers differ on any parameter at all
+_ROUNDING = 1e3  # how far a term may magnify the rounding of the parameters in a file
 _OUTSIDE = 0.1  # the share of draws whose place tells the spread
 _POINTS = 10  # for each subject, from the prior and again from the posterior
 
@@ -34,17 +39,21 @@ class Crosscheck:
     """fastproto beside Stan.
 
     Attributes:
-        fit, stan_fit: the two fits.
+        fit, stan_fit: the two fits. Stan makes none if the likelihood jumps.
         likelihood_difference: the largest between two pointwise log-likelihoods, at draws from the
-            prior and the posterior. It is relative for a term larger than 1 in size.
-        seconds, stan_seconds: the wall time of each fit, without compilation.
+            prior and the posterior. It is relative for a term larger than 1 in size, and None if
+            the user's own Stan output has no `log_lik`.
+        tolerance: the largest that is allowed. Numbers in the user's own output are rounded.
+        seconds, stan_seconds: the wall time of each fit, without compilation. With the user's own
+            output, ours includes any, and Stan's is that of all its chains together.
     """
 
     fit: Fit
-    stan_fit: Fit
-    likelihood_difference: float
+    stan_fit: Fit | None
+    likelihood_difference: float | None
     seconds: float
     stan_seconds: float
+    tolerance: float = LIKELIHOOD_TOLERANCE
 
     def summary(self) -> pd.DataFrame:
         """Both posteriors, a row for each subject and parameter.
@@ -58,8 +67,12 @@ class Crosscheck:
 
     @cached_property
     def _table(self) -> pd.DataFrame:
-        ours, theirs = self.fit.summary(), self.stan_fit.summary()
-        table = ours[["subject", "parameter", "mean", "sd"]].assign(
+        ours = self.fit.summary(derived=False)
+        table = ours[["subject", "parameter", "mean", "sd"]]
+        if self.stan_fit is None:
+            return table
+        theirs = self.stan_fit.summary(derived=False)
+        table = table.assign(
             stan_mean=theirs["mean"],
             stan_sd=theirs["sd"],
             mcse=np.hypot(ours["mcse"], theirs["mcse"]),
@@ -79,27 +92,35 @@ class Crosscheck:
         """The result in plain words."""
         if differences := self._differences():
             said = ["Stan disagrees.", *differences]
+        elif self.stan_fit is None:
+            said = ["Stan agrees on the likelihood. It jumps, so Stan did not sample it."]
         elif self._unconverged():
-            said = ["The likelihoods agree, but the posteriors cannot be compared."]
+            said = ["The posteriors cannot be compared."]
         else:
             z = _larger_z(self._table).to_numpy()
             said = [
-                f"Stan agrees. The log-likelihoods differ by at most "
-                f"{self.likelihood_difference:.1e} on a trial, and the means and spreads of "
-                f"{count(len(z), 'estimate')} by at most {z.max(initial=0):.1f} Monte Carlo "
-                "errors."
+                f"Stan agrees. The means and spreads of {count(len(z), 'estimate')} differ by at "
+                f"most {z.max(initial=0):.1f} Monte Carlo errors."
             ]
-        timing = f"fastproto took {self.seconds:.3g} s and Stan {self.stan_seconds:.3g} s."
-        return " ".join([*said, *self._unconverged(), timing])
+        said += self._unconverged()
+        if (apart := self.likelihood_difference) is None:
+            said.append("The output has no log_lik, so the likelihoods were not compared.")
+        elif apart <= self.tolerance:
+            said.append(f"The log-likelihoods agree to {apart:.1e}.")
+        if np.isfinite(self.stan_seconds):
+            said.append(f"fastproto took {self.seconds:.3g} s and Stan {self.stan_seconds:.3g} s.")
+        return " ".join(said)
 
     def _differences(self) -> list[str]:
         found = []
-        if not self.likelihood_difference <= LIKELIHOOD_TOLERANCE:
+        if not (self.likelihood_difference or 0) <= self.tolerance:
             found.append(
-                f"The log-likelihoods differ by up to {self.likelihood_difference:.1e} on a trial, "
-                f"where {LIKELIHOOD_TOLERANCE:.0e} is allowed."
+                f"The log-likelihoods differ by up to {self.likelihood_difference:.1e}, where "
+                f"{self.tolerance:.0e} is allowed."
             )
         table = self._table
+        if self.stan_fit is None:
+            return found
         if len(apart := table[~table["agrees"]]) and not self._unconverged():
             sizes = _larger_z(apart).fillna(np.inf)
             worst = apart.loc[sizes.idxmax()]
@@ -116,7 +137,7 @@ class Crosscheck:
         return [
             f"{name}'s fit failed its convergence checks; try more draws."
             for name, result in (("fastproto", self.fit), ("Stan", self.stan_fit))
-            if not result.converged
+            if result is not None and not result.converged
         ]
 
     def __repr__(self) -> str:
@@ -130,6 +151,8 @@ def crosscheck(
     pooling: str = "none",
     covariates: Sequence[str] = (),
     subjects: int | Sequence[object] | None = None,
+    stan_output: Files | None = None,
+    stan_names: Mapping[str, str | None] | None = None,
     sampler: str = "auto",
     draws: int = 4000,
     seed: int | None = None,
@@ -137,17 +160,31 @@ def crosscheck(
 ) -> Crosscheck:
     """Fit the trials with fastproto and with the model's Stan program, and compare the two.
 
+        fp.crosscheck(model, trials, subjects=2, seed=1).verdict()
+        fp.crosscheck(model, trials, stan_output="chains-*.csv", stan_names={"r": "noise"})
+
     Args:
         subjects: Stan is slow, so limit the check: to so many subjects, spread evenly through
             the trials, or to a list of labels. By default it takes them all.
+        stan_output: compare with a Stan fit that you have already, which needs no CmdStan: its CSV
+            files, as a pattern, a folder or a list. `subjects` then lists those that it fitted,
+            in Stan's order.
+        stan_names: for each row of our summary that has another name there, Stan's variable, or a
+            part of one such as ``"theta[:,2]"``.
         sampler: fastproto's side. The other options are those of `fit`.
     """
     require_model(model)
     require_choice("sampler", sampler, [name for name in SAMPLERS if name != "stan"])
     model, seed = model.settle(trials), resolve_seed(seed)
+    if stan_output is None and stan_names:
+        raise InputError("stan_names are those of a Stan fit of your own. Add stan_output.")
+    if stan_output is not None and isinstance(subjects, Integral):
+        raise InputError(
+            "With stan_output, subjects must list the labels of those that Stan fitted; got "
+            f"{subjects!r}."
+        )
     trials = _choose(trials, subjects)
-    model.stan_twin(trials)  # refuse now what would be refused after the first fit
-    find_cmdstan()
+    covariates = [covariates] if isinstance(covariates, str) else covariates or ()
 
     def timed(name: str) -> tuple[Fit, float]:
         start = time.perf_counter()
@@ -155,9 +192,27 @@ def crosscheck(
         result = fit(model, trials, sampler=name, seed=seed, workers=workers, **options)
         return result, time.perf_counter() - start
 
-    first, _ = timed(sampler)  # this fit compiles the kernels, and the scoring compiles Stan
-    difference = _likelihood_difference(first)
-    (ours, seconds), (theirs, stan_seconds) = timed(sampler), timed("stan")
+    if stan_output is not None:
+        names, output = _read_names(stan_names), read_output(stan_output)
+        population = Population(model, trials, covariates) if pooling == "partial" else None
+        posterior = posterior_from(output, names, model, trials, population)
+        terms = names.get("log_lik", "log_lik" if "log_lik" in output.variables else None)
+        apart = _difference_at_draws(model, trials, posterior, output, terms) if terms else None
+        ours, seconds = timed(sampler)
+        return Crosscheck(
+            fit=ours,
+            stan_fit=replace(ours, posterior=posterior, sampler="stan"),
+            likelihood_difference=apart,
+            seconds=seconds,
+            stan_seconds=output.seconds,
+            tolerance=max(_ROUNDING * 10.0**-output.figures, LIKELIHOOD_TOLERANCE),
+        )
+    unpooled(model, trials)  # refuse now what would be refused after the first fit
+    find_cmdstan()
+    ours, seconds = timed(sampler)  # this fit compiles the kernels, and the scoring compiles Stan
+    difference, theirs, stan_seconds = _likelihood_difference(ours), None, np.nan
+    if not model.has_jumps:
+        (ours, seconds), (theirs, stan_seconds) = timed(sampler), timed("stan")
     return Crosscheck(
         fit=ours,
         stan_fit=theirs,
@@ -205,6 +260,12 @@ def _choose(trials: Trials, subjects: Any) -> Trials:
     return trials.select(*dict.fromkeys(map(str, labels)))
 
 
+def _read_names(given: Any) -> dict[str, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise InputError(f"stan_names must be a dict from our names to Stan's; got {given!r}.")
+    return dict(given or {})
+
+
 def _likelihood_difference(result: Fit) -> float:
     """NaN if either side gives one."""
     model, trials, draws = result.model, result.trials, result.posterior.theta
@@ -212,6 +273,30 @@ def _likelihood_difference(result: Fit) -> float:
     prior = model.space(trials.layout).draw(streams, _POINTS)
     theta = np.concatenate([prior, draws[:, :: draws.shape[1] // _POINTS]], axis=1)
     ours, theirs = model.pointwise(trials, theta), stan_scoring.pointwise(model, trials, theta)
+    return _largest_difference(ours, theirs)
+
+
+def _difference_at_draws(
+    model: Model, trials: Trials, posterior: Posterior, output: StanOutput, name: str
+) -> float:
+    """At Stan's own draws. Its terms may be by trial, by scored trial, by subject or one in all."""
+    given = output.get(name)
+    some = slice(None, None, len(given) // _POINTS)
+    terms, given = model.pointwise(trials, posterior.theta[:, some]), given[some]
+    given = given.reshape(len(given), -1)
+    by_subject = np.transpose([part.sum(1) for part in np.split(terms, trials.offsets[1:-1], 1)])
+    forms = [terms, terms[:, model.scored(trials)], by_subject, terms.sum(1, keepdims=True)]
+    for ours in forms:
+        if ours.shape == given.shape:
+            return _largest_difference(ours, given)
+    raise InputError(
+        f"In the Stan output, {name} has {given.shape[1]:,} terms, where there are "
+        f"{count(len(trials), 'trial')}, {forms[1].shape[1]:,} of them scored. Give the trials "
+        "that Stan fitted, or leave the likelihood out with stan_names={'log_lik': None}."
+    )
+
+
+def _largest_difference(ours: np.ndarray, theirs: np.ndarray) -> float:
     apart = ours != theirs  # equal infinities are no difference
     with np.errstate(invalid="ignore"):
         scaled = np.abs(ours[apart] - theirs[apart]) / np.maximum(np.abs(ours[apart]), 1)
