@@ -19,7 +19,8 @@ from fastproto.data.export import write_csv
 
 SEED = 1
 SCENARIOS = ["static", "contingent_shift", "drift"]
-PLAIN, ATTENTIVE = fp.Prototype(), fp.Prototype(attention="chapter")
+PLAIN = fp.Prototype(priors="chapter")
+ATTENTIVE = fp.Prototype(priors="chapter", attention="chapter")
 GRID = {"r": [0.5, 1.5, 3], "q": [0.02, 0.15, 0.6]}
 POPULATION = {
     "pop_log_r_mean": np.log(1.5),

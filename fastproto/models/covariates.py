@@ -22,8 +22,6 @@ from fastproto.models.coding import (
 )
 from fastproto.models.supports import helmert
 
-Design = DesignMatrix
-
 
 def design_for(trials: Trials, covariates: Sequence[str]) -> DesignMatrix:
     """`code_covariates`, for these columns of the trials and their interactions."""

@@ -48,9 +48,6 @@ class CdfStep(NamedTuple):
     through: np.ndarray  # of this one or a smaller; the same as `below` for a continuous outcome
 
 
-Step = CdfStep
-
-
 class StanTwin(NamedTuple):
     """The reference program of a model, and its data apart from parameters and pooling."""
 
@@ -318,7 +315,7 @@ class Model(ABC):
         return ShiftTable.of(self.space(trials.layout), columns, len(trials))
 
     def _chapter_priors_of_free(self) -> dict[str, Prior]:
-        held = {name for x in self.fixed for name in (x, f"log_{x}")}
+        held = {name for x in self.held for name in (x, f"log_{x}")}
         unused = {name for x in held for name in (x, f"pop_{x}_sd", EFFECT_PREFIX + x)}
         return {name: prior for name, prior in self.chapter_priors().items() if name not in unused}
 
