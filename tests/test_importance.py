@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import fastproto as fp
-from fastproto.inference.samplers import importance
+from fastproto.inference.samplers import importance, proposal
 from fastproto.kernels.sampling import mixture
 from fastproto.kernels.streams import Streams
 
@@ -43,7 +43,8 @@ def test_log_evidence_matches_quadrature(case):
         fit = fp.fit(model, reference_trials(case), sampler="importance", seed=1)
         return abs(fit.log_evidence.iloc[0] - case["log_evidence"])
 
-    assert error(fp.Prototype()) < 0.02 < error(fp.Prototype(priors={"log_q": fp.Normal(-2, 1.5)}))
+    assert error(fp.Prototype(priors="chapter")) < 0.02
+    assert error(fp.Prototype(priors={"log_q": fp.Normal(-2, 1.5)})) > 0.02
 
 
 @pytest.mark.parametrize(
@@ -100,19 +101,50 @@ def test_a_curved_ridge():
     )
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda x: -0.5 * ((np.square(x).sum(-1) - 2) / 1e-5) ** 2,
-        lambda x: np.where(x[..., 0] > 1, np.nan, 0.0),
-        lambda x: np.full(x.shape[:-1], -np.inf),
-    ],
-    ids=["a thin ring", "NaN in places", "impossible data"],
-)
-def test_a_poor_result_is_never_called_good(function):
-    assert not sample(Surface(function=function)).converged.any()
+def thin_ring(x):
+    return -0.5 * ((np.square(x).sum(-1) - 2) / 1e-5) ** 2
+
+
+def test_a_poor_result_is_never_called_good():
+    assert not sample(Surface(function=thin_ring)).converged.any()
     with pytest.warns(fp.ConvergenceWarning, match="subject 1"):
-        fp.fit(Surface(function=function), random_trials(0), sampler="importance", draws=1000)
+        fp.fit(Surface(function=thin_ring), random_trials(0), sampler="importance", draws=1000)
+
+
+def test_a_scout_keeps_a_shape_where_the_weights_collapse(monkeypatch):
+    def distinct():
+        [theta] = importance.scout(Surface(function=thin_ring), random_trials(0), streams)
+        return len(np.unique(theta, axis=0))
+
+    streams = Streams.from_seed(1, 1)
+    monkeypatch.setattr(importance, "_MOST_MOVES", 0)
+    assert distinct() > 50
+    tempered = importance._tempered
+    monkeypatch.setattr(importance, "_tempered", lambda x, least: tempered(x, least * (least < 64)))
+    assert distinct() < 5
+
+
+def test_fits_do_not_all_lean_one_way(monkeypatch):
+    def worst_lean():
+        """In standard errors: of the share of draws below each quantile, over many fits."""
+        theta = importance.sample(model, trials, Streams.from_seed(1, 400), 1000).theta
+        levels = np.linspace(0.05, 0.95, 10)
+        shares = (theta[..., None] < stats.norm.ppf(levels, 0, 0.5**0.5)).mean(axis=1) - levels
+        return np.abs(shares.mean(axis=0) / stats.sem(shares)).max()
+
+    model = Surface(function=lambda x: -np.square(x).sum(-1) / 2)
+    trials = random_trials(0, counts=(1,) * 400)
+    monkeypatch.setattr(proposal, "_BANK", 1024)  # a small bank is more uneven
+    assert worst_lean() < 4.5
+    monkeypatch.setattr(proposal, "_rotations", lambda x, d: np.tile(np.eye(d), (len(x), 1, 1)))
+    assert worst_lean() > 4.5
+
+
+def test_the_wide_drift_prior_passes_the_gate_without_drift_too():
+    task = fp.Task.kruschke(blocks=38)
+    for params in ({}, {"q": 0}):
+        trials = fp.simulate(fp.Prototype(), task, n=100, params=params, seed=1)
+        assert fp.fit(fp.Prototype(), trials, sampler="importance", seed=1).converged
 
 
 def test_a_subjects_draws_do_not_depend_on_its_company():

@@ -7,25 +7,23 @@ import pandas as pd
 import pytest
 from cases import reference, reference_trials
 from model_table import MODELS
+from population_oracle import differences, joint
 from scipy import stats
 
 import fastproto as fp
-from fastproto.inference.samplers import nuts
-from fastproto.inference.samplers.centring import fit_frame
-from fastproto.kernels.sampling.hierarchy import new_point, place
+from fastproto.inference.samplers import gibbs, nuts
+from fastproto.inference.samplers.centring import fit_transform, new_density
+from fastproto.kernels.sampling.hierarchy import forward, new_point
 from fastproto.models.covariates import code_covariates, design_for
 from fastproto.models.population import Population
 
 CASE = reference("population_posterior")
+MODEL = fp.Prototype(priors="chapter")
 CHAPTER = {"pop_log_r_mean": 0.4, "pop_log_r_sd": 0.3, "pop_log_q_mean": -1.9, "pop_log_q_sd": 0.5}
 
 
 def pooled(model, trials, **options):
     return fp.fit(model, trials, pooling="partial", **{"draws": 2000, "seed": 1} | options)
-
-
-def differences(function, x, step=1e-5):
-    return np.array([function(x + e) - function(x - e) for e in step * np.eye(len(x))]) / (2 * step)
 
 
 def small_population(name, **priors):
@@ -36,35 +34,25 @@ def small_population(name, **priors):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_the_density_is_the_plain_sum(name):
+def test_the_hyperprior_is_the_plain_sum(name):
     population = small_population(name)
-    space, size = population.space, population.size
-    d = space.dimension
+    size, d = population.size, population.space.dimension
     shared = [
-        (p.name, 0 if p.support.tied else i) for p, _ in space.free for i in range(p.dimension)
+        (p.name, 0 if p.support.tied else i)
+        for p, _ in population.space.free
+        for i in range(p.dimension)
     ]
-    sd_of = pd.Series(shared).factorize()[0]
-
-    def plain(x):
-        mean, effect, log_sd, z = x[:d], x[d : 2 * d], x[2 * d : size], x[size:].reshape(4, d)
-        theta = mean + np.outer([0.5, -0.5, 0.5, -0.5], effect) + np.exp(log_sd)[sd_of] * z
-        return (
-            space.log_prior(mean)
-            + stats.norm.logpdf(effect, 0, 0.5).sum()
-            + (stats.expon.logpdf(np.exp(log_sd), scale=0.5) + log_sd).sum()
-            + stats.norm.logpdf(z).sum()
-            + population.model.likelihood(population.trials, theta[:, None]).sum()
-        )
-
+    assert list(population.sd_of) == list(pd.Series(shared).factorize()[0])
+    np.testing.assert_allclose(population.design, [[1, 0.5], [1, -0.5]] * 2)
     x = np.random.default_rng(1).normal(-0.2, 0.4, size + 4 * d)
-    value, hyper_gradient, z_gradient = population.log_density(x[:size], x[size:].reshape(4, d))
-    assert value == pytest.approx(plain(x), abs=1e-8)
-    gradient = np.append(hyper_gradient, z_gradient)
-    np.testing.assert_allclose(gradient, differences(plain, x), rtol=1e-3, atol=2e-3)
+    theta = population.subjects(x[:size], x[size:].reshape(4, d))
+    rest = population.model.likelihood(population.trials, theta[:, None]).sum()
+    rest += stats.norm.logpdf(x[size:]).sum()
+    assert population.log_prior(x[:size]) + rest == pytest.approx(joint(population, x), abs=1e-8)
 
 
 def test_a_parameter_takes_its_own_population_priors():
-    usual = small_population("prototype")
+    usual = small_population("prototype", pop_log_q_sd=fp.Exponential(2))
     wide = small_population(
         "prototype", pop_log_q_sd=fp.Exponential(0.5), effect_log_r=fp.Normal(0, 2)
     )
@@ -90,18 +78,18 @@ def test_unusable_population_priors_are_refused(priors, message):
         fp.simulate(fp.Prototype(priors=priors, fixed={"q": 0}), n=2, pooling="partial")
 
 
-def test_a_fitted_frame_is_a_change_of_variables():
+def test_the_coordinates_of_nuts_are_a_change_of_variables():
     priors = {"pop_w_sd": fp.Exponential(1), "effect_lapse": fp.Normal(0, 2)}
     population = small_population("prototype with options", **priors)
     size, d = population.size, population.space.dimension
     rng = np.random.default_rng(2)
     sd = np.full(len(population.sd_names), 0.4)
-    frame = fit_frame(population, rng.normal(0, 0.5, (200, 4, d)), sd)
-    assert frame.curvature.any()
-    density, point = population.density(frame), new_point(frame)
+    transform = fit_transform(population, rng.normal(0, 0.5, (200, 4, d)), sd)
+    assert transform.quadratics.curvature.any()
+    density, point = new_density(population, transform), new_point(transform)
 
     def plain_coordinates(x):
-        place(frame, x, point)
+        forward(transform, x, point)
         z = (point.theta - population.design @ point.coefficients) / point.sd[population.sd_of]
         return np.append(population.join(point.coefficients, point.sd), z)
 
@@ -110,15 +98,14 @@ def test_a_fitted_frame_is_a_change_of_variables():
         value, gradient = density(x)
         slopes = differences(lambda y: density(y)[0], x)
         np.testing.assert_allclose(gradient, slopes, rtol=1e-3, atol=1e-3)
-        y = plain_coordinates(x)
         volume = np.linalg.slogdet(differences(plain_coordinates, x))[1]
-        gaps.append(value - volume - population.log_density(y[:size], y[size:].reshape(4, d))[0])
+        gaps.append(value - volume - joint(population, plain_coordinates(x)))
     assert np.ptp(gaps) < 1e-5
 
 
-@pytest.fixture(scope="module")
-def reference_fit():
-    return pooled(fp.Prototype(), reference_trials(CASE), workers=1)
+@pytest.fixture(scope="module", params=["gibbs", "nuts"])
+def reference_fit(request):
+    return pooled(MODEL, reference_trials(CASE), sampler=request.param, workers=1)
 
 
 def matches_the_chapter(fit):
@@ -136,21 +123,24 @@ def test_matches_the_reference_posterior(reference_fit):
 
 
 def test_a_wrong_hyperprior_does_not_match():
-    wrong = fp.Prototype(priors={"log_q": fp.Normal(-1, 1)})
+    wrong = fp.Prototype(priors={**MODEL.priors, "log_q": fp.Normal(-1, 1)})
     assert not matches_the_chapter(pooled(wrong, reference_trials(CASE)))
 
 
 def test_workers_change_no_draw(reference_fit, monkeypatch):
     monkeypatch.setattr(nuts, "_THREAD_CELLS", 0)
-    threaded = pooled(fp.Prototype(), reference_trials(CASE), workers=2)
+    monkeypatch.setattr(gibbs, "_THREAD_SECONDS", 1e-12)
+    threaded = pooled(MODEL, reference_trials(CASE), sampler=reference_fit.sampler, workers=2)
     np.testing.assert_array_equal(threaded.posterior.theta, reference_fit.posterior.theta)
 
 
-def test_without_responses_the_posterior_is_the_prior():
+@pytest.mark.parametrize("sampler", ["gibbs", "nuts"])
+def test_without_responses_the_posterior_is_the_prior(sampler):
     own = {"pop_log_r_sd": fp.Exponential(0.5), "effect_lapse": fp.Normal(0, 2)}
     model = fp.Prototype(lapse=True, fixed={"q": 0.1}, priors=own)
     trials = fp.simulate(model, n=2, pooling="partial", effect={}, seed=1).head(1)
-    fit = pooled(model, replace(trials, response=np.full(2, -1)), covariates=["group"])
+    silent = replace(trials, response=np.full(2, -1))
+    fit = pooled(model, silent, covariates=["group"], sampler=sampler, draws=4000)
     priors = {
         "pop_log_r_mean": stats.norm(0, 1),
         "pop_lapse_mean": stats.beta(1, 9),
@@ -165,11 +155,12 @@ def test_without_responses_the_posterior_is_the_prior():
 
 
 @pytest.mark.parametrize("sd", [0.02, 1.0])
-def test_converges_with_hundreds_of_trials_whether_subjects_differ_or_not(sd):
+def test_nuts_converges_with_hundreds_of_trials_whether_subjects_differ_or_not(sd):
     params = CHAPTER | {"pop_log_r_mean": -0.5, "pop_log_r_sd": sd}
     task = fp.Task.kruschke(blocks=50)
     trials = fp.simulate(fp.Prototype(), task, n=6, pooling="partial", params=params, seed=1)
-    assert pooled(fp.Prototype(), trials.head(np.array([400, 400, 10, 400, 250, 400]))).converged
+    trials = trials.head(np.array([400, 400, 10, 400, 250, 400]))
+    assert pooled(MODEL, trials, sampler="nuts").converged
 
 
 @pytest.fixture(scope="module")
@@ -177,7 +168,7 @@ def group_fit():
     trials = fp.simulate(
         fp.Prototype(), n=24, pooling="partial", params=CHAPTER, effect={"log_r": -1.0}, seed=1
     )
-    return pooled(fp.Prototype(), trials, covariates=["group"])
+    return pooled(MODEL, trials, covariates=["group"])
 
 
 def test_a_group_effect_is_recovered_and_an_absent_one_is_not(group_fit):
@@ -216,7 +207,7 @@ def test_a_population_that_keeps_failing_says_so(monkeypatch):
     monkeypatch.setattr(nuts, "run_nuts", diverging)
     monkeypatch.setattr(nuts, "ATTEMPTS", 2)
     with pytest.warns(fp.ConvergenceWarning, match="the population and subjects 1, 2"):
-        assert not pooled(fp.Prototype(), reference_trials(CASE).take([0, 1])).converged
+        assert not pooled(MODEL, reference_trials(CASE).take([0, 1]), sampler="nuts").converged
     assert efforts[-1].target_accept > efforts[-2].target_accept
 
 
@@ -233,7 +224,7 @@ def test_a_slow_run_is_thinned_and_extended(pooling, monkeypatch):
 
     monkeypatch.setattr(nuts, name, slow_at_first)
     trials = reference_trials(CASE).take([0] if pooling == "none" else [0, 1, 2])
-    fit = fp.fit(fp.Prototype(), trials, pooling=pooling, sampler="nuts", draws=2000, seed=1)
+    fit = fp.fit(MODEL, trials, pooling=pooling, sampler="nuts", draws=2000, seed=1)
     first, second = (posterior.theta.reshape(-1, 4, 500, 2) for posterior in seen)
     assert fit.converged
     np.testing.assert_array_equal(second[:, :, :250], first[:, :, 1::2])

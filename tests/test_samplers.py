@@ -4,8 +4,7 @@ import os
 import pickle
 import signal
 import threading
-import weakref
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -16,12 +15,16 @@ from model_table import MODELS
 from scipy import optimize, stats
 
 import fastproto as fp
+from fastproto.inference import fitting
 from fastproto.inference.convergence import Diagnostics
+from fastproto.inference.density import checked_likelihood
+from fastproto.inference.evidence import bridge_sample
 from fastproto.inference.samplers import ensemble, hamiltonian, importance, nuts
 from fastproto.kernels.streams import Streams
 
 SAMPLERS = ["importance", "emcee", "nuts"]
 CASES = reference("prototype_posterior")
+CHAPTER = fp.Prototype(priors="chapter")
 
 
 def agrees(fit, case):
@@ -33,10 +36,12 @@ def agrees(fit, case):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_matches_quadrature(sampler, case):
-    fit = fp.fit(fp.Prototype(), reference_trials(case), sampler=sampler, draws=2000, seed=1)
+    fit = fp.fit(CHAPTER, reference_trials(case), sampler=sampler, draws=2000, seed=1)
     assert fit.converged
     assert set(fit.convergence()["sampler"]) == {sampler}
     assert agrees(fit, case)
+    error = fit.log_evidence_mcse.item()
+    assert abs(fit.log_evidence.item() - case["log_evidence"]) < 4 * error < 0.06
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
@@ -44,6 +49,20 @@ def test_a_wrong_prior_does_not_match(sampler):
     wrong = fp.Prototype(priors={"log_q": fp.Normal(-2.3, 1)})
     fit = fp.fit(wrong, reference_trials(CASES[0]), sampler=sampler, draws=2000, seed=1)
     assert not agrees(fit, CASES[0])
+
+
+def test_the_bridge_knows_its_error_also_from_sticky_chains():
+    density = fp.log_posterior(CHAPTER, reference_trials(CASES[0]))
+    [pool] = fp.fit(CHAPTER, density.trials, draws=40_000, seed=1).posterior.theta
+    streams, rng = Streams.from_seed(1, 40), np.random.default_rng(1)
+    found = [
+        bridge_sample(density, np.repeat(rng.choice(pool, 400), 5, axis=0), streams[[i]])
+        for i in range(40)
+    ]
+    value, error = np.transpose(found)
+    z = (value - CASES[0]["log_evidence"]) / error
+    assert abs(z.mean()) < 0.8
+    assert 0.5 < z.std() < 1.6
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -103,43 +122,106 @@ def test_auto_moves_on_for_the_failed_subjects_alone(monkeypatch):
     assert after.converged
     assert list(after.posterior.diagnostics.sampler) == ["importance", "nuts", "importance"]
     np.testing.assert_array_equal(after.posterior.theta[::2], before.posterior.theta[::2])
-    assert list(after.log_evidence.isna()) == [False, True, False]
+    np.testing.assert_allclose(after.log_evidence, before.log_evidence, atol=0.06)
+    assert list(np.isfinite(after.posterior.energy).all(axis=1)) == [False, True, False]
+    monkeypatch.setattr(fp.Prototype, "has_jumps", True)
+    jumpy = fp.fit(fp.Prototype(), trials, draws=2000, seed=1).posterior
+    assert list(jumpy.diagnostics.sampler) == ["importance", "emcee", "importance"]
     with pytest.warns(fp.ConvergenceWarning, match="for subject 2[.]"):
         assert not fp.fit(fp.Prototype(), trials, sampler="importance", seed=1).converged
 
 
-class TooManyGradientsError(Exception):
-    pass
+def largest_correlation(one, other):
+    """Between two fits' draws, in order, of any subject and parameter."""
+    x, y = (stats.zscore(fit.posterior.theta, axis=1) for fit in (one, other))
+    return np.abs((x * y).mean(axis=1)).max()
 
 
-def test_nuts_is_not_slowed_by_a_scout_that_collapsed(monkeypatch):
-    model, sample, prior_gradient = fp.Prototype(lapse=True), importance.sample, nuts.prior_gradient
-    trials = fp.simulate(model, seed=1)
+@pytest.mark.parametrize(
+    "options", [{}, {"sampler": "emcee"}, {"pooling": "partial"}], ids=lambda x: str(x)
+)
+def test_fits_with_one_seed_are_independent_unless_they_are_the_same_fit(options, monkeypatch):
+    before = fp.simulate(CHAPTER, n=2, params={"r": 2, "q": 0.1}, seed=1)
+    after = before.with_responses(np.append(before.response[:-1], 1 - before.response[-1]))
+    nearly = fp.Prototype(priors={"log_q": fp.Normal(-2.001, 1)})
 
-    def collapsed(*arguments):
-        posterior = sample(*arguments)
-        posterior.theta[:] = posterior.theta[:, np.arange(posterior.theta.shape[1]) % 2 * -1]
-        posterior.diagnostics.ess[:] = 2
-        return posterior
+    def fitted(model, trials):
+        return fp.fit(model, trials, draws=2000, seed=1, **options)
 
-    def rationed(space):
-        gradient, calls = prior_gradient(space), iter(range(15_000))  # for each chain
+    first = fitted(CHAPTER, before)
+    assert largest_correlation(first, fitted(CHAPTER, after)) < 0.15
+    assert largest_correlation(first, fitted(nearly, before)) < 0.15
+    monkeypatch.setattr(fitting, "_identity", lambda *_: "the same for all")
+    assert largest_correlation(fitted(CHAPTER, before), fitted(CHAPTER, after)) > 0.15
 
-        def evaluate(theta):
-            if next(calls, None) is None:
-                raise TooManyGradientsError
-            return gradient(theta)
 
-        return evaluate
+def test_an_option_alone_sets_two_fits_apart():
+    trials = fp.simulate(CHAPTER, seed=1)
+    one, other = (fp.fit(fp.Prototype(start_covariance=x), trials, seed=1) for x in (10, 10.01))
+    assert largest_correlation(one, other) < 0.1
 
-    exact = fp.fit(model, trials, seed=1).summary()
-    monkeypatch.setattr(importance, "sample", collapsed)
-    monkeypatch.setattr(nuts, "prior_gradient", rationed)
-    found = fp.fit(model, trials, sampler="nuts", seed=1).summary()
-    assert (abs(found["mean"] - exact["mean"]) < 4 * np.hypot(found["mcse"], exact["mcse"])).all()
-    monkeypatch.setattr(nuts, "_SCOUT_ESS", 0)
-    with pytest.raises(TooManyGradientsError):
-        fp.fit(model, trials, sampler="nuts", seed=1)
+
+def test_the_same_trials_in_other_units_give_the_same_draws():
+    table = fp.simulate(CHAPTER, n=2, seed=1).to_frame()
+    columns = {name: name for name in ("feedback", "response", "subject")}
+    one, other = (
+        fp.fit(CHAPTER, fp.read_trials(x, features=["height", "position"], **columns), seed=1)
+        for x in (table, table.assign(height=table["height"] * 25.4 + 0.3))
+    )
+    np.testing.assert_allclose(one.posterior.theta, other.posterior.theta, atol=1e-6)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Undefined(fp.Model):
+    """A normal likelihood that is `value` above a `limit`."""
+
+    name: ClassVar[str] = "undefined"
+    limit: float
+    value: float = np.nan
+
+    def declare(self, layout):
+        return [fp.Parameter("x", fp.Normal(0, 1))]
+
+    def score_trials(self, trials, values, n):
+        x = values["x"][trials.owner].T
+        return np.where(x > self.limit, self.value, -(x**2) / 2)
+
+    def generate(self, task, values, streams):
+        return task.trials(len(streams))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"sampler": sampler} for sampler in ("auto", "emcee", "nuts")),
+        *({"sampler": sampler, "pooling": "partial"} for sampler in ("auto", "nuts")),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(
+    ("limit", "value", "message"),
+    [
+        (2.3, np.nan, r"is nan for subject \d at x = 2\.[3-9]"),
+        (-np.inf, np.nan, "is nan for subject 1 at x = "),
+        (1, np.inf, "is inf for subject 1 at x = 1"),
+        (-np.inf, -np.inf, "is -inf at all .* values tried"),
+    ],
+)
+def test_an_undefined_likelihood_stops_the_fit_and_names_the_values(
+    options, limit, value, message, capfd
+):
+    model = Undefined(limit=limit, value=value)
+    trials = fp.simulate(model, fp.Task.without_stimuli(trials=1), n=2, seed=1)
+    with pytest.raises(fp.InputError, match=message):
+        fp.fit(model, trials, seed=1, **options)
+    assert not capfd.readouterr().err
+
+
+def test_overflow_far_outside_the_prior_is_only_impossible():
+    model = Undefined(limit=20)
+    trials = fp.simulate(model, fp.Task.without_stimuli(trials=1), seed=1)
+    values = checked_likelihood(model, trials, np.array([[[2.0], [30.0]]]))
+    assert values.tolist() == [[-2, -np.inf]]
 
 
 def test_a_verdict_stays_short_however_many_subjects_fail():
@@ -165,14 +247,9 @@ class TwoPeaks(fp.Model):
 
 
 def test_ensembles_in_different_modes_fail_the_gate(monkeypatch):
-    sample = importance.sample
-
-    def one_mode_each(*arguments):
-        posterior = sample(*arguments)
-        sides = np.array([1, 1, -1, -1])[:, None, None]
-        return replace(posterior, theta=np.abs(posterior.theta) * sides)
-
-    monkeypatch.setattr(importance, "sample", one_mode_each)
+    sides = np.array([1, 1, -1, -1])[:, None, None]
+    one_mode_each = sides * np.random.default_rng(1).normal(2, 0.05, (4, 128, 1))
+    monkeypatch.setattr(importance, "scout", lambda *_: one_mode_each)
     monkeypatch.setattr(ensemble, "MOST_THINNING", 4)
     trials = fp.simulate(TwoPeaks(), fp.Task.without_stimuli(trials=1), seed=1)
     with pytest.warns(fp.ConvergenceWarning, match="subject 1"):
@@ -214,7 +291,7 @@ def test_a_model_without_free_parameters(sampler, pooling, tmp_path):
 
 def test_the_log_posterior_serves_scipy_and_integrates_to_the_evidence():
     case = CASES[0]
-    density = pickle.loads(pickle.dumps(fp.log_posterior(fp.Prototype(), reference_trials(case))))
+    density = pickle.loads(pickle.dumps(fp.log_posterior(CHAPTER, reference_trials(case))))
     axis = np.linspace(-8, 6, 141)
     grid = density(np.stack(np.meshgrid(axis, axis), axis=-1))
     assert np.log(np.exp(grid).sum() * 0.01) == pytest.approx(case["log_evidence"], abs=1e-3)
@@ -238,23 +315,6 @@ def test_nutpie_counts_a_nan_as_a_divergence_and_keeps_no_warm_up():
     assert run.positions.shape == (4, 500, 1)
     assert run.divergences > 0
     assert run.positions.mean() == pytest.approx(stats.truncnorm(-1, np.inf).mean(), abs=0.15)
-
-
-def test_a_chain_keeps_one_thread_state_and_gives_it_up():
-    local, states = threading.local(), []
-
-    class Mark:
-        """Lives as long as the thread state in which it was made."""
-
-    def density(x):
-        if not hasattr(local, "mark"):
-            local.mark = Mark()
-            states.append(weakref.ref(local.mark))
-        return -(x @ x) / 2, -x
-
-    run_nuts(density, 500)
-    assert len(states) < 200  # the calls before each chain's first draw, of some 5,000
-    assert not any(state() for state in states)
 
 
 @pytest.mark.parametrize("sound_calls", [0, 300])
@@ -287,8 +347,9 @@ def test_ctrl_c_stops_nuts_and_returns_no_draws():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"sampler": "gibbs"}, "sampler must be one of"),
-        ({"sampler": "emcee", "pooling": "partial"}, "'auto', 'nuts', 'stan'"),
+        ({"sampler": "slice"}, "sampler must be one of"),
+        ({"sampler": "emcee", "pooling": "partial"}, "'auto', 'gibbs', 'nuts', 'stan'"),
+        ({"sampler": "gibbs"}, "With pooling='none', sampler must be one of"),
         ({"covariates": ["age"]}, "Add pooling='partial'"),
         ({"covariates": [1], "pooling": "partial"}, "list of column names"),
         ({"draws": 1001}, "multiple of 4"),

@@ -98,6 +98,9 @@ class Hyperparameters:
                 each = SUM_TO_ZERO.constrain(shift[..., at]) if p.support.tied else shift[..., at]
                 for i, name in enumerate(p.names):
                     rows[f"{EFFECT_PREFIX}{name}_{label}"] = each[..., i]
+            for name, parts in self.space.contrasts.items():
+                terms = (w * rows[f"{EFFECT_PREFIX}{x}_{label}"] for x, w in parts.items())
+                rows[f"{EFFECT_PREFIX}{name}_{label}"] = np.sum(list(terms), axis=0)
         return rows
 
     def log_prior(self, hyper: np.ndarray, *, jacobian: bool = True) -> np.ndarray:

@@ -1,0 +1,208 @@
+"""The population sampler that needs no gradient: against quadrature, and on hard cases."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import fastproto as fp
+from fastproto.inference import fitting
+from fastproto.inference.samplers import gibbs, nuts
+from fastproto.inference.samplers.gibbs import sweeps, tuning
+from fastproto.kernels.sampling import moves
+from fastproto.models.supports import (
+    CORRELATION,
+    ORDERED,
+    POSITIVE,
+    SIMPLEX,
+    SUM_TO_ZERO,
+)
+
+SHAPES = {
+    "normal": lambda x, y: -0.5 * ((x - y) / 0.4) ** 2,
+    "two peaks": lambda x, y: np.logaddexp(*(-0.5 * ((x - y - at) / 0.1) ** 2 for at in (-1, 1))),
+    "jumps": lambda x, y: -np.floor(2 * np.abs(x - y)),
+    "plateau": lambda x, y: 3 * special.log_expit(4 * (y - x)),
+}
+OBSERVED = np.array([-0.9, -0.2, 0.1, 0.5, 0.6, 1.4])
+TRUTH = {"pop_log_r_mean": 0.4, "pop_log_r_sd": 0.5, "pop_log_q_mean": -1.9, "pop_log_q_sd": 0.5}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measured(fp.Model):
+    """One number for each subject, with a likelihood of some shape about its one observation."""
+
+    name: ClassVar[str] = "measured"
+    shape: str = "normal"
+
+    def declare(self, layout):
+        return [fp.Parameter("x", fp.Normal(0, 1))]
+
+    def score_trials(self, trials, values, n):
+        return SHAPES[self.shape](values["x"].T, trials.rt)
+
+    def generate(self, task, values, streams):
+        return task.trials(len(streams), rt=values["x"] + 0.4 * streams.normal(1))
+
+
+ONE_TRIAL = fp.Task.without_stimuli(trials=1)
+
+
+def measured(shape, **options):
+    trials = replace(fp.simulate(Measured(), ONE_TRIAL, n=6, seed=1), rt=OBSERVED)
+    return fp.fit(Measured(shape=shape), trials, pooling="partial", seed=1, **options)
+
+
+def by_quadrature(shape):
+    """The posterior means of the population's mean and SD, and of the first subject."""
+    mean, sd = np.linspace(-5, 5, 201), (np.arange(120) + 0.5) / 30
+    edges = np.linspace(-15, 15, 1501)
+    x = (edges[1:] + edges[:-1]) / 2
+    likelihood = np.exp(SHAPES[shape](x[:, None], OBSERVED))
+    likelihood = np.column_stack([likelihood, x * likelihood[:, 0]])
+    each = np.array([np.diff(special.ndtr((edges - mean[:, None]) / s)) @ likelihood for s in sd])
+    others = np.outer(np.exp(-2 * sd), stats.norm.pdf(mean)) * each[..., 1:-1].prod(axis=-1)
+    weight = others * each[..., 0]
+    sums = [weight.sum(axis=0) @ mean, weight.sum(axis=1) @ sd, (others * each[..., -1]).sum()]
+    return np.divide(sums, weight.sum())
+
+
+def worst_gap(fit):
+    """From quadrature, in Monte Carlo errors."""
+    found = fit.summary().head(3)
+    return (abs(found["mean"] - by_quadrature(fit.model.shape)) / found["mcse"]).max()
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_matches_quadrature(shape):
+    fit = measured(shape)
+    assert fit.converged
+    assert set(fit.convergence()["sampler"]) == {"gibbs"}
+    assert worst_gap(fit) < 4
+
+
+@pytest.fixture
+def leave_out_a_jacobian(monkeypatch):
+    """That of the square roots in which the SDs move."""
+    propose = moves.propose_population
+
+    def wrong(key, prior, quadratics, blocks, chosen, state, proposal, log_ratio, work):
+        propose(key, prior, quadratics, blocks, chosen, state, proposal, log_ratio, work)
+        roots = slice(-len(prior.sd_rate), None)
+        log_ratio -= np.log(abs(proposal.position / state.position)[:, roots]).sum(axis=1)
+
+    monkeypatch.setattr(gibbs, "MOST_SWEEPS", 0)
+    return lambda: monkeypatch.setattr(moves, "propose_population", wrong)
+
+
+@pytest.mark.filterwarnings("ignore::fastproto.ConvergenceWarning")
+def test_a_twin_without_a_jacobian_does_not_match(leave_out_a_jacobian):
+    leave_out_a_jacobian()
+    assert worst_gap(measured("plateau", sampler="gibbs")) > 4
+
+
+def test_every_support_keeps_its_prior_without_data():
+    @dataclass(frozen=True, kw_only=True)
+    class Everything(Measured):
+        def declare(self, layout):
+            return [
+                fp.Parameter("x", fp.HalfNormal(1), POSITIVE),
+                fp.Parameter("rho", fp.LKJ(2), CORRELATION),
+                fp.Parameter("w", fp.Dirichlet([1, 2, 3]), SIMPLEX, tuple("abc")),
+                fp.Parameter("b", fp.Normal(0, 1), SUM_TO_ZERO, tuple("ab")),
+                fp.Parameter("cut", fp.Normal(0, 2), ORDERED, tuple("ab")),
+            ]
+
+        def score_trials(self, trials, values, n):
+            return np.zeros((n, len(trials)))
+
+    trials = fp.simulate(Everything(), ONE_TRIAL, n=4, pooling="partial", effect={}, seed=1)
+    fit = fp.fit(Everything(), trials, pooling="partial", covariates=["group"], seed=1)
+    assert fit.converged
+    for name, draws in fit.posterior.population.items():
+        assert stats.ks_2samp(draws, fit.population.prior_rows[name]).statistic < 0.07, name
+
+
+def hard_case(name):
+    changes = {
+        "no drift": {"pop_log_q_mean": -30},
+        "an SD near zero": {"pop_log_r_sd": 0.01, "pop_log_q_sd": 0.01},
+    }
+    params, task = TRUTH | changes.get(name, {}), fp.Task.kruschke(blocks=38)
+    trials = fp.simulate(fp.Prototype(), task, n=15, pooling="partial", params=params, seed=1)
+    if name == "guessers":
+        guesses = np.random.default_rng(1).integers(2, size=len(trials))
+        return trials.with_responses(np.where(trials.owner < 3, guesses, trials.response))
+    return trials.head(np.geomspace(5, 304, 15).astype(int)) if name == "unequal" else trials
+
+
+@pytest.mark.parametrize("name", ["no drift", "guessers", "an SD near zero", "unequal"])
+def test_the_hard_cases_converge(name):
+    fit = fp.fit(fp.Prototype(), hard_case(name), pooling="partial", sampler="gibbs", seed=1)
+    assert fit.converged
+
+
+def test_chains_start_so_far_apart_that_standing_still_fails_the_gate(monkeypatch):
+    monkeypatch.setattr(sweeps.Chains, "_sweep", lambda *_: None)
+    monkeypatch.setattr(sweeps.Chains, "tune", lambda *_: None)
+    with pytest.warns(fp.ConvergenceWarning, match="the population"):
+        fit = measured("normal", sampler="gibbs")
+    assert fit.summary()["r_hat"].min() > 1.1
+
+
+@pytest.mark.parametrize(("ess", "carried"), [(350, 125), (50, 0)])
+def test_a_slow_run_is_extended_and_a_poor_one_is_replaced(ess, carried, monkeypatch):
+    summarise, seen = gibbs.population_posterior, []
+
+    def slow_at_first(*arguments):
+        seen.append(summarise(*arguments))
+        if len(seen) == 1:
+            seen[0].diagnostics.ess[:] = ess
+        return seen[-1]
+
+    monkeypatch.setattr(gibbs, "population_posterior", slow_at_first)
+    assert measured("normal").converged
+    first, second = (posterior.hyper.reshape(16, 250, 2) for posterior in seen)
+    np.testing.assert_array_equal(second[:, :carried], first[:, 1::2][:, :carried])
+    assert not np.isin(second[:, carried + 5 :], first).any()
+
+
+@pytest.mark.parametrize(("gap", "restarted"), [(500, [3]), (5, [])])
+def test_only_a_chain_on_a_negligible_peak_is_restarted(gap, restarted):
+    rng = np.random.default_rng(1)
+    values = np.zeros((40, 6, 16))
+    values[:, 0, 3] = -gap
+    draws = tuning.Draws(np.tile([0.0, 1.0], (40, 16, 1)), rng.normal(size=(40, 6, 16, 1)), values)
+    source = tuning.restarts(measured("normal").population, draws)
+    assert list(np.flatnonzero(source != np.arange(16))) == restarted
+
+
+def test_a_quadratic_is_fitted_exactly_and_never_curves_upwards():
+    theta = np.random.default_rng(1).normal([3, -40], [0.01, 2], (2, 200, 2))
+    curvature, slope = np.array([[900, 2], [2, 0.3]]), np.array([2620, -6])
+    values = theta @ slope - ((theta @ curvature) * theta).sum(axis=-1) / 2
+    found = tuning.fit_quadratics(theta, values * [[1], [-1]])
+    np.testing.assert_allclose(found.curvature, [curvature, 0 * curvature], rtol=1e-3, atol=1e-6)
+    np.testing.assert_allclose(found.slope[0], slope, rtol=1e-3)
+
+
+def test_auto_moves_on_to_nuts_unless_the_likelihood_jumps(monkeypatch):
+    sample = gibbs.sample_population
+
+    def spoilt(*arguments, **options):
+        posterior = sample(*arguments, **options)
+        posterior.diagnostics.r_hat[0] = 1.2
+        return posterior
+
+    monkeypatch.setattr(gibbs, "sample_population", spoilt)
+    fit = measured("normal", draws=2000)
+    assert fit.converged
+    assert set(fit.convergence()["sampler"]) == {"nuts"}
+    assert worst_gap(fit) < 4
+    monkeypatch.setattr(Measured, "has_jumps", True)
+    monkeypatch.setattr(fitting, "_MOST_FOR_GIBBS", 0)
+    monkeypatch.delattr(nuts, "sample_population")
+    with pytest.warns(fp.ConvergenceWarning, match="subject 1"):
+        assert set(measured("normal").convergence()["sampler"]) == {"gibbs"}
