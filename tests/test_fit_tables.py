@@ -57,5 +57,8 @@ def test_derived_rows_follow_each_subjects_parameters(fit, monkeypatch):
     assert list(table["parameter"][: len(fit.draws) + 1]) == [*fit.draws, "size"]
     assert_allclose(table.query("parameter == 'size'")["mean"], sizes.mean(axis=1))
     assert list(again.summary(derived=False)["ess"]) == list(fit.convergence()["ess"])
-    geometric = stats.gmean(sizes[:5], axis=None)
-    assert row(again.group_summary(), "size", "mean")[0][0] == pytest.approx(geometric)
+    medians = np.median(sizes[:5], axis=1)
+    interval = stats.quantile_test(medians).confidence_interval(0.9)
+    assert_allclose(
+        row(again.group_summary(), "size", "median")[0], [np.median(medians), *interval]
+    )

@@ -19,6 +19,7 @@ from fastproto.files import SUMMARY
 from fastproto.kernels.streams import resolve_seed
 from fastproto.parallel import LOG
 
+_TABLES = ("overall.csv", "by_subject.csv")
 _METHODS = {"lfo": "leave-future-out", "loo": "leave-one-out", "evidence": "the evidence"}
 
 
@@ -28,9 +29,10 @@ def compare(args: Namespace) -> bool:
     if method == "evidence" and getattr(args, "pooling", None) == "partial":
         raise InputError("--method evidence takes each subject apart. Leave out --pooling partial.")
     own: dict[str, fp.Fit] = {}
-    with output_for(args, "overall.csv", "pointwise.csv", "by_subject.csv") as out:
+    rivals = read_rivals(args) if "models" in args else {}
+    with output_for(args, *_TABLES, "pointwise.csv", *_file_names(rivals)) as out:
         try:
-            fits = _fit_rivals(args, out, own) if "models" in args else _saved_fits(args)
+            fits = _fit_rivals(args, rivals, own) if rivals else _saved_fits(args)
             LOG.info(f"Scoring by {_METHODS[method]}.")
             options = given(args, "method", "min_trials", "exact", "seed", "workers")
             comparison = fp.compare(fits, **options)
@@ -51,7 +53,7 @@ def compare(args: Namespace) -> bool:
 
 
 def classify(args: Namespace) -> bool:
-    with output_for(args, "overall.csv", "by_subject.csv") as out:
+    with output_for(args, *_TABLES) as out:
         if "models" not in args:
             refuse(args, MODEL, "needs --models, such as bound,bound+features=x,guessing.")
         trials = read_trials(args)
@@ -85,10 +87,10 @@ def _tables(comparison: Any) -> dict[str, Any]:
     }
 
 
-def _fit_rivals(args: Namespace, out: Output, fits: dict[str, fp.Fit]) -> dict[str, fp.Fit]:
+def _fit_rivals(
+    args: Namespace, rivals: dict[str, fp.Model], fits: dict[str, fp.Fit]
+) -> dict[str, fp.Fit]:
     """Fill `fits`. Covariates skip a model without parameters, so that guessing can be a rival."""
-    rivals = read_rivals(args)
-    out.require_free(*_file_names(rivals))
     trials, seed = read_trials(args), resolve_seed(getattr(args, "seed", None))
     require_by(args, trials)
     models = constrain(args, rivals, trials)

@@ -93,6 +93,7 @@ MODEL: Flags = {
     "start_covariance": _flag("likewise, or fit", v.matrix_or_fit, "X"),
     "start_mean": _flag("one number, or one for each feature", v.numbers, "X"),
     "similarity": _choice("how the exemplar model pools a category's similarities", "sum", "mean"),
+    "metric": _choice("its distance", "cityblock", "euclidean"),
     "learner": _flag("for --model confidence: the model of the choices", str, "NAME"),
     "link": _choice("of the ratings", "logit", "probit"),
     "rt_margin": _choice("of the times", "lognormal", "shifted_lognormal", "normal"),

@@ -117,12 +117,6 @@ def read[F: FitContents](path: str | os.PathLike[str], kind: type[F]) -> F:
     return fit
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    from fastproto.inference.result import load
-
-    return load(path)
-
-
 def _fit_file(path: Path) -> Path:
     if path.is_dir():
         if not (path / FIT).is_file():

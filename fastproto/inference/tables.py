@@ -110,9 +110,10 @@ def group_table(fit: FitContents) -> tuple[pd.DataFrame, str]:
     elif len(heard := _subjects_with_outcomes(fit)) > 1:
         rows = _rows_over_subjects(fit, heard)
         note = (
-            f"The mean and SD of {len(heard):,} subjects' posterior means, with 90% t intervals; "
-            "for a size in your own units, their geometric mean. Each estimate leans on the prior, "
-            "so for a claim about the group, fit with pooling='partial'."
+            f"The mean and SD of {len(heard):,} subjects' posterior means, with 90% t intervals"
+            + "; in your own units, the median of their medians" * bool(fit.derived)
+            + ". Each estimate leans on the prior, so for a claim about the group, fit with "
+            "pooling='partial'."
         )
     else:
         shifts, j = _shifts(fit), heard[0] if len(heard) else 0
@@ -158,17 +159,24 @@ def _rows_over_subjects(fit: FitContents, subjects: np.ndarray) -> list[_Row]:
     shifts, freedom, rows = _shifts(fit), len(subjects) - 1, []
     for name, everyone in _leading(fit).items():
         draws = everyone[subjects]
-        geometric = name in fit.derived and bool((draws > 0).all())
-        estimates = (np.log(draws) if geometric else draws).mean(axis=1)
+        if name in fit.derived:  # often a ratio or an exponential, whose mean follows its tail
+            rows.append((name, "median", *_median_interval(np.median(draws, axis=1)), np.nan))
+            continue
+        estimates = draws.mean(axis=1)
         mean, sd = estimates.mean(), estimates.std(ddof=1)
         error = sd / np.sqrt(len(subjects))
-        interval = mean + np.array([0, -1, 1]) * special.stdtrit(freedom, 0.95) * error
-        if geometric:
-            interval = np.exp(interval)
-        elif name not in unbounded:  # the draws show how far it can reach
+        interval = mean + np.array([-1, 1]) * special.stdtrit(freedom, 0.95) * error
+        if name not in unbounded:  # the draws show how far it can reach
             interval = interval.clip(draws.min(), draws.max())
         positive = special.stdtr(freedom, mean / error) if name in shifts else np.nan
-        rows.append((name, "mean", interval[0], interval[1], interval[2], positive))
-        if name not in fit.derived:
-            rows.append((name, "sd", sd, np.nan, np.nan, np.nan))
+        rows.append((name, "mean", mean, interval[0], interval[1], positive))
+        rows.append((name, "sd", sd, np.nan, np.nan, np.nan))
     return rows
+
+
+def _median_interval(values: np.ndarray) -> tuple[float, float, float]:
+    """The median, and the two values that hold it between them with a chance of 90% or more."""
+    ordered, n = np.sort(values), len(values)
+    k = int(np.sum(special.bdtr(np.arange(n), n, 0.5) <= 0.05))
+    low, high = (ordered[k - 1], ordered[-k]) if k else (np.nan, np.nan)
+    return float(np.median(ordered)), low, high
