@@ -1,8 +1,11 @@
-"""Reading a report back, as a browser would."""
+"""Reading a report back, as a browser would, and a figure as a reader would."""
 
 import base64
 from html.parser import HTMLParser
 from xml.etree import ElementTree
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import fastproto as fp
 
@@ -39,6 +42,28 @@ class Page(HTMLParser):
     def status(self, topic):
         pieces = self.sections["verdict"]
         return pieces[pieces.index(f"{topic}.") - 1]
+
+
+def has_line(axes, x=None, y=None):
+    """Whether one line has these values, apart from its breaks."""
+
+    def same(drawn, wanted):
+        drawn = np.asarray(drawn, float)
+        drawn = drawn[~np.isnan(drawn)]
+        return wanted is None or (drawn.shape == np.shape(wanted) and np.allclose(drawn, wanted))
+
+    return any(same(line.get_xdata(), x) and same(line.get_ydata(), y) for line in axes.lines)
+
+
+def assert_tidy(figure):
+    """Every label is on the sheet, and the legend is clear of the panels."""
+    renderer = FigureCanvasAgg(figure).get_renderer()
+    figure.draw(renderer)
+    drawn = figure.get_tightbbox(renderer)
+    assert (drawn.min >= 0).all() and (drawn.max <= figure.get_size_inches()).all()
+    assert all(axes.get_xlabel() for axes in figure.axes) and figure.axes[0].get_ylabel()
+    for legend in figure.legends:
+        assert legend.get_window_extent(renderer).y0 > figure.axes[0].bbox.y1
 
 
 def report(results, folder, **options):

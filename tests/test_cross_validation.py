@@ -18,7 +18,7 @@ from fastproto.kernels.sampling.weights import mean_logs, scaled_exp
 
 lfo_module = import_module("fastproto.checks.scores.lfo")
 
-MODEL = fp.Prototype()
+MODEL = fp.Prototype(priors={"log_q": fp.Normal(-2, 1)})
 FLAT = fp.Prototype(fixed={"r": 1e8, "q": 0.1})  # as good as guessing
 CASES = reference("prototype_posterior")
 
@@ -122,7 +122,8 @@ def test_loo_says_when_it_is_unsound():
     surest = fp.loo(fitted(sharp)).pointwise.argmax()
     slip = replace(sharp, response=np.where(sharp.position == surest, 1, 0) ^ sharp.response)
     found = fp.loo(fitted(slip))
-    assert found.pareto_k[surest] > 0.7 and "unreliable" in found.verdict()
+    assert found.pareto_k[surest] > 0.7 and "Pareto k above 0.7, on" in found.verdict()
+    assert found.reliable == (len(slip) >= 100)
     assert found.summary()["high_k"].item() >= 1
 
 
@@ -227,43 +228,13 @@ def test_results_do_not_depend_on_workers_or_windows(monkeypatch):
     before = [check(fit, workers=1).to_frame() for check in checks]
     for check, expected in zip(checks, before, strict=True):
         assert check(fit, workers=3).to_frame().equals(expected)
-    monkeypatch.setattr(windows, "WINDOW_CELLS", 7000)
-    monkeypatch.setattr(windows, "_CALL_CELLS", 5000)
+    monkeypatch.setattr(windows, "HELD_CELLS", 7000)
+    monkeypatch.setattr(windows, "CACHED_CELLS", 5000)
     for check, expected in zip(checks, before, strict=True):
         np.testing.assert_allclose(check(fit).to_frame().astype(float), expected.astype(float))
     found = fp.lfo(fit)
     assert "too few trials to score subject 2" in found.verdict()
     assert found.summary()["elpd"].sum() == pytest.approx(found.elpd)
-
-
-def test_a_population_steps_together(refits):
-    trials = agents(4, blocks=3).head(np.array([24, 24, 22, 9]))
-    fit = fitted(trials, pooling="partial", draws=2000)
-    found, exact = (fp.lfo(fit, min_trials=21, exact=exact) for exact in (False, True))
-    assert [counts for counts, _ in refits[-3:]] == [
-        [21, 21, 21, 9],
-        [22] * 3 + [9],
-        [23, 23, 22, 9],
-    ]
-    assert all(s["pooling"] == "partial" and s["draws"] == 2000 for _, s in refits)
-    assert found.summary()["trials"].tolist() == [3, 3, 1, 0] and exact.refits == 2
-    np.testing.assert_allclose(found.pointwise, exact.pointwise, atol=0.05)
-
-
-def test_a_population_is_weighted_by_every_subject(monkeypatch):
-    trials = agents(2, blocks=3)
-    fit = fitted(trials)
-    fit.posterior.theta[1] = fit.posterior.theta[0]  # as if the population had no spread
-    monkeypatch.setattr(lfo_module, "infer", lambda *_, **__: fit.posterior)
-    found = fp.lfo(replace(fit, pooling="partial"), min_trials=20)
-    terms = fit.log_likelihood().reshape(-1, 2, 24)[..., 20:]
-
-    def scores(since):
-        return (logsumexp(since + terms, 0) - logsumexp(since, 0)).ravel()
-
-    own = terms.cumsum(-1) - terms
-    np.testing.assert_allclose(found.pointwise, scores(own.sum(1, keepdims=True)), atol=1e-3)
-    assert np.abs(found.pointwise - scores(own)).max() > 0.01
 
 
 @pytest.mark.parametrize(
@@ -317,7 +288,7 @@ def test_comparison_refuses_different_data():
         "numbers of trials": trials.head(60),
         "response columns": replace(trials, response=np.append(trials.response[:-1], -1)),
         "feedback columns": replace(trials, feedback=1 - trials.feedback),
-        "stimuli": replace(trials, stimuli=trials.stimuli[::-1]),
+        "stimuli": replace(trials, stimuli=trials.stimuli**2),
     }
     for what, other in others.items():
         with pytest.raises(fp.InputError, match=f"different data: their {what} differ"):

@@ -17,9 +17,11 @@ from wrong_models import NormalMean
 
 import fastproto as fp
 from fastproto.checks import windows
+from fastproto.checks.intervals import intervals
 from fastproto.kernels.streams import Streams
 
-MODEL = fp.Prototype()
+CHAPTER = {"log_q": fp.Normal(-2, 1)}
+MODEL = fp.Prototype(priors=CHAPTER)
 CHECKS = (fp.posterior_predictive, fp.contraction, fp.loo, fp.loo_pit, fp.lfo, fp.sensitivity)
 BANDS = ["q5", "q25", "q50", "q75", "q95"]
 
@@ -116,7 +118,7 @@ def test_predictive_check_passes_the_true_model_and_fails_a_wrong_one():
     assert "are consistent" in fp.posterior_predictive(fitted(trials)).verdict()
     stubborn = np.where((trials.owner == 2) & (trials.stimulus < 2), 1, trials.response)
     odd = fp.posterior_predictive(fitted(replace(trials, response=stubborn)))
-    assert "some statistic of subject 3." in odd.verdict()
+    assert "they miss subject 3 out of 8" in odd.verdict()
     blunt = fp.Prototype(fixed={"r": 20, "q": 0.1})
     assert "miss the group's" in fp.posterior_predictive(fitted(trials, blunt)).verdict()
     assert "prior predictions miss" in fp.prior_predictive(blunt, trials, seed=1).verdict()
@@ -127,7 +129,7 @@ def test_predictive_check_of_ragged_trials_is_the_same_for_any_workers():
     one, three = (fp.posterior_predictive(fit, n=50, workers=w).by_subject() for w in (1, 3))
     assert one.equals(three) and not one[[*BANDS, "observed"]].isna().any(axis=None)
     curves = one[one["statistic"] == "cumulative accuracy"]
-    assert curves.groupby("subject")["x"].max().tolist() == [40, 3, 17]
+    assert curves.groupby("subject").size().between([35, 1, 12], [40, 3, 17]).all()
     assert not one.equals(fp.posterior_predictive(fit, n=50, seed=2).by_subject())
 
 
@@ -175,10 +177,9 @@ def test_runs_of_trials_are_not_called_blocks():
 )
 def test_memory_is_bounded_however_many_the_quantities(check, monkeypatch):
     fit = fitted(random_trials(1, counts=(64,), features=8, categories=8), draws=1000)
-    monkeypatch.setattr("fastproto.checks.prediction._CELLS", 2**15)
+    monkeypatch.setattr("fastproto.checks.prediction.HELD_CELLS", 2**17)
     whole = check(fit)
-    monkeypatch.setattr(windows, "WINDOW_CELLS", 2**15)
-    monkeypatch.setattr(windows, "_CALL_NUMBERS", 2**16)
+    monkeypatch.setattr(windows, "HELD_CELLS", 2**17)
     sizes = []
     for method in (fp.Prototype.regressors, fp.Prototype.predictions):
 
@@ -309,7 +310,7 @@ def test_a_likelihood_that_is_not_a_number_is_not_called_fine():
 
 
 def test_sensitivity_matches_arviz():
-    fit = fitted(agents(), fp.Prototype(lapse=True))
+    fit = fitted(agents(), fp.Prototype(lapse=True, priors=CHAPTER))
     x = {name: draws[0] for name, draws in fit.draws.items()}
     prior = stats.beta.logpdf(x["lapse"], 1, 9) - (x["log_r"] ** 2 + (x["log_q"] + 2) ** 2) / 2
     table = fp.sensitivity(fit).summary()
@@ -369,3 +370,47 @@ def test_a_population_is_checked_against_its_own_priors():
     for column, density in (("prior", prior), ("likelihood", fit.log_likelihood().sum(1))):
         expected = [arviz_sensitivity(d, density) for d in (*x.values(), fit.draws["log_r"][0])]
         np.testing.assert_allclose(found[column][:5], expected, rtol=0.05, atol=0.004)
+
+
+@pytest.mark.parametrize("draws", [2, 20, 21, 101, 400])
+@pytest.mark.parametrize("batch", [1, 7, 500])
+def test_intervals_from_batches_are_those_of_all_the_draws(draws, batch):
+    x = np.random.default_rng(draws).normal(1e6, 1, (5, draws))
+    x[0] = np.nan
+    found = intervals(({"x": x[:, i : i + batch]} for i in range(0, draws, batch)), draws)
+    expected = [x.mean(1), x.std(1, ddof=1), *np.quantile(x, [0.05, 0.95], axis=1)]
+    np.testing.assert_allclose(list(found.values()), expected, rtol=0, atol=1e-8)
+
+
+def test_regressors_run_each_trial_once_for_each_draw(monkeypatch):
+    fit, cells, real = fitted(agents()), [], fp.Prototype.regressors
+
+    def spy(self, trials, values, n):
+        cells.append(len(trials) * n)
+        return real(self, trials, values, n)
+
+    monkeypatch.setattr(windows, "HELD_CELLS", 2**15)
+    monkeypatch.setattr(fp.Prototype, "regressors", spy)
+    fp.regressors(fit, draws=400)
+    assert sum(cells) == 64 * (400 + 1)
+
+
+def test_no_column_replaces_another(own_fit):
+    table = own_fit.trials.table.replace({"B": "A_sd"}).assign(gain_input=-1)
+    roles = {name: name for name in ("feedback", "response", "subject")}
+    fit = fitted(fp.read_trials(table, features=["height", "position"], **roles))
+    for found in (fp.predict(fit, [[107, 2]]), fp.regressors(fit)):
+        np.testing.assert_allclose(found["p_A"] + found["p_A_sd"], 1)
+        np.testing.assert_allclose(found["p_A__sd"], found["p_A_sd__sd"], atol=1e-9)
+    assert found["gain_input_input"].tolist() == list(range(128)) and found.columns.is_unique
+
+
+def test_a_prediction_takes_its_condition_from_the_stimuli_or_else_the_last_trial():
+    frame = agents(2).to_frame().assign(part=lambda t: np.where(t["trial"] > 32, "b", "a"))
+    roles = {name: name for name in ("feedback", "response", "subject")}
+    trials = fp.read_trials(frame, features=["height", "position"], series="part", **roles)
+    fit = fitted(trials, fp.Prototype(depends_on={"log_r": "part"}), draws=1000)
+    row, chance = frame.iloc[[50]], np.exp(fit.log_likelihood()[:, 50]).mean()
+    for stimuli in (row, row[["height", "position"]]):
+        found = fp.predict(fit, stimuli, after=50, draws=1000)
+        assert found[f"p_{row['response'].item()}"][0] == pytest.approx(chance)

@@ -7,9 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
 from matplotlib.text import Text
+from report_pages import assert_tidy, has_line
 from scipy import stats
 
 import fastproto as fp
@@ -17,7 +16,7 @@ from fastproto.checks.crosscheck import Crosscheck
 from fastproto.report.figures import marks
 from fastproto.studies.running.table import RoundTable
 
-MODEL, SHORT = fp.Prototype(), fp.Task.kruschke(blocks=4)
+MODEL, SHORT = fp.Prototype(priors={"log_q": fp.Normal(-2, 1)}), fp.Task.kruschke(blocks=4)
 QUICK = {"seed": 1, "draws": 1000, "workers": 1}
 
 
@@ -38,26 +37,6 @@ def chained(fit):
 @pytest.fixture(scope="module")
 def calibration():
     return fp.sbc(MODEL, SHORT, n=100, scenarios=["static", "drift"], **QUICK)
-
-
-def has_line(axes, x=None, y=None):
-    """Whether one line has these values, apart from its breaks."""
-
-    def same(drawn, wanted):
-        drawn = np.asarray(drawn, float)
-        drawn = drawn[~np.isnan(drawn)]
-        return wanted is None or (drawn.shape == np.shape(wanted) and np.allclose(drawn, wanted))
-
-    return any(same(line.get_xdata(), x) and same(line.get_ydata(), y) for line in axes.lines)
-
-
-def assert_tidy(figure):
-    assert isinstance(figure, Figure)
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    drawn = figure.get_tightbbox(canvas.get_renderer())
-    assert (drawn.min >= 0).all() and (drawn.max <= figure.get_size_inches()).all()
-    assert all(axes.get_xlabel() for axes in figure.axes) and figure.axes[0].get_ylabel()
 
 
 def test_predictive_bands_are_the_checks_own(fit):
@@ -246,8 +225,7 @@ def test_the_prior_of_a_bias_is_drawn_smooth_wherever_it_stands(options):
 
 def test_prototypes_are_the_same_when_taken_a_few_draws_at_a_time(fit, monkeypatch):
     whole = fp.plot_prototypes(fit).axes[1].lines[0].get_ydata()
-    monkeypatch.setattr("fastproto.checks.windows._CALL_NUMBERS", 3000)
-    monkeypatch.setattr("fastproto.checks.windows.WINDOW_CELLS", 3000)
+    monkeypatch.setattr("fastproto.checks.windows.HELD_CELLS", 3000)
     np.testing.assert_allclose(fp.plot_prototypes(fit).axes[1].lines[0].get_ydata(), whole)
 
 
@@ -267,7 +245,7 @@ def test_every_stimulus_with_feedback_is_named():
         figure = fp.plot_trials(some)
         names = {tick.get_text() for tick in figure.axes[2].get_xticklabels()}
         assert len(names) == shown and names <= {f"{i:05b}" for i in range(32)}
-        assert figure.axes[2].get_xlabel() == "stimulus (f0, f1, f2, f3, f4)"
+        assert figure.axes[2].get_xlabel().replace("\n", " ") == "stimulus (f0, f1, f2, f3, f4)"
         assert_tidy(figure)
 
 

@@ -1,6 +1,7 @@
 """The page: its order, its record, its safety and its size."""
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import ClassVar
@@ -9,6 +10,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from cases import random_trials
 from report_pages import report
 
 import fastproto as fp
@@ -22,14 +24,15 @@ QUICK = {"seed": 1, "draws": 1000, "workers": 1}
 
 @pytest.fixture(scope="module")
 def fit():
-    model = fp.Prototype(priors={"log_r": fp.Normal(0.25, 1.5)}, lapse=True, fixed={"lapse": 0.02})
+    priors = {"log_r": fp.Normal(0.25, 1.5), "log_q": fp.Normal(-2, 1)}
+    model = fp.Prototype(priors=priors, lapse=True, fixed={"lapse": 0.02})
     trials = fp.simulate(model, n=2, params={"r": 0.4, "q": 0.05}, seed=1)
     return fp.fit(model, trials, seed=987654, draws=2000)
 
 
 def test_a_fit_gets_a_verdict_its_checks_and_a_record(fit, tmp_path):
     page = report(fit, tmp_path, title="Pilot", command="fastproto fit pilot.csv")
-    assert next(iter(page.sections)) == "verdict" and list(page.sections)[-1] == "repeat"
+    assert list(page.sections)[:2] == ["opening", "verdict"] and list(page.sections)[-1] == "repeat"
     checks = (fp.contraction, fp.posterior_predictive, fp.loo, fp.loo_pit, fp.sensitivity)
     for result in (fit, *(check(fit) for check in checks)):
         assert result.verdict() in page.text("verdict")
@@ -267,3 +270,60 @@ def test_many_exemplars_count_as_a_large_fit(tmp_path, monkeypatch):
     for model, thinned in ((fp.Prototype(), False), (fp.Exemplar(), True)):
         page = report(fp.fit(model, trials, seed=1, draws=2000), tmp_path)
         assert ("LOO, PIT and sensitivity 1000" in page.text("repeat")) == thinned
+
+
+def test_reports_from_several_threads_are_those_from_one(fit, tmp_path):
+    def write(j, folder):
+        return fp.write_report(
+            fit.trials.take([j % 2]), tmp_path / f"{folder}{j}.html"
+        ).read_bytes()
+
+    before, alone = dict(matplotlib.rcParams), [write(j, "alone") for j in range(2)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(write, range(6), ["together"] * 6)) == alone * 3
+    assert dict(matplotlib.rcParams) == before
+
+
+def test_the_page_opens_with_the_group_and_shows_no_mean_of_a_heavy_tail(fit, tmp_path):
+    page = report(fit, tmp_path, checks=False)
+    opening, rows = page.sections["opening"], fit.summary().set_index("parameter")
+    assert f"{fit.group_summary()['estimate'][0]:.3f}" in opening and "q" not in opening
+    assert "log_r and log_q are relative to these stimuli" in page.text("opening")
+    assert set(fit.derived) <= set(opening)
+    cells = page.sections["part-1"]
+    assert cells[cells.index("q") + 1] == f"{rows.loc['q', 'q5'].iloc[0]:.3f}"
+
+
+def test_what_is_usual_in_a_sound_fit_is_a_note(fit, tmp_path):
+    brief = fp.contraction(fp.fit(fit.model, fit.trials.head(32), **QUICK))
+    assert "mostly prior" in brief.verdict()
+    assert report(brief, tmp_path).status("What the data taught") == "note"
+    coin = np.random.default_rng(0).integers(2, size=128)
+    guessers = fp.fit(fit.model, replace(fit.trials, response=coin), **QUICK)
+    assert report(fp.contraction(guessers), tmp_path).status("What the data taught") == "caution"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repeats(Bare):
+    name: ClassVar[str] = "repeats"
+    reads_responses = True
+
+
+@pytest.mark.parametrize("cause", ["its own responses", "right or wrong"])
+def test_loo_gives_way_to_lfo_where_it_is_unsound(fit, cause, tmp_path):
+    if cause == "right or wrong":
+        trials = random_trials(1, counts=(40,), categories=3)
+        trials = replace(trials, category=trials.feedback, minimal=trials.feedback >= 0)
+        result = fp.fit(fp.Prototype(), trials.with_responses(trials.response), **QUICK)
+    else:
+        result = fp.fit(Repeats(), fit.trials, **QUICK)
+    with pytest.raises(fp.InputError, match=f"{cause}.* leave-future-out"):
+        fp.loo(result)
+    page = report(result, tmp_path)
+    assert fp.lfo(result).verdict() in page.text("verdict") and cause in page.text()
+    assert "leave-one-out" not in page.text("verdict").lower()
+
+
+def test_right_or_wrong_of_two_categories_leaves_loo_sound(fit):
+    told = replace(fit.trials, category=fit.trials.feedback, minimal=np.ones(128, bool))
+    assert fp.loo(replace(fit, trials=told)).elpd == fp.loo(fit).elpd

@@ -63,7 +63,10 @@ class Contraction:
 
 
 def contraction(fit: Fit, *, workers: int | None = None) -> Contraction:
-    """Set each posterior against its prior, and each subject's fit against guessing."""
+    """Set each posterior against its prior, and each subject's fit against guessing.
+
+    fp.contraction(fit).summary()
+    """
     require_fit(fit)
     prior = prior_draws(fit)
     table, guessing = against_prior(fit, prior), _against_guessing(fit, workers)

@@ -1,5 +1,6 @@
 """A fitted learner's predictions for stimuli that it has not seen."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,15 +8,23 @@ import pandas as pd
 
 from fastproto import limits
 from fastproto.checks.draws import first_draw, require_fit, thinned
-from fastproto.checks.regressors import intervals
-from fastproto.checks.windows import draws_at_once
-from fastproto.data.trials import ABSENT, Trials
+from fastproto.checks.intervals import intervals
+from fastproto.checks.tables import set_aside
+from fastproto.checks.windows import HELD_CELLS, draws_at_once
+from fastproto.data.trials import ABSENT, ROW_ARRAYS, Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit
+from fastproto.models.coding import trial_column
 from fastproto.models.parameters import Values
 from fastproto.parallel import slices, thread_map
 
-_CELLS = 2**21  # trials × draws × quantities, by which stimuli are taken a few at a time
+# What a trial holds before it is answered. Any other column stays as on the trial before.
+_UNANSWERED = dict.fromkeys(("feedback", "category", "response", "confidence"), ABSENT) | {
+    "restart": False,
+    "minimal": False,
+    "timed_out": False,
+    "rt": np.nan,
+}
 
 
 def predict(
@@ -28,9 +37,13 @@ def predict(
 ) -> pd.DataFrame:
     """Each subject's response probabilities if each stimulus were the next one shown.
 
+        fp.predict(fit, {"height": [1.5, 2.5], "position": [3.5, 2.5]})
+
     Args:
         stimuli: in the user's units: a DataFrame or dict with a column for each feature, or an
-            array with a row for each stimulus and the features in the trials' order.
+            array with a row for each stimulus and the features in the trials' order. A further
+            column, such as one that the model `depends_on`, sets the new trial's condition, which
+            is otherwise that of the last trial.
         after: the number of trials learned from; by default all of the subject's.
         draws: how many posterior draws to use.
 
@@ -50,6 +63,13 @@ def predict(
         theta = theta[:, :2]
     new, n, space = trials.layout.scale(raw), theta.shape[1], model.space(trials.layout)
 
+    if asked := [
+        x for x in model.condition_columns if x in table and x not in trials.layout.features
+    ]:
+        own = pd.DataFrame(index=range(len(trials))) if trials.table is None else trials.table
+        columns = {name: trial_column("depends_on", name, trials).to_numpy() for name in asked}
+        trials = replace(trials, table=own.assign(**columns))
+
     def at_ends(probes: Trials, some: np.ndarray) -> Values:
         shared = np.broadcast_to(some, (probes.n_subjects, *some.shape))
         found = model.predictions(probes, space.constrain(shared), len(some))
@@ -57,19 +77,17 @@ def predict(
 
     def run(j: int) -> list[Values]:
         subject, pieces = trials.take([j]), []
-        for part in slices(len(new), max(_CELLS // ((len(subject) + 1) * n * count), 1)):
-            probes = _with_probes(subject, new[part])
-            each = [
-                at_ends(probes, theta[j, s]) for s in slices(n, draws_at_once(len(probes), count))
-            ]
-            pieces.append(intervals({k: np.hstack([x[k] for x in each]) for k in each[0]}))
+        for part in slices(len(new), max(HELD_CELLS // ((len(subject) + 1) * n * count), 1)):
+            probes = _with_probes(subject, new[part], table.iloc[part])
+            batches = slices(n, draws_at_once(len(probes), count))
+            pieces.append(intervals((at_ends(probes, theta[j, some]) for some in batches), n))
         return pieces
 
     each = thread_map(run, range(trials.n_subjects), workers=workers, progress="predicting")
     pieces = [piece for subject in each for piece in subject]
     added = pd.DataFrame({name: np.concatenate([p[name] for p in pieces]) for name in pieces[0]})
     given = table.take(np.tile(np.arange(len(table)), trials.n_subjects)).reset_index(drop=True)
-    given = given.rename(columns={name: f"{name}_input" for name in ("subject", *added)})
+    given = set_aside(given, ["subject", *added])
     given.insert(0, "subject", np.repeat(trials.subjects, len(table)))
     return given.join(added)
 
@@ -97,7 +115,7 @@ def _read(stimuli: Any, features: tuple[str, ...]) -> tuple[pd.DataFrame, np.nda
     return table, raw
 
 
-def _with_probes(subject: Trials, new: np.ndarray) -> Trials:
+def _with_probes(subject: Trials, new: np.ndarray, given: pd.DataFrame) -> Trials:
     """A copy of the subject for each of ``new[M, F]``, ending with that stimulus, unanswered.
 
     In one run of probes, each would see beliefs that had drifted for a trial longer than the last.
@@ -108,14 +126,27 @@ def _with_probes(subject: Trials, new: np.ndarray) -> Trials:
     def ending(column: np.ndarray, last: Any) -> np.ndarray:
         return np.column_stack([np.tile(column, (copies, 1)), np.full(copies, last)]).ravel()
 
-    return Trials(
-        layout=subject.layout,
+    subject = replace(subject, taught=subject.categories_taught)
+    columns = {
+        name: ending(x, _UNANSWERED.get(name, x[-1]))
+        for name in ROW_ARRAYS
+        if (x := getattr(subject, name)) is not None
+    }
+    table = subject.table
+    if table is not None:
+        rows = np.arange(len(subject))
+        last = table.take(np.full(copies, rows[-1])).reset_index(drop=True)
+        last = last.assign(
+            **{x: given[x].to_numpy() for x in given.columns.intersection(table.columns)}
+        )
+        order = ending(rows, len(subject) + np.arange(copies))
+        table = pd.concat([table, last]).take(order).reset_index(drop=True)
+    return replace(
+        subject,
         subjects=np.arange(copies),
         offsets=np.arange(copies + 1) * length,
-        restart=ending(subject.restart, False),
         stimuli=np.vstack([subject.column("stimuli")[shown], new]),
-        stimulus=ending(stimulus, len(shown) + np.arange(copies)),
-        feedback=ending(subject.column("feedback"), ABSENT),
-        response=ending(subject.column("response"), ABSENT),
-        taught=ending(subject.categories_taught, subject.categories_taught[-1]),
+        table=table,
+        truth=None,
+        **columns | {"stimulus": ending(stimulus, len(shown) + np.arange(copies))},
     )

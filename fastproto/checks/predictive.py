@@ -1,62 +1,27 @@
 """Prior and posterior predictive checks of the statistics that a model names."""
 
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
 
 from fastproto import limits
+from fastproto.checks.curves import QUANTILES, Bands, Curve, bands, mean_present
 from fastproto.checks.draws import require_fit, thinned
+from fastproto.checks.replays import ALPHA, replay_curves, statistics_of
+from fastproto.checks.subsets import Columns
+from fastproto.checks.tables import set_aside
 from fastproto.checks.wording import beyond_chance, caveat, count, name_subjects
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit
-from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams, resolve_seed
-from fastproto.models.model import Model, Statistic
+from fastproto.models.model import Model
 from fastproto.models.simulation import simulate, task_for
-from fastproto.parallel import slices, thread_map, worker_count
 
-QUANTILES = {"q5": 0.05, "q25": 0.25, "q50": 0.5, "q75": 0.75, "q95": 0.95}
-LEVEL = 0.01  # a statistic is flagged if a smaller share of simulations strays as far as the data
-_REPLAY_ROWS = 2**15  # trials simulated at once, few enough to stay in cache
-_MOST_REPLAY_ROWS = 2**19  # or up to this many, to fill the lanes
-_HELD_CELLS = 2**21  # simulated values that a thread may finish before they are summed
-
-
-class Bands(NamedTuple):
-    """A statistic's simulated spread at its G points, beside what was observed.
-
-    Attributes:
-        quantiles: [5, G] the 5%, 25%, 50%, 75% and 95% quantiles. NaN where there are no trials.
-        observed: [G], or None when a task was simulated.
-        p_value: the share of simulations as far from the simulated mean as the observed values,
-            by squared standardised distance over all points. NaN without observed values.
-    """
-
-    quantiles: np.ndarray
-    observed: np.ndarray | None
-    p_value: float
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Curve:
-    """One statistic of a predictive check.
-
-    Attributes:
-        x: [G] numbers for a curve, or text for separate points.
-        group: the bands of the mean over subjects or, for a simulated task, of single agents.
-        subjects: the bands of each subject. Empty for a simulated task.
-    """
-
-    name: str
-    x_label: str
-    y_label: str
-    x: Any
-    group: Bands
-    subjects: list[Bands]
+_MOST_TOLD = 6  # subsets whose misses the verdict spells out
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -65,14 +30,17 @@ class Predictive:
 
     Attributes:
         kind: ``"prior"`` or ``"posterior"``.
-        curves: each statistic by name, such as ``"cumulative accuracy"``.
+        curves: each statistic by name, such as ``"cumulative accuracy"`` or, when the trials are
+            split, ``"cumulative accuracy (condition = easy)"``.
         subjects: the labels that go with each curve's `subjects`.
+        features: the names that go with a statistic's `stimuli`.
         n: the number of simulations.
     """
 
     kind: str
     curves: dict[str, Curve]
     subjects: np.ndarray
+    features: tuple[str, ...]
     n: int
     seed: int
     converged: bool = True
@@ -85,65 +53,102 @@ class Predictive:
     @property
     def consistent(self) -> bool:
         """Whether the group is never missed, and no more subjects are than chance explains."""
-        return not (self._missed_statistics or self._misses_too_many)
+        return not (any(curve.missed for curve in self.curves.values()) or self._misses_too_many)
 
     @property
-    def _missed_statistics(self) -> list[str]:
-        return [name for name, curve in self.curves.items() if curve.group.p_value < LEVEL]
+    def learning_curves(self) -> list[Curve]:
+        """Accuracy by block or by run of trials, in each subset. None without a learner."""
+        return [curve for curve in self.curves.values() if curve.is_learning_curve]
 
     @property
-    def _missed_subjects(self) -> np.ndarray:
-        return self.subjects[(self.p_values < LEVEL).any(axis=0)]
+    def rmsd(self) -> float:
+        """The root mean square gap between the group's learning curve and the simulated median."""
+        gaps = np.concatenate([[], *(curve.group.excess for curve in self.learning_curves)])
+        return float(np.sqrt(mean_present(gaps**2)))
+
+    @property
+    def missed_subjects(self) -> np.ndarray:
+        """The labels of those for whom some statistic is missed."""
+        return self.subjects[(self.p_values < ALPHA).any(axis=0)]
+
+    @property
+    def _chance(self) -> float:
+        """That a subject is missed on some statistic under the true model, at most."""
+        return float(np.mean(1 - (1 - ALPHA) ** np.isfinite(self.p_values).sum(axis=0)))
 
     @property
     def _misses_too_many(self) -> bool:
-        chance = LEVEL * len(self.curves)
-        return beyond_chance(len(self._missed_subjects), len(self.subjects), chance)
+        missed = len(self.missed_subjects)
+        return bool(missed) and beyond_chance(missed, len(self.subjects), self._chance)
 
     def summary(self) -> pd.DataFrame:
-        """The group's bands: statistic, x, observed, q5, q25, q50, q75 and q95."""
-        tables = [pd.DataFrame(_columns(curve, curve.group)) for curve in self.curves.values()]
-        return pd.concat(tables, ignore_index=True)
+        """The group's bands: any `by` columns, statistic, x, observed, q5, q25, q50, q75, q95."""
+        return _table([(curve, curve.group) for curve in self.curves.values()])
 
     def by_subject(self) -> pd.DataFrame:
         """`summary` for each subject, at the points where the subject has trials."""
         if not len(self.subjects):
             raise InputError("A simulated task has no subjects. Pass trials in place of the task.")
-        parts = [
-            {"subject": np.full(len(curve.x), subject)} | _columns(curve, curve.subjects[j])
-            for j, subject in enumerate(self.subjects)
-            for curve in self.curves.values()
-        ]
-        table = pd.DataFrame({key: np.concatenate([p[key] for p in parts]) for key in parts[0]})
+        curves = self.curves.values()
+        table = _table([(x, x.subjects[j]) for j in range(len(self.subjects)) for x in curves])
+        table = set_aside(table, ["subject"])
+        table.insert(0, "subject", np.repeat(self.subjects, len(table) // len(self.subjects)))
         return table.dropna(subset="q50", ignore_index=True)
+
+    def tests(self) -> pd.DataFrame:
+        """A row for each statistic of the group: p_value, missed, and the direction of a miss."""
+        curves = list(self.curves.values())
+        table = pd.DataFrame(
+            {
+                "statistic": curve.statistic.name,
+                "p_value": curve.group.p_value,
+                "missed": curve.missed,
+                "direction": curve.direction() if curve.missed else "",
+                "subjects_missed": sum(x.p_value < ALPHA for x in curve.subjects),
+            }
+            for curve in curves
+        )
+        return set_aside(pd.DataFrame([curve.subset for curve in curves]), table).join(table)
 
     def verdict(self) -> str:
         if not len(self.subjects):
             curve = next(iter(self.curves.values()))
-            low, _, middle, _, high = curve.group.quantiles[:, -1]
+            last = np.flatnonzero(~np.isnan(curve.group.quantiles[2]))[-1]
+            low, _, middle, _, high = curve.group.quantiles[:, last]
             return (
-                f"Among {count(self.n, 'agent')} drawn from the prior, the {curve.y_label} at "
-                f"{curve.x_label} {curve.x[-1]} has median {middle:.2f}, and 90% lie between "
-                f"{low:.2f} and {high:.2f}."
+                f"Among {count(self.n, 'agent')} drawn from the prior, the "
+                f"{curve.statistic.y_label} at {curve.statistic.x_label} {curve.x[last]} has "
+                f"median {middle:.2f}, and 90% lie between {low:.2f} and {high:.2f}."
             )
-        several, found = len(self.subjects) > 1, []
-        whose = "the group's" if several else "the observed"
-        if missed := self._missed_statistics:
-            found.append(
-                f"The {self.kind} predictions miss {whose} {', '.join(missed)}: fewer than "
-                f"{LEVEL:.0%} of simulations stray as far."
-            )
-        else:
-            names = ", ".join(self.curves)
-            found.append(f"The {self.kind} predictions are consistent with {whose} {names}.")
-        if several and len(odd := self._missed_subjects):
+        found = self._of_the_group()
+        if len(self.subjects) > 1 and len(odd := self.missed_subjects):
             judged = "more than chance explains" if self._misses_too_many else "within chance"
             found.append(
-                f"They miss some statistic of {name_subjects(odd)}. That is {len(odd):,} of "
-                f"{len(self.subjects):,}, which is {judged} (up to "
-                f"{LEVEL * len(self.curves):.0%} on average)."
+                f"Taken one by one, they miss {name_subjects(odd)} out of {len(self.subjects):,}, "
+                f"which is {judged}."
             )
         return " ".join(found + caveat(self.converged))
+
+    def _of_the_group(self) -> list[str]:
+        curves = list(self.curves.values())
+        whose = "the group's" if len(self.subjects) > 1 else "the observed"
+        if not (missed := [curve for curve in curves if curve.missed]):
+            each = f", for each {' and '.join(curves[0].subset)}" * bool(curves[0].subset)
+            return [
+                f"The {self.kind} predictions are consistent with {whose} {_list(curves)}{each}."
+            ]
+        found = []
+        for where, same in groupby(missed, key=lambda curve: curve.where):
+            own = list(same)
+            first = next((curve for curve in own if curve.is_learning_curve), own[0])
+            rest = [curve for curve in own if curve.title != first.title]
+            opening = f"With {where}, the" if where else "The"
+            found.append(
+                f"{opening} {self.kind} predictions miss {whose} {first.statistic.name}: "
+                f"{first.direction()}." + f" They also miss {_list(rest)}." * bool(rest)
+            )
+        more = len(found) - _MOST_TOLD
+        return found[:_MOST_TOLD] + [f"They miss {count(more, 'other subset')} too."] * (more > 0)
 
     def __repr__(self) -> str:
         return self.verdict()
@@ -159,10 +164,12 @@ def prior_predictive(
 ) -> Predictive:
     """What the model expects before it has seen any outcome.
 
+        fp.prior_predictive(fp.Prototype(), fp.Task.kruschke(), seed=1)
+
     Args:
         task: a task, for n agents to do; by default the model's own. Or trials, to be replayed n
-            times with the feedback shown and set beside what was observed. All subjects then
-            share each draw from the prior, so the group's bands do not shrink with its size.
+            times and set beside what was observed. All subjects then share each draw from the
+            prior, so the group's bands do not shrink with its size.
     """
     n, seed = require_count("n", n, least=20, most=limits.DRAWS), resolve_seed(seed)
     if isinstance(task, Trials):
@@ -170,115 +177,69 @@ def prior_predictive(
         model = model.settle(task)
         theta = model.space(task.layout).draw(Streams.from_seed(seed, 1).fork("prior"), n)
         theta = np.broadcast_to(theta, (task.n_subjects, *theta.shape[1:]))
-        curves = _replay(model, task, theta, seed, workers)
-        return Predictive(kind="prior", curves=curves, subjects=task.subjects, n=n, seed=seed)
-    agents = simulate(model, task, n=n, seed=seed)
-    curves = {s.name: _curve(s, _bands(s.values, None), []) for s in _statistics(model, agents)}
-    return Predictive(kind="prior", curves=curves, subjects=agents.subjects[:0], n=n, seed=seed)
+        trials, subjects = task, task.subjects
+        curves = replay_curves(model, task, theta, seed, None, workers)
+    else:
+        trials = simulate(model, task, n=n, seed=seed)
+        subjects = trials.subjects[:0]
+        curves = {
+            x.name: Curve(
+                statistic=x._replace(values=x.values[:0].copy()), group=bands(x.values, None)
+            )
+            for x in statistics_of(model.settle(trials), trials)
+        }
+    features = trials.layout.features
+    return Predictive(
+        kind="prior", curves=curves, subjects=subjects, features=features, n=n, seed=seed
+    )
 
 
 def posterior_predictive(
-    fit: Fit, *, n: int = 500, seed: int | None = None, workers: int | None = None
+    fit: Fit,
+    *,
+    by: Columns | None = None,
+    n: int = 500,
+    seed: int | None = None,
+    workers: int | None = None,
 ) -> Predictive:
-    """Replay each subject's trials, with the feedback shown, under n posterior draws.
+    """Replay each subject's trials under n posterior draws, and set the data beside them.
 
-    `seed` defaults to the fit's.
+        fp.posterior_predictive(fit, by=["condition", "phase"])
+
+    Args:
+        by: columns of the trials, between or within subjects. Each combination of their values is
+            checked apart, with its trials counted from 1.
+        seed: by default the fit's.
     """
     require_fit(fit)
     theta, seed = thinned(fit, n, "n"), resolve_seed(fit.seed if seed is None else seed)
     return Predictive(
         kind="posterior",
-        curves=_replay(fit.model, fit.trials, theta, seed, workers),
+        curves=replay_curves(fit.model, fit.trials, theta, seed, by, workers),
         subjects=fit.trials.subjects,
+        features=fit.trials.layout.features,
         n=theta.shape[1],
         seed=seed,
         converged=fit.converged,
     )
 
 
-def _statistics(model: Model, trials: Trials) -> list[Statistic]:
-    if not (found := model.statistics(trials, trials)):
-        raise InputError(f"The {model.name} model has no statistics(), so no predictive check.")
-    return found
+def _list(curves: list[Curve]) -> str:
+    *others, last = [*dict.fromkeys(curve.title for curve in curves)] or [""]
+    return f"{', '.join(others)} and {last}" if others else last
 
 
-def _replay(
-    model: Model, trials: Trials, theta: np.ndarray, seed: int, workers: int | None
-) -> dict[str, Curve]:
-    """The curves of replays under ``theta[J, n, d]``. Only a few subjects' are held at a time."""
-    observed, n = _statistics(model, trials), theta.shape[1]
-    streams = Streams.from_seed(seed, trials.n_subjects).fork("replay")
-    space = model.space(trials.layout)
-    source = replace(trials, truth=None)
-
-    def run(j: int) -> list[tuple[np.ndarray, Bands]]:
-        own, pieces = streams[[j]].split(n), []
-        rows, lanes = max(int(trials.counts[j]), 1), len(WIDE)
-        size = max(_REPLAY_ROWS // rows // lanes, 1) * lanes
-        size = min(size, n, max(_MOST_REPLAY_ROWS // rows, 1))
-        copies = source.take([j] * size)
-        for part in slices(n, size):
-            if part.stop - part.start < size:
-                copies = copies.take(slice(part.stop - part.start))
-            again = model.replay(copies, space.constrain(theta[j, part, None]), own[part])
-            pieces.append([s.values for s in model.statistics(again, trials)])
-        each = map(np.concatenate, zip(*pieces, strict=True))
-        return [(x, _bands(x, s.values[j])) for x, s in zip(each, observed, strict=True)]
-
-    totals = [np.zeros((2, n, len(s.x))) for s in observed]  # sums over subjects, and counts
-    subjects: list[list[Bands]] = [[] for _ in observed]
-    each = int(np.clip(_HELD_CELLS // (n * sum(len(s.x) for s in observed)), 1, 16))
-    for wave in slices(trials.n_subjects, each * worker_count(workers)):
-        for found in thread_map(run, range(wave.start, wave.stop), workers=workers):
-            for (values, bands), total, kept in zip(found, totals, subjects, strict=True):
-                present = ~np.isnan(values)
-                np.add(total[0], values, out=total[0], where=present)
-                total[1] += present
-                kept.append(bands)
-    with np.errstate(invalid="ignore"):
-        return {
-            s.name: _curve(s, _bands(total[0] / total[1], _mean(s.values)), kept)
-            for s, total, kept in zip(observed, totals, subjects, strict=True)
+def _table(parts: list[tuple[Curve, Bands]]) -> pd.DataFrame:
+    points = [len(curve.x) for curve, _ in parts]
+    observed = [np.full(len(c.x), np.nan) if b.observed is None else b.observed for c, b in parts]
+    table = pd.DataFrame(
+        {
+            "statistic": np.repeat([curve.statistic.name for curve, _ in parts], points),
+            "x": np.concatenate([np.array(curve.x, object) for curve, _ in parts]),
+            "observed": np.concatenate(observed),
+            **dict(zip(QUANTILES, np.hstack([b.quantiles for _, b in parts]), strict=True)),
         }
-
-
-def _curve(statistic: Statistic, group: Bands, subjects: list[Bands]) -> Curve:
-    name, x_label, y_label, x, _ = statistic
-    return Curve(name=name, x_label=x_label, y_label=y_label, x=x, group=group, subjects=subjects)
-
-
-@np.errstate(invalid="ignore")
-def _mean(values: np.ndarray, axis: int = 0) -> np.ndarray:
-    """The mean of what is not NaN, and NaN without a warning where that is nothing."""
-    present = ~np.isnan(values)
-    return values.sum(axis, where=present) / present.sum(axis)
-
-
-def _bands(simulated: np.ndarray, observed: np.ndarray | None) -> Bands:
-    """From ``simulated[n, G]``, in which NaN is skipped."""
-    ordered, points = np.sort(simulated.T), np.arange(simulated.shape[1])
-    last = np.maximum(np.sum(~np.isnan(ordered), axis=1) - 1, 0)
-    places = np.outer(list(QUANTILES.values()), last)
-    below = places.astype(int)
-    low, high = ordered[points, below], ordered[points, np.minimum(below + 1, last)]
-    quantiles = low + (places - below) * (high - low)
-    del ordered
-    if observed is None or np.isnan(observed).all():
-        return Bands(quantiles, observed, np.nan)
-    # The data are standardised as one of the simulations, which keeps the comparison fair.
-    squares = np.vstack([observed, simulated])
-    squares -= _mean(squares)
-    squares **= 2
-    squares /= np.maximum(_mean(squares), 1e-18)
-    distance = _mean(squares, axis=1)
-    return Bands(quantiles, observed, float(np.mean(distance >= distance[0])))
-
-
-def _columns(curve: Curve, bands: Bands) -> dict[str, np.ndarray]:
-    points = len(curve.x)
-    return {
-        "statistic": np.full(points, curve.name, object),
-        "x": np.array(curve.x, object),
-        "observed": np.full(points, np.nan) if bands.observed is None else bands.observed,
-        **dict(zip(QUANTILES, bands.quantiles, strict=True)),
-    }
+    )
+    subsets = pd.DataFrame([curve.subset for curve, _ in parts])
+    subsets = subsets.take(np.repeat(np.arange(len(parts)), points)).reset_index(drop=True)
+    return set_aside(subsets, table).join(table)

@@ -5,7 +5,9 @@ draws. A parameter's sensitivity is how far that moves its distribution function
 Jensen–Shannon distance, for each doubling of the power.
 
 That diagnosis says "conflict" wherever both matter, which is common even when the prior is right.
-So the verdict asks as well whether the posterior lies in the prior's tail.
+So the verdict asks as well whether the posterior lies in the prior's tail. The low tail of a
+parameter that may vanish does not count where zero does about as well: the likelihood is flat
+there, and has no peak for the prior to hold the posterior from.
 """
 
 from dataclasses import dataclass
@@ -23,6 +25,7 @@ from fastproto.checks.draws import require_fit
 from fastproto.checks.scores.psis import smooth
 from fastproto.checks.wording import beyond_chance, caveat, name_parameters
 from fastproto.inference.result import Fit
+from fastproto.inference.vanishing import LEAST_BAYES_FACTOR, against_zero
 from fastproto.parallel import thread_map
 
 THRESHOLD = 0.05
@@ -61,7 +64,7 @@ class Sensitivity:
 
         `prior`, `likelihood`, `flagged` and `diagnosis` are those of power-scaling. `z` is the
         move of the mean, which is about standard normal if the prior is right, and `in_tail` marks
-        a flagged row with a z beyond ±2.
+        a flagged row with a z beyond ±2, unless it is merely as good as zero.
         """
         return self.table.copy()
 
@@ -94,6 +97,8 @@ class Sensitivity:
 
 def sensitivity(fit: Fit, *, workers: int | None = None) -> Sensitivity:
     """Power-scale the prior and the likelihood, without refitting.
+
+        fp.sensitivity(fit).conflicts
 
     Under partial pooling the priors scaled are the population's own. The spread of subjects about
     the population is part of the model.
@@ -130,7 +135,20 @@ def sensitivity(fit: Fit, *, workers: int | None = None) -> Sensitivity:
     # Over data from the prior, the variance of the shift is the mean contraction.
     table["z"] = moved["shift"] / np.sqrt(moved["contraction"].clip(lower=LEAST_CONTRACTION))
     table["in_tail"] = table["flagged"] & (table["z"].abs() > _TAIL)
+    if (low := table["in_tail"] & (table["z"] < 0)).any():
+        table["in_tail"] &= ~(low & _as_good_as_zero(fit, table))
     return Sensitivity(table=table, converged=fit.converged)
+
+
+def _as_good_as_zero(fit: Fit, table: pd.DataFrame) -> np.ndarray:
+    """The rows of a parameter for which the evidence favours neither zero nor the fit."""
+    found = against_zero(fit.model, fit.trials, fit.posterior)
+    found = found[found["log_bayes_factor"].abs() < np.log(LEAST_BAYES_FACTOR)]
+    if fit.population is not None:
+        names = [x for name in found["parameter"] for x in (f"log_{name}", f"pop_log_{name}_mean")]
+        return table["parameter"].isin(names).to_numpy()
+    flat = {(x.subject, f"log_{x.parameter}") for x in found.itertuples()}
+    return np.array([row in flat for row in zip(table["subject"], table["parameter"], strict=True)])
 
 
 def _weights(log_prior: np.ndarray, log_likelihood: np.ndarray) -> np.ndarray:

@@ -13,10 +13,8 @@ from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.parallel import slices
 
-WINDOW_CELLS = 2**23  # rows × draws × quantities kept at once by one thread
-STRIDE_CELLS = 2**17  # rows × draws worked on at once, few enough to stay in cache
-_CALL_CELLS = 2**17  # rows × draws asked of the model at once
-_CALL_NUMBERS = 2**22  # and rows × draws × quantities, unless one draw has more
+CACHED_CELLS = 2**17  # rows × draws worked on at once, few enough to stay in cache
+HELD_CELLS = 2**23  # numbers of all kinds that one thread keeps at once
 _MOST_WINDOWS = 16  # each window reruns the chain, so very long subjects get larger windows
 
 type Quantities = Callable[[Trials, Values, int], Mapping[str, np.ndarray]]
@@ -28,13 +26,18 @@ def log_likelihood(model: Model) -> Quantities:
 
 def window_rows(rows: int, cells_per_row: int, *, room: int = 1) -> int:
     """How many of a subject's rows to keep at once, in `room` times the usual memory."""
-    return max(room * WINDOW_CELLS // max(cells_per_row, 1), -(-rows // _MOST_WINDOWS), 1)
+    return max(room * HELD_CELLS // max(cells_per_row, 1), -(-rows // _MOST_WINDOWS), 1)
 
 
 def draws_at_once(rows: int, count: int) -> int:
     """How many draws to ask a model for, on this many rows of `count` quantities."""
-    whole_lanes = max(_CALL_CELLS // rows // 64, 1) * 64
-    return min(whole_lanes, 1 << max((_CALL_NUMBERS // (rows * count)).bit_length() - 1, 0))
+    whole_lanes = max(CACHED_CELLS // rows // 64, 1) * 64
+    return min(whole_lanes, 1 << max((HELD_CELLS // (2 * rows * count)).bit_length() - 1, 0))
+
+
+def strides_of(rows: int, draws: int) -> list[slice]:
+    """Runs of rows whose draws stay in cache."""
+    return slices(rows, max(CACHED_CELLS // draws, 1))
 
 
 def by_draws(
@@ -100,9 +103,8 @@ def strides(
         found = quantities(trials, values, n)
         return {name: found[name] for name in kept}
 
-    stride = max(min(STRIDE_CELLS, _CALL_NUMBERS // max(len(kept), 1)) // len(theta), 1)
     for window in slices(len(rows), window_rows(len(rows), len(theta) * len(kept))):
         found = evaluate(model, chosen, subject, theta, rows[window], len(offered) or 1)
-        for part in slices(window.stop - window.start, stride):
+        for part in strides_of(window.stop - window.start, len(theta)):
             yield {name: x[part].copy() for name, x in found.items()}
         del found  # before the next window is made, which is also why the pieces are copies

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtrc
 
-_MOST_NAMED = 10
+_MOST_NAMED = 4
 
 
 def count(number: int, noun: str) -> str:
@@ -19,9 +19,10 @@ def beyond_chance(hits: int, subjects: int, chance: float) -> bool:
 
 
 def name_subjects(labels: Sequence[object] | np.ndarray) -> str:
-    """Such as "subjects 3, 7", with a long list cut short."""
-    named, rest = ", ".join(map(str, labels[:_MOST_NAMED])), len(labels) - _MOST_NAMED
-    return f"subject{'s' * (len(labels) > 1)} {named}" + f" and {rest:,} more" * (rest > 0)
+    """Such as "subjects 3, 7", or just "12 subjects" where a list would be long."""
+    if len(labels) > _MOST_NAMED:
+        return count(len(labels), "subject")
+    return f"subject{'s' * (len(labels) > 1)} {', '.join(map(str, labels))}"
 
 
 def name_parameters(table: pd.DataFrame, marked: pd.Series) -> str:

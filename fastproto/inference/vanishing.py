@@ -1,7 +1,8 @@
 """Whether the trials can tell a parameter that may vanish, such as q, from zero.
 
 A posterior of log x never reaches x = 0, so its interval cannot say. The Bayes factor can: for
-zero against the fitted model, it is the posterior mean of likelihood(x = 0) / likelihood(x).
+zero against the fitted model, it is the posterior mean of likelihood(0) / likelihood(x) times
+g(x) / prior(x), for any density g (Chen 1994). Here g is uniform over the middle of the posterior.
 """
 
 import numpy as np
@@ -14,14 +15,14 @@ from fastproto.models.model import Model
 
 LEAST_BAYES_FACTOR = 10  # against zero, for the trials to have told the parameter from it
 _LOG_ZERO = -60.0  # as good as log 0, and safe in any arithmetic
-_DRAWS = 256
+_DRAWS, _MIDDLE = 256, (0.1, 0.9)
 _COLUMNS = ["subject", "parameter", "log_bayes_factor", "told_from_zero", "upper_bound"]
 
 
 def against_zero(model: Model, trials: Trials, posterior: Posterior) -> pd.DataFrame:
     """A row for each parameter that may vanish and each subject, or else for their population.
 
-    `log_bayes_factor` is the evidence against zero, and is exaggerated where it is large.
+    `log_bayes_factor` is the evidence against zero, and is rough where it is large.
     `upper_bound` is the 95% quantile. In a population, zero means zero for everyone, and the bound
     is that of a typical subject.
     """
@@ -29,7 +30,8 @@ def against_zero(model: Model, trials: Trials, posterior: Posterior) -> pd.DataF
     vanishing = [(p, at) for p, at in space.free if p.may_vanish and p.plain_name]
     if not vanishing:
         return pd.DataFrame(columns=_COLUMNS)
-    theta = posterior.theta[:, np.arange(_DRAWS) * held // _DRAWS]
+    kept = np.arange(_DRAWS) * held // _DRAWS
+    theta = posterior.theta[:, kept]
     fitted, tables = model.likelihood(trials, theta), []
     for p, at in vanishing:
         without = theta.copy()
@@ -39,7 +41,10 @@ def against_zero(model: Model, trials: Trials, posterior: Posterior) -> pd.DataF
         if posterior.population:
             log_ratio = log_ratio.sum(axis=0, keepdims=True)
             subjects, draws = np.array([None]), posterior.population[f"pop_{p.name}_mean"][None]
-        evidence = np.log(_DRAWS) - logsumexp(log_ratio, axis=1)
+        x = draws[:, kept]
+        low, high = np.quantile(x, _MIDDLE, axis=1, keepdims=True)
+        log_ratio -= p.support.log_prior(p.prior, x[..., None]) + np.log(high - low + 1e-300)
+        evidence = np.log(_DRAWS) - logsumexp(log_ratio, axis=1, b=(low <= x) & (x <= high))
         told = ~(evidence < np.log(LEAST_BAYES_FACTOR))  # NaN: the model cannot work at zero
         bound = np.exp(np.quantile(draws, 0.95, axis=1))
         columns = [subjects, p.plain_name, evidence, told, bound]

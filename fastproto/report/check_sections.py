@@ -1,19 +1,20 @@
 """What a report says of each check."""
 
 import numpy as np
+import pandas as pd
 
 from fastproto.checks.contraction import Contraction
 from fastproto.checks.crosscheck import Crosscheck
 from fastproto.checks.predictive import Predictive
-from fastproto.checks.scores.comparison import METHODS, Comparison
 from fastproto.checks.scores.lfo import LFO
 from fastproto.checks.scores.loo import LOO
 from fastproto.checks.scores.pit import LOOPIT
 from fastproto.checks.scores.score import Score
 from fastproto.checks.sensitivity import UNKNOWN, Sensitivity
+from fastproto.report.figures.generalisation import plot_generalisation
 from fastproto.report.figures.posterior import plot_crosscheck
 from fastproto.report.figures.predictive import plot_predictive
-from fastproto.report.figures.scores import plot_comparison, plot_lfo, plot_loo, plot_pit
+from fastproto.report.figures.scores import plot_lfo, plot_loo, plot_pit
 from fastproto.report.figures.sensitivity import plot_sensitivity
 from fastproto.report.page import Section, Status
 from fastproto.report.record import fit_record
@@ -25,8 +26,11 @@ def _status(good: object) -> Status:
 
 def contraction_section(check: Contraction) -> Section:
     section, table = Section("What the data taught"), check.summary()
-    weak = table["mostly_prior"].any() or check.guessing["no_better"].any()
-    section.say(_status(check.converged and not weak), check.verdict())
+    # A few guessers, and a parameter that the trials say little about, are usual.
+    guessers = check.guessing["no_better"]
+    good = check.converged and not (2 * guessers.sum() > len(guessers) and len(table))
+    usual = table["mostly_prior"].any() or guessers.any()
+    section.say("note" if good and usual else _status(good), check.verdict())
     section.tabulate("Contraction: the share of the prior's variance that the data removed", table)
     section.tabulate("Gain in log score over guessing", check.guessing)
     return section
@@ -38,12 +42,25 @@ def predictive_section(check: Predictive) -> Section:
     section.say(_status(good) if observed else "note", check.verdict())
     caption = f"What {check.n:,} simulations from the {check.kind} did"
     section.draw(caption + ", beside the data" * observed + ".", plot_predictive, check)
+    if observed:
+        draw_generalisation(section, check)
+        section.tabulate("Each statistic's test", check.tests())
     if len(check.subjects) > 1:
+        missed = pd.DataFrame({"subject": check.missed_subjects})
+        section.tabulate("Subjects who are missed on some statistic", missed, folded=True)
         worst = np.log(np.nan_to_num(check.p_values, nan=1)).sum(axis=0).argmin()
-        caption = "The same for the subject whose data are furthest from the simulations."
+        caption = "The subject whose data are furthest from the simulations."
         section.draw(caption, plot_predictive, check, subject=check.subjects[worst])
     section.record = {"simulations": str(check.n), "seed": str(check.seed)}
+    if columns := next(iter(check.curves.values())).subset:
+        section.record["by"] = ", ".join(columns)
     return section
+
+
+def draw_generalisation(section: Section, check: Predictive) -> None:
+    if any(curve.statistic.stimuli is not None for curve in check.curves.values()):
+        caption = "The share of each response over the stimuli, observed and predicted."
+        section.draw(caption, plot_generalisation, check)
 
 
 def loo_section(score: LOO) -> Section:
@@ -56,7 +73,7 @@ def loo_section(score: LOO) -> Section:
 
 
 def lfo_section(score: LFO) -> Section:
-    section = Section("Leave-future-out score", record=_score_record(score))
+    section = Section("Leave-future-out score", record=score_record(score))
     section.say(_status(score.reliable), score.verdict())
     section.tabulate("Scores by subject", score.summary())
     caption = "How well each trial is predicted from those before it, and where refits were made."
@@ -64,7 +81,7 @@ def lfo_section(score: LFO) -> Section:
     return section
 
 
-def _score_record(score: Score) -> dict[str, str]:
+def score_record(score: Score) -> dict[str, str]:
     options = [name for name in ("min_trials", "exact", "seed") if hasattr(score, name)]
     return {name: str(getattr(score, name)) for name in options}
 
@@ -89,27 +106,11 @@ def sensitivity_section(check: Sensitivity) -> Section:
     return section
 
 
-def comparison_section(comparison: Comparison) -> Section:
-    section, best = Section("Model comparison"), comparison.scores[comparison.best]
-    reliable = all(score.reliable for score in comparison.scores.values())
-    section.say(_status(comparison.decisive and reliable), comparison.verdict())
-    section.tabulate("Overall", comparison.overall())
-    if best.trials.n_subjects > 1:
-        section.tabulate("By subject", comparison.by_subject())
-    caption = f"Differences from {comparison.best}. Left of zero, a model predicts worse."
-    section.draw(caption, plot_comparison, comparison)
-    section.record = {
-        "models": ", ".join(comparison.scores),
-        "method": METHODS[comparison.method],
-        **_score_record(best),
-        "data": best.trials.describe(),
-    }
-    return section
-
-
 def crosscheck_section(check: Crosscheck) -> Section:
     section = Section("Crosscheck with Stan", record=fit_record(check.fit))
     section.say("pass" if check.agrees else "fail", check.verdict())
+    if check.stan_fit is None:
+        return section
     section.tabulate("Both posteriors; z is in Monte Carlo errors", check.summary())
     section.draw(
         "The two posteriors, and all differences of means and spreads.", plot_crosscheck, check

@@ -5,6 +5,7 @@ import pandas as pd
 
 from fastproto.checks.contraction import declared_draws
 from fastproto.checks.wording import count
+from fastproto.data.cells import listing
 from fastproto.data.trials import Trials
 from fastproto.inference.result import Fit
 from fastproto.report.figures.chains import has_chains, plot_ranks, plot_traces
@@ -19,7 +20,9 @@ from fastproto.report.figures.prototypes import plot_prototypes
 from fastproto.report.page import Section
 from fastproto.report.record import fit_record
 
-_MOST_QUOTED = 12  # estimates in the verdict
+_MOST_QUOTED = 8  # estimates in the verdict
+_ON_FEATURE_SCALE = ("log_r", "log_q", "log_c")
+_MOMENTS = ["mean", "sd", "mcse"]
 
 
 def trials_section(trials: Trials) -> Section:
@@ -36,26 +39,54 @@ def trials_section(trials: Trials) -> Section:
     return section
 
 
-def fit_sections(fit: Fit) -> list[Section]:
-    return [_estimates(fit), _convergence(fit)]
+def fit_sections(fit: Fit, name: str) -> list[Section]:
+    """The estimates and the convergence checks of a fit whose model is called `name`."""
+    return [_estimates(fit, name), _convergence(fit)]
+
+
+def group_section(fit: Fit) -> Section:
+    """The table for a paper."""
+    section = Section("Estimates")
+    if not fit.converged:
+        section.blocks.append("The fit failed its convergence checks. Do not report this table.")
+    if len(table := fit.group_summary()):
+        caption = "The group" if fit.trials.n_subjects > 1 else "The subject"
+        section.tabulate(caption, table, folded=False)
+        section.blocks.append(f"{fit.group_note()} {_scale_note(fit)}".strip())
+    return section
+
+
+def _scale_note(fit: Fit) -> str:
+    if not (relative := [name for name in _ON_FEATURE_SCALE if name in fit.draws]):
+        return ""
+    own = f" {listing(fit.derived, 4)} are in your own units." if fit.derived else ""
+    return (
+        f"{' and '.join(relative)} {'are' if len(relative) > 1 else 'is'} relative to these "
+        f"stimuli, whose spread sets the model's scale.{own}"
+    )
 
 
 def _size(trials: Trials) -> str:
     return f"{count(len(trials), 'trial')} of {count(trials.n_subjects, 'subject')}"
 
 
-def _estimates(fit: Fit) -> Section:
+def _estimates(fit: Fit, name: str) -> Section:
     section, trials, table = Section("Fit", record=fit_record(fit)), fit.trials, fit.summary()
     how = ", as one population" * (fit.population is not None)
-    opening = f"The {fit.model.name} model was fitted to {_size(trials)}{how}."
+    opening = f"The {name} model was fitted to {_size(trials)}{how}."
     section.say("pass" if fit.converged else "fail", f"{opening} {fit.verdict()}")
     if table.empty:
         section.tabulate("Log evidence", fit.log_evidence.reset_index())
         return section
-    section.say("note", _in_words(fit, table), topic="Estimates")
+    section.say("note", _in_words(fit), topic="Estimates")
+    # The moments of exp(log x) follow its far tail. Its quantiles are sound.
+    bare = table["parameter"].str.removeprefix("pop_").str.removesuffix("_mean")
+    skewed = ("log_" + table["parameter"]).isin(list(fit.draws)) | bare.isin(list(fit.derived))
+    table.loc[skewed, _MOMENTS] = np.nan
     shared = table["subject"].isna()
-    section.tabulate("The population", table[shared])
+    section.tabulate("The population", table[shared], folded=True)
     section.tabulate("Estimates by subject", table[~shared])
+    section.tabulate("The evidence against zero, and upper bounds", fit.against_zero(), folded=True)
     if max(len(fit.posterior.population), len(declared_draws(fit)[1])) > MOST_PANELS:
         section.blocks.append(f"The figures show only the first {MOST_PANELS} parameters.")
     section.draw(
@@ -91,25 +122,18 @@ def _typical_subject(fit: Fit) -> object:
     return fit.trials.subjects[np.square(ranks - ranks.mean()).sum(axis=1).argmin()]
 
 
-def _in_words(fit: Fit, table: pd.DataFrame) -> str:
-    """The main estimates, as a sentence."""
-    table = table[~("log_" + table["parameter"]).isin(table["parameter"])]
-    shared = table[table["subject"].isna()]
-    if len(shared) or fit.trials.n_subjects == 1:
-        rows = shared if len(shared) else table
-        if "p_positive" in rows:  # effects are what a study with covariates asks about
-            rows = rows.sort_values("p_positive", key=pd.isna, kind="stable")
-        opening = "Posterior medians, with 90% intervals"
-        spreads = rows.set_index("parameter")[["q5", "q50", "q95"]]
-    else:
-        opening = "The subjects' posterior medians, as their median and range"
-        spreads = table.groupby("parameter", sort=False)["q50"].agg(["min", "median", "max"])
+def _in_words(fit: Fit) -> str:
+    """The effects, which are what a study asks about, and then the means, as a sentence."""
+    table = fit.group_summary().query("quantity != 'sd'")
+    table = table.sort_values("p_positive", key=pd.isna, kind="stable")
     quoted = [
-        f"{name} {middle:.3g} ({low:.3g} to {high:.3g})"
-        for name, low, middle, high in spreads.head(_MOST_QUOTED).itertuples()
+        f"{x.parameter}{f' by {x.quantity}' * (x.quantity not in ('mean', 'value'))} "
+        f"{x.estimate:.3g} ({x.q5:.3g} to {x.q95:.3g})"
+        for x in table.head(_MOST_QUOTED).itertuples()
     ]
-    rest = len(spreads) - len(quoted)
-    return f"{opening}: {'; '.join(quoted)}{f'; and {rest} more in the table' * (rest > 0)}."
+    rest = len(table) - len(quoted)
+    more = f"; and {rest} more in the table" * (rest > 0)
+    return f"With 90% intervals: {'; '.join(quoted)}{more}."
 
 
 def _convergence(fit: Fit) -> Section:

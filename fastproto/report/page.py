@@ -2,6 +2,7 @@
 
 import base64
 import io
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
@@ -19,6 +20,7 @@ from fastproto.errors import InputError
 
 MOST_ROWS = 2000  # of one table
 _OPEN_ROWS = 16  # a longer table starts folded
+_DRAWING = threading.Lock()  # Matplotlib's settings belong to the whole process
 
 type Status = Literal["pass", "caution", "fail", "note"]
 
@@ -29,17 +31,20 @@ class Finding(NamedTuple):
     text: str
 
 
-class Picture(NamedTuple):
+class FigureBlock(NamedTuple):
     caption: str
     source: str  # a data URL
 
 
-class Table(NamedTuple):
+class TableBlock(NamedTuple):
     caption: str
     columns: list[tuple[str, bool]]  # each name, and whether it holds numbers
     rows: list[tuple[str, ...]]
     total: int
     open: bool
+
+
+type Block = TableBlock | FigureBlock | str
 
 
 @dataclass
@@ -48,7 +53,7 @@ class Section:
 
     title: str
     findings: list[Finding] = field(default_factory=list)
-    blocks: list[Table | Picture | str] = field(default_factory=list)
+    blocks: list[Block] = field(default_factory=list)
     record: dict[str, str] = field(default_factory=dict)
 
     def say(self, status: Status, text: str, *, topic: str | None = None) -> None:
@@ -59,23 +64,24 @@ class Section:
         self.title += f" ({words})"
         self.findings = [x._replace(topic=f"{x.topic} ({words})") for x in self.findings]
 
-    def tabulate(self, caption: str, frame: pd.DataFrame, *, folded: bool = False) -> None:
-        """Add a table, without the columns that are empty."""
+    def tabulate(self, caption: str, frame: pd.DataFrame, *, folded: bool | None = None) -> None:
+        """Add a table, without the columns that are empty. By default a long one is folded."""
         if len(frame):
             shown = frame.dropna(axis=1, how="all").head(MOST_ROWS)
             if "subject" in shown:  # a label, even when it is a number
                 shown["subject"] = shown["subject"].map(str, na_action="ignore")
             columns = [(str(name), kind.kind in "iuf") for name, kind in shown.dtypes.items()]
             cells = [map(_cell, values.tolist()) for _, values in shown.items()]
-            rows, short = list(zip(*cells, strict=True)), len(frame) <= _OPEN_ROWS
-            self.blocks.append(Table(caption, columns, rows, len(frame), short and not folded))
+            rows = list(zip(*cells, strict=True))
+            folded = len(frame) > _OPEN_ROWS if folded is None else folded
+            self.blocks.append(TableBlock(caption, columns, rows, len(frame), not folded))
 
     def draw(self, caption: str, plot: Callable[..., Figure], result: Any, **options: Any) -> None:
         """Add a figure, or the reason why it does not apply to this result."""
         # Text is left to the browser, whose fonts have the letters that Matplotlib's lack.
         settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "fastproto"}
         defaults = {k: v for k, v in matplotlib.rcParamsDefault.items() if k != "backend"}
-        with matplotlib.rc_context(defaults | settings):
+        with _DRAWING, matplotlib.rc_context(defaults | settings):
             try:
                 figure = plot(result, **options)
             except InputError as reason:
@@ -83,18 +89,27 @@ class Section:
                 return
             figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
         encoded = base64.b64encode(image.getvalue()).decode()
-        self.blocks.append(Picture(caption, f"data:image/svg+xml;base64,{encoded}"))
+        self.blocks.append(FigureBlock(caption, f"data:image/svg+xml;base64,{encoded}"))
 
 
-def render(title: str, sections: Sequence[Section], record: dict[str, str]) -> Iterator[str]:
-    """The page's text, piece by piece. `record` ends the part on how to repeat the results."""
+def render(
+    title: str, opening: Section | None, sections: Sequence[Section], record: dict[str, str]
+) -> Iterator[str]:
+    """The page's text, piece by piece.
+
+    `opening` stands above the verdict, and `record` ends the part on how to repeat the results.
+    """
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.tests["table"] = lambda block: isinstance(block, Table)
+    environment.tests["table"] = lambda block: isinstance(block, TableBlock)
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     return environment.from_string(template).generate(
-        title=title, sections=sections, record=record, version=fastproto.__version__
+        title=title,
+        opening=opening,
+        sections=sections,
+        record=record,
+        version=fastproto.__version__,
     )
 
 

@@ -9,19 +9,25 @@ from typing import Any
 from fastproto.checks.contraction import contraction
 from fastproto.checks.draws import thinned
 from fastproto.checks.predictive import posterior_predictive
-from fastproto.checks.scores.loo import LOO, loo
+from fastproto.checks.scores.lfo import LFO, lfo
+from fastproto.checks.scores.loo import LOO, loo, response_leak
 from fastproto.checks.scores.pit import loo_pit
 from fastproto.checks.sensitivity import sensitivity
+from fastproto.checks.subsets import Columns, read_subsets
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit
+from fastproto.models.coding import AS_GROUPS
 from fastproto.report import check_sections
 from fastproto.report.page import Section
 
 _MOST_CELLS = 2**26  # the model's cost × draws, beyond which the slow checks use fewer draws
 _FEWER_DRAWS, _FEWER_REPLAYS = 1000, 200
+_MOST_CONDITIONS = 6  # by which the predictive check is split unasked
 
 
-def standard_sections(fit: Fit, *, given: Sequence[str], workers: int | None) -> list[Section]:
+def standard_sections(
+    fit: Fit, *, given: Sequence[str], by: Columns | None, workers: int | None
+) -> list[Section]:
     """Each standard check whose title is not among those `given`."""
     scoring, replays, sections, pooled = fit, {}, [], fit.population is not None
     if fit.model.cost(fit.trials) * fit.posterior.theta.shape[1] > _MOST_CELLS:
@@ -38,14 +44,25 @@ def standard_sections(fit: Fit, *, given: Sequence[str], workers: int | None) ->
             return pit(workers=workers).loo
         return loo(scoring, workers=workers)
 
+    def future(workers: int | None) -> LFO:
+        return lfo(replace(fit if pooled else scoring, sampler="auto"), workers=workers)
+
+    scores: dict[str, tuple[Callable[..., Any], Callable[[Any], Section]]] = {
+        "Leave-one-out score": (score, check_sections.loo_section),
+        "Calibration of predictions": (pit, check_sections.pit_section),
+    }
+    if (
+        leak := response_leak(fit)
+        or "The feedback depended on the responses" * fit.trials.contingent
+    ):
+        scores = {"Leave-future-out score": (future, partial(_instead_of_loo, leak))}
     standard: dict[str, tuple[Callable[..., Any], Callable[[Any], Section]]] = {
         "What the data taught": (partial(contraction, fit), check_sections.contraction_section),
         "Posterior predictive check": (
-            partial(posterior_predictive, fit, **replays),
+            partial(posterior_predictive, fit, by=by or _conditions(fit), **replays),
             check_sections.predictive_section,
         ),
-        "Leave-one-out score": (score, check_sections.loo_section),
-        "Calibration of predictions": (pit, check_sections.pit_section),
+        **scores,
         "Prior sensitivity": (
             partial(sensitivity, fit if pooled else scoring),
             check_sections.sensitivity_section,
@@ -61,3 +78,22 @@ def standard_sections(fit: Fit, *, given: Sequence[str], workers: int | None) ->
             else:
                 sections.append(describe(result))
     return sections
+
+
+def _instead_of_loo(leak: str, score: LFO) -> Section:
+    section = check_sections.lfo_section(score)
+    section.blocks.insert(0, f"{leak}, so this stands in for leave-one-out and its PIT values.")
+    return section
+
+
+def _conditions(fit: Fit) -> list[str] | None:
+    """The columns that the fit asks about, as far as they make a few subsets."""
+    asked = [x for term in fit.covariates for x in term.split("*")]
+    chosen: list[str] = []
+    for name in dict.fromkeys(
+        x.strip().removesuffix(AS_GROUPS) for x in (*asked, *fit.model.condition_columns)
+    ):
+        with suppress(InputError):
+            if len(read_subsets(fit.trials, [*chosen, name], "by")[1]) <= _MOST_CONDITIONS:
+                chosen.append(name)
+    return chosen or None

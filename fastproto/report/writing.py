@@ -8,21 +8,24 @@ from typing import Any
 from fastproto.checks.contraction import Contraction
 from fastproto.checks.crosscheck import Crosscheck
 from fastproto.checks.predictive import Predictive
-from fastproto.checks.scores.comparison import Comparison
 from fastproto.checks.scores.lfo import LFO
 from fastproto.checks.scores.loo import LOO
 from fastproto.checks.scores.pit import LOOPIT
+from fastproto.checks.scores.rivals import Rivals
 from fastproto.checks.sensitivity import Sensitivity
+from fastproto.checks.subsets import Columns, read_subsets
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.files import atomic_path
-from fastproto.inference.result import Fit, current_versions
+from fastproto.inference.contents import current_versions
+from fastproto.inference.result import Fit
 from fastproto.models.model import require_model
 from fastproto.parallel import worker_count
 from fastproto.report import check_sections, record, study_sections
-from fastproto.report.fit_sections import fit_sections, trials_section
+from fastproto.report.fit_sections import fit_sections, group_section, trials_section
 from fastproto.report.page import Section, render
+from fastproto.report.rival_sections import rivals_section
 from fastproto.report.standard_checks import standard_sections
 from fastproto.studies.calibration import Calibration
 from fastproto.studies.design import Design
@@ -37,7 +40,6 @@ _SECTIONS: dict[type, Callable[[Any], Section]] = {
     LFO: check_sections.lfo_section,
     LOOPIT: check_sections.pit_section,
     Sensitivity: check_sections.sensitivity_section,
-    Comparison: check_sections.comparison_section,
     Crosscheck: check_sections.crosscheck_section,
     Recovery: study_sections.recovery_section,
     Calibration: study_sections.calibration_section,
@@ -54,11 +56,14 @@ def write_report(
     command: str | None = None,
     settings: Mapping[str, Any] | None = None,
     checks: bool = True,
+    by: Columns | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     on_caution: Callable[[str], object] | None = None,
 ) -> Path:
     """Write one HTML file that opens offline: the verdict, tables and figures, and the record.
+
+        fp.write_report([fit, fp.lfo(fit)], "report.html", by="condition")
 
     Args:
         results: one result or a list: trials, fits, the results of checks, of `compare` and of
@@ -68,12 +73,15 @@ def write_report(
             not know their ``model``, ``task`` or ``seed``, so give those here.
         checks: whether to run each fit's standard checks: contraction, posterior predictive,
             LOO, PIT and sensitivity. One that is among the results of a lone fit is not run again.
+            A comparison's best model has its predictive check in any case.
+        by: columns by which to split the predictive checks. A fit's is otherwise split by its
+            covariates and `depends_on` columns, where those make at most six subsets.
         workers: threads for those checks; by default one per core.
         on_caution: called with the text of each caution in the verdict, such as `print`.
     """
     results = list(results) if isinstance(results, list | tuple) else [results]
     for result in results or [results]:
-        if type(result) not in _SECTIONS and not isinstance(result, Fit):
+        if type(result) not in _SECTIONS and not isinstance(result, Fit | Rivals):
             raise InputError(
                 "results must be trials, a fit, or the result of a check or study, or a list of "
                 f"them; got {'an empty list' if not results else type(result).__name__}."
@@ -87,8 +95,8 @@ def write_report(
     if target.exists() and not overwrite:
         raise InputError(f"{target} exists. Choose another path, or pass overwrite=True.")
     closing = _closing(command, settings or {})
-    sections = _sections(results, checks, workers)
-    pieces = render(title, sections, closing)
+    opening, sections = _sections(results, checks, by, workers)
+    pieces = render(title, opening, sections, closing)
     # A file name that is not valid text reaches the command line as lone surrogates.
     with atomic_path(target) as scratch, scratch.open("w", -1, "utf-8", "replace") as page:
         page.writelines(pieces)
@@ -98,23 +106,43 @@ def write_report(
     return target
 
 
-def _sections(results: list[Any], checks: bool, workers: int | None) -> list[Section]:
-    others = {i: _SECTIONS[type(x)](x) for i, x in enumerate(results) if not isinstance(x, Fit)}
-    fits = [i for i in range(len(results)) if i not in others]
+def _sections(
+    results: list[Any], checks: bool, by: Columns | None, workers: int | None
+) -> tuple[Section | None, list[Section]]:
+    """What stands above the verdict, and the rest. Comparisons lead, to say if a winner misses."""
+    comparisons = [x for x in results if isinstance(x, Rivals)]
+    fits = [i for i, x in enumerate(results) if isinstance(x, Fit)]
+    if by is not None:
+        checked = [results[i] for i in fits if checks] + [x.fits[x.best] for x in comparisons]
+        if not checked:
+            raise InputError(
+                "by splits predictive checks, and this report runs none. Leave it out."
+            )
+        for fit in checked:
+            read_subsets(fit.trials, by, "by")
+    sections = [rivals_section(x, by, workers) for x in comparisons]
+    names = {id(fit): name for x in comparisons for name, fit in x.fits.items()}
+    others = {i: _SECTIONS[type(x)](x) for i, x in enumerate(results) if type(x) in _SECTIONS}
     given = [section.title for section in others.values()] if len(fits) == 1 else []
-    sections = []
+    opening = None
     for i, result in enumerate(results):
         if i in others:
             sections.append(others[i])
-            continue
-        found = fit_sections(result)
-        if checks:
-            found += standard_sections(result, given=given, workers=workers)
-        if len(fits) > 1:
-            for section in found:
-                section.qualify(f"fit {fits.index(i) + 1}, {result.model.name}")
-        sections += found
-    return sections
+        elif i in fits:
+            found = fit_sections(result, names.get(id(result), result.model.name))
+            if checks:
+                found += standard_sections(result, given=given, by=by, workers=workers)
+            group = group_section(result)
+            if len(fits) == 1 and not comparisons:
+                opening = group if group.blocks else None
+            else:
+                found[0].blocks[:0] = group.blocks
+                for section in found:
+                    section.qualify(
+                        names.get(id(result), f"fit {fits.index(i) + 1}, {result.model.name}")
+                    )
+            sections += found
+    return opening, sections
 
 
 def _closing(command: str | None, settings: Mapping[str, Any]) -> dict[str, str]:

@@ -4,10 +4,11 @@ Each trial is scored by the posterior of the trials before it. That posterior is
 draws, weighted by the likelihood of the trials since. When the weights' tail grows too heavy, the
 model is fitted again.
 
-A *step* is a subject's s-th scored trial. The subjects of a population share their draws, so they
-take each step together: none of a step's trials informs the score of another.
+Under partial pooling the posterior also has all the other subjects' trials. They enter as the
+subject's prior (see `membership`), so each subject is still refitted alone.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,21 +16,21 @@ import numpy as np
 import pandas as pd
 
 from fastproto.checks.draws import require_fit
+from fastproto.checks.scores.membership import Member, leave_subject_out
 from fastproto.checks.scores.psis import log_mean, smooth
 from fastproto.checks.scores.score import Score
-from fastproto.checks.windows import WINDOW_CELLS, evaluate, log_likelihood, window_rows
+from fastproto.checks.windows import evaluate, log_likelihood, window_rows
 from fastproto.checks.wording import count, name_subjects
-from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice, require_count
 from fastproto.inference.convergence import MAX_PARETO_K
 from fastproto.inference.fitting import infer
-from fastproto.inference.posterior import Posterior
 from fastproto.inference.result import Fit
 from fastproto.kernels.streams import Streams, resolve_seed
+from fastproto.models.population import Population
 from fastproto.parallel import progress_bar, slices, thread_map
 
-_STRIDE = 16  # steps smoothed at once. Those after a refit among them are wasted.
-_LEAST_WINDOW = 128  # steps scored ahead of a fit, unless it has seen more trials than that
+_STRIDE = 16  # trials smoothed at once. Those after a refit among them are wasted.
+_LEAST_WINDOW = 128  # trials scored ahead of a fit, unless it has scored more than that
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -40,7 +41,8 @@ class LFO(Score):
         pareto_k: [R] as found on reaching each trial, before any refit that it caused.
         refit: [R] whether the model was fitted again just before the trial.
         converged: [R] whether the fit that scored the trial passed its checks.
-        refits: how many fits were made after the first of each subject, or of the population.
+        refits: how many fits were made after the first of each subject.
+        population_refits: for how many subjects the population had to be fitted without them.
         failed_fits: how many fits, first ones included, failed their checks.
     """
 
@@ -51,6 +53,7 @@ class LFO(Score):
     min_trials: int
     exact: bool
     seed: int
+    population_refits: int = 0
 
     def to_frame(self) -> pd.DataFrame:
         return super().to_frame().assign(refit=self.refit, converged=self.converged)
@@ -61,8 +64,8 @@ class LFO(Score):
             super()
             .summary()
             .assign(
-                refits=[x.sum() for x in self.by_subject(self.refit)],
-                converged=[x.all() for x in self.by_subject(self.converged)],
+                refits=[x.sum() for x in self.split(self.refit)],
+                converged=[x.all() for x in self.split(self.converged)],
             )
         )
 
@@ -82,6 +85,9 @@ class LFO(Score):
             f"(SE {self.se:,.1f}) over {count(len(self.rows), 'trial')}, after each subject's "
             f"first {self.min_trials:,}, with {count(self.refits, 'refit')}."
         ]
+        if self.population_refits:
+            whom = count(self.population_refits, "subject")
+            found.append(f"For {whom}, the population was refitted without them.")
         if len(short := np.delete(self.trials.subjects, self.trials.owner[self.rows])):
             found.append(f"There were too few trials to score {name_subjects(short)}.")
         return " ".join(found + self.problems())
@@ -97,12 +103,16 @@ def lfo(
 ) -> LFO:
     """Score each trial by the posterior of the trials before it.
 
-    Refits use the fit's own sampler, pooling, covariates and number of draws. One that fails its
-    convergence checks is named in the verdict and marked in the tables.
+        fp.lfo(fit).elpd
+
+    Under partial pooling, a subject's trial is scored from their own past and all the trials of the
+    others. A refit that fails its convergence checks is named in the verdict and marked in the
+    tables.
 
     Args:
         min_trials: how many of each subject's answered trials are only learned from.
-        exact: refit before every trial, instead of when Pareto k passes 0.7.
+        exact: refit before every trial, instead of when Pareto k passes 0.7. A population
+            is then refitted without each subject, too.
         seed: by default the fit's.
     """
     require_fit(fit)
@@ -118,31 +128,20 @@ def lfo(
         )
     ahead = [rows[min_trials:] for rows in answered]
     streams = Streams.from_seed(seed, trials.n_subjects).fork("lfo")
-    pooled = fit.pooling != "none"
-    groups = slices(trials.n_subjects, trials.n_subjects if pooled else 1)
-
-    def walk(group: slice) -> _Walk:
-        inner = workers if len(groups) == 1 else 1
-        return _Walk(fit, trials.take(group), ahead[group], streams[group], inner).run(exact, bar)
-
-    steps = sum(max(map(len, ahead[group])) for group in groups)
-    with progress_bar(steps, "leaving the future out") as bar:
-        walks = thread_map(walk, groups, workers=workers)
-
-    def by_trial(name: str) -> np.ndarray:
-        return np.concatenate(
-            [np.broadcast_to(getattr(w, name), w.present.shape)[w.present] for w in walks]
-        )
-
+    walks = [_Walk(fit, j, rows, streams[[j]]) for j, rows in enumerate(ahead) if len(rows)]
+    inner = workers if len(walks) == 1 else 1
+    with progress_bar(sum(map(len, ahead)), "leaving the future out") as bar:
+        thread_map(lambda walk: walk.run(exact, inner, bar), walks, workers=workers)
     return LFO(
         trials=trials,
         rows=np.concatenate([rows + trials.offsets[j] for j, rows in enumerate(ahead)]),
-        pointwise=by_trial("scores"),
-        pareto_k=by_trial("pareto_k"),
-        refit=by_trial("refit"),
-        converged=by_trial("converged"),
-        refits=sum(int(w.refit.sum()) for w in walks),
-        failed_fits=sum(w.failed_fits for w in walks),
+        pointwise=np.concatenate([walk.scores for walk in walks]),
+        pareto_k=np.concatenate([walk.pareto_k for walk in walks]),
+        refit=np.concatenate([walk.refit for walk in walks]),
+        converged=np.concatenate([walk.converged for walk in walks]),
+        refits=sum(int(walk.refit.sum()) for walk in walks),
+        population_refits=sum(walk.refitted_population for walk in walks),
+        failed_fits=sum(walk.failed_fits for walk in walks),
         min_trials=min_trials,
         exact=bool(exact),
         seed=seed,
@@ -150,99 +149,84 @@ def lfo(
 
 
 class _Walk:
-    """One subject, or one population, going through its steps.
+    """Subject j going through its trials. ``rows[s]`` is the place of the one scored at step s."""
 
-    ``ahead[j][s]`` is the place, among subject j's trials, of the one scored at step s.
-    """
+    def __init__(self, fit: Fit, j: int, rows: np.ndarray, stream: Streams) -> None:
+        self.fit, self.j, self.rows, self.stream = fit, j, rows, stream
+        self.subject, self.draws = fit.trials.take([j]), fit.posterior.theta.shape[1]
+        self.scores, self.pareto_k = np.zeros(len(rows)), np.full(len(rows), -np.inf)
+        self.converged, self.refit = np.ones(len(rows), bool), np.zeros(len(rows), bool)
+        self.failed_fits, self.refitted_population = 0, False
 
-    def __init__(
-        self,
-        fit: Fit,
-        trials: Trials,
-        ahead: list[np.ndarray],
-        streams: Streams,
-        workers: int | None,
-    ) -> None:
-        self.fit, self.trials, self.ahead = fit, trials, ahead
-        self.streams, self.workers = streams, workers
-        lengths = np.array([len(rows) for rows in ahead])
-        self.steps, self.draws = int(lengths.max()), fit.posterior.theta.shape[1]
-        self.present = np.arange(self.steps) < lengths[:, None]
-        self.scores = np.zeros(self.present.shape)
-        self.converged = np.zeros(self.present.shape, bool)
-        self.pareto_k = np.full(self.steps, -np.inf)
-        self.refit = np.zeros(self.steps, bool)
-        self.failed_fits = 0
-
-    def run(self, exact: bool, bar: Any) -> "_Walk":
-        step = 0
-        while step < self.steps:
-            posterior = self._fit_before(step)
-            reached = self._advance(posterior.theta, step, step + 1 if exact else self.steps)
+    def run(self, exact: bool, workers: int | None, bar: Any) -> None:
+        model, sampler = self.fit.model, self.fit.sampler
+        to_theta: Callable[[np.ndarray], np.ndarray] = np.asarray
+        if self.fit.population is not None:
+            model = self._member(self.fit.population, exact, workers)
+            sampler, to_theta = "auto", model.theta
+        elif self.fit.pooling != "none":  # of a model without parameters
+            sampler = "auto"
+        step, steps = 0, len(self.rows)
+        while step < steps:
+            past, stream = self.subject.head(int(self.rows[step])), self.stream.fork(f"step {step}")
+            found = infer(model, past, stream, sampler=sampler, draws=self.draws, workers=workers)
+            reached = self._advance(to_theta(found.theta[0]), step, step + 1 if exact else steps)
             self.refit[step] = step > 0
-            self.converged[:, step:reached] = passed = bool(posterior.converged.all())
-            self.failed_fits += not passed
+            self._record(bool(found.converged.all()), slice(step, reached))
             bar.update(reached - step)
             step = reached
-        return self
 
-    def _fit_before(self, step: int) -> Posterior:
-        seen = [
-            rows[step] if step < len(rows) else total
-            for rows, total in zip(self.ahead, self.trials.counts, strict=True)
-        ]
-        return infer(
-            self.fit.model,
-            self.trials.head(np.array(seen)),
-            self.streams.fork(f"step {step}"),
-            pooling=self.fit.pooling,
-            covariates=self.fit.covariates,
-            sampler=self.fit.sampler,
-            draws=self.draws,
-            workers=self.workers,
-        )
+    def _record(self, converged: bool, served: slice) -> None:
+        self.converged[served] &= converged
+        self.failed_fits += not converged
+
+    def _member(self, population: Population, exact: bool, workers: int | None) -> Member:
+        """The subject's model, with the prior that the others give it."""
+        fit, stream = self.fit, self.stream.fork("others")
+        mixture, k = leave_subject_out(population, fit.posterior, self.j, stream)
+        converged = fit.converged
+        if exact or not k <= MAX_PARETO_K:
+            # One trial keeps the subject's place in the design, and is then weighted away.
+            counts = np.where(np.arange(fit.trials.n_subjects) == self.j, 1, fit.trials.counts)
+            others = fit.trials.head(counts)
+            posterior = infer(
+                fit.model,
+                others,
+                stream.split(others.n_subjects),
+                pooling=fit.pooling,
+                covariates=fit.covariates,
+                sampler=fit.sampler,
+                draws=self.draws,
+                workers=workers,
+            )
+            population = Population(fit.model, others, fit.covariates)
+            mixture, _ = leave_subject_out(population, posterior, self.j, stream)
+            converged, self.refitted_population = bool(posterior.converged.all()), True
+        self._record(converged, slice(None))
+        return Member.of(fit.model, mixture)
 
     def _advance(self, theta: np.ndarray, first: int, last: int) -> int:
         """Score steps from `first` while these draws serve. Returns the first that they do not."""
-        since, start = np.zeros(self.draws), first
-        most = (
-            window_rows(self.steps, self.draws)
-            if len(theta) == 1
-            else max(WINDOW_CELLS // (len(theta) * self.draws), 1)
-        )
+        model, since, start = self.fit.model, np.zeros(self.draws), first
+        most = window_rows(len(self.rows), self.draws)
         while start < last:
             stop = min(start + min(max(start, _LEAST_WINDOW), most), last)
-            window = self._terms(theta, start, stop)
+            rows = self.rows[start:stop]
+            window = evaluate(model, log_likelihood(model), self.subject, theta, rows)["terms"]
             for part in slices(stop - start, _STRIDE):
-                terms, at = window[:, part], start + part.start
-                log_weights = np.empty(terms.shape[1:])
-                for i, joint in enumerate(terms[0] if len(terms) == 1 else terms.sum(axis=0)):
+                terms, at = window[part], start + part.start
+                log_weights = np.empty(terms.shape)
+                for i, term in enumerate(terms):
                     log_weights[i] = since
-                    since += joint
+                    since += term
                 weights, k = smooth(log_weights)
                 if at == first:
                     k[0] = self.pareto_k[at]  # keep the one that asked for this fit
                 heavy = ~(k <= MAX_PARETO_K) & (np.arange(len(k)) + at > first)
                 good = int(heavy.argmax()) if heavy.any() else len(k)
                 self.pareto_k[at : at + len(k[: good + 1])] = k[: good + 1]
-                self.scores[:, at : at + good] = log_mean(terms[:, :good], weights[:good])
+                self.scores[at : at + good] = log_mean(terms[:good], weights[:good])
                 if heavy.any():
                     return at + good
             start = stop
         return last
-
-    def _terms(self, theta: np.ndarray, start: int, stop: int) -> np.ndarray:
-        """[subjects, steps, draws] log-likelihoods, 0 where a subject has run out of trials."""
-        model = self.fit.model
-
-        def of(subject: Trials, j: int) -> np.ndarray:
-            rows = self.ahead[j][start:stop]
-            return evaluate(model, log_likelihood(model), subject, theta[j], rows)["terms"]
-
-        if len(theta) == 1:
-            return of(self.trials, 0)[None]
-        terms = np.zeros((len(theta), stop - start, self.draws))
-        for j in np.flatnonzero(self.present[:, start]).tolist():
-            own = of(self.trials.take([j]), j)
-            terms[j, : len(own)] = own
-        return terms

@@ -9,11 +9,11 @@ from fastproto.checks.draws import require_fit
 from fastproto.checks.scores.psis import smooth
 from fastproto.checks.scores.score import Score
 from fastproto.checks.windows import (
-    STRIDE_CELLS,
     Quantities,
     by_draws,
     evaluate,
     log_likelihood,
+    strides_of,
     window_rows,
 )
 from fastproto.checks.wording import caveat, count
@@ -25,7 +25,9 @@ from fastproto.models.parameters import Values
 from fastproto.parallel import slices, thread_map
 
 _ROOM = 4  # a window of 256 MB holds 8,000 trials at 4,000 draws, so few chains are run twice
-_PER_TRIAL = ("pointwise", "fitted", "pareto_k")
+_PER_TRIAL = ("pointwise", "fitted", "pareto_k", "largest_weight")
+_HEAVY_WEIGHT = 10  # times the mean. Short of this, a draw cannot sway a score whatever its k.
+_RARE = 0.01  # so small a share of doubtful trials is usual, and hardly moves the sum
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -34,10 +36,12 @@ class LOO(Score):
 
     Attributes:
         fitted: [R] each trial's score given all trials, itself included.
+        largest_weight: [R] each trial's heaviest draw, as a multiple of the mean weight.
         converged: whether the fit passed its checks.
     """
 
     fitted: np.ndarray
+    largest_weight: np.ndarray
     converged: bool
 
     @property
@@ -51,8 +55,8 @@ class LOO(Score):
             super()
             .summary()
             .assign(
-                p_loo=[x.sum() for x in self.by_subject(self.fitted - self.pointwise)],
-                high_k=[x.sum() for x in self.by_subject(~(self.pareto_k <= MAX_PARETO_K))],
+                p_loo=[x.sum() for x in self.split(self.fitted - self.pointwise)],
+                high_k=[x.sum() for x in self.split(~(self.pareto_k <= MAX_PARETO_K))],
             )
         )
 
@@ -63,38 +67,61 @@ class LOO(Score):
                 "The feedback depended on the responses, so leaving one trial out is unsound. "
                 "Use the leave-future-out score."
             )
-        if high := int(np.sum(~(self.pareto_k <= MAX_PARETO_K))):
-            found.append(
-                f"Pareto k is above {MAX_PARETO_K} on {high:,} of "
-                f"{count(len(self.rows), 'trial')}, where the leave-one-out estimate is unreliable."
-            )
+        if self._doubtful > _RARE * len(self.rows):
+            found.append(f"{self._tails}, where the leave-one-out estimate is unreliable.")
         return found
+
+    @property
+    def _doubtful(self) -> int:
+        sound = (self.pareto_k <= MAX_PARETO_K) | (self.largest_weight < _HEAVY_WEIGHT)
+        return int(np.sum(~sound))
+
+    @property
+    def _tails(self) -> str:
+        where = f"{self._doubtful:,} of {count(len(self.rows), 'trial')}"
+        return f"The weights are uneven, with Pareto k above {MAX_PARETO_K}, on {where}"
 
     def verdict(self) -> str:
         score = (
             f"The leave-one-out score is {self.elpd:,.1f} (SE {self.se:,.1f}) over "
             f"{count(len(self.rows), 'trial')}."
         )
-        sound = (
-            f"No Pareto k is above {MAX_PARETO_K}, so it is sound provided that the feedback did "
-            "not depend on the responses."
-        )
-        return " ".join([score, *(self.problems() or [sound])])
+        sound = [f"{self._tails}: too few to matter."] * bool(self._doubtful)
+        sound.append("It is sound provided that the feedback did not depend on the responses.")
+        return " ".join([score, *(self.problems() or sound)])
 
 
 def loo(fit: Fit, *, workers: int | None = None) -> LOO:
     """Score each trial by the posterior of all the others, without refitting.
 
-    It is unsound where feedback depends on earlier responses, since later trials then give the
-    left-out response away. `lfo` is sound there too.
+        fp.loo(fit).elpd
+
+    It is unsound where later trials give the left-out response away. So it is refused for a model
+    that learns from its own responses, and where feedback of right or wrong can hide the category.
+    `lfo` is sound there too.
     """
     require_fit(fit)
     return leave_out(fit, None, workers)[0]
 
 
+def response_leak(fit: Fit) -> str:
+    """How the model is given a response that should have been left out, or else ""."""
+    trials = fit.trials
+    if fit.model.reads_responses:
+        return f"The {fit.model.name} model learns from its own responses"
+    if trials.minimal is not None and trials.minimal.any() and len(trials.layout.categories) > 2:
+        return "Feedback of right or wrong revealed the category only after a right response"
+    return ""
+
+
 def leave_out(fit: Fit, quantities: Quantities | None, workers: int | None) -> tuple[LOO, Values]:
     """The score, and [R] the leave-one-out mean of any `quantities` on each of its rows."""
     model, trials = fit.model, fit.trials
+    if leak := response_leak(fit):
+        raise InputError(
+            f"{leak}, so later trials give a left-out response away and leave-one-out is unsound. "
+            "Use the leave-future-out score."
+        )
     scored = model.scored(trials)
     if not scored.any():
         raise InputError("No trial has an outcome to score, so there is none to leave out.")
@@ -123,11 +150,11 @@ def leave_out(fit: Fit, quantities: Quantities | None, workers: int | None) -> t
 
 def _reweigh(terms: np.ndarray) -> Values:
     """Overwrite the log-likelihood ``terms[R, S]`` with their weights, and give the [R] scores."""
-    pointwise, fitted, k = found = np.empty((3, len(terms)))
-    for part in slices(len(terms), max(STRIDE_CELLS // terms.shape[1], 1)):
+    pointwise, fitted, k, heaviest = found = np.empty((4, len(terms)))
+    for part in strides_of(*terms.shape):
         weights, k[part] = smooth(-terms[part])
         scaled, largest = scaled_exp(terms[part])
         pointwise[part] = np.log(np.einsum("rs,rs->r", scaled, weights)) + largest
         fitted[part] = np.log(scaled.mean(axis=1)) + largest
-        terms[part] = weights
+        terms[part], heaviest[part] = weights, weights.max(axis=1) * terms.shape[1]
     return dict(zip(_PER_TRIAL, found, strict=True))

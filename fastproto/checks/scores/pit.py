@@ -18,7 +18,7 @@ from fastproto.inference.result import Fit
 from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.parameters import Values
 
-LEVEL = 0.01  # the chance that a calibrated model is flagged, over all its outcomes together
+ALPHA = 0.01  # the chance that a calibrated model is flagged, over all its outcomes together
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -55,7 +55,7 @@ class LOOPIT:
             n = len(pit)
             distance = np.abs(pit - (np.arange(n) + 0.5) / n).max() + 0.5 / n
             scale = n**0.5 + 0.12 + 0.11 / n**0.5  # Stephens's correction for small samples
-            band = kolmogi(LEVEL / len(self.values)) / scale
+            band = kolmogi(ALPHA / len(self.values)) / scale
             rows.append((name, n, distance, band, kolmogorov(distance * scale), distance <= band))
         columns = ["outcome", "trials", "distance", "band", "p_value", "calibrated"]
         return pd.DataFrame(rows, columns=columns)
@@ -75,7 +75,10 @@ class LOOPIT:
 
 
 def loo_pit(fit: Fit, *, seed: int | None = None, workers: int | None = None) -> LOOPIT:
-    """The randomised leave-one-out PIT of every outcome. `seed` defaults to the fit's."""
+    """The randomised leave-one-out PIT of every outcome. `seed` defaults to the fit's.
+
+    fp.loo_pit(fit).calibrated
+    """
     require_fit(fit)
     model, seed = fit.model, resolve_seed(fit.seed if seed is None else seed)
     if not (outcomes := list(model.cumulative(*first_draw(fit)))):

@@ -54,18 +54,18 @@ class Score(ABC):
 
     def summary(self) -> pd.DataFrame:
         """A row for each subject: trials scored, elpd, se and max_pareto_k."""
-        scores = self.by_subject(self.pointwise)
+        scores = self.split(self.pointwise)
         return pd.DataFrame(
             {
                 "subject": self.trials.subjects,
                 "trials": [len(x) for x in scores],
                 "elpd": [x.sum() for x in scores],
                 "se": [sum_error(x) for x in scores],
-                "max_pareto_k": [k.max(initial=-np.inf) for k in self.by_subject(self.pareto_k)],
+                "max_pareto_k": [k.max(initial=-np.inf) for k in self.split(self.pareto_k)],
             }
         )
 
-    def by_subject(self, values: np.ndarray) -> list[np.ndarray]:
+    def split(self, values: np.ndarray) -> list[np.ndarray]:
         """``values[R]``, cut into each subject's."""
         return np.split(values, self.rows.searchsorted(self.trials.offsets[1:-1]))
 

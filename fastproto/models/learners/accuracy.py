@@ -1,12 +1,20 @@
-"""The accuracy curves by which a learner's predictions are checked."""
+"""What a learner's predictions are checked on: accuracy, and the responses to each stimulus."""
+
+from functools import cached_property
+from typing import NamedTuple
+from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
 
 from fastproto.data.trials import ABSENT, Trials
-from fastproto.models.model import Statistic
+from fastproto.models.statistic import Statistic
 
-_RUNS = 8  # of equal length, which stand in when the trials have no blocks
-_MOST_STIMULI = 64  # with more distinct stimuli than this, accuracy is given by category
+_RUNS = 8  # of equal length in a series, which stand in when the trials have no blocks
+_MOST_RUNS = 16  # over all series, unless there are more series than that
+_MOST_NAMED = 64  # with more distinct stimuli than this, accuracy is given by category
+_MOST_MAPPED = 144  # and with more than this, responses are given by region
+_REGIONS = {1: 12, 2: 6, 3: 4, 4: 3, 5: 2, 6: 2}  # along each feature, by the number of features
+_MOST_SHARES = 2048  # stimuli × categories
 
 
 def group_means(trials: Trials, group: np.ndarray, value: np.ndarray, groups: int) -> np.ndarray:
@@ -25,44 +33,165 @@ def _group_sums(
 
 
 def _ratio(totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    return np.divide(totals, counts, out=np.full(totals.shape, np.nan), where=counts > 0)
+    return np.divide(totals, counts, out=np.full(np.shape(totals), np.nan), where=counts > 0)
+
+
+def series_places(trials: Trials) -> tuple[np.ndarray, np.ndarray]:
+    """[N] which of its subject's series each row is in, and its place there, both from 0."""
+    begins = trials.restart | (trials.position == 0)
+    started = np.cumsum(begins) - 1
+    first = started[trials.offsets[trials.owner]]
+    return started - first, np.arange(len(trials)) - np.flatnonzero(begins)[started]
 
 
 def accuracy_statistics(trials: Trials, observed: Trials) -> list[Statistic]:
-    """Agreement with the feedback shown: cumulative, by block or run of trials, and by stimulus."""
-    feedback, response = trials.column("feedback"), trials.column("response")
-    correct, counted = feedback == response, (feedback != ABSENT) & (response != ABSENT)
+    """Agreement with the answer key, over trials and by stimulus, and the share of each response.
+
+    No point mixes two series.
+    """
+    if (bins := _BINS.get(observed)) is None:
+        bins = _BINS[observed] = _Bins(proxy(observed))
+    return (_accuracy(trials, bins) if bins.keyed.any() else []) + _shares(trials, bins)
+
+
+class _Course(NamedTuple):
+    """The points of a learning curve. A row's is found by its series and its block or run."""
+
+    name: str
+    x_label: str
+    x: np.ndarray
+    series: np.ndarray
+    codes: np.ndarray  # sorted
+
+
+class _Bins:
+    """The points that the observed trials define, kept since every batch of replays needs them."""
+
+    def __init__(self, observed: Trials) -> None:
+        self.observed, self.keyed = observed, observed.answer_key != ABSENT
+        series, place = series_places(observed)
+        self.lengths, self.trained = np.zeros((2, series.max() + 1), np.int64)
+        np.maximum.at(self.lengths, series, place + 1)
+        np.maximum.at(self.trained, series[self.keyed], place[self.keyed] + 1)
+        self.starts = np.cumsum(self.lengths) - self.lengths  # where each series is drawn from
+        runs = np.clip(_MOST_RUNS // len(self.lengths), 1, _RUNS)
+        self.run_length = max(-(-int(self.trained.max()) // runs), 1)
+
+    def code(self, trials: Trials, series: np.ndarray, place: np.ndarray) -> np.ndarray:
+        within = place // self.run_length if trials.block is None else trials.block
+        return (series << 32) + within
+
+    @cached_property
+    def course(self) -> _Course:
+        observed, length = self.observed, self.run_length
+        codes = np.unique(self.code(observed, *series_places(observed))[self.keyed])
+        series, within = np.divmod(codes, 1 << 32)
+        if observed.block is None:
+            ends = self.starts[series] + np.minimum((within + 1) * length, self.trained[series])
+            name = f"per {length:,} trials" if length > 1 else "per trial"
+            return _Course(name, "up to trial", ends, series, codes)
+        if (np.diff(within) > 0).all():
+            return _Course("by block", "block", within, series, codes)
+        return _Course(
+            "by block", "block, over all series", np.arange(len(codes)) + 1, series, codes
+        )
+
+    @cached_property
+    def points(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """[S] the point of each row of `stimuli`, and the points' features [G, F].
+
+        A point is one stimulus or, among many, the mean of those in one cell of a grid.
+        """
+        shown, stimuli = self.observed.stimuli_shown, self.observed.column("stimuli")
+        raw = self.observed.layout.unscale(stimuli[shown])
+        raw[np.abs(raw) < 1e-12 * np.abs(raw).max(axis=0)] = 0  # rounding left by the scale
+        point = np.zeros(len(stimuli), np.int64)
+        if len(shown) <= _MOST_MAPPED:
+            point[shown] = np.arange(len(shown))
+            return point, raw
+        if not (cuts := _REGIONS.get(raw.shape[1])):
+            return None
+        fractions = (raw - raw.min(axis=0)) / np.maximum(np.ptp(raw, axis=0), 1e-300)
+        cells = np.minimum(fractions * cuts + 1e-9, cuts - 1).astype(int) @ cuts ** np.arange(
+            raw.shape[1]
+        )
+        _, cell, counts = np.unique(cells, return_inverse=True, return_counts=True)
+        point[shown] = cell
+        return point, np.column_stack([np.bincount(cell, x) / counts for x in raw.T])
+
+    @cached_property
+    def labels(self) -> list[str]:
+        assert self.points is not None
+        cells = [[f"{x:.4g}" for x in row] for row in self.points[1].tolist()]
+        digits = len(cells[0]) > 2 and all(len(x) == 1 for row in cells for x in row)
+        return [("" if digits else ", ").join(row) for row in cells]  # such as 11001
+
+    def named(self, noun: str) -> str:
+        return f"{noun} ({', '.join(self.observed.layout.features)})"
+
+
+_BINS: WeakKeyDictionary[Trials, _Bins] = WeakKeyDictionary()
+
+
+def _accuracy(trials: Trials, bins: _Bins) -> list[Statistic]:
+    key, response = trials.answer_key, trials.column("response")
+    correct, counted = key == response, (key != ABSENT) & (response != ABSENT)
+    series, place = series_places(trials)
 
     def by(name: str, x_label: str, group: np.ndarray, x: np.ndarray | list[str]) -> Statistic:
         values = group_means(trials, np.where(counted, group, -1), correct, len(x))
         return Statistic(f"accuracy {name}", x_label, "accuracy", x, values)
 
-    longest = int(observed.counts.max())
-    trial = np.arange(1, longest + 1)
-    totals, counts = _group_sums(trials, np.where(counted, trials.position, -1), correct, longest)
-    cumulative = _ratio(totals.cumsum(1), counts.cumsum(1))
-    cumulative[trial > trials.counts[:, None]] = np.nan
-    found = [Statistic("cumulative accuracy", "trial", "accuracy so far", trial, cumulative)]
+    name, x_label, x, of_point, codes = bins.course
+    curve = by(name, x_label, codes.searchsorted(bins.code(trials, series, place)), x)
+    found = [
+        _cumulative(trials, bins, bins.starts[series] + place, correct, counted),
+        curve._replace(series=of_point),
+    ]
+    if bins.points is not None and len(bins.observed.stimuli_shown) <= _MOST_NAMED:
+        point = bins.points[0][trials.column("stimulus")]
+        return [*found, by("by stimulus", bins.named("stimulus"), point, bins.labels)]
+    return [*found, by("by category", "category", key, list(trials.layout.categories))]
 
-    if observed.block is None:
-        length = -(-longest // _RUNS)
-        ends = np.minimum(np.arange(0, longest, length) + length, longest)
-        name = f"per {length:,} trials" if length > 1 else "per trial"
-        found.append(by(name, "up to trial", trials.position // length, ends))
-    else:
-        blocks = observed.block_numbers
-        found.append(by("by block", "block", blocks.searchsorted(trials.column("block")), blocks))
 
-    shown = observed.stimuli_shown
-    if len(shown) <= _MOST_STIMULI:
-        raw = observed.layout.unscale(observed.column("stimuli")[shown])
-        raw[np.abs(raw) < 1e-12 * np.abs(raw).max(axis=0)] = 0  # rounding left by the scale
-        cells = [[f"{x:.4g}" for x in row] for row in raw.tolist()]
-        digits = raw.shape[1] > 2 and all(len(x) == 1 for row in cells for x in row)
-        labels = [("" if digits else ", ").join(row) for row in cells]  # such as 11001
-        x_label = f"stimulus ({', '.join(observed.layout.features)})"
-        group = shown.searchsorted(trials.column("stimulus"))
-        found.append(by("by stimulus", x_label, group, labels))
-    else:
-        found.append(by("by category", "category", feedback, list(observed.layout.categories)))
-    return found
+def _cumulative(
+    trials: Trials, bins: _Bins, column: np.ndarray, correct: np.ndarray, counted: np.ndarray
+) -> Statistic:
+    """Accuracy so far in the series, where ``column[N]`` is each row's point."""
+    series = np.repeat(np.arange(len(bins.lengths)), bins.lengths)
+    sums = np.zeros((2, trials.n_subjects, len(series) + 1))
+    sums[:, trials.owner, column + 1] = correct & counted, counted
+    sums = sums.cumsum(axis=2)
+    totals, counts = sums[..., 1:] - sums[..., bins.starts[series]]
+    values = np.full(totals.shape, np.nan)
+    values[trials.owner, column] = _ratio(totals, counts)[trials.owner, column]
+    trial = np.arange(len(series)) + 1
+    return Statistic(
+        "cumulative accuracy", "trial", "accuracy so far", trial, values, series=series
+    )
+
+
+def _shares(trials: Trials, bins: _Bins) -> list[Statistic]:
+    """A statistic for each response or, of two, for the first."""
+    categories, response = trials.layout.categories, trials.column("response")
+    if bins.points is None or len(bins.points[1]) * len(categories) > _MOST_SHARES:
+        return []
+    point, stimuli = bins.points
+    shape = (trials.n_subjects, len(stimuli), len(categories))
+    cell = (trials.owner * shape[1] + point[trials.column("stimulus")]) * shape[2] + response
+    counts = np.bincount(cell[response != ABSENT], minlength=np.prod(shape)).reshape(shape)
+    shares = _ratio(counts, counts.sum(axis=2, keepdims=True))
+    noun = "stimulus" if len(bins.observed.stimuli_shown) <= _MOST_MAPPED else "region"
+    return [
+        Statistic(
+            f"share of {label} by {noun}",
+            bins.named(noun),
+            "share of responses",
+            bins.labels,
+            shares[..., c],
+            panel=f"responses by {noun}",
+            line=label,
+            stimuli=stimuli,
+        )
+        for c, label in enumerate(categories[: 1 if len(categories) == 2 else None])
+    ]

@@ -5,18 +5,20 @@ Margins are fixed in inches, because a layout engine would draw every figure twi
 
 import io
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from numbers import Real
 from typing import Any
 from unicodedata import east_asian_width
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fastproto.errors import InputError
+from fastproto.errors import InputError, require_choice
 from fastproto.parallel import slices
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
@@ -33,11 +35,14 @@ _MARKERS, _DASHES = "os^Dv", ("-", "--", "-.", ":")
 SMALL, NORMAL = 8, 9  # font sizes
 LETTER = 0.072  # the inches that a small letter takes, generously
 MOST_NAMED = 40  # ticks that carry a name
-_WIDTH = 9.0
+LINE = 0.125  # the inches that a line of small letters takes
+PAGE = 7.0  # inches across a journal's page. One of its two columns is about 3.4.
+_NARROWEST, _WIDEST = 3.0, 40.0
+_LEAST_PANEL, _KEY = 1.0, 0.42  # inches of a panel, and of a legend's key without its name
 _LONGEST = 24  # letters of a name
 
 
-class Sheet(Figure):
+class QuietFigure(Figure):
     """A figure that shows in a notebook, and does not warn of each letter that its font lacks."""
 
     def draw(self, renderer: RendererBase) -> None:
@@ -73,6 +78,12 @@ def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
+def distinct_colours(count: int) -> list[Any]:
+    """A colour each, for more things than `colour` tells apart."""
+    few = [*COLOURS, "#F0E442", "#444444"]
+    return few[:count] if count <= len(few) else list(colormaps["turbo"](np.linspace(0, 1, count)))
+
+
 def marker(index: int) -> str:
     return _MARKERS[index % len(_MARKERS)]
 
@@ -100,42 +111,46 @@ def panels(
     wide: int = 0,
     widest: float = 5.5,
     title: str = "",
+    width: float = PAGE,
 ) -> tuple[Figure, list[Axes]]:
     """A grid of axes, each `height` inches high, under a line for the title and the legend.
 
-    `left` and `below` are further inches for long tick labels: at the figure's left edge, and
-    under every panel or under each. The last `wide` panels get a row each.
+    The figure is `width` inches wide, with fewer `columns` if they would be cramped. `left` and
+    `below` are further inches for long tick labels: at the figure's left edge, and under every
+    panel or under each. The last `wide` panels get a row each.
     """
     require_parameters(count)
+    if not isinstance(width, Real) or not _NARROWEST <= float(width) <= _WIDEST:
+        raise InputError(f"width must be from {_NARROWEST:g} to {_WIDEST:g} inches; got {width!r}.")
+    top, above, beside, room = 0.26 + 0.22 * bool(title), 0.36, 0.68, width - left - 0.18
     narrow = max(count - wide, 1)
+    columns = max(min(columns, int(room / (beside + _LEAST_PANEL))), 1)
     columns = -(-narrow // -(-narrow // columns))  # as even as the rows allow
     rows = slices(count - wide, columns) + [slice(i, i + 1) for i in range(count - wide, count)]
-    top, above, beside, room = 0.3 + 0.22 * bool(title), 0.36, 0.8, _WIDTH - left - 0.2
-    unders = [0.6 + np.broadcast_to(below, count)[row].max() for row in rows]
+    unders = [0.56 + np.broadcast_to(below, count)[row].max() for row in rows]
     total = top + len(rows) * (above + height) + sum(unders)
     places, y = [], total - top
     for row, under in zip(rows, unders, strict=True):
-        width = min(room / columns - beside, widest) if row.start < count - wide else room - beside
+        span = min(room / columns - beside, widest) if row.start < count - wide else room - beside
         y -= above + height
         places += [
-            (left + beside + i * (width + beside), y, width) for i in range(row.stop - row.start)
+            (left + beside + i * (span + beside), y, span) for i in range(row.stop - row.start)
         ]
         y -= under
-    figure = Sheet(figsize=(_WIDTH, total), facecolor="white")
+    figure = QuietFigure(figsize=(width, total), facecolor="white")
     figure.set_layout_engine("none")
     if title:
-        figure.suptitle(
-            title, x=0.01, y=1 - 0.06 / total, ha="left", fontsize=NORMAL + 1, fontweight="bold"
-        )
+        size = min(NORMAL + 1, 100 * width / len(title))
+        figure.suptitle(title, x=0.01, y=1 - 0.06 / total, ha="left", size=size, weight="bold")
     found = []
-    for x, y, width in places:
-        axes = figure.add_axes((x / _WIDTH, y / total, width / _WIDTH, height / total))
+    for x, y, span in places:
+        axes = figure.add_axes((x / width, y / total, span / width, height / total))
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[["left", "bottom"]].set_color(GREY)
         axes.tick_params(labelsize=SMALL, color=GREY, length=3)
         axes.ticklabel_format(useOffset=False)
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(5 if width > 1.6 else 3, steps=[1, 2, 5, 10]))
+            axis.set_major_locator(MaxNLocator(5 if span > 1.6 else 3, steps=[1, 2, 5, 10]))
         found.append(axes)
     return figure, found
 
@@ -150,24 +165,51 @@ def label(axes: Axes, x: object = "", y: object = "", title: object = "") -> Non
 
 
 def legend(figure: Figure, entries: Mapping[str, Any]) -> None:
-    """One line of keys above the panels. An entry is an artist, or a tuple to overlay."""
+    """The keys above the panels, on as many lines as they need. A tuple of artists overlays."""
     handles: list[Artist] = list(entries.values())
-    longest = max(110 // len(entries) - 5, 6)
-    fits = sum(map(len, entries)) + 5 * len(entries) < 120
+    longest = int((figure.get_figwidth() - _KEY) / LETTER)
+    spans = [0.9 * room_for([name], longest) + _KEY for name in entries]
+
+    def needed(columns: int) -> float:
+        return sum(column.max() for column in np.array_split(spans, columns))
+
+    fitting = (n for n in range(len(spans), 0, -1) if needed(n) < figure.get_figwidth())
+    columns = next(fitting, 1)
+    _heighten(figure, 1.4 * LINE * (-(-len(spans) // columns) - 1))
     down = 0.04 + 0.22 * bool(figure.get_suptitle())
     figure.legend(
         handles,
-        [text(name, 120 if fits else longest) for name in entries],
+        [text(name, longest) for name in entries],
         loc="upper left",
         bbox_to_anchor=(0.005, 1 - down / figure.get_figheight()),
         borderaxespad=0,
-        ncols=len(entries),
+        ncols=columns,
         frameon=False,
         fontsize=SMALL,
         columnspacing=1.4,
         handlelength=1.6,
         handletextpad=0.5,
     )
+
+
+def _heighten(figure: Figure, inches: float) -> None:
+    """Add room between the title and the panels."""
+    before = figure.get_figheight()
+    figure.set_figheight(after := before + inches)
+    for axes in figure.axes:
+        x, y, width, height = axes.get_position().bounds
+        axes.set_position((x, y * before / after, width, height * before / after))
+    for title in figure.texts:
+        title.set_y(1 - 0.06 / after)
+
+
+def name_columns(axes: Axes, names: Sequence[object] | np.ndarray, *, upright: bool) -> None:
+    """Put the names along the x axis, at 0, 1, …, or as many of them as fit."""
+    each = 0.85 * LINE if upright else room_for(names) + 0.02
+    fit = max(int(axes.bbox.width / axes.figure.dpi / each), 1)
+    ticks = range(0, len(names), max(-(-len(names) // fit), 1))
+    axes.set_xticks(ticks, [text(names[i]) for i in ticks], rotation=90 * upright)
+    axes.set_xlim(-0.6, len(names) - 0.4)
 
 
 def name_rows(
@@ -196,6 +238,13 @@ def spaced(length: int, most: int) -> np.ndarray:
 def require_parameters(count: int) -> None:
     if not count:
         raise InputError("There is nothing to draw: no parameter was fitted.")
+
+
+def require_names(option: str, given: str | Sequence[str], offered: Collection[str]) -> list[str]:
+    names = [given] if isinstance(given, str) else list(given)
+    for name in names or [""]:
+        require_choice(f"Each of {option}", name, offered)
+    return names
 
 
 def require_result(name: str, value: object, kind: type, source: str) -> None:

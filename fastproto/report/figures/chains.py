@@ -24,8 +24,12 @@ def has_chains(fit: Fit) -> np.ndarray:
     return np.array(["r_hat" in CHECKS[name] for name in fit.posterior.diagnostics.sampler])
 
 
-def plot_traces(fit: Fit, *, subject: object = None, parameters: Names = None) -> Figure:
+def plot_traces(
+    fit: Fit, *, subject: object = None, parameters: Names = None, width: float = canvas.PAGE
+) -> Figure:
     """Each chain's draws in order, thinned to 400. Importance sampling has none to show.
+
+        fp.plot_traces(fit)
 
     Args:
         subject: one subject's label. By default the population, or else the subject whose chains
@@ -33,7 +37,7 @@ def plot_traces(fit: Fit, *, subject: object = None, parameters: Names = None) -
         parameters: by default all, or the twelve with the largest R-hat.
     """
     title, draws = _chains(fit, subject, parameters)
-    figure, grid = canvas.panels(len(draws), height=1.2, title=title)
+    figure, grid = canvas.panels(len(draws), height=1.2, title=title, width=width)
     keys = {}
     for axes, (name, x) in zip(grid, draws.items(), strict=True):
         kept = canvas.spaced(x.shape[1], marks.MOST_POINTS)
@@ -45,13 +49,17 @@ def plot_traces(fit: Fit, *, subject: object = None, parameters: Names = None) -
     return figure
 
 
-def plot_ranks(fit: Fit, *, subject: object = None, parameters: Names = None) -> Figure:
+def plot_ranks(
+    fit: Fit, *, subject: object = None, parameters: Names = None, width: float = canvas.PAGE
+) -> Figure:
     """Each chain's share of each tenth of all the draws. Chains that mixed lie level.
+
+        fp.plot_ranks(fit)
 
     The arguments are those of `plot_traces`.
     """
     title, draws = _chains(fit, subject, parameters)
-    figure, grid = canvas.panels(len(draws), height=1.2, title=title)
+    figure, grid = canvas.panels(len(draws), height=1.2, title=title, width=width)
     keys, edges = {}, np.linspace(0, 1, _BINS + 1)
     for axes, (name, x) in zip(grid, draws.items(), strict=True):
         tenths = (x.ravel().argsort().argsort() * _BINS // x.size).reshape(x.shape)

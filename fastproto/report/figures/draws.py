@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from fastproto.checks.contraction import declared_draws
 from fastproto.checks.draws import require_fit
-from fastproto.errors import require_choice
 from fastproto.inference.result import Fit
 from fastproto.models.parameters import Values
-from fastproto.report.figures.canvas import require_parameters, text
+from fastproto.report.figures.canvas import require_names, require_parameters, text
 
 type Names = str | Sequence[str] | None
 
@@ -17,10 +16,7 @@ def choose(offered: Values, usual: Values, parameters: Names, most: int) -> Valu
     require_parameters(len(offered))
     if parameters is None:
         return dict(list(usual.items())[:most])
-    names = [parameters] if isinstance(parameters, str) else list(parameters)
-    for name in names or [""]:
-        require_choice("Each of parameters", name, offered)
-    return {name: offered[name] for name in names}
+    return {name: offered[name] for name in require_names("parameters", parameters, offered)}
 
 
 def every_subject(fit: Fit, parameters: Names, most: int) -> Values:

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 
-from fastproto.checks.predictive import QUANTILES
+from fastproto.checks.curves import QUANTILES
 from fastproto.report.figures.canvas import BLUE, GREY, spaced
 
 LEVELS = tuple(QUANTILES.values())
@@ -14,23 +14,30 @@ MOST_POINTS = 400  # along one curve
 _BINS = 128
 
 
-def bands(axes: Axes, x: np.ndarray, quantiles: np.ndarray) -> dict[str, Any]:
-    """The 90% and 50% bands and the median of ``quantiles[5, G]``, and their legend entries."""
+def broken(x: Any, rows: np.ndarray, series: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """A curve's ``x[G]`` and ``rows[R, G]``, thinned, and with a gap between its series."""
     kept = spaced(len(x), MOST_POINTS)
-    return _shade(axes, x[kept], quantiles[:, kept])
+    gaps = np.flatnonzero(np.diff(kept * 0 if series is None else series[kept])) + 1
+    if 2 * len(gaps) >= len(kept):  # most would be lone points, which a line does not show
+        gaps = gaps[:0]
+    both = np.insert(np.vstack([x, rows]).astype(float)[:, kept], gaps, np.nan, axis=1)
+    return both[0], both[1:]
 
 
-def boxes(axes: Axes, x: np.ndarray, quantiles: np.ndarray) -> dict[str, Any]:
-    """`bands` for separate points."""
-    edges = (x[:, None] + np.array([-0.3, 0.3, np.nan])).ravel()
-    return _shade(axes, edges, np.repeat(quantiles, 3, axis=1))
+def boxes(
+    axes: Axes, x: np.ndarray, quantiles: np.ndarray, colour: str, half: float
+) -> dict[str, Any]:
+    """`bands` for separate points, reaching `half` to each side."""
+    edges = (x[:, None] + np.array([-half, half, np.nan])).ravel()
+    return bands(axes, edges, np.repeat(quantiles, 3, axis=1), colour)
 
 
-def _shade(axes: Axes, x: np.ndarray, quantiles: np.ndarray) -> dict[str, Any]:
+def bands(axes: Axes, x: np.ndarray, quantiles: np.ndarray, colour: str = BLUE) -> dict[str, Any]:
+    """The 90% and 50% bands and the median of ``quantiles[5, G]``, and their legend entries."""
     q5, q25, q50, q75, q95 = quantiles
-    outer = axes.fill_between(x, q5, q95, color=BLUE, alpha=0.18, linewidth=0)
-    inner = axes.fill_between(x, q25, q75, color=BLUE, alpha=0.3, linewidth=0)
-    (median,) = axes.plot(x, q50, color=BLUE, linewidth=1.4, solid_capstyle="butt")
+    outer = axes.fill_between(x, q5, q95, color=colour, alpha=0.18, linewidth=0)
+    inner = axes.fill_between(x, q25, q75, color=colour, alpha=0.3, linewidth=0)
+    (median,) = axes.plot(x, q50, color=colour, linewidth=1.4, solid_capstyle="butt")
     return {"median": median, "50%": (outer, inner), "90%": outer}
 
 
@@ -66,9 +73,9 @@ def density(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     counts, edges = np.histogram(draws, _BINS, (low, high))
     step = edges[1] - edges[0]
     width = np.clip((q75 - q25) / 1.349 * len(draws) ** -0.2 / step, 1, _BINS / 8)
-    reach = int(4 * width)
-    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
-    smooth = np.convolve(np.pad(counts, reach, "symmetric"), kernel / kernel.sum(), "valid")
+    radius = int(4 * width)
+    kernel = np.exp(-0.5 * (np.arange(-radius, radius + 1) / width) ** 2)
+    smooth = np.convolve(np.pad(counts, radius, "symmetric"), kernel / kernel.sum(), "valid")
     return edges[:-1] + step / 2, smooth / (len(draws) * step)
 
 

@@ -22,20 +22,30 @@ _MOST_CURVES = 30
 _MOST_DOTS = 800
 
 
-def plot_posterior(fit: Fit, *, subject: object = None, parameters: Names = None) -> Figure:
+def plot_posterior(
+    fit: Fit, *, subject: object = None, parameters: Names = None, width: float = canvas.PAGE
+) -> Figure:
     """Each parameter's prior and posterior densities, with the true value if it was simulated.
+
+        fp.plot_posterior(fit, parameters="log_q")
+
+    A parameter such as q is drawn as its logarithm, since its tail would hide the rest.
 
     Args:
         subject: one subject's label. By default the population is shown or, without pooling, a
             line for each of up to 30 subjects, spread from the lowest mean to the highest.
     """
     title, draws = one_posterior(fit, subject, parameters, MOST_PANELS)
+    logged = [f"log_{name}" if f"log_{name}" in fit.draws else name for name in draws]
+    title, draws = one_posterior(fit, subject, logged, MOST_PANELS)
     trials, prior = fit.trials, prior_draws(fit)
     crowd = subject is None and fit.population is None and trials.n_subjects > 1
     j = 0 if subject is None else trials.index(subject)
     truth = {name: x[j] for name, x in (trials.truth or {}).items()}
     truth |= trials.population_truth or {}
-    figure, grid = canvas.panels(len(draws), columns=4, height=1.6, title="" if crowd else title)
+    figure, grid = canvas.panels(
+        len(draws), columns=4, height=1.4, title="" if crowd else title, width=width
+    )
     keys: dict[str, Any] = {}
     for axes, (name, x) in zip(grid, draws.items(), strict=True):
         keys["prior"] = marks.hill(axes, prior[name], GREY, alpha=0.2)
@@ -72,8 +82,10 @@ def _label_density(axes: Axes, name: str) -> None:
     canvas.label(axes, name, "density")
 
 
-def plot_subjects(fit: Fit, *, parameters: Names = None) -> Figure:
+def plot_subjects(fit: Fit, *, parameters: Names = None, width: float = canvas.PAGE) -> Figure:
     """Each subject's median with 50% and 90% intervals, and the population's mean if pooled.
+
+        fp.plot_subjects(fit)
 
     Up to 40 subjects are named. More are put in order of their medians, panel by panel.
     """
@@ -84,6 +96,7 @@ def plot_subjects(fit: Fit, *, parameters: Names = None) -> Figure:
         columns=4,
         height=0.3 + 0.14 * len(rows) if named else 3.2,
         left=max(canvas.room_for(trials.subjects) - 0.3, 0) if named else 0,
+        width=width,
     )
     thick = min(3, 200 / len(rows))
     keys: dict[str, Any] = {}
@@ -107,6 +120,8 @@ def plot_subjects(fit: Fit, *, parameters: Names = None) -> Figure:
                 axes.axvspan(low, high, color=GREEN, alpha=0.18, linewidth=0),
                 marks.rule(axes, x=centre, color=GREEN),
             )
+        if f"log_{name}" in fit.draws:
+            axes.set_xscale("log")
         first = canvas.starts_row(axes, grid)
         canvas.name_rows(axes, trials.subjects, shown=named and first)
         canvas.label(axes, name, "subject" * first if named else f"{len(rows):,} subjects, sorted")
@@ -114,8 +129,12 @@ def plot_subjects(fit: Fit, *, parameters: Names = None) -> Figure:
     return figure
 
 
-def plot_pairs(fit: Fit, *, subject: object = None, parameters: Names = None) -> Figure:
+def plot_pairs(
+    fit: Fit, *, subject: object = None, parameters: Names = None, width: float = canvas.PAGE
+) -> Figure:
     """The draws of each pair of parameters, by default of the eight most correlated pairs.
+
+        fp.plot_pairs(fit, subject=2)
 
     Args:
         subject: one subject's label. By default the population, or else the first subject.
@@ -131,7 +150,9 @@ def plot_pairs(fit: Fit, *, subject: object = None, parameters: Names = None) ->
         telling = [pair for pair in pairs if mirrors.isdisjoint(pair)] or list(pairs)
         strongest = sorted(telling, key=lambda pair: -np.nan_to_num(abs(pairs[pair])))
         pairs = {pair: pairs[pair] for pair in strongest[:MOST_PAIRS]}
-    figure, grid = canvas.panels(len(pairs), columns=4, height=1.7, widest=2.6, title=title)
+    figure, grid = canvas.panels(
+        len(pairs), columns=4, height=1.4, widest=2.6, title=title, width=width
+    )
     kept = canvas.spaced(fit.posterior.theta.shape[1], _MOST_DOTS)
     for axes, (a, b) in zip(grid, pairs, strict=True):
         points = marks.dots(axes, draws[a][kept], draws[b][kept])
@@ -141,15 +162,23 @@ def plot_pairs(fit: Fit, *, subject: object = None, parameters: Names = None) ->
 
 
 def plot_crosscheck(
-    check: Crosscheck, *, subject: object = None, parameters: Names = None
+    check: Crosscheck,
+    *,
+    subject: object = None,
+    parameters: Names = None,
+    width: float = canvas.PAGE,
 ) -> Figure:
     """fastproto's posterior over Stan's, and all their differences in Monte Carlo errors.
+
+        fp.plot_crosscheck(fp.crosscheck(model, trials))
 
     Args:
         subject: one subject's label. By default the population, or else the subject on whom
             the two differ most.
     """
     canvas.require_result("check", check, Crosscheck, "crosscheck")
+    if check.stan_fit is None:
+        raise InputError("Only the likelihoods were compared, so there are no posteriors to draw.")
     table = check.summary()
     if subject is None and check.fit.population is None and len(table):
         subject = table["subject"][
@@ -157,7 +186,9 @@ def plot_crosscheck(
         ]
     title, ours = one_posterior(check.fit, subject, parameters, MOST_PANELS - 1)
     _, theirs = one_posterior(check.stan_fit, subject, list(ours), MOST_PANELS)
-    figure, (*grid, last) = canvas.panels(len(ours) + 1, columns=4, height=1.6, title=title)
+    figure, (*grid, last) = canvas.panels(
+        len(ours) + 1, columns=4, height=1.4, title=title, width=width
+    )
     keys = {}
     for axes, name in zip(grid, ours, strict=True):
         keys["fastproto"] = marks.hill(axes, ours[name], BLUE)

@@ -33,8 +33,11 @@ def plot_prototypes(
     series: int = 1,
     features: Sequence[str] | None = None,
     categories: Sequence[object] | None = None,
+    width: float = canvas.PAGE,
 ) -> Figure:
     """One subject's prototypes: their paths among the stimuli, and each feature over trials.
+
+        fp.plot_prototypes(fit, subject=2)
 
     Ellipses and bands hold 90% of the learner's own belief about a category's centre. The
     belief's mean and variance are posterior medians.
@@ -73,7 +76,7 @@ def plot_prototypes(
     title = subject_title(trials.subjects[0]) + f", series {series}" * int(number[-1] > 1)
     title += f", {len(drawn)} of {len(taught)} categories" * (len(drawn) < len(taught))
     prefix = "category " * (max(map(len, drawn)) * len(drawn) < 30)  # where the legend has room
-    figure, grid = canvas.panels(2 * len(names) - 1, height=2.2, title=title)
+    figure, grid = canvas.panels(2 * len(names) - 1, height=1.8, title=title, width=width)
     shown = layout.unscale(trials.features)[:, [layout.features.index(name) for name in names]]
     keys: dict[str, Any] = {}
     extent = [shown]

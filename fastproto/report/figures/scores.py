@@ -1,4 +1,4 @@
-"""Out-of-sample scores, their diagnostics, and comparisons of models."""
+"""Out-of-sample scores and their diagnostics."""
 
 from typing import Any
 
@@ -7,24 +7,26 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fastproto.checks.scores.comparison import METHODS, Comparison
 from fastproto.checks.scores.lfo import LFO
 from fastproto.checks.scores.loo import LOO
 from fastproto.checks.scores.pit import LOOPIT
 from fastproto.errors import InputError
 from fastproto.inference.convergence import MAX_PARETO_K
 from fastproto.report.figures import canvas, marks
-from fastproto.report.figures.canvas import BLUE, GREY, INK, MOST_NAMED, PALE, RED
+from fastproto.report.figures.canvas import BLUE, GREY, INK, PALE, RED
 from fastproto.report.figures.draws import subject_title
 
 _MOST_DOTS = 1500
 
 
-def plot_pit(pit: LOOPIT) -> Figure:
-    """For each outcome, the PIT values' histogram, and their ECDF less the uniform one."""
+def plot_pit(pit: LOOPIT, *, width: float = canvas.PAGE) -> Figure:
+    """For each outcome, the PIT values' histogram, and their ECDF less the uniform one.
+
+    fp.plot_pit(fp.loo_pit(fit))
+    """
     canvas.require_result("pit", pit, LOOPIT, "loo_pit")
     table, x = pit.summary(), np.linspace(0, 1, 201)
-    figure, grid = canvas.panels(2 * len(table), columns=2, height=1.5)
+    figure, grid = canvas.panels(2 * len(table), columns=2, height=1.5, width=width)
     keys: dict[str, Any] = {}
     for i, (name, band) in enumerate(zip(table["outcome"], table["band"], strict=True)):
         values, (bars, curve) = pit.values[name], grid[2 * i : 2 * i + 2]
@@ -42,19 +44,25 @@ def plot_pit(pit: LOOPIT) -> Figure:
     return figure
 
 
-def plot_loo(score: LOO, *, subject: object = None) -> Figure:
-    """The leave-one-out score and Pareto k over trials, of one subject or of all."""
+def plot_loo(score: LOO, *, subject: object = None, width: float = canvas.PAGE) -> Figure:
+    """The leave-one-out score and Pareto k over trials, of one subject or of all.
+
+    fp.plot_loo(fp.loo(fit))
+    """
     canvas.require_result("score", score, LOO, "loo")
-    return _over_trials(score, subject, "leave-one-out")
+    return _over_trials(score, subject, "leave-one-out", width)
 
 
-def plot_lfo(score: LFO, *, subject: object = None) -> Figure:
-    """The leave-future-out score, Pareto k and the refits over trials, of one subject or of all."""
+def plot_lfo(score: LFO, *, subject: object = None, width: float = canvas.PAGE) -> Figure:
+    """The leave-future-out score, Pareto k and the refits over trials, of one subject or of all.
+
+    fp.plot_lfo(fp.lfo(fit))
+    """
     canvas.require_result("score", score, LFO, "lfo")
-    return _over_trials(score, subject, "leave-future-out")
+    return _over_trials(score, subject, "leave-future-out", width)
 
 
-def _over_trials(score: LOO | LFO, subject: object, method: str) -> Figure:
+def _over_trials(score: LOO | LFO, subject: object, method: str, width: float) -> Figure:
     table = score.to_frame()
     if subject is not None:
         table = table[score.trials.owner[score.rows] == score.trials.index(subject)]
@@ -62,7 +70,7 @@ def _over_trials(score: LOO | LFO, subject: object, method: str) -> Figure:
         raise InputError(f"No trial of subject {subject!r} was scored.")
     subjects = table["subject"].nunique()
     title = f"{subjects:,} subjects" if subjects > 1 else subject_title(table["subject"].iloc[0])
-    figure, (scores, shapes) = canvas.panels(2, height=1.7, title=title)
+    figure, (scores, shapes) = canvas.panels(2, height=1.7, title=title, width=width)
 
     first, span = table["trial"].min(), np.ptp(table["trial"]) + 1
     stride = -(-span // marks.MOST_POINTS)
@@ -90,41 +98,3 @@ def _line(axes: Axes, values: pd.Series, colour: str) -> Any:
     canvas.whole_ticks(axes.xaxis)
     marker = "o" if len(values) <= 100 else ""
     return axes.plot(values.index, values, color=colour, lw=0.9, marker=marker, markersize=2.5)[0]
-
-
-def plot_comparison(comparison: Comparison) -> Figure:
-    """Each model's score less the best's, with two standard errors: overall and by subject."""
-    canvas.require_result("comparison", comparison, Comparison, "compare")
-    overall, each = comparison.overall(), comparison.by_subject()
-    subjects = comparison.scores[comparison.best].trials.subjects
-    rivals = list(overall["model"][1:]) if len(subjects) > 1 else []
-    named = len(subjects) <= MOST_NAMED
-    names = [*overall["model"], *(subjects if named and rivals else ())]
-    tall = 0.3 + 0.14 * len(subjects) if named else 3.2
-    figure, (first, *grid) = canvas.panels(
-        1 + len(rivals),
-        columns=1 if rivals and canvas.room_for(subjects) * named > 0.45 else 3,
-        height=max(0.3 * len(overall) + 0.3, tall * bool(rivals)),
-        left=max(canvas.room_for(names) - 0.3, 0),
-    )
-    error = np.fmax(overall["se_diff"], overall["se_diff_subjects"])
-    keys = _differences(first, overall["elpd_diff"].to_numpy(), error.to_numpy())
-    canvas.name_rows(first, list(overall["model"]))
-    canvas.label(first, f"{METHODS[comparison.method]} score − best", "model", "all trials")
-    for axes, rival in zip(grid, rivals, strict=True):
-        rows = each[each["model"] == rival]
-        rows = rows if named else rows.sort_values("elpd_diff")
-        _differences(axes, rows["elpd_diff"].to_numpy(), rows["se_diff"].to_numpy())
-        canvas.name_rows(axes, subjects, shown=named)
-        y_label = "subject" if named else f"{len(subjects):,} subjects, sorted"
-        canvas.label(axes, f"{rival} − {comparison.best}", y_label, "by subject")
-    canvas.legend(figure, keys)
-    return figure
-
-
-def _differences(axes: Axes, difference: np.ndarray, error: np.ndarray) -> dict[str, Any]:
-    rows, width = np.arange(len(difference)), min(1.5, 150 / len(difference))
-    marks.rule(axes, x=0)
-    low, high = difference - 2 * error, difference + 2 * error
-    reach = marks.strokes(axes, rows, low, high, color=BLUE, linewidth=width)
-    return {"difference": marks.dots(axes, difference, rows, INK, alpha=1), "± 2 SE": reach}

@@ -12,14 +12,18 @@ _MOST_DOTS = 150  # for each parameter
 _LONGEST = 48  # letters of a name, enough for an effect's
 
 
-def plot_sensitivity(check: Sensitivity) -> Figure:
-    """How far each posterior moves with the prior, and with the likelihood: a dot a subject."""
+def plot_sensitivity(check: Sensitivity, *, width: float = canvas.PAGE) -> Figure:
+    """How far each posterior moves with the prior, and with the likelihood: a dot a subject.
+
+    fp.plot_sensitivity(fp.sensitivity(fit))
+    """
     canvas.require_result("check", check, Sensitivity, "sensitivity")
     groups = dict(list(check.table.groupby("parameter", sort=False)))
     canvas.require_parameters(len(groups))
     names = list(groups)
-    left = max(canvas.room_for(names, _LONGEST) - 0.3, 0)
-    figure, grid = canvas.panels(2, height=0.5 + 0.26 * len(names), left=left)
+    longest = min(_LONGEST, int((width - 1.8) / canvas.LETTER))
+    left = max(canvas.room_for(names, longest) - 0.3, 0)
+    figure, grid = canvas.panels(2, height=0.5 + 0.26 * len(names), left=left, width=width)
     keys: dict[str, Any] = {}
     look: dict[str, Any] = {"markersize": 4, "alpha": 0.75}
     for row, table in enumerate(groups.values()):
@@ -40,7 +44,8 @@ def plot_sensitivity(check: Sensitivity) -> Figure:
             axes.axhspan(row - 0.5, row + 0.5, color=canvas.PALE, alpha=0.35, linewidth=0)
         keys[f"threshold, {THRESHOLD}"] = marks.rule(axes, x=THRESHOLD)
         axes.set_xlim(0, 1.08 * max(check.table[column].fillna(0).max(), THRESHOLD))
-        canvas.name_rows(axes, names, shown=axes is grid[0], longest=_LONGEST)
-        canvas.label(axes, f"sensitivity to the {column}", "parameter" * (axes is grid[0]))
+        first = canvas.starts_row(axes, grid)
+        canvas.name_rows(axes, names, shown=first, longest=longest)
+        canvas.label(axes, f"sensitivity to the {column}", "parameter" * first)
     canvas.legend(figure, keys)
     return figure

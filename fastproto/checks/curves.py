@@ -1,0 +1,161 @@
+"""One statistic's simulated spread beside what was observed, and which way it is missed."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastproto.models.statistic import Statistic
+
+QUANTILES = {"q5": 0.05, "q25": 0.25, "q50": 0.5, "q75": 0.75, "q95": 0.95}
+_SDS_IN_BAND = 3.29  # of a normal, from the 5% to the 95% quantile
+
+
+class Bands(NamedTuple):
+    """A statistic's simulated spread at its G points, beside what was observed.
+
+    Attributes:
+        quantiles: [5, G] the 5%, 25%, 50%, 75% and 95% quantiles. NaN where there are no trials.
+        observed: [G], or None when a task was simulated.
+        p_value: the share of simulations as far from the simulated mean as the observed values,
+            by squared standardised distance over all points. NaN without observed values.
+    """
+
+    quantiles: np.ndarray
+    observed: np.ndarray | None
+    p_value: float
+
+    @property
+    def excess(self) -> np.ndarray:
+        """[G] the simulated median less what was observed."""
+        return self.quantiles[2] - (np.nan if self.observed is None else self.observed)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Curve:
+    """One statistic of a predictive check, in one subset of the trials.
+
+    Attributes:
+        statistic: its names and points. Its values are not kept.
+        subset: the value of each column that the check was split `by`.
+        group: the bands of the mean over subjects or, for a simulated task, of single agents.
+        subjects: the bands of each subject, all NaN for one outside the subset. Empty for a
+            simulated task.
+        missed: whether the group's values are further from the simulations than chance explains.
+    """
+
+    statistic: Statistic
+    group: Bands
+    subjects: list[Bands] = field(default_factory=list)
+    subset: dict[str, str] = field(default_factory=dict)
+    missed: bool = False
+
+    @property
+    def x(self) -> Any:
+        """[G] numbers for a curve, or text for separate points."""
+        return self.statistic.x
+
+    @property
+    def where(self) -> str:
+        """The subset in words, such as "condition = easy"; or ""."""
+        return ", ".join(f"{column} = {value}" for column, value in self.subset.items())
+
+    @property
+    def name(self) -> str:
+        return self.statistic.name + f" ({self.where})" * bool(self.subset)
+
+    @property
+    def title(self) -> str:
+        """Of the panel that it shares with others, or else its statistic's name."""
+        return self.statistic.panel or self.statistic.name
+
+    @property
+    def is_learning_curve(self) -> bool:
+        return self.statistic.series is not None and self.statistic.y_label == "accuracy"
+
+    def direction(self) -> str:
+        """How the simulations differ from the group, such as "too good early, too poor late"."""
+        statistic, (low, _, middle, _, high) = self.statistic, self.group.quantiles
+        z = self.group.excess / np.maximum((high - low) / _SDS_IN_BAND, 1e-3)
+        if self.group.observed is None or np.isnan(z).all():
+            return ""
+        accuracy = statistic.y_label.startswith("accuracy")
+        words = {1: "too good", -1: "too poor"} if accuracy else {1: "too high", -1: "too low"}
+        if np.asarray(self.x).dtype.kind in "iuf":
+            first, last = (_side(z[third]) for third in _outer_thirds(statistic, ~np.isnan(z)))
+            if first == last != 0:
+                return f"{words[first]} throughout"
+            ends = ["early", "late"]
+            if statistic.series is None:
+                ends = [f"at {end} {statistic.x_label}" for end in ("low", "high")]
+            if said := [
+                f"{words[x]} {end}" for x, end in zip((first, last), ends, strict=True) if x
+            ]:
+                return ", ".join(said)
+        at = np.nanargmax(np.abs(z))
+        point = self.x[at] if isinstance(self.x[at], str) else f"{self.x[at]:.4g}"
+        return (
+            f"furthest at {point}, with {middle[at]:.2f} for an observed "
+            f"{self.group.observed[at]:.2f}"
+        )
+
+
+def _outer_thirds(statistic: Statistic, present: np.ndarray) -> list[np.ndarray]:
+    """The indices of the first and of the last third of each series' points."""
+    points = np.flatnonzero(present)
+    series = np.zeros(len(present)) if statistic.series is None else statistic.series
+    each = np.split(points, np.flatnonzero(np.diff(series[points])) + 1)
+    if max(map(len, each)) < 2:
+        each = [points]
+    ends = [(x[: -(-len(x) // 3)], x[-len(x) // 3 :]) for x in each]
+    return [np.concatenate(part) for part in zip(*ends, strict=True)]
+
+
+def _side(z: np.ndarray) -> int:
+    """The sign of these points' mean, if it is clear."""
+    return int(np.sign(z.mean())) if abs(z.mean()) > max(2 / len(z) ** 0.5, 1) else 0
+
+
+@np.errstate(invalid="ignore")
+def mean_present(values: np.ndarray, axis: int = 0) -> np.ndarray:
+    """The mean of what is not NaN, and NaN without a warning where that is nothing."""
+    present = ~np.isnan(values)
+    return values.sum(axis, where=present) / present.sum(axis)
+
+
+def bands(simulated: np.ndarray, observed: np.ndarray | None) -> Bands:
+    """From ``simulated[n, G]``, in which NaN is skipped."""
+    ordered, points = np.sort(simulated.T), np.arange(simulated.shape[1])
+    last = np.maximum(np.sum(~np.isnan(ordered), axis=1) - 1, 0)
+    places = np.outer(list(QUANTILES.values()), last)
+    below = places.astype(int)
+    low, high = ordered[points, below], ordered[points, np.minimum(below + 1, last)]
+    quantiles = low + (places - below) * (high - low)
+    del ordered
+    if observed is None or np.isnan(observed).all():
+        return Bands(quantiles, observed, np.nan)
+    found = distances(simulated, observed)
+    return Bands(quantiles, observed, float(np.mean(found >= found[0])))
+
+
+def distances(simulated: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """[1 + n] the mean squared z-score of the data, and then of each simulation.
+
+    The data are standardised as one of the simulations, which keeps the comparison fair.
+    """
+    squares = np.vstack([observed, simulated])
+    squares -= mean_present(squares)
+    squares **= 2
+    squares /= np.maximum(mean_present(squares), 1e-18)
+    return mean_present(squares, axis=1)
+
+
+def family_p_values(each: np.ndarray) -> np.ndarray:
+    """[C] from ``each[C, 1 + n]`` of `distances`: how often any of the C strays as far as this one.
+
+    It is the max-T adjustment of Westfall and Young, on cube roots, which are about normal.
+    """
+    z = np.cbrt(each)
+    z -= mean_present(z, axis=1)[:, None]
+    z /= np.maximum(np.sqrt(mean_present(z**2, axis=1)), 1e-9)[:, None]
+    return np.mean(np.fmax.reduce(z) >= z[:, :1], axis=1)

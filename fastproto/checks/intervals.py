@@ -1,0 +1,75 @@
+"""Posterior means and intervals of many quantities, from draws that come a few at a time.
+
+The 5% and 95% quantiles need only the lowest and highest twentieth of the draws, so the rest are
+dropped as they come. A learner's trials are then run once for each draw, however many they are.
+"""
+
+from collections.abc import Collection, Iterable
+
+import numpy as np
+
+from fastproto.models.parameters import Values
+
+_TAIL = 0.05
+_ENDINGS = ("sd", "q5", "q95")
+
+
+def intervals(batches: Iterable[Values], draws: int) -> Values:
+    """[R] columns that describe each quantity, from batches of ``[R, some]`` of all the `draws`.
+
+    The mean has the quantity's own name, and the others add ``_sd``, ``_q5`` and ``_q95``. If that
+    would give two columns one name, as with the categories A and A_sd, the underscore is doubled.
+    """
+    running: dict[str, _Running] = {}
+    for batch in batches:
+        running = running or {name: _Running(x[:, 0], draws) for name, x in batch.items()}
+        for name, x in batch.items():
+            running[name].add(x)
+    joint, columns = _separator(running), {}
+    for name in list(running):
+        names = [name, *(name + joint + ending for ending in _ENDINGS)]
+        columns |= dict(zip(names, running.pop(name).finish(), strict=True))
+    return columns
+
+
+def _separator(names: Collection[str]) -> str:
+    joint = "_"
+    while any(name + joint + ending in names for name in names for ending in _ENDINGS):
+        joint += "_"
+    return joint
+
+
+class _Running:
+    """One quantity's sums and extreme draws so far. The sums are about the first draw."""
+
+    def __init__(self, first: np.ndarray, draws: int) -> None:
+        self.draws, self.kept = draws, int(_TAIL * (draws - 1)) + 2
+        self.origin = np.nan_to_num(first, posinf=0, neginf=0)
+        self.total, self.squares = np.zeros((2, len(first)))
+        self.held: list[np.ndarray] = []
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def add(self, x: np.ndarray) -> None:
+        offsets = x - self.origin[:, None]
+        self.total += offsets.sum(axis=1)
+        self.squares += np.einsum("rs,rs->r", offsets, offsets)
+        self.held.append(x)
+        if sum(part.shape[1] for part in self.held) >= 3 * self.kept:
+            ordered = self._ordered()
+            self.held = [np.hstack([ordered[:, : self.kept], ordered[:, -self.kept :]])]
+
+    def _ordered(self) -> np.ndarray:
+        joined = np.ascontiguousarray(np.hstack(self.held))
+        joined.sort(axis=1)
+        return joined
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def finish(self) -> list[np.ndarray]:
+        """The mean, the SD and the two quantiles."""
+        variance = (self.squares - self.total**2 / self.draws) / (self.draws - 1)
+        found = [self.origin + self.total / self.draws, np.sqrt(np.maximum(variance, 0))]
+        ordered, share = self._ordered(), _TAIL * (self.draws - 1) % 1
+        for end in (ordered, ordered[:, ::-1]):
+            outer, inner = end[:, self.kept - 2], end[:, self.kept - 1]
+            found.append(outer + share * (inner - outer))
+        return found

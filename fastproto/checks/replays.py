@@ -1,0 +1,150 @@
+"""Replaying each subject's trials under many draws, and gathering a model's statistics of them."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastproto.checks.curves import Bands, Curve, bands, distances, family_p_values, mean_present
+from fastproto.checks.subsets import Columns, read_subsets, take_rows
+from fastproto.checks.windows import CACHED_CELLS, HELD_CELLS
+from fastproto.data.trials import ROW_ARRAYS, Trials
+from fastproto.errors import InputError
+from fastproto.kernels.lanes import WIDE
+from fastproto.kernels.streams import Streams
+from fastproto.models.model import Model
+from fastproto.models.statistic import Statistic
+from fastproto.parallel import slices, thread_map, worker_count
+
+ALPHA = 0.01  # a statistic is missed if a smaller share of simulations strays as far as the data
+_FAMILY_ALPHA = 0.05  # and if fewer than this stray as far on any of the check's statistics
+_MOST_SUBSETS = 64
+_NUMBERS_PER_ROW = 16  # roughly, that a replayed trial takes
+
+
+def statistics_of(model: Model, trials: Trials) -> list[Statistic]:
+    if not (found := model.statistics(trials, trials)):
+        raise InputError(f"The {model.name} model has no statistics(), so no predictive check.")
+    return found
+
+
+class _Subset(NamedTuple):
+    labels: dict[str, str]
+    trials: Trials
+    places: dict[int, int]  # of each subject among these trials' own
+    observed: list[Statistic]
+    totals: list[np.ndarray]  # [2, n, G] for each statistic: sums over subjects, and counts
+    subjects: list[dict[int, Bands]]
+
+
+def replay_curves(
+    model: Model,
+    trials: Trials,
+    theta: np.ndarray,
+    seed: int,
+    by: Columns | None,
+    workers: int | None,
+) -> dict[str, Curve]:
+    """The curves of replays under ``theta[J, n, d]``. Only a few subjects' are held at a time."""
+    n, space = theta.shape[1], model.space(trials.layout)
+    member, subsets = _divide(model, trials, by, n)
+    streams = Streams.from_seed(seed, trials.n_subjects).fork("replay")
+    source = replace(trials, truth=None)
+
+    def run(j: int) -> dict[int, list[tuple[np.ndarray, Bands]]]:
+        own, own_member = streams[[j]].split(n), member[trials.offsets[j] : trials.offsets[j + 1]]
+        pieces: dict[int, list[list[np.ndarray]]] = {s: [] for s in np.unique(own_member).tolist()}
+        copies = None
+        for part in slices(n, _copies_at_once(len(own_member))):
+            if copies is None or copies.n_subjects != part.stop - part.start:
+                copies = source.take([j] * (part.stop - part.start))
+                rows = {
+                    s: np.flatnonzero(np.tile(own_member == s, copies.n_subjects)) for s in pieces
+                }
+                blank = {s: take_rows(copies, rows[s]) for s in pieces if len(pieces) > 1}
+            again = model.replay(copies, space.constrain(theta[j, part, None]), own[part])
+            for s, kept in pieces.items():
+                some = _refilled(blank[s], again, rows[s]) if blank else again
+                kept.append([x.values for x in model.statistics(some, subsets[s].trials)])
+        found = {}
+        for s, kept in pieces.items():
+            each, place = map(np.concatenate, zip(*kept, strict=True)), subsets[s].places[j]
+            pairs = zip(each, subsets[s].observed, strict=True)
+            found[s] = [(x, bands(x, seen.values[place])) for x, seen in pairs]
+        return found
+
+    points = sum(len(x.x) for subset in subsets for x in subset.observed)
+    each = int(np.clip(HELD_CELLS // (4 * n * points), 1, 16))
+    for wave in slices(trials.n_subjects, each * worker_count(workers)):
+        indices = range(wave.start, wave.stop)
+        for j, found in zip(indices, thread_map(run, indices, workers=workers), strict=True):
+            for s, results in found.items():
+                for i, (values, spread) in enumerate(results):
+                    total, present = subsets[s].totals[i], ~np.isnan(values)
+                    np.add(total[0], values, out=total[0], where=present)
+                    total[1] += present
+                    subsets[s].subjects[i][j] = spread
+    return _curves(subsets, trials.n_subjects)
+
+
+def _divide(
+    model: Model, trials: Trials, by: Columns | None, n: int
+) -> tuple[np.ndarray, list[_Subset]]:
+    """[N] each row's subset, and the subsets with nothing summed yet."""
+    member, labels, subsets = np.zeros(len(trials), np.int64), [{}], []
+    if by is not None:
+        member, table = read_subsets(trials, by, "by")
+        if len(table) > _MOST_SUBSETS:
+            raise InputError(
+                f"by is limited to {_MOST_SUBSETS} combinations of values; "
+                f"{', '.join(table)} gives {len(table):,}. Name a column of conditions."
+            )
+        labels = table.to_dict("records")
+    for s, label in enumerate(labels):
+        rows = np.flatnonzero(member == s)
+        some = trials if len(labels) == 1 else take_rows(trials, rows)
+        places = {j: i for i, j in enumerate(np.unique(trials.owner[rows]).tolist())}
+        observed = statistics_of(model, some) if len(labels) == 1 else model.statistics(some, some)
+        totals = [np.zeros((2, n, len(x.x))) for x in observed]
+        subsets.append(_Subset(label, some, places, observed, totals, [{} for _ in observed]))
+    if not any(subset.observed for subset in subsets):
+        statistics_of(model, subsets[0].trials)
+    return member, subsets
+
+
+def _copies_at_once(rows: int) -> int:
+    """Few enough to stay in cache, but enough to fill the lanes if memory allows."""
+    cached = max(CACHED_CELLS // (4 * rows * len(WIDE)), 1) * len(WIDE)
+    return min(cached, max(HELD_CELLS // (_NUMBERS_PER_ROW * rows), 1))
+
+
+def _refilled(blank: Trials, again: Trials, rows: np.ndarray) -> Trials:
+    """`take_rows` of a replay, without copying the user's table again."""
+    arrays = {name: getattr(again, name) for name in ROW_ARRAYS.keys() - {"restart"}}
+    return replace(blank, **{name: x[rows] for name, x in arrays.items() if x is not None})
+
+
+@np.errstate(invalid="ignore")
+def _curves(subsets: list[_Subset], subjects: int) -> dict[str, Curve]:
+    curves, each = [], []
+    for subset in subsets:
+        for seen, total, own in zip(subset.observed, subset.totals, subset.subjects, strict=True):
+            simulated, observed = total[0] / total[1], mean_present(seen.values)
+            if np.isnan(observed).all() and len(subsets) > 1:
+                continue
+            nothing = np.full((6, len(observed)), np.nan)
+            absent = Bands(nothing[1:], nothing[0], np.nan)
+            each.append(distances(simulated, observed))
+            curves.append(
+                Curve(
+                    statistic=seen._replace(values=seen.values[:0].copy()),
+                    subset=subset.labels,
+                    group=bands(simulated, observed),
+                    subjects=[own.get(j, absent) for j in range(subjects)],
+                )
+            )
+    rare = family_p_values(np.array(each)) < _FAMILY_ALPHA
+    return {
+        curve.name: replace(curve, missed=bool(stands_out and curve.group.p_value < ALPHA))
+        for curve, stands_out in zip(curves, rare, strict=True)
+    }

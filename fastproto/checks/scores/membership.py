@@ -1,0 +1,165 @@
+"""What the rest of a population says about one subject, as that subject's prior.
+
+Given the population's parameters h, subjects are independent. So the posterior of h without
+subject j is the fit's, weighted by one over j's marginal likelihood at h, and j's prior given
+everyone else is the mixture of Normal(mean, sd) over those weighted draws.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, NoReturn, Self
+
+import numpy as np
+from scipy.special import logsumexp
+
+from fastproto.checks.scores.psis import log_mean, smooth
+from fastproto.checks.windows import CACHED_CELLS
+from fastproto.data.layout import Layout
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError
+from fastproto.inference.posterior import Posterior
+from fastproto.kernels.streams import Streams
+from fastproto.models.model import Model
+from fastproto.models.parameters import Parameter, Values
+from fastproto.models.population import Population
+from fastproto.models.priors import Normal
+from fastproto.parallel import slices
+
+_COMPONENTS = 1000  # draws of the population
+_POINTS = 12  # for the marginal likelihood at each
+_DEFENSIVE = 0.25  # the share of those that come from the population's own normal
+
+
+class Mixture(NamedTuple):
+    """S normals with independent coordinates: ``mean[S, d]``, ``sd[S, d]`` and ``weights[S]``."""
+
+    mean: np.ndarray
+    sd: np.ndarray
+    weights: np.ndarray
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The mean [d], the covariance of the components' means [d, d], and the whole one."""
+        centre = self.weights @ self.mean
+        between = (self.mean - centre).T * self.weights @ (self.mean - centre)
+        return centre, between, between + np.diag(self.weights @ self.sd**2)
+
+
+def leave_subject_out(
+    population: Population, posterior: Posterior, j: int, stream: Streams
+) -> tuple[Mixture, float]:
+    """Subject j's prior given the others' trials, and the Pareto k of its weights.
+
+    Each marginal likelihood is estimated from a few points, one of which is the posterior's own
+    draw. That makes its reciprocal unbiased, however few they are.
+    """
+    assert posterior.hyper is not None
+    kept = np.arange(_COMPONENTS) * len(posterior.hyper) // _COMPONENTS
+    coefficients, sd = population.split(posterior.hyper[kept])
+    mean, sd = population.design[j] @ coefficients, sd[:, population.sd_of]
+    everyone = Mixture(mean, sd, np.full(_COMPONENTS, 1 / _COMPONENTS))
+    centre, root = _conditional(everyone, posterior.theta[j])
+
+    rng, shape = stream.generator(), (_COMPONENTS, _POINTS, mean.shape[1])
+    noise = rng.normal(size=shape)
+    guided = centre[:, None] + noise @ np.linalg.inv(root)
+    z = np.where(rng.random((*shape[:2], 1)) < _DEFENSIVE, noise, guided)
+    z[:, 0] = (posterior.theta[j, kept] - mean) / sd
+    log_ratio = np.square(z).sum(-1) / 2 - np.square((z - centre[:, None]) @ root).sum(-1) / 2
+    log_ratio += np.log(np.diagonal(root, axis1=1, axis2=2)).sum(-1, keepdims=True)
+    theta = (mean[:, None] + sd[:, None] * z).reshape(1, -1, shape[2])
+    terms = population.model.likelihood(population.trials.take([j]), theta).reshape(shape[:2])
+    terms -= np.logaddexp(np.log(_DEFENSIVE), np.log(1 - _DEFENSIVE) + log_ratio)
+    weights, k = smooth(-logsumexp(terms, axis=1)[None])
+    return everyone._replace(weights=weights[0]), float(k[0])
+
+
+def _conditional(prior: Mixture, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A normal guess at the z-scores of a subject with the draws ``theta[n, d]``, by component.
+
+    Returns its mean [S, d] and the Cholesky factor of its precision [S, d, d]. The likelihood is
+    taken to be the normal that turns the prior's moments into those of the draws.
+    """
+    centre, _, covariance = prior.moments()
+    whiten = np.linalg.inv(np.linalg.cholesky(covariance))
+    white = (theta - centre) @ whiten.T
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(white.T)))
+    gained, basis = np.maximum(1 / np.maximum(variances, 1e-12) - 1, 0), axes.T @ whiten
+    precision = basis.T * gained @ basis
+    slope = ((gained + 1) * (white.mean(axis=0) @ axes)) @ basis - (prior.mean - centre) @ precision
+    total = np.eye(len(centre)) + prior.sd[:, :, None] * precision * prior.sd[:, None]
+    return np.linalg.solve(total, (prior.sd * slope)[..., None])[..., 0], np.linalg.cholesky(total)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Member(Model):
+    """One subject of a population, as a model that any sampler can fit without pooling.
+
+    Its coordinates u are those of `model`, standardised by the moments of `mixture`. They have
+    standard normal priors, and the first trial's term carries the mixture's ratio to those.
+    """
+
+    model: Model
+    mixture: Mixture
+
+    @classmethod
+    def of(cls, model: Model, mixture: Mixture) -> Self:
+        member = cls(model=model, mixture=mixture)
+        vars(member).update(name=model.name, has_jumps=model.has_jumps)
+        return member
+
+    @cached_property
+    def _scale(self) -> tuple[np.ndarray, np.ndarray]:
+        centre, _, covariance = self.mixture.moments()
+        return centre, np.linalg.cholesky(covariance)
+
+    def theta(self, u: np.ndarray) -> np.ndarray:
+        """The model's own ``theta[..., d]``."""
+        centre, root = self._scale
+        return centre + u @ root.T
+
+    @cached_property
+    def _quadratics(self) -> np.ndarray:
+        """[(d + 1)², S] each component's log density, as a quadratic form in (u, 1).
+
+        Where the population has hardly any spread the components are spikes. So part of the
+        variance between them is moved within them, which keeps the mixture's mean and covariance
+        (Liu and West 2001). The part is Silverman's.
+        """
+        (mean, sd, weights), (centre, root) = self.mixture, self._scale
+        d, whiten = len(centre), np.linalg.inv(root)
+        moved = min((4 * np.square(weights).sum() / (d + 2)) ** (2 / (d + 4)), 1)
+        covariance = sd[:, None] ** 2 * np.eye(d) + moved * self.mixture.moments()[1]
+        precision = np.linalg.inv(whiten @ covariance @ whiten.T)
+        centres = (1 - moved) ** 0.5 * (mean - centre) @ whiten.T
+        offset = np.concatenate(
+            [np.broadcast_to(np.eye(d), precision.shape), -centres[..., None]], 2
+        )
+        forms = -0.5 * offset.mT @ precision @ offset
+        forms[:, d, d] += np.linalg.slogdet(precision)[1] / 2
+        return forms.reshape(len(forms), -1).T.copy()
+
+    def log_prior_ratio(self, u: np.ndarray) -> np.ndarray:
+        """[n] the mixture's log density at ``u[n, d]``, less the standard normal's."""
+        found, padded = np.square(u).sum(axis=1) / 2, np.column_stack([u, np.ones(len(u))])
+        for part in slices(len(u), CACHED_CELLS // len(self.mixture.weights)):
+            products = (padded[part, :, None] * padded[part, None]).reshape(
+                -1, len(self._quadratics)
+            )
+            found[part] += log_mean(products @ self._quadratics, self.mixture.weights)
+        return found
+
+    def declare(self, layout: Layout) -> Sequence[Parameter]:
+        return [Parameter(f"u{i}", Normal(0, 1)) for i in range(self.mixture.mean.shape[1])]
+
+    def cost(self, trials: Trials) -> float:
+        return self.model.cost(trials)
+
+    def score_trials(self, trials: Trials, values: Values, n: int) -> np.ndarray:
+        u = self.space(trials.layout).unconstrain(values)
+        terms = self.model.pointwise(trials, self.theta(u))
+        terms[:, 0] += self.log_prior_ratio(u[0])
+        return terms
+
+    def generate(self, *_: object) -> NoReturn:
+        raise InputError("One member of a population is only fitted. Simulate its model instead.")

@@ -1,0 +1,49 @@
+"""Dividing trials by the user's columns, within subjects as well as between them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fastproto.data.trials import ROW_ARRAYS, Trials
+from fastproto.errors import InputError
+from fastproto.models.coding import read_groups, trial_column
+
+type Columns = str | Sequence[str]
+
+_EMPTY = "(empty)"
+
+
+def read_subsets(trials: Trials, columns: Columns, option: str) -> tuple[np.ndarray, pd.DataFrame]:
+    """[N] each row's subset, and a row of labels for each combination of values that occurs."""
+    names = [columns] if isinstance(columns, str) else columns
+    if not (isinstance(names, list | tuple) and names and all(isinstance(x, str) for x in names)):
+        raise InputError(f"{option} must be a column's name, or a list of them; got {columns!r}.")
+    codes, labels = {}, {}
+    for name in names:
+        own, groups = read_groups(trial_column(option, name, trials))
+        codes[name], labels[name] = own % (len(groups) + 1), np.array([*groups, _EMPTY])
+    grouped = pd.DataFrame(codes).groupby(list(codes))
+    present = grouped.size().index.to_frame(index=False)
+    return grouped.ngroup().to_numpy(), pd.DataFrame({x: labels[x][present[x]] for x in labels})
+
+
+def take_rows(trials: Trials, rows: np.ndarray, owner: np.ndarray | None = None) -> Trials:
+    """These rows alone, without the subjects who have none. Each series keeps a first trial.
+
+    With ``owner[rows]``, each run of one value becomes a subject of its own.
+    """
+    owner = trials.owner[rows] if owner is None else owner
+    first = np.diff(owner, prepend=-1) != 0
+    chosen = trials.owner[rows[first]]
+    arrays = {name: x[rows] for name in ROW_ARRAYS if (x := getattr(trials, name)) is not None}
+    arrays["restart"] = first | (np.diff(np.cumsum(trials.restart)[rows], prepend=0) != 0)
+    return replace(
+        trials,
+        subjects=trials.subjects[chosen],
+        offsets=np.append(np.flatnonzero(first), len(rows)),
+        table=None if trials.table is None else trials.table.take(rows).reset_index(drop=True),
+        truth=trials.truth and {name: x[chosen] for name, x in trials.truth.items()},
+        **arrays,
+    )

@@ -1,0 +1,165 @@
+"""Models against each other: their scores, who follows which, and their learning curves."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from fastproto.checks.scores.comparison import Comparison
+from fastproto.checks.scores.rivals import Rivals
+from fastproto.checks.scores.selection import CLEAR, Selection
+from fastproto.checks.subsets import Columns
+from fastproto.errors import InputError
+from fastproto.report.figures import canvas, marks
+from fastproto.report.figures.canvas import BLUE, INK, MOST_NAMED
+from fastproto.report.figures.predictive import subset_title
+
+_UNSURE = 0.5  # the opacity of a block whose model is not clear
+
+
+def plot_comparison(comparison: Comparison | Selection, *, width: float = canvas.PAGE) -> Figure:
+    """Each model's score less the best's or, by evidence, who is described by which model.
+
+    fp.plot_comparison(fp.compare(fits, method="evidence"), width=3.4)
+    """
+    canvas.require_result("comparison", comparison, Rivals, "compare or classify")
+    if isinstance(comparison, Selection):
+        return _selection(comparison, width)
+    return _scores(comparison, width)
+
+
+def plot_learning_curves(
+    comparison: Comparison | Selection, *, by: Columns | None = None, width: float = canvas.PAGE
+) -> Figure:
+    """The group's learning curve under each model's posterior median, with the best's 90% band.
+
+    fp.plot_learning_curves(fp.compare(fits), by="condition")
+    """
+    canvas.require_result("comparison", comparison, Rivals, "compare")
+    checks = {k: x for k, x in comparison.predictive_checks(by=by).items() if x.learning_curves}
+    if not checks:
+        raise InputError("These models have no learning curves to draw.")
+    leading = next(iter(checks.values())).learning_curves
+    figure, grid = canvas.panels(len(leading), height=2.1, widest=4.5, width=width)
+    colours = dict(zip(comparison.fits, canvas.distinct_colours(len(comparison.fits)), strict=True))
+    keys: dict[str, Any] = {}
+    for i, (axes, curve) in enumerate(zip(grid, leading, strict=True)):
+        statistic = curve.statistic
+        if i:
+            axes.sharey(grid[0])
+        x, (seen,) = marks.broken(curve.x, np.asarray(curve.group.observed)[None], statistic.series)
+        (keys["observed"],) = axes.plot(x, seen, "o-", color=INK, markersize=3.5, lw=1, zorder=3)
+        for m, (name, check) in enumerate(checks.items()):
+            x, rows = marks.broken(
+                curve.x, check.learning_curves[i].group.quantiles, statistic.series
+            )
+            if not m:
+                axes.fill_between(x, rows[0], rows[4], color=colours[name], alpha=0.15, linewidth=0)
+            look: dict[str, Any] = {"ls": canvas.dashes(m), "marker": "_" if len(x) < 2 else ""}
+            (keys[f"{name} (RMSD {check.rmsd:.3f})"],) = axes.plot(
+                x, rows[2], color=colours[name], linewidth=1.4, **look
+            )
+        canvas.whole_ticks(axes.xaxis)
+        canvas.label(axes, statistic.x_label, "accuracy", subset_title(curve, statistic.name))
+    canvas.legend(figure, keys)
+    return figure
+
+
+def _selection(chosen: Selection, width: float) -> Figure:
+    names = list(chosen.fits)
+    colours, subjects = canvas.distinct_colours(len(names)), chosen.labels["subject"].unique()
+    named = len(subjects) * canvas.LINE < width - 1.2 and len(subjects) <= MOST_NAMED
+    figure, (group, each) = canvas.panels(
+        2,
+        height=max(0.15 * len(names), 1.2),
+        left=0 if chosen.blocks else max(canvas.room_for(names) - 0.45, 0),
+        below=[0, max(canvas.room_for(subjects) - 0.15, 0) * named],
+        wide=2,
+        width=width,
+    )
+    order = (_by_block if chosen.blocks else _at_once)(chosen, group, each, colours)
+    canvas.name_columns(each, subjects[order] if named else [], upright=True)
+    each.set_xlim(-0.5, len(subjects) - 0.5)
+    each.set_xlabel("subject" if named else f"{len(subjects):,} subjects, sorted")
+    canvas.legend(figure, {name: Patch(color=x) for name, x in zip(names, colours, strict=True)})
+    return figure
+
+
+def _at_once(chosen: Selection, group: Axes, each: Axes, colours: list[Any]) -> np.ndarray:
+    """Frequencies, and a stack of probabilities for each subject. Returns the subjects' order."""
+    table, p = chosen.overall(), chosen.probability
+    bars = group.barh(range(len(table)), table["frequency"], 0.75, color=colours)
+    chances = [f"{x:.2f}" for x in table["protected_exceedance"]]
+    group.bar_label(bars, chances, padding=2, fontsize=canvas.SMALL)
+    group.set_xlim(0, 1.22 * table["frequency"].max())
+    canvas.name_rows(group, list(table["model"]))
+    canvas.label(group, "frequency", "model", "with protected exceedance")
+    order = np.lexsort([-p.max(axis=1), p.argmax(axis=1)])
+    tops, edges = np.pad(p[order].cumsum(axis=1), [(0, 0), (1, 0)]).T, np.arange(len(p) + 1) - 0.5
+    for low, high, colour in zip(tops, tops[1:], colours, strict=False):
+        each.stairs(high, edges, baseline=low, fill=True, color=colour, linewidth=0)
+    each.set_ylim(0, 1)
+    canvas.label(each, "subject", "probability", "who is described by what")
+    return order
+
+
+def _by_block(chosen: Selection, group: Axes, each: Axes, colours: list[Any]) -> np.ndarray:
+    """Frequencies over blocks, and a cell for each subject and block. Returns their order."""
+    blocks, p = chosen.blocks, chosen.probability
+    frequencies = chosen.overall()["frequency"].to_numpy().reshape(len(blocks), -1)
+    for m, (shares, colour) in enumerate(zip(frequencies.T, colours, strict=True)):
+        group.plot(shares, color=colour, marker=canvas.marker(m), markersize=3.5, linewidth=1.2)
+    canvas.name_columns(group, blocks, upright=False)
+    group.set_ylim(bottom=0)
+    canvas.label(group, "block", "frequency", "the group")
+    subject, block = chosen.labels["subject"].factorize()[0], chosen.labels["block"].cat.codes
+    model = np.full((len(blocks), subject.max() + 1), len(colours))
+    model[block, subject] = p.argmax(axis=1)
+    cells = to_rgba_array([*colours, "white"])[model]
+    cells[block, subject, 3] = np.where(p.max(axis=1) > CLEAR, 1, _UNSURE)
+    order = np.lexsort(model)  # by the last block, then the one before
+    each.imshow(cells[:, order], aspect="auto", interpolation="none")
+    ticks = canvas.spaced(len(blocks), 9)
+    each.set_yticks(ticks, [canvas.text(blocks[i], 6) for i in ticks])
+    canvas.label(each, "subject", "block", f"most probable model; pale under {CLEAR}")
+    return order
+
+
+def _scores(comparison: Comparison, width: float) -> Figure:
+    overall, each = comparison.overall(), comparison.by_subject()
+    subjects = comparison.scores[comparison.best].trials.subjects
+    rivals = list(overall["model"][1:]) if len(subjects) > 1 else []
+    named = len(subjects) <= MOST_NAMED
+    names = [*overall["model"], *(subjects if named and rivals else ())]
+    tall = 0.3 + 0.14 * len(subjects) if named else 3.2
+    figure, (first, *grid) = canvas.panels(
+        1 + len(rivals),
+        columns=1 if rivals and canvas.room_for(subjects) * named > 0.45 else 3,
+        height=max(0.3 * len(overall) + 0.3, tall * bool(rivals)),
+        left=max(canvas.room_for(names) - 0.3, 0),
+        width=width,
+    )
+    error = np.fmax(overall["se_diff"], overall["se_diff_subjects"])
+    keys = _differences(first, overall["elpd_diff"].to_numpy(), error.to_numpy())
+    canvas.name_rows(first, list(overall["model"]))
+    canvas.label(first, f"{comparison.method.upper()} score − best", "model", "all trials")
+    for axes, rival in zip(grid, rivals, strict=True):
+        rows = each[each["model"] == rival]
+        rows = rows if named else rows.sort_values("elpd_diff")
+        _differences(axes, rows["elpd_diff"].to_numpy(), rows["se_diff"].to_numpy())
+        canvas.name_rows(axes, subjects, shown=named)
+        y_label = "subject" if named else f"{len(subjects):,} subjects, sorted"
+        canvas.label(axes, f"{rival} − {comparison.best}", y_label, "by subject")
+    canvas.legend(figure, keys)
+    return figure
+
+
+def _differences(axes: Axes, difference: np.ndarray, error: np.ndarray) -> dict[str, Any]:
+    rows, width = np.arange(len(difference)), min(1.5, 150 / len(difference))
+    marks.rule(axes, x=0)
+    low, high = difference - 2 * error, difference + 2 * error
+    reach = marks.strokes(axes, rows, low, high, color=BLUE, linewidth=width)
+    return {"difference": marks.dots(axes, difference, rows, INK, alpha=1), "± 2 SE": reach}

@@ -1,0 +1,159 @@
+"""Predictive checks by condition, by series and by stimulus, and what their verdicts say."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from report_pages import assert_tidy, has_line, report
+
+import fastproto as fp
+from fastproto.checks.curves import distances, family_p_values
+
+QUICK = {"seed": 1, "draws": 1000, "workers": 1}
+KNOWN = fp.Prototype(fixed={"r": 1.5, "q": 0.05})
+ROLES = {name: name for name in ("feedback", "response", "subject")}
+
+
+def frame_of(r, n=20, blocks=8, seed=1):
+    task = fp.Task.kruschke(blocks=blocks)
+    return fp.simulate(fp.Prototype(), task, n=n, params={"r": r, "q": 0.05}, seed=seed).to_frame()
+
+
+def checked(frame, features=("height", "position"), by=None, **roles):
+    trials = fp.read_trials(frame, features=list(features), **ROLES | roles)
+    return fp.posterior_predictive(fp.fit(KNOWN, trials, **QUICK), by=by, n=300, workers=1)
+
+
+def test_opposite_misses_hide_in_the_average_and_show_by_condition(tmp_path):
+    frame = frame_of(np.tile([0.6, 4.0], 10))
+    frame["group"] = np.where(frame["subject"] % 2, "sharp", "blunt")
+    assert not checked(frame).learning_curves[0].missed
+    check = checked(frame, by="group")
+    tests = check.tests().query("statistic == 'accuracy per 8 trials'").set_index("group")
+    assert tests["direction"].to_dict() == {
+        "blunt": "too good throughout",
+        "sharp": "too poor throughout",
+    }
+    assert "With group = sharp, the posterior predictions miss" in check.verdict()
+    assert len(check.by_subject().groupby(["subject", "group"])) == 20
+    assert "group = blunt" in report(check, tmp_path).text("verdict")
+
+
+def test_subsets_within_subjects_are_the_same_replays_taken_apart():
+    frame = frame_of(1.5, n=6).assign(x=lambda t: np.where(t["trial"] > 32, "late", "early"))
+    frame["subject_half"] = frame["subject"] % 2
+    whole, split = checked(frame, block="block"), checked(frame, by="x", block="block")
+    rows = "statistic == 'accuracy by block'"
+    apart = split.summary().query(rows).reset_index(drop=True)
+    assert apart.pop("x_input").tolist() == ["early"] * 4 + ["late"] * 4
+    pd.testing.assert_frame_equal(apart, whole.summary().query(rows).reset_index(drop=True))
+    both = checked(frame, by=["subject_half", "x"], block="block")
+    own = frame.query("subject_half == 1 and x == 'late'")
+    curve = both.curves["cumulative accuracy (subject_half = 1, x = late)"]
+    assert curve.group.observed[-1] == pytest.approx((own["response"] == own["feedback"]).mean())
+    assert both.consistent and "for each subject_half and x" in both.verdict()
+    for width in (3.4, 7):
+        assert_tidy(fp.plot_predictive(both, width=width))
+    assert len(fp.plot_predictive(both, subject=1, statistics="accuracy by block").axes) == 2
+    for by, words in (
+        ("nothing", "by must name"),
+        (["trial", "subject"], "limited"),
+        (3, "by must"),
+    ):
+        with pytest.raises(fp.InputError, match=words):
+            checked(frame, by=by)
+
+
+def test_the_verdict_tells_early_from_late_and_lists_no_crowd():
+    frame = frame_of(1.5)
+    coin = np.random.default_rng(0).integers(2, size=len(frame))
+    frame["response"] = np.where(frame["trial"] > 32, frame["feedback"], coin)
+    verdict = checked(frame).verdict()
+    assert "too good early, too poor late" in verdict
+    assert " subjects out of 20, which is more than chance" in verdict and len(verdict) < 350
+
+
+def test_many_statistics_raise_no_more_false_alarms_than_a_few():
+    rng, raw, adjusted = np.random.default_rng(1), [], []
+    for _ in range(100):
+        each = np.array([distances(x[1:], x[0]) for x in rng.normal(size=(40, 201, 6))])
+        raw.append(((each >= each[:, :1]).mean(axis=1) < 0.01).any())
+        adjusted.append((family_p_values(each) < 0.05).any())
+    assert np.mean(adjusted) < 0.12 < 0.2 < np.mean(raw)
+
+
+@pytest.mark.parametrize("blocks", [{}, {"block": "again"}])
+def test_no_point_mixes_two_series(blocks):
+    frame = frame_of(1.5, n=3)
+    first = frame["trial"] <= 20 + frame["subject"]
+    frame["series"] = np.where(first, 1, 2)
+    frame["again"] = frame.groupby(["subject", "series"]).cumcount() // 16 + 1
+    frame["response"] = np.where(first, frame["feedback"], 1 - frame["feedback"])
+    trials = fp.simulate(KNOWN, n=3, seed=1)
+    trials = replace(
+        trials,
+        response=frame["response"].to_numpy(),
+        feedback=frame["feedback"].to_numpy(),
+        restart=~frame.duplicated(["subject", "series"]).to_numpy(),
+        block=frame["again"].to_numpy() if blocks else None,
+    )
+    check = fp.posterior_predictive(fp.fit(KNOWN, trials, **QUICK), n=20)
+    for curve in (check.learning_curves[0], check.curves["cumulative accuracy"]):
+        assert curve.group.observed.tolist() == (1 - curve.statistic.series).tolist()
+        assert (np.diff(curve.x) > 0).all()
+    assert np.isnan(fp.plot_predictive(check).axes[1].lines[-1].get_ydata()).sum() == 1
+
+
+def with_transfer(choice):
+    """Training, and then a 5 × 5 grid of new stimuli with neither category nor feedback."""
+    grid = pd.MultiIndex.from_product([range(1, 21), *[np.arange(5) + 0.5] * 2])
+    test = grid.to_frame(index=False, name=["subject", "height", "position"])
+    test = test.assign(response=choice(test), phase="transfer")
+    frame = pd.concat([frame_of(1.5).assign(phase="training"), test])
+    return frame.drop(columns=["trial", "block"]).sort_values("subject", kind="stable")
+
+
+def test_transfer_items_count_though_they_have_no_accuracy():
+    check = checked(with_transfer(lambda t: (t["height"] < t["position"]).astype(int)), by="phase")
+    missed = check.tests().query("missed")
+    assert missed[["phase", "statistic"]].to_numpy().tolist() == [
+        ["transfer", "share of 0 by stimulus"]
+    ]
+    curve = check.curves["share of 0 by stimulus (phase = transfer)"]
+    height, position = curve.statistic.stimuli.T
+    assert np.array_equal(curve.group.observed, height >= position - 1e-9) and len(height) == 25
+    figure = fp.plot_generalisation(check)
+    observed, predicted = (axes.collections[0] for axes in figure.axes[3:5])
+    assert np.array_equal(observed.get_array(), curve.group.observed)
+    assert np.array_equal(predicted.get_array(), curve.group.quantiles[2])
+    assert np.array_equal(observed.get_offsets(), curve.statistic.stimuli)
+    assert_tidy(figure)
+
+
+def test_accuracy_is_by_the_answer_key_where_none_was_shown():
+    trials = fp.simulate(KNOWN, n=4, seed=1)
+    hidden = np.where(trials.position < 32, trials.feedback, -1)
+    fit = fp.fit(KNOWN, replace(trials, feedback=hidden, category=trials.feedback), **QUICK)
+    (curve,) = fp.posterior_predictive(fit, n=20).learning_curves
+    expected = (trials.response == trials.feedback).reshape(4, 8, 8).mean((0, 2))
+    np.testing.assert_allclose(curve.group.observed, expected)
+
+
+@pytest.mark.parametrize(("features", "categories"), [(1, 2), (1, 3), (2, 3), (3, 4)])
+def test_continuous_stimuli_are_checked_by_region(features, categories):
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame(rng.random((240, features))).add_prefix("f")
+    names, kind = list(table), (table["f0"] * categories).astype(int)
+    task = fp.Task.from_table(table.assign(kind=kind), features=names, category="kind", blocks=1)
+    trials = fp.simulate(KNOWN, task, seed=1)
+    check = fp.posterior_predictive(fp.fit(KNOWN, trials, **QUICK), n=50)
+    curve, frame = check.curves["share of 0 by region"], trials.to_frame()
+    cells = [pd.cut(frame[name], {1: 12, 2: 6, 3: 4}[features]) for name in names[::-1]]
+    expected = frame.assign(response=frame["response"] == 0).groupby(cells)[[*names, "response"]]
+    np.testing.assert_allclose(
+        np.column_stack([curve.statistic.stimuli, curve.group.observed]), expected.mean()
+    )
+    figure = fp.plot_generalisation(check, width=3.4)
+    assert_tidy(figure)
+    assert features > 1 or has_line(figure.axes[0], y=curve.group.observed)

@@ -1,0 +1,188 @@
+"""Who uses what, whether the winner fits, and which fits may be compared."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from cases import reference
+from report_pages import assert_tidy, has_line, report
+
+import fastproto as fp
+from fastproto.checks.scores.selection import Selection, random_effects
+
+QUICK = {"seed": 1, "draws": 1000, "workers": 1}
+LEARNER = fp.Prototype(fixed={"q": 0.05})
+
+
+@pytest.fixture(scope="module")
+def fits():
+    """Nine learners, and then three who guess."""
+    trials = fp.simulate(LEARNER, n=12, params={"r": 0.5}, seed=1)
+    coin = np.random.default_rng(0).integers(2, size=len(trials))
+    trials = replace(trials, response=np.where(trials.owner < 9, trials.response, coin))
+    return {
+        "chance": fp.fit(fp.Guessing(), trials, **QUICK),
+        "mine": fp.fit(LEARNER, trials, **QUICK),
+    }
+
+
+def test_random_effects_match_the_reference():
+    case = reference("model_selection")
+    found, expected = random_effects(np.array(case["log_evidence"])), case["expected"]
+    names = {"concentration": "alpha", "frequency": "frequency", "exceedance": "xp", "risk": "bor"}
+    for ours, theirs in (names | {"protected_exceedance": "pxp"}).items():
+        np.testing.assert_allclose(getattr(found, ours), expected[theirs], atol=1e-6)
+
+
+@pytest.mark.parametrize("subjects", [3, 3000])
+def test_exceedance_matches_dirichlet_draws(subjects):
+    rng = np.random.default_rng(1)
+    found = random_effects(rng.normal(0, 8, (subjects, 5)) - [0, 0, 0, 0, np.inf])
+    wins = np.bincount(rng.dirichlet(found.concentration, 200_000).argmax(1), minlength=5)
+    np.testing.assert_allclose(found.exceedance, wins / 200_000, atol=0.005)
+
+
+def test_equal_frequencies_are_not_called_a_lead():
+    rng = np.random.default_rng(2)
+    found = [random_effects(30 * np.eye(3)[rng.integers(3, size=20)]) for _ in range(200)]
+    assert np.mean([x.protected_exceedance.max() > 0.95 for x in found]) < 0.02
+    assert np.mean([x.exceedance.max() > 0.8 for x in found]) > 0.15  # the twin, unprotected
+
+
+def test_evidence_finds_who_guesses(fits):
+    chosen = fp.compare(fits, method="evidence")
+    assert (
+        chosen.best == "mine" and chosen.reliable and "mine for 9, chance for 3" in chosen.verdict()
+    )
+    assert chosen.assignments()["model"].tolist() == ["mine"] * 9 + ["chance"] * 3
+    overall, each = chosen.overall().set_index("model"), chosen.by_subject()
+    assert overall["frequency"]["mine"] == pytest.approx(10 / 14, abs=0.04)
+    assert overall["log_evidence"]["chance"] == pytest.approx(12 * 64 * np.log(0.5))
+    np.testing.assert_allclose(each.groupby("subject")["probability"].sum(), 1)
+    assert len(chosen.summary()) == 2 + 24
+
+
+def test_evidence_that_is_missing_or_poor_is_named(fits):
+    fit = fits["mine"]
+    rough = replace(fit.posterior, log_evidence_mcse=np.where(np.arange(12) == 4, 2.0, 0.01))
+    found = fp.compare(fits | {"mine": replace(fit, posterior=rough)}, method="evidence")
+    assert not found.reliable and "mine cannot be trusted for subject 5" in found.verdict()
+    lost = replace(fit.posterior, log_evidence=np.full(12, np.nan))
+    with pytest.raises(fp.InputError, match="no log evidence for 12 subjects"):
+        fp.compare(fits | {"mine": replace(fit, posterior=lost)}, method="evidence")
+    pooled = replace(fit, posterior=replace(lost, hyper=np.zeros((1000, 2))), pooling="partial")
+    with pytest.raises(fp.InputError, match="'mine' is pooled"):
+        fp.compare(fits | {"mine": pooled}, method="evidence")
+    with pytest.raises(fp.InputError, match="min_trials"):
+        fp.compare(fits, method="evidence", min_trials=4)
+
+
+def test_units_and_the_order_of_categories_do_not_keep_fits_apart(fits):
+    frame, roles = fits["mine"].trials.to_frame(), ["feedback", "response", "subject"]
+    other = frame.assign(height=(frame["height"] / 2.54 + 7).round(4), position=-frame["position"])
+    other[roles[:2]] = other[roles[:2]].replace({0: "z", 1: "a"})
+    one, two = (
+        fp.fit(
+            LEARNER,
+            fp.read_trials(x, features=["height", "position"], **{k: k for k in roles}),
+            **QUICK,
+        )
+        for x in (frame, other)
+    )
+    assert not np.array_equal(one.trials.response, two.trials.response)
+    assert abs(fp.compare({"cm": one, "inches": two}, method="loo").overall()["elpd_diff"][1]) < 1
+
+
+def test_times_in_seconds_and_milliseconds_compare():
+    frame = fp.simulate(fp.Confidence(), seed=1).head(60).to_frame()
+    one, two, other = (
+        fp.fit(
+            fp.Confidence(),
+            fp.read_trials(frame.assign(rt=rt), confidence="confidence", rt="rt"),
+            **QUICK,
+        )
+        for rt in (frame["rt"], frame["rt"] * 1000, frame["rt"] + 1)
+    )
+    found = fp.compare({"s": one, "ms": two}, method="evidence").overall()
+    assert np.ptp(found["log_evidence"]) < 0.3
+    with pytest.raises(fp.InputError, match="rt columns"):
+        fp.compare({"s": one, "later": other})
+
+
+def test_a_report_says_first_that_the_winner_misses(fits, tmp_path):
+    trials = fits["mine"].trials.take(slice(9))
+    blunt = fp.fit(fp.Prototype(fixed={"r": 6, "q": 0.05}), trials, **QUICK)
+    rivals = {"chance": fp.fit(fp.Guessing(), trials, **QUICK), "blunt": blunt}
+    poor, cautions = fp.compare(rivals, method="loo"), []
+    page = report([blunt, poor], tmp_path, checks=False, on_caution=cautions.append)
+    assert poor.decisive and page.statuses[0] == "caution"
+    assert cautions[0].startswith("Even the best of these models, blunt, misses")
+    assert "The blunt model was fitted" in page.text("verdict")
+    good = fp.compare(rivals | {"sharp": fp.fit(LEARNER, trials, **QUICK)}, method="evidence")
+    assert report(good, tmp_path).status("Fit of the best model") == "pass"
+    table = good.goodness_of_fit().set_index("model")
+    observed = (trials.response == trials.feedback).reshape(9, 8, 8).mean((0, 2))
+    assert table["rmsd"]["chance"] == pytest.approx(
+        np.sqrt(np.mean((observed - 0.5) ** 2)), abs=0.01
+    )
+    assert table["consistent"].to_dict() == {"sharp": True, "blunt": False, "chance": False}
+    (axes,) = fp.plot_learning_curves(good).axes
+    assert has_line(axes, y=observed)
+    assert has_line(axes, y=good.predictive("blunt").learning_curves[0].group.quantiles[2])
+
+
+def test_300_people_and_8_models_fit_in_a_column(fits):
+    fit, evidence = fits["chance"], np.random.default_rng(1).normal(0, 3, (8, 300))
+    everyone = replace(fit.trials.take([0] * 300), subjects=np.arange(300))
+    many = {
+        f"strategy number {m}": replace(
+            fit,
+            trials=everyone,
+            posterior=replace(fit.posterior, log_evidence=x, log_evidence_mcse=np.zeros(300)),
+        )
+        for m, x in enumerate(evidence)
+    }
+    chosen = Selection.of(many)
+    figure = fp.plot_comparison(chosen, width=3.4)
+    assert_tidy(figure)
+    stack = np.array([x.get_data().values - x.get_data().baseline for x in figure.axes[1].patches])
+    assert figure.get_figheight() < 6 and (np.diff(stack.argmax(0)) >= 0).all()
+    np.testing.assert_allclose(stack.sum(1), chosen.probability.sum(0))
+
+
+def switching(people=4):
+    """Each guesses for 100 trials, follows x for 100, and then the diagonal for 130."""
+    rng, trial = np.random.default_rng(1), np.tile(np.arange(330), people)
+    x, y, coin, noise = rng.normal(size=(4, len(trial)))
+    felt = np.select([trial < 100, trial < 200], [coin, x], x + y) + 0.3 * noise
+    frame = pd.DataFrame({"subject": np.repeat(range(people), 330), "x": x, "y": y})
+    frame = frame.assign(
+        feedback=np.where(x + y > 0, "B", "A"),
+        response=np.where(felt > 0, "B", "A"),
+        part=np.where(trial % 2, "odd", "even"),
+    )
+    roles = {name: name for name in ("feedback", "response", "subject")}
+    return fp.read_trials(frame, features=["x", "y"], **roles)
+
+
+def test_blocks_may_be_runs_or_columns():
+    trials, models = switching(2), {"chance": fp.Guessing(), "biased": fp.Guessing(bias=True)}
+    for per, counts in ((100, [100, 100, 130]), (130, [130, 130, 70]), ("part", [165, 165])):
+        found = fp.classify(trials, models, per=per, **QUICK)
+        assert found.fits["chance"].trials.counts.tolist() == counts * 2
+    odd = found.fits["biased"].trials.select("1, block odd")
+    assert np.array_equal(odd.response, trials.response[331::2]) and found.blocks == ["even", "odd"]
+    for per in (1, "nothing", 2.5):
+        with pytest.raises(fp.InputError, match="per"):
+            fp.classify(trials, models, per=per)
+
+
+def test_every_block_is_classified_by_its_bound(tmp_path):
+    found = fp.classify(switching(), **QUICK)
+    models = found.assignments().pivot(index="subject", columns="block", values="model")
+    assert models["1"].str.endswith("guessing").all()
+    assert (models["2"] == "rule_x").all() and (models["3"] == "linear").all()
+    assert len(found.overall()) == 3 * 7 and "In block 3, linear is" in found.verdict()
+    assert_tidy(fp.plot_comparison(found, width=3.4))
+    assert len(report(found, tmp_path).figures) == 1

@@ -1,0 +1,57 @@
+"""Parameters that the trials cannot tell from zero, and what the checks make of them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import fastproto as fp
+
+WIDE = {"log_q": fp.Normal(-5, 3), "pop_log_q_sd": fp.Exponential(2 / 3)}
+MODEL, LONG = fp.Prototype(priors=WIDE), fp.Task.kruschke(blocks=40)
+
+
+def fitted(q, n, model=MODEL, **options):
+    trials = fp.simulate(MODEL, LONG, n=n, params={"r": 0.5, "q": q}, seed=1)
+    return fp.fit(model, trials, seed=1, workers=1, **options)
+
+
+def test_the_bayes_factor_is_the_ratio_of_the_two_evidences():
+    fit = fitted([0, 0, 0.003, 0.01], 4)
+    static = fp.fit(fp.Prototype(fixed={"q": 0}), fit.trials, seed=1)
+    table = fit.against_zero()
+    np.testing.assert_allclose(
+        table["log_bayes_factor"], fit.log_evidence - static.log_evidence, atol=0.3, rtol=0.25
+    )
+    np.testing.assert_allclose(
+        table["upper_bound"], np.quantile(fit.draws["q"], 0.95, axis=1), rtol=0.01
+    )
+
+
+def test_no_drift_is_said_to_be_no_different_from_zero_and_real_drift_is_not():
+    still = fitted(0, 1)
+    bound = np.quantile(still.draws["q"], 0.95)
+    assert f"cannot tell q from zero: its 95% upper bound is {bound:.2g}." in still.verdict()
+    assert "zero" not in fitted(1, 1).verdict()
+    assert "cannot tell q from zero for 3 of 5 subjects" in fitted([0, 0, 0, 1, 1], 5).verdict()
+    assert fitted(0, 1, fp.Prototype(fixed={"q": 0})).against_zero().empty
+
+
+@pytest.mark.filterwarnings("ignore::fastproto.ConvergenceWarning")
+@pytest.mark.parametrize(("q", "told"), [(0, False), (0.3, True)])
+def test_a_population_is_judged_whole(q, told):
+    fit = fitted(q, 5, pooling="partial", draws=1000)
+    assert fit.against_zero()["told_from_zero"].tolist() == [told]
+    assert ("a typical subject's 95% upper bound" in fit.verdict()) != told
+
+
+def test_no_drift_conflicts_only_with_a_prior_that_rules_it_out():
+    task = fp.Task.kruschke(blocks=150)
+    trials = fp.simulate(MODEL, task, n=8, params={"r": 0.5, "q": 0}, seed=1)
+    options = {"seed": 1, "draws": 1000, "workers": 1}
+    wide = fp.sensitivity(
+        fp.fit(replace(MODEL, priors={"log_q": fp.Normal(-3, 3)}), trials, **options)
+    )
+    assert (wide.table["z"] < -2).sum() > 2 and not wide.conflicts
+    narrow = fp.fit(replace(MODEL, priors={"log_q": fp.Normal(-2, 1)}), trials, **options)
+    assert "log_q" in fp.sensitivity(narrow).conflicts
