@@ -18,7 +18,7 @@ from fastproto.kernels.sampling.weights import mean_logs, scaled_exp
 
 lfo_module = import_module("fastproto.checks.scores.lfo")
 
-MODEL = fp.Prototype(priors={"log_q": fp.Normal(-2, 1)})
+MODEL = fp.Prototype(priors="chapter")
 FLAT = fp.Prototype(fixed={"r": 1e8, "q": 0.1})  # as good as guessing
 CASES = reference("prototype_posterior")
 

@@ -20,8 +20,7 @@ from fastproto.checks import windows
 from fastproto.checks.intervals import intervals
 from fastproto.kernels.streams import Streams
 
-CHAPTER = {"log_q": fp.Normal(-2, 1)}
-MODEL = fp.Prototype(priors=CHAPTER)
+MODEL = fp.Prototype(priors="chapter")
 CHECKS = (fp.posterior_predictive, fp.contraction, fp.loo, fp.loo_pit, fp.lfo, fp.sensitivity)
 BANDS = ["q5", "q25", "q50", "q75", "q95"]
 
@@ -310,7 +309,7 @@ def test_a_likelihood_that_is_not_a_number_is_not_called_fine():
 
 
 def test_sensitivity_matches_arviz():
-    fit = fitted(agents(), fp.Prototype(lapse=True, priors=CHAPTER))
+    fit = fitted(agents(), fp.Prototype(lapse=True, priors="chapter"))
     x = {name: draws[0] for name, draws in fit.draws.items()}
     prior = stats.beta.logpdf(x["lapse"], 1, 9) - (x["log_r"] ** 2 + (x["log_q"] + 2) ** 2) / 2
     table = fp.sensitivity(fit).summary()

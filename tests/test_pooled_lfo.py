@@ -91,7 +91,7 @@ def test_the_population_is_refitted_only_without_a_subject_who_sways_it(populati
 
 
 def test_a_learners_scores_match_refits_of_the_population():
-    model = fp.Prototype(priors={"log_q": fp.Normal(-2, 1)})
+    model = fp.Prototype(priors="chapter")
     trials = fp.simulate(model, fp.Task.kruschke(blocks=3), n=4, params={"r": 1}, seed=3)
     trials = trials.head(np.array([24, 24, 22, 9]))
     options = {"pooling": "partial", "seed": 1, "workers": 1}

@@ -16,7 +16,7 @@ from fastproto.checks.crosscheck import Crosscheck
 from fastproto.report.figures import marks
 from fastproto.studies.running.table import RoundTable
 
-MODEL, SHORT = fp.Prototype(priors={"log_q": fp.Normal(-2, 1)}), fp.Task.kruschke(blocks=4)
+MODEL, SHORT = fp.Prototype(priors="chapter"), fp.Task.kruschke(blocks=4)
 QUICK = {"seed": 1, "draws": 1000, "workers": 1}
 
 

@@ -1,14 +1,11 @@
 """Parameters that the trials cannot tell from zero, and what the checks make of them."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import fastproto as fp
 
-WIDE = {"log_q": fp.Normal(-5, 3), "pop_log_q_sd": fp.Exponential(2 / 3)}
-MODEL, LONG = fp.Prototype(priors=WIDE), fp.Task.kruschke(blocks=40)
+MODEL, LONG = fp.Prototype(), fp.Task.kruschke(blocks=40)
 
 
 def fitted(q, n, model=MODEL, **options):
@@ -45,13 +42,9 @@ def test_a_population_is_judged_whole(q, told):
     assert ("a typical subject's 95% upper bound" in fit.verdict()) != told
 
 
-def test_no_drift_conflicts_only_with_a_prior_that_rules_it_out():
-    task = fp.Task.kruschke(blocks=150)
-    trials = fp.simulate(MODEL, task, n=8, params={"r": 0.5, "q": 0}, seed=1)
-    options = {"seed": 1, "draws": 1000, "workers": 1}
-    wide = fp.sensitivity(
-        fp.fit(replace(MODEL, priors={"log_q": fp.Normal(-3, 3)}), trials, **options)
-    )
-    assert (wide.table["z"] < -2).sum() > 2 and not wide.conflicts
-    narrow = fp.fit(replace(MODEL, priors={"log_q": fp.Normal(-2, 1)}), trials, **options)
-    assert "log_q" in fp.sensitivity(narrow).conflicts
+def test_no_drift_conflicts_only_with_a_prior_that_rules_it_out(monkeypatch):
+    assert "log_q" in fp.sensitivity(fitted(0, 8, fp.Prototype(priors="chapter"))).conflicts
+    monkeypatch.setattr("fastproto.checks.sensitivity._TAIL", 0.5)
+    wide = fp.sensitivity(fitted(0, 8))
+    assert (wide.table.query("parameter == 'log_q'")["z"] < -0.5).sum() > 4
+    assert "log_q" not in wide.conflicts

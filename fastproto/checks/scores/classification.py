@@ -7,7 +7,6 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 
-import fastproto
 from fastproto import limits
 from fastproto.checks.scores.rivals import require_rivals
 from fastproto.checks.scores.selection import Selection
@@ -18,6 +17,7 @@ from fastproto.errors import InputError, require_count
 from fastproto.inference.fitting import fit
 from fastproto.kernels.streams import resolve_seed
 from fastproto.models.learners.accuracy import series_places
+from fastproto.models.learners.bound import Bound
 from fastproto.models.learners.guessing import Guessing
 from fastproto.models.model import Model, require_model
 
@@ -75,12 +75,11 @@ def decision_bounds(layout: Layout) -> dict[str, Model]:
             "Decision bounds need features and two categories; got "
             f"{len(layout.features)} and {len(layout.categories)}. Name other models instead."
         )
-    bound = fastproto.Bound
-    found: dict[str, Model] = {f"rule_{name}": bound(features=[name]) for name in layout.features}
+    found: dict[str, Model] = {f"rule_{name}": Bound(features=[name]) for name in layout.features}
     if len(layout.features) > 1:
-        found["linear"] = bound()
+        found["linear"] = Bound()
     if len(layout.features) == 2:
-        found |= {f"conjunction_{name}": bound(conjunctive=name) for name in layout.categories}
+        found |= {f"conjunction_{name}": Bound(conjunctive=name) for name in layout.categories}
     return found | {"guessing": Guessing(), "biased_guessing": Guessing(bias=True)}
 
 
