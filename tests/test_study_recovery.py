@@ -19,7 +19,7 @@ QUADRATURE = {
 @pytest.mark.parametrize("scenario", QUADRATURE)
 def test_recovery_under_the_prior_matches_quadrature(scenario):
     task = fp.Task.kruschke(scenario=scenario)
-    study = fp.recover(fp.Prototype(), task, n=10_000, seed=1, workers=1)
+    study = fp.recover(fp.Prototype(priors="chapter"), task, n=10_000, seed=1, workers=1)
     table = study.summary().set_index("parameter")
     for name, expected in QUADRATURE[scenario].items():
         assert tuple(table.loc[name, ["rmse", "correlation"]]) == pytest.approx(expected, abs=0.04)
@@ -81,7 +81,7 @@ def test_a_grid_is_crossed_and_repeated_in_every_scenario():
         (s, r, q) for s in QUADRATURE for r in grid["r"] for q in grid["q"]
     }
     assert set(counts) == {5}
-    assert study.binned()["rounds"].tolist() == [15] * 36
+    assert study.binned()["rounds"].tolist() == [15] * 27
     assert study.trouble()["rounds"].tolist() == [5] * 27
 
 
@@ -94,6 +94,13 @@ def test_a_true_value_of_zero_is_left_out_of_its_logarithms_figures():
     assert "Where q is 0, in 10 rounds" in study.verdict()
     never = fp.recover(fp.Prototype(), n=5, grid={"q": [0]}, seed=1, workers=1).verdict()
     assert "Where q is 0, in 5 rounds" in never and "RMSE nan" not in never
+
+
+def test_a_plain_scale_is_listed_after_the_logarithms_unless_its_tail_is_heavy():
+    wide, narrow = (fp.recover(fp.Prototype(priors=x), n=200, seed=1) for x in ({}, "chapter"))
+    assert wide.summary()["parameter"].tolist() == ["log_r", "log_q", "r"]
+    assert narrow.summary()["parameter"].tolist() == ["log_r", "log_q", "r", "q"]
+    assert wide.summary()["contraction"].between(0, 1).all() and "mean_q" in wide.rounds()
 
 
 def test_a_grid_lists_whole_vectors():

@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
+import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 from wrong_models import NormalMean
@@ -215,3 +216,53 @@ def test_a_scheduler_without_workers_says_what_it_waits_for(monkeypatch, caplog)
     with LocalCluster(n_workers=0, host="127.0.0.1", scheduler_kwargs=quiet) as cluster:
         list(workers.run_on_dask(cluster.scheduler_address, None, None))
     assert "Waiting for workers" in caplog.text
+
+
+# A learner that exists only in this script. The work goes to a helper process, then to Dask.
+LEARNER = """
+import math, pickle
+import loky
+from distributed import LocalCluster
+import fastproto as fp
+
+def closeness(distance):
+    return math.exp(-distance)
+
+class Last(fp.StepLearner):
+    name = "last"
+    parameters = (fp.Parameter("log_gain", fp.Normal(0, 1)),)
+    state = {"seen": ("category",)}
+
+    def weigh(self, x, evidence):
+        for c in range(self.n_categories):
+            evidence[c] = self.gain * closeness(abs(x[0] - self.seen[c]))
+
+    def learn(self, x, category):
+        self.seen[category] = x[0]
+
+fit = fp.fit(Last(), fp.simulate(Last(), n=3, seed=1), seed=1, workers=1)
+found = [fp.recover(fit, n=12, seed=1, workers=1).rounds()]
+with loky.ProcessPoolExecutor(1) as pool:
+    found.append(fp.recover(fit, n=12, seed=1, executor=pool).rounds())
+quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", scheduler_kwargs=quiet,
+                  worker_dashboard_address="127.0.0.1:0", local_directory=".") as cluster:
+    found.append(fp.recover(fit, n=12, seed=1, scheduler=cluster.scheduler_address).rounds())
+with open("found", "wb") as file:
+    pickle.dump(found, file)
+"""
+# As a notebook runs a cell: the source is known to linecache alone, and no file holds it.
+NOTEBOOK = f"""
+import linecache
+cell = {LEARNER!r}
+linecache.cache["<cell 1>"] = (len(cell), None, cell.splitlines(True), "<cell 1>")
+exec(compile(cell, "<cell 1>", "exec"))
+"""
+
+
+def test_a_notebooks_step_learner_is_studied_at_its_fit_by_other_processes_and_on_dask(tmp_path):
+    subprocess.run([sys.executable, "-c", NOTEBOOK], cwd=tmp_path, check=True)
+    here, *elsewhere = pd.read_pickle(tmp_path / "found")
+    assert set(here["status"]) == {"ok"} and len(elsewhere) == 2
+    for found in elsewhere:
+        assert_frame_equal(found, here, check_exact=True)

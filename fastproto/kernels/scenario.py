@@ -1,14 +1,11 @@
-"""Scenarios: which stimulus comes when, and which feedback follows a response."""
+"""Scenarios: which stimulus comes when, and to which category it then belongs."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastproto.kernels.jit import kernel, step
-from fastproto.kernels.lanes import NARROW, Lanes, Rows, rows_of, where, workspace
+from fastproto.kernels.jit import kernel
 from fastproto.kernels.streams import normal, shuffle
-
-_RUN, _FLIPS = 0, 1
 
 
 class Schedule(NamedTuple):
@@ -18,46 +15,6 @@ class Schedule(NamedTuple):
     stimulus: np.ndarray  # [J, T] rows of `stimuli`, int32
     label: np.ndarray  # [J, T] the feedback before any flip, int16
     streak: float  # correct responses in a row that move the labels on; infinite for never
-
-
-@step
-def feedback(memory: Rows, label: Lanes, categories: int) -> Lanes:
-    """The feedback to show. `memory` is the run of correct responses and the flips, first zero."""
-    shown = label + memory[_FLIPS]
-    return where(shown >= categories, shown - categories, shown)
-
-
-@step
-def count_streak(
-    memory: Rows, shown: Lanes, response: Lanes, streak: float, categories: int
-) -> None:
-    """Take note of a response, which may move the labels on from the next trial."""
-    if streak < np.inf:
-        run = where(response == shown, memory[_RUN] + 1.0, 0.0)
-        flips = where(run >= streak, memory[_FLIPS] + 1.0, memory[_FLIPS])
-        memory[_RUN] = where(run >= streak, 0.0, run)
-        memory[_FLIPS] = where(flips >= categories, 0.0, flips)
-
-
-def feedback_for(schedule: Schedule, response: np.ndarray, categories: int) -> np.ndarray:
-    """[J, T] the feedback that these [J, T] responses would be given."""
-    shown = np.empty_like(schedule.label)
-    _feedback_for(schedule, response, categories, shown, workspace(4, NARROW))
-    return shown
-
-
-@kernel
-def _feedback_for(
-    schedule: Schedule, response: np.ndarray, categories: int, shown: np.ndarray, work: np.ndarray
-) -> None:
-    rows = rows_of(work, NARROW)
-    for j in range(shown.shape[0]):
-        rows[0], rows[1] = 0.0, 0.0
-        for t in range(shown.shape[1]):
-            rows[2], rows[3] = float(schedule.label[j, t]), float(response[j, t])
-            rows[2] = feedback(rows, rows[2], categories)
-            count_streak(rows, rows[2], rows[3], schedule.streak, categories)
-            shown[j, t] = rows[2, 0]
 
 
 def shuffled_blocks(keys: np.ndarray, order: np.ndarray, size: int) -> np.ndarray:

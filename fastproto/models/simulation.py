@@ -1,6 +1,7 @@
 """Simulating agents, from the prior or from given parameters."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -79,12 +80,23 @@ def task_for(model: Model, task: Task | Trials | None) -> Task:
     """Check a user's model and task, and supply the default task."""
     require_model(model)
     if isinstance(task, Trials):
-        return OwnTask.of(task)
+        return OwnTask.of(task, without=_ignored(model, task))
     if not isinstance(task, Task | None):
         raise InputError(
             f"task must be a Task, such as Task.kruschke(), or trials; got {task!r:.200}."
         )
     return model.default_task() if task is None else task
+
+
+def _ignored(model: Model, trials: Trials) -> list[str]:
+    """The real ratings and times that the model would leave in place among simulated trials."""
+    ignored: list[str] = []
+    for arrays in (["confidence"], ["rt", "timed_out"]):
+        if getattr(trials, arrays[0]) is not None:
+            with suppress(InputError):
+                lacking = replace(trials, **dict[str, Any].fromkeys(arrays))
+                ignored += arrays * (model.settle(lacking) == model.settle(trials))
+    return ignored
 
 
 def read_given(

@@ -1,6 +1,7 @@
 """The user's own trials as a task: agents take the subjects' sequences in turn."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -23,7 +24,7 @@ class OwnTask(Task):
     """Sequences with their order, series, missed responses and the feedback that was shown.
 
     Attributes:
-        sequences: the trials, with a response of 0 wherever one was given.
+        sequences: the trials. A simulation replaces the outcomes that its model explains.
         turns: the subject whose sequence each agent takes. By default agent i takes the i-th.
         length: how many times as long as the trials that were read these are.
     """
@@ -35,13 +36,13 @@ class OwnTask(Task):
     length: float = 1.0
 
     @classmethod
-    def of(cls, trials: Trials) -> "OwnTask":
+    def of(cls, trials: Trials, *, without: Sequence[str] = ()) -> "OwnTask":
+        """The task of these trials, `without` some of their arrays."""
         blank = replace(
             trials, table=_without_outcomes(trials), truth=None, population_truth=None, notes=()
         )
-        if trials.response is not None:
-            blank = replace(blank, response=np.minimum(trials.response, 0))
-        elif trials.stimulus is not None:
+        blank = replace(blank, **dict[str, Any].fromkeys(without))
+        if trials.response is None and trials.stimulus is not None:
             blank = replace(blank, response=np.zeros(len(trials), np.int16))
         if trials.minimal is not None:
             told = np.where(trials.minimal, trials.answer_key, trials.column("feedback"))

@@ -322,7 +322,7 @@ class Task:
         return self.draw(Streams.from_seed(0, 1))
 
     def draw(self, streams: Streams) -> Trials:
-        """The trials of each stream's agent, with a response of 0 wherever one is due.
+        """The trials of each stream's agent, with a stand-in for each response that is due.
 
         `feedback` is the category wherever any is given, before flips and before responses.
         """

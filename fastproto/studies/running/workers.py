@@ -116,10 +116,9 @@ def _run_with_helpers(backlog: Backlog, workers: int) -> Results:
                 yield flight.next()
     finally:
         pool.shutdown(kill_workers=True)
-        # loky frees semaphores in a daemon thread, and warns of a leak if an exit cuts that short.
+        # The pool's threads free its semaphores, which count as leaked if an exit comes first.
         for thread in set(threading.enumerate()) - earlier_threads:
-            if thread.name == "QueueFeederThread":
-                thread.join(timeout=0.5)
+            thread.join(timeout=0.5)
 
 
 def run_on(executor: Executor, backlog: Backlog, workers: int | None) -> Results:
