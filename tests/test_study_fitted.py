@@ -71,7 +71,7 @@ def test_a_saved_fit_resumes_in_any_chunks_and_another_fit_is_refused(tmp_path):
 
 def test_a_new_task_is_put_on_the_scale_that_the_fitted_values_refer_to():
     def task(spread):
-        return fp.Task.gaussian({"A": (-spread, 1), "B": (spread, 1)}, features="x", trials=40)
+        return fp.Task.gaussian({"A": ([0, 0], 1), "B": ([spread, 1], 1)}, features=["x", "y"])
 
     pilot = fp.fit(fp.Prototype(), fp.simulate(fp.Prototype(), task(1), seed=1), seed=1)
     layout = fp.design(pilot, task(9), n=1, seed=1).record["settings"]["task"]["layout"]

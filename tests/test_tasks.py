@@ -129,6 +129,15 @@ def test_drifting_means_reward_a_drifting_prototype():
     assert accuracy(0.04) > accuracy(0) + 0.03
 
 
+def test_labels_that_moved_on_stay_until_a_restart():
+    still = fp.Task.kruschke(blocks=1)
+    task = still.replace(blocks=4, scenario="contingent_shift", streak=3).then(still)
+    frame = fp.simulate(MODEL, task.then(still, restart=True), n=30, seed=1).to_frame()
+    moved = frame["feedback"] != (frame["height"] > frame["position"])
+    share = moved.groupby([frame["phase"], frame["subject"]]).mean()
+    assert set(share["P2"]) == {0, 1} and set(share["P3"]) == {0}
+
+
 def test_minimal_feedback_reveals_a_category_only_after_a_right_answer():
     frame = fp.simulate(MODEL, table(feedback="minimal"), n=20, seed=1).to_frame()
     right = frame["response"] == frame["category"]
