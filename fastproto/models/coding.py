@@ -85,7 +85,7 @@ class Coding(NamedTuple):
 
     def read_trials(self, role: str, trials: Trials, needed: np.ndarray | bool) -> np.ndarray:
         """`read`, of the trials' column. Only the `needed` rows must have a value."""
-        x = self.read(trial_column(f"{role}s", self.given, trials))
+        x = self.read(trial_column(f"Each {role}", self.given, trials))
         if (bad := np.flatnonzero(needed & ~np.isfinite(x).all(axis=1))).size:
             expected = f"one of {cells.listing(self.groups)}" if self.groups else "a number"
             raise InputError(
@@ -177,7 +177,7 @@ def find_column(option: str, columns: Iterable[str], given: str) -> str:
     found = cells.matching_columns(known, name)
     if len(found) != 1:
         raise InputError(
-            f"{option} must name columns of the trials; got {name!r}. "
+            f"{option} must be among the columns of the trials; got {name!r}. "
             f"Choose from: {cells.listing(known, 40) or '(these trials have no other columns)'}."
         )
     return found[0]
@@ -215,7 +215,7 @@ def accuracy(trials: Trials) -> np.ndarray:
 
 def measure_within(role: str, given: str, trials: Trials, *, two_are_groups: bool) -> Coding:
     """The coding of a column of the trials, which must vary within a subject."""
-    column = trial_column(f"{role}s", given, trials)
+    column = trial_column(f"Each {role}", given, trials)
     coding = Coding.from_cells(role, given, column, two_are_groups=two_are_groups)
     x, owner = coding.read(column.dropna()), trials.owner[column.notna().to_numpy()]
     if not ((x[1:] != x[:-1]).any(axis=1) & (owner[1:] == owner[:-1])).any():
