@@ -1,4 +1,4 @@
-"""Reading a million rows, beside `pandas.read_csv`, which only parses them."""
+"""Reading a million rows, and a wide file for each subject, beside `pandas.read_csv`."""
 
 import tempfile
 from collections.abc import Iterator
@@ -51,6 +51,17 @@ def saved(frame: pd.DataFrame, path: Path) -> Path:
     return path
 
 
+def wide_files(folder: str, count: int) -> list[Path]:
+    """A file for each subject, as PsychoPy writes them: many unused columns, and quoted commas."""
+    rng, paths = np.random.default_rng(1), []
+    for subject, own in study(count * TRIALS).groupby("subject"):
+        unused = {f"routine{i}.started": rng.random(TRIALS) for i in range(40)}
+        unused |= {f"routine{i}.stopped": "None" for i in range(10)}
+        paths.append(Path(folder, f"{subject}.csv"))
+        own.assign(**unused, prompt="A, or B?", position="[0, 0.5]").to_csv(paths[-1], index=False)
+    return paths
+
+
 def run(quick: bool) -> Iterator[Result]:
     rows, repeats = (20_000, 1) if quick else (1_000_000, 5)
     frame = study(rows)
@@ -63,6 +74,10 @@ def run(quick: bool) -> Iterator[Result]:
             *(partial(read, path) for path in (plain, shuffled, tenth)),
             repeats=repeats,
         )
+        paths = wide_files(folder, 3 if quick else 60)
+        joined, wide = race(
+            lambda: pd.concat(map(pd.read_csv, paths)), partial(read, paths), repeats=repeats
+        )
     for name, times in (("in order", ours), ("shuffled", unsorted)):
         yield Result(
             f"read_trials, {rows:,} rows {name}: time over pandas.read_csv",
@@ -70,6 +85,12 @@ def run(quick: bool) -> Iterator[Result]:
             detail=f"{np.median(times):.2f} s against {np.median(peer):.2f} s",
         )
     yield Result("read_trials: time for ten times the rows", ratios(ours, small), "about 10")
+    yield Result(
+        f"read_trials, {len(paths)} files of 60 columns: time over pandas.read_csv and concat",
+        ratios(wide, joined),
+        "<= 5",
+        f"{np.median(wide):.2f} s against {np.median(joined):.2f} s",
+    )
 
 
 if __name__ == "__main__":

@@ -37,7 +37,10 @@ _ROW_BY_ROW: dict[str, Any] = {"left_index": True, "right_index": True}
 class Trials:
     """N rows in trial order, of J subjects. Subject j owns rows ``offsets[j]:offsets[j + 1]``.
 
-    Every column is optional, and a model declares those that it needs.
+    Every column is optional, and a model declares those that it needs::
+
+        trials = fp.read_trials("data/*.csv", features=["x", "y"], feedback="cat", response="key")
+        trials.select("p01", "p02").head(100).to_frame()
 
     Attributes:
         subjects: [J] labels: text when read, the numbers from 1 when simulated.
@@ -201,19 +204,19 @@ class Trials:
         return digest.hexdigest()
 
     def take(self, index: slice | Sequence[int] | np.ndarray) -> Self:
-        """The subjects at these positions, which may repeat."""
+        """The subjects at these positions, which may repeat: ``take([0, 0, 2])``."""
         chosen = np.arange(self.n_subjects)[index]
         return self._subset(chosen, self.counts[chosen])
 
     def head(self, counts: int | np.ndarray) -> Self:
-        """The first `counts` trials of each subject (one number, or [J])."""
+        """The first trials of each subject: ``head(100)``, or a count for each of the [J]."""
         if np.ndim(counts) == 0:
             require_count("The number of trials to keep", counts)
         whole = self if self.feedback is None else replace(self, taught=self.categories_taught)
         return whole._subset(np.arange(self.n_subjects), np.minimum(self.counts, counts))
 
     def select(self, *subjects: object) -> Self:
-        """The subjects with these labels, given one by one or as a list."""
+        """The subjects with these labels: ``select("p01", "p02")``, or a list of them."""
         labels = [x for given in subjects for x in np.ravel(np.array(given, object))]
         if not labels:
             raise InputError("select needs at least one subject's label; got none.")

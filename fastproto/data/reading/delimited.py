@@ -24,23 +24,24 @@ def read_delimited(path: Path, keys: set[str], columns: Sequence[str], encoding:
     if columns:
         first_line = text.lstrip().partition("\n")[0]
         text = next((s for s in "\t;|," if s in first_line), " ").join(columns) + "\n" + text
-    lines = text[:_HEAD].split("\n", HEADER_ROWS)[:HEADER_ROWS]
+    lines = text[:_HEAD].split("\n")[: HEADER_ROWS + 1]
     separator, top, header_end = _find_header(path, lines, keys)
     if separator == " " and any("  " in line for line in lines[header_end - 1 : header_end + 1]):
         # Columns are lined up. An empty cell leaves its row short, which is refused below.
         text = re.sub(r'("[^"\n]*")|^ +| +$|( ) +', r"\1\2", text, flags=re.MULTILINE)
-        lines = text[:_HEAD].split("\n", HEADER_ROWS)[:HEADER_ROWS]
+        lines = text[:_HEAD].split("\n")[: HEADER_ROWS + 1]
     names, *below = [row for row, _ in _rows(lines, separator)][top:]
-    text = text[sum(len(line) + 1 for line in lines[:header_end]) :]
-    if not text:
+    start = sum(len(line.encode()) + 1 for line in lines[:header_end])
+    if len(lines) == header_end or lines[header_end:] == [""]:
         raise InputError(f"{path} has a header and no rows below it.")
-    if _has_row_names(names, below, text[: text.find("\n")]):
+    if _has_row_names(names, below, lines[header_end]):
         names = ["", *names]
     if separator != " " and f"{separator} " in lines[header_end - 1]:
-        text = text.replace(f'{separator} "', f'{separator}"')
+        text, start = text.encode()[start:].decode().replace(f'{separator} "', f'{separator}"'), 0
     names = _padded(names, below)
-    cells, rows = _parse(path, text.encode(), separator, len(names), 1 if columns else top + 2)
     closed = text[-99:].rstrip().removesuffix("```").rstrip().endswith('"')
+    body, text = pa.py_buffer(text.encode())[start:], ""  # a large file is not held twice
+    cells, rows = _parse(path, body, separator, len(names), 1 if columns else top + 2)
     if len(rows) and "\n" in str(cells[-1][-1]) and not closed:
         raise InputError(f'{path}, row {rows[-1]}: a quote (") is never closed. Remove it.')
     return Part(str(path), path.stem, names, cells, rows, semicolons=separator == ";")
@@ -115,7 +116,7 @@ def _padded(names: list[str], rows: list[list[str]]) -> list[str]:
 
 
 def _parse(
-    path: Path, body: bytes, separator: str, width: int, first_row: int
+    path: Path, body: pa.Buffer, separator: str, width: int, first_row: int
 ) -> tuple[list[Any], np.ndarray]:
     """The columns as text, and the row numbers. A row of the wrong width is never padded."""
     skipped, ragged = [], []
