@@ -141,3 +141,10 @@ def test_a_fingerprint_follows_the_likelihood_and_not_the_priors():
     assert same_fingerprint(mine, rounded)
     assert same_fingerprint(mine, other)
     assert not same_fingerprint(mine, fp.Guessing(lapse=True).fingerprint(trials))
+
+
+def test_format_1_keeps_the_prior_that_a_nested_learner_was_given():
+    spec = fp.Confidence(learner=fp.Prototype(priors={"log_q": fp.Normal(5, 1)})).spec()
+    layout = fp.Confidence(learner=fp.Prototype()).task_layout(fp.Task.kruschke())
+    priors = fp.Model.from_spec(spec, layout=layout, stored_format=1).priors_in_force(layout)
+    assert (priors["log_q"], priors["effect_log_q"]) == (fp.Normal(5, 1), fp.Normal(0, 0.5))

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from fastproto.blocks import BLOCK_CELLS, CACHE_CELLS
 from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
@@ -28,14 +29,13 @@ from fastproto.models.effects import (
 )
 from fastproto.models.gradients import Gradient, by_differences
 from fastproto.models.parameters import EFFECT_PREFIX, Parameter, Space, Values
-from fastproto.models.pieces import BLOCK_CELLS, Split, route
+from fastproto.models.pieces import Split, route
 from fastproto.models.priors import Prior
 from fastproto.models.stan.programs import Variant
 from fastproto.models.statistic import Statistic
 from fastproto.parallel import slices, thread_map, worker_count
 
 _THREAD_CELLS = 2**19  # the least trials × parameter values worth a thread's while
-_THREAD_VALUES = 2**15  # the most parameter values in one piece, so that they stay in cache
 _PROBES, _PROBED_SUBJECTS, _PROBED_TRIALS = 4, 2, 256  # of a fingerprint
 _OUTCOMES = ("response", "confidence", "rt")
 _IN_FORCE = "__priors__"  # in a spec, every prior that applied when it was stored
@@ -88,15 +88,15 @@ class Model(ABC):
         route(cls)
 
     def __post_init__(self) -> None:
-        for option in ("fixed", "depends_on", "codings", "priors"):
-            if option == "priors" and isinstance(self.priors, str):
-                require_choice("priors, if not a dict by parameter name,", self.priors, ["chapter"])
-                if not self.chapter_priors():
-                    raise InputError(f"The chapter has no priors for the {self.name} model.")
-                object.__setattr__(self, option, self._chapter_priors_of_free())
-            if not isinstance(given := getattr(self, option), Mapping):
-                raise InputError(f"{option} must be a dict by parameter name; got {given!r}.")
-            object.__setattr__(self, option, plain(given))
+        for option in ("fixed", "depends_on", "codings"):
+            object.__setattr__(self, option, _by_name(option, getattr(self, option)))
+        priors = self.priors
+        if isinstance(priors, str):
+            require_choice("priors, if not a dict by parameter name,", priors, ["chapter"])
+            if not self.chapter_priors():
+                raise InputError(f"The chapter has no priors for the {self.name} model.")
+            priors = self._chapter_priors_of_free()
+        object.__setattr__(self, "priors", _by_name("priors", priors))
         object.__setattr__(self, "depends_on", read_depends_on(self.depends_on))
         if not all(isinstance(x, tuple) and len(x) == 3 for x in self.codings.values()):
             raise InputError(f"codings is set by a fit, so leave it out; got {self.codings!r}.")
@@ -210,6 +210,7 @@ class Model(ABC):
             )
         for column in self.needs:
             trials.column(column)
+        # A model that names no columns takes whichever of ratings and times there are.
         outcomes = [x for x in self.needs or _OUTCOMES[1:] if x in _OUTCOMES]
         model = self._coded(trials, outcomes)
         model.space(trials.layout)
@@ -222,20 +223,6 @@ class Model(ABC):
         inner = {name: model.settle_task(task) for name, model in self._inner.items()}
         model = self if inner == self._inner else replace(self, **inner)
         return model._coded(task.example, ()) if self.depends_on else model
-
-    def _coded(self, trials: Trials, outcomes: Sequence[str]) -> Self:
-        codings = measure_codings(self.depends_on, self.codings, trials, outcomes)
-        if codings == self.codings:
-            return self
-        model = replace(self, codings=codings)
-        model.effects(trials.layout).require_separable(trials)
-        return model
-
-    @property
-    def _inner(self) -> dict[str, Any]:
-        """The options that are models themselves."""
-        options = {option.name: getattr(self, option.name) for option in fields(self)}
-        return {name: value for name, value in options.items() if isinstance(value, Model)}
 
     def default_task(self) -> Task:
         """The task to simulate when the user names none."""
@@ -258,6 +245,20 @@ class Model(ABC):
         return by_differences(partial(self.likelihood, trials), trials.n_subjects, d)
 
     # What every model gets.
+
+    def _coded(self, trials: Trials, outcomes: Sequence[str]) -> Self:
+        codings = measure_codings(self.depends_on, self.codings, trials, outcomes)
+        if codings == self.codings:
+            return self
+        model = replace(self, codings=codings)
+        model.effects(trials.layout).require_separable(trials)
+        return model
+
+    @property
+    def _inner(self) -> dict[str, Any]:
+        """The options that are models themselves."""
+        options = {option.name: getattr(self, option.name) for option in fields(self)}
+        return {name: value for name, value in options.items() if isinstance(value, Model)}
 
     @cached_property
     def _spaces(self) -> dict[Layout, Space]:
@@ -370,7 +371,8 @@ class Model(ABC):
         values, n = model.read_params(trials, params)
         threads = worker_count(workers)
         size = max(-(-n // threads), _THREAD_CELLS // max(len(trials), 1), 64)
-        size = min(size, max(_THREAD_VALUES // trials.n_subjects, 64))
+        # A value takes about four numbers: its parameters, their copy for the kernel, its total.
+        size = min(size, max(CACHE_CELLS // (4 * trials.n_subjects), 64))
         columns = (len(trials),) if pointwise else (trials.n_subjects,) if by_subject else ()
         out = np.empty((n, *columns))
 
@@ -444,7 +446,7 @@ class Model(ABC):
                 options[option] = Model.from_spec(value, stored_format=stored_format)
         options["priors"] = {name: Prior.from_spec(x) for name, x in options["priors"].items()}
         model = kind(**options)
-        if stored_format == 1:  # whose defaults were the chapter's
+        if stored_format == 1 and not model._inner:  # a learner's defaults were the chapter's
             pinned = model._chapter_priors_of_free()
         if layout is not None:
             today = model.priors_in_force(layout)
@@ -477,6 +479,12 @@ def require_model(given: object, argument: str = "model") -> None:
     """Refuse what is not a model, such as the class in place of an instance."""
     if not isinstance(given, Model):
         raise InputError(f"{argument} must be a model, such as Prototype(); got {given!r}.")
+
+
+def _by_name(option: str, given: Any) -> Any:
+    if not isinstance(given, Mapping):
+        raise InputError(f"{option} must be a dict by parameter name; got {given!r}.")
+    return plain(given)
 
 
 def plain(value: Any) -> Any:

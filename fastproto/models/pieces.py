@@ -18,6 +18,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
+from fastproto.blocks import BLOCK_CELLS
 from fastproto.data.cells import matching_columns
 from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
@@ -32,8 +33,6 @@ from fastproto.parallel import slices
 
 if TYPE_CHECKING:
     from fastproto.models.model import Model
-
-BLOCK_CELLS = 2**21  # rows or conditions × parameter values that NumPy holds at once
 
 type Method = Callable[..., Any]
 
