@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import shlex
 from dataclasses import fields
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from commands import COLUMNS, FIT, assert_summary, run, simulated_trials
 
 import fastproto as fp
 from fastproto.cli import models, parser
+from fastproto.cli.spelling import as_flags
 from fastproto.inference.fitting import SAMPLERS
 
 pytestmark = pytest.mark.usefixtures("trials")
@@ -45,9 +47,28 @@ def test_the_reader_and_the_samplers_have_all_their_flags():
     assert set(parser.FITTING["sampler"]["choices"]) == {"auto", *SAMPLERS}
 
 
-@pytest.mark.parametrize("name", ["prototype", "exemplar", "guessing"])
-def test_a_released_models_options_all_have_flags(name):
-    assert {field.name for field in fields(fp.Model.named(name)) if field.repr} <= set(parser.MODEL)
+@pytest.mark.parametrize("name", ["prototype", "exemplar", "confidence"])
+def test_a_models_options_all_have_flags(name):
+    options = {field.name for field in fields(fp.Model.named(name)) if field.repr}
+    assert options <= {*parser.MODEL, *parser.TRIALS}
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [
+        ("features", ["height", "line width"]),
+        ("where", "kind == 'a b'"),
+        ("missing", {"rt": ["0", "-1"], "rating": ["99"]}),
+        ("depends_on", {"log_r": ["session*load", "trial"]}),
+        ("stan_names", {"r": "theta[:,2]", "log_lik": None}),
+        ("minimal_feedback", True),
+        ("standardize", False),
+        ("deadline", 1.5),
+    ],
+)
+def test_a_flag_that_a_message_suggests_sets_that_option(option, value):
+    flags = as_flags(f"{option}={value!r}", [option])
+    assert getattr(parser.parse(["crosscheck", "a.csv", *shlex.split(flags)]), option) == value
 
 
 def test_each_rival_takes_its_own_label_and_options(trials):

@@ -65,7 +65,7 @@ TRIALS: Flags = {
     "categories": _flag("the categories (default: those given as feedback)", v.names, "LABELS"),
     "where": _flag("keep these rows, such as 'trial < 300'", str, "CONDITION"),
     "no_feedback_where": _flag("rows that list a category but did not show it", str, "CONDITION"),
-    "missing": _flag("codes for no value, such as -10,none", v.names, "CODES"),
+    "missing": _flag("codes for no value: -10,none, or by column: rt=0", v.names_or_lists, "CODES"),
     "other_responses": _choice("what a response that is no category is", "error", "missing"),
     "trust": _columns("what is right, though its values look like a mistake"),
     "stimuli": _flag("a table of the features of each stimulus name", str, "FILE"),
@@ -99,7 +99,12 @@ MODEL: Flags = {
     "rt_margin": _choice("of the times", "lognormal", "shifted_lognormal", "normal"),
     "contaminants": _switch("fit the share of times that are fast guesses or lapses"),
     "binary": _choice("add a binary margin", "choice", "accuracy"),
-    "predictors": _columns("what shifts the ratings and times, such as 'contrast*block'"),
+    "margins": _flag("among confidence, rt and binary (default: all there are)", v.names, "NAMES"),
+    "predictors": _flag(
+        "what shifts the margins: 'contrast*block', or by margin: rt=site",
+        v.names_or_lists,
+        "COLUMNS",
+    ),
 }
 _NAMES = "prototype, exemplar, delta, alcove, sustain, bound, guessing, confidence or FILE.py"
 _MODEL_NAME: Flags = {

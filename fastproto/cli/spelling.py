@@ -50,4 +50,6 @@ def _typed(value: Any) -> str:
     """A Python value in the syntax of `values`."""
     if isinstance(value, dict):
         return ",".join(f"{name}={_typed(x)}" for name, x in value.items())
-    return ",".join(map(_typed, value)) if isinstance(value, list) else str(value)
+    if isinstance(value, list):
+        return ",".join(map(_typed, value))
+    return "" if value is None else str(value)

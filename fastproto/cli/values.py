@@ -91,6 +91,11 @@ def dependencies(text: str) -> list[tuple[str, list[str]]]:
     return [(name, names(value)) for name, value in _pairs(text, "log_r=session")]
 
 
+def names_or_lists(text: str) -> list[str] | dict[str, list[str]]:
+    """``a,b`` or ``x=a,b,y=c``."""
+    return dict(dependencies(text)) if _ASSIGNMENT.match(text) else names(text)
+
+
 def renamings(text: str) -> list[tuple[str, str | None]]:
     """``r=noise,q=theta[:,2]``. Nothing after the sign is None."""
     return [(name, value.strip() or None) for name, value in _pairs(text, "r=noise")]
