@@ -88,6 +88,14 @@ def test_a_population_is_calibrated_and_its_wrong_twin_is_not():
     )
 
 
+def test_the_effects_between_two_groups_come_from_their_prior_and_are_ranked():
+    study = fp.sbc(NormalMean(), n=2, pooling="partial", groups=True, draws=1000, seed=1, workers=1)
+    assert "effect_mu_group_B_vs_A" in study.quantities
+    assert study.rounds()["true_effect_mu_group_B_vs_A"].nunique() == 2
+    with pytest.raises(fp.InputError, match="pooling='partial'"):
+        fp.sbc(NormalMean(), groups=True)
+
+
 def test_the_chance_of_leaving_a_band_matches_enumeration():
     lower, upper = np.array([0, 2, 3, 6]), np.array([3, 4, 6, 6])
     every = np.array(list(itertools.product(range(4), repeat=6)))

@@ -127,7 +127,7 @@ def simulate_agents(model: Model, task: Task, values: Values, streams: Streams) 
     return replace(trials, truth=model.report(trials.layout, values))
 
 
-def two_groups(subjects: int, effect: Mapping[str, Any] | None) -> dict[str, list[str]]:
+def two_groups(subjects: int, effect: object) -> dict[str, list[str]]:
     """The covariates of a simulated population: none without an effect."""
     if effect is None:
         return {}

@@ -20,6 +20,7 @@ from fastproto.studies.bands import simultaneous_band
 from fastproto.studies.estimates import Estimates
 from fastproto.studies.estimation import LOG_LIKELIHOOD, RANKED_DRAWS
 from fastproto.studies.plans import estimation_plan
+from fastproto.studies.populations import FROM_PRIOR
 from fastproto.studies.running.runner import Running, run
 from fastproto.studies.study import Cell
 
@@ -37,6 +38,7 @@ def sbc(
     fit_model: Model | None = None,
     pooling: str = "none",
     subjects: int | None = None,
+    groups: bool = False,
     sampler: str = "auto",
     draws: int = 2000,
     **running: Unpack[Running],
@@ -45,10 +47,14 @@ def sbc(
 
         fp.sbc(fp.Prototype(), trials, n=1000, seed=1).calibrated
 
-    The arguments are those of `recover`.
+    With `groups`, a population's subjects form two groups, whose effects are drawn from their
+    priors and ranked too. The other arguments are those of `recover`.
     """
     if isinstance(model, Fit):
         raise InputError("sbc needs true values from the prior. Use sbc(fit.model, fit.trials).")
+    require_choice("groups", groups, (False, True))
+    if groups and pooling == "none":
+        raise InputError("groups divide a population. Add pooling='partial'.")
     plan = estimation_plan(
         "sbc",
         model,
@@ -60,6 +66,7 @@ def sbc(
         subjects=None if subjects is None else [subjects],
         sampler=sampler,
         draws=draws,
+        effect=FROM_PRIOR if groups else None,
     )
     return Calibration(*run(plan, n, seed, running))
 

@@ -1,6 +1,6 @@
 """From a user's options to the conditions of a study and its record."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fastproto import limits
@@ -14,7 +14,7 @@ from fastproto.models.population import POOLINGS
 from fastproto.studies.estimation import Estimation
 from fastproto.studies.fitted import FittedPopulation, FittedSubjects, fit_record, model_and_task
 from fastproto.studies.grid import Grid
-from fastproto.studies.populations import PopulationEstimation
+from fastproto.studies.populations import Effect, PopulationEstimation
 from fastproto.studies.records import Earlier, fingerprint, model_record, task_record
 from fastproto.studies.running.runner import Plan, Running
 
@@ -64,7 +64,7 @@ def estimation_plan(
     draws: int,
     grid: Grid | None = None,
     length: tuple[str, Any] = ("blocks", None),
-    effect: Mapping[str, Any] | None = None,
+    effect: Effect = None,
 ) -> Plan:
     """A condition for each scenario, length (in blocks or trials) and number of subjects."""
     fit = source if isinstance(source, Fit) else None

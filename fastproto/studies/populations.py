@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Final, Literal
 
 import numpy as np
 
@@ -25,7 +25,10 @@ from fastproto.studies.estimation import LOG_LIKELIHOOD, Estimation, rank
 from fastproto.studies.fitted import FittedPopulation
 from fastproto.studies.rounds import Columns
 
+FROM_PRIOR: Final = "from the prior"  # in place of an effect
 _PRIOR_DRAWS = 8192
+
+type Effect = Mapping[str, Any] | Literal["from the prior"] | None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,12 +38,12 @@ class PopulationEstimation(Estimation):
     Subjects of one population are not independent, so one a round keeps ranks and errors honest.
 
     Attributes:
-        effect: the difference between two groups of subjects, as in `simulate`.
+        effect: the difference between two groups of subjects, as in `simulate`, or `FROM_PRIOR`.
         fitted_population: the posterior from which the populations come, in place of the prior.
     """
 
     subjects: int
-    effect: Mapping[str, Any] | None = None
+    effect: Effect = None
     fitted_population: FittedPopulation | None = None
 
     @property
@@ -92,7 +95,7 @@ class PopulationEstimation(Estimation):
             self._population,
             stream,
             params={name: value[0] for name, value in point.items()},
-            effect=self.effect,
+            effect=None if self.effect == FROM_PRIOR else self.effect,
             hyper=None if fitted is None else fitted.draw(self._population, stream),
         )
 

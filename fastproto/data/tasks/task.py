@@ -65,7 +65,7 @@ class Task:
         table: Source,
         *,
         features: str | Sequence[str],
-        category: str,
+        category: str | None,
         standardize: bool = True,
         **settings: Any,
     ) -> "Task":
@@ -73,7 +73,8 @@ class Task:
 
             Task.from_table("stimuli.csv", features=["size", "hue"], category="kind", blocks=12)
 
-        A row without a category is a transfer item. `frequency` and `validity` may name columns.
+        A row without a category is a transfer item, as all are with ``category=None``. `frequency`
+        and `validity` may name columns.
         """
         layout, raw, labels = read_stimuli(
             table, features=features, category=category, standardize=standardize

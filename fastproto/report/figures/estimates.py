@@ -12,24 +12,29 @@ from matplotlib.ticker import MaxNLocator
 
 from fastproto.errors import InputError
 from fastproto.report.figures import canvas, marks
-from fastproto.report.figures.canvas import BLUE, GREY, INK, PALE, RED
+from fastproto.report.figures.canvas import BLUE, GREY, INK, PAGE, PALE, RED
 from fastproto.report.figures.draws import Names, choose
 from fastproto.studies.calibration import LEVEL, RANKS, Calibration
+from fastproto.studies.design import Design
 from fastproto.studies.estimates import Estimates
 from fastproto.studies.study import Study
 
 MOST_QUANTITIES = 16
+_BAR = 0.6  # inches, for a colour bar and its labels
 _MOST_DOTS = 400
 _LEAST_BANDED = 100  # rounds; with fewer, the points say it all
 
 
-def plot_recovery(study: Estimates, *, parameters: Names = None) -> Figure:
-    """Posterior means against true values: the first 400 rounds, and bands from all of them."""
+def plot_recovery(study: Estimates, *, parameters: Names = None, width: float = PAGE) -> Figure:
+    """Posterior means against true values: the first 400 rounds, and bands from all of them.
+
+    fp.plot_recovery(fp.recover(fit), width=3.4).savefig("recovery.pdf")
+    """
     require_rounds(study, Estimates, "recover or sbc")
     names = quantity_names(study.parameters, parameters)
     fewest = min(int(cell.fitted.sum()) for cell in study.cells)
     binned = study.binned(bins=min(int(fewest**0.5 / 2), 60) if fewest >= _LEAST_BANDED else 1)
-    figure, places = _grid(study, names, height=2.1, widest=3.7)
+    figure, places = _grid(study, names, height=2.1, widest=3.7, width=width)
     keys: dict[str, Any] = {}
     for axes, c, name in places:
         cell = study.cells[c]
@@ -47,11 +52,14 @@ def plot_recovery(study: Estimates, *, parameters: Names = None) -> Figure:
     return figure
 
 
-def plot_sbc_ranks(study: Calibration, *, parameters: Names = None) -> Figure:
-    """Histograms of the truth's rank among posterior draws, with a band for all bars together."""
+def plot_sbc_ranks(study: Calibration, *, parameters: Names = None, width: float = PAGE) -> Figure:
+    """Histograms of the truth's rank among posterior draws, with a band for all bars together.
+
+    fp.plot_sbc_ranks(fp.sbc(model), parameters=["log_r"])
+    """
     require_rounds(study, Calibration, "sbc")
     table = study.histogram(bins=20 if study.n >= 400 else 10)
-    figure, places = _grid(study, _ranked_names(study, parameters), height=1.4)
+    figure, places = _grid(study, _ranked_names(study, parameters), height=1.4, width=width)
     keys: dict[str, Any] = {}
     for axes, c, name in places:
         rows = _rows(table, study, c, name)
@@ -68,11 +76,14 @@ def plot_sbc_ranks(study: Calibration, *, parameters: Names = None) -> Figure:
     return figure
 
 
-def plot_sbc_ecdf(study: Calibration, *, parameters: Names = None) -> Figure:
-    """The ranks' ECDF less the uniform one, in the simultaneous band that gives the verdict."""
+def plot_sbc_ecdf(study: Calibration, *, parameters: Names = None, width: float = PAGE) -> Figure:
+    """The ranks' ECDF less the uniform one, in the simultaneous band that gives the verdict.
+
+    fp.plot_sbc_ecdf(fp.sbc(model), parameters=["log_r"])
+    """
     require_rounds(study, Calibration, "sbc")
     table = study.ecdf()
-    figure, places = _grid(study, _ranked_names(study, parameters), height=1.4)
+    figure, places = _grid(study, _ranked_names(study, parameters), height=1.4, width=width)
     keys: dict[str, Any] = {}
     for axes, c, name in places:
         rows = _rows(table, study, c, name)
@@ -88,8 +99,12 @@ def plot_sbc_ecdf(study: Calibration, *, parameters: Names = None) -> Figure:
     return figure
 
 
-def plot_trouble(study: Estimates, *, x: str | None = None, y: str | None = None) -> Figure:
+def plot_trouble(
+    study: Estimates, *, x: str | None = None, y: str | None = None, width: float = PAGE
+) -> Figure:
     """Where fits had trouble, in the plane of two true parameters (by default the first two).
+
+        fp.plot_trouble(study, x="log_r", y="log_q")
 
     Each condition has the share of rounds that failed or did not converge, and the least ESS.
     """
@@ -101,13 +116,15 @@ def plot_trouble(study: Estimates, *, x: str | None = None, y: str | None = None
         "share": ("share failed or unconverged", "Oranges", 0, max(table["share"].max(), 0.01)),
         "min_ess": ("least ESS", "Blues_r", 0, max(table["min_ess"].fillna(0).max() * 1.25, 1)),
     }
-    figure, grid = canvas.panels(2 * len(study.cells), columns=2, height=2.2, widest=3.6)
+    figure, grid = canvas.panels(
+        2 * len(study.cells), columns=2, height=2.2, widest=3.6, width=width
+    )
     for i, axes in enumerate(grid):
         rows = _rows(table, study, i // 2)
         column, (title, colours, low, high) = list(measures.items())[i % 2]
         condition = _condition(study, i // 2)
         box = axes.get_position()
-        axes.set_position((box.x0, box.y0, box.width * 0.82, box.height))
+        axes.set_position((box.x0, box.y0, box.width - _BAR / width, box.height))
         canvas.label(axes, f"true {table['x'][0]}", f"true {table['y'][0]}", condition)
         if rows.empty:
             continue
@@ -164,5 +181,10 @@ def _rows(table: pd.DataFrame, study: Estimates, c: int, name: str | None = None
 
 def _condition(study: Estimates, c: int) -> str:
     labels = study.cells[c].labels
-    sizes = [f"{labels['subjects']} × {labels['blocks']} blocks"] if "blocks" in labels else []
+    sizes = []
+    if isinstance(study, Design):
+        each = (
+            labels["blocks"] if study.length == "blocks" else labels["trials"] // labels["subjects"]
+        )
+        sizes = [f"{labels['subjects']} × {each} {study.length}"]
     return ", ".join([labels["scenario"], *sizes])

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from fastproto.report.figures import canvas, marks
-from fastproto.report.figures.canvas import INK
+from fastproto.report.figures.canvas import INK, PAGE
 from fastproto.report.figures.draws import Names
 from fastproto.report.figures.estimates import quantity_names, require_rounds
 from fastproto.studies.design import Design
@@ -19,23 +19,28 @@ _MEASURES = {
     "power": "chance of detection",
 }
 _MOST_TICKS = 8
+_MARGINS = 0.86  # inches beside a lone panel
 
 
-def plot_design(study: Design, *, parameters: Names = None) -> Figure:
+def plot_design(study: Design, *, parameters: Names = None, width: float = PAGE) -> Figure:
     """Interval width, recovery and power by the size of the design, ± 2 Monte Carlo errors.
+
+        fp.plot_design(fp.design(model, blocks=[4, 8, 16]), width=3.4)
 
     Dotted lines are the goals, and a ring marks the smallest design that meets them.
     """
     require_rounds(study, Design, "design")
     table, goals, best = study.summary(), study.record["goals"], study.smallest()
+    table["trials"] //= table["subjects"]
+    length, best = study.length, best and best | {"trials": best["trials"] // best["subjects"]}
     wanted = [*goals["width"], *goals["power"]]
     names = quantity_names(sorted(study.parameters, key=lambda x: x not in wanted), parameters)
     names += [name for name in wanted if parameters is None and name not in names]
     by_name = dict(list(table.groupby("parameter")))
     shown = [(x, m) for m in _MEASURES for x in names if by_name[x][m].notna().any()]
     shown.sort(key=lambda panel: panel[0] not in goals.get(panel[1], ()))
-    across = "subjects" if table["subjects"].nunique() > table["blocks"].nunique() else "blocks"
-    other = "blocks" if across == "subjects" else "subjects"
+    across = "subjects" if table["subjects"].nunique() > table[length].nunique() else length
+    other = length if across == "subjects" else "subjects"
     sizes, scenarios = sorted(set(table[other])), list(dict.fromkeys(table["scenario"]))
     ticks = np.unique(table[across])
 
@@ -49,7 +54,8 @@ def plot_design(study: Design, *, parameters: Names = None) -> Figure:
         for line in keys.values():
             line.set_color(canvas.GREY)
         keys |= {f"{x} {other}": Line2D([], [], c=canvas.colour(i)) for i, x in enumerate(sizes)}
-    figure, grid = canvas.panels(len(shown), columns=3 if len(shown) != 4 else 2, height=1.7)
+    columns = 3 if len(shown) != 4 else 2
+    figure, grid = canvas.panels(len(shown), columns=columns, height=1.7, width=width)
     for axes, (name, measure) in zip(grid, shown, strict=True):
         for (scenario, size), rows in by_name[name].groupby(["scenario", other]):
             x, y, error = rows.sort_values(across)[[across, measure, f"{measure}_mcse"]].values.T
@@ -71,18 +77,24 @@ def plot_design(study: Design, *, parameters: Names = None) -> Figure:
     return figure
 
 
-def plot_confusion(study: ModelRecovery) -> Figure:
-    """For each scenario, how often each model wins on the trials that each model made."""
+def plot_confusion(study: ModelRecovery, *, width: float = PAGE) -> Figure:
+    """For each scenario, how often each model wins on the trials that each model made.
+
+    fp.plot_confusion(fp.recover_models(fits), width=3.4)
+    """
     require_rounds(study, ModelRecovery, "recover_models")
     names, scenarios = study.models, list(dict.fromkeys(study.summary()["scenario"]))
-    side, room = min(1 + 0.45 * len(names), 5), canvas.room_for(names)
-    columns = int(np.clip((8.8 - room) // (side + 0.5), 1, 3))
+    room = canvas.room_for(names)
+    side = min(1 + 0.45 * len(names), 5, width - max(room - 0.3, 0) - _MARGINS)
+    columns = int(np.clip((width - 0.2 - room) // (side + 0.5), 1, 3))
+    size = min(canvas.NORMAL, 27 * side / len(names))  # so that 100% fits its cell
     upright = room > 0.9 * side / len(names)
     figure, grid = canvas.panels(
         len(scenarios),
         columns=columns,
         height=side,
         widest=side,
+        width=width,
         left=max(room - 0.3, 0),
         below=max(room - 0.15, 0) * upright,
     )
@@ -93,7 +105,7 @@ def plot_confusion(study: ModelRecovery) -> Figure:
         for (row, column), share in np.ndenumerate(shares):
             words, shade = "none" if np.isnan(share) else f"{share:.0%}", INK
             shade = "white" if share > 0.6 else shade
-            axes.text(column, row, words, ha="center", va="center", c=shade, size=canvas.NORMAL)
+            axes.text(column, row, words, ha="center", va="center", c=shade, size=size)
         first = canvas.starts_row(axes, grid)
         canvas.name_rows(axes, names, shown=first)
         axes.set_xticks(range(len(names)), map(canvas.text, names), rotation=90 * upright)
