@@ -32,7 +32,8 @@ def simulated_trials(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     simulated = fp.simulate(fp.Prototype(), n=3, params={"r": 1}, seed=1)
     simulated.to_frame().to_csv("trials.csv", index=False)
-    return simulated
+    columns = {name: name for name in ("feedback", "response", "subject")}
+    return fp.read_trials("trials.csv", features=["height", "position"], **columns)
 
 
 def stop(*arguments, **options):

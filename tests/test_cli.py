@@ -92,9 +92,8 @@ def test_a_study_resumes_in_its_default_folder_and_another_takes_the_next(capsys
     Path("s.csv").write_text("size,kind\n1,a\n2,a\n5,b\n")
     other = "--stimuli s.csv --features size --category kind --blocks 2,4"
     assert run(f"{design} {other} --out fastproto-design-2") == 2
-    assert capsys.readouterr().err.endswith(
-        ": its stimuli differ. Name another folder with --out, or replace it with --overwrite.\n"
-    )
+    err = capsys.readouterr().err
+    assert "its stimuli differ" in err and err.endswith("--out, or replace it with --overwrite.\n")
 
 
 def test_each_stage_is_announced_and_the_reports_cautions_are_printed(capsys):

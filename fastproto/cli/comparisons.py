@@ -47,9 +47,7 @@ def compare(args: Namespace) -> bool:
         page = [comparison, *fits.values()]
         out.write(files, page, checks=False, on_caution=partial(caution, args))
     repeat_cautions(args, next(iter(fits.values())).trials)
-    return getattr(comparison, "reliable", True) and all(
-        result.converged for result in fits.values()
-    )
+    return comparison.reliable and all(result.converged for result in fits.values())
 
 
 def classify(args: Namespace) -> bool:
