@@ -1,9 +1,8 @@
-"""Effective draws per second beside Stan: emcee on one subject, and NUTS on a population.
+"""Time to a fit that passes the gate, on one core, beside NUTS and tuned Stan.
 
-That is the smallest bulk ESS over wall time, with warm-up and without compilation. Both sides
-keep 4,000 draws on the same two cores. In the population, Stan takes whichever of its centred,
-non-centred and mixed forms is fastest in untimed short runs on 15 of the subjects, whether or not
-it diverges. Its timed run takes ten minutes or more.
+All three have the chapter's priors and the one-variance form of the filter. Times include the
+warm-up and the checks, and leave out compilation. A whole Stan run on a population takes ten
+minutes, so it gets a run too short to pass, and its ratio is a lower bound.
 """
 
 from collections.abc import Iterator
@@ -12,71 +11,40 @@ from functools import partial
 import numpy as np
 import stan_peers
 from harness import Result, cores, main, ratios, timed
+from look_alikes import crossley, kruschke, seconds_to_pass
 
 import fastproto as fp
-from fastproto.inference.stan.cmdstan import executable
 
-CORES = 2
-MODEL = fp.Prototype()
-POPULATION = {
-    "pop_log_r_mean": np.log(1.5),
-    "pop_log_q_mean": np.log(0.15),
-    "pop_log_r_sd": 0.5,
-    "pop_log_q_sd": 0.5,
-}
-FORMS = {"non-centred": (False, False), "centred": (True, True), "mixed": (True, False)}
+MODEL = fp.Prototype(priors="chapter")
+SHORT = {"pooled": True, "centred": (True, False), "warmup": 40, "draws": 120}
 
 
-def fit_rate(trials: fp.Trials, seed: int, **options: str) -> float:
-    seconds, fit = timed(partial(fp.fit, MODEL, trials, seed=seed, workers=CORES, **options))
-    if not fit.converged:
-        raise RuntimeError(fit.verdict())
-    return float(fit.summary()["ess"].min()) / seconds
+def beside(name: str, ours: list[float], peer: list[float], target: str = "") -> Result:
+    detail = f"{np.median(ours):.3g} s against {np.median(peer):.3g} s"
+    return Result(name, ratios(peer, ours), target, detail)
 
 
-def tuned_rate(trials: fp.Trials, seed: int, **options: object) -> float:
-    seconds, found = timed(partial(stan_peers.tuned, trials, seed=seed, workers=CORES, **options))
-    return stan_peers.least_ess(found) / seconds
-
-
-def beside(name: str, ours: list[float], peer: list[float], target: str, note: str = "") -> Result:
-    detail = f"{np.median(ours):,.0f} against {np.median(peer):,.1f} effective draws a second{note}"
-    return Result(name, ratios(ours, peer), target, detail)
-
-
-def one_subject(quick: bool) -> Iterator[Result]:
+def one_subject(repeats: int) -> Iterator[Result]:
     trials = fp.simulate(MODEL, params={"r": 2, "q": 0.1}, seed=1)
-    entrants = (
-        partial(fit_rate, sampler="emcee"),
-        tuned_rate,
-        partial(fit_rate, sampler="stan"),
-    )
-    for rate in entrants[:2]:  # compiles, and imports
-        rate(trials, 0)
-    executable("prototype")
-    rounds = [[rate(trials, seed) for rate in entrants] for seed in range(1 if quick else 5)]
-    ours, tuned, dense = map(list, zip(*rounds, strict=True))
-    yield beside("emcee, 64 trials / tuned Stan", ours, tuned, ">= 10")
-    yield beside("emcee, 64 trials / reference Stan", ours, dense, "")
+    ours, nuts = (partial(seconds_to_pass, MODEL, trials, sampler=x) for x in ("auto", "nuts"))
+
+    def stan(seed: int) -> float:
+        seconds, found = timed(partial(stan_peers.tuned, trials, seed=seed, draws=1200, warmup=150))
+        return seconds * min(1, 400 / stan_peers.least_ess(found))
+
+    rounds = [[each(seed) for each in (ours, nuts, stan)] for seed in range(repeats + 1)]
+    mine, *peers = map(list, zip(*rounds[1:], strict=True))  # the first compiles
+    yield beside("one subject, 64 trials / NUTS", mine, peers[0])
+    yield beside("one subject, 64 trials / tuned Stan, scaled to an ESS of 400", mine, peers[1])
 
 
-def population(quick: bool) -> Iterator[Result]:
-    subjects, length = (4, 32) if quick else (60, 300)
-    task = fp.Task.kruschke(blocks=-(-length // 8))
-    trials = fp.simulate(MODEL, task, n=subjects, params=POPULATION, pooling="partial", seed=1)
-    trials = trials.head(length)
-    fit_rate(trials, 0, pooling="partial")  # compiles
-    ours = [fit_rate(trials, seed, pooling="partial") for seed in range(1 if quick else 3)]
-    few = trials.take(slice(15))
-    best = max(
-        FORMS,
-        key=lambda name: tuned_rate(
-            few, 1, pooled=True, centred=FORMS[name], draws=1000, warmup=250
-        ),
-    )
-    peer = tuned_rate(trials, 1, pooled=True, centred=FORMS[best])
-    name = f"population of {subjects} x {length} / tuned Stan"
-    yield beside(name, ours, [peer] * len(ours), ">= 10", f"; Stan {best}, one run")
+def population(name: str, trials: fp.Trials, target: str, repeats: int) -> Iterator[Result]:
+    fit = partial(seconds_to_pass, MODEL, pooling="partial")
+    ours = [fit(trials, seed) for seed in range(repeats)]
+    nuts = fit(trials, 1, sampler="nuts")
+    stan, _ = timed(partial(stan_peers.tuned, trials, seed=1, **SHORT))
+    yield beside(f"{name} / NUTS", ours, [nuts] * repeats, target)
+    yield beside(f"{name} / tuned Stan, at least", ours, [stan] * repeats)
 
 
 def check_peer() -> None:
@@ -89,9 +57,13 @@ def check_peer() -> None:
 
 def run(quick: bool) -> Iterator[Result]:
     check_peer()
-    with cores(CORES):
-        yield from one_subject(quick)
-        yield from population(quick)
+    repeats, few = (1, slice(4)) if quick else (5, slice(None))
+    for sampler in ("gibbs", "nuts"):  # compiles
+        seconds_to_pass(MODEL, kruschke(4).head(32), 0, pooling="partial", sampler=sampler)
+    with cores(1):
+        yield from one_subject(repeats)
+        yield from population("40 x 304, pooled", kruschke(40).take(few), ">= 5", repeats)
+        yield from population("like crossley, pooled", crossley().take(few), ">= 10", repeats)
 
 
 if __name__ == "__main__":

@@ -108,9 +108,7 @@ class Proposal:
         points = np.empty((sets, d, n))
         for j, c in np.ndindex(sets, components):
             mine = slice(ends[j, c] - counts[j, c], ends[j, c])
-            points[j, :, mine] = (
-                roots[j, c] @ standard[j, :d, mine] + self.centre[j, c, :, None]
-            )
+            points[j, :, mine] = roots[j, c] @ standard[j, :d, mine] + self.centre[j, c, :, None]
         return points, _log_mixture(points, _components(counts / n, self.centre, self.root))
 
 

@@ -45,6 +45,14 @@ class Blocks(NamedTuple):
     step_size: np.ndarray  # [K]
 
 
+class Jumps(NamedTuple):
+    """T tries of independent proposals, from a mixture of M Student-t for each subject."""
+
+    subject: np.ndarray  # [T] whose each try is, in order
+    share: np.ndarray  # [J, M]
+    mixture: Components
+
+
 def workspace(prior: Prior, state: State) -> np.ndarray:
     """Scratch memory for any of the kernels."""
     return np.empty((max(prior.centre.shape) + 6, state.position.shape[1]))
@@ -172,51 +180,10 @@ def propose_subjects(
 
 
 @step
-def _mixture_density(mixture: Components, j: int, x: np.ndarray) -> float:
-    """Up to a factor of subject j's own."""
-    total, d = 1e-300, len(x)
-    for c in range(mixture.centre.shape[1]):
-        squared, height = 0.0, mixture.log_height[j, c]
-        for i in range(d):
-            white = 0.0
-            for k in range(i + 1):
-                white += mixture.whitener[j, c, i, k] * (x[k] - mixture.centre[j, c, k])
-            squared += white * white
-        total += math.exp(height - 0.5 * (_DF + d) * math.log(1.0 + squared / _DF))
-    return total
-
-
-@kernel
-def propose_from_mixtures(
-    key: np.uint64,
-    prior: Prior,
-    share: np.ndarray,
-    mixture: Components,
-    state: State,
-    theta: np.ndarray,
-    log_ratio: np.ndarray,
-    work: np.ndarray,
-) -> None:
-    """As `propose_subjects`, by independent draws of Student-t components with ``share[J, C]``."""
-    subjects, chains, d = theta.shape
-    mean, sd = work[0, :d], work[1, :d]
-    for j in range(subjects):
-        for b in range(chains):
-            own, old, new = child(key, j * chains + b), state.theta[j, b], theta[j, b]
-            c, left = 0, uniform(own, 2) - share[j, 0]
-            while left > 0.0 and c + 1 < share.shape[1]:
-                c, left = c + 1, left - share[j, c + 1]
-            for k in range(d):
-                new[k] = 0.0
-            _crank_nicolson(own, new, 1.0)
-            solve_lower(mixture.whitener[j, c], new)
-            _subject_prior(prior, state.position[b], j, mean, sd)
-            gain = 0.0
-            for k in range(d):
-                new[k] += mixture.centre[j, c, k]
-                gain += ((old[k] - mean[k]) ** 2 - (new[k] - mean[k]) ** 2) / sd[k] ** 2
-            odds = _mixture_density(mixture, j, old) / _mixture_density(mixture, j, new)
-            log_ratio[j, b] = 0.5 * gain + math.log(odds)
+def _take_subject(state: State, j: int, b: int, theta: np.ndarray, log_likelihood: float) -> None:
+    state.log_likelihood[j, b] = log_likelihood
+    for k in range(len(theta)):
+        state.theta[j, b, k] = theta[k]
 
 
 @kernel
@@ -229,16 +196,80 @@ def accept_subjects(
     accepted: np.ndarray,
 ) -> None:
     """Accept each subject by itself, and fill ``accepted[J]`` with the share of chains that did."""
-    subjects, chains, d = theta.shape
+    subjects, chains = log_ratio.shape
     for j in range(subjects):
         accepted[j] = 0.0
         for b in range(chains):
             total = log_ratio[j, b] + log_likelihood[j, b] - state.log_likelihood[j, b]
             if total > 0.0 or uniform(key, j * chains + b) < math.exp(total):
                 accepted[j] += 1.0 / chains
-                state.log_likelihood[j, b] = log_likelihood[j, b]
-                for k in range(d):
-                    state.theta[j, b, k] = theta[j, b, k]
+                _take_subject(state, j, b, theta[j, b], log_likelihood[j, b])
+
+
+@kernel
+def propose_jumps(key: np.uint64, jumps: Jumps, theta: np.ndarray) -> None:
+    """Fill ``theta[T, B, d]`` with independent draws from each try's mixture."""
+    tries, chains, d = theta.shape
+    for t in range(tries):
+        j = jumps.subject[t]
+        for b in range(chains):
+            own, new = child(key, t * chains + b), theta[t, b]
+            c, left = 0, uniform(own, 2) - jumps.share[j, 0]
+            while left > 0.0 and c + 1 < jumps.share.shape[1]:
+                c, left = c + 1, left - jumps.share[j, c + 1]
+            for k in range(d):
+                new[k] = 0.0
+            _crank_nicolson(own, new, 1.0)
+            solve_lower(jumps.mixture.whitener[j, c], new)
+            for k in range(d):
+                new[k] += jumps.mixture.centre[j, c, k]
+
+
+@step
+def _log_weight(
+    mixture: Components, j: int, x: np.ndarray, mean: np.ndarray, sd: np.ndarray
+) -> float:
+    """Of the population's normal over subject j's mixture, up to a constant."""
+    density, normal, d = 1e-300, 0.0, len(x)
+    for c in range(mixture.centre.shape[1]):
+        squared = 0.0
+        for i in range(d):
+            white = 0.0
+            for k in range(i + 1):
+                white += mixture.whitener[j, c, i, k] * (x[k] - mixture.centre[j, c, k])
+            squared += white * white
+        density += math.exp(
+            mixture.log_height[j, c] - 0.5 * (_DF + d) * math.log(1 + squared / _DF)
+        )
+    for k in range(d):
+        normal -= 0.5 * ((x[k] - mean[k]) / sd[k]) ** 2
+    return normal - math.log(density)
+
+
+@kernel
+def accept_jumps(
+    key: np.uint64,
+    prior: Prior,
+    jumps: Jumps,
+    state: State,
+    theta: np.ndarray,
+    log_likelihood: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    """Take the tries one after another. They do not depend on the state, so each is a whole move."""
+    tries, chains, d = theta.shape
+    mean, sd, current = work[0, :d], work[1, :d], 0.0
+    for b in range(chains):
+        for t in range(tries):
+            j = jumps.subject[t]
+            if t == 0 or j != jumps.subject[t - 1]:
+                _subject_prior(prior, state.position[b], j, mean, sd)
+                current = _log_weight(jumps.mixture, j, state.theta[j, b], mean, sd)
+                current += state.log_likelihood[j, b]
+            weight = _log_weight(jumps.mixture, j, theta[t, b], mean, sd) + log_likelihood[t, b]
+            if weight > current or uniform(key, t * chains + b) < math.exp(weight - current):
+                _take_subject(state, j, b, theta[t, b], log_likelihood[t, b])
+                current = weight
 
 
 @step
@@ -299,7 +330,7 @@ def accept_population(
     key: np.uint64, state: State, proposal: State, log_ratio: np.ndarray, accepted: np.ndarray
 ) -> None:
     """Accept each chain's proposal as a whole, and fill ``accepted[B]`` with 1 or 0."""
-    subjects, chains, d = state.theta.shape
+    subjects, chains = state.log_likelihood.shape
     for b in range(chains):
         total = log_ratio[b] + proposal.log_prior[b] - state.log_prior[b]
         for j in range(subjects):
@@ -308,9 +339,7 @@ def accept_population(
         if accepted[b]:
             _take_position(state, proposal, b)
             for j in range(subjects):
-                state.log_likelihood[j, b] = proposal.log_likelihood[j, b]
-                for k in range(d):
-                    state.theta[j, b, k] = proposal.theta[j, b, k]
+                _take_subject(state, j, b, proposal.theta[j, b], proposal.log_likelihood[j, b])
 
 
 @step

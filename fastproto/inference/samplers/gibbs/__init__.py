@@ -5,13 +5,14 @@ learn in the warm-up. Each of the `CHAINS` runs of a `Posterior` is four chains 
 the usual checks see both a chain that strays and a drift that all share.
 """
 
-import time
+import timeit
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 
+from fastproto.data.trials import Trials
 from fastproto.inference.chains import population_posterior
 from fastproto.inference.convergence import MIN_ESS
 from fastproto.inference.density import checked_likelihood
@@ -20,6 +21,7 @@ from fastproto.inference.samplers import importance
 from fastproto.inference.samplers.gibbs.sweeps import Chains, Likelihood
 from fastproto.inference.samplers.gibbs.tuning import LANES, Draws, to_hyper
 from fastproto.kernels.streams import Streams
+from fastproto.models.model import Model
 from fastproto.models.population import Population
 from fastproto.parallel import progress_bar, slices
 
@@ -46,8 +48,9 @@ def sample_population(
         ThreadPoolExecutor(workers) as pool,
         progress_bar(0, progress, unit=" sweeps") if progress else nullcontext() as bar,
     ):
-        likelihood = _shared_likelihood(population, separate[:, :LANES], pool, workers)
-        chains = Chains(population, likelihood, separate, streams, bar)
+        threads = _thread_count(model, trials, separate[:, :LANES], workers)
+        likelihood_of = partial(_shared_likelihood, model, pool, threads)
+        chains = Chains(population, likelihood_of, separate, streams, bar)
         for sweeps in _WINDOWS:
             chains.tune(chains.run(sweeps * max(population.space.dimension, 2), adapt=True))
         chains.run(_SETTLING, adapt=True)
@@ -60,16 +63,15 @@ def _until_converged(chains: Chains, draws: int) -> Posterior:
     kept = chains.run(length)
     while True:
         posterior = _posterior(chains.population, kept, draws)
-        ess, most = posterior.least_ess, MOST_SWEEPS // length
+        ess = posterior.least_ess
         independent = thinning > 8 and ess > 0.6 * draws  # then only more draws could help
-        if posterior.converged.all() or independent or 2 * thinning > most:
+        if posterior.converged.all() or independent or 2 * thinning * length > MOST_SWEEPS:
             return posterior
-        if ess > MIN_ESS / 2:
-            thinning *= 2
+        thinning *= 2
+        if ess > 0.75 * MIN_ESS:
             more = chains.run(length - length // 2, thinning)
             kept = Draws(*(np.concatenate([x[1::2], y]) for x, y in zip(kept, more, strict=True)))
         else:
-            thinning = min(thinning * (2 if ess > MIN_ESS / 4 else 4), most)
             chains.tune(kept)
             chains.run(_SETTLING, adapt=True)
             kept = chains.run(length, thinning)
@@ -84,21 +86,22 @@ def _posterior(population: Population, kept: Draws, draws: int) -> Posterior:
     return population_posterior("gibbs", population, hyper, theta)
 
 
-def _shared_likelihood(
-    population: Population, probe: np.ndarray, pool: ThreadPoolExecutor, workers: int
-) -> Likelihood:
-    """The subjects are shared among threads if that pays, which changes no number."""
-    model, trials = population.model, population.trials
-    whole = partial(checked_likelihood, model, trials)
+def _thread_count(model: Model, trials: Trials, theta: np.ndarray, workers: int) -> int:
+    """How many threads it pays to share the subjects among, which changes no number."""
     if workers == 1:
-        return whole
-    whole(probe)  # may compile
-    began = time.perf_counter()
-    whole(probe)
-    threads = min(workers, int((time.perf_counter() - began) / _THREAD_SECONDS))
-    if threads < 2:
-        return whole
-    first, *rest = [(trials.take(x), x) for x in slices(len(probe), -(-len(probe) // threads))]
+        return 1
+    likelihood = partial(checked_likelihood, model, trials, theta)
+    seconds = min(timeit.repeat(likelihood, number=1, repeat=3))  # the first may compile
+    return max(min(workers, int(seconds / _THREAD_SECONDS)), 1)
+
+
+def _shared_likelihood(
+    model: Model, pool: ThreadPoolExecutor, threads: int, trials: Trials
+) -> Likelihood:
+    if threads == 1:
+        return partial(checked_likelihood, model, trials)
+    parts = slices(trials.n_subjects, -(-trials.n_subjects // threads))
+    first, *rest = [(trials.take(part), part) for part in parts]
 
     def shared(theta: np.ndarray) -> np.ndarray:
         others = [pool.submit(checked_likelihood, model, some, theta[x]) for some, x in rest]

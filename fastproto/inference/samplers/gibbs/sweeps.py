@@ -3,8 +3,8 @@
 Each subject's log-likelihood is approximated by a quadratic, which gives the coordinates z of
 `fastproto.kernels.sampling.conditionals`. A sweep goes twice through three kinds of move:
 
-1. Each subject moves by itself. The proposal is, in turn, an independent Student-t in z; a draw
-   from a mixture that covers all its peaks; and a local step in z.
+1. Each subject moves by itself. The proposal is, in turn, an independent Student-t in z; a jump
+   from a mixture that covers all its peaks, tried more often if it is slow; and a local step in z.
 2. The means and SDs are drawn given the subjects, which needs no likelihood. This mixes well where
    the trials say much.
 3. The means and SDs move, and every subject is carried along at its z. This mixes well where the
@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from fastproto.data.trials import Trials
 from fastproto.inference.samplers.gibbs import tuning
 from fastproto.inference.samplers.gibbs.tuning import LANES, Draws
 from fastproto.inference.samplers.proposal import Proposal
@@ -40,13 +41,14 @@ class Chains:
     def __init__(
         self,
         population: Population,
-        likelihood: Likelihood,
+        likelihood_of: Callable[[Trials], Likelihood],
         separate: np.ndarray,
         stream: Streams,
         bar: Any = None,
     ) -> None:
         """Start from ``separate[J, S, d]``, draws of each subject without pooling."""
-        self.population, self.likelihood, self.bar = population, likelihood, bar
+        self.population, self.likelihood_of, self.bar = population, likelihood_of, bar
+        self.likelihood = likelihood = likelihood_of(population.trials)
         self.keys, self.random = _keys(stream.fork("moves")), stream.fork("blocks").generator()
         self.streams = stream.fork("mixtures").split(len(separate))
         design = np.ascontiguousarray(population.design)
@@ -61,7 +63,7 @@ class Chains:
         self.subject_moves = itertools.cycle([self._redraw, self._jump, self._step])
         self.quadratics = tuning.fit_quadratics(separate, likelihood(separate))
         self.separate = Proposal.fit_draws(separate, _COMPONENTS, self.streams)
-        self.mixture = (self.separate.share, self.separate.components())
+        self._aim_jumps(self.separate, np.arange(len(theta)))
         self.step_size = np.full(len(theta), 0.5)
         self.blocks: moves.Blocks | None = None  # until there are draws to fit them to
         self.block_shares = np.ones(1)
@@ -92,12 +94,12 @@ class Chains:
             for x, axis in zip(self.state, (0, 0, 1, 1), strict=True):
                 x[...] = x.take(source, axis)
             position, theta, values = position[:, source], theta[:, :, source], values[..., source]
+        tries = tuning.share_tries(theta)
         theta = theta.swapaxes(0, 1).reshape(theta.shape[1], -1, theta.shape[-1])
         values = values.swapaxes(0, 1).reshape(len(theta), -1)
         self.quadratics = tuning.fit_quadratics(theta, values)
         mixture = Proposal.fit_draws(theta, _COMPONENTS, self.streams)
-        mixture = mixture.blend(self.separate, _SEPARATE_SHARE)
-        self.mixture = (mixture.share, mixture.components())
+        self._aim_jumps(mixture.blend(self.separate, _SEPARATE_SHARE), tries)
         self.blocks, self.block_shares = tuning.fit_blocks(self.population, position, self.blocks)
 
     def _sweep(self, chosen: np.ndarray, rate: float) -> None:
@@ -107,23 +109,30 @@ class Chains:
             self._move_given_subjects()
             self._move_population(blocks, rate)
 
-    def _redraw(self, rate: float) -> None:
-        independent = np.full_like(self.step_size, np.inf)
-        self._move_subjects(moves.propose_subjects, self.quadratics, independent)
+    def _aim_jumps(self, mixture: Proposal, tries: np.ndarray) -> None:
+        self.jumps = moves.Jumps(tries, mixture.share, mixture.components())
+        self.jump_likelihood = self.likelihood_of(self.population.trials.take(tries))
 
     def _jump(self, rate: float) -> None:
-        self._move_subjects(moves.propose_from_mixtures, *self.mixture)
+        theta = np.empty((len(self.jumps.subject), *self.state.theta.shape[1:]))
+        moves.propose_jumps(next(self.keys), self.jumps, theta)
+        values, given = self.jump_likelihood(theta), (self.prior, self.jumps, self.state)
+        moves.accept_jumps(next(self.keys), *given, theta, values, self.work)
+
+    def _redraw(self, rate: float) -> None:
+        self._move_subjects(np.full_like(self.step_size, np.inf))
 
     def _step(self, rate: float) -> None:
-        accepted = self._move_subjects(moves.propose_subjects, self.quadratics, self.step_size)
+        accepted = self._move_subjects(self.step_size)
         if rate:
             self.step_size = _adapted(self.step_size, rate * (accepted - _ACCEPTANCE), 1.0)
 
-    def _move_subjects(self, propose: Callable[..., None], *settings: Any) -> np.ndarray:
+    def _move_subjects(self, step_size: np.ndarray) -> np.ndarray:
         """[J] the share of chains that accepted."""
         state, theta = self.state, self.proposal.theta
         ratio, accepted = np.empty_like(state.log_likelihood), np.empty(len(theta))
-        propose(next(self.keys), self.prior, *settings, state, theta, ratio, self.work)
+        given = (self.prior, self.quadratics, step_size, state)
+        moves.propose_subjects(next(self.keys), *given, theta, ratio, self.work)
         values = self.likelihood(theta)
         moves.accept_subjects(next(self.keys), state, theta, values, ratio, accepted)
         return accepted

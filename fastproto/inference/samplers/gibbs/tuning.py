@@ -15,6 +15,7 @@ from fastproto.models.population import Population
 LANES = 16  # chains
 
 _START_SPREADS = (1, 1 / 2, 1 / 4, 1 / 8)  # of each run's subjects, over that of the separate fits
+_TRIES, _MOST_TRIES = 8, 32  # further jumps of a subject that is slow, and of the slowest
 _RIDGE = 1e-6
 _DEEPEST = 10  # for each coordinate, how far below its median a log-likelihood still counts
 
@@ -66,6 +67,18 @@ def restarts(population: Population, draws: Draws) -> np.ndarray:
     source = np.arange(LANES)
     source[caught] = np.resize(source[~caught], caught.sum())
     return source
+
+
+def share_tries(theta: np.ndarray) -> np.ndarray:
+    """[T] the subject of each jump, from ``theta[n, J, B, d]``.
+
+    Everyone has one, and as many again go to those few whose chains agree far less than most.
+    """
+    disagreement = (theta.mean(axis=0).var(axis=1) / theta.var(axis=(0, 2)).clip(1e-300)).max(-1)
+    excess = (disagreement / np.median(disagreement).clip(1e-300) - 1.5).clip(0)
+    extra = np.minimum(_TRIES * excess, _MOST_TRIES)
+    extra *= min(1, max(len(extra), _MOST_TRIES) / extra.sum().clip(1))
+    return np.repeat(np.arange(len(extra)), 1 + np.rint(extra).astype(int))
 
 
 def fit_blocks(
