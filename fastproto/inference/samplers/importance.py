@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastproto.blocks import CACHE_CELLS
 from fastproto.data.trials import Trials
 from fastproto.inference.convergence import MAX_PARETO_K, MIN_ESS, Diagnostics
 from fastproto.inference.density import checked_likelihood, unusable_likelihood
@@ -34,7 +35,6 @@ _MIXTURE_POINTS = 2048
 _RETRIES = (2, 2, 4, 8, 16, 32)  # the size of each further sample, over that of the first
 _COMPONENTS = 6
 _SCOUT_DRAWS = 128  # for each coordinate
-_CELLS = 2**17  # points × dimensions in a chunk, few enough to stay near the cache
 
 
 class _Points(NamedTuple):
@@ -176,7 +176,7 @@ class _Run:
             own.take(picks, axis=1, out=self.theta[j], mode="clip")
 
     def _chunks(self, index: np.ndarray, n: int) -> list[np.ndarray]:
-        return [index[part] for part in slices(len(index), max(_CELLS // (n * self.d), 1))]
+        return [index[part] for part in slices(len(index), max(CACHE_CELLS // (n * self.d), 1))]
 
     def draw(self, index: np.ndarray, proposal: Proposal, n: int, streams: Streams) -> _Points:
         points, log_density = proposal.draw(n, streams)

@@ -68,7 +68,7 @@ def _until_converged(chains: Chains, draws: int) -> Posterior:
         if posterior.converged.all() or independent or 2 * thinning * length > MOST_SWEEPS:
             return posterior
         thinning *= 2
-        if ess > 0.75 * MIN_ESS:
+        if ess > MIN_ESS * (0.75 if thinning <= 2 else 0.25):  # tuning again gains less and less
             more = chains.run(length - length // 2, thinning)
             kept = Draws(*(np.concatenate([x[1::2], y]) for x, y in zip(kept, more, strict=True)))
         else:
