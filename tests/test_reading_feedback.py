@@ -72,6 +72,15 @@ def test_correctness_and_errors_are_refused_as_feedback_under_any_name(people, c
             read(frame.assign(cat=column))
 
 
+def test_correctness_is_refused_whatever_the_category_structure():
+    frame = experiment(n=1)
+    exclusive_or = 1 * (frame.x == frame.bar_height)
+    frame = frame.assign(cat=exclusive_or, resp=np.where(frame.k, exclusive_or, 1 - exclusive_or))
+    assert not read(frame).notes
+    with pytest.raises(fp.InputError, match="correct="):
+        read(frame, feedback="k")
+
+
 def test_correctness_that_grows_is_refused_as_the_response_and_without_features():
     frame = experiment()
     with pytest.raises(fp.InputError, match=r"'k' seems to say whether.*response="):

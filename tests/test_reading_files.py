@@ -330,6 +330,13 @@ def test_a_stimulus_without_a_category_is_a_transfer_item(save):
     assert layout.scale(raw)[[0, 2]].var() == pytest.approx(1.25)
 
 
+@pytest.mark.parametrize(("category", "codes"), [(None, [-1, -1]), ("kind", [0, -1])])
+def test_a_table_of_test_items_needs_no_categories_and_keeps_its_units(category, codes):
+    table = pd.DataFrame({"size": [7, 7], "kind": ["a", None]})
+    layout, raw, found = read_stimuli(table, features="size", category=category, standardize=True)
+    assert (found.tolist(), layout.scale(raw).tolist()) == (codes, [[7], [7]])
+
+
 def test_text_is_cleaned(save):
     frame = study().assign(word=[" a", "a", "NA", "'=b"] * 6, age=["None", " 7"] * 12)
     table = read(save(text(frame))).table

@@ -86,6 +86,7 @@ def test_a_slider_is_grouped_by_rank_over_all_subjects(bins, count):
 def test_only_scales_of_more_than_fifteen_levels_are_grouped():
     assert len(rated(range(15)).layout.levels) == 15
     assert len(rated(range(16)).layout.levels) == 11
+    assert len(rated([5, 5], levels=range(16)).layout.levels) == 16
     trials = rated([50, 55, 100, None], levels=range(0, 101, 5))
     assert trials.layout.levels == ("0 to 50", "55 to 95", "100")
     assert trials.confidence.tolist() == [0, 1, 2, -1]

@@ -34,7 +34,7 @@ def read_choices(
     arrays = {}
     for feedback in named["feedback"]:
         codes, labels = table.labels(feedback, most=limits.CATEGORIES)
-        categories = categories or categories_in(table, feedback, codes[~withheld], labels)
+        categories = categories or _categories_in(table, feedback, codes[~withheld], labels)
         key = arrays["feedback"] = recoded(codes, labels, categories)
         bad = (key == ABSENT) & (codes != ABSENT) & ~withheld
         way_out = "Add it to categories=, or list it in missing= if it means no feedback."
@@ -47,7 +47,7 @@ def read_choices(
                 raise InputError("other_responses='missing' needs feedback= or categories=.")
             counts = tally(codes, len(labels))  # stray keys are far rarer than the second choice
             usual = np.flatnonzero(counts * _RARE >= np.sort(counts)[-2:].min(initial=len(codes)))
-        categories = categories or categories_in(table, response, usual, labels)
+        categories = categories or _categories_in(table, response, usual, labels)
         answered = arrays["response"] = recoded(codes, labels, categories)
         if (bad := (answered == ABSENT) & (codes != ABSENT)).any():
             chosen = tally(answered, len(categories))
@@ -73,7 +73,7 @@ def read_choices(
     return tuple(categories), arrays
 
 
-def categories_in(table: Table, name: str, codes: np.ndarray, labels: list[str]) -> list[str]:
+def _categories_in(table: Table, name: str, codes: np.ndarray, labels: list[str]) -> list[str]:
     """The `labels` that occur among the column's `codes`."""
     seen = [labels[code] for code in np.flatnonzero(tally(codes, len(labels)))]
     if not 2 <= len(seen) <= limits.CATEGORIES:

@@ -88,7 +88,7 @@ def _is_packed(values: np.ndarray) -> bool:
 
 
 def _check_strays(table: Table, name: str, values: np.ndarray, known: np.ndarray) -> None:
-    """Refuse those `known` values that lie beyond a jump. Skew and numbers excuse one."""
+    """Refuse those `known` values that lie past a jump, a wider one if skewed or common."""
     centre = np.median(known)
     away = np.sort(np.abs(known - centre))
     away = away[away > 1e-9 * abs(centre)]

@@ -29,10 +29,7 @@ def load_table(
     decimal: str | None = None,
     encoding: str = "utf-8",
 ) -> Table:
-    """Read and join the parts. `labels` are real values even if they look missing (None).
-
-    A part that has no columns but `answers` keeps its empty rows.
-    """
+    """Read and join the parts. `labels` are real values even if they look missing (None)."""
     parts, edges = [], [0]
     for part in load_parts(source, set(map(cells.header_key, wanted)), sheets, columns, encoding):
         require_rows(part.name, edges[-1] + len(part.rows))

@@ -52,17 +52,17 @@ def check_columns(table: Table, trials: Trials, named: Mapping[str, list[str]]) 
     if trials.stimuli is not None:
         features = trials.stimuli[trials.column("stimulus")[rows]]
         following = first + (place + 1 + _CANDIDATES % np.maximum(length - 1, 1)) % length
-        near, far = _most_and_least_similar(features, following)
+        near = _most_similar(features, following)
         implied = key ^ chosen  # the category, if the key is really correctness
         steady = np.mean(implied == implied[near]) > min(0.8, np.mean(key == key[near]))
-        gain, own_gain = (1.0 * (x == x[near]) - (x == x[far]) for x in (implied, key))
+        gain, own_gain = ((x == x[near]) - (x == x[following.T]).mean(0) for x in (implied, key))
         if binary and steady and min(_z(gain), _z(gain - own_gain)) > _SURE:
             report(option, sure=True)
         slips = chosen != chosen[near]
         if option == "feedback" and _z(1.0 * (key != key[near]) - slips) > _SURE:
             # A maximiser is steadier than the feedback too, but errors then fall only as far as
             # the responses change. Several people who never once change theirs need less proof.
-            late, _ = _most_and_least_similar(features, end - 1 - _CANDIDATES % length)
+            late = _most_similar(features, end - 1 - _CANDIDATES % length)
             gap, flawless = 1.0 * wrong - (chosen != chosen[late]), several and not slips.any()
             sure = _trend(gap, early) > _SURE or (flawless and _trend(gap, np.exp(early)) > _LIKELY)
             if sure or flawless:
@@ -75,12 +75,11 @@ def check_columns(table: Table, trials: Trials, named: Mapping[str, list[str]]) 
             report(role, sure=several and _trend(1.0 * ~usual, early) > _SURE)
 
 
-def _most_and_least_similar(features: np.ndarray, candidates: np.ndarray) -> list[np.ndarray]:
-    """[n] rows each, from every row's [n, k] candidates. Ties go to the first."""
+def _most_similar(features: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """[n] each row's nearest among its [n, k] candidates. Ties go to the first."""
     scaled = features / np.maximum(features.std(axis=0), 1e-300)
     distance = sum((values[candidates] - values[:, None]) ** 2 for values in scaled.T)
-    rows = np.arange(len(features))
-    return [candidates[rows, pick(distance, axis=1)] for pick in (np.argmin, np.argmax)]
+    return np.asarray(candidates[np.arange(len(features)), np.argmin(distance, axis=1)])
 
 
 def _z(differences: np.ndarray) -> float:

@@ -51,7 +51,7 @@ class Part:
         used = [i for i, name in enumerate(names) if name or not _holds(self.columns[i], "").all()]
         self.header = [names[i] or f"column {i + 1}" for i in used]
         self.columns = [self.columns[i] for i in used]
-        if not answers.issuperset(map(header_key, self.header)):  # else an empty row timed out
+        if not answers.issuperset(map(header_key, self.header)):  # else empty means timed out
             self._drop(self._rows_holding([""] * len(used)))
         if len(again := self._rows_holding([names[i] for i in used])):
             self._drop(again, "the repeated header")

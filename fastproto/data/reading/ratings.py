@@ -37,12 +37,13 @@ def read_ratings(
         values = _scale(table, name, numbers)
         ratings = np.where(np.isnan(numbers), ABSENT, np.searchsorted(values, numbers))
     counts, rising = tally(ratings, len(values)), np.all(np.diff(values) > 0)
-    if len(values) <= (bins or _LONG_SCALE) and (bins or not like.level_edges):
+    shared = like.level_edges and rising and not bins
+    if not shared and (len(values) <= (bins or _LONG_SCALE) or np.count_nonzero(counts) < 2):
         levels = levels or [label_spelling(value) for value in values]
         if unused := [levels[level] for level in np.flatnonzero(counts == 0).tolist()]:
             table.notes.append(f"rating levels that nobody used: {listing(unused)}")
         return tuple(levels), (), ratings
-    if like.level_edges and rising and not bins:
+    if shared:
         levels, edges = like.levels, like.level_edges
         group = np.searchsorted(edges, values, "right")
     else:

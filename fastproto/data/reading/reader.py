@@ -150,19 +150,22 @@ def read_trials(
 
 
 def read_stimuli(
-    source: Source, *, features: Names, category: str, standardize: bool
+    source: Source, *, features: Names, category: str | None, standardize: bool
 ) -> tuple[Layout, np.ndarray, np.ndarray]:
     """A task's table: its layout, the [S, F] features in the user's units and [S] categories.
 
     A stimulus without a category is a transfer item. It is `ABSENT`, and has no part in the scale.
+    A table of fewer than two categories can only follow another, so it is not standardized.
     """
     named = column_names({"features": features, "category": category, "trust": features})
-    if not (named["features"] and named["category"]):
-        raise InputError("A stimulus table needs both features= and category=.")
-    names, (category,) = named["features"], named["category"]
-    table = options.applied(load_table(source, wanted=[*names, category]), named, None)
+    if not (names := named["features"]):
+        raise InputError("A stimulus table needs features=.")
+    table = options.applied(load_table(source, wanted=names + named["category"]), named, None)
     require_count("The number of stimuli", len(table), most=limits.TRIALS)
-    codes, labels = table.labels(category, most=limits.CATEGORIES)
-    labels = choices.categories_in(table, category, codes, labels)
-    layout, raw = read_features(dict.fromkeys(names, table), codes != ABSENT, bool(standardize))
+    codes, labels = np.full(len(table), ABSENT), list[str]()
+    for name in named["category"]:
+        codes, labels = table.labels(name, most=limits.CATEGORIES)
+    require_count("The number of categories", len(labels), least=0, most=limits.CATEGORIES)
+    trained, standardize = (codes != ABSENT) | (not labels), bool(standardize) and len(labels) > 1
+    layout, raw = read_features(dict.fromkeys(names, table), trained, standardize)
     return replace(layout, categories=tuple(labels)), raw, codes

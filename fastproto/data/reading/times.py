@@ -41,8 +41,8 @@ def _check_longest(
     if len(values) < 2:
         return
     commonest = counts.argmax()
-    pile = len(values) > _TAIL and commonest >= len(values) - _TAIL
-    pile &= counts[commonest] >= 5 * np.delete(counts, commonest).max()
+    in_tail = commonest >= len(values) - _TAIL > 0
+    pile = in_tail and counts[commonest] >= 5 * np.delete(counts, commonest).max()
     nines = set(f"{values[-1]:.0f}") == {"9"} and values[-1] % 1 == 0
     apart = values[-1] > 10 * values[-2] and (counts[-1] > 1 or nines)
     if pile or apart:
