@@ -1,8 +1,9 @@
-"""Studies: a round against its likelihoods and against Stan, two cores, and a million rounds.
+"""Studies: sweeps against Numba and Stan, recovery at fitted values, and effects within subjects.
 
-The million rounds take minutes, and run only with ``--memory``.
+A million rounds and the pooled effects take minutes, and run only with ``--long``.
 """
 
+import math
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from statistics import median
 
+import numba
 import numpy as np
 import psutil
 import stan_peers
@@ -19,7 +21,8 @@ from harness import Result, cores, main, race, ratios, timed
 
 import fastproto as fp
 
-MODEL = fp.Prototype()
+MODEL = fp.Prototype(priors="chapter")  # which tuned Stan has
+SHIFT = "log_r_session_B_vs_A"
 
 _MILLION = """
 import sys, fastproto as fp
@@ -42,27 +45,58 @@ def evaluations_per_round(n: int) -> int:
             counts.append(trials.n_subjects * n)
             return super().score(trials, values, n)
 
-    fp.recover(Counting(), n=n, seed=1, workers=1)
+    fp.recover(Counting(priors="chapter"), n=n, seed=1, workers=1)
     return round(sum(counts) / n)
 
 
-def against_likelihoods(n: int, repeats: int) -> Result:
+@numba.njit(fastmath=True, error_model="numpy")
+def plain_likelihoods(x, feedback, response, r, q):
+    """Our shortcuts, in a plain loop: one variance a category, one exp a trial and few logs."""
+    total = np.zeros(len(r))
+    for i in range(len(r)):
+        x0 = y0 = x1 = y1 = 2.5
+        v0 = v1 = 10.0
+        product = 1.0
+        for t in range(len(x)):
+            v0, v1 = v0 + q[i], v1 + q[i]
+            k0, k1 = 1 / (v0 + r[i]), 1 / (v1 + r[i])
+            a0, b0, a1, b1 = x[t, 0] - x0, x[t, 1] - y0, x[t, 0] - x1, x[t, 1] - y1
+            second = k1 * math.exp(0.5 * ((a0 * a0 + b0 * b0) * k0 - (a1 * a1 + b1 * b1) * k1))
+            product *= max((second if response[t] else k0) / (k0 + second), 1e-9)
+            if t % 32 == 31:
+                total[i], product = total[i] + math.log(product), 1.0
+            if feedback[t]:
+                x1, y1, v1 = x1 + v1 * k1 * a1, y1 + v1 * k1 * b1, v1 * k1 * r[i]
+            else:
+                x0, y0, v0 = x0 + v0 * k0 * a0, y0 + v0 * k0 * b0, v0 * k0 * r[i]
+        total[i] += math.log(product)
+    return total
+
+
+def against_numba(n: int, repeats: int) -> Result:
+    """The peer only scores as many values as our sampler does, and gets the rest for nothing."""
     evaluations, trials = evaluations_per_round(n), fp.simulate(MODEL, seed=1)
-    params = fp.simulate(MODEL, n=64 * evaluations, seed=1).params[["log_r", "log_q"]]
-    values = {name: column.to_numpy() for name, column in params.items()}
+    params = fp.simulate(MODEL, n=evaluations, seed=1).params
+    given = (
+        trials.features,
+        trials.feedback,
+        trials.response,
+        *params[["r", "q"]].to_numpy().T.copy(),
+    )
+    expected = MODEL.log_likelihood(trials, params[["r", "q"]].to_dict("list"))
+    np.testing.assert_allclose(plain_likelihoods(*given), expected, rtol=1e-6)
     with cores(1):
-        whole, alone = race(
+        theirs, ours = race(
+            lambda: [plain_likelihoods(*given) for _ in range(n)],
             lambda: recover(n),
-            lambda: MODEL.log_likelihood(trials, values, workers=1),
             repeats=repeats,
         )
-    whole, alone = [t / n for t in whole], [t / 64 for t in alone]
     return Result(
-        "recovery round over twice its likelihoods plus 0.5 ms",
-        ratios(whole, [2 * t + 0.0005 for t in alone]),
-        "<= 1",
-        f"{median(whole) * 1e3:.2f} ms a round, {median(alone) * 1e3:.2f} ms for its "
-        f"{evaluations:,} likelihoods; least ESS {recover(n).rounds()['ess'].min():,.0f}",
+        "whole recovery rounds per second, over plain Numba's likelihoods alone",
+        ratios(theirs, ours),
+        "",
+        f"{median(ours) / n * 1e3:.2f} ms a round, against {median(theirs) / n * 1e3:.2f} ms for "
+        f"its {evaluations:,} likelihoods",
     )
 
 
@@ -104,6 +138,45 @@ def two_cores(n: int, repeats: int) -> Result:
     )
 
 
+def at_fitted_values(n: int, repeats: int) -> Result:
+    """Like crossley's first phase: 24 × 300 continuous stimuli, little drift, and some guessers."""
+    spread = [[250, 200], [200, 250]]
+    task = fp.Task.gaussian({"A": ([43, 57], spread), "B": ([57, 43], spread)}, features=["x", "y"])
+    log_q = np.where(np.arange(24) % 6, np.linspace(-9, -3, 24), 2.5)
+    model = fp.Prototype()
+    trials = fp.simulate(model, task, n=24, params={"log_r": 0.1, "log_q": log_q}, seed=1)
+    fit = fp.fit(model, trials, seed=1)
+    with cores(2):
+        runs = [timed(lambda: fp.recover(fit, n=n, seed=1, workers=2)) for _ in range(repeats)]
+    return Result(
+        f"seconds for {n:,} rounds at a fit's values, on its 24 × 300 trials and two cores",
+        [seconds for seconds, _ in runs],
+        "< 60",
+        f"{len(runs[0][1].failures())} rounds failed or did not converge",
+    )
+
+
+def within_subjects(n: int, subjects: int) -> Iterator[Result]:
+    """A shift of log r between two sessions of 96 trials, in one subject or in a population."""
+    first = fp.Task.kruschke(blocks=12, conditions={"session": "A"})
+    task = first.then(first.replace(conditions={"session": "B"}))
+    model, options = fp.Prototype(depends_on={"log_r": "session"}), {"n": n, "seed": 1}
+    name, pooling = (f"pop_{SHIFT}_mean", "partial") if subjects > 1 else (SHIFT, "none")
+    study = fp.sbc(model, task, pooling=pooling, subjects=subjects, **options)
+    row = study.accuracy().set_index("parameter").loc[name]
+    yield Result(
+        f"worst SBC band ratio of {n:,} rounds with {name}",
+        [study.summary()["band_ratio"].max()],
+        "< 1",
+        f"correlation {row['correlation']:.2f}, 90% coverage {row['coverage']:.3f}",
+    )
+    for true, target in ((0, "<= 0.1, within error"), (0.5, "")):
+        study = fp.design(model, task, subjects=subjects, params={name: true}, **options)
+        row = study.summary().set_index("parameter").loc[name]
+        detail = f"± {row['power_mcse']:.3f}; bias {row['bias']:.3f}"
+        yield Result(f"share flagged, where {name} is {true}", [row["power"]], target, detail)
+
+
 def peak_memory(n: int) -> Result:
     """The resident memory of all processes together, so shared libraries count in each."""
     peak, began = 0, time.perf_counter()
@@ -125,16 +198,19 @@ def peak_memory(n: int) -> Result:
 
 
 def run(quick: bool) -> Iterator[Result]:
-    yield against_likelihoods(*(300, 1) if quick else (5000, 5))
-    yield against_stan(*(300, 1, 1) if quick else (10_000, 10, 3))
-    yield two_cores(*(300, 1) if quick else (50_000, 3))
+    yield against_numba(*(300, 1) if quick else (3000, 3))
+    yield against_stan(*(300, 1, 1) if quick else (3000, 3, 3))
+    yield two_cores(*(300, 1) if quick else (20_000, 2))
+    yield at_fitted_values(*(100, 1) if quick else (10_000, 2))
+    yield from within_subjects(50 if quick else 1000, 1)
 
 
-def run_memory(quick: bool) -> Iterator[Result]:
+def run_long(quick: bool) -> Iterator[Result]:
+    yield from within_subjects(2 if quick else 300, 16)
     yield peak_memory(5000 if quick else 1_000_000)
 
 
 if __name__ == "__main__":
-    if wants_memory := "--memory" in sys.argv:
-        sys.argv.remove("--memory")
-    main(run_memory if wants_memory else run)
+    if is_long := "--long" in sys.argv:
+        sys.argv.remove("--long")
+    main(run_long if is_long else run)

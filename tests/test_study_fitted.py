@@ -1,5 +1,6 @@
 """Studies at a fit's values, on its trials, and of effects within subjects."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,7 @@ from wrong_models import NormalMean
 
 import fastproto as fp
 from fastproto.report.record import study_record
+from fastproto.studies.fitted import subject_of
 
 MU = np.array([-2.0, 0, 1, 3])
 SHIFT = "log_r_session_B_vs_A"
@@ -39,13 +41,22 @@ def fit():
 def test_each_round_has_a_subjects_posterior_and_trials(fit):
     study = fp.recover(fit, n=1200, seed=1, workers=1)
     rounds, precision = study.rounds(), 1 + fit.trials.counts
-    by_subject = rounds.groupby(rounds["round"] % 4)
+    by_subject = rounds.groupby(subject_of(rounds["round"], 4))
     sums = np.bincount(fit.trials.owner, fit.trials.rt)
     np.testing.assert_allclose(by_subject["true_mu"].mean(), sums / precision, atol=0.14)
     np.testing.assert_allclose(by_subject["true_mu"].std(), precision**-0.5, rtol=0.2)
     np.testing.assert_allclose(by_subject["sd_mu"].mean(), precision**-0.5, rtol=0.02)
     assert study.verdict().startswith("The true values come from the posteriors of 4 subjects.")
     assert "50 of 4 subjects" in study_record(study)["own trials"]
+
+
+@pytest.mark.parametrize("subjects", [1, 2, 24, 600])
+def test_every_subject_has_a_turn_and_a_short_study_is_spread_over_them(subjects):
+    turns = subject_of(np.arange(subjects), subjects)
+    assert sorted(turns) == list(range(subjects))
+    assert subjects < 24 or np.mean(turns[: subjects // 3] < subjects / 2) == pytest.approx(
+        0.5, abs=0.13
+    )
 
 
 def test_a_saved_fit_resumes_in_any_chunks_and_another_fit_is_refused(tmp_path):
@@ -84,7 +95,7 @@ def test_a_pilot_gives_the_precision_of_longer_sequences(fit):
     np.testing.assert_allclose(
         study.summary()["width"], 2 * norm.ppf(0.95) / np.array([3, 5, 10]), rtol=0.04
     )
-    assert "is 1 subject with 24 trials on these trials" in study.verdict()
+    assert "is 1 subject with 24 trials on your own sequences" in study.verdict()
 
 
 def test_a_pilots_population_keeps_its_effect_at_any_size():
@@ -113,7 +124,7 @@ def test_trust_is_the_share_of_a_models_winners_that_it_made(fit):
     np.testing.assert_allclose(
         trust, [free / (free + zero), (1 - zero) / (2 - free - zero)], atol=0.04
     )
-    assert "Of those who go to zero, only" in study.verdict()
+    assert "Put less trust in a win by zero (" in study.verdict()
 
 
 def test_at_fitted_values_a_model_is_trusted_for_the_subjects_who_are_likely_to_follow_it(fit):
@@ -128,7 +139,10 @@ def test_at_fitted_values_a_model_is_trusted_for_the_subjects_who_are_likely_to_
     odds = np.exp(fits["a"].log_evidence.iloc[0] - fits["b"].log_evidence.iloc[0])
     np.testing.assert_allclose(own["share"], [hit, hit, 1], atol=0.07)
     assert own["trust"]["a"] == pytest.approx(odds * hit / (odds * hit + 1 - hit), abs=0.05)
-    assert f"right for {study.confusion().loc['c', 'c']:.0%}" not in study.verdict()
+    right = re.search(r"evidence is right for (\d+)%", study.verdict())
+    assert int(right[1]) / 100 == pytest.approx(
+        hit, abs=0.07
+    )  # c, which nobody follows, adds nothing
     with pytest.raises(fp.InputError, match="same trials"):
         fp.recover_models({"a": fit, "b": fits["b"]})
 

@@ -1,7 +1,9 @@
 """True values drawn from a fit's posterior, in place of the prior."""
 
 import hashlib
+import math
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
@@ -40,6 +42,12 @@ def model_and_task(source: Model | Fit, task: Task | Trials | None) -> tuple[Mod
     return model, task
 
 
+def subject_of(numbers: np.ndarray, subjects: int) -> np.ndarray:
+    """Whose turn each round or agent is. All come once a cycle, and a short run has a fair mix."""
+    step = next(x for x in count(round(0.618 * subjects)) if math.gcd(x, subjects) == 1)
+    return numbers % subjects * step % subjects
+
+
 def fit_record(*fits: Fit) -> dict[str, Any] | None:
     """What tells these fits of one set of trials from others."""
     if not fits:
@@ -54,7 +62,7 @@ def fit_record(*fits: Fit) -> dict[str, Any] | None:
 
 @dataclass(frozen=True, eq=False)
 class FittedSubjects:
-    """Draws ``theta[J, S, d]`` of each subject's posterior. Round i has subject i mod J."""
+    """Draws ``theta[J, S, d]`` of each subject's posterior."""
 
     theta: np.ndarray
 
@@ -64,7 +72,8 @@ class FittedSubjects:
 
     def draw(self, rounds: np.ndarray, streams: Streams) -> np.ndarray:
         """theta[rounds, d]"""
-        return self.theta[rounds % len(self.theta), _any_draw(streams, self.theta.shape[1])]
+        subjects, draws, _ = self.theta.shape
+        return self.theta[subject_of(rounds, subjects), _any_draw(streams, draws)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.models.simulation import draw_values, simulate
 from fastproto.studies.estimates import mean_and_error
-from fastproto.studies.fitted import FittedSubjects, fit_record, model_and_task
+from fastproto.studies.fitted import FittedSubjects, fit_record, model_and_task, subject_of
 from fastproto.studies.plans import in_scenario, scenario_label, variants
 from fastproto.studies.records import Earlier, fingerprint, model_record, task_record
 from fastproto.studies.rounds import Columns, Condition, true_columns
@@ -209,14 +209,13 @@ class ModelRecovery(Study):
                 f"The winner has a probability of {_CLEAR} or more for {clear:.0%} of them, and is "
                 f"then right for {clearly_right / clear:.0%}."
             )
+        doubtful = []
         for name, given in rows.dropna(subset="trust").groupby("chosen", sort=False):
             trust = given.set_index("generating")["trust"]
             if trust[name] < _TOLD_APART:
-                sentences.append(
-                    f"Of those who go to {name}, only {trust[name]:.0%} belong there; the others "
-                    f"most often follow {trust.drop(name).idxmax()}."
-                )
-        return sentences
+                rival = trust.drop(name).idxmax()
+                doubtful.append(f"{name} ({trust[name]:.0%} right, most often in place of {rival})")
+        return sentences + [f"Put less trust in a win by {', '.join(doubtful)}."] * bool(doubtful)
 
     def _evidence(self, cell: Cell) -> np.ndarray:
         return np.array([cell[f"log_evidence_{name}"] for name in self.models])
@@ -227,7 +226,7 @@ class ModelRecovery(Study):
         if (weights := self._record.get("weights")) is None:
             return np.ones(len(rounds))
         by_subject = np.array(weights[self.models.index(cell.labels["generating"])])
-        return by_subject[rounds % len(by_subject)]
+        return by_subject[subject_of(rounds, len(by_subject))]
 
     def _choices(self, cell: Cell) -> Iterator[dict[str, Any]]:
         evidence, weight = self._evidence(cell), self._weights(cell)

@@ -47,7 +47,7 @@ def scenario_label(task: Task) -> str:
 
 def in_scenario(label: str) -> str:
     """A scenario's label as part of a sentence."""
-    return "on these trials" if label == OWN_TRIALS else f"in the {label} scenario"
+    return "on your own sequences" if label == OWN_TRIALS else f"in the {label} scenario"
 
 
 def estimation_plan(
@@ -78,7 +78,7 @@ def estimation_plan(
         require_model(fit_model, "fit_model")
     require_choice("sampler", sampler, SAMPLERS)
     draws = require_draws(draws)
-    usual = task.example.n_subjects if task.is_own else fit.trials.n_subjects if fit else 1
+    usual = task.n_sequences if task.is_own else fit.trials.n_subjects if fit else 1
     sizes = _population_sizes(pooling, subjects, usual, max(each.n_trials for each in tasks))
 
     earlier = Earlier(running.get("out"), running.get("overwrite"))

@@ -22,7 +22,7 @@ from fastproto.models.simulation import (
     with_covariates,
 )
 from fastproto.studies.estimation import LOG_LIKELIHOOD, Estimation, rank
-from fastproto.studies.fitted import FittedPopulation
+from fastproto.studies.fitted import FittedPopulation, subject_of
 from fastproto.studies.rounds import Columns
 
 FROM_PRIOR: Final = "from the prior"  # in place of an effect
@@ -106,7 +106,9 @@ class PopulationEstimation(Estimation):
 
     def measure(self, rounds: np.ndarray) -> Columns:
         stream, (_, values), size = self.streams(rounds), self._draw(rounds), self.subjects
-        numbers = self._copied.turns(size) if self._copied else rounds * size + np.arange(size)
+        numbers = subject_of(rounds * size + np.arange(size), self.task.n_sequences)
+        if self._copied:
+            numbers = self._copied.turns(size)
         agents = simulate_agents(
             self.model, self.task.for_agents(numbers), values, stream.split(size)
         )

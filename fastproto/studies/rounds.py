@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from fastproto.blocks import CACHE_CELLS
 from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
@@ -22,11 +23,10 @@ from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.models.simulation import draw_values, simulate_agents
 from fastproto.parallel import slices
-from fastproto.studies.fitted import FittedSubjects
+from fastproto.studies.fitted import FittedSubjects, subject_of
 
 type Columns = dict[str, np.ndarray]  # [rounds] each: numbers, but for the text of "error"
 
-_BATCH_CELLS = 2**18  # rounds × draws, or rounds × trials, held at once
 _PROBES = 4
 
 
@@ -63,7 +63,7 @@ class Condition(ABC):
     @property
     def batch(self) -> int:
         """How many rounds are simulated and fitted in one call."""
-        return max(_BATCH_CELLS // max(self.draws, self.task.n_trials), 1)
+        return max(2 * CACHE_CELLS // max(self.draws, self.task.n_trials), 1)
 
     def streams(self, rounds: np.ndarray) -> Streams:
         return Streams.from_seed(self.seed, rounds)
@@ -81,7 +81,7 @@ class Condition(ABC):
         return draw_values(self.model, self.task, streams, given)
 
     def simulate(self, rounds: np.ndarray, values: Values) -> Trials:
-        task = self.task.for_agents(rounds)
+        task = self.task.for_agents(subject_of(rounds, self.task.n_sequences))
         return simulate_agents(self.model, task, values, self.streams(rounds))
 
     def columns(self) -> list[str]:

@@ -106,15 +106,19 @@ class OwnTask(Task):
         own |= {"subjects": self.sequences.n_subjects, "rows": len(self.sequences)}
         return {"layout": asdict(self.layout), "own": own}
 
+    @property
+    def n_sequences(self) -> int:
+        return self.sequences.n_subjects
+
     def for_agents(self, numbers: np.ndarray) -> "OwnTask":
-        return replace(self, turns=numbers % self.sequences.n_subjects)
+        return replace(self, turns=numbers % self.n_sequences)
 
     def draw(self, streams: Streams) -> Trials:
         return self.trials(len(streams))
 
     def trials(self, agents: int, **columns: np.ndarray) -> Trials:
         """The sequences of `agents` agents, with as much of each column as each has trials."""
-        turns = np.arange(agents) % self.sequences.n_subjects if self.turns is None else self.turns
+        turns = np.arange(agents) % self.n_sequences if self.turns is None else self.turns
         taken = self.sequences.take(turns)
         at = taken.owner, taken.position
         fields: dict[str, Any] = {name: x.reshape(agents, -1)[at] for name, x in columns.items()}

@@ -313,6 +313,11 @@ class Task:
 
     # What agents meet.
 
+    @property
+    def n_sequences(self) -> int:
+        """How many subjects' sequences the agents take in turn, or 1 if all have the same task."""
+        return 1
+
     def for_agents(self, numbers: np.ndarray) -> "Task":
         """The task of the agents with these numbers, from 0, where not all have the same one."""
         return self
