@@ -42,8 +42,22 @@ def rivals(line, on):
     return models.constrain(args, models.read_rivals(args), on)
 
 
-def test_the_reader_and_the_samplers_have_all_their_flags():
-    assert set(inspect.signature(fp.read_trials).parameters) == {"source", *parser.TRIALS}
+@pytest.mark.parametrize(
+    ("function", "line"),
+    [
+        *((name, f"{name} a.csv") for name in ("fit", "compare", "classify", "crosscheck")),
+        *((name, name) for name in ("simulate", "recover", "sbc", "design")),
+        ("recover_models", "recover"),
+        ("read_trials", "fit a.csv"),
+    ],
+)
+def test_every_keyword_has_its_flag(function, line):
+    options = inspect.signature(getattr(fp, function)).parameters.values()
+    keywords = {x.name for x in options if x.kind is x.KEYWORD_ONLY}
+    assert keywords - parser.parse(line.split()).flags <= {"scenarios"}
+
+
+def test_every_sampler_can_be_named():
     assert set(parser.FITTING["sampler"]["choices"]) == {"auto", *SAMPLERS}
 
 
@@ -140,6 +154,9 @@ def test_studies_start_from_saved_fits():
         "recover a": fp.recover_models(fits, **options),
         "recover --models a/guessing.nc,a/prototype.nc": fp.recover_models(fits, **options),
         "design a/prototype.nc --trials 32,64": fp.design(pilot, trials=[32, 64], **options),
+        "recover a/prototype.nc --fit-model prototype+fixed=q=0": fp.recover(
+            pilot, fit_model=fp.Prototype(fixed={"q": 0}), **options
+        ),
         "sbc --on a/guessing.nc": fp.sbc(fp.Prototype(), pilot.trials, **options),
     }
     for i, (line, study) in enumerate(expected.items()):

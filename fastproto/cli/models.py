@@ -35,6 +35,11 @@ def read_model(args: Namespace) -> fp.Model:
     return model
 
 
+def model_from(text: str) -> fp.Model:
+    """A model with no options but those written with it."""
+    return _model(text, {}, set())[1]
+
+
 def read_rivals(args: Namespace) -> dict[str, fp.Model]:
     """The ``--models`` by label, still without the flags that `constrain` shares out."""
     refuse(args, ["model"], "and --models exclude each other.")

@@ -160,6 +160,9 @@ _ROUNDS = _SAMPLING | {
     "scheduler": _flag("run on this Dask scheduler", str, "ADDRESS"),
 }
 _POPULATIONS = _POOLING | {"subjects": _flag("of each population (default: 10)", v.count)}
+_ESTIMATION = _POPULATIONS | {
+    "fit_model": _flag("the model to fit, if not the one that generates", str, "NAME")
+}
 _TRUTH: Flags = {
     "params": _values("true values, such as r=2,q=0.1; the rest come from the prior"),
     "effect": _values("a difference between two groups, such as log_r=0.5"),
@@ -271,7 +274,7 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Flags]]] = {
         "can the parameters be recovered, or --models told apart?",
         {
             "study": _ROUNDS
-            | _POPULATIONS
+            | _ESTIMATION
             | {
                 "grid": _values(
                     "truths to cross, such as r=0.5,1.5,q=0.02,0.6 (default: the prior)"
@@ -284,7 +287,13 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Flags]]] = {
     "sbc": (
         "studies",
         "are the posteriors calibrated?",
-        {"study": _ROUNDS | _POPULATIONS, "task": _TASK, "model": _MODEL_NAME | MODEL},
+        {
+            "study": _ROUNDS
+            | _ESTIMATION
+            | {"groups": _switch("split each population in two, and rank the effects too")},
+            "task": _TASK,
+            "model": _MODEL_NAME | MODEL,
+        },
     ),
     "design": (
         "studies",
@@ -294,8 +303,12 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Flags]]] = {
             | _TRUTH
             | {
                 "subjects": _flag("population sizes to try (default: one subject)", v.counts),
-                "precision": _flag("the most a 90%% interval may span: X or NAME=X", v.widths, "X"),
-                "power": _flag("the least chance of detecting --effect (default: 0.8)", float, "X"),
+                "precision": _flag("the most a 90%% interval may span: X or NAME=X", v.goals, "X"),
+                "power": _flag(
+                    "the least chance of detecting an effect: X or NAME=X (default: 0.8)",
+                    v.goals,
+                    "X",
+                ),
             },
             "task": _TASK
             | {

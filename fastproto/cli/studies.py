@@ -11,14 +11,14 @@ import fastproto as fp
 from fastproto.cli.console import show
 from fastproto.cli.folder import TakenError, claimed
 from fastproto.cli.inputs import given, read_fits, read_task, refuse
-from fastproto.cli.models import constrain, read_model, read_rivals
+from fastproto.cli.models import constrain, model_from, read_model, read_rivals
 from fastproto.cli.output import Output, folders
 from fastproto.cli.parser import MODEL, TASK
 from fastproto.errors import InputError
 from fastproto.files import SUMMARY
 from fastproto.studies.running.folder import Folder, OccupiedError
 
-_ESTIMATION = ("sampler", "pooling", "subjects")
+_ESTIMATION = ("sampler", "pooling", "subjects", "fit_model")
 _LADDER = (64, 256, 1024)  # the trials of one subject that a design tries by default
 _SHOWN = {  # the columns of a summary that fit a terminal
     "recover": ["bias", "rmse", "correlation", "coverage", "contraction"],
@@ -32,7 +32,9 @@ def recover(args: Namespace) -> bool:
         args.files = [*getattr(args, "files", ()), *vars(args).pop("models")]
     fits = _saved_fits(args)
     if len(fits) > 1 or "models" in args:
-        refuse(args, ["pooling", "subjects", "grid"], "does not go with several models.")
+        refuse(
+            args, ["pooling", "subjects", "fit_model", "grid"], "does not go with several models."
+        )
     if len(fits) > 1:
         task = _task_of_fits(args, fits)
         study = _run(args, fp.recover_models, fits, task, "sampler")
@@ -53,7 +55,8 @@ def recover(args: Namespace) -> bool:
 
 def sbc(args: Namespace) -> bool:
     model = read_model(args)
-    study = _run(args, fp.sbc, model, read_task(args, model, varied=("scenario",)), *_ESTIMATION)
+    task = read_task(args, model, varied=("scenario",))
+    study = _run(args, fp.sbc, model, task, *_ESTIMATION, "groups")
     return bool(study.calibrated) and not study.summary()["failed"].any()
 
 
@@ -67,7 +70,7 @@ def design(args: Namespace) -> bool:
     else:
         task = read_task(args, source, varied=varied)
     if isinstance(task, fp.Task):
-        if "trials" in args and not task.layout.features:  # such a task has a trial a block
+        if "trials" in args and not task.layout.features:  # stored as blocks, of one trial each
             args.blocks = vars(args).pop("trials")
         if not given(args, "blocks", "trials", "subjects"):
             block = task.n_trials // task.blocks
@@ -98,6 +101,8 @@ def _task_of_fits(
 def _run(args: Namespace, study: Callable[..., Any], source: Any, task: Any, *flags: str) -> Any:
     options = given(args, "n", "seed", "draws", "workers", "scheduler", "overwrite", *flags)
     options["scenarios"] = getattr(args, "scenario", None)
+    if "fit_model" in options:
+        options["fit_model"] = model_from(args.fit_model)
     for folder in folders(args):  # the first that holds this study, or nothing
         try:
             with claimed(folder, new=False):

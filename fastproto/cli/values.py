@@ -101,7 +101,7 @@ def renamings(text: str) -> list[tuple[str, str | None]]:
     return [(name, value.strip() or None) for name, value in _pairs(text, "r=noise")]
 
 
-def widths(text: str) -> float | dict[str, Any]:
+def goals(text: str) -> float | dict[str, Any]:
     """``0.5`` or ``log_r=0.5``."""
     return dict(assignments(text)) if "=" in text else float(text)
 

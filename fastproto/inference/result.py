@@ -11,7 +11,6 @@ from fastproto.data.cells import listing
 from fastproto.inference import storage, tables, tree, vanishing
 from fastproto.inference.contents import FitContents
 from fastproto.inference.contents import current_versions as current_versions
-from fastproto.inference.tables import summarise as summarise
 
 if TYPE_CHECKING:
     import xarray as xr
