@@ -39,9 +39,8 @@ def recover(args: Namespace) -> bool:
         task = _task_of_fits(args, fits)
         study = _run(args, fp.recover_models, fits, task, "sampler")
     elif fits:
-        study = _run(
-            args, fp.recover, *fits.values(), _task_of_fits(args, fits), *_ESTIMATION, "grid"
-        )
+        (fit,), task = fits.values(), _task_of_fits(args, fits)
+        study = _run(args, fp.recover, fit, task, *_ESTIMATION, "grid")
     elif "models" in args:
         rivals = read_rivals(args)
         task = read_task(args, next(iter(rivals.values())), varied=("scenario",))

@@ -89,7 +89,9 @@ def _replayed(fit: FitContents) -> dict[str, np.ndarray]:
     """[S, N] each outcome, drawn anew under every posterior draw."""
     model, theta, trials = fit.model, fit.posterior.theta, replace(fit.trials, truth=None)
     space, n = model.space(trials.layout), theta.shape[1]
-    found = {name: np.empty((n, len(trials)), ROW_ARRAYS[name]) for name in _outcomes(fit)}
+    found: dict[str, np.ndarray] = {
+        name: np.empty((n, len(trials)), ROW_ARRAYS[name]) for name in _outcomes(fit)
+    }
     streams = Streams.from_seed(fit.seed, trials.n_subjects).fork("replay")
     for j, count in enumerate(trials.counts):
         own, rows = streams[[j]].split(n), slice(*trials.offsets[j : j + 2])
