@@ -44,7 +44,7 @@ def worked_agents() -> tuple[list, dict[str, pd.DataFrame]]:
         fit = fp.fit(model, trials, seed=SEED)
         score, sensitivity = fp.lfo(fit), fp.sensitivity(fit)
         results += [fit, score]
-        table = fit.summary()[["parameter", "mean", "q5", "q95", "converged"]]
+        table = fit.summary(derived=False)[["parameter", "mean", "q5", "q95", "converged"]]
         table.insert(1, "truth", [trials.truth[x][0] for x in table["parameter"]])
         table = table.merge(sensitivity.summary().drop(columns="subject"), how="left")
         tables[name] = table.assign(elpd_lfo=score.elpd, refits=score.refit.sum())
