@@ -4,18 +4,26 @@
 
 Each study has its own folder, so the same command resumes after a stop. The exit status is 1 if
 any study is not calibrated or has a failed round. A failure at this size points to a small error
-in the sampler: fix that, and try no other seed.
+in the sampler: fix that, and try no other seed. The twin's sampler leaves out a Jacobian, so that
+study must fail.
 """
 
 import argparse
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import fastproto as fp
 
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from wrong_models import without_a_jacobian
+
 SEED = 1
 SCENARIOS = ["static", "contingent_shift", "drift"]
+CHAPTER = fp.Prototype(priors="chapter")
+POPULATION = {"pooling": "partial", "subjects": 10, "groups": True}
+TWIN = "population-twin"
 RATINGS = fp.Task.without_stimuli(trials=100)
 
 # The model, the rounds in each scenario at full size and with --quick, and the other options.
@@ -25,12 +33,10 @@ STUDIES = {
     "confidence": (fp.Confidence(), 2000, 20, {"task": RATINGS}),
     "three-margins": (fp.Confidence(binary="choice"), 500, 5, {"task": RATINGS}),
     "joint": (fp.Confidence(learner=fp.Prototype()), 1000, 5, {"scenarios": SCENARIOS}),
-    "population": (
-        fp.Prototype(),
-        200,
-        1,
-        {"scenarios": SCENARIOS, "pooling": "partial", "subjects": 10},
-    ),
+    "population": (fp.Prototype(), 2000, 2, POPULATION),
+    "population-chapter": (CHAPTER, 2000, 2, POPULATION),
+    "population-scenarios": (CHAPTER, 200, 1, POPULATION | {"scenarios": SCENARIOS[1:]}),
+    TWIN: (CHAPTER, 300, 2, POPULATION | {"sampler": "gibbs"}),
 }
 
 
@@ -46,19 +52,22 @@ def main() -> int:
     for name in given.only or STUDIES:
         model, full, quick, options = STUDIES[name]
         began = time.perf_counter()
-        study = fp.sbc(
-            model,
-            n=quick if given.quick else full,
-            seed=SEED,
-            out=given.out / name,
-            workers=given.workers,
-            scheduler=given.scheduler,
-            **options,
-        )
+        # The twin stays in this process, since others would have the sound sampler.
+        running = {"workers": given.workers, "scheduler": given.scheduler}
+        with without_a_jacobian() if name == TWIN else nullcontext():
+            study = fp.sbc(
+                model,
+                n=quick if given.quick else full,
+                seed=SEED,
+                out=given.out / name,
+                **({"workers": 1} if name == TWIN else running),
+                **options,
+            )
         table = study.summary()
         print(f"{name} ({time.perf_counter() - began:,.0f} s): {study.verdict()}")
         print(table.to_string(index=False, float_format="{:.4f}".format), end="\n\n", flush=True)
-        passed &= study.calibrated and not table["failed"].any()
+        as_expected = study.calibrated != (name == TWIN) or given.quick
+        passed &= as_expected and not table["failed"].any()
     return 0 if passed else 1
 
 

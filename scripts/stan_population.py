@@ -35,7 +35,7 @@ def main() -> bool:
     )
     if quick:
         trials = trials.take([0, 1]).head(8)
-    check = fp.crosscheck(fp.Prototype(), trials, pooling="partial", seed=1)
+    check = fp.crosscheck(fp.Prototype(priors="chapter"), trials, pooling="partial", seed=1)
     print(check.verdict())
     if quick:
         return check.agrees

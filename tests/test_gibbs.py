@@ -6,12 +6,12 @@ from typing import ClassVar
 import numpy as np
 import pytest
 from scipy import special, stats
+from wrong_models import without_a_jacobian
 
 import fastproto as fp
 from fastproto.inference import fitting
 from fastproto.inference.samplers import gibbs, nuts
 from fastproto.inference.samplers.gibbs import sweeps, tuning
-from fastproto.kernels.sampling import moves
 from fastproto.models.supports import (
     CORRELATION,
     ORDERED,
@@ -83,24 +83,9 @@ def test_matches_quadrature(shape):
     assert worst_gap(fit) < 4
 
 
-@pytest.fixture
-def leave_out_a_jacobian(monkeypatch):
-    """That of the square roots in which the SDs move."""
-    propose = moves.propose_population
-
-    def wrong(key, prior, quadratics, blocks, chosen, state, proposal, log_ratio, work):
-        propose(key, prior, quadratics, blocks, chosen, state, proposal, log_ratio, work)
-        roots = slice(-len(prior.sd_rate), None)
-        log_ratio -= np.log(abs(proposal.position / state.position)[:, roots]).sum(axis=1)
-
-    monkeypatch.setattr(gibbs, "MOST_SWEEPS", 0)
-    return lambda: monkeypatch.setattr(moves, "propose_population", wrong)
-
-
-@pytest.mark.filterwarnings("ignore::fastproto.ConvergenceWarning")
-def test_a_twin_without_a_jacobian_does_not_match(leave_out_a_jacobian):
-    leave_out_a_jacobian()
-    assert worst_gap(measured("plateau", sampler="gibbs")) > 4
+def test_a_twin_without_a_jacobian_does_not_match():
+    with without_a_jacobian():
+        assert worst_gap(measured("plateau", sampler="gibbs")) > 4
 
 
 def test_every_support_keeps_its_prior_without_data():

@@ -2,10 +2,24 @@
 
 from dataclasses import dataclass, replace
 from typing import ClassVar
+from unittest import mock
 
 import numpy as np
 
 import fastproto as fp
+from fastproto.kernels.sampling import moves
+
+
+def without_a_jacobian():
+    """A context in which the Gibbs sampler forgets that the SDs move as their square roots."""
+    propose = moves.propose_population
+
+    def wrong(key, prior, quadratics, blocks, chosen, state, proposal, log_ratio, work):
+        propose(key, prior, quadratics, blocks, chosen, state, proposal, log_ratio, work)
+        roots = slice(-len(prior.sd_rate), None)
+        log_ratio -= np.log(abs(proposal.position / state.position)[:, roots]).sum(axis=1)
+
+    return mock.patch.object(moves, "propose_population", wrong)
 
 
 @dataclass(frozen=True, kw_only=True)
