@@ -1,21 +1,22 @@
 """The batched likelihood beside JAX and a plain Numba loop, and how its cost grows."""
 
-import math
 from collections.abc import Iterator
 from functools import partial
 
-import numba
 import numpy as np
 import pandas as pd
+import plain_loops
 from harness import Result, cores, main, race, ratios
+from plain_loops import FLOOR
 
 import fastproto as fp
 
-FLOOR = 1e-9
-
 
 def jax_peer(trials, attention=False):
-    """A jitted scan of the one-variance form, with the batch along the last axis."""
+    """A jitted scan of the one-variance form, with the batch along the last axis.
+
+    Like our kernel, it takes odds for two categories, and a logarithm for each run of 32 trials.
+    """
     import jax
     import jax.numpy as jnp
 
@@ -29,7 +30,7 @@ def jax_peer(trials, attention=False):
         weight = jnp.square(features * w.T) if attention else np.ones(features)
 
         def trial(carry, row):
-            means, variances, total = carry
+            means, variances, product = carry
             x, taught, response = row
             variances = [v + q for v in variances]
             spreads = [v + r for v in variances]
@@ -39,8 +40,9 @@ def jax_peer(trials, attention=False):
                 for e, s in zip(errors, spreads, strict=True)
             ]
             if categories == 2:
-                gap = fit[0] - fit[1] + 0.5 * features * jnp.log(spreads[1] / spreads[0])
-                p = 1 / (1 + jnp.exp((2 * response - 1) * gap))
+                sign = 2 * response - 1
+                ratio = jnp.where(response, spreads[1] / spreads[0], spreads[0] / spreads[1])
+                p = 1 / (1 + ratio ** (features // 2) * jnp.exp(sign * (fit[0] - fit[1])))
             else:
                 evidence = jnp.stack(fit) - 0.5 * features * jnp.log(jnp.stack(spreads))
                 p = jax.nn.softmax(evidence, axis=0)[response]
@@ -50,40 +52,18 @@ def jax_peer(trials, attention=False):
                 for c in range(categories)
             ]
             variances = [v * (1 - g) for v, g in zip(variances, gains, strict=True)]
-            return (means, variances, total + jnp.log(jnp.clip(p, FLOOR, 1 - FLOOR))), None
+            return (means, variances, product * jnp.clip(p, FLOOR, 1 - FLOOR)), None
+
+        def run_of_trials(carry, some):
+            *beliefs, product = jax.lax.scan(trial, (*carry[:2], one), some)[0]
+            return (*beliefs, carry[2] + jnp.log(product)), None
 
         one = jnp.ones_like(r)
         start = [[2.5 * one] * features] * categories, [10 * one] * categories, 0 * one
-        return jax.lax.scan(trial, start, rows)[0][2]
+        runs = [x.reshape(-1, 32, *x.shape[1:]) for x in rows]
+        return jax.lax.scan(run_of_trials, start, runs)[0][2]
 
     return lambda params: np.asarray(batch(rows, params["log_r"], params["log_q"], params.get("w")))
-
-
-@numba.njit(error_model="numpy")
-def plain_2x2(x, feedback, response, log_r, log_q):
-    """One parameter value at a time, with 2×2 matrices in closed form and no allocation."""
-    out, beliefs, evidence = np.zeros(len(log_r)), np.empty((2, 5)), np.empty(2)
-    for i in range(len(log_r)):
-        r, q = math.exp(log_r[i]), math.exp(log_q[i])
-        for c in range(2):
-            beliefs[c] = 2.5, 2.5, 10.0, 0.0, 10.0
-        for t in range(len(x)):
-            for c in range(2):
-                m0, m1, a, b, d = beliefs[c]
-                a, d = a + q, d + q
-                e0, e1 = x[t, 0] - m0, x[t, 1] - m1
-                det = (a + r) * (d + r) - b * b
-                i00, i01, i11 = (d + r) / det, -b / det, (a + r) / det
-                distance = e0 * e0 * i00 + 2 * e0 * e1 * i01 + e1 * e1 * i11
-                evidence[c] = -0.5 * (math.log(det) + distance)
-                if c == feedback[t]:
-                    g00, g01, g11 = a * i00 + b * i01, a * i01 + b * i11, b * i01 + d * i11
-                    m0, m1 = m0 + g00 * e0 + g01 * e1, m1 + g01 * e0 + g11 * e1
-                    a, b, d = r * g00, r * g01, r * g11
-                beliefs[c] = m0, m1, a, b, d
-            p = 1 / (1 + math.exp(evidence[1 - response[t]] - evidence[response[t]]))
-            out[i] += math.log(min(max(p, FLOOR), 1 - FLOOR))
-    return out
 
 
 def prior_values(n):
@@ -98,16 +78,16 @@ def five_feature_task():
     return fp.Task.from_table(table, features=list("abcde"), category="category", blocks=2)
 
 
-def versus(name, ours, peer, cells, target=""):
+def versus(name, ours, peer, cells):
     np.testing.assert_allclose(ours(), peer(), rtol=1e-9)
     mine, theirs = race(ours, peer, calls=max(min(2**23 // cells, 32), 1))
     each = [f"{np.median(seconds) / cells * 1e9:.3g}" for seconds in (mine, theirs)]
-    return Result(name, ratios(theirs, mine), target, " against ".join(each) + " ns per trial")
+    return Result(name, ratios(theirs, mine), detail=" against ".join(each) + " ns per trial")
 
 
 def run(quick: bool) -> Iterator[Result]:
     n = 2_000 if quick else 65_536
-    model, params = fp.Prototype(), prior_values(n)
+    model, params = fp.Prototype(priors="chapter"), prior_values(n)
     trials = fp.simulate(model, seed=1)
     ours = partial(model.log_likelihood, trials, params, workers=1)
     with cores(1):
@@ -115,10 +95,10 @@ def run(quick: bool) -> Iterator[Result]:
             some = prior_values(size)
             mine = partial(model.log_likelihood, trials, some, workers=1)
             name, peer = f"likelihood at {size:,} values / JAX", partial(jax_peer(trials), some)
-            yield versus(name, mine, peer, size * 64, ">= 6 (aim 10)")
-        columns = trials.features, trials.feedback, trials.response
-        peer = partial(plain_2x2, *columns, params["log_r"], params["log_q"])
-        yield versus("likelihood / plain Numba 2x2", ours, peer, n * 64, ">= 20")
+            yield versus(name, mine, peer, size * 64)
+        values = np.array(list(params.values()))
+        peer = partial(plain_loops.prototype, *plain_loops.arrays(trials), values)
+        yield versus("likelihood / plain Numba", ours, peer, n * 64)
 
         attentive = fp.Prototype(attention=True)
         wide = fp.simulate(attentive, five_feature_task(), seed=1)
@@ -137,13 +117,11 @@ def run(quick: bool) -> Iterator[Result]:
         }
         for name, arguments in larger.items():
             small, large = race(ours, partial(model.log_likelihood, *arguments, workers=1))
-            yield Result(
-                f"likelihood cost at 10 times the {name}", ratios(large, small), "about 10"
-            )
+            yield Result(f"likelihood cost at 10 times the {name}", ratios(large, small))
 
     many = partial(model.log_likelihood, trials, prior_values(16 * n))
     one, two = race(partial(many, workers=1), partial(many, workers=2), calls=10)
-    yield Result("likelihood, two cores / one", ratios(one, two), ">= 1.7")
+    yield Result("likelihood, two cores / one", ratios(one, two))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 from harness import HEADER
 
-from fastproto.inference.result import current_versions
+from fastproto.inference.contents import current_versions
 from fastproto.parallel import worker_count
 
 HERE = Path(__file__).parent

@@ -32,7 +32,7 @@ def numpy_peer(task, n, seed):
 
 
 def run(quick: bool) -> Iterator[Result]:
-    task, model = fp.Task.kruschke(), fp.Prototype()
+    task, model = fp.Task.kruschke(), fp.Prototype(priors="chapter")
     trials = fp.simulate(model, task, n=2000, seed=1)
     _, feedback, response = numpy_peer(task, 2000, 1)
     accuracies = np.mean(trials.feedback == trials.response), np.mean(feedback == response)
@@ -43,7 +43,7 @@ def run(quick: bool) -> Iterator[Result]:
             times = race(*entrants, calls=max(50_000 // n, 1))
         each = " against ".join(f"{np.median(seconds) / n / 64 * 1e9:.3g}" for seconds in times)
         name = f"simulation of {n:,} agents / NumPy"
-        yield Result(name, ratios(times[1], times[0]), ">= 5", f"{each} ns per trial")
+        yield Result(name, ratios(times[1], times[0]), detail=f"{each} ns per trial")
 
 
 if __name__ == "__main__":

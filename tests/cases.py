@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+from numpy.testing import assert_allclose
 
 import fastproto as fp
 from fastproto.data.layout import Layout
@@ -57,3 +58,12 @@ def random_trials(seed, *, counts=(40,), features=2, categories=2, messy=True):
         restart=np.flatnonzero(rng.random(rows) < 0.04 * messy),
         categories=categories,
     )
+
+
+def assert_scores(model, trials, params, expected):
+    """The log-likelihood and its terms, in every lane of a batch that does not fill them."""
+    name = next(iter(params))
+    batch = params | {name: np.repeat([params[name]], 3, axis=0)}
+    terms = model.log_likelihood(trials, batch, pointwise=True)
+    assert_allclose(terms, np.tile(expected, (3, 1)), atol=1e-9, rtol=0)
+    assert_allclose(model.log_likelihood(trials, batch), [expected.sum()] * 3, atol=1e-9, rtol=0)

@@ -78,3 +78,42 @@ def feedback_shown(labels, responses, streak, categories):
         if run == streak:
             run, flips = 0, flips + 1
     return shown
+
+
+def summed_exemplar(trials, c, decay, background, weights, euclidean=False):
+    x, feedback, series = trials.features, trials.feedback, np.cumsum(trials.restart)
+    evidence = np.zeros((len(trials), len(trials.layout.categories)))
+    for t, k in np.ndindex(evidence.shape):
+        members = np.flatnonzero((series[:t] == series[t]) & (feedback[:t] == k))
+        gaps = np.abs(x[t] - x[members])
+        distance = np.sqrt((gaps**2 * weights).sum(1)) if euclidean else (gaps * weights).sum(1)
+        evidence[t, k] = np.log(background + np.exp(-decay * (t - members) - c * distance).sum())
+    return evidence
+
+
+def delta(trials, phi, rate):
+    categories, evidence = np.arange(len(trials.layout.categories)), []
+    for x, y, restart in zip(trials.features, trials.feedback, trials.restart, strict=True):
+        u = np.append(x - 2.5, 1)
+        if restart:
+            w = np.zeros((len(categories), len(u)))
+        evidence.append(phi * w @ u)
+        if y >= 0:
+            w = w + rate * np.outer(np.where(categories == y, 1, -1) - w @ u, u)
+    return np.array(evidence)
+
+
+def alcove(trials, c, phi, rate, attention_rate):
+    categories, size, evidence = len(trials.layout.categories), trials.features.shape[1], []
+    for x, y, restart in zip(trials.features, trials.feedback, trials.restart, strict=True):
+        if restart:
+            nodes, w, alpha = np.empty((0, size)), np.empty((categories, 0)), np.ones(size) / size
+        if y >= 0 and not (nodes == x).all(axis=1).any():
+            nodes, w = np.vstack([nodes, x]), np.pad(w, [(0, 0), (0, 1)])
+        a = np.exp(-c * np.abs(nodes - x) @ alpha)
+        evidence.append(phi * (o := w @ a))
+        if y >= 0:
+            e = np.where(np.arange(categories) == y, np.maximum(1 - o, 0), np.minimum(-1 - o, 0))
+            alpha = np.maximum(0, alpha - attention_rate * c * (e @ w * a) @ np.abs(nodes - x))
+            w = w + rate * np.outer(e, a)
+    return np.array(evidence)

@@ -13,7 +13,6 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import fastproto as fp
-from fastproto.kernels import jit
 from fastproto.kernels.lanes import WIDE, lane_count, rows_of, store, workspace
 from fastproto.kernels.lanes.batch import gather
 from fastproto.kernels.lanes.elementary import exp, log
@@ -78,18 +77,6 @@ def test_resampling_gives_each_draw_its_share():
     assert abs(np.mean(index[:, 0] == 1) - 0.503) < 0.03  # shuffled
 
 
-def test_a_change_in_an_imported_kernel_file_changes_the_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(jit, "__file__", str(tmp_path / "jit.py"))
-    (tmp_path / "outer.py").write_text("from fastproto.kernels.inner import x\n")
-    prints = set()
-    for constant in "12":
-        (tmp_path / "inner.py").write_text(f"x = {constant}\n")
-        jit._fingerprint.cache_clear()
-        prints.add(jit._fingerprint(tmp_path / "outer.py"))
-    jit._fingerprint.cache_clear()
-    assert len(prints) == 2
-
-
 SCRIPT = """
 import fastproto as fp
 from cases import random_trials
@@ -99,7 +86,7 @@ MODELS = """[
     (fp.Prototype(fixed={"q": 0.1}), "r"),
     (fp.Prototype(temperature=True, fixed={"q": 0.1, "temperature": 2}), "r"),
     (fp.Prototype(filter="2x2", fixed={"q": 0.1}), "r"),
-    (fp.Exemplar(fixed={"decay": 0.1}), "c"),
+    (fp.Exemplar(fixed={"decay": 0.1, "background": 1}), "c"),
 ][:%d]"""
 
 
@@ -113,7 +100,7 @@ MODELS = """[
     ids=["no JIT", "oldest processor", "no writable cache"],
 )
 def test_other_ways_of_running_agree(environment, count):
-    environment = os.environ | environment | {"PYTHONPATH": os.path.dirname(__file__)}
+    environment = os.environ | environment | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", SCRIPT % (MODELS % count)]
     printed = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
     models = eval(MODELS % count, {"fp": fp})

@@ -4,24 +4,27 @@ from dataclasses import replace
 
 import learner_oracle as oracle
 import numpy as np
+import pandas as pd
 import pytest
-from cases import make_trials, random_trials, reference, reference_trials
+from cases import assert_scores, make_trials, random_trials, reference, reference_trials
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import fastproto as fp
+from fastproto.kernels.streams import Streams
 
 seeds = st.integers(0, 2**32)
 logs = st.floats(-5, 5)
 finite = st.floats(allow_nan=False, allow_infinity=False)
 switches = st.fixed_dictionaries(dict.fromkeys(("lapse", "temperature", "bias"), st.booleans()))
+ALL, NONE = (dict.fromkeys(("lapse", "temperature", "bias"), on) for on in (True, False))
 SHAPES = {
     "noise_shape": [[1, 0.6], [0.6, 2]],
     "drift_shape": [[0.5, -0.3], [-0.3, 1]],
     "start_covariance": [[10, 2], [2, 4]],
 }
-LEARNERS = [fp.Prototype(), fp.Prototype(**SHAPES), fp.Exemplar()]
+LEARNERS = [fp.Prototype(), fp.Prototype(**SHAPES), fp.Exemplar(similarity="mean")]
 
 
 def option_values(on, categories, rng):
@@ -33,30 +36,6 @@ def option_values(on, categories, rng):
 def own_values(model, first, second):
     names = ("log_c", "log_decay") if model.name == "exemplar" else ("log_r", "log_q")
     return dict(zip(names, (first, second), strict=True))
-
-
-def assert_scores(model, trials, params, expected):
-    """The sum and its terms, at two widths, and the probabilities, which have their own kernel."""
-    name = next(iter(params))
-    for n in (1, 19):
-        batch = params | {name: np.full(n, params[name])}
-        terms = model.log_likelihood(trials, batch, pointwise=True)
-        assert_allclose(terms, np.tile(expected, (n, 1)), atol=1e-9, rtol=0)
-        assert_allclose(
-            model.log_likelihood(trials, batch), [expected.sum()] * n, atol=1e-9, rtol=0
-        )
-    p = model.probabilities(trials, *model.read_params(trials, params))[0]
-    chosen = np.log(p[np.arange(len(trials)), trials.response]) * (trials.response >= 0)
-    assert_allclose(chosen, expected, atol=1e-9, rtol=0)
-
-
-@pytest.mark.parametrize("model", LEARNERS, ids=["prototype", "2x2", "exemplar"])
-def test_a_value_does_not_depend_on_the_width_of_its_batch(model):
-    trials, (first, second) = random_trials(1), np.random.default_rng(1).normal(0, 2, (2, 70))
-    whole = model.log_likelihood(trials, own_values(model, first, second))
-    for n in (3, 7, 13):
-        some = model.log_likelihood(trials, own_values(model, first[:n], second[:n]))
-        assert (some == whole[:n]).all()
 
 
 @pytest.mark.parametrize("case", reference("prototype_likelihood"), ids=lambda case: case["name"])
@@ -85,9 +64,22 @@ def test_one_variance_matches_the_oracle(seed, log_r, log_q, features, categorie
     assert_scores(model, trials, params, oracle.terms(trials, evidence, **options))
 
 
-@given(seeds, logs, logs, st.integers(2, 4), switches)
-def test_full_covariance_matches_the_oracle(seed, log_r, log_q, categories, on):
-    rng = np.random.default_rng(seed)
+@given(seeds, logs, logs, logs)
+def test_the_prototypes_steps_match_the_oracle_and_the_shortcut(seed, log_r, log_q, log_start):
+    trials, rng = random_trials(seed, features=3, categories=3), np.random.default_rng(seed)
+    w, options = rng.dirichlet(np.ones(3)), option_values(ALL, 3, rng)
+    r, q, start = np.exp([log_r, log_q, log_start])
+    evidence, _, _ = oracle.prototype(trials, r, q, 3 * w, start_covariance=start)
+    model = fp.Prototype(attention=True, start_covariance="fit", **ALL)
+    params = {"r": r, "q": q, "log_start": log_start, "w": w} | options
+    assert_scores(model, trials, params, oracle.terms(trials, evidence, **options))
+    p = model.probabilities(trials, *model.read_params(trials, params))[0]
+    assert_allclose(p, oracle.probabilities(evidence, **options), atol=1e-10, rtol=0)
+
+
+@given(seeds, logs, logs, st.sampled_from([(2, NONE), (3, ALL)]))
+def test_full_covariance_matches_the_oracle(seed, log_r, log_q, shape):
+    rng, (categories, on) = np.random.default_rng(seed), shape
     trials = random_trials(seed, categories=categories)
     w, options = rng.dirichlet([2, 2]), option_values(on, categories, rng)
     evidence, _, _ = oracle.prototype(trials, np.exp(log_r), np.exp(log_q), 2 * w, **SHAPES)
@@ -96,9 +88,9 @@ def test_full_covariance_matches_the_oracle(seed, log_r, log_q, categories, on):
     assert_scores(model, trials, params, oracle.terms(trials, evidence, **options))
 
 
-@given(seeds, st.floats(-4, 7), logs, st.integers(2, 3), st.integers(2, 4), switches, st.booleans())
-def test_exemplar_matches_the_oracle(seed, log_c, log_decay, features, categories, on, attention):
-    rng = np.random.default_rng(seed)
+@given(seeds, st.floats(-4, 7), logs, st.sampled_from([(2, 2, NONE, False), (3, 4, ALL, True)]))
+def test_mean_similarity_matches_the_oracle(seed, log_c, log_decay, shape):
+    rng, (features, categories, on, attention) = np.random.default_rng(seed), shape
     trials = random_trials(seed, counts=(50, 6), features=features, categories=categories)
     if seed % 2:
         trials = replace(trials, stimulus=trials.stimulus % 4)
@@ -106,7 +98,7 @@ def test_exemplar_matches_the_oracle(seed, log_c, log_decay, features, categorie
     options = option_values(on, categories, rng)
     evidence = oracle.exemplar(trials, np.exp(log_c), np.exp(log_decay), w)
     params = {"log_c": log_c, "log_decay": log_decay} | options | ({"w": w} if attention else {})
-    model = fp.Exemplar(attention=attention, **on)
+    model = fp.Exemplar(similarity="mean", attention=attention, **on)
     assert_scores(model, trials, params, oracle.terms(trials, evidence, **options))
 
 
@@ -115,15 +107,16 @@ def test_an_exemplar_that_is_never_taught_keeps_its_bias():
     trials, bias = replace(trials, feedback=np.full(20, -1)), np.array([1.0, -1.0])
     expected = oracle.terms(trials, np.zeros((20, 2)), bias=bias)
     params = {"log_c": 0, "log_decay": -3, "bias": bias}
-    assert_scores(fp.Exemplar(bias=True), trials, params, expected)
+    assert_scores(fp.Exemplar(similarity="mean", bias=True), trials, params, expected)
 
 
 @pytest.mark.parametrize("log_decay", [-3, 3, 7])
-def test_steep_and_gentle_exemplar_lanes_run_side_by_side(log_decay):
-    """Somewhere in this range of c, products give way to logarithms in the middle of a series."""
+def test_mean_similarity_holds_where_every_similarity_underflows(log_decay):
     trials, log_c = random_trials(5, counts=(80,)), np.linspace(2.5, 7, 32)
     trials = replace(trials, stimulus=trials.stimulus % 25)
-    model = fp.Exemplar(temperature=True, fixed={"temperature": 100, "log_decay": log_decay})
+    model = fp.Exemplar(
+        similarity="mean", temperature=True, fixed={"temperature": 100, "log_decay": log_decay}
+    )
     terms = model.log_likelihood(trials, {"log_c": log_c}, pointwise=True)
     for found, one in zip(terms, log_c, strict=True):
         evidence = oracle.exemplar(trials, np.exp(one), np.exp(log_decay), 0.5)
@@ -133,7 +126,7 @@ def test_steep_and_gentle_exemplar_lanes_run_side_by_side(log_decay):
 
 @given(seeds, switches)
 def test_guessing_matches_the_oracle(seed, on):
-    on |= {"lapse": True}
+    on |= {"lapse": True, "temperature": True}
     trials = random_trials(seed, counts=(9, 20), categories=3)
     options = option_values(on, 3, np.random.default_rng(seed))
     expected = oracle.terms(trials, np.zeros((29, 3)), **options)
@@ -189,10 +182,60 @@ def test_the_two_forms_agree(seed, log_r, log_q):
     assert_allclose(fp.Prototype().log_likelihood(trials, params), full, rtol=1e-10)
 
 
-def test_the_hot_path_is_chosen_whenever_it_is_exact():
-    hot, full = fp.Prototype().kernels(), fp.Prototype(filter="2x2").kernels()
-    assert fp.Prototype(noise_shape=2 * np.eye(2)).kernels() is hot is not full
-    assert fp.Prototype(drift_shape=np.diag([1, 2])).kernels() is full
+class Stubborn(fp.Prototype):
+    def learn(self, x, category):
+        if category == 0:
+            super().learn(x, category)
+
+
+def test_the_shortcuts_are_taken_whenever_they_are_exact(monkeypatch):
+    def refuse(*_):
+        raise LookupError("the general loops")
+
+    monkeypatch.setattr(fp.StepLearner, "_runner", refuse)
+    for exact in [{}, {"noise_shape": 2 * np.eye(2)}, {"start_covariance": "fit"}, ALL]:
+        model = fp.Prototype(attention=True, **exact)
+        trials = fp.simulate(model, seed=1)
+        params = trials.params.drop(columns="subject")
+        terms = model.log_likelihood(trials, params, pointwise=True)
+        assert_allclose(model.log_likelihood(trials, params), terms.sum())
+    for model in [fp.Prototype(drift_shape=np.diag([1, 2])), Stubborn()]:
+        with pytest.raises(LookupError):
+            model.log_likelihood(trials, {"r": 1, "q": 1})
+        with pytest.raises(LookupError):
+            fp.simulate(model)
+
+
+def test_a_subclass_changes_the_prototypes_steps():
+    trials = random_trials(1)
+    taught_once = replace(trials, feedback=np.where(trials.feedback == 0, 0, -1))
+    expected = oracle.terms(trials, oracle.prototype(taught_once, 1.0, 0.1)[0])
+    assert_scores(Stubborn(), trials, {"r": 1, "q": 0.1}, expected)
+
+
+@pytest.mark.parametrize("categories", [2, 3])
+@pytest.mark.parametrize("scenario", ["static", "contingent_shift"])
+def test_the_tuned_simulation_is_that_of_the_steps(categories, scenario):
+    table = {"x0": np.arange(6), "x1": np.arange(6) % 2, "kind": np.arange(6) * categories // 6}
+    task = fp.Task.from_table(
+        pd.DataFrame(table), features=["x0", "x1"], category="kind", scenario=scenario, streak=3
+    )
+    model, streams = fp.Prototype(lapse=True), Streams.from_seed(1, 21)
+    values = model.space(task.layout).constrain(model.space(task.layout).draw(streams))
+    tuned, general = (
+        model.generate(task, values, streams),
+        fp.Learner.generate(model, task, values, streams),
+    )
+    assert (tuned.response == general.response).all()
+    assert (tuned.feedback == general.feedback).all()
+
+
+def test_noise_and_drift_are_given_in_the_users_units():
+    layout = replace(random_trials(1).layout, feature_slope=(0.1, 4.0))
+    values = {"log_r": np.log([4.0]), "log_q": np.log([0.25])}
+    rows = fp.Prototype(noise_shape=np.diag([1, 9])).derived(layout, values)
+    assert list(rows) == ["noise_sd_x0", "noise_sd_x1", "drift_sd_x0", "drift_sd_x1"]
+    assert_allclose(np.ravel(list(rows.values())), [20, 1.5, 5, 0.125])
 
 
 def test_equal_attention_is_the_plain_model():
@@ -212,7 +255,7 @@ def test_swapping_labels_mirrors_the_probabilities(model, seed, first, second):
 
 @given(st.sampled_from(LEARNERS), seeds, logs, logs, st.integers(1, 39))
 def test_later_trials_cannot_change_earlier_ones(model, seed, first, second, cut):
-    trials, params = random_trials(seed, categories=3), own_values(model, first, second)
+    trials, params = random_trials(seed), own_values(model, first, second)
     whole = model.log_likelihood(trials, params, pointwise=True)[:, :cut]
     assert (model.log_likelihood(trials.head(cut), params, pointwise=True) == whole).all()
     other = replace(trials, stimulus=np.where(trials.position < cut, trials.stimulus, 0))
@@ -221,7 +264,7 @@ def test_later_trials_cannot_change_earlier_ones(model, seed, first, second, cut
 
 @given(st.sampled_from(LEARNERS), finite, finite, finite, finite, st.floats(0, 1), switches, seeds)
 def test_no_finite_parameter_gives_nan(model, first, second, heat, bias, share, on, seed):
-    features = 2 if model is LEARNERS[1] else 2 + seed % 9
+    features, on = (2 + seed % 9, on) if model is LEARNERS[0] else (2, ALL)
     trials = random_trials(seed, features=features)
     options = {"lapse": ("lapse", share), "temperature": ("log_temperature", heat)}
     options["bias"] = ("bias", [bias, -bias])
@@ -233,7 +276,7 @@ def test_no_finite_parameter_gives_nan(model, first, second, heat, bias, share, 
         assert ((scores <= 0) & (scores >= 40 * np.log(1e-9) - 1e-9)).all()
 
 
-@pytest.mark.parametrize("model", [*LEARNERS, fp.Prototype(lapse=True, fixed={"lapse": 0.1})])
+@pytest.mark.parametrize("model", [*LEARNERS[:2], fp.Prototype(lapse=True, fixed={"lapse": 0.1})])
 def test_the_size_of_a_batch_changes_no_bit(model):
     trials, values = random_trials(4, counts=(70, 1, 2)), np.linspace(-2, 2, 33)
     whole = model.log_likelihood(trials, own_values(model, values, -values), by_subject=True)

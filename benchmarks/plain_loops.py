@@ -1,0 +1,219 @@
+"""Each learner's likelihood as the best plain Numba loop that we could write: one value at a time.
+
+They have every shortcut of ours. The sizes are constants, parameters' functions are worked out
+once, two categories take one exponential, and probabilities are multiplied so that few logarithms
+are taken. Each maker returns a function of the trials' arrays and of ``values[P, n]``.
+"""
+
+import math
+
+import numba
+import numpy as np
+
+FLOOR = 1e-9
+TABULATED = 32  # the most distinct stimuli whose similarities are kept in a table
+jit = numba.njit(error_model="numpy", fastmath={"contract"})
+inline = numba.njit(error_model="numpy", fastmath={"contract"}, inline="always")
+
+
+def arrays(trials):
+    """One subject's stimuli as they first appear, and each trial's stimulus, feedback, response."""
+    _, first, stimulus = np.unique(trials.stimulus, return_index=True, return_inverse=True)
+    order = first.argsort()
+    return (
+        trials.features[first[order]],
+        order.argsort()[stimulus],
+        trials.feedback,
+        trials.response,
+    )
+
+
+@inline
+def include(total, product, p, t):
+    product *= min(max(p, FLOOR), 1 - FLOOR)
+    return (total + math.log(product), 1.0) if t % 32 == 31 else (total, product)
+
+
+@inline
+def softmax_of(evidence, categories, response):
+    odds = 1.0
+    for k in range(categories):
+        if k != response:
+            odds += math.exp(evidence[k] - evidence[response])
+    return 1 / odds
+
+
+def kalman(categories, features):
+    """The loop of the step learner in `learners.py`."""
+
+    @jit
+    def run(stimuli, stimulus, feedback, response, values):
+        out, mean = np.empty(values.shape[1]), np.empty((categories, features))
+        variance, evidence = np.empty(categories), np.empty(categories)
+        for i in range(len(out)):
+            r, q, total, product = math.exp(values[0, i]), math.exp(values[1, i]), 0.0, 1.0
+            mean[:], variance[:] = 2.5, 10.0
+            for t in range(len(stimulus)):
+                s, y = stimulus[t], feedback[t]
+                for c in range(categories):
+                    variance[c] += q
+                    spread, distance = variance[c] + r, 0.0
+                    for f in range(features):
+                        distance += (stimuli[s, f] - mean[c, f]) ** 2
+                    evidence[c] = -0.5 * (features * math.log(spread) + distance / spread)
+                p = softmax_of(evidence, categories, response[t])
+                total, product = include(total, product, p, t)
+                gain = variance[y] / (variance[y] + r)
+                variance[y] *= 1 - gain
+                for f in range(features):
+                    mean[y, f] += gain * (stimuli[s, f] - mean[y, f])
+            out[i] = total + math.log(product)
+        return out
+
+    return run
+
+
+@jit
+def prototype(stimuli, stimulus, feedback, response, values):
+    """Two categories and two features, by spreads and odds as in our tuned kernel."""
+    out, mean, spread, misfit = (
+        np.empty(values.shape[1]),
+        np.empty((2, 2)),
+        np.empty(2),
+        np.empty(2),
+    )
+    for i in range(len(out)):
+        unit, total, product = math.exp(-values[0, i]), 0.0, 1.0
+        growth = math.exp(values[1, i]) * unit
+        mean[:], spread[:] = 2.5, 10 * unit + growth + 1
+        for t in range(len(stimulus)):
+            x, y, c = stimuli[stimulus[t], 0], stimuli[stimulus[t], 1], response[t]
+            ratio = spread[c] / spread[1 - c]
+            for k in range(2):
+                inverse, a, b = 1 / spread[k], x - mean[k, 0], y - mean[k, 1]
+                misfit[k] = (a * a + b * b) * inverse
+                if k == feedback[t]:
+                    spread[k] = 2 + growth - inverse
+                    mean[k, 0], mean[k, 1] = x - inverse * a, y - inverse * b
+                else:
+                    spread[k] += growth
+            odds = ratio * math.exp(0.5 * unit * (misfit[c] - misfit[1 - c]))
+            total, product = include(total, product, 1 / (1 + odds), t)
+        out[i] = total + math.log(product)
+    return out
+
+
+@jit
+def exemplar(stimuli, stimulus, feedback, response, values):
+    """Few stimuli get a table. With many, similarity is a product with no exponential."""
+    out, count = np.empty(values.shape[1]), len(stimuli)
+    tabulated, strength, recency = count <= TABULATED, np.empty((2, count)), np.empty(2)
+    table, up, down = np.empty((TABULATED, TABULATED)), np.empty((2, count)), np.empty((2, count))
+    for i in range(len(out)):
+        c, background = math.exp(values[0, i]), math.exp(values[2, i])
+        retention, known, total, product = math.exp(-math.exp(values[1, i])), 0, 0.0, 1.0
+        strength[:], recency[:] = 0.0, 0.0
+        for t in range(len(stimulus)):
+            s, y, first, second = stimulus[t], feedback[t], 0.0, 0.0
+            if s == known:
+                known += 1
+                for f in range(2):
+                    up[f, s] = math.exp(0.5 * c * (stimuli[s, f] - 2.5))
+                    down[f, s] = 1 / up[f, s]
+                for e in range(known * tabulated):
+                    table[s, e] = table[e, s] = by_products(up, down, s, e)
+            if tabulated:
+                for e in range(known):
+                    first += strength[0, e] * table[s, e]
+                    second += strength[1, e] * table[s, e]
+            else:
+                for e in range(known):
+                    similarity = by_products(up, down, s, e)
+                    first += strength[0, e] * similarity
+                    second += strength[1, e] * similarity
+            for k in range(2):
+                recency[k] = max(recency[k] * retention, 1e-150)
+            first, second = background + recency[0] * first, background + recency[1] * second
+            total, product = include(
+                total, product, (second if response[t] else first) / (first + second), t
+            )
+            fade = recency[y]
+            for e in range(known):
+                strength[y, e] = max(strength[y, e] * fade, 1e-150)
+            strength[y, s] += 1
+            recency[y] = 1
+        out[i] = total + math.log(product)
+    return out
+
+
+@inline
+def by_products(up, down, s, e):
+    first = min(up[0, s] * down[0, e], down[0, s] * up[0, e])
+    return first * min(up[1, s] * down[1, e], down[1, s] * up[1, e])
+
+
+@jit
+def delta(stimuli, stimulus, feedback, response, values):
+    out, weight, output = np.empty(values.shape[1]), np.empty((2, 3)), np.empty(2)
+    for i in range(len(out)):
+        phi, rate, total, product = math.exp(values[0, i]), math.exp(values[1, i]), 0.0, 1.0
+        weight[:] = 0.0
+        for t in range(len(stimulus)):
+            a, b, c = stimuli[stimulus[t], 0] - 2.5, stimuli[stimulus[t], 1] - 2.5, response[t]
+            for k in range(2):
+                output[k] = weight[k, 0] * a + weight[k, 1] * b + weight[k, 2]
+                change = rate * ((1.0 if k == feedback[t] else -1.0) - output[k])
+                weight[k, 0] += change * a
+                weight[k, 1] += change * b
+                weight[k, 2] += change
+            p = 1 / (1 + math.exp(phi * (output[1 - c] - output[c])))
+            total, product = include(total, product, p, t)
+        out[i] = total + math.log(product)
+    return out
+
+
+@jit
+def alcove(stimuli, stimulus, feedback, response, values):
+    out, weight, activation = (
+        np.empty(values.shape[1]),
+        np.empty((len(stimuli), 2)),
+        np.empty(len(stimuli)),
+    )
+    for i in range(len(out)):
+        c, phi, rate = math.exp(values[0, i]), math.exp(values[1, i]), math.exp(values[2, i])
+        step, known, total, product = c * math.exp(values[3, i]), 0, 0.0, 1.0
+        weight[:], alpha, beta = 0.0, 0.5, 0.5
+        for t in range(len(stimulus)):
+            s, first, second, target = stimulus[t], 0.0, 0.0, 1.0 - 2 * feedback[t]
+            x, y, known = stimuli[s, 0], stimuli[s, 1], max(known, s + 1)
+            for j in range(known):
+                distance = alpha * abs(stimuli[j, 0] - x) + beta * abs(stimuli[j, 1] - y)
+                activation[j] = math.exp(-c * distance)
+                first += weight[j, 0] * activation[j]
+                second += weight[j, 1] * activation[j]
+            p = 1 / (1 + math.exp(phi * (first - second) * (2 * response[t] - 1)))
+            total, product = include(total, product, p, t)
+            first = target * max(1 - target * first, 0.0)
+            second = -target * max(1 + target * second, 0.0)
+            for j in range(known):
+                change = step * (first * weight[j, 0] + second * weight[j, 1]) * activation[j]
+                weight[j, 0] += rate * first * activation[j]
+                weight[j, 1] += rate * second * activation[j]
+                alpha -= change * abs(stimuli[j, 0] - x)
+                beta -= change * abs(stimuli[j, 1] - y)
+            alpha, beta = max(alpha, 0.0), max(beta, 0.0)
+        out[i] = total + math.log(product)
+    return out
+
+
+@jit
+def bound(stimuli, stimulus, feedback, response, values):
+    out = np.empty(values.shape[1])
+    for i in range(len(out)):
+        total, product = 0.0, 1.0
+        for t in range(len(stimulus)):
+            a, b = stimuli[stimulus[t], 0] - 2.5, stimuli[stimulus[t], 1] - 2.5
+            z = (values[0, i] * a + values[1, i] * b + values[2, i]) * (2 * response[t] - 1)
+            total, product = include(total, product, 0.5 * math.erfc(-z * 0.5**0.5), t)
+        out[i] = total + math.log(product)
+    return out

@@ -1,0 +1,128 @@
+"""Learners as users write them, for the tests of the compiler."""
+
+import math
+from dataclasses import dataclass
+from math import tanh
+
+import numpy as np
+
+import fastproto as fp
+
+
+class Kalman(fp.StepLearner):
+    name = "kalman"
+    parameters = (fp.Parameter("log_r", fp.Normal(0, 1)), fp.Parameter("log_q", fp.Normal(-2, 1)))
+    state = {"mean": ("category", "feature"), "variance": ("category",)}
+
+    def start(self):
+        for c in range(self.n_categories):
+            self.variance[c] = 10.0
+            for f in range(self.n_features):
+                self.mean[c, f] = 2.5
+
+    def weigh(self, x, evidence):
+        for c in range(self.n_categories):
+            self.variance[c] += self.q
+            spread, distance = self.variance[c] + self.r, 0.0
+            for f in range(self.n_features):
+                distance += (x[f] - self.mean[c, f]) ** 2
+            evidence[c] = -0.5 * (self.n_features * math.log(spread) + distance / spread)
+
+    def learn(self, x, category):
+        gain = self.variance[category] / (self.variance[category] + self.r)
+        self.variance[category] *= 1 - gain
+        for f in range(self.n_features):
+            self.mean[category, f] += gain * (x[f] - self.mean[category, f])
+
+
+class WithArrays(Kalman):
+    name = "kalman with arrays"
+
+    def start(self):
+        self.mean[:] = 2.5
+        self.variance = np.full(self.n_categories, 10.0)
+
+    def weigh(self, x, evidence):
+        self.variance += self.q
+        spread = self.variance + self.r
+        evidence[:] = -0.5 * (len(x) * np.log(spread) + ((x - self.mean) ** 2).sum(axis=1) / spread)
+
+
+class Reinforced(fp.StepLearner):
+    """Learns only the value of what it chose."""
+
+    name = "reinforced"
+    parameters = (fp.Parameter("rate", fp.Beta(2, 8)), fp.Parameter("log_beta", fp.Normal(0.5, 1)))
+    state = {"weight": ("category", "feature")}
+
+    def value(self, x, c):
+        return sum(self.weight[c, f] * (x[f] - 2.5) for f in range(self.n_features))
+
+    def weigh(self, x, evidence):
+        for c in range(self.n_categories):
+            evidence[c] = self.beta * self.value(x, c)
+
+    def after_response(self, x, response, reward):
+        if reward != 0:
+            error = reward - tanh(self.value(x, response))
+            for f in range(self.n_features):
+                self.weight[response, f] += self.rate * error * (x[f] - 2.5)
+
+
+ORDER, SHIFTS = (1, 0), np.array([0.25, -0.5])
+
+
+def nearness(a, b, power=1.5):
+    return math.exp(-sum(abs(a[f] - b[f]) ** power for f in range(len(a))))
+
+
+def bounds(a, b):
+    return min(a, b), max(a, b, 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Everything(fp.StepLearner):
+    """No theory: one use of each thing that lanes can do."""
+
+    name = "everything"
+    parameters = (
+        fp.Parameter("log_a", fp.Normal(0, 1)),
+        fp.Parameter("b", fp.Normal(0, 1)),
+        fp.Parameter("w", fp.Dirichlet(1), labels="feature"),
+    )
+    state = {
+        "count": (),
+        "level": (),
+        "past": ("trial", "feature"),
+        "taught": ("category", "stimulus"),
+        "pair": (2,),
+    }
+
+    sharpness: float = 1.0
+    unused: bool = False
+
+    def weigh(self, x, evidence):
+        if self.unused:
+            evidence[0] = self.missing
+        for f in ORDER:
+            self.past[self.trial, f] = x[f] * self.w[f] + SHIFTS[f]
+        row = self.past[-1]
+        for c in range(self.n_categories):
+            evidence[c] += sum(
+                self.taught[c, s] * nearness(self.stimuli[s], row, power=self.a)
+                for s in range(self.n_stimuli)
+                if self.taught[c, s] > 0
+            )
+        low, high = bounds(self.b, x[ORDER[0]] - 2)
+        evidence[0] += fp.where(-1 < low <= 0.5 and self.a != 1, np.tanh(high), math.erfc(low))
+        evidence[1] -= (self.level > 0) * math.sqrt(self.a / self.sharpness) + low**3
+        evidence[-1] += math.sin(self.pair[0]) + (-self.a) ** (self.trial % 3) / (1 + self.count)
+
+    def learn(self, x, category):
+        i = 0
+        while i < 2:
+            self.pair[i], self.level = self.level, self.pair[i] + self.b
+            i += 1
+        self.count += 1
+        if category in (0, 2) and not self.count > 9:
+            self.taught[category, self.stimulus] += 1

@@ -1,0 +1,354 @@
+"""A learner in plain Python: what it can say, how it runs, and what it is told when it cannot."""
+
+import math
+import pickle
+import subprocess
+import sys
+from dataclasses import dataclass, replace
+
+import learner_oracle as oracle
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.special
+from cases import assert_scores, random_trials
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from step_learners import Everything, Kalman, Reinforced, WithArrays
+
+import fastproto as fp
+from fastproto.kernels.learners.feedback import Plan
+from fastproto.models.learners.steps.runner import Interpreted
+
+pytestmark = pytest.mark.filterwarnings("ignore::fastproto.SlowLearnerWarning")
+seeds = st.integers(0, 2**32)
+
+
+def plain_probabilities(model, trials, values, n):
+    return Interpreted(model, trials.layout).trace(trials, values, n)[0]
+
+
+def draw(model, trials, seed, n=3):
+    space = model.space(trials.layout)
+    theta = np.random.default_rng(seed).normal(size=(trials.n_subjects, n, space.dimension))
+    return space.constrain(theta)
+
+
+@pytest.mark.parametrize("model", [Kalman(), WithArrays()], ids=str)
+@given(seeds, st.floats(-4, 4), st.floats(-4, 4))
+def test_a_kalman_filter_matches_the_oracle(model, seed, log_r, log_q):
+    trials = random_trials(seed, counts=(40, 3))
+    expected = oracle.terms(trials, oracle.prototype(trials, np.exp(log_r), np.exp(log_q))[0])
+    assert_scores(model, trials, {"log_r": log_r, "log_q": log_q}, expected)
+
+
+@pytest.mark.parametrize("model", [Everything(), Reinforced(lapse=True), fp.Exemplar()], ids=str)
+@given(seeds)
+def test_plain_python_one_number_and_lanes_agree(model, seed):
+    trials = random_trials(seed, counts=(12, 5), categories=3)
+    trials = replace(trials, stimulus=trials.stimulus % 7)
+    values, runner = draw(model, trials, seed), model._runner(trials.layout)
+    expected = plain_probabilities(model, trials, values, 3)
+    assert runner.program.on_lanes
+    assert_allclose(model.probabilities(trials, values, 3), expected, atol=1e-10, rtol=0)
+    one = runner._score(runner._on_one_number, trials, values, 3, (0,), ["probabilities"])
+    assert_allclose(one.probabilities.transpose(2, 0, 1), expected, atol=1e-10, rtol=0)
+
+
+@pytest.mark.parametrize("feedback", [True, "minimal"])
+@pytest.mark.parametrize("scenario", ["static", "contingent_shift"])
+def test_simulation_runs_a_learner_in_the_loop(feedback, scenario):
+    table = pd.DataFrame({"x0": [1, 2, 3], "x1": [1, 3, 2], "kind": [0, 1, 2]})
+    task = fp.Task.from_table(table, features=["x0", "x1"], category="kind", blocks=7)
+    task = task.replace(scenario=scenario, streak=2, feedback=feedback)
+    model = Reinforced(lapse=True)
+    trials = fp.simulate(model, task, n=3, seed=1)
+    assert (trials.feedback < 0).any() == (feedback == "minimal")
+    assert (trials.reward == np.where(trials.response == trials.answer_key, 1, -1)).all()
+    if scenario == "contingent_shift":
+        for own in map(trials.select, (1, 2, 3)):
+            assert list(own.answer_key) == oracle.feedback_shown(own.stimulus, own.response, 2, 3)
+
+    # The compiled loop gives what repeated passes over the probabilities settle on.
+    values, chance = draw(model, trials, 1, n=1), np.random.default_rng(1).random(len(trials))
+    every, streak = np.ones(len(trials), bool), np.full(len(trials), 2.0)
+    minimal = every & (feedback == "minimal")
+    plans = [Plan(trials.answer_key.copy(), every, minimal, streak, chance) for _ in range(2)]
+    compiled = model.answer(trials, values, plans[0])
+    assert np.array_equal(compiled, fp.Learner.answer(model, trials, values, plans[1]))
+    assert np.array_equal(plans[0].category, plans[1].category)
+
+
+def test_a_learner_that_follows_its_responses_is_recovered_and_checked():
+    model = Reinforced()
+    trials = fp.simulate(
+        model, fp.Task.kruschke(blocks=60), params={"rate": 0.1, "beta": 3}, seed=1
+    )
+    fit = fp.fit(model, trials, seed=1)
+    assert model.reads_responses and not Kalman().reads_responses
+    assert abs(np.log(np.median(fit.draws["beta"]) / 3)) < 4 * fit.draws["log_beta"].std() < 2
+    table = fp.regressors(fit)
+    assert {"weight_0_height", "weight_1_position_q95", "p_1"} <= set(table)
+
+
+def test_state_is_reported_as_it_stands_at_the_response():
+    trials = random_trials(3)
+    table = Kalman().trajectory(trials, {"r": 2, "q": 0.3})
+    _, means, covariances = oracle.prototype(trials, 2, 0.3)
+    assert_allclose(table[["mean_1_x0", "mean_1_x1"]], means[:, 1])
+    assert_allclose(table["variance_0"], covariances[:, 0, 0, 0])
+
+
+def test_regressors_of_one_name_are_refused():
+    trials = random_trials(1)
+    layout = replace(trials.layout, categories=("A", "A_x"), features=("x_y", "y"))
+    with pytest.raises(fp.InputError, match="mean_A_x_y"):
+        Kalman().trajectory(replace(trials, layout=layout), {"r": 1, "q": 1})
+
+
+class OneWeight(fp.StepLearner):
+    name = "one weight"
+    parameters = (fp.Parameter("pull", fp.Normal(0, 1)),)
+    state = {"count": ("category",), "seen": ("stimulus",)}
+
+
+class Branching(OneWeight):
+    def weigh(self, x, evidence):
+        if self.pull > 0:
+            evidence[0] = self.pull
+
+
+class Choosing(OneWeight):
+    def weigh(self, x, evidence):
+        evidence[0] = fp.where(self.pull > 0, self.pull, 0)
+
+
+def test_a_branch_on_a_parameter_is_slower_and_says_where():
+    trials, params = random_trials(1), {"pull": [-1, 0.5, 2]}
+    with pytest.warns(fp.SlowLearnerWarning, match=r"(?s)fp\.where.*line \d+:\s+if self.pull > 0"):
+        slow = Branching().log_likelihood(trials, params)
+    assert_allclose(Choosing().log_likelihood(trials, params), slow)
+    assert "on lanes" in Choosing().explain(trials)
+    assert "self.mean[:] = 2.5" in WithArrays().explain(trials)
+
+
+class Undeclared(OneWeight):
+    def weigh(self, x, evidence):
+        self.total = self.pull
+
+
+class Misspelt(OneWeight):
+    def weigh(self, x, evidence):
+        evidence[0] = self.pul
+
+
+class Foreign(OneWeight):
+    def weigh(self, x, evidence):
+        evidence[0] = scipy.special.logsumexp(x)
+
+
+class Random(OneWeight):
+    def weigh(self, x, evidence):
+        evidence[0] = np.random.default_rng().normal()
+
+
+class Untypable(OneWeight):
+    def weigh(self, x, evidence):
+        evidence[0] = np.median(np.outer(x, x), axis=0)[0]
+
+
+class Dictionary(OneWeight):
+    def weigh(self, x, evidence):
+        evidence[0] = {0: 1.0}[0]
+
+
+class OffByOne(OneWeight):
+    def weigh(self, x, evidence):
+        evidence[self.n_categories] = self.pull
+
+
+class Peeking(OneWeight):
+    def weigh(self, x, evidence):
+        evidence[0] = self.seen[self.n_stimuli]
+
+
+class LateOverrun(OneWeight):
+    def weigh(self, x, evidence):
+        self.count[self.trial // 30] += self.pull
+
+
+class LateOverrunOfAnArray(OneWeight):
+    def weigh(self, x, evidence):
+        self.count[self.trial // 30] += self.pull * np.sum(x)
+
+
+class WritesTheStimulus(OneWeight):
+    def weigh(self, x, evidence):
+        x[0] = 0.0
+
+
+class WrongSignature(OneWeight):
+    def weigh(self, x):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("kind", "words", "line"),
+    [
+        (Undeclared, "not declared in state", "self.total = "),
+        (Misspelt, "has no 'pul'", "self.pul"),
+        (Foreign, "cannot be compiled", "logsumexp"),
+        (Random, "cannot be compiled", "default_rng"),
+        (Untypable, "cannot be compiled", "np.median"),
+        (Dictionary, "cannot be compiled", "{0: 1.0}"),
+        (OffByOne, "IndexError", "evidence[self.n_categories]"),
+        (Peeking, "IndexError", "self.seen[self.n_stimuli]"),
+        (LateOverrun, "out of range", "self.trial // 30"),
+        (LateOverrunOfAnArray, "out of range", "self.trial // 30"),
+        (WritesTheStimulus, "read-only", "x[0] = 0.0"),
+        (WrongSignature, "weigh(self, x, evidence)", "def weigh(self, x):"),
+    ],
+)
+def test_a_mistake_gets_one_short_message_with_its_line(kind, words, line):
+    with pytest.raises(fp.InputError) as caught:
+        kind().log_likelihood(random_trials(1, counts=(70,), messy=False), {"pull": 1})
+    said, place, quoted = str(caught.value).splitlines()
+    assert words in said and "test_step_learners.py, line" in place and line in quoted
+
+
+GAIN, TABLE = 1.0, np.ones(2)
+
+
+def boost(value):
+    return GAIN * value
+
+
+class Boosted(OneWeight):
+    def weigh(self, x, evidence):
+        evidence[0] = boost(self.pull) * TABLE[1]
+
+
+def test_an_edit_never_leaves_a_stale_kernel(monkeypatch):
+    def doubled(value):
+        return 2 * GAIN * value
+
+    def flat(self, x, evidence):
+        pass
+
+    def log_odds():
+        p = model.trajectory(trials, {"pull": 1})["p_0"][0]
+        return round(math.log(p / (1 - p)), 9)
+
+    model, trials, module = Boosted(), random_trials(1), sys.modules[__name__]
+    monkeypatch.setattr(module, "TABLE", np.ones(2))
+    assert log_odds() == 1
+    module.TABLE[1] = 0.5
+    assert log_odds() == 0.5
+    monkeypatch.setattr(module, "GAIN", 3.0)
+    assert log_odds() == 1.5
+    monkeypatch.setattr(module, "boost", doubled)
+    assert log_odds() == 3
+    monkeypatch.setattr(Boosted, "weigh", flat)
+    assert log_odds() == 0
+
+
+def test_compiled_code_that_differs_from_plain_python_is_refused(monkeypatch):
+    class Edited(OneWeight):
+        def weigh(self, x, evidence):
+            evidence[0] = 7 * self.pull
+
+    code, lines = Edited.weigh._source_lines
+    Edited.weigh._source_lines = code, [line.replace("7", "8") for line in lines]
+    with pytest.raises(fp.InputError, match="differs from the same steps in plain Python"):
+        Edited().log_likelihood(random_trials(1), {"pull": 1})
+
+
+def test_a_learner_without_source_runs_as_plain_python():
+    namespace, trials = {"OneWeight": OneWeight}, random_trials(1)
+    exec("class Typed(OneWeight):\n def weigh(s, x, e): e[0] = max(s.pull, 0)", namespace)
+    with pytest.warns(fp.SlowLearnerWarning, match="file or a notebook"):
+        found = namespace["Typed"]().log_likelihood(trials, {"pull": [-1, 2]})
+    assert_allclose(found, Choosing().log_likelihood(trials, {"pull": [-1, 2]}))
+
+
+def test_a_notebooks_learner_reaches_a_worker_that_lacks_its_source(monkeypatch):
+    import linecache
+
+    import cloudpickle
+
+    cell = (
+        "import fastproto as fp\n"
+        "def squash(v): return v / (1 + abs(v))\n"
+        "class Cell(fp.StepLearner):\n"
+        "    name, parameters = 'cell', (fp.Parameter('pull', fp.Normal(0, 1)),)\n"
+        "    def weigh(self, x, evidence): evidence[0] = squash(self.pull)\n"
+    )
+    monkeypatch.setitem(linecache.cache, "<cell>", (0, None, cell.splitlines(True), "<cell>"))
+    exec(compile(cell, "<cell>", "exec"), namespace := {"__name__": "__main__"})
+    script = "import pickle, sys; print(pickle.load(sys.stdin.buffer).explain())"
+    sent = cloudpickle.dumps(namespace["Cell"]())
+    done = subprocess.run(
+        [sys.executable, "-c", script], input=sent, capture_output=True, check=True
+    )
+    assert b"on lanes" in done.stdout
+
+
+def test_a_used_learner_pickles_and_its_fit_is_saved(tmp_path):
+    model, trials = Everything(sharpness=2.0), random_trials(1, categories=3)
+    values = draw(model, trials, 1)
+    expected = model.score(trials, values, 3)
+    assert (pickle.loads(pickle.dumps(model)).score(trials, values, 3) == expected).all()
+    assert (Everything().score(trials, values, 3) != expected).all()
+    fit = fp.fit(Kalman(), fp.simulate(Kalman(), seed=1), seed=1)
+    fit.save(tmp_path / "fit.nc")
+    assert fp.load(tmp_path / "fit.nc").model == Kalman()
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"state": {"a": ("categories",)}}, "Each axis of the state 'a'"),
+        ({"state": {"pull": ()}}, "'pull' is taken"),
+        ({"parameters": fp.Parameter("pull", fp.Normal())}, "tuple of fp.Parameter"),
+    ],
+)
+def test_wrong_declarations_are_named(members, message):
+    with pytest.raises(fp.InputError, match=message):
+        fp.simulate(type("Wrong", (Choosing,), members)())
+
+
+@dataclass(frozen=True, kw_only=True)
+class WholeArray(fp.Learner):
+    name = "whole array"
+
+    column: str = "feedback"
+    lag: int = 1
+    flat: bool = False
+
+    def declare_own(self, layout):
+        return [fp.Parameter("pull", fp.Normal(0, 1))]
+
+    def evidence(self, trials, values, n):
+        last = np.where(
+            trials.position < self.lag, -1, np.roll(trials.column(self.column), self.lag)
+        )
+        found = values["pull"][trials.owner].T[:, :, None] * (last[:, None] == np.arange(2))
+        return found[0] if self.flat else found
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"lag": 0}, "had not yet seen"),
+        ({"lag": -3}, "had not yet seen"),
+        ({"column": "response"}, "reads the responses"),
+        ({"flat": True}, r"shape \[n, N, K\]"),
+    ],
+)
+def test_a_whole_array_learner_may_not_look_ahead(options, message):
+    trials = fp.simulate(WholeArray(), n=2, seed=1)
+    with pytest.raises(fp.InputError, match=message):
+        fp.fit(WholeArray(**options), trials)
+    with pytest.raises(fp.InputError, match=message):
+        fp.simulate(WholeArray(**options))
