@@ -24,9 +24,10 @@ def name(page):
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
-    for language, code in BLOCK.findall(page.read_text()):
-        if language == "python":
-            exec(compile(code, page.name, "exec"), namespace)
+    for i, (language, code) in enumerate(BLOCK.findall(page.read_text())):
+        if language == "python":  # from a file, where a step learner's source can be read
+            (script := tmp_path / f"example_{i}.py").write_text(code, encoding="utf-8")
+            exec(compile(code, script, "exec"), namespace)
             continue
         for line in code.replace("\\\n", " ").splitlines():
             if line.startswith("fastproto "):
