@@ -117,3 +117,30 @@ def alcove(trials, c, phi, rate, attention_rate):
             alpha = np.maximum(0, alpha - attention_rate * c * (e @ w * a) @ np.abs(nodes - x))
             w = w + rate * np.outer(e, a)
     return np.array(evidence)
+
+
+def sustain(trials, focus, competition, consistency, rate, span=5**0.5):
+    categories, evidence = len(trials.layout.categories), []
+
+    def compete(x, newest=False):
+        mu = np.abs(x - np.array(positions)) / span
+        a = np.exp(-tuning * mu) @ tuning**focus / (tuning**focus).sum()
+        m = len(a) - 1 if newest else np.flatnonzero(a >= a.max() - 1e-12)[0]
+        return m, a[m] ** (1 + competition) / (a**competition).sum(), mu[m]
+
+    for x, y, restart in zip(trials.features, trials.feedback, trials.restart, strict=True):
+        if restart:
+            tuning, positions, labels, weights = np.ones(len(x)), [], [], []
+        m, z, mu = compete(x) if labels else (None, 0, None)
+        evidence.append(consistency * z * weights[m] if labels else np.zeros(categories))
+        if y >= 0:
+            if not labels or labels[m] != y:
+                positions, labels = [*positions, x], [*labels, y]
+                weights = [*weights, np.zeros(categories)]
+                m, z, mu = compete(x, newest=True)
+            o = z * weights[m]
+            e = np.where(np.arange(categories) == y, np.maximum(1 - o, 0), np.minimum(-o, 0))
+            weights[m] = weights[m] + rate * z * e
+            positions[m] = positions[m] + rate * (x - positions[m])
+            tuning = tuning + rate * np.exp(-tuning * mu) * (1 - tuning * mu)
+    return np.array(evidence)

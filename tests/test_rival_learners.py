@@ -73,6 +73,16 @@ def test_alcove_matches_the_oracle(seed, log_c, log_phi, log_rate, log_attention
     assert_scores(fp.Alcove(), trials, params, oracle.terms(trials, oracle.alcove(trials, *values)))
 
 
+@given(seeds)
+def test_sustain_matches_the_oracle_while_its_lanes_recruit_apart(seed):
+    trials, rng = some_repeated(seed), np.random.default_rng(seed)
+    values = np.array([*rng.lognormal(1, 0.7, (3, 4)), rng.uniform(0.02, 0.9, 4)])
+    params = dict(zip(("focus", "competition", "consistency", "rate"), values, strict=True))
+    expected = [oracle.terms(trials, oracle.sustain(trials, *each)) for each in values.T]
+    found = fp.Sustain().log_likelihood(trials, params, pointwise=True)
+    assert_allclose(found, expected, atol=1e-9, rtol=0)
+
+
 def test_equal_stimuli_share_a_node_wherever_they_are_listed():
     trials, params = some_repeated(1), {"c": 1, "phi": 2, "rate": 0.2, "attention_rate": 0.1}
     apart = replace(trials, stimuli=trials.features, stimulus=np.arange(len(trials)))

@@ -59,6 +59,14 @@ def each_lane(function: Callable[[float], float], x: Lanes, spare: Rows, lanes: 
     return spare[0]
 
 
+@step
+def largest(x: Lanes, spare: Rows, lanes: int) -> float:
+    spare[0], most = x, -math.inf
+    for k in range(lanes):
+        most = max(most, spare[0, k])
+    return most
+
+
 def choose(condition: Any, yes: Any, no: Any) -> Any:
     """`fp.where` on one number, or on arrays."""
     return np.where(condition, yes, no)[()]

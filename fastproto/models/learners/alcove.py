@@ -26,7 +26,7 @@ class Alcove(StepLearner):
     parameters: ClassVar = (
         Parameter("log_c", Normal(0.5, 1)),
         Parameter("log_phi", Normal(0, 1)),
-        Parameter("log_rate", Normal(-3, 1.5)),
+        Parameter("log_rate", Normal(-2.5, 1.5)),
         Parameter("log_attention_rate", Normal(-4, 2), may_vanish=True),
     )
     state: ClassVar = {

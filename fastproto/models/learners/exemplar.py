@@ -61,10 +61,14 @@ class Exemplar(StepLearner):
         return {"similarity": "mean"} | spec
 
     def declare_own(self, layout: Layout) -> Sequence[Parameter]:
-        background = Parameter("log_background", Normal(0, 2), may_vanish=True)
+        background = Parameter("log_background", Normal(-1, 2.5), may_vanish=True)
         return [
-            Parameter("log_c", Normal(0, 1)),
-            Parameter("log_decay", Normal(-3, 1.5), may_vanish=True),
+            Parameter("log_c", Normal(1, 1) if self.similarity == "sum" else Normal(0, 1)),
+            Parameter(
+                "log_decay",
+                Normal(-4, 2) if self.similarity == "sum" else Normal(-3, 1.5),
+                may_vanish=True,
+            ),
             *([background] if self.similarity == "sum" else []),
             *([attention_parameter(layout)] if self.attention else []),
         ]

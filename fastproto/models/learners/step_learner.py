@@ -112,7 +112,7 @@ class StepLearner(Learner):
         runner = self._runners.get(layout)
         if runner is None or not runner.is_current():
             runner = self._runners[layout] = runner_for(self, layout)
-            if runner.slow_because and not self.has_jumps:
+            if runner.slow_because:
                 warnings.warn(runner.explain(), SlowLearnerWarning, stacklevel=2)
         return runner
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from fastproto.errors import InputError
 from fastproto.models.learners.step_learner import StepLearner
+from fastproto.models.learners.steps.reading import largest, where
 from fastproto.models.parameters import Parameter
 from fastproto.models.priors import Beta, Normal
 
@@ -33,9 +34,9 @@ class Sustain(StepLearner):
     has_jumps: ClassVar[bool] = True
     parameters: ClassVar = (
         Parameter("log_focus", Normal(1, 1.5)),
-        Parameter("log_competition", Normal(0.5, 1.5)),
+        Parameter("log_competition", Normal(2, 2)),
         Parameter("log_consistency", Normal(2, 1.5)),
-        Parameter("rate", Beta(1, 5)),
+        Parameter("rate", Beta(1, 3)),
     )
     state: ClassVar = {
         "tuning": ("feature",),
@@ -47,6 +48,11 @@ class Sustain(StepLearner):
         "weight": ("trial", "category"),
         "activation": ("trial",),
         "_attention": ("feature",),
+        "_slots": (),  # the most clusters in any lane
+        "_crowding": (),  # Σ activation^competition
+        "_position": ("feature",),  # this and the next two are the winner's
+        "_label": (),
+        "_weight": ("category",),
     }
 
     span: float = math.sqrt(5)
@@ -61,52 +67,74 @@ class Sustain(StepLearner):
         for f in range(self.n_features):
             self.tuning[f] = 1.0
 
-    def activate(self, x: Any, j: int) -> None:
-        self.activation[j] = TINY + sum(
-            self._attention[f]
-            * math.exp(-self.tuning[f] * abs(x[f] - self.position[j, f]) / self.span)
-            for f in range(self.n_features)
-        )
-
-    def compete(self, winner: int) -> None:
-        own = self.activation[winner]
-        rivals = sum(
-            (self.activation[j] / own) ** self.competition for j in range(int(self.clusters))
-        )
-        self.winner, self.output = winner, own / rivals
-
     def weigh(self, x: Any, evidence: Any) -> None:
+        self.attend()
+        best = TINY
+        for j in range(int(self._slots)):
+            activation = sum(
+                self._attention[f] * math.exp(-self.miss(x, self.position[j], f))
+                for f in range(self.n_features)
+            )
+            self.activation[j] = where(j < self.clusters, activation + TINY, -1.0)
+            best = max(best, self.activation[j])
+        own, rivals = best, TINY
+        for j in range(int(self._slots) - 1, -1, -1):  # so that the oldest wins a tie
+            wins = self.activation[j] >= best - TIE
+            self.winner, own = where(wins, j, self.winner), where(wins, self.activation[j], own)
+            share = (min(abs(self.activation[j]), best) / best) ** self.competition
+            rivals += where(j < self.clusters, share, 0.0)
+        self.output = where(self.clusters > 0, own * (own / best) ** self.competition / rivals, 0.0)
+        self._crowding = where(self.clusters > 0, rivals * min(best, 1.0) ** self.competition, 0.0)
+        self.fetch_winner()
+        for k in range(self.n_categories):
+            evidence[k] = self.consistency * self.output * self._weight[k]
+
+    def learn(self, x: Any, category: int) -> None:
+        recruits = self.clusters == 0 or self._label != category
+        self.winner = where(recruits, self.clusters, self.winner)
+        self.output = where(recruits, 1 / (1 + self._crowding), self.output)  # its activation is 1
+        self.clusters += recruits
+        self._slots, self._label = largest(self.clusters), category
+        for k in range(self.n_categories):
+            weight = where(recruits, 0.0, self._weight[k])
+            output = self.output * weight
+            error = max(1 - output, 0.0) if k == category else min(-output, 0.0)
+            self._weight[k] = weight + self.rate * self.output * error
+        for f in range(self.n_features):
+            self._position[f] = where(recruits, x[f], self._position[f])
+            miss = self.miss(x, self._position, f)
+            self._position[f] += self.rate * (x[f] - self._position[f])
+            self.tuning[f] = max(self.tuning[f] + self.rate * math.exp(-miss) * (1 - miss), TINY)
+        self.store_winner()
+
+    def miss(self, x: Any, position: Any, f: int) -> float:
+        return self.tuning[f] * (1 / self.span) * abs(x[f] - position[f])
+
+    def attend(self) -> None:
+        """Each feature's share of tuning^focus."""
         sharpest = max(self.tuning[f] for f in range(self.n_features))
         for f in range(self.n_features):
             self._attention[f] = (self.tuning[f] / sharpest) ** self.focus
         total = sum(self._attention[f] for f in range(self.n_features))
         for f in range(self.n_features):
             self._attention[f] /= total
-        if self.clusters > 0:
-            for j in range(int(self.clusters)):
-                self.activate(x, j)
-            best, oldest = max(self.activation[j] for j in range(int(self.clusters))), 0
-            while self.activation[oldest] < best - TIE:
-                oldest += 1
-            self.compete(oldest)
-            for k in range(self.n_categories):
-                evidence[k] = self.consistency * self.output * self.weight[oldest, k]
 
-    def learn(self, x: Any, category: int) -> None:
-        m = int(self.winner)
-        if self.clusters == 0 or self.label[m] != category:
-            m = int(self.clusters)
-            self.clusters += 1
-            self.label[m] = category
+    # Each lane has its own winner, so that cluster is copied out and back, and never indexed.
+
+    def fetch_winner(self) -> None:
+        for j in range(int(self._slots)):
+            self._label = where(j == self.winner, self.label[j], self._label)
+            for k in range(self.n_categories):
+                self._weight[k] = where(j == self.winner, self.weight[j, k], self._weight[k])
             for f in range(self.n_features):
-                self.position[m, f] = x[f]
-            self.activate(x, m)
-            self.compete(m)
-        for k in range(self.n_categories):
-            output = self.output * self.weight[m, k]
-            error = max(1 - output, 0.0) if k == category else min(-output, 0.0)
-            self.weight[m, k] += self.rate * self.output * error
-        for f in range(self.n_features):
-            miss = self.tuning[f] * abs(x[f] - self.position[m, f]) / self.span
-            self.position[m, f] += self.rate * (x[f] - self.position[m, f])
-            self.tuning[f] = max(self.tuning[f] + self.rate * math.exp(-miss) * (1 - miss), TINY)
+                self._position[f] = where(j == self.winner, self.position[j, f], self._position[f])
+
+    def store_winner(self) -> None:
+        for j in range(int(self._slots)):
+            self.label[j] = where(j == self.winner, self._label, self.label[j])
+            for k in range(self.n_categories):
+                self.weight[j, k] = where(j == self.winner, self._weight[k], self.weight[j, k])
+            for f in range(self.n_features):
+                self.position[j, f] = where(
+                    j == self.winner, self._position[f], self.position[j, f]
+                )

@@ -125,6 +125,8 @@ def call_library(function: str, arguments: list[Value]) -> Value:
         if not varies:
             return Value(f"({yes.code} if {test.code} else {no.code})", False)
         return Value(f"_lanes.where({_mask(test)}, {_operand(yes)}, {_operand(no)})", True)
+    if function == "fp.largest":
+        return Value(f"_functions.largest({spread(*arguments).code}, {_SPARE})", False)
     elementwise = library == "math" or isinstance(getattr(np, own, None), np.ufunc)
     if not (
         elementwise if library else name in ("abs", "min", "max", "pow", "float", "int", "bool")

@@ -11,7 +11,8 @@ from fastproto.models.learners.steps.reading import Steps
 from fastproto.models.learners.steps.source import Routine
 from fastproto.models.learners.steps.trees import expression, is_self
 
-_LIBRARIES = {"math": "_math", "np": "_np", "fp": "_functions"}
+_LIBRARIES = {"math": "_math", "np": "_np", "fp": ""}
+_OWN = {"fp.where": "_functions.choose", "fp.largest": "float"}
 
 
 def write_for_one_number(steps: Steps, memory: Memory) -> Listing:
@@ -75,7 +76,7 @@ class _Writer(ast.NodeTransformer):
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         if (name := is_self(node)) is None:
             if library := _LIBRARIES.get(getattr(node.value, "id", "")):
-                return expression(f"{library}.{node.attr}".replace("s.where", "s.choose"))
+                return expression(_OWN.get(ast.unparse(node), f"{library}.{node.attr}"))
             self.generic_visit(node)
             return node
         if axis := {value: key for key, value in SIZES.items()}.get(name):

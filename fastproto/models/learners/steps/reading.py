@@ -5,7 +5,7 @@ Every name from outside a function is looked up once and replaced, so that what 
     local names, and Python's builtins
     numbers, and tuples of whole numbers    options and constants; dead branches are dropped
     self.<name>                             a parameter, state, a size, a counter or `Steps.data`
-    math.<name>, np.<name>, fp.where        however they were imported
+    math.<name>, np.<name>, fp.<name>       however they were imported
     self.<name>(...), <name>(...)           another routine, with all its arguments by position
 
 ``sum``, ``min`` and ``max`` over a generator become loops. The code generators and the Stan
@@ -54,6 +54,15 @@ def where(condition: Any, yes: Any, no: Any) -> Any:
         rate = fp.where(error > 0, self.gain_rate, self.loss_rate)
     """
     return np.where(condition, yes, no)[()]
+
+
+def largest(x: float) -> float:
+    """x itself or, on lanes, the largest x of all the parameter values that run together.
+
+    It can bound a loop whose length depends on the parameters, if `where` makes the extra turns
+    change nothing.
+    """
+    return x
 
 
 @dataclass
@@ -379,8 +388,8 @@ def _library_name(value: Any) -> str | None:
     """The one spelling of something that Numba may know."""
     name = getattr(value, "__name__", "")
     is_error = isinstance(value, type) and issubclass(value, Exception)
-    if value is where:
-        return "fp.where"
+    if value is where or value is largest:
+        return f"fp.{name}"
     if getattr(builtins, name, _MISSING) is value and (is_error or name in _BUILTINS.split()):
         return name
     homes = {"math": math, "np": np, "np.linalg": np.linalg}
