@@ -1,7 +1,7 @@
-"""How much ratings and times narrow the posterior of r and q. It prints docs/confidence.md's table.
+"""How much ratings and times narrow the posterior of r and q. docs/confidence.md has the result.
 
-Agents are simulated from the joint model on the Kruschke task, with r and q from their priors.
-The same agents are then fitted with their choices alone, and with ratings, times or both.
+Agents are simulated from the joint model on the Kruschke task, with r and q from the chapter's
+priors. They are then fitted with their choices alone, and with ratings, times or both.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import numpy as np
 
 import fastproto as fp
 
+LEARNER = fp.Prototype(priors="chapter")
 WORLDS = {
     "from the prior": {},
     "typical": {
@@ -23,10 +24,10 @@ WORLDS = {
     },
 }
 FITTED = {
-    "choices": fp.Prototype(),
-    "choices, ratings": fp.Confidence(learner=fp.Prototype(), margins=["confidence"]),
-    "choices, times": fp.Confidence(learner=fp.Prototype(), margins=["rt"]),
-    "choices, ratings, times": fp.Confidence(learner=fp.Prototype()),
+    "choices": LEARNER,
+    "choices, ratings": fp.Confidence(learner=LEARNER, margins=["confidence"]),
+    "choices, times": fp.Confidence(learner=LEARNER, margins=["rt"]),
+    "choices, ratings, times": fp.Confidence(learner=LEARNER),
 }
 
 
@@ -39,7 +40,7 @@ def main() -> None:
     columns = [f"{x}: {y}" for x in ("log r", "log q") for y in ("SD", "RMSE", "coverage")]
     print(f"| copula parameters | fitted to | {' | '.join(columns)} | failed |\n{'|---' * 9}|")
     for world, params in WORLDS.items():
-        generating = fp.Confidence(learner=fp.Prototype(), levels=4)
+        generating = fp.Confidence(learner=LEARNER, levels=4)
         trials = fp.simulate(generating, n=args.n, params=params, seed=1)
         for name, model in FITTED.items():
             fit = fp.fit(model, trials, draws=1000, seed=2, workers=args.workers)

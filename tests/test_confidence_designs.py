@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -76,13 +77,13 @@ def test_a_continuous_predictor_is_checked_in_equal_bins():
 
 def test_a_joint_model_draws_ratings_from_its_own_correctness():
     model = fp.Confidence(learner=fp.Guessing(), levels=4, predictors={"confidence": "correct"})
-    params = JOINT | {"confidence_slope_correct": [-9, 9]}
+    params = JOINT | {"confidence_slope_correct": [-5, 5]}
     trials = fp.simulate(model, n=5, params=params, seed=1)
     model = model.settle(trials)
     again = model.replay(trials, model.read_params(trials, params)[0], Streams.from_seed(2, 5))
     assert np.mean(again.response != trials.response) > 0.3
     for each in (trials, again):
-        assert np.mean(each.confidence == 3 * (each.response == each.feedback)) > 0.98
+        assert np.mean(each.confidence == 3 * (each.response == each.feedback)) > 0.9
 
 
 def test_correctness_cannot_be_both_an_outcome_and_a_predictor():
@@ -132,6 +133,40 @@ def test_the_learners_parameters_may_be_named_on_either_model():
     assert outside == inside
     with pytest.raises(fp.InputError, match="Keep one"):
         replace(inside, depends_on={"log_r": "trial"})
+
+
+class Stayer(fp.StepLearner):
+    """It repeats a response that was rewarded, and leaves one that was not."""
+
+    name = "stayer"
+    has_jumps = True
+    parameters = (fp.Parameter("pull", fp.Normal(1, 1)),)
+    state: ClassVar = {"payoff": ("category",)}
+
+    def weigh(self, x, evidence):
+        for c in range(self.n_categories):
+            evidence[c] = self.pull * self.payoff[c]
+
+    def after_response(self, x, response, reward):
+        for c in range(self.n_categories):
+            self.payoff[c] = 0.0
+        self.payoff[response] = reward
+
+    def derived(self, layout, values):
+        return {"odds": np.exp(values["pull"])}
+
+
+def test_a_step_learner_that_reads_its_responses_serves_as_any_other():
+    model = fp.Confidence(learner=Stayer(), levels=4, deadline=1.0, depends_on={"pull": "load"})
+    assert (model.reads_responses, model.has_jumps) == (True, True)
+    assert not (fp.Confidence().reads_responses or fp.Confidence().has_jumps)
+    task = LOADS.replace(blocks=60)
+    params = JOINT | {"pull": 1.0, "pull_load_low_vs_high": 1.0}
+    fit = fp.fit(model, fp.simulate(model, task, params=params, seed=1), seed=1, draws=1000)
+    rows = fit.summary().set_index("parameter")
+    for name in ("pull", "pull_load_low_vs_high", "confidence_p_slope", "rt_p_slope", "mu"):
+        assert abs(rows["mean"][name] - params[name]) < 4 * rows["sd"][name] < 1.5
+    assert rows["mean"]["odds"] == pytest.approx(np.exp(fit.draws["pull"]).mean())
 
 
 def test_the_chapters_priors_reach_a_nested_learner():

@@ -336,11 +336,19 @@ def test_pit_steps_and_regressors_follow_the_margins():
         (fp.Confidence(), fp.Task.without_stimuli(trials=40)),
         (fp.Confidence(binary="accuracy"), fp.Task.without_stimuli(trials=16)),
         (fp.Confidence(learner=fp.Prototype()), fp.Task.kruschke(scenario="drift", blocks=4)),
+        (
+            fp.Confidence(rt_margin="shifted_lognormal", contaminants=True, deadline=2.5),
+            fp.Task.without_stimuli(trials=40),
+        ),
+        (
+            fp.Confidence(predictors={"confidence": "a*b"}, depends_on={"sigma": "trial"}),
+            fp.Task.without_stimuli(trials=40),
+        ),
     ],
-    ids=["two margins", "three margins", "joint"],
+    ids=["two margins", "three margins", "joint", "shift, contaminants, deadline", "effects"],
 )
 def test_calibration_passes_and_its_wrong_twin_fails(model, task):
-    options = {"seed": 1, "draws": 1000, "workers": 1}
+    options = {"seed": 1, "draws": 1000, "workers": 1, "sampler": "importance"}
     assert fp.sbc(model, task, n=60, **options).calibrated
     wrong = replace(model, priors={"rho": fp.LKJ(200)})
     assert not fp.sbc(model, task, n=20, fit_model=wrong, **options).calibrated

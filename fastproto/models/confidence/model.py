@@ -202,10 +202,10 @@ class Confidence(Model):
         return {**theirs, **self.fixed}
 
     def chapter_priors(self) -> dict[str, Prior]:
-        if self.learner is None or not self.learner.chapter_priors():
+        if self.learner is None:
             return {}
-        usual = replace(self.learner, priors="chapter").priors  # type: ignore[arg-type]
-        return {name: self.learner.priors.get(name, prior) for name, prior in usual.items()}
+        own = self.learner.priors
+        return {name: own.get(name, prior) for name, prior in self.learner.chapter_priors().items()}
 
     def derived(self, layout: Layout, values: Values) -> Values:
         return {} if self.learner is None else self.learner.derived(layout, values)
