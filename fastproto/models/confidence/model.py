@@ -366,9 +366,9 @@ class Confidence(Model):
         if self.learner is None:
             return self._score(trials, values, n, pointwise=False)
         total = np.empty((trials.n_subjects, n))
-        for some, at in _pieces(trials, n):
-            piece = {name: value[at] for name, value in values.items()}
-            total[at] = self._score(some, piece, total[at].shape[1], pointwise=False)
+        for some, at in _blocks(trials, n):
+            block = {name: value[at] for name, value in values.items()}
+            total[at] = self._score(some, block, total[at].shape[1], pointwise=False)
         return total
 
     def stan_twin(self, trials: Trials) -> StanTwin:
@@ -477,12 +477,13 @@ def _is_positive(given: Any) -> bool:
     return isinstance(given, Real) and not isinstance(given, bool) and 0 < float(given) < math.inf
 
 
-def _pieces(trials: Trials, n: int) -> Iterator[tuple[Trials, tuple[slice, slice]]]:
+def _blocks(trials: Trials, n: int) -> Iterator[tuple[Trials, tuple[slice, slice]]]:
     """Some subjects' trials and a block of ``[J, n]``, few enough to hold a term for each."""
     lanes, subjects = len(WIDE), trials.n_subjects
     if len(trials) * min(n, lanes) > BLOCK_CELLS:
         subjects = max(BLOCK_CELLS // (lanes * int(trials.counts.max())), 1)
     for who in slices(trials.n_subjects, subjects):
         some = trials if subjects >= trials.n_subjects else trials.take(who)
-        for part in slices(n, max(BLOCK_CELLS // 8 // max(len(some), 1) // lanes, 1) * lanes):
+        terms = max(len(some), 1) * len(trials.layout.categories)  # a deadline needs them all
+        for part in slices(n, max(BLOCK_CELLS // terms // lanes, 1) * lanes):
             yield some, (who, part)
