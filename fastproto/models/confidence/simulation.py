@@ -118,6 +118,6 @@ def redraw_in_the_loop(
         meant = (chance[:, None] > p.cumsum(axis=1)[:, :-1]).sum(axis=1)
         log_p = np.log(p[np.arange(len(p)), meant])
         new = finish(trials.with_responses(np.where(due, meant, ABSENT)), log_p)
-        if history is not trials and np.array_equal(new.response, history.response):
+        if history is not trials and (new.column("response") == history.response).all():
             return new
         history = new
