@@ -76,7 +76,10 @@ real log_rectangle(real low, real high, int closed, real edge, real r) {
   real negligible = log_section(peak, edge, r) - 40;
   vector[4] ends = [low, top, peak, peak]';
   for (side in 1 : 2) {
-    while (log_section((peak + ends[side]) / 2, edge, r) < negligible) {
+    for (i in 1 : 60) {
+      if (log_section((peak + ends[side]) / 2, edge, r) >= negligible) {
+        break;
+      }
       ends[side] = (peak + ends[side]) / 2;
     }
   }

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastproto import limits
+from fastproto.blocks import BLOCK_CELLS
 from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import ABSENT, Trials
@@ -33,7 +34,6 @@ from fastproto.models.confidence.statistics import copula_statistics
 from fastproto.models.learners.learner import Learner
 from fastproto.models.model import CdfStep, Model, StanTwin, plain
 from fastproto.models.parameters import Parameter, Values
-from fastproto.models.pieces import BLOCK_CELLS
 from fastproto.models.predictors import Predictor, Predictors, require_other_than
 from fastproto.models.priors import Prior
 from fastproto.models.stan.programs import NO_LEARNER, with_learner
@@ -279,7 +279,9 @@ class Confidence(Model):
     def _with_starred_columns(self, trials: Trials) -> Self:
         """The model with a scale for any column whose own name would read as an interaction."""
         given = self.predictors
-        names = {x for each in given.values() for x in each} if isinstance(given, Mapping) else given
+        names = (
+            {x for each in given.values() for x in each} if isinstance(given, Mapping) else given
+        )
         starred = {x for x in names if "*" in x} & set(own_columns(trials)) - self.scales.keys()
         scales = {x: Predictor.measure(x, trials)[1:] for x in sorted(starred)}
         return replace(self, scales={**self.scales, **scales}) if scales else self
