@@ -180,6 +180,11 @@ def bump(self):
     return 1.0
 
 
+def repeats_a_list(self, x, evidence):
+    counts = [0.0] * self.n_categories  # here
+    evidence[0] = counts[1]
+
+
 def strides(self, x, evidence):
     evidence[0] = math.exp(x[::2].sum())  # here
 
@@ -188,7 +193,7 @@ def strides(self, x, evidence):
     "weigh",
     [
         *(sorts, rounds, masks, shifts_bits, takes_the_first_that_is_true, rebinds_a_view),
-        *(hides_a_change, strides),
+        *(hides_a_change, repeats_a_list, strides),
     ],
 )
 def test_what_stan_lacks_is_refused_by_line(weigh):

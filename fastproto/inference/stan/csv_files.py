@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -96,7 +97,7 @@ def read_output(files: Files) -> StanOutput:
 
 
 def _paths(files: Files) -> list[Path]:
-    names = files if isinstance(files, list | tuple) else [files]
+    names: Any = files if isinstance(files, list | tuple) else [files]
     if not names or not all(isinstance(name, str | os.PathLike) for name in names):
         raise InputError(
             "stan_output must name CmdStan's CSV files, as a pattern, a folder or a list; got "

@@ -115,7 +115,7 @@ class _Translator:
         for name, rank in (ranks | {name: x.ndim for name, x in steps.data.items()}).items():
             term = self.add(name, Term("", shape=("",) * rank, fixed=True))
             self.own[name] = Variable(replace(term, shape=own_shape(term)))
-        self.arrays = dict(steps.state)
+        self.arrays: dict[str, Any] = dict(steps.state)
         if steps.uses(STIMULI):
             self.arrays[STIMULI] = ("stimulus", "feature")
         for name, axes in self.arrays.items():
@@ -187,7 +187,7 @@ class _Translator:
         """The sizes with which a state is declared."""
         most = {"trial": f"size({self.ours['features']})", "stimulus": self.ours["most_stimuli"]}
         pairs = zip(self.arrays[name], self.own[name].term.shape, strict=True)
-        return tuple(most.get(axis, size) for axis, size in pairs)  # type: ignore[arg-type]
+        return tuple(most.get(axis, size) for axis, size in pairs)
 
     def declarations(self) -> list[str]:
         lines = [f"{text.real_type(self.room(x))} {self.spelled(x)};" for x in self.arrays]
@@ -282,7 +282,7 @@ class _Translator:
 
     def needs(self, routine: Routine) -> list[str]:
         """What of ``self`` a routine or its callees read, and how far that has grown."""
-        found = set()
+        found: set[Any] = set()
         for node in ast.walk(routine.tree):
             inner = callee(self.steps, node)
             found |= set(self.needs(inner)) if inner else {is_self(node)}

@@ -30,9 +30,7 @@ _WHOLE = ast.Slice()
 
 
 class Variable(NamedTuple):
-    """Attributes:
-    growing: the axes on which there is more room than the shape says.
-    """
+    """A name. On its `growing` axes there is more room than its shape says."""
 
     term: Term
     growing: frozenset[int] = frozenset()
@@ -87,6 +85,8 @@ class Expressions(ast.NodeVisitor):
     # Operators.
 
     def visit_BinOp(self, node: ast.BinOp) -> Term:
+        if any(isinstance(x, ast.Tuple | ast.List) for x in (node.left, node.right)):
+            raise UntranslatableError("joining or repeating lists. Use an array, such as np.zeros")
         a, b = self.visit(node.left), self.visit(node.right)
         if type(node.op) in _ARITHMETIC:
             return _ARITHMETIC[type(node.op)](a, b)

@@ -38,13 +38,10 @@ def names_in(nodes: Iterable[ast.AST], context: type = ast.expr_context) -> set[
     return {x.id for x in walk(nodes) if isinstance(x, ast.Name) and isinstance(x.ctx, context)}
 
 
-def root(node: ast.expr) -> ast.expr:
+def root(node: Any) -> ast.expr:
     """The array of which this is a part or a view."""
-    while isinstance(node, ast.Subscript) or (
-        getattr(node, "attr", "") == "T" and not is_self(node)
-    ):
-        node = node.value  # type: ignore[attr-defined]
-    return node
+    is_transposed = getattr(node, "attr", "") == "T" and not is_self(node)
+    return root(node.value) if is_transposed or isinstance(node, ast.Subscript) else node
 
 
 def is_view(node: ast.expr) -> bool:

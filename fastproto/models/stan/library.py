@@ -240,6 +240,7 @@ FUNCTIONS: dict[str, Callable[..., Term]] = {
     "math.ceil": lambda x: _whole(_each("ceil", x)),
     "math.trunc": _whole,
     "fp.where": terms.choose,
+    "fp.largest": _real,
     "abs": _absolute,
     "bool": lambda x: x.truth,
     "float": _real,

@@ -77,9 +77,11 @@ def _larger(layout: Layout) -> Layout:
 
 
 class Standalone:
-    """Attributes:
-    blocks: the lines of each block, but for the sizes and the trials.
-    is_general: whether those are the same for any categories and features.
+    """One program and its data.
+
+    Attributes:
+        blocks: the lines of each block but the data's.
+        is_general: whether those are the same for any categories and features.
     """
 
     def __init__(
@@ -89,7 +91,7 @@ class Standalone:
         self.layout = steps.declared.layout
         self.space, self.is_general = learner.space(self.layout), False
         self.shifts = [p for p in self.space.parameters if p.shift_of]
-        self.varying = {p.shift_of for p in self.shifts}
+        self.varying = {p.shift_of for p in self.shifts if p.shift_of}
         self.evidence = translate(steps, learner.name, self.varying)
         self.columns = list(dict.fromkeys([*self.evidence.columns, "response"]))
         self.blocks: dict[str, list[str]] = {name: [] for name in _BLOCKS}
@@ -117,6 +119,8 @@ class Standalone:
             for name, p in plain.items()
         ))  # fmt: skip
         self.add_likelihood()
+        others = [line for block in self.blocks.values() for line in block]
+        self.add("functions", *with_helpers(self.evidence.functions, others))
 
     def add(self, block: str, *lines: str) -> None:
         self.blocks[block] += lines
@@ -298,19 +302,15 @@ class Standalone:
         lines = text.comment(
             f"{self.learner}, for {kind}.\n\n"
             + f"{about.partition('Attributes:')[0].strip()}\n\n".lstrip()
-            + "Translated from Python by fastproto. For the data, call the model's stan_data() with "
-            "the\ntrials, and with the options that stan_program() had."
+            + "Translated from Python by fastproto. For the data, call the model's stan_data() with"
+            "\nthe trials, and with the options that stan_program() had."
         )
         if not self.is_general:
             lines += text.comment(
                 "Some numbers here hold only for these categories and features. For others, give\n"
                 "stan_program() your trials."
             )
-        body = [line for block in self.blocks.values() for line in block]
-        functions = with_helpers(self.evidence.functions, body)
-        for name, block in (
-            self.blocks | {"functions": functions, "data": self.data_block()}
-        ).items():
+        for name, block in (self.blocks | {"data": self.data_block()}).items():
             lines += text.block(name, block) if block else []
         return text.laid_out(lines)
 

@@ -143,6 +143,7 @@ class Writer(Expressions):
         )
 
     def statement(self, node: Any) -> list[str]:
+        remark = node.remark
         match node:
             case ast.If():
                 return self.branch(node)
@@ -150,7 +151,7 @@ class Writer(Expressions):
                 return self.loop(node)
             case ast.While():
                 head = f"while ({self.condition(node.test).text})"
-                return text.block(head, self.block(node.body), node.remark)
+                return text.block(head, self.block(node.body), remark)
             case ast.Expr(ast.Constant(str() as note)):
                 return text.comment(note)
             case ast.Assign([target], value):
@@ -165,10 +166,10 @@ class Writer(Expressions):
                 code = self.failure(node)
             case ast.Assert(test):
                 failed = self.condition(ast.UnaryOp(ast.Not(), test)).text
-                return text.block(f"if ({failed})", [self.failure(node)], node.remark)
+                return text.block(f"if ({failed})", [self.failure(node)], remark)
             case _:
                 raise UntranslatableError("a statement of this kind")
-        return [text.remarked(code, node.remark)]
+        return [text.remarked(code, remark)]
 
     def failure(self, node: Any) -> str:
         said = node.routine.lines[node.lineno].strip()
@@ -249,6 +250,8 @@ class Writer(Expressions):
             raise UntranslatableError(
                 f"a change to {ast.unparse(target)}, which is only read there"
             )
+        if place.kind != "real" and not value.is_whole:
+            raise UntranslatableError("a real number in a list of whole ones. Write those as 0.0")
         value = terms.spread(value, place.shape) if place.kind == "real" else value.plain
         return f"{place.text} = {(terms.transposed(value) if is_row else value).text};"
 

@@ -23,11 +23,13 @@ class Binding(IntEnum):
 
 @dataclass(frozen=True)
 class Term:
-    """Attributes:
-    kind: "bool" or "int", which are both ``int`` in Stan, or "real".
-    shape: the Stan text of each size. Reals are a vector, a matrix or an array of matrices.
-    known: the Python value of a whole number that is written out.
-    fixed: whether it may not be assigned to.
+    """An expression.
+
+    Attributes:
+        kind: "bool" or "int", which are both ``int`` in Stan, or "real".
+        shape: the Stan text of each size. Reals are a vector, a matrix or an array of matrices.
+        known: the Python value of a whole number that is written out.
+        fixed: whether it may not be assigned to.
     """
 
     text: str

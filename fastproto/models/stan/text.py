@@ -4,6 +4,7 @@ import math
 import re
 import textwrap
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
@@ -36,17 +37,13 @@ def laid_out(lines: Iterable[str]) -> str:
         if len(line) <= _WIDTH or '"' in code:
             out.append(line)
             continue
-        options = {"break_long_words": False, "break_on_hyphens": False}
+        wrap = partial(textwrap.wrap, width=_WIDTH, break_long_words=False, break_on_hyphens=False)
         if marker:
             lead = f"{margin}// "
-            out += textwrap.wrap(
-                remark.strip(), _WIDTH, initial_indent=lead, subsequent_indent=lead
-            )
+            out += wrap(remark.strip(), initial_indent=lead, subsequent_indent=lead)
         # An operator stays with what follows it, and a type with its name.
         tied = re.sub(r"(?<=[^,=]) (?![-+*/?:|&.][*/|&]? )", "\0", code.strip())
-        parts = textwrap.wrap(
-            tied, _WIDTH, initial_indent=margin, subsequent_indent=margin + "    ", **options
-        )
+        parts = wrap(tied, initial_indent=margin, subsequent_indent=margin + "    ")
         out += [part.replace("\0", " ") for part in parts]
     return "\n".join(out) + "\n"
 

@@ -2,8 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from fastproto.data.trials import Trials
 from fastproto.models.model import StanTwin
 from fastproto.models.stan import text
@@ -42,9 +40,9 @@ def translated_twin(learner: "StepLearner", trials: Trials) -> StanTwin:
             at += " : " + declare("int", f"last_{i}", first + p.size - 1)
         value = f"trial_values[{':' if p.name in varying else 1}, {at}]"
         arguments.append(value if name == p.name else f"exp({value})")
-    for i, value in enumerate(evidence.constants.values(), 1):
-        sizes = [declare("int", f"size_{i}_{k}", n) for k, n in enumerate(value.shape, 1)]
-        arguments.append(declare(text.real_type(tuple(sizes)), f"constant_{i}", np.array(value)))
+    for i, x in enumerate(evidence.constants.values(), 1):
+        sizes = [declare("int", f"size_{i}_{k}", n) for k, n in enumerate(x.shape, 1)]
+        arguments.append(declare(text.real_type(tuple(sizes)), f"constant_{i}", x))
     includes = {
         "evidence_functions.stan": with_helpers(evidence.functions),
         "evidence_data.stan": declarations,
