@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from commands import COLUMNS, FIT, assert_summary, run, simulated_trials
+from test_stan_output import write
 
 import fastproto as fp
 from fastproto.cli import models, parser
@@ -170,6 +171,14 @@ def test_each_block_is_classified_in_one_command(trials):
     assert_summary("a", fp.classify(trials, per=32, seed=1, workers=1))
     assert len(pd.read_csv("a/by_subject.csv").drop_duplicates(["subject", "block"])) == 6
     assert run(f"recover a --n 2 {QUICK} --out b") == 0
+
+
+def test_crosscheck_takes_a_stan_fit_of_the_users_own(trials, tmp_path):
+    theirs = fp.fit(fp.Prototype(), trials.select("2"), seed=2, workers=1).draws
+    write(tmp_path, {"noise": theirs["log_r"][0], "log_q": theirs["log_q"][0]})
+    flags = "--stan-output 'chain-*.csv' --stan-names log_r=noise --subjects 2"
+    assert run(f"crosscheck trials.csv {COLUMNS} {flags} {QUICK} --out a") == 0
+    assert fp.load("a/stan.nc").draws["log_r"] == pytest.approx(theirs["log_r"], abs=1e-4)
 
 
 def test_bounds_on_different_features_are_rivals(trials):

@@ -9,7 +9,8 @@ from fastproto.cli.inputs import given
 from fastproto.cli.output import Output, output_for
 from fastproto.files import FIT, SUMMARY
 
-_TRUTH = {"r": 2.0, "q": 0.1}
+_TRUTH = {"log_r": 0.5, "log_q": -2.0}
+_BLOCKS = 40  # of the one learner, since drift shows only in a long run
 _ROUNDS = 10_000
 
 
@@ -26,8 +27,9 @@ def _walk(args: Namespace, out: Output) -> bool:
     prior = fp.prior_predictive(model, task, **options)
     print(prior.verdict(), end="\n\n")
 
-    print(f"2. One simulated learner with r = {_TRUTH['r']} and q = {_TRUTH['q']}, fitted:")
-    trials = fp.simulate(model, task, params=_TRUTH, seed=seed)
+    trials = fp.simulate(model, task.replace(blocks=_BLOCKS), params=_TRUTH, seed=seed)
+    truth = " and ".join(f"{name} = {value}" for name, value in _TRUTH.items())
+    print(f"2. One simulated learner with {truth}, fitted to {len(trials)} trials:")
     fit = fp.fit(model, trials, **options)
     show(args, fit.group_summary(), fit.verdict())
 
