@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 import numba
@@ -170,11 +170,15 @@ def within_subjects(n: int, subjects: int) -> Iterator[Result]:
         "< 1",
         f"correlation {row['correlation']:.2f}, 90% coverage {row['coverage']:.3f}",
     )
-    for true, target in ((0, "<= 0.1, within error"), (0.5, "")):
-        study = fp.design(model, task, subjects=subjects, params={name: true}, **options)
+    vague = replace(model, priors={SHIFT: fp.Normal(0, 3)})  # which hardly shrinks the estimate
+    for true, prior, each in ((0, "vague", vague), (0, "default", model), (0.5, "default", model)):
+        study = fp.design(each, task, subjects=subjects, params={name: true}, **options)
         row = study.summary().set_index("parameter").loc[name]
         detail = f"± {row['power_mcse']:.3f}; bias {row['bias']:.3f}"
-        yield Result(f"share flagged, where {name} is {true}", [row["power"]], target, detail)
+        target = "" if true else "0.1" if each is vague else "<= 0.1"
+        yield Result(
+            f"share flagged at {name} = {true}, {prior} prior", [row["power"]], target, detail
+        )
 
 
 def peak_memory(n: int) -> Result:

@@ -124,7 +124,7 @@ def test_trust_is_the_share_of_a_models_winners_that_it_made(fit):
     np.testing.assert_allclose(
         trust, [free / (free + zero), (1 - zero) / (2 - free - zero)], atol=0.04
     )
-    assert "Put less trust in a win by zero (" in study.verdict()
+    assert f"zero ({trust.iloc[1]:.0%} right, most often in place of free)" in study.verdict()
 
 
 def test_at_fitted_values_a_model_is_trusted_for_the_subjects_who_are_likely_to_follow_it(fit):

@@ -76,6 +76,13 @@ def test_test_stimuli_take_the_scale_of_the_training_and_keep_their_identity():
         assert len(set(trials.stimulus[frame["size"] == 10])) == 1
 
 
+def test_a_test_may_hold_transfer_items_alone():
+    probes = fp.Task.from_table(TABLE[1:3], features=["size", "hue"], category=None, blocks=1)
+    frame = shown(table(blocks=1).then(probes))[4:]
+    assert_allclose(sorted(frame["size"]), [20, 60])
+    assert frame["feedback"].isna().all()
+
+
 def test_a_fixed_order_is_the_tables_own():
     assert_allclose(shown(table(shuffle=False, blocks=2), 2)["size"], np.tile(TABLE["size"], 4))
 
@@ -224,6 +231,17 @@ def test_real_outcomes_are_not_passed_on_as_simulated_ones(people):
     answered = replace(people, category=pd.factorize(people.table["category"], sort=True)[0])
     columns = set(fp.simulate(MODEL, answered, seed=1).to_frame())
     assert "phase" in columns and not columns & {"key", "acc", "ms", "rt"}
+
+
+def test_given_values_are_in_the_units_of_own_trials(people):
+    model, mu = fp.Confidence(learner=MODEL, margins=["rt"]), np.log(700)
+    agents = fp.simulate(
+        model, people, n=2, params={"mu": mu, "sigma": 0.01, "rt_p_slope": 0}, seed=1
+    )
+    assert_allclose(agents.params["mu"], mu)
+    assert_allclose(agents.to_frame()["rt"].dropna(), 700, rtol=0.06)
+    pooled = fp.simulate(model, people, n=2, pooling="partial", params={"pop_mu_mean": mu}, seed=1)
+    assert pooled.population_truth["pop_mu_mean"] == pytest.approx(mu)
 
 
 @pytest.mark.parametrize("length", [50, 250])

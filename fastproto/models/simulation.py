@@ -93,9 +93,10 @@ def _ignored(model: Model, trials: Trials) -> list[str]:
     ignored: list[str] = []
     for arrays in (["confidence"], ["rt", "timed_out"]):
         if getattr(trials, arrays[0]) is not None:
+            left_out: dict[str, Any] = dict.fromkeys(arrays)
             with suppress(InputError):
-                lacking = replace(trials, **dict[str, Any].fromkeys(arrays))
-                ignored += arrays * (model.settle(lacking) == model.settle(trials))
+                if model.settle(replace(trials, **left_out)) == model.settle(trials):
+                    ignored += arrays
     return ignored
 
 

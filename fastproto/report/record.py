@@ -92,7 +92,7 @@ def task_record(task: Task) -> dict[str, str]:
     """Each phase's settings, and its stimuli with their categories, in the user's units."""
     if task.is_own:
         return _own_record(task.spec()["own"])
-    record = {}
+    record: dict[str, str] = {}
     for i, phase in enumerate(task.phases, 1):
         suffix = f" ({phase.name or f'P{i}'})" * (len(task.phases) > 1)
         record |= {name + suffix: x for name, x in _phase_record(phase, task.layout).items()}

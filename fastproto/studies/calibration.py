@@ -72,7 +72,10 @@ def sbc(
 
 
 class Calibration(Estimates):
-    """The result of `sbc`. Ranks run from 0 to 99."""
+    """The result of `sbc`. Ranks run from 0 to 99.
+
+    fp.sbc(model).verdict()
+    """
 
     @property
     def quantities(self) -> list[str]:

@@ -140,7 +140,10 @@ def _widths(precision: Any, names: list[str]) -> dict[str, float]:
 
 
 class Design(Estimates):
-    """The result of `design`. A design's ``trials`` are counted over all its subjects."""
+    """The result of `design`. A design's ``trials`` are counted over all its subjects.
+
+    fp.design(model, blocks=[4, 8, 16], precision=1.5).smallest()
+    """
 
     @property
     def length(self) -> str:

@@ -150,7 +150,10 @@ class Classification(Condition):
 
 
 class ModelRecovery(Study):
-    """The result of `recover_models`."""
+    """The result of `recover_models`.
+
+    fp.recover_models(fits).confusion()
+    """
 
     @property
     def models(self) -> list[str]:

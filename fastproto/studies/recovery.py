@@ -72,7 +72,10 @@ def recover(
 
 
 class Recovery(Estimates):
-    """The result of `recover`."""
+    """The result of `recover`.
+
+    fp.recover(fit).summary()
+    """
 
     def summary(self) -> pd.DataFrame:
         """Bias, RMSE, correlation, coverage and contraction, as `accuracy` defines them."""

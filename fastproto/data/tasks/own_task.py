@@ -38,10 +38,8 @@ class OwnTask(Task):
     @classmethod
     def of(cls, trials: Trials, *, without: Sequence[str] = ()) -> "OwnTask":
         """The task of these trials, `without` some of their arrays."""
-        blank = replace(
-            trials, table=_without_outcomes(trials), truth=None, population_truth=None, notes=()
-        )
-        blank = replace(blank, **dict[str, Any].fromkeys(without))
+        left_out: dict[str, Any] = dict.fromkeys([*without, "truth", "population_truth"])
+        blank = replace(trials, table=_without_outcomes(trials), notes=(), **left_out)
         if trials.response is None and trials.stimulus is not None:
             blank = replace(blank, response=np.zeros(len(trials), np.int16))
         if trials.minimal is not None:
@@ -102,8 +100,8 @@ class OwnTask(Task):
             codes, values = pd.factorize(cells)
             text = codes.astype("<i8").tobytes() + "\0".join(map(str, values)).encode()
             columns[str(name)] = hashlib.sha256(text).hexdigest()[:16]
-        own = {"digest": self.sequences.digest(), "columns": columns}
-        own |= {"subjects": self.sequences.n_subjects, "rows": len(self.sequences)}
+        sizes = {"subjects": self.n_sequences, "rows": len(self.sequences)}
+        own = {"digest": self.sequences.digest(), "columns": columns, **sizes}
         return {"layout": asdict(self.layout), "own": own}
 
     @property
