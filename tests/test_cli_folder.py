@@ -140,6 +140,7 @@ def test_ctrl_c_while_scoring_keeps_the_fits_and_any_older_result(monkeypatch, c
         patched.setattr(fp, "compare", stop)
         assert run(f"{COMPARE} prototype,guessing") == 130
     assert capsys.readouterr().out.endswith("fastproto compare a\n")
+    assert run("recover a --n 2 --out a --overwrite") == 2
     assert run("compare a --method loo --no-report --out b") == 0
     assert set(pd.read_csv("b/overall.csv")["model"]) == {"prototype", "guessing"}
     before = contents("b")

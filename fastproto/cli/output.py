@@ -39,14 +39,11 @@ class Output:
         self.names.update(more)
         if (folder / MANIFEST).exists():
             raise InputError(f"{folder} holds a study. Choose another --out.")
-        for path in (folder, *(folder / name for name in sorted(self.names))):
-            if self._is_input(path):
-                raise InputError(
-                    f"{path} is an input, and would be replaced. Choose another --out."
-                )
-            if path != folder and path.is_dir():
+        self.require_apart_from_inputs()
+        for path in (folder / name for name in sorted(self.names)):
+            if path.is_dir():
                 raise InputError(f"{path} is a folder, where a file must go. Choose another --out.")
-            if path != folder and path.exists() and not overwrite:
+            if path.exists() and not overwrite:
                 raise InputError(f"{path} exists. Choose another --out, or add --overwrite.")
         if (folder / SUMMARY).exists() and not (folder / CONTENTS).exists():
             for path in sorted(folder.iterdir()):
@@ -56,6 +53,13 @@ class Output:
                         f"{path} would be left beside a result that it is no part of. Move it "
                         "away, or choose another --out."
                     )
+
+    def require_apart_from_inputs(self) -> None:
+        for path in (self.folder, *(self.folder / name for name in sorted(self.names))):
+            if self._is_input(path):
+                raise InputError(
+                    f"{path} is an input, and would be replaced. Choose another --out."
+                )
 
     def _is_input(self, path: Path) -> bool:
         inputs = [*getattr(self.args, "files", ())]

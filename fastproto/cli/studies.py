@@ -105,10 +105,11 @@ def _run(args: Namespace, study: Callable[..., Any], source: Any, task: Any, *fl
     for folder in folders(args):  # the first that holds this study, or nothing
         try:
             with claimed(folder, new=False):
+                (out := Output(args, folder)).require_apart_from_inputs()
                 result = study(source, task, out=folder, **(_stored_size(args, folder) | options))
                 summary = result.summary()
                 show(args, _shown(args, summary), f"{result.verdict()} The seed was {result.seed}.")
-                Output(args, folder).write({SUMMARY: summary}, result)
+                out.write({SUMMARY: summary}, result)
                 return result
         except (OccupiedError, TakenError):
             if "out" in args:
