@@ -6,7 +6,7 @@ array[] vector choice_log_p(array[] vector evidence, array[] vector values, arra
   int K = n > 0 ? rows(evidence[1]) : 0;
   array[n] vector[K] log_p;
   for (t in 1 : n) {
-    int now = min(t, size(values));
+    int now = size(values) > 1 ? t : 1;
     vector[K] logits = evidence[t];
     if (at[2]) {
       logits /= exp(values[now, at[2]]);

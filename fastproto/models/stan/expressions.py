@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
@@ -244,4 +245,6 @@ class Expressions(ast.NodeVisitor):
 def _size(text: str) -> Term:
     if text.isdigit():
         return number(int(text))
+    if asked := re.fullmatch(r"(rows|cols)\((.+)\)", text):  # which in C++ do not mix with int
+        text = f"dims({asked[2]})[{1 + (asked[1] == 'cols')}]"
     return Term(text, "int", binding=Binding.CHOICE if " " in text else Binding.ATOM)
