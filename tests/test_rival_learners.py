@@ -89,6 +89,14 @@ def test_equal_stimuli_share_a_node_wherever_they_are_listed():
     assert fp.Alcove().log_likelihood(apart, params) == fp.Alcove().log_likelihood(trials, params)
 
 
+def test_sustain_orders_the_six_types_as_people_do():
+    params = {"focus": 9.01245, "competition": 1.252233, "consistency": 16.924073, "rate": 0.092327}
+    tasks = [fp.Task.shepard(kind, blocks=32) for kind in range(1, 7)]
+    agents = [fp.simulate(fp.Sustain(), task, n=200, params=params, seed=1) for task in tasks]
+    first, second, *middle, last = (np.mean(x.response != x.feedback) for x in agents)
+    assert first < second < min(middle) <= max(middle) < last
+
+
 @given(seeds, st.lists(st.floats(-9, 9), min_size=4, max_size=4))
 def test_bounds_are_normal_distribution_functions(seed, numbers):
     trials, (slope, intercept) = random_trials(seed), np.reshape(numbers, (2, 2))

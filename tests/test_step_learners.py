@@ -43,7 +43,7 @@ def test_a_kalman_filter_matches_the_oracle(model, seed, log_r, log_q):
     assert_scores(model, trials, {"log_r": log_r, "log_q": log_q}, expected)
 
 
-@pytest.mark.parametrize("model", [Everything(), Reinforced(lapse=True), fp.Exemplar()], ids=str)
+@pytest.mark.parametrize("model", [Everything(), Reinforced(lapse=True), fp.Sustain()], ids=str)
 @given(seeds)
 def test_plain_python_one_number_and_lanes_agree(model, seed):
     trials = random_trials(seed, counts=(12, 5), categories=3)

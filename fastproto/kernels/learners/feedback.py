@@ -32,7 +32,7 @@ def give_feedback(
             run, flips = 0, flips + 1
     known = response == plan.category[t] or (categories == 2 and response >= 0)
     revealed = plan.told[t] and (known or not plan.minimal[t])
-    return (np.int64(plan.category[t]) if revealed else -1), run, flips
+    return (int(plan.category[t]) if revealed else -1), run, flips
 
 
 @kernel

@@ -9,7 +9,7 @@ Its memory is of two kinds:
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from fastproto.kernels.learners.choice import RUN, probability, respond
 from fastproto.kernels.learners.feedback import Plan, give_feedback
 from fastproto.kernels.learners.functions import log
 
-type Step = Callable[..., None]
+type Step = Callable[..., Any]
 
 STIMULUS = 1  # the shared row at which the stimulus begins
 # Columns of `Observed.counters`.

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from fastproto.data.layout import Layout
 from fastproto.errors import require_choice
 from fastproto.models.learners.learner import attention_parameter
-from fastproto.models.learners.step_learner import StepLearner
+from fastproto.models.learners.mean_similarity import MeanSimilarity
 from fastproto.models.parameters import Parameter
 from fastproto.models.priors import Normal
 
@@ -17,7 +17,7 @@ FAINT = 1e-150  # a weight that is as good as forgotten, and is spared slow subn
 
 
 @dataclass(frozen=True, kw_only=True)
-class Exemplar(StepLearner):
+class Exemplar(MeanSimilarity):
     """Stores every stimulus that came with feedback, and sums its similarity to each category's.
 
         evidence = log(background + Σ exp(−decay·age)·exp(−c·distance))
@@ -36,13 +36,10 @@ class Exemplar(StepLearner):
 
     name: ClassVar[str] = "exemplar"
     # Equal members share one strength, which is taken at the time of the category's youngest.
-    state: ClassVar = {
+    state: ClassVar = MeanSimilarity.state | {
         "strength": ("stimulus", "category"),
         "_recency": ("category",),  # exp(−decay·age) of that youngest
         "_total": ("category",),
-        "_mass": ("category",),  # the summed strength; this and the next two serve the mean
-        "_members": ("category",),
-        "_stored": ("stimulus", "category"),
     }
 
     attention: bool = False
@@ -85,11 +82,12 @@ class Exemplar(StepLearner):
         return math.exp(-self.c * self.distance(i, j))
 
     def weigh(self, x: Any, evidence: Any) -> None:
+        if self.similarity == "mean":
+            self.weigh_by_mean(evidence)
+            return
         for k in range(self.n_categories):
             self._recency[k] = max(self._recency[k] * math.exp(-self.decay), FAINT)
             self._total[k] = 0.0
-        if self.similarity == "mean":
-            return self.weigh_by_mean(evidence)
         for e in range(self.n_stimuli):
             similarity = self.similarity_of(self.stimulus, e)
             for k in range(self.n_categories):
@@ -97,33 +95,12 @@ class Exemplar(StepLearner):
         for k in range(self.n_categories):
             evidence[k] = math.log(self.background + self._recency[k] * self._total[k] + TINY)
 
-    def weigh_by_mean(self, evidence: Any) -> None:
-        known = sum(self._members[k] > 0 for k in range(self.n_categories))
-        if known == 0 or known < self._categories_taught:
-            return
-        for k in range(self.n_categories):
-            # Similarity is taken relative to the nearest member's, which cannot underflow.
-            nearest = 1e100
-            for e in range(self.n_stimuli):
-                if self._stored[e, k] > 0:
-                    nearest = min(nearest, self.distance(self.stimulus, e))
-            for e in range(self.n_stimuli):
-                if self._stored[e, k] > 0:
-                    further = self.distance(self.stimulus, e) - nearest
-                    self._total[k] += self.strength[e, k] * math.exp(-self.c * further)
-            if self._members[k] > 0:
-                evidence[k] = math.log(self._total[k] / self._mass[k]) - self.c * nearest
-            else:
-                evidence[k] = -1e100
-
     def learn(self, x: Any, category: int) -> None:
-        for e in range(self.n_stimuli):
-            self.strength[e, category] = max(
-                self.strength[e, category] * self._recency[category], FAINT
-            )
-        self.strength[self.stimulus, category] += 1
         if self.similarity == "mean":
-            self._mass[category] = self._mass[category] * self._recency[category] + 1
-            self._members[category] += 1
-            self._stored[self.stimulus, category] = 1
+            self.learn_by_mean(category)
+            return
+        recency = self._recency[category]
+        for e in range(self.n_stimuli):
+            self.strength[e, category] = max(self.strength[e, category] * recency, FAINT)
+        self.strength[self.stimulus, category] += 1
         self._recency[category] = 1

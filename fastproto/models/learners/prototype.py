@@ -158,7 +158,7 @@ class Prototype(StepLearner):
         has_matrix = any(map(np.ndim, (self.noise_shape, self.drift_shape, self.start_covariance)))
         if (has_matrix or self.filter == "2x2") and (features := len(layout.features)) != 2:
             raise InputError(f"The 2x2 filter and its matrices need two features; got {features}.")
-        start_means(self.start_mean, layout)  # checks them
+        self.constants(layout)  # checks the start means
         return [
             Parameter("log_r", Normal(0, 1)),
             _LOG_Q,
@@ -170,10 +170,17 @@ class Prototype(StepLearner):
         return Parameter("log_q", Normal(-2, 1)).priors
 
     def constants(self, layout: Layout) -> Mapping[str, Any]:
-        return dict(zip(("noise", "drift", "first_covariance"), self.shapes, strict=True)) | {
-            "first_mean": start_means(self.start_mean, layout),
-            "weight_scale": 1.0 if self.attention == "chapter" else float(len(layout.features)),
-        }
+        if layout not in self._constants:  # a sampler asks thousands of times
+            self._constants[layout] = {
+                **dict(zip(("noise", "drift", "first_covariance"), self.shapes, strict=True)),
+                "first_mean": start_means(self.start_mean, layout),
+                "weight_scale": 1.0 if self.attention == "chapter" else float(len(layout.features)),
+            }
+        return self._constants[layout]
+
+    @cached_property
+    def _constants(self) -> dict[Layout, dict[str, Any]]:
+        return {}
 
     # What it reports.
 
@@ -190,7 +197,7 @@ class Prototype(StepLearner):
     def stan_twin(self, trials: Trials) -> StanTwin:
         if not self.keeps_steps_of(Prototype):
             return super().stan_twin(trials)
-        means = start_means(self.start_mean, trials.layout)
+        means = self.constants(trials.layout)["first_mean"]
         return StanTwin("prototype", prototype_data(self, trials, means))
 
     # Tuned kernels, which are taken wherever they are exact.

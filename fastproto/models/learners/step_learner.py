@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from types import FunctionType
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -69,6 +69,10 @@ class StepLearner(Learner):
 
     parameters: ClassVar[Sequence[Parameter]] = ()
     state: ClassVar[Mapping[str, Axes]] = {}
+
+    if TYPE_CHECKING:  # while a step runs, self also has the parameters and the state
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

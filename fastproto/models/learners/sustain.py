@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from fastproto.errors import InputError
 from fastproto.models.learners.step_learner import StepLearner
@@ -54,6 +54,9 @@ class Sustain(StepLearner):
         "_label": (),
         "_weight": ("category",),
     }
+
+    if TYPE_CHECKING:  # the state that is a single number
+        clusters = winner = _slots = _label = 0.0
 
     span: float = math.sqrt(5)
 

@@ -272,8 +272,8 @@ class _Writer:
         for index in getattr(node.slice, "elts", [node.slice]):
             if not cell.shape:
                 raise self.routine.error(self.statement, "This has more indices than axes.")
-            place, stride = self.index(index, extent_code(cell.shape[0])), size_code(cell.shape[1:])
-            code = f"_after({cell.code}, {place} * ({stride}))"
+            at, stride = self.index(index, extent_code(cell.shape[0])), size_code(cell.shape[1:])
+            code = f"_after({cell.code}, {at} * ({stride}))"
             cell = cell._replace(code=code, shape=cell.shape[1:])
         return cell
 

@@ -11,8 +11,8 @@ from fastproto.models.learners.steps.reading import Steps
 from fastproto.models.learners.steps.source import Routine
 from fastproto.models.learners.steps.trees import expression, is_self
 
-_LIBRARIES = {"math": "_math", "np": "_np", "fp": ""}
-_OWN = {"fp.where": "_functions.choose", "fp.largest": "float"}
+_LIBRARIES = {"math": "_math", "np": "_np", "fp": "_functions"}
+_OWN = {"fp.where": "_functions.choose", "fp.largest": "float"}  # where the name differs
 
 
 def write_for_one_number(steps: Steps, memory: Memory) -> Listing:

@@ -63,7 +63,7 @@ def _running(learner: Any, declared: Declared) -> Any:
         else:
             vars(self)[name] = np.float64(value)
 
-    running = object.__new__(
+    running: Any = object.__new__(
         type(type(learner).__name__, (type(learner),), {"__setattr__": assign})
     )
     vars(running).update(vars(learner), **copy.deepcopy(declared.constants))
