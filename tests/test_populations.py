@@ -118,7 +118,7 @@ def matches_the_chapter(fit):
 def test_matches_the_reference_posterior(reference_fit):
     assert reference_fit.converged
     assert matches_the_chapter(reference_fit)
-    summary = reference_fit.summary()
+    summary = reference_fit.summary(derived=False)
     assert list(summary["parameter"][summary["subject"].isna()]) == list(CASE["posterior"])
 
 
@@ -173,7 +173,7 @@ def group_fit():
 
 def test_a_group_effect_is_recovered_and_an_absent_one_is_not(group_fit):
     assert group_fit.converged
-    summary = group_fit.summary()
+    summary = group_fit.summary(derived=False)
     rows = summary[summary["subject"].isna()].set_index("parameter")
     truth = pd.Series(group_fit.trials.population_truth)
     assert list(truth.index) == list(rows.index)

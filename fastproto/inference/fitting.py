@@ -226,8 +226,8 @@ def _each_subject(
         return replace(found, log_evidence=np.array([value]), log_evidence_mcse=np.array([error]))
 
     if sampler.batched:
-        some = batches(subjects, workers, progress)
-        parts = thread_map(run, some, workers=workers, progress=progress)
+        chunks = batches(subjects, workers, progress)
+        parts = thread_map(run, chunks, workers=workers, progress=progress)
     else:
         label = progress and f"{progress} ({name})"
         parts = thread_map(run, slices(subjects, 1), workers=1, progress=label)

@@ -52,10 +52,8 @@ def fit_transform(population: Population, theta: np.ndarray, sd: np.ndarray) -> 
 def new_density(population: Population, transform: Transform) -> Density:
     """The log posterior at a position, up to a constant. Each thread needs its own."""
     point = new_point(transform)
-    likelihood, prior = (
-        population.model.gradient(population.trials),
-        prior_gradient(population.space),
-    )
+    likelihood = population.model.gradient(population.trials)
+    prior = prior_gradient(population.space)
 
     def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
         gradient, total = np.empty(len(x)), forward(transform, x, point)

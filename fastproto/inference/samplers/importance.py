@@ -94,7 +94,8 @@ def scout(
 
 def batches(subjects: int, workers: int, progress: str | None) -> list[slice]:
     """Subjects in batches: few, since each has its overhead, but enough to share out and count."""
-    return slices(subjects, subjects if workers == 1 and not progress else max(subjects // 32, 4))
+    size = max(subjects // 32, min(subjects // (2 * workers), 4), 1)
+    return slices(subjects, subjects if workers == 1 and not progress else size)
 
 
 class _Run:

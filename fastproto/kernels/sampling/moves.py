@@ -256,7 +256,7 @@ def accept_jumps(
     log_likelihood: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    """Take the tries one after another. They do not depend on the state, so each is a whole move."""
+    """Take the tries in turn. They do not depend on the state, so each is a whole move."""
     tries, chains, d = theta.shape
     mean, sd, current = work[0, :d], work[1, :d], 0.0
     for b in range(chains):
