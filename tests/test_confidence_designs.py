@@ -49,6 +49,16 @@ def test_an_interaction_is_recovered_and_the_check_misses_without_it():
     assert gap < 0.15 < 0.4 < fit_and_check("correct", "contrast")[1]
 
 
+def test_a_simulation_on_own_trials_keeps_the_persons_errors():
+    _, trials = folded_x()
+    model = fp.Confidence(predictors={"confidence": "correct"})
+    params = PARAMS | {"confidence_slope_correct": [-2, 2]}
+    new = fp.simulate(model, trials, params=params, seed=1)
+    assert np.array_equal(new.response, trials.response)
+    right = trials.response == trials.feedback
+    assert new.confidence[right].mean() > new.confidence[~right].mean() + 1
+
+
 def test_an_interaction_is_the_product_of_its_columns():
     model = fp.Confidence(levels=4, predictors="a*b")
     trials = fp.simulate(model, fp.Task.without_stimuli(trials=30), seed=1)

@@ -169,12 +169,16 @@ class Confidence(Model):
         return tuple(map(str, range(1, count + 1)))
 
     @cached_property
-    def _copula(self) -> Copula:
+    def _named(self) -> Mapping[str, tuple[str, ...]]:
+        """The predictors as they were given, by margin."""
         given = self.predictors
-        by_margin = given if isinstance(given, Mapping) else dict.fromkeys(self._margins, given)
+        return given if isinstance(given, Mapping) else dict.fromkeys(self._margins, given)
+
+    @cached_property
+    def _copula(self) -> Copula:
         return Copula(
             predictors={
-                margin: Predictors(by_margin.get(margin, ()), self.scales)
+                margin: Predictors(self._named.get(margin, ()), self.scales)
                 for margin in self._margins
             },
             link=self.link,
@@ -264,25 +268,30 @@ class Confidence(Model):
 
     def settle_task(self, task: Task) -> Self:
         example = task.example
+        self._refuse_correctness_twice(example)
         model = self._with_starred_columns(example)
         scales = dict(model.scales)
         for column, (given, *_) in model._copula.columns.items():
             if given in scales:
                 continue
-            if column in own_columns(example) or (task.is_own and given != CORRECT):
+            if task.is_own or column in own_columns(example):
                 scales[given] = Predictor.measure(given, example)[1:]
             elif given == CORRECT:
                 scales[given] = simulation.EVENLY_CORRECT
         model = self if scales == self.scales else replace(self, scales=scales)
         return Model.settle_task(model, task)
 
+    def _refuse_correctness_twice(self, trials: Trials) -> None:
+        if self.binary and CORRECT in self._copula.columns and CORRECT not in own_columns(trials):
+            raise InputError(
+                "With binary=, the response is an outcome, which a correlation links to the "
+                f"others. Drop binary= or the predictor {CORRECT!r}."
+            )
+
     def _with_starred_columns(self, trials: Trials) -> Self:
         """The model with a scale for any column whose own name would read as an interaction."""
-        given = self.predictors
-        names = (
-            {x for each in given.values() for x in each} if isinstance(given, Mapping) else given
-        )
-        starred = {x for x in names if "*" in x} & set(own_columns(trials)) - self.scales.keys()
+        names = {x for each in self._named.values() for x in each if "*" in x}
+        starred = names.intersection(own_columns(trials)) - self.scales.keys()
         scales = {x: Predictor.measure(x, trials)[1:] for x in sorted(starred)}
         return replace(self, scales={**self.scales, **scales}) if scales else self
 
@@ -306,14 +315,10 @@ class Confidence(Model):
                 f"The model has deadline={self.deadline:g} and the trials "
                 f"{trials.layout.deadline or 'none'}. A fit takes it from read_trials(deadline=)."
             )
+        self._refuse_correctness_twice(trials)
         scales, truth = dict(self.scales), trials.truth or {}
         for margin, predictors in self._copula.predictors.items():
             for given, *_ in predictors:
-                if self.binary and given == CORRECT and CORRECT not in own_columns(trials):
-                    raise InputError(
-                        "With binary=, the response is an outcome, which rho_partial links to the "
-                        f"rating. Drop binary= or the predictor {CORRECT!r}."
-                    )
                 # Simulated slopes are true for the predictor as it was drawn.
                 if given not in self.scales and f"{margin}_slope_{given}" not in truth:
                     require_other_than(outcome(self._copula, trials, margin), margin, given, trials)
@@ -441,7 +446,9 @@ class Confidence(Model):
             trials = task.draw(streams)
         else:
             trials = self.learner.generate(task, values, streams)
-        trials = replace(trials, layout=self.task_layout(task))
+        given = task.is_own and CORRECT in (*self._copula.columns, *self.condition_columns)
+        response = trials.response if self.learner or self.binary or given else None
+        trials = replace(trials, layout=self.task_layout(task), response=response)
         trials = simulation.completed(self._copula, trials, streams)
         return self._redraw(trials, values, streams)
 

@@ -25,28 +25,25 @@ def completed(copula: Copula, trials: Trials, streams: Streams) -> Trials:
     """A task's trials with a stand-in for each outcome that is due, and any predictors drawn."""
     longest, rows = int(trials.counts.max()), (trials.owner, trials.position)
     changes: dict[str, Any] = dict.fromkeys({"confidence", "rt"} - copula.predictors.keys())
-    if not copula.driven and not copula.binary:
-        changes["response"] = None
     if copula.binary == "accuracy" and trials.feedback is None:
         changes["feedback"] = streams.fork("feedback").uniform(longest)[rows] > 0.5
     drawn = {
         column: p.draw(streams, longest).reshape(-1, longest)[rows]
         for column, p in copula.columns.items()
-        if not _has(copula, trials, p)
+        if not _has(trials, p)
     }
     if drawn:
-        changes["table"] = (pd.DataFrame() if trials.table is None else trials.table).assign(
-            **drawn
-        )
+        table = pd.DataFrame() if trials.table is None else trials.table
+        changes["table"] = table.assign(**drawn)
     return reopened(copula, replace(trials, **changes))
 
 
-def _has(copula: Copula, trials: Trials, p: Predictor) -> bool:
+def _has(trials: Trials, p: Predictor) -> bool:
     """Whether a task's trials give this predictor its values."""
     if matching_columns([*trials.layout.features, *own_columns(trials)], p.column):
         return True
     if p.column == CORRECT:
-        return copula.driven and p.groups == EVENLY_CORRECT[0]
+        return trials.response is not None and p.groups == EVENLY_CORRECT[0]
     counted = p.column in ("trial", "series") or (p.column == "block" and trials.block is not None)
     return counted and bool(p.means)
 
