@@ -30,6 +30,11 @@ RATINGS = fp.Task.without_stimuli(trials=100)
 STUDIES = {
     "single": (fp.Prototype(), 100_000, 100, {"scenarios": SCENARIOS}),
     "attention": (fp.Prototype(attention=True), 100_000, 100, {}),
+    "exemplar": (fp.Exemplar(), 2000, 10, {}),
+    "delta": (fp.Delta(), 2000, 10, {}),
+    "alcove": (fp.Alcove(), 2000, 10, {}),
+    "sustain": (fp.Sustain(), 2000, 10, {}),
+    "bound": (fp.Bound(), 2000, 10, {}),
     "confidence": (fp.Confidence(), 2000, 20, {"task": RATINGS}),
     "three-margins": (fp.Confidence(binary="choice"), 500, 5, {"task": RATINGS}),
     "joint": (fp.Confidence(learner=fp.Prototype()), 1000, 5, {"scenarios": SCENARIOS}),
