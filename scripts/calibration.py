@@ -25,6 +25,8 @@ CHAPTER = fp.Prototype(priors="chapter")
 POPULATION = {"pooling": "partial", "subjects": 10, "groups": True}
 TWIN = "population-twin"
 RATINGS = fp.Task.without_stimuli(trials=100)
+ROBUST = fp.Confidence(rt_margin="shifted_lognormal", contaminants=True, deadline=2.5)
+EFFECTS = fp.Confidence(predictors={"confidence": "a*b"}, depends_on={"sigma": "trial"})
 
 # The model, the rounds in each scenario at full size and with --quick, and the other options.
 STUDIES = {
@@ -37,6 +39,8 @@ STUDIES = {
     "bound": (fp.Bound(), 2000, 10, {}),
     "confidence": (fp.Confidence(), 2000, 20, {"task": RATINGS}),
     "three-margins": (fp.Confidence(binary="choice"), 500, 5, {"task": RATINGS}),
+    "robust-times": (ROBUST, 1000, 5, {"task": RATINGS, "sampler": "importance"}),
+    "confidence-effects": (EFFECTS, 500, 5, {"task": RATINGS}),
     "joint": (fp.Confidence(learner=fp.Prototype()), 1000, 5, {"scenarios": SCENARIOS}),
     "population": (fp.Prototype(), 2000, 2, POPULATION),
     "population-chapter": (CHAPTER, 2000, 2, POPULATION),
