@@ -419,7 +419,7 @@ class Model(ABC):
                 return Model.registry[name]
         raise InputError(
             f"No model is named {name!r}. Choose from {', '.join(sorted(Model.registry))}; for a "
-            "model of your own, import the module that defines it."
+            "model of your own, import the module that defines it (in a command, --import FILE.py)."
         )
 
     @staticmethod
