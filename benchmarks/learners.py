@@ -87,7 +87,9 @@ def run(quick: bool) -> Iterator[Result]:
             log_r, log_q = np.tile(model.space(trials.layout).prior_points[:n].T, 8)
             params = {"log_r": log_r, "log_q": log_q}
             ours = partial(model.log_likelihood, trials, params, workers=1)
-            yield versus(f"{name} / JAX", ours, partial(jax_peer(trials), params), 8 * n * 64)
+            yield versus(
+                f"{name} / JAX", ours, partial(jax_peer(trials, tuned=False), params), 8 * n * 64
+            )
             yield against_loop(
                 f"{name} / plain Numba", model, trials, plain_loops.kalman(*shape), n
             )

@@ -12,10 +12,11 @@ from plain_loops import FLOOR
 import fastproto as fp
 
 
-def jax_peer(trials, attention=False):
+def jax_peer(trials, attention=False, tuned=True):
     """A jitted scan of the one-variance form, with the batch along the last axis.
 
-    Like our kernel, it takes odds for two categories, and a logarithm for each run of 32 trials.
+    Like ours, it takes one exponential for two categories, and one logarithm for a run of 32
+    trials. If `tuned`, it also spares the spreads' logarithms, as the prototype's own kernel does.
     """
     import jax
     import jax.numpy as jnp
@@ -39,7 +40,10 @@ def jax_peer(trials, attention=False):
                 -0.5 * sum(weight[f] * e[f] ** 2 for f in range(features)) / s
                 for e, s in zip(errors, spreads, strict=True)
             ]
-            if categories == 2:
+            if categories == 2 and not tuned:
+                gap = fit[0] - fit[1] + 0.5 * features * jnp.log(spreads[1] / spreads[0])
+                p = 1 / (1 + jnp.exp((2 * response - 1) * gap))
+            elif categories == 2:
                 sign = 2 * response - 1
                 ratio = jnp.where(response, spreads[1] / spreads[0], spreads[0] / spreads[1])
                 p = 1 / (1 + ratio ** (features // 2) * jnp.exp(sign * (fit[0] - fit[1])))

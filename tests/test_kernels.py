@@ -10,12 +10,14 @@ import numpy as np
 import pytest
 from cases import random_trials
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 import fastproto as fp
+from fastproto.kernels import jit, lanes
 from fastproto.kernels.lanes import WIDE, lane_count, rows_of, store, workspace
 from fastproto.kernels.lanes.batch import gather
 from fastproto.kernels.lanes.elementary import exp, log
+from fastproto.kernels.learners import functions
 from fastproto.kernels.sampling.resampling import resample
 from fastproto.kernels.streams import Streams
 
@@ -78,7 +80,10 @@ def test_resampling_gives_each_draw_its_share():
 
 
 SCRIPT = """
+from scipy import special
 import fastproto as fp
+from fastproto.kernels import jit, lanes
+from fastproto.kernels.learners import functions
 from cases import random_trials
 print(*[model.log_likelihood(random_trials(1), {name: 1.5})[0] for model, name in %s])
 """
@@ -106,3 +111,24 @@ def test_other_ways_of_running_agree(environment, count):
     models = eval(MODELS % count, {"fp": fp})
     expected = [model.log_likelihood(random_trials(1), {name: 1.5})[0] for model, name in models]
     assert_allclose([float(x) for x in printed.stdout.split()], expected, rtol=1e-12)
+
+
+@jit.kernel
+def _apply_math(x, y, out, work):
+    rows = lanes.rows_of(work, lanes.NARROW)
+    for first in range(0, len(x), 4):
+        a, b = lanes.load(rows, x, first), lanes.load(rows, y, first)
+        lanes.store(functions.exp(a), out[0], first)
+        lanes.store(functions.log(a), out[1], first)
+        lanes.store(functions.erfc(a), out[2], first)
+        lanes.store(functions.power(a, b, rows, 4), out[3], first)
+
+
+def test_a_steps_math_takes_any_argument():
+    sizes = [0, 1e-300, 1e-9, 0.5, 1, 2, 20, 700, 800, 1e300, np.inf]
+    x, y = np.reshape(np.meshgrid([*sizes, *np.negative(sizes), np.nan], [0, 0.5, -1, 3]), (2, -1))
+    x, y = x[:-1].copy(), y[:-1].copy()  # which leaves the last lane spare
+    _apply_math(x, y, out := np.empty((4, len(x))), lanes.workspace(2, lanes.NARROW))
+    with np.errstate(all="ignore"):
+        expected = [np.exp(x), np.log(x), special.erfc(x), x**y]
+    assert_allclose(out, expected, rtol=1e-12, atol=1e-250)

@@ -44,7 +44,12 @@ def exp(x: Lanes) -> Lanes:
 @step
 def exp2(x: Lanes) -> Lanes:
     """2**x, with x cut off at ±1010."""
-    x = at_most(at_least(x, -1010.0), 1010.0)
+    return exp2_within_range(at_most(at_least(x, -1010.0), 1010.0))
+
+
+@step
+def exp2_within_range(x: Lanes) -> Lanes:
+    """2**x for x from −1023, which gives 0, to 1024, which gives infinity."""
     biased = x + _ROUNDER
     r = x - (biased - _ROUNDER)
     high = _E[5] + r * (_E[6] + r * (_E[7] + r * (_E[8] + r * _E[9])))

@@ -13,14 +13,14 @@ from numba.extending import intrinsic, overload
 
 from fastproto.kernels.copula.normal import scaled_tail
 from fastproto.kernels.jit import step
-from fastproto.kernels.lanes import Lanes, Rows, any_lane, at_least, elementary, where
+from fastproto.kernels.lanes import Lanes, Rows, any_lane, at_least, at_most, elementary, where
 
 _SMALLEST = 2.3e-308  # that is not subnormal
 
 
 @step
 def exp(x: Lanes) -> Lanes:
-    return where(x < -700.0, 0.0, where(x > 709.0, math.inf, elementary.exp(x)))
+    return elementary.exp2_within_range(at_most(at_least(x * elementary.LOG2_E, -1023.0), 1024.0))
 
 
 @step
@@ -40,13 +40,14 @@ def erfc(x: Lanes) -> Lanes:
 
 @step
 def power(x: Lanes, y: Lanes, spare: Rows, lanes: int) -> Lanes:
-    """``x ** y``, with two `spare` rows for bases that are not positive."""
+    """``x ** y``, with two `spare` rows for bases that are not positive and finite."""
     result = exp(y * log(x))
-    if any_lane(x <= 0.0):
+    ordinary = (x >= _SMALLEST) & (x < math.inf)
+    if any_lane(~ordinary):
         spare[0], spare[1] = x, y
         for k in range(lanes):
             spare[0, k] = spare[0, k] ** spare[1, k]
-        result = where(x <= 0.0, spare[0], result)
+        result = where(ordinary, result, spare[0])
     return result
 
 
