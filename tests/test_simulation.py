@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import fastproto as fp
-from fastproto.data.tasks.task import SCENARIOS
+from fastproto.data.tasks.phase import SCENARIOS
 from fastproto.kernels.streams import Streams
 from fastproto.models.simulation import draw_values
 

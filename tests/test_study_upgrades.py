@@ -103,6 +103,16 @@ def test_a_model_that_now_computes_something_else_is_refused(tmp_path, released)
     assert contents(tmp_path) == before
 
 
+def test_an_edit_that_shows_only_late_in_a_long_task_is_noticed(tmp_path):
+    def tiring(model, trials, values, n):
+        return Recency.evidence(model, trials, values, n) * (trials.position < 300)[:, None]
+
+    task = fp.Task.kruschke(blocks=40)
+    fp.recover(Recency(), task, n=1, out=tmp_path)
+    with pytest.raises(fp.InputError, match="has changed"):
+        fp.recover(edited(Recency(), evidence=tiring), task, n=2, out=tmp_path)
+
+
 def test_an_edit_to_a_rival_or_to_the_fitted_model_is_noticed_too(tmp_path):
     flat = edited(Recency(), evidence=lambda *given: 0 * Recency.evidence(*given))
     for name, study in {

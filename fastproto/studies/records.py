@@ -64,10 +64,12 @@ def recorded_model(
 def fingerprint(model: Model, task: Task) -> dict[str, list[float]]:
     """What the model makes of an agent that it simulated itself, at fixed values and seed."""
     space = model.space(model.task_layout(task))
-    values = space.constrain(np.full((1, space.dimension), 0.25))
+    theta = np.full((1, space.dimension), 0.25)
     try:
-        trials = simulate_agents(model, task, values, Streams.from_seed(0, 1))
-        return model.settle(trials).fingerprint(trials)
+        trials = simulate_agents(model, task, space.constrain(theta), Streams.from_seed(0, 1))
+        model = model.settle(trials)
+        whole = np.nan_to_num(model.likelihood(trials, theta[None]))  # later phases included
+        return model.fingerprint(trials) | {"all_trials": whole[0].tolist()}
     except Exception:  # the rounds will meet the same error, and report it
         return {}
 

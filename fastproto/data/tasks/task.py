@@ -14,7 +14,6 @@ from fastproto.data.layout import Layout
 from fastproto.data.reading.reader import read_stimuli
 from fastproto.data.reading.sources import Source
 from fastproto.data.tasks.phase import MINIMAL, Phase, as_tuples, first_equal
-from fastproto.data.tasks.phase import SCENARIOS as SCENARIOS
 from fastproto.data.tasks.settings import TRAINING, read_gaussians, with_settings
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_choice, require_count
@@ -252,14 +251,6 @@ class Task:
         return tuple(label for phase in self.phases for label in phase.labels)
 
     @property
-    def streak(self) -> int:
-        return self._training[0].streak
-
-    @property
-    def drift_sd(self) -> float:
-        return self._training[0].drift_sd
-
-    @property
     def is_table(self) -> bool:
         """Whether this is one table with full feedback on every trial, which has a `schedule`."""
         if len(self.phases) != 1 or not (phase := self.phases[0]).stimuli:
@@ -362,7 +353,7 @@ class Task:
         """`draw` as bare arrays, for a task that `is_table`."""
         if not self.is_table:
             raise InputError("This model needs a task with stimuli, such as Task.kruschke().")
-        streak = np.inf if self.streaks is None else float(self.streak)
+        streak = np.inf if self.streaks is None else float(self.streaks[0])
         return Schedule(*self.phases[0].draw(streams, self._undisplaced(len(streams))), streak)
 
     def _undisplaced(self, agents: int) -> np.ndarray:
