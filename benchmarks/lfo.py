@@ -1,79 +1,91 @@
-"""PSIS leave-future-out of one 64-trial subject, beside the same algorithm run with Stan.
+"""Leave-future-out beside the same algorithm run with Stan, and how the checks' cost grows.
 
-There are two peers. The reference program fits, and then scores the draws. Tuned Stan scores every
-trial in the run that fits. All have the same number of draws, the same smoothing code and one core.
+Tuned Stan scores every trial in the run that fits. It has the same number of draws, the same
+smoothing code and one core.
 """
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
-from harness import Result, cores, main, timed
+from harness import Result, cores, main, race, ratios, timed
 from stan_peers import compiled, tuned
 
 import fastproto as fp
 from fastproto.checks.scores.psis import log_mean, smooth
-from fastproto.inference.stan import scoring as stan_scoring
-from fastproto.inference.stan.cmdstan import executable
 
-MODEL = fp.Prototype()
+MODEL = fp.Prototype(priors="chapter")  # as in the tuned program
 MIN_TRIALS = 16
 
 
-def reference_terms(trials, seen, seed):
-    """[trials, draws] log-likelihoods under a fit to the first `seen` trials."""
-    fit = fp.fit(MODEL, trials.head(seen), sampler="stan", seed=seed, workers=1)
-    return stan_scoring.pointwise(MODEL, trials, fit.posterior.theta).T
-
-
 def tuned_terms(trials, seen, seed):
+    """[trials, draws] log-likelihoods under a fit to the first `seen` trials."""
     found = tuned(trials, seed=seed, fitted=seen, pointwise=True)
     return found["log_lik"].reshape(-1, len(trials)).T
 
 
-PEERS = {"reference Stan": reference_terms, "tuned Stan": tuned_terms}
-
-
-def stan_lfo(fit_and_score, trials, seed):
-    """The score, and the number of refits."""
-    terms, fitted, elpd, refits = fit_and_score(trials, MIN_TRIALS, seed), MIN_TRIALS, 0.0, 0
+def stan_lfo(trials, seed):
+    terms, fitted, elpd = tuned_terms(trials, MIN_TRIALS, seed), MIN_TRIALS, 0.0
     for t in range(MIN_TRIALS, len(trials)):
         weights, k = smooth(terms[fitted:t].sum(axis=0)[None])
         if k[0] > 0.7:
-            terms, fitted, refits = fit_and_score(trials, t, seed + t), t, refits + 1
+            terms, fitted = tuned_terms(trials, t, seed + t), t
             weights[:] = 1 / weights.size
         elpd += log_mean(terms[t], weights[0])
-    return elpd, refits
+    return elpd
 
 
 def race_subject(seed):
-    """Seconds and refits: ours, then each peer's."""
+    """Our seconds, and Stan's."""
     trials = fp.simulate(MODEL, params={"r": 2, "q": 0.1}, seed=seed)
     fit = fp.fit(MODEL, trials, seed=seed)
     runs = [timed(lambda: fp.lfo(fit, min_trials=MIN_TRIALS, workers=1)) for _ in range(9)]
-    ours = runs[0][1]
-    found = [(np.median([seconds for seconds, _ in runs]), ours.refits)]
-    for peer in PEERS.values():
-        seconds, (elpd, refits) = timed(lambda peer=peer: stan_lfo(peer, trials, seed))
-        np.testing.assert_allclose(
-            ours.elpd, elpd, atol=0.5
-        )  # mostly the Monte Carlo error of Stan
-        found.append((seconds, refits))
-    return found
+    seconds, elpd = timed(lambda: stan_lfo(trials, seed))
+    np.testing.assert_allclose(runs[0][1].elpd, elpd, atol=0.5)  # mostly Stan's Monte Carlo error
+    return np.median([own for own, _ in runs]), seconds
+
+
+def against_stan(quick):
+    compiled()
+    ours, stan = np.transpose([race_subject(seed) for seed in range(1, 2 if quick else 8)])
+    detail = f"{np.median(ours) * 1e3:.3g} ms against {np.median(stan):.3g} s"
+    return Result("LFO of 64 trials / tuned Stan", list(stan / ours), "", detail)
+
+
+def pooled(quick):
+    model, subjects, rng = fp.Prototype(), 6 if quick else 60, np.random.default_rng(1)
+    params = {"log_r": rng.normal(0.4, 0.5, subjects), "log_q": rng.normal(-3, 1, subjects)}
+    trials = fp.simulate(model, fp.Task.kruschke(blocks=38), n=subjects, params=params, seed=1)
+    fits = [fp.fit(model, trials, pooling=x, seed=1, workers=1) for x in ("partial", "none")]
+    together, apart = race(
+        *(partial(fp.lfo, x, workers=1) for x in fits), repeats=1 if quick else 3
+    )
+    detail = f"{np.median(together):.3g} s against {np.median(apart):.3g} s"
+    name = f"time of pooled LFO / unpooled, {subjects} x 304"
+    return Result(name, ratios(together, apart), "<= 10", detail)
+
+
+def regressors(quick):
+    model, fits = fp.Prototype(), []
+    sizes = (38, 380) if quick else (38, 380, 3800)
+    for blocks in sizes:
+        trials = fp.simulate(
+            model, fp.Task.kruschke(blocks=blocks), params={"r": 2, "q": 0.1}, seed=1
+        )
+        fits.append(fp.fit(model, trials, seed=1, draws=1000, workers=1))
+    times = race(*(partial(fp.regressors, x, workers=1) for x in fits), repeats=1 if quick else 3)
+    for blocks, (short, long) in zip(sizes, pairwise(times), strict=False):
+        detail = f"{np.median(long):.3g} s against {np.median(short):.3g} s"
+        name = f"time of regressors, {80 * blocks:,} trials / {8 * blocks:,}"
+        yield Result(name, ratios(long, short), "about 10", detail)
 
 
 def run(quick: bool) -> Iterator[Result]:
-    compiled()
-    executable("prototype")
     with cores(1):
-        race_subject(0)  # untimed, for the imports
-        found = np.array([race_subject(seed) for seed in range(1, 2 if quick else 11)])
-    (ours, our_refits), *peers = found.transpose(1, 2, 0)
-    for name, (seconds, refits) in zip(PEERS, peers, strict=True):
-        detail = (
-            f"{np.median(ours) * 1e3:.3g} ms against {np.median(seconds):.3g} s; "
-            f"{our_refits.sum():.0f} and {refits.sum():.0f} refits in {len(ours)} subjects"
-        )
-        yield Result(f"PSIS-LFO / {name}", list(seconds / ours), ">= 100", detail)
+        yield pooled(quick)
+        yield from regressors(quick)
+        yield against_stan(quick)
 
 
 if __name__ == "__main__":

@@ -345,6 +345,17 @@ def test_a_right_prior_is_seldom_said_to_conflict_and_a_wrong_one_is():
     assert wrong.conflicts == ["log_q"] and "conflict with the prior of log_q" in wrong.verdict()
 
 
+def test_the_long_tail_of_a_skewed_prior_is_no_conflict():
+    trials = reference_trials(reference("prototype_posterior")[2])
+    coin, lapsing = np.random.default_rng(0).random((2, len(trials)))
+    trials = replace(trials, response=np.where(lapsing < 0.4, coin < 0.5, trials.response))
+    fit = fitted(trials, fp.Prototype(lapse=True, fixed={"r": 0.3, "q": 0.05}))
+    scores = stats.norm.ppf(stats.beta(1, 9).cdf(fit.draws["lapse"]))
+    z = fp.sensitivity(fit).table["z"].item()
+    assert z == pytest.approx(scores.mean() / (1 - scores.var()) ** 0.5, abs=0.05)
+    assert z < fp.contraction(fit).table["shift"].item() - 0.5
+
+
 def test_a_priors_moments_show_no_noise():
     table = fp.contraction(fitted(agents())).summary()
     assert table[["prior_mean", "prior_sd"]].to_numpy().tolist() == [[0, 1], [-2, 1]]

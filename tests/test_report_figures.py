@@ -280,3 +280,27 @@ def test_a_long_name_is_shown_whole(chained):
     ):
         assert_tidy(figure)
         assert name in [text.get_text().replace("\n", "") for text in figure.findobj(Text)]
+
+
+def test_figures_fit_a_journals_column(fit, chained):
+    check, comparison = (
+        fp.posterior_predictive(fit, n=20),
+        fp.compare({"a": fit, "b": fit}, method="loo"),
+    )
+    results = {
+        fp.plot_trials: fit.trials,
+        fp.plot_predictive: check,
+        fp.plot_generalisation: check,
+        fp.plot_traces: chained,
+        fp.plot_pit: fp.loo_pit(fit),
+        fp.plot_loo: comparison.scores["a"],
+        fp.plot_sensitivity: fp.sensitivity(fit),
+        fp.plot_comparison: comparison,
+        fp.plot_learning_curves: comparison,
+    } | dict.fromkeys([fp.plot_posterior, fp.plot_subjects, fp.plot_pairs, fp.plot_prototypes], fit)
+    for plot, result in results.items():
+        figure = plot(result, width=3.4)
+        assert figure.get_figwidth() == 3.4 and min(x.bbox.width for x in figure.axes) > figure.dpi
+        assert_tidy(figure)
+    with pytest.raises(fp.InputError, match="width must be from 3"):
+        fp.plot_trials(fit.trials, width=340)

@@ -69,11 +69,11 @@ def contraction(fit: Fit, *, workers: int | None = None) -> Contraction:
     """
     require_fit(fit)
     prior = prior_draws(fit)
-    table, guessing = against_prior(fit, prior), _against_guessing(fit, workers)
+    table, guessing = _against_prior(fit, prior), _against_guessing(fit, workers)
     return Contraction(table=table, prior=prior, guessing=guessing, converged=fit.converged)
 
 
-def against_prior(fit: Fit, prior: Values) -> pd.DataFrame:
+def _against_prior(fit: Fit, prior: Values) -> pd.DataFrame:
     """The table of `Contraction.summary`, from the `prior_draws`."""
     shared, each = declared_draws(fit)
 
@@ -81,7 +81,7 @@ def against_prior(fit: Fit, prior: Values) -> pd.DataFrame:
         values = [getattr(x, statistic)(axis=-1) for x in (*shared.values(), *each.values())]
         return np.append(values[: len(shared)], np.array(values[len(shared) :]).T)
 
-    table = _parameter_rows(fit.trials, list(shared), list(each))
+    table = parameter_rows(fit.trials, list(shared), list(each))
     moments = {name: _moments(x) for name, x in prior.items()}
     by_row = np.reshape([moments[name] for name in table["parameter"]], (-1, 2))
     table["prior_mean"], table["prior_sd"] = by_row.T
@@ -106,7 +106,7 @@ def declared_draws(fit: Fit) -> tuple[Values, Values]:
     return fit.posterior.population, {k: x for k, x in fit.draws.items() if k not in derived}
 
 
-def _parameter_rows(trials: Trials, shared: list[str], each: list[str]) -> pd.DataFrame:
+def parameter_rows(trials: Trials, shared: list[str], each: list[str]) -> pd.DataFrame:
     """The `subject` and `parameter` columns, in the order of a fit's summary."""
     subjects = np.repeat(trials.subjects, len(each))
     return pd.DataFrame(

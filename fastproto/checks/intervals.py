@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 
+from fastproto.checks.windows import strides_of
 from fastproto.models.parameters import Values
 
 _TAIL = 0.05
@@ -25,7 +26,8 @@ def intervals(batches: Iterable[Values], draws: int) -> Values:
         running = running or {name: _Running(x[:, 0], draws) for name, x in batch.items()}
         for name, x in batch.items():
             running[name].add(x)
-    joint, columns = _separator(running), {}
+    joint = _separator(running)
+    columns: Values = {}
     for name in list(running):
         names = [name, *(name + joint + ending for ending in _ENDINGS)]
         columns |= dict(zip(names, running.pop(name).finish(), strict=True))
@@ -55,20 +57,23 @@ class _Running:
         self.squares += np.einsum("rs,rs->r", offsets, offsets)
         self.held.append(x)
         if sum(part.shape[1] for part in self.held) >= 3 * self.kept:
-            ordered = self._ordered()
-            self.held = [np.hstack([ordered[:, : self.kept], ordered[:, -self.kept :]])]
+            self.held = [self._extremes()]
 
-    def _ordered(self) -> np.ndarray:
-        joined = np.ascontiguousarray(np.hstack(self.held))
-        joined.sort(axis=1)
-        return joined
+    def _extremes(self) -> np.ndarray:
+        """[R, 2·kept] the lowest draws and the highest, in order."""
+        found = np.empty((len(self.total), 2 * self.kept))
+        for rows in strides_of(len(found), sum(part.shape[1] for part in self.held)):
+            ordered = np.ascontiguousarray(np.hstack([part[rows] for part in self.held]))
+            ordered.sort(axis=1)
+            found[rows] = np.hstack([ordered[:, : self.kept], ordered[:, -self.kept :]])
+        return found
 
     @np.errstate(invalid="ignore", over="ignore")
     def finish(self) -> list[np.ndarray]:
         """The mean, the SD and the two quantiles."""
         variance = (self.squares - self.total**2 / self.draws) / (self.draws - 1)
         found = [self.origin + self.total / self.draws, np.sqrt(np.maximum(variance, 0))]
-        ordered, share = self._ordered(), _TAIL * (self.draws - 1) % 1
+        ordered, share = self._extremes(), _TAIL * (self.draws - 1) % 1
         for end in (ordered, ordered[:, ::-1]):
             outer, inner = end[:, self.kept - 2], end[:, self.kept - 1]
             found.append(outer + share * (inner - outer))

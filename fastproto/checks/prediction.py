@@ -127,11 +127,12 @@ def _with_probes(subject: Trials, new: np.ndarray, given: pd.DataFrame) -> Trial
         return np.column_stack([np.tile(column, (copies, 1)), np.full(copies, last)]).ravel()
 
     subject = replace(subject, taught=subject.categories_taught)
-    columns = {
+    columns: dict[str, Any] = {
         name: ending(x, _UNANSWERED.get(name, x[-1]))
         for name in ROW_ARRAYS
         if (x := getattr(subject, name)) is not None
     }
+    columns["stimulus"] = ending(stimulus, len(shown) + np.arange(copies))
     table = subject.table
     if table is not None:
         rows = np.arange(len(subject))
@@ -148,5 +149,5 @@ def _with_probes(subject: Trials, new: np.ndarray, given: pd.DataFrame) -> Trial
         stimuli=np.vstack([subject.column("stimuli")[shown], new]),
         table=table,
         truth=None,
-        **columns | {"stimulus": ending(stimulus, len(shown) + np.arange(copies))},
+        **columns,
     )

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastproto.blocks import BLOCK_CELLS, CACHE_CELLS
 from fastproto.checks.curves import Bands, Curve, bands, distances, family_p_values, mean_present
 from fastproto.checks.subsets import Columns, read_subsets, take_rows
-from fastproto.checks.windows import CACHED_CELLS, HELD_CELLS
 from fastproto.data.trials import ROW_ARRAYS, Trials
 from fastproto.errors import InputError
 from fastproto.kernels.lanes import WIDE
@@ -19,7 +19,7 @@ from fastproto.parallel import slices, thread_map, worker_count
 ALPHA = 0.01  # a statistic is missed if a smaller share of simulations strays as far as the data
 _FAMILY_ALPHA = 0.05  # and if fewer than this stray as far on any of the check's statistics
 _MOST_SUBSETS = 64
-_NUMBERS_PER_ROW = 16  # roughly, that a replayed trial takes
+_NUMBERS_PER_ROW = 4  # roughly, that a replayed trial takes
 
 
 def statistics_of(model: Model, trials: Trials) -> list[Statistic]:
@@ -74,7 +74,7 @@ def replay_curves(
         return found
 
     points = sum(len(x.x) for subset in subsets for x in subset.observed)
-    each = int(np.clip(HELD_CELLS // (4 * n * points), 1, 16))
+    each = int(np.clip(BLOCK_CELLS // (n * points), 1, 16))
     for wave in slices(trials.n_subjects, each * worker_count(workers)):
         indices = range(wave.start, wave.stop)
         for j, found in zip(indices, thread_map(run, indices, workers=workers), strict=True):
@@ -91,7 +91,8 @@ def _divide(
     model: Model, trials: Trials, by: Columns | None, n: int
 ) -> tuple[np.ndarray, list[_Subset]]:
     """[N] each row's subset, and the subsets with nothing summed yet."""
-    member, labels, subsets = np.zeros(len(trials), np.int64), [{}], []
+    member, subsets = np.zeros(len(trials), np.int64), []
+    labels: list[dict[str, str]] = [{}]
     if by is not None:
         member, table = read_subsets(trials, by, "by")
         if len(table) > _MOST_SUBSETS:
@@ -104,7 +105,7 @@ def _divide(
         rows = np.flatnonzero(member == s)
         some = trials if len(labels) == 1 else take_rows(trials, rows)
         places = {j: i for i, j in enumerate(np.unique(trials.owner[rows]).tolist())}
-        observed = statistics_of(model, some) if len(labels) == 1 else model.statistics(some, some)
+        observed = model.statistics(some, some)
         totals = [np.zeros((2, n, len(x.x))) for x in observed]
         subsets.append(_Subset(label, some, places, observed, totals, [{} for _ in observed]))
     if not any(subset.observed for subset in subsets):
@@ -114,8 +115,8 @@ def _divide(
 
 def _copies_at_once(rows: int) -> int:
     """Few enough to stay in cache, but enough to fill the lanes if memory allows."""
-    cached = max(CACHED_CELLS // (4 * rows * len(WIDE)), 1) * len(WIDE)
-    return min(cached, max(HELD_CELLS // (_NUMBERS_PER_ROW * rows), 1))
+    cached = max(CACHE_CELLS // (_NUMBERS_PER_ROW * rows * len(WIDE)), 1) * len(WIDE)
+    return min(cached, max(BLOCK_CELLS // (_NUMBERS_PER_ROW * rows), 1))
 
 
 def _refilled(blank: Trials, again: Trials, rows: np.ndarray) -> Trials:

@@ -14,11 +14,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from fastproto.checks.contraction import (
     LEAST_CONTRACTION,
-    against_prior,
     declared_draws,
+    parameter_rows,
     prior_draws,
 )
 from fastproto.checks.draws import require_fit
@@ -126,18 +127,27 @@ def sensitivity(fit: Fit, *, workers: int | None = None) -> Sensitivity:
 
     found += thread_map(of_subject, subjects, workers=workers)
     prior, data = np.reshape([x for rows in found for x in rows], (-1, 2)).T
-    moved = against_prior(fit, prior_draws(fit))
-    table = moved[["subject", "parameter"]].copy()
+    table = parameter_rows(trials, list(shared), list(each))
     table["prior"], table["likelihood"], table["flagged"] = prior, data, prior > THRESHOLD
     kind = np.where(data > THRESHOLD, CONFLICT, STRONG_PRIOR)
     table["diagnosis"] = np.where(table["flagged"], kind, FINE)
     table.loc[np.isnan(prior + data), "diagnosis"] = UNKNOWN
-    # Over data from the prior, the variance of the shift is the mean contraction.
-    table["z"] = moved["shift"] / np.sqrt(moved["contraction"].clip(lower=LEAST_CONTRACTION))
+    expected = prior_draws(fit)
+    z = [_z(x, expected[name]) for name, x in (shared | each).items()]
+    table["z"] = np.append(z[: len(shared)], np.array(z[len(shared) :]).T)
     table["in_tail"] = table["flagged"] & (table["z"].abs() > _TAIL)
     if (low := table["in_tail"] & (table["z"] < 0)).any():
         table["in_tail"] &= ~(low & _as_good_as_zero(fit, table))
     return Sensitivity(table=table, converged=fit.converged)
+
+
+def _z(draws: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """[...] how far ``draws[..., S]`` moved, on the scale where the prior is standard normal.
+
+    Over data from the prior, the variance of that move is the mean contraction.
+    """
+    scores = np.interp(draws, np.sort(prior), ndtri((np.arange(len(prior)) + 0.5) / len(prior)))
+    return scores.mean(axis=-1) / np.sqrt(np.maximum(1 - scores.var(axis=-1), LEAST_CONTRACTION))
 
 
 def _as_good_as_zero(fit: Fit, table: pd.DataFrame) -> np.ndarray:

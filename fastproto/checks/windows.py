@@ -8,13 +8,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 
 import numpy as np
 
+from fastproto.blocks import BLOCK_CELLS, CACHE_CELLS
 from fastproto.data.trials import Trials
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.parallel import slices
 
-CACHED_CELLS = 2**17  # rows × draws worked on at once, few enough to stay in cache
-HELD_CELLS = 2**23  # numbers of all kinds that one thread keeps at once
+HELD_CELLS = 4 * BLOCK_CELLS  # numbers of all kinds that one thread keeps at once
 _MOST_WINDOWS = 16  # each window reruns the chain, so very long subjects get larger windows
 
 type Quantities = Callable[[Trials, Values, int], Mapping[str, np.ndarray]]
@@ -31,13 +31,13 @@ def window_rows(rows: int, cells_per_row: int, *, room: int = 1) -> int:
 
 def draws_at_once(rows: int, count: int) -> int:
     """How many draws to ask a model for, on this many rows of `count` quantities."""
-    whole_lanes = max(CACHED_CELLS // rows // 64, 1) * 64
+    whole_lanes = max(CACHE_CELLS // rows // 64, 1) * 64
     return min(whole_lanes, 1 << max((HELD_CELLS // (2 * rows * count)).bit_length() - 1, 0))
 
 
 def strides_of(rows: int, draws: int) -> list[slice]:
     """Runs of rows whose draws stay in cache."""
-    return slices(rows, max(CACHED_CELLS // draws, 1))
+    return slices(rows, max(CACHE_CELLS // draws, 1))
 
 
 def by_draws(

@@ -127,7 +127,7 @@ def _in_words(fit: Fit) -> str:
     table = fit.group_summary().query("quantity != 'sd'")
     table = table.sort_values("p_positive", key=pd.isna, kind="stable")
     quoted = [
-        f"{x.parameter}{f' by {x.quantity}' * (x.quantity not in ('mean', 'value'))} "
+        f"{x.parameter}{f' by {x.quantity}' * (x.quantity not in ('mean', 'median', 'value'))} "
         f"{x.estimate:.3g} ({x.q5:.3g} to {x.q95:.3g})"
         for x in table.head(_MOST_QUOTED).itertuples()
     ]

@@ -7,12 +7,12 @@ from fastproto.checks.subsets import Columns
 from fastproto.report.check_sections import draw_generalisation, score_record
 from fastproto.report.figures.predictive import plot_predictive
 from fastproto.report.figures.rivals import plot_comparison, plot_learning_curves
-from fastproto.report.page import Finding, Section
+from fastproto.report.page import Finding, Section, Status
 
 
 def rivals_section(rivals: Rivals, by: Columns | None, workers: int | None) -> Section:
     section = Section("Model comparison", record={"models": ", ".join(rivals.fits)})
-    status = "pass" if rivals.decisive else "note"
+    status: Status = "pass" if rivals.decisive else "note"
     section.say(status if rivals.reliable else "caution", rivals.verdict())
     section.tabulate("Overall", rivals.overall())
     if isinstance(rivals, Selection):

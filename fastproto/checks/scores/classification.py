@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -85,7 +84,7 @@ def decision_bounds(layout: Layout) -> dict[str, Model]:
 
 def _blocks(trials: Trials, per: int | Columns) -> tuple[np.ndarray, list[str]]:
     """[N] each row's block, and the blocks' labels."""
-    if not isinstance(per, Integral):
+    if not isinstance(per, int | np.integer):
         block, table = read_subsets(trials, per, "per")
         return block, [", ".join(row) for row in table.to_numpy()]
     length = require_count("per", per, least=2, most=limits.TRIALS)

@@ -13,8 +13,8 @@ from typing import NamedTuple, NoReturn, Self
 import numpy as np
 from scipy.special import logsumexp
 
+from fastproto.blocks import CACHE_CELLS
 from fastproto.checks.scores.psis import log_mean, smooth
-from fastproto.checks.windows import CACHED_CELLS
 from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
@@ -142,7 +142,7 @@ class Member(Model):
     def log_prior_ratio(self, u: np.ndarray) -> np.ndarray:
         """[n] the mixture's log density at ``u[n, d]``, less the standard normal's."""
         found, padded = np.square(u).sum(axis=1) / 2, np.column_stack([u, np.ones(len(u))])
-        for part in slices(len(u), CACHED_CELLS // len(self.mixture.weights)):
+        for part in slices(len(u), CACHE_CELLS // len(self.mixture.weights)):
             products = (padded[part, :, None] * padded[part, None]).reshape(
                 -1, len(self._quadratics)
             )

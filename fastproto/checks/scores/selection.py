@@ -64,8 +64,8 @@ def random_effects(log_evidence: np.ndarray) -> RandomEffects:
 
 def _exceedance(alpha: np.ndarray) -> np.ndarray:
     """The chance that each of independent Gamma(alpha) is the largest, by quadrature in log t."""
-    ends = special.gammaincinv(alpha.max(), 1e-14), special.gammainccinv(alpha.max(), 1e-14)
-    log_t = np.linspace(*np.log(ends), _NODES)[:, None]
+    low, high = special.gammaincinv(alpha.max(), 1e-14), special.gammainccinv(alpha.max(), 1e-14)
+    log_t = np.linspace(np.log(low), np.log(high), _NODES)[:, None]
     density = np.exp(alpha * log_t - np.exp(log_t) - special.gammaln(alpha))
     below = special.gammainc(alpha, np.exp(log_t))
     found = (density / below * below.prod(axis=1, keepdims=True)).sum(axis=0)

@@ -107,8 +107,9 @@ class _Bins:
         raw[np.abs(raw) < 1e-12 * np.abs(raw).max(axis=0)] = 0  # rounding left by the scale
         point = np.zeros(len(stimuli), np.int64)
         if len(shown) <= _MOST_MAPPED:
-            point[shown] = np.arange(len(shown))
-            return point, raw
+            order = np.lexsort(raw.T[::-1])
+            point[shown[order]] = np.arange(len(shown))
+            return point, raw[order]
         if not (cuts := _REGIONS.get(raw.shape[1])):
             return None
         fractions = (raw - raw.min(axis=0)) / np.maximum(np.ptp(raw, axis=0), 1e-300)

@@ -122,7 +122,7 @@ def panels(
     require_parameters(count)
     if not isinstance(width, Real) or not _NARROWEST <= float(width) <= _WIDEST:
         raise InputError(f"width must be from {_NARROWEST:g} to {_WIDEST:g} inches; got {width!r}.")
-    top, above, beside, room = 0.26 + 0.22 * bool(title), 0.36, 0.68, width - left - 0.18
+    top, above, beside, room = 0.3 + 0.22 * bool(title), 0.36, 0.68, width - left - 0.18
     narrow = max(count - wide, 1)
     columns = max(min(columns, int(room / (beside + _LEAST_PANEL))), 1)
     columns = -(-narrow // -(-narrow // columns))  # as even as the rows allow
@@ -213,10 +213,15 @@ def name_columns(axes: Axes, names: Sequence[object] | np.ndarray, *, upright: b
 
 
 def name_rows(
-    axes: Axes, names: Sequence[object] | np.ndarray, *, shown: bool = True, longest: int = _LONGEST
+    axes: Axes,
+    names: Sequence[object] | np.ndarray,
+    *,
+    shown: bool = True,
+    longest: int = _LONGEST,
+    wrap: bool = False,
 ) -> None:
     """Put the names down the y axis, at 0, 1, … from the top."""
-    labels = [text(name, longest) for name in names] if shown else []
+    labels = [(wrapped if wrap else text)(name, longest) for name in names] if shown else []
     axes.set_yticks(range(len(labels)), labels)
     axes.tick_params(axis="y", length=0)
     axes.set_ylim(len(names) - 0.4, -0.6)

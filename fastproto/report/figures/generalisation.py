@@ -10,12 +10,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from fastproto.checks.curves import Bands, Curve
 from fastproto.checks.predictive import Predictive
 from fastproto.errors import InputError
 from fastproto.report.figures import canvas, marks
 from fastproto.report.figures.predictive import Drawn, chosen_bands, draw_lines, subset_title
 
 _SHADES: dict[str, Any] = {"cmap": colormaps["cividis"], "vmin": 0, "vmax": 1}
+_RING: dict[str, Any] = {"mfc": "white", "markeredgewidth": 0.6, "markersize": 4, "alpha": 1}
 _MOST_RESPONSES = len(canvas.COLOURS)
 
 
@@ -63,7 +65,7 @@ def _curves(
             bands = bands._replace(
                 quantiles=bands.quantiles[:, order], observed=_seen(bands)[order]
             )
-            ordered.append(Drawn(type(curve)(statistic=statistic, group=bands), bands))
+            ordered.append(Drawn(Curve(statistic=statistic, group=bands), bands))
         keys |= draw_lines(axes, ordered, np.ones(len(order), bool))
         axes.set_ylim(-0.03, 1.03)
         canvas.label(axes, features[0], _share_of(lines), subset_title(lines[0].curve, "responses"))
@@ -81,15 +83,14 @@ def _maps(
     limits = np.column_stack([everywhere.min(axis=0) - pad, everywhere.max(axis=0) + pad])
     for i, drawn in enumerate(rows):
         curve, bands = drawn
+        x, y = _points(drawn).T
         ringed = np.isin(curve.x, list(trained))
         shown = {"observed": _seen(bands), "predicted": bands.quantiles[2]}
         for axes, (kind, shares) in zip(grid[3 * i :], shown.items(), strict=False):
             size = 0.85 * min(axes.bbox.size) * 72 / figure.dpi / (across + 0.2)
-            axes.scatter(*_points(drawn).T, size**2, shares, marker="s", linewidths=0, **_SHADES)
-            if ringed.any() and not trained >= {x for row in rows for x in row.curve.x}:
-                style = {"markerfacecolor": "white", "markeredgewidth": 0.6, "markersize": 4}
-                where = _points(drawn)[ringed].T
-                keys["trained"] = marks.dots(axes, *where, canvas.INK, alpha=1, **style)
+            axes.scatter(x, y, s=size**2, c=shares, marker="s", linewidths=0, **_SHADES)
+            if ringed.any() and not trained >= {name for row in rows for name in row.curve.x}:
+                keys["trained"] = marks.dots(axes, x[ringed], y[ringed], canvas.INK, **_RING)
             axes.set(xlim=limits[0], ylim=limits[1])
             name = subset_title(curve, f"{kind} share of {curve.statistic.line}")
             canvas.label(axes, features[0], features[1], name)
@@ -101,7 +102,9 @@ def _strips(
     subsets: list[list[Drawn]], features: Sequence[str], trained: set[str], look: dict[str, Any]
 ) -> tuple[Figure, dict[str, Any]]:
     below = max(canvas.room_for(lines[0].curve.x) for lines in subsets) - 0.15
-    rows = [f"{x.curve.statistic.line} {kind}" for x in subsets[0] for kind in ("seen", "model")]
+    rows = [
+        f"{x.curve.statistic.line} {kind}" for x in subsets[0] for kind in ("observed", "predicted")
+    ]
     figure, grid = canvas.panels(
         2 * len(subsets),
         height=max(0.16 * len(rows), 1.3),
@@ -150,7 +153,7 @@ def _points(drawn: Drawn) -> np.ndarray:
     return np.asarray(drawn.curve.statistic.stimuli)
 
 
-def _seen(bands: Any) -> np.ndarray:
+def _seen(bands: Bands) -> np.ndarray:
     return np.asarray(bands.observed)
 
 

@@ -157,7 +157,8 @@ def _upright(x: Any) -> bool:
 
 def draw_lines(axes: Axes, lines: list[Drawn], kept: np.ndarray) -> dict[str, Any]:
     """The bands and observed values of the curves in one panel, at the points `kept`."""
-    statistic, keys = lines[0].curve.statistic, {}
+    statistic = lines[0].curve.statistic
+    keys: dict[str, Any] = {}
     at = np.array(statistic.x)[kept]
     separate = _is_text(at) or len(at) == 1
     x = np.arange(len(at)) if separate else at

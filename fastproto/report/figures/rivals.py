@@ -4,20 +4,17 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from fastproto.checks.scores.comparison import Comparison
 from fastproto.checks.scores.rivals import Rivals
-from fastproto.checks.scores.selection import CLEAR, Selection
+from fastproto.checks.scores.selection import Selection
 from fastproto.checks.subsets import Columns
 from fastproto.errors import InputError
 from fastproto.report.figures import canvas, marks
 from fastproto.report.figures.canvas import BLUE, INK, MOST_NAMED
 from fastproto.report.figures.predictive import subset_title
-
-_UNSURE = 0.5  # the opacity of a block whose model is not clear
 
 
 def plot_comparison(comparison: Comparison | Selection, *, width: float = canvas.PAGE) -> Figure:
@@ -96,7 +93,7 @@ def _at_once(chosen: Selection, group: Axes, each: Axes, colours: list[Any]) -> 
     group.bar_label(bars, chances, padding=2, fontsize=canvas.SMALL)
     group.set_xlim(0, 1.22 * table["frequency"].max())
     canvas.name_rows(group, list(table["model"]))
-    canvas.label(group, "frequency", "model", "with protected exceedance")
+    canvas.label(group, "frequency", "model", "numbers: protected exceedance")
     order = np.lexsort([-p.max(axis=1), p.argmax(axis=1)])
     tops, edges = np.pad(p[order].cumsum(axis=1), [(0, 0), (1, 0)]).T, np.arange(len(p) + 1) - 0.5
     for low, high, colour in zip(tops, tops[1:], colours, strict=False):
@@ -118,13 +115,17 @@ def _by_block(chosen: Selection, group: Axes, each: Axes, colours: list[Any]) ->
     subject, block = chosen.labels["subject"].factorize()[0], chosen.labels["block"].cat.codes
     model = np.full((len(blocks), subject.max() + 1), len(colours))
     model[block, subject] = p.argmax(axis=1)
-    cells = to_rgba_array([*colours, "white"])[model]
-    cells[block, subject, 3] = np.where(p.max(axis=1) > CLEAR, 1, _UNSURE)
-    order = np.lexsort(model)  # by the last block, then the one before
-    each.imshow(cells[:, order], aspect="auto", interpolation="none")
+    chance = np.zeros(model.shape)
+    chance[block, subject] = p.max(axis=1)
+    order, edges = np.lexsort(model), np.arange(model.shape[1] + 1) - 0.5  # the last block leads
+    for row, m in np.ndindex(len(blocks), len(colours)):
+        if (heights := np.where(model[row] == m, chance[row], 0)[order]).any():
+            look: dict[str, Any] = {"fill": True, "color": colours[m], "linewidth": 0}
+            each.stairs(row + 0.45 - 0.9 * heights, edges, baseline=row + 0.45, **look)
+    each.set_ylim(len(blocks) - 0.5, -0.5)
     ticks = canvas.spaced(len(blocks), 9)
     each.set_yticks(ticks, [canvas.text(blocks[i], 6) for i in ticks])
-    canvas.label(each, "subject", "block", f"most probable model; pale under {CLEAR}")
+    canvas.label(each, "subject", "block", "best model; height is its probability")
     return order
 
 

@@ -9,7 +9,7 @@ from fastproto.checks.sensitivity import THRESHOLD, Sensitivity
 from fastproto.report.figures import canvas, marks
 
 _MOST_DOTS = 150  # for each parameter
-_LONGEST = 48  # letters of a name, enough for an effect's
+_LONGEST = 48  # letters of a name on one line, enough for an effect's
 
 
 def plot_sensitivity(check: Sensitivity, *, width: float = canvas.PAGE) -> Figure:
@@ -23,7 +23,7 @@ def plot_sensitivity(check: Sensitivity, *, width: float = canvas.PAGE) -> Figur
     names = list(groups)
     longest = min(_LONGEST, int((width - 1.8) / canvas.LETTER))
     left = max(canvas.room_for(names, longest) - 0.3, 0)
-    figure, grid = canvas.panels(2, height=0.5 + 0.26 * len(names), left=left, width=width)
+    figure, grid = canvas.panels(2, height=0.5 + 0.3 * len(names), left=left, width=width)
     keys: dict[str, Any] = {}
     look: dict[str, Any] = {"markersize": 4, "alpha": 0.75}
     for row, table in enumerate(groups.values()):
@@ -45,7 +45,7 @@ def plot_sensitivity(check: Sensitivity, *, width: float = canvas.PAGE) -> Figur
         keys[f"threshold, {THRESHOLD}"] = marks.rule(axes, x=THRESHOLD)
         axes.set_xlim(0, 1.08 * max(check.table[column].fillna(0).max(), THRESHOLD))
         first = canvas.starts_row(axes, grid)
-        canvas.name_rows(axes, names, shown=first, longest=longest)
+        canvas.name_rows(axes, names, shown=first, longest=longest, wrap=True)
         canvas.label(axes, f"sensitivity to the {column}", "parameter" * first)
     canvas.legend(figure, keys)
     return figure
