@@ -111,6 +111,18 @@ def test_a_poor_result_is_never_called_good():
         fp.fit(Surface(function=thin_ring), random_trials(0), sampler="importance", draws=1000)
 
 
+def test_a_run_that_need_not_persist_gives_up_sooner():
+    def evaluations(persist):
+        sizes = []
+        model = Surface(function=lambda x: sizes.append(x.shape[1]) or thin_ring(x))
+        streams = Streams.from_seed(1, 1)
+        posterior = importance.sample(model, random_trials(0), streams, 4000, persist=persist)
+        assert not posterior.converged.any()
+        return sum(sizes)
+
+    assert evaluations(False) < evaluations(True) / 3
+
+
 def test_a_scout_keeps_a_shape_where_the_weights_collapse(monkeypatch):
     def distinct():
         [theta] = importance.scout(Surface(function=thin_ring), random_trials(0), streams)

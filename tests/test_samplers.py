@@ -100,7 +100,7 @@ def test_a_seed_gives_one_result_for_any_workers(sampler, monkeypatch):
     monkeypatch.setattr(nuts, "_THREAD_CELLS", 0)
     trials = reference_trials(CASES[0])
     one, two, other = (
-        fp.fit(fp.Prototype(), trials, sampler=sampler, draws=2000, seed=seed, workers=workers)
+        fp.fit(CHAPTER, trials, sampler=sampler, draws=2000, seed=seed, workers=workers)
         for seed, workers in [(5, 1), (5, 2), (6, 1)]
     )
     np.testing.assert_array_equal(one.posterior.theta, two.posterior.theta)
@@ -112,12 +112,15 @@ def test_auto_moves_on_for_the_failed_subjects_alone(monkeypatch):
     before = fp.fit(fp.Prototype(), trials, draws=2000, seed=1)
     sample = importance.sample
 
-    def spoilt(model, some, streams, draws):
-        posterior = sample(model, some, streams, draws)
+    def spoilt(model, some, streams, draws, **options):
+        posterior = sample(model, some, streams, draws, **options)
         posterior.diagnostics.pareto_k[some.subjects == 2] = 0.9
         return posterior
 
     monkeypatch.setattr(importance, "sample", spoilt)
+    few = fp.fit(fp.Prototype(), trials, draws=2000, seed=1).posterior
+    assert list(few.diagnostics.sampler) == ["importance", "emcee", "importance"]
+    monkeypatch.setattr(fitting, "_MOST_FOR_EMCEE", 1)
     after = fp.fit(fp.Prototype(), trials, draws=2000, seed=1)
     assert after.converged
     assert list(after.posterior.diagnostics.sampler) == ["importance", "nuts", "importance"]

@@ -29,6 +29,11 @@ CHECKS = {
 }
 
 
+def worth_extending(ess: float, longest: float) -> bool:
+    """Whether chains that may grow `longest` times as long can double, and reach the least ESS."""
+    return longest >= 2 and ess * longest > MIN_ESS
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Diagnostics:
     """The convergence checks of J posteriors, [J, P] over the P reported quantities.

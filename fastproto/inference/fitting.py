@@ -31,7 +31,7 @@ class Sampler(NamedTuple):
             ``sample_population(population, streams, draws)``, for one stream.
         batched: whether it takes chunks of subjects, on several threads, and gives their evidence.
             If not, it gets one subject at a time on the calling thread, where Ctrl-C reaches it.
-        options: which of the keywords ``workers`` and ``progress`` those functions take.
+        options: which of the keywords ``workers``, ``progress`` and ``persist`` those functions take.
     """
 
     module: str
@@ -48,14 +48,15 @@ class Sampler(NamedTuple):
 
 _BOTH = ("workers", "progress")
 _SAMPLERS = {
-    "importance": Sampler("samplers.importance", ("none",), batched=True),
+    "importance": Sampler("samplers.importance", ("none",), batched=True, options=("persist",)),
     "emcee": Sampler("samplers.ensemble", ("none",), options=_BOTH),
     "gibbs": Sampler("samplers.gibbs", ("partial",), options=_BOTH),
     "nuts": Sampler("samplers.nuts", options=_BOTH),
     "stan": Sampler("stan.sampler", options=("workers",)),
 }
 SAMPLERS = ("auto", *_SAMPLERS)
-_MOST_FOR_GIBBS = 16  # coordinates of a subject, beyond which NUTS fits a population sooner
+# Up to so many coordinates, a sampler that fills the lanes is quicker than NUTS.
+_MOST_FOR_EMCEE, _MOST_FOR_GIBBS = 8, 16
 _PROBES = 32  # points of the prior, and subjects, by which a model is told from another
 
 
@@ -150,7 +151,8 @@ def infer(
             attempts.append(found)
         return max(attempts, key=lambda attempt: np.nan_to_num(attempt.least_ess))
     first, *stronger = names
-    posterior = _each_subject(first, model, trials, streams, draws, **options)
+    persist = not stronger or d > _MOST_FOR_EMCEE
+    posterior = _each_subject(first, model, trials, streams, draws, persist=persist, **options)
     for name in stronger:
         if len(failed := np.flatnonzero(~posterior.converged)):
             own = streams[failed].fork(name)
@@ -181,7 +183,7 @@ def _require_options(
 def _ladder(model: Model, d: int, pooling: str) -> list[str]:
     """The samplers that "auto" tries in turn, for a model of d coordinates."""
     if pooling == "none":
-        names = ["importance", "nuts", "emcee"]
+        names = ["importance", "emcee"] if d <= _MOST_FOR_EMCEE else ["importance", "nuts", "emcee"]
     else:
         names = ["gibbs", "nuts"] if d <= _MOST_FOR_GIBBS else ["nuts", "gibbs"]
     return [name for name in names if not (name == "nuts" and model.has_jumps)]
@@ -219,7 +221,7 @@ def _each_subject(
     def run(part: slice) -> Posterior:
         some = trials if part.stop - part.start == subjects else trials.take(part)
         own = streams[part]
-        found = sampler.run("sample", model, some, own, draws, workers=workers, progress=progress)
+        found = sampler.run("sample", model, some, own, draws, **options)
         if sampler.batched:
             return found
         value, error = bridge_sample(LogPosterior(model, some), found.theta[0], own.fork("bridge"))

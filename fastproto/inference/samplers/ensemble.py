@@ -5,8 +5,8 @@ ensemble finds the posterior from the prior by its own short importance run, and
 Student-t that is wider than what it found. It then mixes two moves: differential evolution, and an
 independent proposal from that Student-t. Nested R-hat compares the ensembles.
 
-A run that fails its checks, or is worth under half its draws, becomes the warm-up of one twice as
-long, until `MOST_THINNING` steps lie between kept draws.
+A run that fails its checks, or is worth under a quarter of its draws, becomes the warm-up of one
+twice as long, unless even `MOST_THINNING` steps between kept draws would not be enough.
 """
 
 from typing import Any
@@ -16,6 +16,7 @@ import numpy as np
 
 from fastproto.data.trials import Trials
 from fastproto.inference.chains import subject_posterior
+from fastproto.inference.convergence import worth_extending
 from fastproto.inference.density import LogPosterior
 from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.inference.samplers import importance
@@ -25,7 +26,7 @@ from fastproto.parallel import thread_map
 
 MOST_THINNING = 256
 
-_WALKERS = 72  # so few that ensembles which never moved could not reach the least ESS
+_WALKERS = 64  # whole lanes, and too few to reach the least ESS if they never moved
 _WARM_UP = 6  # in kept steps
 _DF = 6
 _THREAD_CELLS = 2**16  # trials × walkers in one round of steps that make threads worth their while
@@ -97,7 +98,7 @@ def sample(
     scouts = importance.scout(model, trials.take([0] * CHAINS), own.fork("scout"))
     ensembles = [_Ensemble(density, scouts[i], own[i : i + 1]) for i in range(CHAINS)]
     walkers, per_chain = ensembles[0].walkers, draws // CHAINS
-    threads = workers if len(trials) * walkers * density.ndim >= _THREAD_CELLS else 1
+    threads = workers if model.cost(trials) * walkers * density.ndim >= _THREAD_CELLS else 1
 
     def run(kept: int, thinning: int) -> np.ndarray:
         """[CHAINS, walkers, kept, d]. Threads rejoin at each kept step, for Ctrl-C."""
@@ -114,9 +115,9 @@ def sample(
         theta = run(-(-per_chain // walkers), thinning).reshape(CHAINS, -1, density.ndim)
         theta = theta[:, :per_chain]
         posterior = subject_posterior("emcee", model, trials.layout, theta, nested=True)
-        enough = posterior.converged[0] and posterior.diagnostics.ess.min() > draws / 2
-        if enough or thinning >= MOST_THINNING:
+        enough = posterior.converged[0] and posterior.diagnostics.ess.min() > draws / 4
+        if enough or not worth_extending(posterior.least_ess, MOST_THINNING / thinning):
             return posterior
-        thinning = min(2 * thinning, MOST_THINNING)
+        thinning *= 2
         for ensemble, points in zip(ensembles, theta, strict=True):
             ensemble.aim(points)

@@ -33,6 +33,7 @@ _KEPT = 1 / 8  # the share of a move's points that stay effective
 _STALLED = 2 * _KEPT  # one component is given up if it leaves less than this before the move
 _MIXTURE_POINTS = 2048
 _RETRIES = (2, 2, 4, 8, 16, 32)  # the size of each further sample, over that of the first
+_SURE_RETRIES, _MOST_STALLS = 3, 2  # before a run that need not persist may give up
 _COMPONENTS = 6
 _SCOUT_DRAWS = 128  # for each coordinate
 
@@ -43,9 +44,14 @@ class _Points(NamedTuple):
     log_likelihood: np.ndarray  # [J, n]
 
 
-def sample(model: Model, trials: Trials, streams: Streams, draws: int) -> Posterior:
-    """The posterior of each subject, on its own stream."""
-    run = _Run(model, trials, streams, draws)
+def sample(
+    model: Model, trials: Trials, streams: Streams, draws: int, *, persist: bool = True
+) -> Posterior:
+    """The posterior of each subject, on its own stream.
+
+    Without `persist`, a subject who makes little headway is given up early, for chains to take on.
+    """
+    run = _Run(model, trials, streams, draws, persist)
     if run.d:
         for index, proposal in run.anneal():
             run.collect(index, proposal)
@@ -79,7 +85,7 @@ def scout(
     draws = _SCOUT_DRAWS * d
 
     def explore(part: slice) -> np.ndarray:
-        run = _Run(model, trials.take(part), streams[part], draws)
+        run = _Run(model, trials.take(part), streams[part], draws, persist=False)
         for index, proposal in run.anneal():
             own = run.streams[index].fork("scout")
             drawn = run.draw(index, proposal, 2 * draws, own)
@@ -101,12 +107,14 @@ def batches(subjects: int, workers: int, progress: str | None) -> list[slice]:
 class _Run:
     """What is known so far about each data set. Methods work on those at an `index`."""
 
-    def __init__(self, model: Model, trials: Trials, streams: Streams, draws: int) -> None:
+    def __init__(
+        self, model: Model, trials: Trials, streams: Streams, draws: int, persist: bool
+    ) -> None:
         self.model, self.trials, self.streams, self.draws = model, trials, streams, draws
         self.space, sets = model.space(trials.layout), trials.n_subjects
         self.d = self.space.dimension
         self.theta = np.empty((sets, self.d, draws))
-        self.power = np.zeros(sets)
+        self.power, self.stalls, self.persist = np.zeros(sets), np.zeros(sets, int), persist
         self.ess, self.k, self.log_evidence = np.full((3, sets), np.nan)
         self.evidence_mcse = np.zeros(sets)
 
@@ -128,6 +136,7 @@ class _Run:
         ahead = (1 - before) * drawn.log_likelihood
         stride = _stride(reached, ahead, _KEPT * n)
         self.power[index] = np.where(stride == 1, 1, before[:, 0] + stride * (1 - before[:, 0]))
+        self.stalls[index] += stride < 1e-12
         weights = _tempered(reached + stride[:, None] * ahead, _KEPT * n)
         simple = single & ((stride == 1) | (_ess(_weights(reached)) >= _STALLED * n))
         for group, components in ((simple, 1), (~simple, _COMPONENTS)):
@@ -139,6 +148,7 @@ class _Run:
             else:
                 moved = Proposal.fit_mixture(points, weights[group], components, own)
             done = (self.power[at] == 1) | (move == _MOST_MOVES)
+            done |= (self.stalls[at] > _MOST_STALLS + self.d) & (not self.persist)
             if done.any():
                 yield at[done], moved.take(done)
             going = np.flatnonzero(~done)
@@ -160,6 +170,8 @@ class _Run:
             self.keep(at, drawn.points, weights, streams)
             poor = (self.ess[at] <= max(self.draws / 2, MIN_ESS)) | (self.k[at] >= MAX_PARETO_K)
             poor &= self.power[at] == 1
+            if not self.persist and attempt >= _SURE_RETRIES:
+                poor &= self.ess[at] > MIN_ESS
             if poor.any() and attempt < len(_RETRIES):
                 weights, own = (
                     _tempered(log_weights[poor], 40 * self.d),

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastproto.data.trials import Trials
 from fastproto.inference.chains import population_posterior
-from fastproto.inference.convergence import MIN_ESS
+from fastproto.inference.convergence import MIN_ESS, worth_extending
 from fastproto.inference.density import checked_likelihood
 from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.inference.samplers import importance
@@ -65,7 +65,8 @@ def _until_converged(chains: Chains, draws: int) -> Posterior:
         posterior = _posterior(chains.population, kept, draws)
         ess = posterior.least_ess
         independent = thinning > 8 and ess > 0.6 * draws  # then only more draws could help
-        if posterior.converged.all() or independent or 2 * thinning * length > MOST_SWEEPS:
+        hopeful = worth_extending(ess, MOST_SWEEPS / (thinning * length))
+        if posterior.converged.all() or independent or not hopeful:
             return posterior
         thinning *= 2
         if ess > MIN_ESS * (0.75 if thinning <= 2 else 0.25):  # tuning again gains less and less
