@@ -31,7 +31,7 @@ class Sampler(NamedTuple):
             ``sample_population(population, streams, draws)``, for one stream.
         batched: whether it takes chunks of subjects, on several threads, and gives their evidence.
             If not, it gets one subject at a time on the calling thread, where Ctrl-C reaches it.
-        options: which of the keywords ``workers``, ``progress`` and ``persist`` those functions take.
+        options: which of ``workers``, ``progress`` and ``persist`` those functions take.
     """
 
     module: str
