@@ -381,7 +381,7 @@ class Confidence(Model):
     def stan_twin(self, trials: Trials) -> StanTwin:
         data = stan_data(self._copula, outcomes_of(self._copula, trials), self.space(trials.layout))
         if self.learner is None:
-            return StanTwin(self.name, NO_LEARNER | data)
+            return StanTwin("confidence", NO_LEARNER | data)
         twin = self.learner.stan_twin(trials)
         return StanTwin(with_learner("confidence", twin, self.learner.name), twin.data | data)
 
