@@ -87,6 +87,7 @@ class Outcomes(NamedTuple):
     logged: bool
     shifted: bool
     contaminated: bool
+    censored: bool  # whether there is a deadline
     guess: float  # 1/K, with a learner
 
 
@@ -117,7 +118,8 @@ def score(
     out = _Scores(np.empty((cells, n)), np.empty((len(seen.time) * pointwise, n)))
     work = workspace(rows + _QUANTILES + seen.levels, WIDE)
     more = workspace(BACKLOG_ROWS + 2 * RULE_ROWS, WIDE) if second else None
-    _score(seen, parameters, choices, out, work, more, WIDE)
+    robust = seen.shifted or seen.contaminated or seen.censored or None
+    _score(seen, parameters, choices, out, work, more, robust, WIDE)
     if order is not None:
         np.put_along_axis(out.sums, order, out.sums.copy(), 1)
     return out.pointwise if pointwise else out.sums
@@ -165,10 +167,10 @@ def _set_rules(rules: Rows, theta: Rows) -> None:
 
 
 @step
-def _residual(theta: Rows, seen: Outcomes, t: int) -> tuple[Lanes, Lanes]:
+def _residual(theta: Rows, seen: Outcomes, t: int, shifted: bool) -> tuple[Lanes, Lanes]:
     """y − mu − predictors, and log dy/d(time)."""
     mean = _linear(theta[MU], theta, seen, t, TIME)
-    if not seen.shifted:
+    if not shifted:
         return seen.y[t] - mean, splat(theta, -seen.y[t] if seen.logged else 0.0)
     rest = seen.time[t] - theta[SHIFT]
     y = log(at_least(rest, NEAREST))
@@ -180,7 +182,7 @@ def _timed_out(
     theta: Rows, once: Rows, seen: Outcomes, t: int, unmade: np.ndarray, start: int
 ) -> tuple[Lanes, Lanes]:
     """The probability of missing the deadline, summed over the responses that might have come."""
-    residual, _ = _residual(theta, seen, t)
+    residual, _ = _residual(theta, seen, t, seen.shifted)
     mass, power = splat(theta, 0.0), splat(theta, -math.inf)
     for k in range(max(unmade.shape[1], 1)):
         p, gap = splat(theta, 1.0), residual
@@ -234,9 +236,13 @@ def _score(
     out: _Scores,
     work: np.ndarray,
     more: np.ndarray | None,
+    robust: bool | None,
     width: Width,
 ) -> None:
-    """`more` is the memory for a second outcome. Where it is None, none of that is compiled."""
+    """`more` is the memory for a second outcome, and `robust` allows the options for times.
+
+    Where either is None, none of that is compiled.
+    """
     theta = rows_of(work, width)
     cutpoints = after(theta, SLOPES + seen.design.shape[1])
     once = after(cutpoints, seen.levels)
@@ -259,14 +265,15 @@ def _score(
                 first, second = seen.codes[t, FIRST], seen.codes[t, SECOND]
                 timed, repeats = not math.isnan(seen.time[t]), 1 if pointwise else seen.repeats[t]
                 mass, power, log_p, drive, z = one, zero, zero, zero, zero
-                if seen.late[t] >= 0:
+                if robust is not None and seen.late[t] >= 0:
                     mass, power = _timed_out(theta, once, seen, t, choices.unmade, start)
                 elif repeats:
                     if driven:
                         log_p = load(once, choices.log_p[t], start)
                         drive = LEARNER_GAIN * (exp(log_p) - seen.guess)
                     if timed:
-                        residual, log_slope = _residual(theta, seen, t)
+                        shifted = robust is not None and seen.shifted
+                        residual, log_slope = _residual(theta, seen, t, shifted)
                         z = (residual - theta[TIME_ON_P] * drive) * once[_PRECISION]
                         power, z = log_slope - once[_LOG_SCALE] - 0.5 * z * z, _cut_off(z)
                     closed, paired = 0 < first < seen.levels - 1, first >= 0 and second >= 0
@@ -275,7 +282,7 @@ def _score(
                         edge = _second_limit(theta, once, seen, t)
 
                     # The same trial as a contaminant, whose outcomes are independent.
-                    mixed = seen.contaminated and (timed or paired)
+                    mixed = robust is not None and seen.contaminated and (timed or paired)
                     stray_mass, stray = one, splat(theta, -math.inf)
                     if mixed:
                         power, stray = power + once[_LOG_REGULAR], once[_LOG_STRAY]

@@ -19,7 +19,7 @@ _KEPT: "WeakKeyDictionary[Trials, tuple[Copula, Outcomes]]" = WeakKeyDictionary(
 
 def timed_out(copula: Copula, trials: Trials) -> np.ndarray:
     """[N] which trials count only for having missed the deadline."""
-    if trials.timed_out is None or TIME not in copula.roles:
+    if trials.timed_out is None or trials.layout.deadline is None or TIME not in copula.roles:
         return np.zeros(len(trials), bool)
     return trials.timed_out
 
@@ -114,5 +114,6 @@ def _code(copula: Copula, trials: Trials) -> Outcomes:
         logged=copula.logged,
         shifted=copula.shifted,
         contaminated=copula.contaminants,
+        censored=layout.deadline is not None,
         guess=1 / max(len(layout.categories), 1),
     )
