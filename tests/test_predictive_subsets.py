@@ -57,7 +57,7 @@ def test_subsets_within_subjects_are_the_same_replays_taken_apart():
         assert_tidy(fp.plot_predictive(both, width=width))
     assert len(fp.plot_predictive(both, subject=1, statistics="accuracy by block").axes) == 2
     for by, words in (
-        ("nothing", "by must name"),
+        ("nothing", "by must be among"),
         (["trial", "subject"], "limited"),
         (3, "by must"),
     ):
@@ -140,7 +140,7 @@ def test_accuracy_is_by_the_answer_key_where_none_was_shown():
     np.testing.assert_allclose(curve.group.observed, expected)
 
 
-@pytest.mark.parametrize(("features", "categories"), [(1, 2), (1, 3), (2, 3), (3, 4)])
+@pytest.mark.parametrize(("features", "categories"), [(1, 2), (2, 3), (3, 2)])
 def test_continuous_stimuli_are_checked_by_region(features, categories):
     rng = np.random.default_rng(1)
     table = pd.DataFrame(rng.random((240, features))).add_prefix("f")

@@ -32,7 +32,7 @@ def window_rows(rows: int, cells_per_row: int, *, room: int = 1) -> int:
 def draws_at_once(rows: int, count: int) -> int:
     """How many draws to ask a model for, on this many rows of `count` quantities."""
     whole_lanes = max(CACHE_CELLS // rows // 64, 1) * 64
-    return min(whole_lanes, 1 << max((HELD_CELLS // (2 * rows * count)).bit_length() - 1, 0))
+    return min(whole_lanes, 1 << max((HELD_CELLS // (rows * count)).bit_length() - 1, 0))
 
 
 def strides_of(rows: int, draws: int) -> list[slice]:
