@@ -179,6 +179,17 @@ def test_a_step_learner_that_reads_its_responses_serves_as_any_other():
     assert rows["mean"]["odds"] == pytest.approx(np.exp(fit.draws["pull"]).mean())
 
 
+def test_a_learner_never_knows_a_response_that_came_too_late():
+    """So it goes by the last trial that it answered, which timed-out ones must not replace."""
+    model = fp.Confidence(learner=Stayer(), levels=4, deadline=0.7)
+    trials = fp.simulate(model, LOADS, n=20, params=JOINT | {"pull": 30}, seed=1)
+    assert np.array_equal(trials.timed_out, trials.response < 0)
+    assert trials.timed_out.sum() > 50
+    answered = trials.to_frame()[~trials.timed_out]
+    last = answered.groupby("subject")["feedback"].shift().dropna()
+    assert (answered["response"][last.index] == last).all()
+
+
 def test_the_chapters_priors_reach_a_nested_learner():
     layout, chapter = LOADS.layout, fp.Prototype(priors="chapter")
     layout = replace(layout, levels=("1", "2"))

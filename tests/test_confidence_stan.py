@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from model_table import Recency
 from test_confidence_likelihood import rows
+from test_stan_parity import stan_density
 
 import fastproto as fp
 from fastproto.inference.stan import scoring as stan_scoring
@@ -93,7 +94,7 @@ def test_stans_gradient_of_three_margins_is_that_of_our_density():
     def density(x):
         return model.likelihood(trials, x[None])[0] + space.log_prior(x)
 
-    value, slopes = stan_scoring.log_density(unpooled(model, trials), theta)
+    value, slopes = stan_density(unpooled(model, trials), theta)
     np.testing.assert_allclose(value, density(theta), rtol=1e-9)
     steps = 1e-4 * np.eye(space.dimension)
     ours = np.array([(density(x + steps) - density(x - steps)) / 2e-4 for x in theta])

@@ -1,8 +1,7 @@
 """Times as labs record them: shifted, with contaminants, and cut off by a deadline."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
-from typing import ClassVar
 
 import copula_oracle as oracle
 import numpy as np
@@ -176,32 +175,6 @@ def test_a_replay_decides_afresh_which_trials_time_out():
     assert new.timed_out[trials.timed_out].mean() == pytest.approx(expected, abs=0.07)
     found = {s.name: s.values for s in model.statistics(new, trials)}
     assert found["timed out"] == pytest.approx(new.timed_out[~gaps].mean())
-
-
-@dataclass(frozen=True, kw_only=True)
-class Repeater(fp.Learner):
-    """It repeats its last response, and after a missed one it takes the second category."""
-
-    name: ClassVar[str] = "repeater"
-    reads_responses = True
-
-    def declare_own(self, layout):
-        return []
-
-    def evidence(self, trials, values, n):
-        first = ~trials.restart & (np.roll(trials.response, 1) == 0)
-        return np.broadcast_to(30.0 * np.c_[first, ~first], (n, len(trials), 2))
-
-
-def test_a_learner_never_knows_a_response_that_came_too_late():
-    model = fp.Confidence(learner=Repeater(lapse=True), margins=["rt"], deadline=0.7)
-    params = {"lapse": 0.4, "mu": -0.5, "sigma": 0.5, "rt_p_slope": 0}
-    trials = fp.simulate(model, n=100, params=params, seed=1)
-    assert model.reads_responses
-    assert np.array_equal(trials.timed_out, trials.response < 0)
-    before = np.where(trials.restart | trials.timed_out, 9, np.roll(trials.response, 1))
-    assert trials.response[before == -1].mean() == pytest.approx(0.8, abs=0.04)
-    assert trials.response[before == 0].mean() == pytest.approx(0.2, abs=0.05)
 
 
 @pytest.mark.parametrize(
