@@ -3,7 +3,8 @@
 Walkers of one ensemble are not independent, so they are never compared with each other. Each
 ensemble finds the posterior from the prior by its own short importance run, and starts from a
 Student-t that is wider than what it found. It then mixes two moves: differential evolution, and an
-independent proposal from that Student-t. Nested R-hat compares the ensembles.
+independent proposal from a mixture, which leads from peak to peak. Nested R-hat compares the
+ensembles.
 
 A run that fails its checks, or is worth under a quarter of its draws, becomes the warm-up of one
 twice as long, unless even `MOST_THINNING` steps between kept draws would not be enough.
@@ -20,6 +21,7 @@ from fastproto.inference.convergence import worth_extending
 from fastproto.inference.density import LogPosterior
 from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.inference.samplers import importance
+from fastproto.inference.samplers.proposal import Proposal
 from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model
 from fastproto.parallel import thread_map
@@ -28,7 +30,7 @@ MOST_THINNING = 256
 
 _WALKERS = 64  # whole lanes, and too few to reach the least ESS if they never moved
 _WARM_UP = 6  # in kept steps
-_DF = 6
+_COMPONENTS = 6
 _THREAD_CELLS = 2**16  # trials × walkers in one round of steps that make threads worth their while
 
 
@@ -38,40 +40,26 @@ class _Sampler(emcee.EnsembleSampler):
         return self.log_prob_fn(coords), None
 
 
-class _Student:
-    """A multivariate Student-t about some points, as a proposal for `emcee.moves.MHMove`."""
-
-    def __init__(self, points: np.ndarray) -> None:
-        covariance = np.atleast_2d(np.cov(points.T))
-        self.centre = points.mean(axis=0)
-        self.root = np.linalg.cholesky(covariance + np.diag(1e-9 * np.diag(covariance) + 1e-18)).T
-        self.inverse = np.linalg.inv(self.root)
-
-    def draw(self, n: int, random: np.random.RandomState) -> np.ndarray:
-        spread = np.sqrt(_DF / random.chisquare(_DF, (n, 1)))
-        return self.centre + (spread * random.standard_normal((n, len(self.centre)))) @ self.root
-
-    def log_density(self, x: np.ndarray) -> np.ndarray:
-        distance = np.square((x - self.centre) @ self.inverse).sum(axis=1)
-        return -(_DF + len(self.centre)) / 2 * np.log1p(distance / _DF)
-
-    def __call__(self, walkers: np.ndarray, random: np.random.RandomState) -> tuple[Any, Any]:
-        proposed = self.draw(len(walkers), random)
-        return proposed, self.log_density(walkers) - self.log_density(proposed)
-
-
 class _Ensemble:
     def __init__(self, density: LogPosterior, points: np.ndarray, stream: Streams) -> None:
-        self.density = density
+        self.density, self.stream = density, stream
         self.walkers = max(_WALKERS, 2 * density.ndim + 2)
         random = np.random.RandomState(np.random.MT19937(int(stream.keys[0])))
-        start = _Student(points).draw(self.walkers, random)
+        wide = Proposal.fit(points.T[None], np.full((1, len(points)), 1 / len(points)))
+        start = wide.draw_independently(self.walkers, random)
         self.state = emcee.State(start, random_state=random.get_state())
         self.aim(points)
 
     def aim(self, points: np.ndarray) -> None:
         """Fit the independent proposal to ``points[n, d]``. It then stays as it is for a run."""
-        moves = [(emcee.moves.MHMove(_Student(points)), 0.7), (emcee.moves.DEMove(), 0.3)]
+        mixture = Proposal.fit_draws(points[None], _COMPONENTS, self.stream.fork("mixture"))
+
+        def propose(walkers: np.ndarray, random: np.random.RandomState) -> tuple[Any, Any]:
+            proposed = mixture.draw_independently(len(walkers), random)
+            log_q = mixture.log_density(np.vstack([walkers, proposed]).T[None]).reshape(2, -1)
+            return proposed, log_q[0] - log_q[1]
+
+        moves = [(emcee.moves.MHMove(propose), 0.7), (emcee.moves.DEMove(), 0.3)]
         sampler = _Sampler(self.walkers, self.density.ndim, self.density, moves=moves)
         self.steps = sampler.sample(
             self.state, iterations=None, store=False, skip_initial_state_check=True
@@ -109,8 +97,10 @@ def sample(
         return np.stack(thread_map(advance, range(kept), workers=1, progress=progress), axis=2)
 
     thinning = min(density.ndim + 1, 16)
-    run(_WARM_UP, thinning)
+    theta = run(_WARM_UP, thinning)[:, :, 1:].reshape(CHAINS, -1, density.ndim)
     while True:
+        for ensemble, points in zip(ensembles, theta, strict=True):
+            ensemble.aim(points)
         # Laid out walker by walker, an ensemble reads as one chain with its true autocorrelation.
         theta = run(-(-per_chain // walkers), thinning).reshape(CHAINS, -1, density.ndim)
         theta = theta[:, :per_chain]
@@ -119,5 +109,3 @@ def sample(
         if enough or not worth_extending(posterior.least_ess, MOST_THINNING / thinning):
             return posterior
         thinning *= 2
-        for ensemble, points in zip(ensembles, theta, strict=True):
-            ensemble.aim(points)

@@ -4,7 +4,7 @@ Points are held as ``[J, d, n]``, so that each coordinate is contiguous.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -77,15 +77,23 @@ class Proposal:
             np.hstack([self.root, other.root]),
         )
 
+    @cached_property
     def components(self) -> Components:
         return _components(self.share, self.centre, self.root)
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """[J, n] at ``points[J, d, n]``."""
-        return _log_mixture(np.ascontiguousarray(points), self.components())
+        return _log_mixture(np.ascontiguousarray(points), self.components)
 
     def take(self, index: Any) -> Self:
         return type(self)(self.share[index], self.centre[index], self.root[index])
+
+    def draw_independently(self, n: int, random: np.random.RandomState) -> np.ndarray:
+        """[n, d] for the first data set, as a Metropolis-Hastings step needs them."""
+        c = np.searchsorted(self.share[0].cumsum()[:-1], random.random_sample(n))
+        spread = np.sqrt(_DF / random.chisquare(_DF, (n, 1)))
+        standard = spread * random.standard_normal((n, self.centre.shape[-1]))
+        return self.centre[0, c] + np.matvec(self.root[0, c], standard)
 
     def draw(self, n: int, streams: Streams) -> tuple[np.ndarray, np.ndarray]:
         """Points ``[J, d, n]`` and their log density ``[J, n]``.

@@ -110,7 +110,7 @@ class Chains:
             self._move_population(blocks, rate)
 
     def _aim_jumps(self, mixture: Proposal, tries: np.ndarray) -> None:
-        self.jumps = moves.Jumps(tries, mixture.share, mixture.components())
+        self.jumps = moves.Jumps(tries, mixture.share, mixture.components)
         self.jump_likelihood = self.likelihood_of(self.population.trials.take(tries))
 
     def _jump(self, rate: float) -> None:
