@@ -17,7 +17,7 @@ def run(quick: bool) -> Iterator[Result]:
         seconds, study = timed(
             partial(fp.design, fp.Prototype(), subjects=subjects, n=rounds, workers=2, **options)
         )
-    passed = study.rounds()["converged"].mean()
+    passed = (study.rounds()["status"] == "ok").mean()
     name = f"power of {subjects[0]} and {subjects[1]} x 304, {rounds} rounds each / 10 minutes"
     yield Result(name, [seconds / 600], "< 1", f"{seconds:.0f} s; {passed:.1%} pass the gate")
 
