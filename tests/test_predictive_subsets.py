@@ -140,6 +140,20 @@ def test_accuracy_is_by_the_answer_key_where_none_was_shown():
     np.testing.assert_allclose(curve.group.observed, expected)
 
 
+def test_statistics_that_share_a_panel_are_drawn_together():
+    check = checked(frame_of(1.5, n=2), block="block")
+    (curve,) = check.learning_curves
+    other = curve.group._replace(observed=curve.group.observed / 2)
+    curves = {
+        line: replace(curve, statistic=curve.statistic._replace(panel="both", line=line), group=x)
+        for line, x in (("correct", curve.group), ("error", other))
+    }
+    figure = fp.plot_predictive(replace(check, curves=curves))
+    (axes,) = figure.axes
+    assert has_line(axes, y=curve.group.observed) and has_line(axes, y=other.observed)
+    assert [key.get_text() for key in figure.legends[0].texts][-2:] == ["correct", "error"]
+
+
 @pytest.mark.parametrize(("features", "categories"), [(1, 2), (2, 3), (3, 2)])
 def test_continuous_stimuli_are_checked_by_region(features, categories):
     rng = np.random.default_rng(1)

@@ -59,7 +59,8 @@ def test_a_check_that_is_passed_in_is_not_run_again(fit, tmp_path):
     future = fp.lfo(fit, min_trials=56)
     page = report([fit, fp.posterior_predictive(fit, n=37), future], tmp_path)
     assert page.sections["verdict"].count("Posterior predictive check.") == 1
-    assert "37 simulations" in page.text() and future.verdict() in page.text("verdict")
+    assert page.status("Posterior predictive check") == "caution"
+    assert "37 simulations are too few" in page.text() and future.verdict() in page.text("verdict")
 
 
 def test_a_failed_fit_is_named_first(fit, tmp_path):
@@ -238,7 +239,7 @@ def test_a_large_fit_is_checked_with_fewer_draws_and_says_so(fit, tmp_path, monk
 @pytest.mark.parametrize(("missed", "status"), [(0, "pass"), (2, "pass"), (7, "caution")])
 def test_the_predictive_mark_counts_the_subjects_missed(missed, status, tmp_path):
     trials = fp.simulate(fp.Prototype(), SHORT, n=24, seed=1)
-    check = fp.posterior_predictive(fp.fit(fp.Prototype(), trials, seed=1, draws=1000), n=20)
+    check = fp.posterior_predictive(fp.fit(fp.Prototype(), trials, seed=1, draws=1000), n=200)
     bands = check.curves["cumulative accuracy"].subjects
     bands[:missed] = [x._replace(p_value=0.002) for x in bands[:missed]]
     page = report(check, tmp_path)

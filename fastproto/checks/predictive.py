@@ -56,8 +56,13 @@ class Predictive:
         return not (any(curve.missed for curve in self.curves.values()) or self._misses_too_many)
 
     @property
+    def can_miss(self) -> bool:
+        """Whether there were enough simulations for the data to stand out among them."""
+        return 1 / (self.n + 1) < ALPHA
+
+    @property
     def learning_curves(self) -> list[Curve]:
-        """Accuracy by block or by run of trials, in each subset. None without a learner."""
+        """Accuracy by block or by run of trials, in each subset. Empty without a learner."""
         return [curve for curve in self.curves.values() if curve.is_learning_curve]
 
     @property
@@ -119,6 +124,10 @@ class Predictive:
                 f"Among {count(self.n, 'agent')} drawn from the prior, the "
                 f"{curve.statistic.y_label} at {curve.statistic.x_label} {curve.x[last]} has "
                 f"median {middle:.2f}, and 90% lie between {low:.2f} and {high:.2f}."
+            )
+        if not self.can_miss:
+            return (
+                f"{self.n} simulations are too few to show a miss. Use n={1 / ALPHA:.0f} or more."
             )
         found = self._of_the_group()
         if len(self.subjects) > 1 and len(odd := self.missed_subjects):

@@ -38,7 +38,10 @@ def contraction_section(check: Contraction) -> Section:
 
 def predictive_section(check: Predictive) -> Section:
     section = Section(f"{check.kind.capitalize()} predictive check")
-    observed, good = len(check.subjects) > 0, check.converged and check.consistent
+    observed, good = (
+        len(check.subjects) > 0,
+        check.converged and check.can_miss and check.consistent,
+    )
     section.say(_status(good) if observed else "note", check.verdict())
     caption = f"What {check.n:,} simulations from the {check.kind} did"
     section.draw(caption + ", beside the data" * observed + ".", plot_predictive, check)

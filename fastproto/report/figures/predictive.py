@@ -179,10 +179,10 @@ def draw_lines(axes: Axes, lines: list[Drawn], kept: np.ndarray) -> dict[str, An
             (drawn["observed"],) = axes.plot(
                 where,
                 rows[5],
-                color=canvas.INK,
-                markerfacecolor=canvas.INK if len(lines) == 1 else colour,
+                color=canvas.INK if len(lines) == 1 else colour,
+                markeredgecolor=canvas.INK,
                 linewidth=1.0,
-                linestyle="none" if separate else "-",
+                linestyle="none" if separate else "-" if len(lines) == 1 else "--",
                 marker=canvas.marker(i) if separate or len(x) <= _MOST_MARKED else "",
                 markersize=3.5 if len(x) <= _MOST_MARKED else 2,
             )
