@@ -6,15 +6,18 @@ binary, in which a datum picks the learner's function.
 
 import math
 import re
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 import pandas as pd
+import pytest
 from cases import random_trials
 from model_table import MODELS
 
 import fastproto as fp
+from fastproto.inference.stan import cmdstan, scoring
 from fastproto.models.model import StanTwin
 from fastproto.models.stan.programs import Variant
 from fastproto.models.stan.twin import translated_twin
@@ -273,3 +276,23 @@ def shared_twin(model, trials):
     data = {name: [0] * len(trials) if "[" in kind else 0 for kind, name in unused}
     data |= {f"of{k}_" * name.startswith("learner_") + name: x for name, x in twin.data.items()}
     return StanTwin(program, data | {"which": k})
+
+
+@cache
+def build_cheaply(program=None):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("O", "1")  # CmdStan's level of optimisation
+        return cmdstan.executable(program or _together()[0])
+
+
+@contextmanager
+def one_binary():
+    """Build the shared program, and have every translated learner use it."""
+    program, built = _together()[0], build_cheaply()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fp.StepLearner, "stan_twin", shared_twin)
+        # Looking so long a program up in the cache takes longer than scoring with it.
+        patch.setattr(
+            scoring, "executable", lambda x: built if x is program else cmdstan.executable(x)
+        )
+        yield

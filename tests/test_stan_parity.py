@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from model_table import MODELS
 from population_oracle import log_density
-from stan_learners import SHIFTS, shared_twin, with_conditions
+from stan_learners import SHIFTS, one_binary, with_conditions
 
 import fastproto as fp
 from fastproto.inference.stan import data as stan_data
@@ -31,8 +31,7 @@ BY_DIFFERENCES = {"rtol": 1e-4, "atol": 1e-4}
 
 @pytest.fixture(autouse=True, scope="module")
 def one_build():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fp.StepLearner, "stan_twin", shared_twin)
+    with one_binary():
         yield
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 from cases import random_trials
-from stan_learners import LEARNERS, Kalman, with_conditions
+from stan_learners import LEARNERS, Kalman, build_cheaply, with_conditions
 
 import fastproto as fp
 from fastproto.inference.stan import cmdstan
@@ -98,7 +98,7 @@ def test_a_population_sampled_by_hand_is_the_same_model(tmp_path):
     options = {"pooling": "partial", "covariates": ["arm"]}
     (path := tmp_path / "model.stan").write_text(model.stan_program(TRIALS, **options), "utf-8")
     data = model.stan_data(TRIALS, **options)
-    sampled = CmdStanModel(exe_file=cmdstan.executable(path)).sample(
+    sampled = CmdStanModel(exe_file=build_cheaply(path)).sample(
         data, chains=1, iter_warmup=200, iter_sampling=600, seed=1, sig_figs=15, show_progress=False
     )
     (output,) = sampled.runset.csv_files

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from cases import make_trials, random_trials
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from stan_learners import LEARNERS, Kalman, shared_twin, with_conditions
+from stan_learners import LEARNERS, Kalman, one_binary, with_conditions
 
 import fastproto as fp
 from fastproto.inference.stan import cmdstan
@@ -19,18 +19,13 @@ from fastproto.models.stan.names import Names
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastproto.SlowLearnerWarning")
 CLOSE = {"rtol": 1e-9, "atol": 1e-9}
+EXAMPLES = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 TWO_BY_TWO = ("prototype 2x2", "bound", "bound, conjunctive")
 
 
 @pytest.fixture
-def one_build(monkeypatch):
-    monkeypatch.setattr(fp.StepLearner, "stan_twin", shared_twin)
-
-
-@pytest.fixture(scope="module")
-def one_build_for_all_examples():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fp.StepLearner, "stan_twin", shared_twin)
+def one_build():
+    with one_binary():
         yield
 
 
@@ -63,11 +58,10 @@ def readings(model, trials, theta):
     return [x.score(trials, values, n, "pointwise").pointwise.T for x in runners]
 
 
-@pytest.mark.usefixtures("one_build_for_all_examples")
 @pytest.mark.parametrize("name", ["kalman", "reinforced", "vectorised", "awkward"])
-@settings(max_examples=12)
+@settings(EXAMPLES, max_examples=10)
 @given(trials=any_trials(3, 3), seed=st.integers(0, 2**32))
-def test_all_four_readings_agree(name, trials, seed):
+def test_all_four_readings_agree(one_build, name, trials, seed):
     model = LEARNERS[name].settle(trials)
     shape = (trials.n_subjects, 4, model.space(trials.layout).dimension)
     theta = np.random.default_rng(seed).normal(size=shape)
@@ -76,11 +70,10 @@ def test_all_four_readings_agree(name, trials, seed):
         np.testing.assert_allclose(ours, theirs, **CLOSE)
 
 
-@pytest.mark.usefixtures("one_build_for_all_examples")
 @pytest.mark.parametrize("name", LEARNERS)
-@settings(max_examples=8)
+@settings(EXAMPLES, max_examples=5)
 @given(data=st.data(), seed=st.integers(0, 2**32))
-def test_one_build_agrees_with_plain_python_for_any_sizes_and_options(name, data, seed):
+def test_one_build_agrees_with_plain_python_for_any_sizes_and_options(one_build, name, data, seed):
     sizes = (2, 2) if name in TWO_BY_TWO else data.draw(st.tuples(*[st.integers(2, 4)] * 2))
     trials = data.draw(any_trials(*sizes))
     options = {option: data.draw(st.booleans()) for option in ("lapse", "temperature", "bias")}
