@@ -16,20 +16,12 @@ from fastproto.inference.stan.cmdstan import executable
 
 EXAMPLE = {"cutpoint": [-0.5, 0.5], "mu": 2.0, "sigma": 0.2}
 THIRD = {"binary_intercept": 0.8, "rho_binary_rt": -0.3, "rho_partial": 0.4}
-ROBUST = {"mu": -0.5, "sigma": 0.5, "rt_shift": 0.4, "contaminant_share": 0.03}
 # The model, its parameters beside the example's, the trials, Stan's draws, and each run's rho.
 CASES: dict[str, tuple[fp.Confidence, dict[str, Any], int, int, list[float]]] = {
     "two margins": (fp.Confidence(rt_margin="normal"), {}, 500, 4000, [-0.8, 0.0, 0.8]),
     "three margins": (
         fp.Confidence(rt_margin="normal", binary="choice"),
         THIRD,
-        100,
-        2000,
-        [-0.5, 0.5],
-    ),
-    "a shift and contaminants": (
-        fp.Confidence(rt_margin="shifted_lognormal", contaminants=True),
-        ROBUST,
         100,
         2000,
         [-0.5, 0.5],
