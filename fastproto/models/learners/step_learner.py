@@ -21,7 +21,7 @@ from fastproto.models.learners.learner import Learner
 from fastproto.models.learners.steps.declared import GROWING, STEPS, Axes, Declared, declare
 from fastproto.models.learners.steps.reading import Steps, read_steps
 from fastproto.models.learners.steps.runner import Compiled, Interpreted, runner_for
-from fastproto.models.learners.steps.source import keep_reachable_source, keep_source
+from fastproto.models.learners.steps.source import keep_reachable_source
 from fastproto.models.model import Model, StanTwin
 from fastproto.models.parameters import Parameter, Values
 from fastproto.models.stan.standalone import standalone
@@ -76,9 +76,7 @@ class StepLearner(Learner):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        for member in vars(cls).values():  # now, since the file may be edited before first use
-            if isinstance(member, FunctionType) and not cls.__module__.startswith("fastproto."):
-                keep_source(member)
+        keep_reachable_source(cls)  # now, since the file may be edited before first use
 
     def declare_own(self, layout: Layout) -> Sequence[Parameter]:
         """`parameters`. Override it where they depend on the options or the layout."""
@@ -122,8 +120,7 @@ class StepLearner(Learner):
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker compiles for itself, from the source that reading leaves on each function."""
-        if not type(self).__module__.startswith("fastproto."):
-            keep_reachable_source(type(self))
+        keep_reachable_source(type(self))
         return {name: value for name, value in vars(self).items() if name != "_runners"}
 
     def steps(self, layout: Layout) -> Steps:

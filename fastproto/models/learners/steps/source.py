@@ -3,7 +3,8 @@
 import ast
 import inspect
 import linecache
-from types import FunctionType
+from contextlib import suppress
+from types import CodeType, FunctionType
 from typing import NamedTuple
 
 from fastproto.errors import InputError
@@ -59,18 +60,27 @@ def keep_source(function: FunctionType) -> list[str] | None:
 
 
 def keep_reachable_source(kind: type) -> None:
-    """`keep_source` for a class's methods, and for the functions of their module that they name."""
-    pending, seen = [x for base in kind.__mro__ for x in vars(base).values()], set()
+    """`keep_source` for a class's methods, and the functions of their module that they call."""
+    own = [base for base in kind.__mro__ if base.__module__.partition(".")[0] != "fastproto"]
+    pending, seen = [x for base in own for x in vars(base).values()], set()
     while pending:
         function = pending.pop()
         function = getattr(function, "py_func", getattr(function, "__func__", function))
         if not isinstance(function, FunctionType) or function in seen:
             continue
-        if str(function.__module__).partition(".")[0] != "fastproto":
+        if function.__module__ in {base.__module__ for base in own}:
             seen.add(function)
             keep_source(function)
-            pending += [function.__globals__.get(name) for name in function.__code__.co_names]
-            pending += inspect.getclosurevars(function).nonlocals.values()
+            pending += [function.__globals__.get(name) for name in _names(function.__code__)]
+            for cell in function.__closure__ or ():
+                with suppress(ValueError):  # not filled yet
+                    pending.append(cell.cell_contents)
+
+
+def _names(code: CodeType) -> list[str]:
+    """The global names that some code uses, those in its generators included."""
+    inner = (x for x in code.co_consts if isinstance(x, CodeType))
+    return [*code.co_names, *(name for x in inner for name in _names(x))]
 
 
 def parse(function: FunctionType, *, is_method: bool) -> Routine:
