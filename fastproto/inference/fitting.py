@@ -56,7 +56,7 @@ _SAMPLERS = {
 }
 SAMPLERS = ("auto", *_SAMPLERS)
 # Up to so many coordinates, a sampler that fills the lanes is quicker than NUTS.
-_MOST_FOR_EMCEE, _MOST_FOR_GIBBS = 8, 16
+_MOST_FOR_EMCEE, _MOST_FOR_GIBBS = 8, 32
 _PROBES = 32  # points of the prior, and subjects, by which a model is told from another
 
 
