@@ -239,6 +239,13 @@ class _Resolver(ast.NodeTransformer):
 
     visit_UnaryOp = visit_Compare
 
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        base = node.left.value if isinstance(node.left, ast.Constant) else 0
+        if isinstance(node.op, ast.Pow) and isinstance(base, int | float) and base < 0:
+            node.left = ast.UnaryOp(ast.USub(), ast.Constant(-base))  # which prints in brackets
+        return node
+
     # Names.
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
