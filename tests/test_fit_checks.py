@@ -423,3 +423,5 @@ def test_a_prediction_takes_its_condition_from_the_stimuli_or_else_the_last_tria
     for stimuli in (row, row[["height", "position"]]):
         found = fp.predict(fit, stimuli, after=50, draws=1000)
         assert found[f"p_{row['response'].item()}"][0] == pytest.approx(chance)
+    other = fp.predict(fit, row.assign(part="a"), after=50, draws=1000)
+    assert other["p_0"][0] != pytest.approx(found["p_0"][0], abs=1e-4)
