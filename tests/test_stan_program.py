@@ -101,7 +101,7 @@ def test_a_population_sampled_by_hand_is_the_same_model(tmp_path):
     sampled = CmdStanModel(exe_file=build_cheaply(path)).sample(
         data, chains=1, iter_warmup=200, iter_sampling=600, seed=1, sig_figs=15, show_progress=False
     )
-    (output,) = sampled.runset.csv_files
+    (output,) = sampled.csv_files
     check = fp.crosscheck(model, TRIALS, stan_output=output, draws=1000, seed=1, **options)
     assert check.likelihood_difference < 1e-10
 

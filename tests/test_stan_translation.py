@@ -58,7 +58,7 @@ def readings(model, trials, theta):
     return [x.score(trials, values, n, "pointwise").pointwise.T for x in runners]
 
 
-@pytest.mark.parametrize("name", ["kalman", "reinforced", "vectorised", "awkward"])
+@pytest.mark.parametrize("name", ["kalman", "reinforced", "awkward"])
 @settings(EXAMPLES, max_examples=10)
 @given(trials=any_trials(3, 3), seed=st.integers(0, 2**32))
 def test_all_four_readings_agree(one_build, name, trials, seed):

@@ -101,7 +101,7 @@ def _paths(files: Files) -> list[Path]:
     if not names or not all(isinstance(name, str | os.PathLike) for name in names):
         raise InputError(
             "stan_output must name CmdStan's CSV files, as a pattern, a folder or a list; got "
-            f"{type(files).__name__}. From cmdstanpy, give fit.runset.csv_files."
+            f"{type(files).__name__}. From cmdstanpy, give fit.csv_files."
         )
     paths: list[Path] = []
     for name in names:
