@@ -13,6 +13,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+import step_learners
 from cases import random_trials
 from model_table import MODELS
 
@@ -26,14 +27,13 @@ FIRST_VARIANCE = 10.0
 TABLE = np.array([[0.5, -1.0, 0.25], [2.0, 0.0, -0.75]])
 
 
-class Kalman(fp.StepLearner):
+class Kalman(step_learners.Kalman):
     """One variance for each category."""
 
     name = "stan_kalman"
-    parameters = (fp.Parameter("log_r", fp.Normal(0, 1)), fp.Parameter("log_q", fp.Normal(-2, 1)))
-    state = {"mean": ("category", "feature"), "variance": ("category",)}  # noqa: RUF012
 
     def start(self):
+        """Know next to nothing."""
         for c in range(self.n_categories):
             self.variance[c] = FIRST_VARIANCE
             for f in range(self.n_features):
@@ -47,13 +47,6 @@ class Kalman(fp.StepLearner):
                 distance += (x[f] - self.mean[c, f]) ** 2
             # The density, with its determinant.
             evidence[c] = -0.5 * (self.n_features * math.log(spread) + distance / spread)
-
-    def learn(self, x, category):
-        """Move towards the stimulus."""
-        gain = self.variance[category] / (self.variance[category] + self.r)
-        self.variance[category] *= 1 - gain
-        for f in range(self.n_features):
-            self.mean[category, f] += gain * (x[f] - self.mean[category, f])
 
 
 def squash(x, gain=2):

@@ -226,6 +226,7 @@ def test_the_multilevel_log_density_and_its_gradient(name, data, covariates):
     trials = simulated(DENSITIES[name])
     population = Population(DENSITIES[name].settle(trials), trials, covariates)
     hyper = data.draw(numbers((2, population.size), -1, 0.5))
+    hyper += 0.0137  # a rate of exactly 1 sits on one of ALCOVE's kinks
     z = data.draw(numbers((2, 4, population.space.dimension), -1.5, 1.5))
     density, gradient = stan_density(
         stan_data.pooled(population), stan_points(population, hyper, z)

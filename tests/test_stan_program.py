@@ -42,7 +42,7 @@ def test_it_has_the_users_names_comments_and_priors():
         "variance[c] = FIRST_VARIANCE;",
         "variance[c] += q;  // beliefs drift",
         "// The density, with its determinant.",
-        "// learn: Move towards the stimulus.",
+        "// start: Know next to nothing.",
         "mean[category, f] += gain * (x[f] - mean[category, f]);",
         "log_r ~ normal(0.5, 2);",
         "int<lower=1> n_features;",
