@@ -10,7 +10,6 @@ import pandas as pd
 from fastproto.data.cells import listing
 from fastproto.inference import storage, tables, tree, vanishing
 from fastproto.inference.contents import FitContents
-from fastproto.inference.contents import current_versions as current_versions
 
 if TYPE_CHECKING:
     import xarray as xr
