@@ -68,6 +68,11 @@ class Diagnostics:
         return cls(**{name: np.concatenate([getattr(p, name) for p in parts]) for name in names})
 
     @property
+    def least_ess(self) -> float:
+        """The smallest ESS of any quantity: in the bulk, in the tails or of the mean."""
+        return float(np.fmin.reduce([self.ess, self.ess_tail, self.mcse_ratio**-2]).min())
+
+    @property
     def passed(self) -> np.ndarray:
         """[J, P] whether every check that applies is met."""
         passed = np.zeros(self.ess.shape, bool)

@@ -53,10 +53,9 @@ class Posterior:
 
     @property
     def least_ess(self) -> float:
-        """The smallest ESS of any quantity: in the bulk, in the tails or of the mean."""
+        """Of the subjects and their population."""
         checks = [x for x in (self.diagnostics, self.population_diagnostics) if x is not None]
-        sizes = [np.fmin.reduce([x.ess, x.ess_tail, x.mcse_ratio**-2]).min() for x in checks]
-        return float(np.min(sizes))
+        return float(np.min([x.least_ess for x in checks]))
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

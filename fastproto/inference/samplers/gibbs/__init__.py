@@ -58,7 +58,7 @@ def sample_population(
 
 
 def _until_converged(chains: Chains, draws: int) -> Posterior:
-    """A run that nearly passes is thinned and extended. A worse one tunes a longer one."""
+    """A run that nearly passes is thinned and extended. A worse one tunes the next."""
     length, thinning = -(-draws // LANES), 1
     kept = chains.run(length)
     while True:
@@ -68,11 +68,17 @@ def _until_converged(chains: Chains, draws: int) -> Posterior:
         hopeful = worth_extending(ess, MOST_SWEEPS / (thinning * length))
         if posterior.converged.all() or independent or not hopeful:
             return posterior
-        thinning *= 2
-        if ess > MIN_ESS * (0.75 if thinning <= 2 else 0.25):  # tuning again gains less and less
+        # Tuning again helps a subject more than it does the population, and less each time.
+        assert posterior.population_diagnostics is not None
+        subjects_lag = ess < posterior.population_diagnostics.least_ess / 2
+        retune = ess < MIN_ESS * (0.75 if subjects_lag or thinning == 1 else 0.25)
+        if not (retune and subjects_lag and chains.rounds % 2):
+            thinning *= 2
+        if not retune:
             more = chains.run(length - length // 2, thinning)
             kept = Draws(*(np.concatenate([x[1::2], y]) for x, y in zip(kept, more, strict=True)))
         else:
+            chains.remember(kept)
             chains.tune(kept)
             chains.run(_SETTLING, adapt=True)
             kept = chains.run(length, thinning)

@@ -31,7 +31,7 @@ type Likelihood = Callable[[np.ndarray], np.ndarray]  # from theta[J, n, d] to [
 
 _ACCEPTANCE = 0.3  # at which step sizes aim
 _COMPONENTS = 3  # of each of a subject's two mixtures, beside a broad one
-_SEPARATE_SHARE = 0.25  # of the mixture fitted without pooling, which remembers every peak
+_REMEMBERED_SHARE = 0.3  # of the mixture that keeps every peak seen, with pooling or without
 _TUNING_SWEEPS = 128  # the most to which subjects' proposals are fitted
 
 
@@ -62,8 +62,9 @@ class Chains:
 
         self.subject_moves = itertools.cycle([self._redraw, self._jump, self._step])
         self.quadratics = tuning.fit_quadratics(separate, likelihood(separate))
-        self.separate = Proposal.fit_draws(separate, _COMPONENTS, self.streams)
-        self._aim_jumps(self.separate, np.arange(len(theta)))
+        self.remembered = Proposal.fit_draws(separate, _COMPONENTS, self.streams)
+        self._aim_jumps(self.remembered, np.arange(len(theta)))
+        self.rounds = 0  # of `remember`
         self.step_size = np.full(len(theta), 0.5)
         self.blocks: moves.Blocks | None = None  # until there are draws to fit them to
         self.block_shares = np.ones(1)
@@ -99,8 +100,15 @@ class Chains:
         values = values.swapaxes(0, 1).reshape(len(theta), -1)
         self.quadratics = tuning.fit_quadratics(theta, values)
         mixture = Proposal.fit_draws(theta, _COMPONENTS, self.streams)
-        self._aim_jumps(mixture.blend(self.separate, _SEPARATE_SHARE), tries)
+        self._aim_jumps(mixture.blend(self.remembered, _REMEMBERED_SHARE), tries)
         self.blocks, self.block_shares = tuning.fit_blocks(self.population, position, self.blocks)
+
+    def remember(self, draws: Draws) -> None:
+        """Give the next tuning, and all later ones, components where these draws got stuck."""
+        points, weights = tuning.neglected(self.population, draws, self.mixture)
+        found = Proposal.fit_mixture(points, weights, 2, self.streams)
+        self.rounds += 1
+        self.remembered = self.remembered.blend(found, 1 / (self.rounds + 1))
 
     def _sweep(self, chosen: np.ndarray, rate: float) -> None:
         """`chosen` is each chain's block, and `rate` how fast step sizes adapt."""
@@ -110,6 +118,7 @@ class Chains:
             self._move_population(blocks, rate)
 
     def _aim_jumps(self, mixture: Proposal, tries: np.ndarray) -> None:
+        self.mixture = mixture
         self.jumps = moves.Jumps(tries, mixture.share, mixture.components)
         self.jump_likelihood = self.likelihood_of(self.population.trials.take(tries))
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastproto.inference.posterior import CHAINS
+from fastproto.inference.samplers.proposal import Proposal
 from fastproto.kernels.sampling.conditionals import Quadratics
 from fastproto.kernels.sampling.moves import Blocks
 from fastproto.models.population import Population
@@ -16,6 +17,7 @@ LANES = 16  # chains
 
 _START_SPREADS = (1, 1 / 2, 1 / 4, 1 / 8)  # of each run's subjects, over that of the separate fits
 _TRIES, _MOST_TRIES = 8, 32  # further jumps of a subject that is slow, and of the slowest
+_NEGLECTED = 0.02  # the share of a subject's draws to which further components are fitted
 _RIDGE = 1e-6
 _DEEPEST = 10  # for each coordinate, how far below its median a log-likelihood still counts
 
@@ -79,6 +81,22 @@ def share_tries(theta: np.ndarray) -> np.ndarray:
     extra = np.minimum(_TRIES * excess, _MOST_TRIES)
     extra *= min(1, max(len(extra), _MOST_TRIES) / extra.sum().clip(1))
     return np.repeat(np.arange(len(extra)), 1 + np.rint(extra).astype(int))
+
+
+def neglected(
+    population: Population, draws: Draws, mixture: Proposal
+) -> tuple[np.ndarray, np.ndarray]:
+    """Points ``[J, d, n]``, with weights ``[J, n]`` on those where a subject's mixture is too thin.
+
+    A chain that reaches such a point, as on a minor peak, stays there for long.
+    """
+    coefficients, sd = population.split(to_hyper(population, draws.position.mean(axis=(0, 1))))
+    points = draws.theta.transpose(1, 3, 0, 2).reshape(*draws.theta.shape[1::2], -1)
+    z = (points - (population.design @ coefficients)[..., None]) / sd[population.sd_of, None]
+    log_ratio = draws.log_likelihood.swapaxes(0, 1).reshape(len(points), -1)
+    log_ratio = log_ratio - np.square(z).sum(axis=1) / 2 - mixture.log_density(points)
+    chosen = log_ratio >= np.quantile(log_ratio, 1 - _NEGLECTED, axis=1, keepdims=True)
+    return points, chosen / chosen.sum(axis=1, keepdims=True)
 
 
 def fit_blocks(
