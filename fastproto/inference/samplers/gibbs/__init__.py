@@ -63,14 +63,14 @@ def _until_converged(chains: Chains, draws: int) -> Posterior:
     kept = chains.run(length)
     while True:
         posterior = _posterior(chains.population, kept, draws)
-        ess = posterior.least_ess
+        assert posterior.population_diagnostics is not None
+        ess, shared = posterior.least_ess, posterior.population_diagnostics.least_ess
         independent = thinning > 8 and ess > 0.6 * draws  # then only more draws could help
-        hopeful = worth_extending(ess, MOST_SWEEPS / (thinning * length))
+        hopeful = worth_extending(shared, MOST_SWEEPS / (thinning * length))
         if posterior.converged.all() or independent or not hopeful:
             return posterior
-        # Tuning again helps a subject more than it does the population, and less each time.
-        assert posterior.population_diagnostics is not None
-        subjects_lag = ess < posterior.population_diagnostics.least_ess / 2
+        # Tuning again can free a subject that is stuck. It helps the population only at first.
+        subjects_lag = ess < shared / 2
         retune = ess < MIN_ESS * (0.75 if subjects_lag or thinning == 1 else 0.25)
         if not (retune and subjects_lag and chains.rounds % 2):
             thinning *= 2
@@ -78,7 +78,8 @@ def _until_converged(chains: Chains, draws: int) -> Posterior:
             more = chains.run(length - length // 2, thinning)
             kept = Draws(*(np.concatenate([x[1::2], y]) for x, y in zip(kept, more, strict=True)))
         else:
-            chains.remember(kept)
+            if subjects_lag:
+                chains.remember(kept)
             chains.tune(kept)
             chains.run(_SETTLING, adapt=True)
             kept = chains.run(length, thinning)

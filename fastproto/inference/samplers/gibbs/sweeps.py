@@ -32,6 +32,7 @@ type Likelihood = Callable[[np.ndarray], np.ndarray]  # from theta[J, n, d] to [
 _ACCEPTANCE = 0.3  # at which step sizes aim
 _COMPONENTS = 3  # of each of a subject's two mixtures, beside a broad one
 _REMEMBERED_SHARE = 0.3  # of the mixture that keeps every peak seen, with pooling or without
+_MOST_TRIES = 7  # of every subject's jump, after runs in which subjects got stuck
 _TUNING_SWEEPS = 128  # the most to which subjects' proposals are fitted
 
 
@@ -95,7 +96,7 @@ class Chains:
             for x, axis in zip(self.state, (0, 0, 1, 1), strict=True):
                 x[...] = x.take(source, axis)
             position, theta, values = position[:, source], theta[:, :, source], values[..., source]
-        tries = tuning.share_tries(theta)
+        tries = tuning.share_tries(theta, min(1 + 2 * self.rounds, _MOST_TRIES))
         theta = theta.swapaxes(0, 1).reshape(theta.shape[1], -1, theta.shape[-1])
         values = values.swapaxes(0, 1).reshape(len(theta), -1)
         self.quadratics = tuning.fit_quadratics(theta, values)
@@ -104,7 +105,7 @@ class Chains:
         self.blocks, self.block_shares = tuning.fit_blocks(self.population, position, self.blocks)
 
     def remember(self, draws: Draws) -> None:
-        """Give the next tuning, and all later ones, components where these draws got stuck."""
+        """Give all later tunings more tries, and components where these draws got stuck."""
         points, weights = tuning.neglected(self.population, draws, self.mixture)
         found = Proposal.fit_mixture(points, weights, 2, self.streams)
         self.rounds += 1

@@ -71,16 +71,16 @@ def restarts(population: Population, draws: Draws) -> np.ndarray:
     return source
 
 
-def share_tries(theta: np.ndarray) -> np.ndarray:
+def share_tries(theta: np.ndarray, least: int) -> np.ndarray:
     """[T] the subject of each jump, from ``theta[n, J, B, d]``.
 
-    Everyone has one, and as many again go to those few whose chains agree far less than most.
+    Everyone has the `least`, and about J more go to the few whose chains agree far less than most.
     """
     disagreement = (theta.mean(axis=0).var(axis=1) / theta.var(axis=(0, 2)).clip(1e-300)).max(-1)
     excess = (disagreement / np.median(disagreement).clip(1e-300) - 1.5).clip(0)
     extra = np.minimum(_TRIES * excess, _MOST_TRIES)
     extra *= min(1, max(len(extra), _MOST_TRIES) / extra.sum().clip(1))
-    return np.repeat(np.arange(len(extra)), 1 + np.rint(extra).astype(int))
+    return np.repeat(np.arange(len(extra)), least + np.rint(extra).astype(int))
 
 
 def neglected(
