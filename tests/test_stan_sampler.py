@@ -17,6 +17,8 @@ import fastproto as fp
 from fastproto.inference.stan import cmdstan
 from fastproto.inference.stan import data as stan_data
 from fastproto.inference.stan.runs import run_chains
+from fastproto.inference.stan.sampler import _origins
+from fastproto.kernels.streams import Streams
 from fastproto.models.model import StanTwin
 
 CASE = reference("prototype_posterior")[0]
@@ -106,6 +108,14 @@ def test_a_small_population_with_a_covariate_agrees():
     assert list(result.fit.trials.subjects) == [1, 5]
     assert "effect_log_r_arm_b_vs_a" in set(result.summary()["parameter"])
     assert result.agrees, result.verdict()
+
+
+def test_chains_set_out_apart_and_where_the_delta_rule_is_stable():
+    model = fp.Delta()
+    trials = fp.simulate(model, params={"phi": 1, "rate": 0.02}, seed=1)
+    log_rates = _origins(model, trials, Streams.from_seed(1, 1))[:, 1]
+    assert len(set(log_rates)) == 4
+    assert np.exp(log_rates).max() * (1 + 2 * 1.25) < 2
 
 
 def test_the_seed_alone_decides_the_draws_and_nothing_is_logged(caplog, capfd):

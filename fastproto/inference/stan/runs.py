@@ -13,6 +13,8 @@ import numpy as np
 from fastproto.errors import InputError
 from fastproto.inference.posterior import CHAINS
 
+type Starts = list[dict[str, np.ndarray]]
+
 
 def run_chains(
     program: Path,
@@ -24,11 +26,13 @@ def run_chains(
     warmup: int = 500,
     acceptance: float = 0.8,
     thin: int = 1,
+    origins: Starts | None = None,
 ) -> dict[str, np.ndarray]:
     """``[CHAINS, draws / CHAINS, ...]`` of each variable, keeping every `thin`-th step.
 
     ``divergences``, a count, and ``energy[CHAINS, steps]`` cover every step after the warm-up.
-    `workers` chains run at a time, which does not change the draws.
+    `workers` chains run at a time, which does not change the draws. Each path of Pathfinder sets
+    out from one of the `origins`, or else from Stan's random values.
     """
     from cmdstanpy import CmdStanModel, write_stan_json
 
@@ -43,7 +47,7 @@ def run_chains(
                 chains=CHAINS,
                 parallel_chains=min(workers, CHAINS),
                 seed=seed,
-                inits=_starts(model, path, seed, folder),
+                inits=_starts(model, path, seed, folder, origins) or origins,
                 iter_warmup=warmup,
                 iter_sampling=draws // CHAINS * thin,
                 adapt_delta=acceptance,
@@ -63,8 +67,8 @@ def run_chains(
         return found | {"divergences": steps["divergent__"].sum(), "energy": steps["energy__"].T}
 
 
-def _starts(model: Any, data: str, seed: int, folder: str) -> list[dict[str, np.ndarray]] | None:
-    """One draw from each of `CHAINS` paths, or None, for random starts, if a path fails.
+def _starts(model: Any, data: str, seed: int, folder: str, origins: Starts | None) -> Starts | None:
+    """One draw from each of `CHAINS` paths, or None if a path fails.
 
     Resampling could hand every chain the same mode, and R-hat would then not see the others.
     """
@@ -72,6 +76,7 @@ def _starts(model: Any, data: str, seed: int, folder: str) -> list[dict[str, np.
         paths = model.pathfinder(
             data,
             seed=seed,
+            inits=origins,
             num_paths=CHAINS,
             num_single_draws=1,
             num_elbo_draws=5,

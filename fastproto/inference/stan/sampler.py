@@ -10,14 +10,15 @@ import numpy as np
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.inference.chains import population_posterior, subject_posterior
-from fastproto.inference.posterior import Posterior
+from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.inference.stan import data as stan_data
 from fastproto.inference.stan.cmdstan import executable
-from fastproto.inference.stan.runs import run_chains
+from fastproto.inference.stan.runs import Starts, run_chains
 from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model
 from fastproto.models.population import Population
 
+_TRIED = 4  # draws from the prior, for each chain's start
 _SUBJECT: dict[str, Any] = {"warmup": 300, "acceptance": 0.85}
 _PILOT: dict[str, Any] = {"warmup": 100, "draws": 200}
 _POPULATION: dict[str, Any] = {"warmup": 500, "acceptance": 0.95}
@@ -31,8 +32,9 @@ def sample(
     _require_smooth(model)
     name, data = stan_data.unpooled(model, trials)
     program, rng = executable(name), streams.generator()
+    origins = [{"subject_raw": x[None]} for x in _origins(model, trials, streams)]
     for settings in (_SUBJECT, _CAREFUL):
-        found = run_chains(program, data, rng, draws, workers=workers, **settings)
+        found = run_chains(program, data, rng, draws, workers=workers, origins=origins, **settings)
         theta = found["theta"][:, :, 0]
         posterior = subject_posterior("stan", model, trials.layout, theta, **_dynamics(found))
         if posterior.converged.all():
@@ -47,10 +49,13 @@ def sample_population(
     _require_smooth(population.model)
     name, data = stan_data.pooled(population)
     program, rng = executable(name), streams.generator()
-    found = run_chains(program, data, rng, workers=workers, **_PILOT)
+    means = _origins(population.model, population.trials, streams)
+    origins = _population_origins(population, means, 0.0)
+    found = run_chains(program, data, rng, workers=workers, origins=origins, **_PILOT)
     for settings in (_POPULATION, _CAREFUL):
-        _, data = stan_data.pooled(population, _centring(population, found))
-        found = run_chains(program, data, rng, draws, workers=workers, **settings)
+        _, data = stan_data.pooled(population, centring := _centring(population, found))
+        origins = _population_origins(population, means, centring)
+        found = run_chains(program, data, rng, draws, workers=workers, origins=origins, **settings)
         posterior = population_posterior(
             "stan", population, _hyper(found), found["theta"], **_dynamics(found)
         )
@@ -65,6 +70,33 @@ def _require_smooth(model: Model) -> None:
             f"The {model.name} model's likelihood jumps, which misleads Stan's NUTS. Leave sampler "
             "at 'auto'; crosscheck still compares the likelihood with Stan's."
         )
+
+
+def _origins(model: Model, trials: Trials, streams: Streams) -> np.ndarray:
+    """theta[CHAINS, d], each the likeliest of a few draws from the prior.
+
+    Stan's own starts, from −2 to 2, can lie where a learning rule diverges, and never leave.
+    """
+    theta = model.space(trials.layout).draw(streams.fork("origins"), CHAINS * _TRIED)
+    totals = model.likelihood(trials, theta.repeat(trials.n_subjects, axis=0)).sum(axis=0)
+    best = np.nan_to_num(totals, nan=-np.inf).reshape(CHAINS, _TRIED).argmax(axis=1)
+    return theta.reshape(CHAINS, _TRIED, -1)[np.arange(CHAINS), best]
+
+
+def _population_origins(
+    population: Population, means: np.ndarray, centring: np.ndarray | float
+) -> Starts:
+    """Every subject at the mean, with no effects."""
+    (subjects, columns), d = population.design.shape, population.space.dimension
+    return [
+        {
+            "pop_mean": mean,
+            "pop_log_sd": -np.log(population.sd_rate) - 1,
+            "pop_effect": np.zeros((columns - 1, d)),
+            "subject_raw": np.broadcast_to(centring * mean, (subjects, d)),
+        }
+        for mean in means
+    ]
 
 
 def _dynamics(found: dict[str, np.ndarray]) -> dict[str, Any]:

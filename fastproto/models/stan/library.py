@@ -161,7 +161,9 @@ def _sum(a: Term, axis: Term | None = None) -> Term:
 def _mean(a: Term, axis: Term | None = None) -> Term:
     if axis is None:
         return call("mean", _array(a))
-    return terms.divide(_sum(a, axis), Term(f"({a.shape[(axis.known or 0) % len(a.shape)]})", "int"))
+    return terms.divide(
+        _sum(a, axis), Term(f"({a.shape[(axis.known or 0) % len(a.shape)]})", "int")
+    )
 
 
 def _outer(a: Term, b: Term) -> Term:
