@@ -63,7 +63,7 @@ class Reinforced(fp.StepLearner):
         fp.Parameter("stay", fp.Normal(0, 1), labels="category"),
         fp.Parameter("w", fp.Dirichlet(2), labels="feature"),
     )
-    state = {"value": ("category",), "last": ("category",), "seen": ("trial",), "mood": ()}  # noqa: RUF012
+    state = {"value": ("category",), "last": ("category",), "seen": ("trial",), "mood": ()}
 
     def weigh(self, x, evidence):
         self.seen[self.trial] = sum(self.w[f] * x[f] for f in range(self.n_features))
@@ -85,7 +85,7 @@ class Vectorised(fp.StepLearner):
 
     name = "stan_vectorised"
     parameters = (fp.Parameter("rate", fp.Beta(2, 4)), fp.Parameter("log_phi", fp.Normal(-1, 1)))
-    state = {  # noqa: RUF012
+    state = {
         "mean": ("category", "feature"),
         "spread": ("category", "feature", "feature"),
         "strength": ("stimulus", "category"),
@@ -138,7 +138,7 @@ class Awkward(fp.StepLearner):
 
     name = "stan_awkward"
     parameters = (fp.Parameter("target", fp.Normal(0, 1)), fp.Parameter("log_σ", fp.Normal(0, 1)))
-    state = {"data": ("category",), "count": (), "_t": (3,)}  # noqa: RUF012
+    state = {"data": ("category",), "count": (), "_t": (3,)}
 
     def bump(self, by):
         self.count += by

@@ -135,7 +135,12 @@ class Crosscheck:
 
     def _unconverged(self) -> list[str]:
         return [
-            f"{name}'s fit failed its convergence checks; try more draws."
+            f"{name}'s fit failed its convergence checks; "
+            + (
+                "it diverged, which more draws will not cure."
+                if (result.posterior.diagnostics.divergences > 0).any()
+                else "try more draws."
+            )
             for name, result in (("fastproto", self.fit), ("Stan", self.stan_fit))
             if result is not None and not result.converged
         ]
