@@ -100,13 +100,16 @@ def test_a_wrong_model_fails_the_crosscheck():
     assert wrong.verdict().startswith("Stan disagrees")
 
 
-def test_a_small_population_with_a_covariate_agrees():
+@pytest.mark.parametrize("covariates", [["arm"], []])
+def test_a_small_population_agrees(covariates):
     trials = fp.simulate(fp.Prototype(), n=5, seed=3).head(3)
     trials = replace(trials, table=pd.DataFrame({"arm": np.array(list("aabbb"))[trials.owner]}))
     model = fp.Prototype(fixed={"q": 0.1})
-    result = fp.crosscheck(model, trials, pooling="partial", covariates=["arm"], subjects=2, seed=1)
+    result = fp.crosscheck(
+        model, trials, pooling="partial", covariates=covariates, subjects=2, seed=1
+    )
     assert list(result.fit.trials.subjects) == [1, 5]
-    assert "effect_log_r_arm_b_vs_a" in set(result.summary()["parameter"])
+    assert ("effect_log_r_arm_b_vs_a" in set(result.summary()["parameter"])) == bool(covariates)
     assert result.agrees, result.verdict()
 
 

@@ -92,7 +92,7 @@ def _population_origins(
         {
             "pop_mean": mean,
             "pop_log_sd": -np.log(population.sd_rate) - 1,
-            "pop_effect": np.zeros((columns - 1, d)),
+            **({"pop_effect": np.zeros((columns - 1, d))} if columns > 1 else {}),
             "subject_raw": np.broadcast_to(centring * mean, (subjects, d)),
         }
         for mean in means
