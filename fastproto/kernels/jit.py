@@ -44,8 +44,8 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 class _Unoptimised(Compiler):
     """Leaves a step for its kernel to optimise.
 
-    That halves the time to compile. And alone, a step's loops would be unrolled for any count, and
-    then never for the count that the kernel knows.
+    That takes a tenth to a third off the time to compile. And alone, a step's loops would be
+    unrolled for any count, and then never for the count that the kernel knows.
     """
 
     def define_pipelines(self) -> Any:
@@ -100,7 +100,7 @@ def step(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def array_step(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a piece of a kernel that may allocate arrays, and whose indices are checked."""
-    options = _OPTIONS | _INNER | {"_nrt": True}
+    options: dict[str, Any] = _OPTIONS | _INNER | {"_nrt": True}
     return numba.njit(function, forceinline=True, boundscheck=True, **options)
 
 
@@ -132,7 +132,7 @@ def _fingerprint(source: Path) -> str:
     texts, pending = {}, [source]
     while pending:
         if (path := pending.pop()) not in texts:
-            texts[path] = path.read_text(encoding="utf-8")
+            texts[path] = path.read_text(encoding="utf-8", errors="replace")
             pending += _imported(texts[path])
     return _digest("".join(texts.values()))
 
