@@ -123,6 +123,8 @@ class Everything(fp.StepLearner):
         while i < 2:
             self.pair[i], self.level = self.level, self.pair[i] + self.b
             i += 1
-        self.count += 1
+        self.count += float(category == 0) + 1 / 2**self.trial + 2**-self.n_stimuli
+        cue = sum(2**f for f in range(self.n_features) if x[f] > 2.5)
+        self.pair[cue % 2] += np.clip((-1) ** category * self.b, -0.5, 0.5) * ((cue == 1) - 0.5)
         if category in (0, 2) and not self.count > 9:
             self.taught[category, self.stimulus] += 1

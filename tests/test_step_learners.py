@@ -175,12 +175,12 @@ class Peeking(OneWeight):
 
 class LateOverrun(OneWeight):
     def weigh(self, x, evidence):
-        self.count[self.trial // 30] += self.pull
+        self.count[self.trial // 45] += self.pull
 
 
 class LateOverrunOfAnArray(OneWeight):
     def weigh(self, x, evidence):
-        self.count[self.trial // 30] += self.pull * np.sum(x)
+        self.count[self.trial // 45] += self.pull * np.sum(x)
 
 
 class WritesTheStimulus(OneWeight):
@@ -193,9 +193,74 @@ class WrongSignature(OneWeight):
         pass
 
 
+class Rebinding(OneWeight):
+    def weigh(self, x, evidence):
+        evidence = self.pull * x  # noqa: F841
+
+
+class Returning(OneWeight):
+    def weigh(self, x, evidence):
+        return self.pull * x
+
+
+class StartsTooEarly(Choosing):
+    def start(self):
+        for s in range(self.n_stimuli):
+            self.seen[s] = self.pull
+
+
+class Aliasing(Choosing):
+    def learn(self, x, category):
+        old = self.count
+        self.count = old + (self.count - old)
+
+
+class UsesTheSwitch(OneWeight):
+    def weigh(self, x, evidence):
+        evidence[0] = self.pull * (1 - self.lapse)
+
+
+class Misnamed(Choosing):
+    def update(self, x, category):
+        self.count[category] += 1
+
+
+class AddsTruths(OneWeight):
+    def weigh(self, x, evidence):
+        evidence[0] = (x[0] > 2) + (x[1] > 2)
+
+
+class RealIndex(OneWeight):
+    def weigh(self, x, evidence):
+        evidence[self.count[0]] = self.pull
+
+
+class LateAssertion(OneWeight):
+    def weigh(self, x, evidence):
+        assert self.trial < 90
+
+
+class LateOverrunOfATable(OneWeight):
+    def alike(self, i, j):
+        return self.pull * abs(self.stimuli[i, 0] - self.stimuli[j, 0])
+
+    def weigh(self, x, evidence):
+        evidence[0] = self.alike(self.stimulus, 20 if self.trial > 90 else 0)
+
+
 @pytest.mark.parametrize(
     ("kind", "words", "line"),
     [
+        (Rebinding, "leaves the evidence at 0", "evidence = "),
+        (Returning, "returns is not used", "return self.pull"),
+        (StartsTooEarly, "no trial yet", "self.n_stimuli"),
+        (Aliasing, ".copy()", "old = self.count"),
+        (UsesTheSwitch, "response option", "self.lapse"),
+        (Misnamed, "No step calls update", "def update"),
+        (AddsTruths, "int()", "(x[0] > 2) + "),
+        (RealIndex, "int(...)", "evidence[self.count[0]]"),
+        (LateAssertion, "AssertionError", "assert self.trial"),
+        (LateOverrunOfATable, "out of range", "self.alike("),
         (Undeclared, "not declared in state", "self.total = "),
         (Misspelt, "has no 'pul'", "self.pul"),
         (Foreign, "cannot be compiled", "logsumexp"),
@@ -204,17 +269,77 @@ class WrongSignature(OneWeight):
         (Dictionary, "cannot be compiled", "{0: 1.0}"),
         (OffByOne, "IndexError", "evidence[self.n_categories]"),
         (Peeking, "IndexError", "self.seen[self.n_stimuli]"),
-        (LateOverrun, "out of range", "self.trial // 30"),
-        (LateOverrunOfAnArray, "out of range", "self.trial // 30"),
+        (LateOverrun, "out of range", "self.trial // 45"),
+        (LateOverrunOfAnArray, "out of range", "self.trial // 45"),
         (WritesTheStimulus, "read-only", "x[0] = 0.0"),
         (WrongSignature, "weigh(self, x, evidence)", "def weigh(self, x):"),
     ],
 )
 def test_a_mistake_gets_one_short_message_with_its_line(kind, words, line):
+    trials = random_trials(1, counts=(99,), messy=False)
     with pytest.raises(fp.InputError) as caught:
-        kind().log_likelihood(random_trials(1, counts=(70,), messy=False), {"pull": 1})
+        kind().log_likelihood(replace(trials, stimulus=trials.stimulus % 8), {"pull": 1})
     said, place, quoted = str(caught.value).splitlines()
     assert words in said and "test_step_learners.py, line" in place and line in quoted
+
+
+class Unassigned(Choosing):
+    def after_response(self, x, response, reward):
+        if reward != 0:
+            change = 1.0
+        self.count[response] += change
+
+
+def test_each_new_kind_of_trial_is_checked_however_late_it_comes():
+    trials = random_trials(1, counts=(200,), messy=False)
+    Unassigned().log_likelihood(trials, {"pull": 1})
+    tested = replace(trials, feedback=np.where(trials.position < 150, trials.feedback, -1))
+    with pytest.raises(fp.InputError, match="UnboundLocalError"):
+        Unassigned().log_likelihood(tested, {"pull": 1})
+
+
+class Undefined(OneWeight):
+    def weigh(self, x, evidence):
+        evidence[0] = self.pull * self.count[0] / self.count[1]
+
+
+def test_undefined_evidence_is_not_simulated():
+    with pytest.raises(fp.InputError, match=r"NaN on trial 1 .* pull = 2"):
+        fp.simulate(Undefined(), params={"pull": 2})
+
+
+def test_a_class_cannot_change_a_model_behind_its_options():
+    with pytest.raises(fp.InputError, match="sets the option metric in vain"):
+        type("Round", (fp.Exemplar,), {"metric": "euclidean"})()
+    with pytest.raises(fp.InputError, match="no __init__"):
+        type("Eager", (Choosing,), {"__init__": lambda self: None})
+    with pytest.raises(fp.InputError, match="has a method score already"):
+        type("Own", (Choosing,), {"score": lambda s: 0, "start": lambda s: s.score()})
+    with pytest.raises(AttributeError, match="cannot be changed"):
+        Choosing().decay = 0.1
+
+
+def test_a_subclass_adds_parameters_and_state():
+    class Perseverating(fp.Delta):
+        parameters = (fp.Parameter("log_phi", fp.Normal(1, 2)), fp.Parameter("pull", fp.Normal()))
+        state = {"chosen": ("category",)}
+
+        def weigh(self, x, evidence):
+            super().weigh(x, evidence)
+            for k in range(self.n_categories):
+                evidence[k] += self.pull * self.chosen[k]
+
+        def after_response(self, x, response, reward):
+            for k in range(self.n_categories):
+                self.chosen[k] = k == response
+
+    trials, model = random_trials(1, messy=False), Perseverating()
+    assert model.priors_in_force(trials.layout)["log_phi"] == fp.Normal(1, 2)
+    evidence = oracle.delta(trials, 2, 0.05)
+    evidence[np.arange(1, 40), trials.response[:-1]] += 0.7
+    assert_scores(
+        model, trials, {"phi": 2, "rate": 0.05, "pull": 0.7}, oracle.terms(trials, evidence)
+    )
 
 
 GAIN, TABLE = 1.0, np.ones(2)
@@ -225,8 +350,11 @@ def boost(value):
 
 
 class Boosted(OneWeight):
+    def constants(self, layout):
+        return {"offset": GAIN // 5}
+
     def weigh(self, x, evidence):
-        evidence[0] = boost(self.pull) * TABLE[1]
+        evidence[0] = boost(self.pull) * TABLE[1] + self.offset
 
 
 def test_an_edit_never_leaves_a_stale_kernel(monkeypatch):
@@ -249,6 +377,10 @@ def test_an_edit_never_leaves_a_stale_kernel(monkeypatch):
     assert log_odds() == 1.5
     monkeypatch.setattr(module, "boost", doubled)
     assert log_odds() == 3
+    monkeypatch.setattr(module, "boost", math.fabs)
+    assert log_odds() == 0.5
+    monkeypatch.setattr(module, "GAIN", 10.0)
+    assert log_odds() == 2.5
     monkeypatch.setattr(Boosted, "weigh", flat)
     assert log_odds() == 0
 

@@ -190,8 +190,12 @@ def simulate_loop(
     seen: Observed,
     batch: Batch,
     plan: Plan,
+    chosen: np.ndarray,
 ) -> None:
-    """Run one value for each subject, and overwrite the responses that are due and the feedback."""
+    """Run one value for each subject, and overwrite the responses that are due and the feedback.
+
+    ``chosen[N]`` gets the probability of each response given.
+    """
     own, shared = rows_of(batch.own, batch.width), rows_of(batch.shared, SINGLE)
     categories, x = shape.categories, after(shared, STIMULUS)
     options = after(own, categories)
@@ -208,8 +212,10 @@ def simulate_loop(
             odds, response = weigh(now, x, own), -1
             if seen.response[t] >= 0:
                 chance = splat(own, plan.chance[t])
-                own[0] = respond(own, odds, categories, options, shape.has_options, chance)
-                response = int(own[0, 0])
+                store(respond(own, odds, categories, options, shape.has_options, chance), chosen, t)
+                response = int(chosen[t])
+                p = probability(own[response] / odds, categories, options, shape.has_options)
+                store(p, chosen, t)
             category, run, flips = give_feedback(plan, t, response, run, flips, categories)
             seen.response[t], seen.feedback[t] = response, category
             if response >= 0:

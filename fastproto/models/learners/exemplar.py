@@ -36,7 +36,7 @@ class Exemplar(MeanSimilarity):
 
     name: ClassVar[str] = "exemplar"
     # Equal members share one strength, which is taken at the time of the category's youngest.
-    state: ClassVar = MeanSimilarity.state | {
+    state: ClassVar = {
         "strength": ("stimulus", "category"),
         "_recency": ("category",),  # exp(−decay·age) of that youngest
         "_total": ("category",),

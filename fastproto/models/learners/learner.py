@@ -73,6 +73,9 @@ class Learner(Model):
         """[n, N, K] log evidence on each trial. It may read only earlier feedback."""
         raise NotImplementedError(f"{type(self).__name__} must define evidence().")
 
+    def own_parameters(self, layout: Layout) -> Sequence[Parameter]:
+        return self.declare_own(layout)
+
     @property
     def follows_conditions(self) -> bool:
         """Whole-array evidence takes one value for each subject, so only these may change."""
@@ -95,7 +98,7 @@ class Learner(Model):
             raise InputError(
                 f"The {self.name} model needs two categories or more; got {len(layout.categories)}."
             )
-        parameters = list(self.declare_own(layout))
+        parameters = list(self.own_parameters(layout))
         if self.lapse:
             parameters.append(Parameter("lapse", Beta(1, 9)))
         if self.temperature:
@@ -160,7 +163,7 @@ class Learner(Model):
             # One run under J values fills the lanes that J runs leave idle.
             across = {name: value.swapaxes(0, 1) for name, value in values.items()}
             p = self.probabilities(trials.take([0]), across, trials.n_subjects)
-            return replace(trials, response=self._pick(trials, p, plan))
+            return replace(trials, response=self._pick(trials, values, p, plan))
         response, feedback = self.answer(trials, values, plan)
         category = None if trials.category is None else plan.category
         return replace(trials, response=response, feedback=feedback, category=category)
@@ -171,7 +174,7 @@ class Learner(Model):
         # right for at least one trial more than the last, so they end at the sequential answer.
         scheduled = plan.category.copy()
         while True:
-            response = self._pick(trials, self.probabilities(trials, values, 1), plan)
+            response = self._pick(trials, values, self.probabilities(trials, values, 1), plan)
             plan.category[:], feedback = scheduled, np.empty_like(scheduled)
             feedback_for(plan, trials.restart, response, len(trials.layout.categories), feedback)
             steady = not self.reads_responses or np.array_equal(response, trials.column("response"))
@@ -179,7 +182,18 @@ class Learner(Model):
                 return response, feedback
             trials = replace(trials, response=response, feedback=feedback)
 
-    def _pick(self, trials: Trials, p: np.ndarray, plan: Plan) -> np.ndarray:
+    def require_defined(self, trials: Trials, values: Values, p: np.ndarray) -> None:
+        """Refuse to simulate where a response is due and its probability ``p[N]`` is NaN."""
+        if len(rows := np.flatnonzero(np.isnan(p) & self.scored(trials))):
+            j, trial = trials.owner[rows[0]], trials.position[rows[0]] + 1
+            own = ", ".join(f"{k} = {np.round(x[j, 0], 4).tolist()}" for k, x in values.items())
+            raise InputError(
+                f"The {self.name} model's evidence is NaN on trial {trial} of a simulation, at "
+                f"{own or 'any parameters'}. Look for 0/0, or the logarithm of a negative number."
+            )
+
+    def _pick(self, trials: Trials, values: Values, p: np.ndarray, plan: Plan) -> np.ndarray:
+        self.require_defined(trials, values, p.sum(axis=-1).ravel())
         response = np.zeros(len(trials), np.int16)
         for step in accumulate(np.moveaxis(p, -1, 0)[:-1]):
             response += plan.chance > step.ravel()

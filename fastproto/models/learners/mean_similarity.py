@@ -16,7 +16,7 @@ NOTHING = -1e100  # the logarithm of no weight
 class MeanSimilarity(StepLearner):
     """Equal members share one u, which is taken at the time of the category's youngest."""
 
-    state: ClassVar[dict[str, Any]] = {
+    state: ClassVar = {
         "_stored": ("stimulus", "category"),
         "_log_u": ("stimulus", "category"),
         "_term": ("stimulus",),

@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import FrozenInstanceError
 from functools import cached_property
 from itertools import product
 from types import FunctionType
@@ -18,6 +18,7 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError, SlowLearnerWarning
 from fastproto.kernels.learners.feedback import Plan
 from fastproto.models.learners.learner import Learner
+from fastproto.models.learners.steps import mistakes
 from fastproto.models.learners.steps.declared import GROWING, STEPS, Axes, Declared, declare
 from fastproto.models.learners.steps.reading import Steps, read_steps
 from fastproto.models.learners.steps.runner import Compiled, Interpreted, runner_for
@@ -30,7 +31,6 @@ from fastproto.models.stan.twin import translated_twin
 _ORDINARY_STIMULI = 64  # a learner that compares each trial with this many costs as others do
 
 
-@dataclass(frozen=True, kw_only=True)
 class StepLearner(Learner):
     """A learner as its equations for one trial, in plain Python.
 
@@ -64,7 +64,7 @@ class StepLearner(Learner):
     Attributes:
         parameters: the learner's own.
         state: the axes of each array: ``"category"``, ``"feature"``, a length, or ``"stimulus"``
-            and ``"trial"``, which grow. ``()`` is one number.
+            and ``"trial"``, which grow. ``()`` is one number. A subclass adds to its parent's.
     """
 
     parameters: ClassVar[Sequence[Parameter]] = ()
@@ -77,13 +77,31 @@ class StepLearner(Learner):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         keep_reachable_source(cls)  # now, since the file may be edited before first use
+        mistakes.check_class(cls, StepLearner)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        mistakes.check_options(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise FrozenInstanceError(f"A model cannot be changed. Make {name} an option of a new one.")
 
     def declare_own(self, layout: Layout) -> Sequence[Parameter]:
         """`parameters`. Override it where they depend on the options or the layout."""
+        return self.parameters
+
+    def own_parameters(self, layout: Layout) -> Sequence[Parameter]:
+        """A subclass's `parameters` join those of an inherited `declare_own`, or replace them."""
         given = self.parameters
         if not isinstance(given, list | tuple) or not all(isinstance(p, Parameter) for p in given):
             raise InputError(f"parameters must be a tuple of fp.Parameter; got {given!r}.")
-        return given
+        found = list(self.declare_own(layout))
+        for kind in type(self).__mro__:
+            if "declare_own" in vars(kind):
+                break
+            if "parameters" in vars(kind):
+                return list({p.name: p for p in [*found, *given]}.values())
+        return found
 
     def constants(self, layout: Layout) -> Mapping[str, Any]:
         """Numbers and arrays that depend on the layout, which the steps find on ``self``."""
@@ -101,8 +119,9 @@ class StepLearner(Learner):
         for needed in ("name", "weigh"):
             if not hasattr(self, needed):
                 raise InputError(f"{type(self).__name__} must define {needed}.")
-        own = [p.labelled(layout) for p in self.declare_own(layout)]
-        return declare(layout, own, self.state, self.constants(layout))
+        own = [p.labelled(layout) for p in self.own_parameters(layout)]
+        states = [vars(kind).get("state", {}) for kind in reversed(type(self).__mro__)]
+        return declare(layout, own, states, self.constants(layout))
 
     # Running the steps.
 
@@ -125,7 +144,10 @@ class StepLearner(Learner):
 
     def steps(self, layout: Layout) -> Steps:
         """The learner's code as syntax trees, for trials of this layout."""
-        return read_steps(self, self.declared(layout))
+        steps = read_steps(self, self.declared(layout))
+        mistakes.check_methods(type(self), steps.declared.state, StepLearner)
+        mistakes.check_routines(steps.routines, steps.state)
+        return steps
 
     def explain(self, trials: Trials | Task | None = None) -> str:
         """How the likelihood runs: on lanes or, with the reason and the line, more slowly.

@@ -60,12 +60,16 @@ class Declared(NamedTuple):
 
 
 def declare(
-    layout: Layout, parameters: Sequence[Parameter], state: Any, constants: Mapping[str, Any]
+    layout: Layout,
+    parameters: Sequence[Parameter],
+    states: Sequence[Any],
+    constants: Mapping[str, Any],
 ) -> Declared:
-    """Check a learner's declarations."""
+    """Check a learner's declarations. `states` are those of its classes, the oldest first."""
     known = (*SIZES, *GROWING)
-    if not isinstance(state, Mapping):
-        raise InputError(f"state must be a dict from each name to its axes; got {state!r}.")
+    if wrong := [x for x in states if not isinstance(x, Mapping)]:
+        raise InputError(f"state must be a dict from each name to its axes; got {wrong[0]!r}.")
+    state = {name: x for each in states for name, x in each.items()}
     axes = {name: (x,) if isinstance(x, str | int) else tuple(x) for name, x in state.items()}
     for name, own in axes.items():
         if not all(x in known or (isinstance(x, int) and x > 0) for x in own):

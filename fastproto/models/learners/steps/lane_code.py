@@ -182,7 +182,7 @@ class _Writer:
             self.module.varying_state.add(cell.owner)
         if cell.varies:
             return self.emit(f"{cell.code}[0] = {spread(value).code}")
-        return self.emit(f"{cell.code}[0, 0] = float({value.code})")
+        return self.emit(f"{cell.code}[0, 0] = {value.code} * 1.0")
 
     # Expressions.
 

@@ -19,7 +19,6 @@ _VECTOR = {
     "sqrt": "_lanes.sqrt({})",
     "erfc": "_functions.erfc({})",
     "abs": "abs({})",
-    "float": "{}",
 }
 _SYNONYMS = {"fabs": "abs", "absolute": "abs", "maximum": "max", "minimum": "min", "power": "pow"}
 _MOST_FACTORS = 8  # of a whole power that is multiplied out
@@ -50,11 +49,11 @@ class Value(NamedTuple):
 
 def spread(x: Value) -> Value:
     """The value in every lane."""
-    return x if x.varies else Value(f"_lanes.splat(self.own, float({x.code}))", True)
+    return x if x.varies else Value(f"_lanes.splat(self.own, {x.code} * 1.0)", True)
 
 
 def _operand(x: Value) -> str:
-    return x.code if x.varies else f"float({x.code})"
+    return x.code if x.varies else f"({x.code} * 1.0)"
 
 
 def _mask(x: Value) -> str:

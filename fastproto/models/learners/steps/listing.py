@@ -15,7 +15,7 @@ class Listing:
 
     def __init__(self, sites: list[str] | None = None) -> None:
         self.lines: list[tuple[str, str]] = []
-        self.sites = [] if sites is None else sites
+        self.sites = [""] if sites is None else sites
 
     def add(self, depth: int, code: str, routine: Routine, node: ast.AST) -> None:
         self.lines.append(("    " * depth + code, routine.quote(node)))

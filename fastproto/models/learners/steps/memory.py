@@ -10,6 +10,7 @@ from fastproto.models.learners.steps.declared import GROWING, Axes
 from fastproto.models.learners.steps.reading import Steps
 
 ROOM = {"stimulus": "series_stimuli", "trial": "series_trials"}  # fields of a `Moment`
+TABULATED = 32  # the most distinct stimuli of a series whose pairs are kept in a table
 SPARE = 2  # rows for functions that work lane by lane
 
 type Shape = tuple[int | str, ...]  # lengths, and the names of axes that grow
@@ -69,7 +70,7 @@ class Memory:
         varying: Collection[str],
         *,
         has_options: bool,
-        tables: Mapping[str, Shape],
+        tables: Collection[str],
     ) -> None:
         categories, features = (steps.declared.size(axis) for axis in ("category", "feature"))
         self.places: dict[str, Place] = {}
@@ -91,8 +92,9 @@ class Memory:
         for name in [x for x in shapes if grows(shapes[x])]:
             self._add(name, name in varying, shapes[name])
         self.state = {kind: (begins[kind], size_code(*x)) for kind, x in self.used.items()}
-        for name, shape in tables.items():  # which are written before they are read
-            self._add(name, True, shape)
+        for name in tables:  # which are used only while they fit, and written before they are read
+            self.places[name] = Place(True, tuple(self.used[True]), ("stimulus", "stimulus"))
+            self.used[True].append((TABULATED, TABULATED))
 
     def _add(self, name: str, varies: bool, shape: Shape) -> None:
         self.places[name] = Place(varies, tuple(self.used[varies]), shape)

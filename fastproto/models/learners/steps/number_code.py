@@ -12,6 +12,7 @@ from fastproto.models.learners.steps.source import Routine
 from fastproto.models.learners.steps.trees import expression, is_self
 
 _LIBRARIES = {"math": "_math", "np": "_np", "fp": "_functions"}
+_MAY_FAIL = (ast.Subscript, ast.Call, ast.Assert, ast.Raise, ast.AugAssign)
 _OWN = {"fp.where": "_functions.choose", "fp.largest": "float"}  # where the name differs
 
 
@@ -57,13 +58,13 @@ class _Writer(ast.NodeTransformer):
         self.block(body, 1)
 
     def block(self, body: list[Any], depth: int) -> None:
-        """Each statement that indexes leaves its site, in case the index is out of range."""
+        """Each statement that may fail leaves its site first."""
         for statement in body:
             parts = [getattr(statement, x, []) for x in ("body", "orelse")]
             head = copy.copy(statement)
             if parts[0]:
                 head.body, head.orelse = [ast.Pass()], []
-            if any(isinstance(x, ast.Subscript) for x in ast.walk(head)):
+            if any(isinstance(x, _MAY_FAIL) for x in ast.walk(head)):
                 site = self.listing.site(self.routine, statement)
                 self.listing.add(depth, f"_shared[0] = {site}", self.routine, statement)
             code = ast.unparse(ast.fix_missing_locations(head)).partition("\n")[0]

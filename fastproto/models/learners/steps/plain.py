@@ -17,6 +17,7 @@ from fastproto.models.learners.steps.memory import grows
 from fastproto.models.learners.steps.source import quote
 from fastproto.models.parameters import Values
 
+_WHOLE = "an index must be a whole number. State is real, so write int(...)."
 _LIBRARIES = (Path(np.__file__).parent, Path(fastproto.__file__).parent)
 
 
@@ -44,10 +45,10 @@ def run_plainly(
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         own = [x for x in frames if not any(map(Path(x.filename).is_relative_to, _LIBRARIES))]
-        frame = (own or frames)[-1]
+        frame, hint = (own or frames)[-1], _WHOLE * ("only integers" in str(error))
         raise InputError(
             f"The {learner.name} model failed as plain Python, with {type(error).__name__}: "
-            f"{error}\n{quote(frame.filename, frame.lineno or 0)}"
+            f"{hint or error}\n{quote(frame.filename, frame.lineno or 0)}"
         ) from error
     return evidence.clip(-LARGEST, LARGEST), state
 

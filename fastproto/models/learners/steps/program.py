@@ -63,8 +63,8 @@ def score(seen, batch, out):
     _loops.score_loop(_start, _weigh, _after_response, _learn, {shape}, seen, batch, out)
 
 @_kernel
-def simulate(seen, batch, plan):
-    _loops.simulate_loop(_start, _weigh, _after_response, _learn, {shape}, seen, batch, plan)
+def simulate(seen, batch, plan, out):
+    _loops.simulate_loop(_start, _weigh, _after_response, _learn, {shape}, seen, batch, plan, out)
 """
 _NOISE = re.compile(r"Failed in .* pipeline|During: |\s*$")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -91,7 +91,7 @@ class Program:
         self.steps = steps = rewriting.keeping_stimuli(steps)
         self.on_lanes, self.hoisted = on_lanes, {}
         self.takes_odds = not choices.tempered and rewriting.drop_logarithms(steps)
-        tables = rewriting.tabulate(steps) if on_lanes and not choices.shifts else {}
+        tables = rewriting.tabulate(steps) if on_lanes and not choices.shifts else []
         if on_lanes:
             self.hoisted = rewriting.hoist(steps)
         declared = {x: steps.declared.parameters[x] for x in steps.parameters if steps.uses(x)}
@@ -153,6 +153,7 @@ class Program:
         self, values: np.ndarray, condition: np.ndarray, width: Width, room: dict[str, int]
     ) -> Batch:
         shared = aligned(size(*self.memory.used[False], **room), SINGLE)
+        shared[0] = 0
         for name, array in self.steps.data.items():
             first = size(*self.memory.places[name].before)
             shared[first : first + array.size] = array.ravel()
@@ -169,14 +170,17 @@ class Program:
                 found[name] = np.broadcast_to(rows.reshape(-1, *lengths[1:]), lengths)
         return found
 
-    def run(self, kernel: str, seen: Any, batch: Batch, out: Any) -> None:
+    def run(self, kernel: str, seen: Any, batch: Batch, *rest: Any) -> None:
         try:
-            getattr(self.module, kernel)(seen, batch, out)
+            getattr(self.module, kernel)(seen, batch, *rest)
         except IndexError:
             line = self.listing.sites[int(batch.shared[0])]
             raise InputError(f"An index is out of range in a learner's step.\n{line}") from None
         except (NumbaError, UnsupportedBytecodeError) as error:
             raise InputError(self._explain(_COLOUR.sub("", str(error)))) from None
+        except Exception as error:  # raised by the step itself, or by NumPy
+            line = self.listing.sites[int(batch.shared[0])]
+            raise InputError(f"A learner's step failed, with {error!r}.\n{line}") from None
 
     def _explain(self, message: str) -> str:
         first, lines = self.head.count("\n") + 1, self.listing.lines
@@ -184,6 +188,8 @@ class Program:
         own = [lines[int(x) - first][1] for x in found if 0 <= int(x) - first < len(lines)]
         said = [x.strip() for x in message.splitlines() if not _NOISE.match(x)][:3]
         cause = next((x for x in said if x.startswith(">>>")), said[0]).removeprefix(">>> ")
+        if cause.startswith(("checked(", "getitem(", "setitem(")):
+            cause = "an index that is not a whole number. State is real, so write int(...)."
         cause = re.sub(r"\b_(?:self_|run_)?(?=[a-z])", "", cause)[:160]
         return f"A learner's step cannot be compiled. Numba stopped at: {cause}\n{(own or [''])[0]}"
 
@@ -203,5 +209,5 @@ def _load(text: str) -> Any:
         path = path.with_name("unsaved") / path.name  # which Numba then compiles in each process
     module: Any = sys.modules.setdefault(name, ModuleType(name))
     exec(compile(text, path, "exec"), vars(module))
-    module.checked = set()  # the widths at which it has matched plain Python
+    module.checked = {}  # for each kernel, the kinds of trial on which it has matched plain Python
     return module

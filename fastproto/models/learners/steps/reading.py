@@ -35,7 +35,13 @@ from fastproto.models.learners.steps.declared import (
     Declared,
 )
 from fastproto.models.learners.steps.source import Routine, parse
-from fastproto.models.learners.steps.trees import expression, is_self, unroll_reductions
+from fastproto.models.learners.steps.trees import (
+    expression,
+    in_simpler_terms,
+    is_self,
+    make_power_real,
+    unroll_reductions,
+)
 
 _MISSING = object()
 _BUILTINS = "abs all any bool enumerate float int len max min pow print range round sum zip"
@@ -86,7 +92,7 @@ class Steps:
     def is_current(self) -> bool:
         """Whether every function and constant is still what it was when this was read."""
         return all(
-            (now := find()) is found and (copied is None or np.array_equal(now, copied))
+            find() is found if copied is None else np.array_equal(find(), copied)
             for find, found, copied in self.lookups
         )
 
@@ -105,6 +111,10 @@ def read_steps(learner: Any, declared: Declared) -> Steps:
             if len(routine.arguments) != len(arguments):
                 signature = f"{name}({', '.join(['self', *arguments])})"
                 raise routine.error(routine.tree, f"This step must be written {signature}.")
+    if not type(learner).constants.__module__.startswith("fastproto."):
+        for name, value in declared.constants.items():
+            find = partial(lambda key: learner.constants(declared.layout)[key], name)
+            reader.steps.lookups.append((find, value, copy.deepcopy(value)))
     return reader.steps
 
 
@@ -241,9 +251,18 @@ class _Resolver(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         self.generic_visit(node)
-        base = node.left.value if isinstance(node.left, ast.Constant) else 0
-        if isinstance(node.op, ast.Pow) and isinstance(base, int | float) and base < 0:
-            node.left = ast.UnaryOp(ast.USub(), ast.Constant(-base))  # which prints in brackets
+        for side in ("left", "right"):  # an array of whole numbers, which `constant` made a tuple
+            if isinstance(x := getattr(node, side), ast.Tuple):
+                setattr(node, side, ast.Call(expression("np.array"), [x], []))
+        if isinstance(node.op, ast.Div):
+            make_power_real(node.right)
+        if isinstance(node.op, ast.Pow):
+            exponent = node.right
+            if isinstance(exponent, ast.UnaryOp) or getattr(exponent, "value", 0) in range(-99, 0):
+                make_power_real(node)
+            base = node.left.value if isinstance(node.left, ast.Constant) else 0
+            if isinstance(base, int | float) and base < 0:
+                node.left = ast.UnaryOp(ast.USub(), ast.Constant(-base))  # which prints in brackets
         return node
 
     # Names.
@@ -295,6 +314,12 @@ class _Resolver(ast.NodeTransformer):
 
     def attribute(self, node: ast.Attribute) -> Any:
         learner, name = self.reader.learner, node.attr
+        if name in ("lapse", "temperature", "bias") and not callable(getattr(learner, name)):
+            raise self.routine.error(
+                node,
+                f"self.{name} only says whether that response option is on, and the option is "
+                "applied after the steps. To use one here, declare a parameter of your own.",
+            )
         if name in self.declared.constants:
             return self.declared.constants[name]
         if not hasattr(learner, name):
@@ -356,7 +381,7 @@ class _Resolver(ast.NodeTransformer):
         function, is_method = self.callee(node.func)
         if not isinstance(function, FunctionType) or _library_name(function):
             self.generic_visit(node)
-            return node
+            return in_simpler_terms(node)
         if function in self.reader.names and self.reader.names[function] not in self.steps.routines:
             raise self.routine.error(node, "A step's function cannot call itself. Write a loop.")
         if function.__module__.partition(".")[0] in ("scipy", "numpy", "random", "statistics"):

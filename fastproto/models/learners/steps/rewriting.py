@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from fastproto.models.learners.steps.declared import SIZES, STEPS, STIMULI
-from fastproto.models.learners.steps.memory import Shape
+from fastproto.models.learners.steps.memory import TABULATED
 from fastproto.models.learners.steps.reading import Steps
 from fastproto.models.learners.steps.trees import called, expression, is_self, statements
 
-_TABULATED = 32  # the most distinct stimuli of a series whose pairs are kept in a table
 _HOISTED = {"math.exp", "math.log", "math.sqrt", "math.log1p", "math.expm1", "math.tanh"}
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.USub)
 
@@ -99,19 +98,19 @@ def drop_logarithms(steps: Steps) -> bool:
     return True
 
 
-def tabulate(steps: Steps) -> dict[str, Shape]:
+def tabulate(steps: Steps) -> list[str]:
     """Keep the values of each method that depends only on two stimuli and the parameters.
 
-    A series with few distinct stimuli then works out each pair once. Returns the tables' shapes.
+    A series with few distinct stimuli then works out each pair once. Returns the tables' names.
     """
     names = [name for name in steps.routines if name not in STEPS and _is_pairwise(steps, name)]
     outer = [routine for name, routine in steps.routines.items() if name not in names]
     used = {is_self(x) for routine in outer for x in ast.walk(routine.tree)}
-    names = [name for name in names if name in used]
-    few = f"self.series_stimuli <= {_TABULATED}"
+    names = [name for name in names if name in used and _reads_parameter(steps, name)]
+    few = f"self.series_stimuli <= {TABULATED}"
 
     def cell(name: str, first: str, second: str) -> str:
-        return f"self._table_{name}[({first}) * self.series_stimuli + ({second})]"
+        return f"self._table_{name}[{first}, {second}]"
 
     class LookUp(ast.NodeTransformer):
         def visit_Call(self, node: ast.Call) -> ast.expr:
@@ -135,7 +134,13 @@ def tabulate(steps: Steps) -> dict[str, Shape]:
             f"        {cell(name, old, new)} = self.{name}({old}, {new})"
         )
         _prepend(steps, code, after=1)
-    return {f"_table_{name}": (_TABULATED**2,) for name in names}
+    return [f"_table_{name}" for name in names]
+
+
+def _reads_parameter(steps: Steps, name: str) -> bool:
+    used = {is_self(x) for x in ast.walk(steps.routines[name].tree)}
+    inner = used & steps.routines.keys()
+    return bool(used & {*steps.parameters}) or any(_reads_parameter(steps, str(x)) for x in inner)
 
 
 def _is_pairwise(steps: Steps, name: str) -> bool:

@@ -1,5 +1,6 @@
 """Running a learner's steps over trials: compiled if possible, and otherwise as plain Python."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -26,12 +27,11 @@ from fastproto.kernels.learners.loops import (
 )
 from fastproto.models.learners.steps.lane_values import NotOnLanesError
 from fastproto.models.learners.steps.plain import run_plainly
+from fastproto.models.learners.steps.probe import kinds_of, probe
 from fastproto.models.learners.steps.program import Choices, Program
-from fastproto.models.learners.steps.reading import read_steps
 from fastproto.models.learners.steps.source import MissingSourceError
 from fastproto.models.parameters import Values
 
-_CHECKED_TRIALS, _CHECKED_VALUES = 48, 3
 _TOLERANCE = 1e-7  # on a probability
 _ONE_CONDITION = np.empty(0, np.int32)
 
@@ -99,7 +99,7 @@ class Compiled:
 
     def __init__(self, learner: Any, layout: Layout) -> None:
         self.learner, self.layout, self.slow_because = learner, layout, ""
-        self.steps = read_steps(learner, learner.declared(layout))
+        self.steps = learner.steps(layout)
         self.choices = Choices(learner.has_options, learner.temperature, bool(learner.depends_on))
         try:
             self.program = Program(self.steps, self.choices, on_lanes=True)
@@ -121,10 +121,15 @@ class Compiled:
 
     def score(self, trials: Trials, values: Values, n: int, *wanted: str) -> Scores:
         """`wanted` may have ``"pointwise"``, ``"probabilities"`` and ``"state"``."""
-        width = width_for(n) if self.program.on_lanes else SINGLE
-        if width not in self.program.module.checked and len(trials):
-            self._check(self.program, trials, width)
-        return self._score(self.program, trials, values, n, width, wanted)
+        program = self.program
+        width = width_for(n) if program.on_lanes else SINGLE
+
+        def compiled(few: Trials, some: Values) -> tuple[Trials, np.ndarray]:
+            out = self._score(program, few, some, 1, width, ["probabilities"])
+            return few, out.probabilities[np.arange(len(few)), few.column("response"), 0]
+
+        self._check_once(program, width, trials, compiled)
+        return self._score(program, trials, values, n, width, wanted)
 
     def trace(
         self, trials: Trials, values: Values, n: int, *, state: bool
@@ -134,19 +139,25 @@ class Compiled:
         return out.probabilities.transpose(2, 0, 1), found
 
     def simulate(self, trials: Trials, values: Values, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
-        program = self._on_one_number
-        if "simulate" not in program.module.checked:
-            self._check_simulation(trials)
-        return self._simulate(trials, values, plan)
+        def compiled(few: Trials, some: Values) -> tuple[Trials, np.ndarray]:
+            told, chance = few.column("feedback") >= 0, np.arange(1, len(few) + 1) * 2**-0.5 % 1
+            own = Plan(
+                few.column("feedback"), told, told & False, np.full(len(few), np.inf), chance
+            )
+            response, _, chosen = self._simulate(few, some, own)
+            return replace(few, response=response, minimal=None), chosen
 
-    def _simulate(
-        self, trials: Trials, values: Values, plan: Plan
-    ) -> tuple[np.ndarray, np.ndarray]:
-        program = self._on_one_number
+        self._check_once(self._on_one_number, "simulate", trials, compiled)
+        response, feedback, chosen = self._simulate(trials, values, plan)
+        self.learner.require_defined(trials, values, chosen)
+        return response, feedback
+
+    def _simulate(self, trials: Trials, values: Values, plan: Plan) -> tuple[np.ndarray, ...]:
+        program, chosen = self._on_one_number, np.ones(len(trials))
         seen, batch = self._prepare(program, trials, values, 1, SINGLE)
         seen = seen._replace(response=seen.response.copy(), feedback=seen.feedback.copy())
-        program.run("simulate", seen, batch, plan)
-        return seen.response, seen.feedback
+        program.run("simulate", seen, batch, plan, chosen)
+        return seen.response, seen.feedback, chosen
 
     def _score(
         self, program: Program, trials: Trials, values: Values, n: int, width: Width, wanted: Any
@@ -194,45 +205,34 @@ class Compiled:
                 f"{size:,}. Keep fewer trials with where=."
             )
 
-    # The checks on first use.
+    def _check_once(
+        self, program: Program, kernel: object, trials: Trials, compiled: Callable[..., Any]
+    ) -> None:
+        """Hold a kernel to plain Python, again whenever it meets a new kind of trial.
 
-    def _probe(self, trials: Trials, n: int) -> tuple[Trials, Values]:
-        """A few of the trials, and n values from the middle of the priors."""
-        few = trials.take([int(trials.counts.argmax())]).head(_CHECKED_TRIALS)
-        space = self.learner.space(self.layout)
-        points = space.prior_points
-        return few, space.constrain((points[None, :n] + points.mean(axis=0)) / 2)
-
-    def _check(self, program: Program, trials: Trials, width: Width) -> None:
-        few, values = self._probe(trials, _CHECKED_VALUES)
-        expected = Interpreted(self.learner, self.layout).trace(few, values, _CHECKED_VALUES)[0]
-        out = self._score(program, few, values, _CHECKED_VALUES, width, ["probabilities"])
-        found = out.probabilities.transpose(2, 0, 1)
-        if not (close := np.isclose(found, expected, 0, _TOLERANCE, equal_nan=True)).all():
-            i, t, c = np.argwhere(~close)[0]
-            raise self._disagreement(t, f"{found[i, t, c]:.9g} against {expected[i, t, c]:.9g}")
-        program.module.checked.add(width)
-
-    def _check_simulation(self, trials: Trials) -> None:
-        """The responses must be those that plain Python's probabilities give."""
-        few, values = self._probe(trials, 1)
-        plain, count = Interpreted(self.learner, self.layout), len(few)
-        plain.trace(few, values, 1)  # whose errors are the clearer
-        told, chance = few.column("feedback") >= 0, np.arange(1, count + 1) * 2**-0.5 % 1
-        plan = Plan(few.column("feedback"), told, told & False, np.full(count, np.inf), chance)
-        response, _ = self._simulate(few, values, plan)
-        p = plain.trace(replace(few, response=response, minimal=None), values, 1)[0][0]
-        expected = (chance[:, None] > p.cumsum(axis=1)[:, :-1]).sum(axis=1)
-        if len(wrong := np.flatnonzero((response != expected) & (response >= 0))):
-            raise self._disagreement(wrong[0], "another simulated response")
-        self._on_one_number.module.checked.add("simulate")
-
-    def _disagreement(self, trial: int, difference: str) -> InputError:
-        return InputError(
-            f"The compiled {self.learner.name} model differs from the same steps in plain Python, "
-            f"on trial {trial + 1} ({difference}). If their file was edited after it was imported, "
-            "import it again. Otherwise look for a step that keeps something outside its state."
-        )
+        `compiled` gives the trials that it ran, and the probability of each one's response.
+        """
+        checked = program.module.checked.setdefault(kernel, set())
+        if (kinds := kinds_of(trials)).keys() <= checked:
+            return
+        few, values = probe(self.learner, trials, kinds)
+        plain = Interpreted(self.learner, self.layout)
+        p = plain.trace(few, values, 1, state=False)[0]  # first, since its errors are the clearer
+        ran, found = compiled(few, values)
+        if ran is not few:
+            p = plain.trace(ran, values, 1, state=False)[0]
+        expected = p[0, np.arange(len(ran)), ran.column("response")]
+        close = np.isclose(found, expected, 0, _TOLERANCE, equal_nan=True)
+        if len(wrong := np.flatnonzero(~close & self.learner.scored(ran))):
+            t = wrong[0]
+            raise InputError(
+                f"The compiled {self.learner.name} model differs from the same steps in plain "
+                f"Python, first on trial {ran.position[t] + 1} of a test ({found[t]:.9g} against "
+                f"{expected[t]:.9g}). Look for a whole number that passes 2**63, for arithmetic on "
+                "truth values, or for something kept outside the state. If the file was edited "
+                "after it was imported, import it again."
+            )
+        checked.update(kinds)
 
 
 def _observe(trials: Trials, *, counts: bool) -> tuple[Observed, dict[str, int]]:

@@ -71,16 +71,16 @@ def keep_reachable_source(kind: type) -> None:
         if function.__module__ in {base.__module__ for base in own}:
             seen.add(function)
             keep_source(function)
-            pending += [function.__globals__.get(name) for name in _names(function.__code__)]
+            pending += [function.__globals__.get(name) for name in global_names(function.__code__)]
             for cell in function.__closure__ or ():
                 with suppress(ValueError):  # not filled yet
                     pending.append(cell.cell_contents)
 
 
-def _names(code: CodeType) -> list[str]:
-    """The global names that some code uses, those in its generators included."""
+def global_names(code: CodeType) -> list[str]:
+    """The global names and attributes that some code uses, those in its generators included."""
     inner = (x for x in code.co_consts if isinstance(x, CodeType))
-    return [*code.co_names, *(name for x in inner for name in _names(x))]
+    return [*code.co_names, *(name for x in inner for name in global_names(x))]
 
 
 def parse(function: FunctionType, *, is_method: bool) -> Routine:

@@ -4,9 +4,10 @@ import ast
 from itertools import count
 from typing import Any
 
+from fastproto.models.learners.steps.declared import COUNTERS
 from fastproto.models.learners.steps.source import Routine
 
-_NEUTRAL = {"sum": 0.0, "min": float("inf"), "max": float("-inf")}
+_NEUTRAL = {"sum": 0, "min": float("inf"), "max": float("-inf")}
 
 
 def expression(text: str) -> ast.expr:
@@ -34,6 +35,31 @@ def is_self(node: ast.AST) -> str | None:
 def called(node: ast.AST) -> str:
     """What a call calls, such as ``math.exp``. Empty for any other node."""
     return ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+
+
+def _real(node: ast.expr) -> ast.expr:
+    if isinstance(node, ast.Constant):
+        return ast.Constant(float(node.value))  # type: ignore[arg-type]
+    return ast.BinOp(ast.Constant(1.0), ast.Mult(), node)
+
+
+def make_power_real(node: ast.expr) -> None:
+    """Compiled whole numbers would overflow in ``x / 2**age``, and give 0 for ``2**-age``."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
+        is_real = any(isinstance(getattr(x, "value", 0), float) for x in (node.left, node.right))
+        if not is_real and is_self(node.left) in (None, *COUNTERS):
+            node.left = _real(node.left)
+
+
+def in_simpler_terms(call: ast.Call) -> ast.expr:
+    """Numba has no float() of a truth value, and no np.clip of one number."""
+    name, given = called(call), None if call.keywords else len(call.args)
+    if (name, given) == ("float", 1):
+        return _real(call.args[0])
+    if (name, given) == ("np.clip", 3) and "None" not in map(ast.unparse, call.args):
+        raised = ast.Call(expression("np.maximum"), call.args[:2], [])
+        return ast.Call(expression("np.minimum"), [raised, call.args[2]], [])
+    return call
 
 
 def unroll_reductions(body: list[ast.stmt], routine: Routine) -> list[ast.stmt]:

@@ -1,0 +1,136 @@
+"""Code that Python would run, but not as its author meant. Each is refused with its line."""
+
+import ast
+from collections.abc import Collection, Mapping
+from dataclasses import fields
+from types import FunctionType
+from typing import Any
+
+from fastproto.errors import InputError
+from fastproto.models.learners.steps.declared import GROWING, STEPS, STIMULI, Axes
+from fastproto.models.learners.steps.memory import grows
+from fastproto.models.learners.steps.source import Routine, global_names, quote
+from fastproto.models.learners.steps.trees import called, is_self
+
+_AS_DATACLASS = (
+    "Put @dataclass(frozen=True, kw_only=True) above the class, and give each option a type and "
+    "a default, as in `decay: float = 0.5`."
+)
+
+
+def check_class(kind: type, base: type) -> None:
+    """When a subclass of `base` is defined."""
+    own = {name: x for name, x in vars(kind).items() if isinstance(x, FunctionType)}
+    if "__init__" in own:
+        raise _error(own["__init__"], f"A learner has no __init__. {_AS_DATACLASS}")
+    for name in _reachable(kind, base) & own.keys() & set(dir(base)) - STEPS.keys():
+        raise _error(own[name], f"Every learner has a method {name} already. Rename this one.")
+
+
+def check_options(learner: Any) -> None:
+    """A class that is no dataclass cannot change the default of an option that it inherits."""
+    for kind in type(learner).__mro__:
+        if "__dataclass_fields__" in vars(kind):
+            break
+        for name in vars(kind).keys() & {option.name for option in fields(learner)}:
+            raise InputError(f"{kind.__name__} sets the option {name} in vain. {_AS_DATACLASS}")
+
+
+def check_methods(kind: type, state: Collection[str], base: type) -> None:
+    """A method that uses the state and is never run is probably a step under another name."""
+    reachable = _reachable(kind, base)
+    for name, method in vars(kind).items():
+        idle = (
+            isinstance(method, FunctionType) and name not in reachable and not hasattr(base, name)
+        )
+        if idle and set(global_names(method.__code__)) & set(state):
+            raise _error(method, f"No step calls {name}. The steps are {', '.join(STEPS)}.")
+
+
+def _reachable(kind: type, base: type) -> set[str]:
+    """The steps, and every name that they or the methods that they name use."""
+    found, pending = set[str](), list(STEPS)
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            methods = (vars(x).get(name) for x in kind.__mro__ if x not in base.__mro__)
+            for method in (x for x in methods if isinstance(x, FunctionType)):
+                pending += global_names(method.__code__)
+    return found
+
+
+def _error(function: FunctionType, problem: str) -> InputError:
+    code = function.__code__
+    return InputError(f"{problem}\n{quote(code.co_filename, code.co_firstlineno)}")
+
+
+def check_routines(routines: Mapping[str, Routine], state: Mapping[str, Axes]) -> None:
+    for name, routine in routines.items():
+        _check_aliases(routine, state)
+        for node in ast.walk(routine.tree):
+            sides = (node.left, node.right) if isinstance(node, ast.BinOp) else (None,)
+            if all(isinstance(x, ast.Compare) for x in sides) and isinstance(node.op, ast.Add):  # type: ignore[attr-defined]
+                raise routine.error(
+                    node, "NumPy adds two truths to one truth. Put int() round each."
+                )
+        if name in STEPS:
+            _check_results(routine, routines, routine.arguments[-1] if name == "weigh" else None)
+    if "start" in routines:
+        absent = {*GROWING, *GROWING.values(), STIMULI, *(x for x in state if grows(state[x]))}
+        _check_start(routines, "start", absent)
+
+
+def _check_results(step: Routine, routines: Mapping[str, Routine], evidence: str | None) -> None:
+    hint = "Fill in evidence[c] or evidence[:], and keep all else in the state."
+    for node in ast.walk(step.tree):
+        if isinstance(node, ast.Return) and _gives_value(node, routines):
+            raise step.error(node, f"What a step returns is not used. {hint}")
+        targets = node.targets if isinstance(node, ast.Assign) else []
+        names = (x for target in targets for x in getattr(target, "elts", [target]))
+        if evidence and any(getattr(x, "id", None) == evidence for x in names):
+            raise step.error(node, f"This makes a new array, and leaves the evidence at 0. {hint}")
+
+
+def _gives_value(node: ast.Return, routines: Mapping[str, Routine]) -> bool:
+    if node.value is None or ast.unparse(node.value) == "None":
+        return False
+    if (inner := routines.get(called(node.value).removeprefix("self."))) is None:
+        return True
+    return any(
+        isinstance(x, ast.Return) and _gives_value(x, routines) for x in ast.walk(inner.tree)
+    )
+
+
+def _check_aliases(routine: Routine, state: Mapping[str, Axes]) -> None:
+    """Assigning to an array of the state writes into it, so another name for it changes too."""
+    nodes = list(ast.walk(routine.tree))
+    plain = [x for x in nodes if isinstance(x, ast.Assign)]
+    stored = (
+        x for node in plain for target in node.targets for x in getattr(target, "elts", [target])
+    )
+    replaced = {name for x in stored if (name := is_self(x)) and state.get(name)}
+    for node in plain:
+        several = isinstance(node.targets[0], ast.Tuple)
+        for value in getattr(node.value, "elts", [node.value]):
+            indexed = isinstance(value, ast.Subscript)
+            name = is_self(value.value if isinstance(value, ast.Subscript) else value)
+            indices = len(getattr(value.slice, "elts", [0])) if indexed else 0  # type: ignore[attr-defined]
+            named = several or isinstance(node.targets[0], ast.Name)
+            if named and name in replaced and indices < len(state[str(name)]):
+                raise routine.error(
+                    node,
+                    f"This is the same memory as self.{name}, and changes when that is assigned. "
+                    "Add .copy().",
+                )
+
+
+def _check_start(routines: Mapping[str, Routine], name: str, absent: set[str]) -> None:
+    for node in ast.walk(routines[name].tree):
+        if is_self(node) in absent:
+            raise routines[name].error(
+                node,
+                f"In start there is no trial yet, so nothing in self.{is_self(node)}. Each new "
+                "entry begins at zero: keep the difference from the starting value there.",
+            )
+        if (inner := called(node).removeprefix("self.")) in routines:
+            _check_start(routines, inner, absent)
