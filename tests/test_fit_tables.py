@@ -28,7 +28,7 @@ def test_without_pooling_the_group_has_t_intervals_over_those_who_answered(fit):
     interval = stats.ttest_1samp(means, 0).confidence_interval(0.9)
     assert_allclose(row(table, "log_r", "mean")[0], [means.mean(), *interval])
     assert row(table, "log_r", "sd")[0][0] == pytest.approx(means.std(ddof=1))
-    assert 0 < min(row(table, "lapse", "mean")[0]) and "q" not in set(table["parameter"])
+    assert min(row(table, "lapse", "mean")[0]) > 0 and "q" not in set(table["parameter"])
     assert "5 subjects" in fit.group_note()
 
 
