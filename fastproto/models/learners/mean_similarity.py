@@ -1,4 +1,4 @@
-"""The steps of ``Exemplar(similarity="mean")``, the form in Fusaroli's *Advanced Cognitive Modeling*.
+"""The steps of ``Exemplar(similarity="mean")``, as in Fusaroli's *Advanced Cognitive Modeling*.
 
     evidence = log Σ u·exp(−c·distance) − log Σ u,     u = exp(−decay·age)
 
