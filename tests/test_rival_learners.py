@@ -88,7 +88,7 @@ def test_alcoves_rate_prior_follows_the_stimuli_in_fits_and_simulations_alike():
     for own, dense in [(task, True), (fp.Task.kruschke(blocks=40), False)]:
         trials = fp.simulate(fp.Alcove(), own, n=200, seed=1)
         assert fp.Alcove().settle(trials) == fp.Alcove(dense=dense)
-        assert (trials.params["log_rate"].mean() < -2.75) == dense
+        assert (trials.params["log_rate"].mean() < -2.5) == dense
 
 
 def test_equal_stimuli_share_a_node_wherever_they_are_listed():

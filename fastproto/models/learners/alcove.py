@@ -53,7 +53,7 @@ class Alcove(StepLearner):
         return [
             Parameter("log_c", Normal(0.5, 1)),
             Parameter("log_phi", Normal(0, 1)),
-            Parameter("log_rate", Normal(-3.5, 1) if self.dense else Normal(-2, 1.25)),
+            Parameter("log_rate", Normal(-3, 1.25) if self.dense else Normal(-2, 1.25)),
             Parameter("log_attention_rate", Normal(-4, 2), may_vanish=True),
         ]
 

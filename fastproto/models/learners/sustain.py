@@ -34,9 +34,9 @@ class Sustain(StepLearner):
     has_jumps: ClassVar[bool] = True
     parameters: ClassVar = (
         Parameter("log_focus", Normal(1, 1.5)),
-        Parameter("log_competition", Normal(2, 2)),
+        Parameter("log_competition", Normal(3, 2)),
         Parameter("log_consistency", Normal(2, 1.5)),
-        Parameter("rate", Beta(1, 3)),
+        Parameter("rate", Beta(0.5, 1)),
     )
     state: ClassVar = {
         "tuning": ("feature",),
