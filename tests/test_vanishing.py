@@ -48,3 +48,14 @@ def test_no_drift_conflicts_only_with_a_prior_that_rules_it_out(monkeypatch):
     wide = fp.sensitivity(fitted(0, 8))
     assert (wide.table.query("parameter == 'log_q'")["z"] < -0.5).sum() > 4
     assert "log_q" not in wide.conflicts
+
+
+def test_a_flat_likelihood_is_no_conflict_however_far_in_the_tail():
+    trials = fp.simulate(
+        MODEL, fp.Task.kruschke(blocks=200), n=12, params={"r": 0.3, "q": 0}, seed=1
+    )
+    fit = fp.fit(fp.Prototype(priors={"log_q": fp.Normal(0, 4)}), trials, seed=1, workers=1)
+    assert (fit.against_zero()["log_bayes_factor"] < -np.log(10)).sum() > 5
+    check = fp.sensitivity(fit, workers=1)
+    assert (check.table.query("parameter == 'log_q'")["z"] < -2).sum() > 5
+    assert "log_q" not in check.conflicts

@@ -6,8 +6,9 @@ Jensen–Shannon distance, for each doubling of the power.
 
 That diagnosis says "conflict" wherever both matter, which is common even when the prior is right.
 So the verdict asks as well whether the posterior lies in the prior's tail. The low tail of a
-parameter that may vanish does not count where zero does about as well: the likelihood is flat
-there, and has no peak for the prior to hold the posterior from.
+parameter that may vanish does not count where zero fits about as well as the draws do: the
+likelihood is flat there, so the prior holds the posterior back from nothing. A Bayes factor cannot
+say that, since it charges a posterior for lying in the tail.
 """
 
 from dataclasses import dataclass
@@ -22,11 +23,10 @@ from fastproto.checks.contraction import (
     parameter_rows,
     prior_draws,
 )
-from fastproto.checks.draws import require_fit
+from fastproto.checks.draws import require_fit, thinned
 from fastproto.checks.scores.psis import smooth
 from fastproto.checks.wording import beyond_chance, caveat, name_parameters
 from fastproto.inference.result import Fit
-from fastproto.inference.vanishing import LEAST_BAYES_FACTOR, against_zero
 from fastproto.parallel import thread_map
 
 THRESHOLD = 0.05
@@ -35,6 +35,8 @@ CONFLICT, STRONG_PRIOR, FINE = "prior-data conflict", "strong prior, weak likeli
 UNKNOWN = "not computable"
 _TAIL, _TAIL_CHANCE = 2, 0.05  # a z, and how often it is passed under a prior that is right
 _FAR_TAIL = 2.58  # passed once in 100 times, so that one row is enough
+_FLAT = 1  # a gap in log-likelihood within which zero fits as well
+_ZERO_DRAWS, _LOG_ZERO = 256, -60.0
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -151,14 +153,21 @@ def _z(draws: np.ndarray, prior: np.ndarray) -> np.ndarray:
 
 
 def _as_good_as_zero(fit: Fit, table: pd.DataFrame) -> np.ndarray:
-    """The rows of a parameter for which the evidence favours neither zero nor the fit."""
-    found = against_zero(fit.model, fit.trials, fit.posterior)
-    found = found[found["log_bayes_factor"].abs() < np.log(LEAST_BAYES_FACTOR)]
-    if fit.population is not None:
-        names = [x for name in found["parameter"] for x in (f"log_{name}", f"pop_log_{name}_mean")]
-        return table["parameter"].isin(names).to_numpy()
-    flat = {(x.subject, f"log_{x.parameter}") for x in found.itertuples()}
-    return np.array([row in flat for row in zip(table["subject"], table["parameter"], strict=True)])
+    """The rows of a parameter that may vanish, if setting it to zero hardly changes the fit."""
+    model, trials, theta = fit.model, fit.trials, thinned(fit, _ZERO_DRAWS)
+    flat = np.zeros(len(table), bool)
+    for p, at in model.space(trials.layout).free:
+        if not p.may_vanish:
+            continue
+        without = theta.copy()
+        without[..., at] = _LOG_ZERO
+        gap = (model.likelihood(trials, without) - model.likelihood(trials, theta)).mean(axis=1)
+        if fit.population is None:
+            whose = table["subject"].isin(trials.subjects[np.abs(gap) < _FLAT])
+            flat |= (whose & (table["parameter"] == p.name)).to_numpy()
+        elif abs(gap.sum()) < _FLAT:
+            flat |= table["parameter"].isin([p.name, f"pop_{p.name}_mean"]).to_numpy()
+    return flat
 
 
 def _weights(log_prior: np.ndarray, log_likelihood: np.ndarray) -> np.ndarray:
