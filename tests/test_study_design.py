@@ -14,6 +14,7 @@ def test_widths_match_the_closed_form_and_the_smallest_design_is_chosen(tmp_path
     exact = 2 * norm.ppf(0.95) / np.sqrt(1 + table["blocks"])
     np.testing.assert_allclose(table["width"], exact, rtol=0.02)
     assert study.designs()["meets"].tolist() == [False, False, True, True]
+    np.testing.assert_allclose(study.designs()["width_mu"], np.sort(exact)[::-1], rtol=0.02)
     assert study.smallest()["blocks"] == 15
     assert "is 1 subject with 15 blocks" in study.verdict()
 
@@ -48,6 +49,8 @@ def test_a_large_effect_is_detected_and_an_absent_one_is_not():
     assert power[12].to_dict() == {"effect_log_r_group_B_vs_A": 1, "effect_log_q_group_B_vs_A": 0}
     assert power[2].max() == 0
     assert study.smallest()["subjects"] == 12
+    assert study.designs()["power_effect_log_r_group_B_vs_A"].tolist() == [0, 1]
+    assert "That design detected effect_log_r_group_B_vs_A in 100% of" in study.verdict()
     assert "within Monte Carlo error" in study.verdict()
     assert set(study.rounds()["true_pop_log_r_mean"]) == {-0.5}
 

@@ -25,6 +25,7 @@ from fastproto.studies.study import Cell
 
 _KEYS = ["scenario", "blocks", "subjects", "trials"]
 _USUAL_POWER = 0.8
+_MOST_TOLD = 3  # effects whose power the verdict gives
 _SIGNS = 200  # true values drawn, to see whether an effect's sign is settled
 
 
@@ -150,6 +151,11 @@ class Design(Estimates):
         """What a subject's length is counted in: ``"blocks"`` or ``"trials"``."""
         return str(self._record.get("length", "blocks"))
 
+    @property
+    def _effects(self) -> list[str]:
+        between = [name for name in self.parameters if name.startswith(EFFECT_PREFIX)]
+        return [x for x in self._record.get("effects", between) if x in self.parameters]
+
     def summary(self) -> pd.DataFrame:
         """A row for each design and parameter: the columns of `accuracy`, and ``power``.
 
@@ -162,7 +168,8 @@ class Design(Estimates):
         """A row for each design, the smallest first.
 
         ``meets`` says that its estimates reach every goal, and ``clearly`` that they do so by two
-        Monte Carlo errors. Both are False when no goal was stated.
+        Monte Carlo errors. Both are False when no goal was stated. ``power_<effect>`` is given for
+        every effect, and ``width_<parameter>`` where a precision was asked for.
         """
         table, goals = self.summary(), self._record["goals"]
         found = table[_KEYS].assign(meets=any(goals.values()), clearly=any(goals.values()))
@@ -172,6 +179,10 @@ class Design(Estimates):
             found["meets"] &= goal.isna() | (margin >= 0)
             found["clearly"] &= goal.isna() | (margin >= 2 * table[f"{measure}_mcse"])
         found = found.groupby(_KEYS, sort=False, as_index=False).all()
+        for measure, names in (("power", self._effects), ("width", goals["width"])):
+            for name in names:
+                own = table.loc[table["parameter"] == name, [*_KEYS, measure]]
+                found = found.merge(own.rename(columns={measure: f"{measure}_{name}"}), how="left")
         return found.sort_values(["trials", "subjects"], kind="stable", ignore_index=True)
 
     def smallest(self) -> dict[str, Any] | None:
@@ -200,7 +211,17 @@ class Design(Estimates):
             sentences = [f"The smallest design that gives {wanted} is {self._in_words(best)}."]
             if not best["clearly"]:
                 sentences.append("Its margin is within Monte Carlo error; a larger n settles it.")
-        return sentences + self._mostly_prior(self.accuracy()) + self._truths()
+        return sentences + self._chances() + self._mostly_prior(self.accuracy()) + self._truths()
+
+    def _chances(self) -> list[str]:
+        """A sentence on the power of the chosen design, or else of the largest."""
+        effects = list(self._record["goals"]["power"]) or self._effects
+        if not 0 < len(effects) <= _MOST_TOLD:
+            return []
+        row = (best := self.smallest()) or self.designs().to_dict("records")[-1]
+        which = "That design" if best else f"The largest, {self._in_words(row)},"
+        each = " and ".join(f"{x} in {row[f'power_{x}']:.0%}" for x in effects)
+        return [f"{which} detected {each} of its rounds."]
 
     def _in_words(self, design: Mapping[str, Any]) -> str:
         subjects, trials = design["subjects"], design["trials"]
@@ -238,8 +259,7 @@ class Design(Estimates):
         ] * (bool(drawn) and self._record["settings"].get("fit") is None)
 
     def _power(self, cell: Cell) -> Iterator[dict[str, Any]]:
-        between = [name for name in self.parameters if name.startswith(EFFECT_PREFIX)]
-        effects = self._record.get("effects", between)
+        effects = self._effects
         for name in self.parameters:
             power = error = np.nan
             if name in effects and (n := int(cell.fitted.sum())):
