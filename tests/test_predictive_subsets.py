@@ -8,7 +8,7 @@ import pytest
 from report_pages import assert_tidy, has_line, report
 
 import fastproto as fp
-from fastproto.checks.curves import distances, family_p_values
+from fastproto.checks.curves import distances, family_p_values, trends
 
 QUICK = {"seed": 1, "draws": 1000, "workers": 1}
 KNOWN = fp.Prototype(fixed={"r": 1.5, "q": 0.05})
@@ -72,6 +72,30 @@ def test_the_verdict_tells_early_from_late_and_lists_no_crowd():
     verdict = checked(frame).verdict()
     assert "too good early, too poor late" in verdict
     assert " subjects out of 20, which is more than chance" in verdict and len(verdict) < 350
+
+
+def test_a_wrong_slope_is_found_more_often_than_by_distance_at_no_more_false_alarms():
+    rng, statistic = (
+        np.random.default_rng(1),
+        checked(frame_of(1.5, n=2)).learning_curves[0].statistic,
+    )
+
+    def rates(slope):
+        found = []
+        for x in rng.normal(size=(400, 301, 8)):
+            observed = x[0] + slope * np.linspace(-1, 1, 8)
+            ways = np.array([distances(x[1:], observed), trends(statistic, x[1:], observed)])
+            found.append([np.mean(ways[0] >= ways[0, 0]), family_p_values(ways).min()])
+        return np.mean(np.array(found) < 0.01, axis=0)
+
+    by_distance, by_either = rates(1.7)
+    assert by_either > by_distance + 0.08 and rates(0)[1] < 0.03
+
+
+def test_subsets_that_are_missed_alike_share_a_sentence():
+    frame = frame_of(0.1).assign(group=lambda t: np.where(t["subject"] % 2, "a", "b"))
+    verdict = checked(frame, by="group").verdict()
+    assert "With group = a; group = b, the" in verdict and verdict.count("too poor") == 1
 
 
 def test_many_statistics_raise_no_more_false_alarms_than_a_few():

@@ -18,7 +18,8 @@ class Bands(NamedTuple):
         quantiles: [5, G] the 5%, 25%, 50%, 75% and 95% quantiles. NaN where there are no trials.
         observed: [G], or None when a task was simulated.
         p_value: the share of simulations as far from the simulated mean as the observed values,
-            by squared standardised distance over all points. NaN without observed values.
+            by squared standardised distance over all points or, for the group's learning curve,
+            by its trend. NaN without observed values.
     """
 
     quantiles: np.ndarray
@@ -82,7 +83,7 @@ class Curve:
         accuracy = statistic.y_label.startswith("accuracy")
         words = {1: "too good", -1: "too poor"} if accuracy else {1: "too high", -1: "too low"}
         if np.asarray(self.x).dtype.kind in "iuf":
-            first, last = (_side(z[third]) for third in _outer_thirds(statistic, ~np.isnan(z)))
+            first, last = _sides(*(z[third] for third in _outer_thirds(statistic, ~np.isnan(z))))
             if first == last != 0:
                 return f"{words[first]} throughout"
             ends = ["early", "late"]
@@ -111,9 +112,11 @@ def _outer_thirds(statistic: Statistic, present: np.ndarray) -> list[np.ndarray]
     return [np.concatenate(part) for part in zip(*ends, strict=True)]
 
 
-def _side(z: np.ndarray) -> int:
-    """The sign of these points' mean, if it is clear."""
-    return int(np.sign(z.mean())) if abs(z.mean()) > max(2 / len(z) ** 0.5, 1) else 0
+def _sides(early: np.ndarray, late: np.ndarray) -> list[int]:
+    """The sign of each mean z-score if it is clear, or if the two are clearly opposed; else 0."""
+    means, error = np.array([early.mean(), late.mean()]), len(early) ** -0.5
+    opposed = means.prod() < 0 and np.abs(means).min() > error
+    return [int(np.sign(x)) if opposed or abs(x) > max(2 * error, 1) else 0 for x in means]
 
 
 @np.errstate(invalid="ignore")
@@ -148,6 +151,17 @@ def distances(simulated: np.ndarray, observed: np.ndarray) -> np.ndarray:
     squares **= 2
     squares /= np.maximum(mean_present(squares), 1e-18)
     return mean_present(squares, axis=1)
+
+
+def trends(statistic: Statistic, simulated: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """[1 + n] `distances` for the rise from the first to the last third of each series.
+
+    A slope that is wrong can leave every point near its band, and so escape the distance over all.
+    """
+    early, late = _outer_thirds(statistic, ~np.isnan(observed))
+    values = np.vstack([observed, simulated])
+    rise = mean_present(values[:, late], axis=1) - mean_present(values[:, early], axis=1)
+    return distances(rise[1:, None], rise[:1])
 
 
 def family_p_values(each: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.model import Model
 from fastproto.models.simulation import simulate, task_for
 
-_MOST_TOLD = 6  # subsets whose misses the verdict spells out
+_MOST_TOLD = 6  # kinds of miss that the verdict spells out, and subsets that it names for each
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -146,18 +146,23 @@ class Predictive:
             return [
                 f"The {self.kind} predictions are consistent with {whose} {_list(curves)}{each}."
             ]
-        found = []
+        alike: dict[str, list[str]] = {}
         for where, same in groupby(missed, key=lambda curve: curve.where):
             own = list(same)
             first = next((curve for curve in own if curve.is_learning_curve), own[0])
             rest = [curve for curve in own if curve.title != first.title]
-            opening = f"With {where}, the" if where else "The"
-            found.append(
-                f"{opening} {self.kind} predictions miss {whose} {first.statistic.name}: "
-                f"{first.direction()}." + f" They also miss {_list(rest)}." * bool(rest)
+            finding = f"{first.statistic.name}: {first.direction()}."
+            alike.setdefault(finding + f" They also miss {_list(rest)}." * bool(rest), []).append(
+                where
             )
-        more = len(found) - _MOST_TOLD
-        return found[:_MOST_TOLD] + [f"They miss {count(more, 'other subset')} too."] * (more > 0)
+        found = []
+        for finding, places in list(alike.items())[:_MOST_TOLD]:
+            named, more = places[:_MOST_TOLD], len(places) - _MOST_TOLD
+            named += [f"in {count(more, 'more subset')}"] * (more > 0)
+            opening = f"With {'; '.join(named)}, the" if places[0] else "The"
+            found.append(f"{opening} {self.kind} predictions miss {whose} {finding}")
+        more = sum(map(len, list(alike.values())[_MOST_TOLD:]))
+        return found + [f"They miss {count(more, 'other subset')} too."] * (more > 0)
 
     def __repr__(self) -> str:
         return self.verdict()

@@ -6,7 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fastproto.blocks import BLOCK_CELLS, CACHE_CELLS
-from fastproto.checks.curves import Bands, Curve, bands, distances, family_p_values, mean_present
+from fastproto.checks.curves import (
+    Bands,
+    Curve,
+    bands,
+    distances,
+    family_p_values,
+    mean_present,
+    trends,
+)
 from fastproto.checks.subsets import Columns, read_subsets, take_rows
 from fastproto.data.trials import ROW_ARRAYS, Trials
 from fastproto.errors import InputError
@@ -135,16 +143,21 @@ def _curves(subsets: list[_Subset], subjects: int) -> dict[str, Curve]:
                 continue
             nothing = np.full((6, len(observed)), np.nan)
             absent = Bands(nothing[1:], nothing[0], np.nan)
-            each.append(distances(simulated, observed))
-            curves.append(
-                Curve(
-                    statistic=seen._replace(values=seen.values[:0].copy()),
-                    subset=subset.labels,
-                    group=bands(simulated, observed),
-                    subjects=[own.get(j, absent) for j in range(subjects)],
-                )
+            curve = Curve(
+                statistic=seen._replace(values=seen.values[:0].copy()),
+                subset=subset.labels,
+                group=bands(simulated, observed),
+                subjects=[own.get(j, absent) for j in range(subjects)],
             )
-    rare = family_p_values(np.array(each)) < _FAMILY_ALPHA
+            ways = [distances(simulated, observed)]
+            if curve.is_learning_curve and np.sum(~np.isnan(observed)) > 1:
+                ways.append(trends(seen, simulated, observed))
+                either = float(family_p_values(np.array(ways)).min())
+                curve = replace(curve, group=curve.group._replace(p_value=either))
+            curves.append(curve)
+            each.append(ways)
+    starts = np.cumsum([0, *map(len, each[:-1])])
+    rare = np.minimum.reduceat(family_p_values(np.concatenate(each)), starts) < _FAMILY_ALPHA
     return {
         curve.name: replace(curve, missed=bool(stands_out and curve.group.p_value < ALPHA))
         for curve, stands_out in zip(curves, rare, strict=True)
