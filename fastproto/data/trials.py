@@ -143,11 +143,6 @@ class Trials:
         return np.unique(self.column("stimulus"))
 
     @cached_property
-    def block_numbers(self) -> np.ndarray:
-        """The blocks that occur, in order."""
-        return np.unique(self.column("block"))
-
-    @cached_property
     def categories_taught(self) -> np.ndarray:
         """[N] how many categories are trained anywhere in each row's series."""
         if self.taught is not None:

@@ -86,7 +86,13 @@ class LogPosterior:
 
 
 def log_posterior(model: Model, trials: Trials) -> LogPosterior:
-    """One subject's vectorised log posterior, with `ndim`, `draw_prior` and `parameters`."""
+    """One subject's vectorised log posterior, with `ndim`, `draw_prior` and `parameters`.
+
+    ::
+
+        log_p = fp.log_posterior(fp.Prototype(), trials.select("p01"))
+        log_p(log_p.draw_prior(32, seed=1))
+    """
     require_model(model)
     density = LogPosterior(model.settle(trials), trials)
     if trials.n_subjects != 1:
