@@ -191,3 +191,18 @@ def test_auto_moves_on_to_nuts_unless_the_likelihood_jumps(monkeypatch):
     monkeypatch.delattr(nuts, "sample_population")
     with pytest.warns(fp.ConvergenceWarning, match="subject 1"):
         assert set(measured("normal").convergence()["sampler"]) == {"gibbs"}
+
+
+@pytest.mark.parametrize("bound", ["_GRADIENTS_PER_DRAW", "_GRADIENTS_PER_STEP"])
+def test_auto_keeps_the_failed_fit_when_nuts_would_take_too_long(bound, monkeypatch):
+    sample = gibbs.sample_population
+
+    def spoilt(*arguments, **options):
+        posterior = sample(*arguments, **options)
+        posterior.diagnostics.r_hat[0] = 1.2
+        return posterior
+
+    monkeypatch.setattr(gibbs, "sample_population", spoilt)
+    monkeypatch.setattr(nuts, bound, 1)
+    with pytest.warns(fp.ConvergenceWarning, match="subject 1"):
+        assert set(measured("normal", draws=2000).convergence()["sampler"]) == {"gibbs"}

@@ -19,6 +19,7 @@ from fastproto.inference import fitting
 from fastproto.inference.convergence import Diagnostics
 from fastproto.inference.density import checked_likelihood
 from fastproto.inference.evidence import bridge_sample
+from fastproto.inference.posterior import OverBudgetError
 from fastproto.inference.samplers import ensemble, hamiltonian, importance, nuts
 from fastproto.kernels.streams import Streams
 
@@ -132,6 +133,23 @@ def test_auto_moves_on_for_the_failed_subjects_alone(monkeypatch):
     assert list(jumpy.diagnostics.sampler) == ["importance", "emcee", "importance"]
     with pytest.warns(fp.ConvergenceWarning, match="for subject 2[.]"):
         assert not fp.fit(fp.Prototype(), trials, sampler="importance", seed=1).converged
+
+
+def test_auto_passes_over_nuts_when_it_would_take_too_long(monkeypatch):
+    sample = importance.sample
+
+    def spoilt(model, some, streams, draws, **options):
+        posterior = sample(model, some, streams, draws, **options)
+        posterior.diagnostics.pareto_k[some.subjects == 2] = 0.9
+        return posterior
+
+    monkeypatch.setattr(importance, "sample", spoilt)
+    monkeypatch.setattr(fitting, "_MOST_FOR_EMCEE", 1)
+    monkeypatch.setattr(nuts, "_GRADIENTS_PER_STEP", 1)
+    trials = fp.simulate(fp.Prototype(), n=2, seed=1)
+    fit = fp.fit(fp.Prototype(), trials, draws=2000, seed=1)
+    assert list(fit.posterior.diagnostics.sampler) == ["importance", "emcee"]
+    assert fp.fit(fp.Prototype(), trials.select(2), sampler="nuts", seed=1, workers=1).converged
 
 
 def largest_correlation(one, other):
@@ -308,9 +326,23 @@ def test_the_log_posterior_serves_scipy_and_integrates_to_the_evidence():
         fp.log_posterior(fp.Prototype(), fp.simulate(fp.Prototype(), n=2, seed=1))
 
 
-def run_nuts(density, kept):
-    effort = hamiltonian.Effort(100, 0.8)
-    return hamiltonian.run_nuts(lambda: density, 1, Streams.from_seed(1, 1), effort, kept)
+def run_nuts(density, kept, **options):
+    effort, stream = hamiltonian.Effort(100, 0.8), Streams.from_seed(1, 1)
+    return hamiltonian.run_nuts(lambda: density, 1, stream, effort, kept, **options)
+
+
+def test_a_budget_is_spent_alike_for_any_workers():
+    def normal(x):
+        return -(x @ x) / 2, -x
+
+    run_nuts(normal, 50, budget=(ample := hamiltonian.Budget(10**6)))
+    needed = 10**6 - ample.left
+    run_nuts(normal, 50, budget=(twice := hamiltonian.Budget(2 * needed)), workers=3)
+    assert twice.left == needed
+    with pytest.raises(OverBudgetError):
+        run_nuts(normal, 50, budget=hamiltonian.Budget(needed - 1), workers=3)
+    with pytest.raises(OverBudgetError):  # at the last run's pace, so before any gradient
+        run_nuts(None, 10**6, budget=ample)
 
 
 def test_nutpie_counts_a_nan_as_a_divergence_and_keeps_no_warm_up():

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from fastproto.data.trials import Trials
 from fastproto.errors import ConvergenceWarning, InputError, require_choice, require_count
 from fastproto.inference.density import LogPosterior, checked_likelihood
 from fastproto.inference.evidence import bridge_sample
-from fastproto.inference.posterior import CHAINS, Posterior
+from fastproto.inference.posterior import CHAINS, OverBudgetError, Posterior
 from fastproto.inference.result import Fit
 from fastproto.inference.samplers.importance import batches
 from fastproto.kernels.streams import Streams, resolve_seed
@@ -31,7 +32,7 @@ class Sampler(NamedTuple):
             ``sample_population(population, streams, draws)``, for one stream.
         batched: whether it takes chunks of subjects, on several threads, and gives their evidence.
             If not, it gets one subject at a time on the calling thread, where Ctrl-C reaches it.
-        options: which of ``workers``, ``progress`` and ``persist`` those functions take.
+        options: which of ``workers``, ``progress``, ``persist`` and ``bounded`` those take.
     """
 
     module: str
@@ -51,7 +52,7 @@ _SAMPLERS = {
     "importance": Sampler("samplers.importance", ("none",), batched=True, options=("persist",)),
     "emcee": Sampler("samplers.ensemble", ("none",), options=_BOTH),
     "gibbs": Sampler("samplers.gibbs", ("partial",), options=_BOTH),
-    "nuts": Sampler("samplers.nuts", options=_BOTH),
+    "nuts": Sampler("samplers.nuts", options=(*_BOTH, "bounded")),
     "stan": Sampler("stan.sampler", options=("workers",)),
 }
 SAMPLERS = ("auto", *_SAMPLERS)
@@ -140,25 +141,30 @@ def infer(
     options = {"workers": worker_count(workers), "progress": progress}
     population = Population(model, trials, covariates) if pooling == "partial" else None
     if not d:  # nothing to sample, and the evidence is exact
-        return _each_subject("importance", model, trials, streams, draws, **options)
+        return _joined(_each_subject("importance", model, trials, streams, draws, **options))
     names = _ladder(model, d, pooling) if sampler == "auto" else [sampler]
     if population is not None:
-        stream, attempts = streams[:1].fork("population"), []
+        given, attempts = (population, streams[:1].fork("population"), draws), []
         for name in names:
-            found = _SAMPLERS[name].run("sample_population", population, stream, draws, **options)
-            if found.converged.all():
-                return found
-            attempts.append(found)
+            with suppress(OverBudgetError):
+                found = _SAMPLERS[name].run(
+                    "sample_population", *given, bounded=name != names[0], **options
+                )
+                if found.converged.all():
+                    return found
+                attempts.append(found)
         return max(attempts, key=lambda attempt: np.nan_to_num(attempt.least_ess))
     first, *stronger = names
     persist = not stronger or d > _MOST_FOR_EMCEE
-    posterior = _each_subject(first, model, trials, streams, draws, persist=persist, **options)
+    posterior = _joined(
+        _each_subject(first, model, trials, streams, draws, persist=persist, **options)
+    )
     for name in stronger:
         if len(failed := np.flatnonzero(~posterior.converged)):
-            own = streams[failed].fork(name)
-            posterior.put(
-                failed, _each_subject(name, model, trials.take(failed), own, draws, **options)
-            )
+            some, own = trials.take(failed), streams[failed].fork(name)
+            parts = _each_subject(name, model, some, own, draws, bounded=True, **options)
+            if any(finished := [part is not None for part in parts]):
+                posterior.put(failed[finished], _joined(parts))
     return posterior
 
 
@@ -214,14 +220,18 @@ def require_draws(draws: int) -> int:
 
 def _each_subject(
     name: str, model: Model, trials: Trials, streams: Streams, draws: int, **options: Any
-) -> Posterior:
+) -> list[Posterior | None]:
+    """The posterior of each batch or subject, and None where a `bounded` sampler gave up."""
     sampler, subjects = _SAMPLERS[name], trials.n_subjects
     workers, progress = options["workers"], options["progress"]
 
-    def run(part: slice) -> Posterior:
+    def run(part: slice) -> Posterior | None:
         some = trials if part.stop - part.start == subjects else trials.take(part)
         own = streams[part]
-        found = sampler.run("sample", model, some, own, draws, **options)
+        try:
+            found = sampler.run("sample", model, some, own, draws, **options)
+        except OverBudgetError:
+            return None
         if sampler.batched:
             return found
         value, error = bridge_sample(LogPosterior(model, some), found.theta[0], own.fork("bridge"))
@@ -229,11 +239,14 @@ def _each_subject(
 
     if sampler.batched:
         chunks = batches(subjects, workers, progress)
-        parts = thread_map(run, chunks, workers=workers, progress=progress)
-    else:
-        label = progress and f"{progress} ({name})"
-        parts = thread_map(run, slices(subjects, 1), workers=1, progress=label)
-    return parts[0] if len(parts) == 1 else Posterior.concatenate(parts)
+        return thread_map(run, chunks, workers=workers, progress=progress)
+    label = progress and f"{progress} ({name})"
+    return thread_map(run, slices(subjects, 1), workers=1, progress=label)
+
+
+def _joined(parts: Sequence[Posterior | None]) -> Posterior:
+    found = [part for part in parts if part is not None]
+    return found[0] if len(found) == 1 else Posterior.concatenate(found)
 
 
 def _column_names(covariates: Any) -> tuple[str, ...]:

@@ -13,6 +13,10 @@ from fastproto.models.model import Model
 CHAINS = 4
 
 
+class OverBudgetError(Exception):
+    """A sampler whose work was bounded has given up, without a posterior."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Posterior:
     """S equally weighted draws for each of J data sets: `CHAINS` runs, one after another.

@@ -1,7 +1,10 @@
 """Running nutpie's NUTS on a Python log density."""
 
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +12,7 @@ import nutpie
 import pyarrow as pa
 from nutpie.compiled_pyfunc import from_pyfunc
 
-from fastproto.inference.posterior import CHAINS
+from fastproto.inference.posterior import CHAINS, OverBudgetError
 from fastproto.kernels.streams import Streams
 from fastproto.parallel import progress_bar
 
@@ -32,6 +35,21 @@ class Trace(NamedTuple):
     energy: np.ndarray  # [chains, kept × thinning]
 
 
+@dataclass
+class Budget:
+    """The gradients that a series of runs may take. Unlike a time, it ends alike on any machine."""
+
+    left: float = math.inf
+    most_per_step: float = math.inf  # on average over a run
+    per_step: float = 0.0  # in the last run, after its warm-up
+
+    def allowance(self, steps: int) -> float:
+        """For a run of so many steps, which is refused if at the last one's pace it cannot end."""
+        if steps * self.per_step > self.left:
+            raise OverBudgetError
+        return min(self.left, steps * self.most_per_step)
+
+
 def run_nuts(
     new_density: Callable[[], Density],
     size: int,
@@ -42,17 +60,25 @@ def run_nuts(
     chains: int = CHAINS,
     workers: int = 1,
     progress: str | None = None,
+    budget: Budget | None = None,
 ) -> Trace:
     """Chains from standard normal starts, each with its own density. `workers` changes no draw."""
     raised: list[Exception] = []
-    finished = [0]
+    counters: list[Iterator[int]] = []
+    finished, budget = [0], budget or Budget()
+    steps = kept * effort.thinning
+    total = chains * (effort.warm_up + steps)
+    allowed = budget.allowance(total) / chains  # so a run ends with the first chain that is slow
 
     def new_guarded() -> Density:
         density = new_density()
+        counters.append(gradients := itertools.count())
 
         @np.errstate(all="ignore")  # early steps may go anywhere
         def guarded(x: np.ndarray) -> tuple[float, np.ndarray]:
             try:
+                if next(gradients) >= allowed:
+                    raise OverBudgetError
                 return density(x)
             except Exception as error:  # nutpie would panic, so the waiting thread raises it
                 raised.append(error)
@@ -63,7 +89,6 @@ def run_nuts(
     def note(states: list[Any]) -> None:
         finished[0] = sum(state.finished_draws for state in states)
 
-    steps = kept * effort.thinning
     target = from_pyfunc(
         size,
         new_guarded,
@@ -86,7 +111,6 @@ def run_nuts(
         return_raw_trace=True,
         blocking=False,  # a blocking run swallows Ctrl-C and returns the draws so far
     )
-    total = chains * (effort.warm_up + steps)
     with progress_bar(total, progress) if progress else nullcontext() as bar:
         trace = None
         try:
@@ -106,8 +130,10 @@ def run_nuts(
     positions, statistics = trace.get_arrow_trace()
     x = np.array([pa.array(chain["x"]).flatten().to_numpy() for chain in positions])
     x = x.reshape(chains, -1, size)[:, -steps:]
-    diverging, energy = (
+    diverging, energy, leapfrogs = (
         np.array([np.asarray(pa.array(chain[name]))[-steps:] for chain in statistics])
-        for name in ("diverging", "energy")
+        for name in ("diverging", "energy", "n_steps")
     )
+    budget.left -= sum(map(next, counters))
+    budget.per_step = float(leapfrogs.mean())
     return Trace(x[:, effort.thinning - 1 :: effort.thinning], int(diverging.sum()), energy)

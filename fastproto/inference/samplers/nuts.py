@@ -3,7 +3,7 @@
 A quick importance fit shows where the posterior lies, and NUTS runs in coordinates where it is
 roughly standard normal. A run that diverges is replaced by one with smaller steps. One that only
 mixes too slowly is thinned, and a further run makes up the draws. The last of `ATTEMPTS` is
-returned as it is.
+returned as it is, and so is the last that a `bounded` fit can afford.
 """
 
 from collections.abc import Callable
@@ -14,10 +14,10 @@ import numpy as np
 from fastproto.data.trials import Trials
 from fastproto.inference.chains import population_posterior, subject_posterior
 from fastproto.inference.convergence import MIN_ESS, RULES
-from fastproto.inference.posterior import CHAINS, Posterior
+from fastproto.inference.posterior import CHAINS, OverBudgetError, Posterior
 from fastproto.inference.samplers import importance
 from fastproto.inference.samplers.centring import fit_transform, new_density, to_draws
-from fastproto.inference.samplers.hamiltonian import Density, Effort, Trace, run_nuts
+from fastproto.inference.samplers.hamiltonian import Budget, Density, Effort, Trace, run_nuts
 from fastproto.kernels.sampling.hierarchy import Transform
 from fastproto.kernels.streams import Streams
 from fastproto.models.gradients import prior_gradient
@@ -31,6 +31,7 @@ _PILOT, _PILOT_DRAWS = Effort(warm_up=80, target_accept=0.8), 120
 # With fewer steps over all chains, some R-hat fails by chance; with many coordinates, twice that.
 _LEAST_STEPS, _MANY = 2000, 60
 _MOST_THINNING = 16
+_GRADIENTS_PER_DRAW, _GRADIENTS_PER_STEP = 100, 256  # the most of a bounded fit, and of its runs
 _THREAD_CELLS = 2**14  # trials × points of a gradient below which threads only fight for the GIL
 
 
@@ -42,9 +43,10 @@ def sample(
     *,
     workers: int = 1,
     progress: str | None = None,
+    bounded: bool = False,
 ) -> Posterior:
     """The posterior of one subject."""
-    space = model.space(trials.layout)
+    space, budget = model.space(trials.layout), _budget(draws, bounded)
     d = space.dimension
 
     def attempt(
@@ -67,7 +69,9 @@ def sample(
         threads = _threads(trials, d, workers)
         earlier = _by_chain(guide)[:, carried]
         kept = draws // CHAINS - earlier.shape[1]
-        run = run_nuts(whitened, d, stream, effort, kept, workers=threads, progress=progress)
+        run = run_nuts(
+            whitened, d, stream, effort, kept, workers=threads, progress=progress, budget=budget
+        )
         theta = np.concatenate([earlier, centre + run.positions @ root], axis=1)
         return subject_posterior(
             "nuts", model, trials.layout, theta, divergences=run.divergences, energy=run.energy
@@ -84,18 +88,20 @@ def sample_population(
     *,
     workers: int = 1,
     progress: str | None = None,
+    bounded: bool = False,
 ) -> Posterior:
     """The joint posterior of a population and its subjects, from one stream."""
     model, trials, d = population.model, population.trials, population.space.dimension
     size, threads = population.size + trials.n_subjects * d, _threads(trials, d, workers)
+    run_nuts_within = partial(
+        run_nuts, workers=threads, progress=progress, budget=_budget(draws, bounded)
+    )
 
     def run_in(
         transform: Transform, stream: Streams, effort: Effort, kept: int, chains: int
     ) -> Trace:
         density = partial(new_density, population, transform)
-        return run_nuts(
-            density, size, stream, effort, kept, chains=chains, workers=threads, progress=progress
-        )
+        return run_nuts_within(density, size, stream, effort, kept, chains=chains)
 
     def refit(hyper: np.ndarray, theta: np.ndarray) -> Transform:
         return fit_transform(population, theta, np.median(population.split(hyper)[1], axis=0))
@@ -143,7 +149,12 @@ def _until_converged[Guide](
     carried = slice(0)
     effort = _FIRST._replace(thinning=-(-_LEAST_STEPS * (2 if size > _MANY else 1) // draws))
     for number in range(ATTEMPTS):
-        guide = posterior = attempt(guide, effort, streams.fork(f"attempt {number}"), carried)
+        try:
+            guide = posterior = attempt(guide, effort, streams.fork(f"attempt {number}"), carried)
+        except OverBudgetError:
+            if not number:
+                raise
+            break
         if posterior.converged.all() or (harder := _harder(effort, posterior)) == effort:
             break
         checks, every = posterior.diagnostics, -(-harder.thinning // effort.thinning)
@@ -151,6 +162,11 @@ def _until_converged[Guide](
         carried = slice(every - 1, None, every) if sound else slice(0)
         effort = harder._replace(warm_up=effort.warm_up + _FIRST.warm_up)
     return posterior
+
+
+def _budget(draws: int, bounded: bool) -> Budget:
+    gradients = _GRADIENTS_PER_DRAW * max(draws, 2 * _LEAST_STEPS)
+    return Budget(gradients, _GRADIENTS_PER_STEP) if bounded else Budget()
 
 
 def _harder(effort: Effort, failed: Posterior) -> Effort:
