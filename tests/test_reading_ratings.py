@@ -166,3 +166,32 @@ def test_a_lost_time_beside_a_choice_is_no_timeout():
     frame = pd.DataFrame({"t": [1, 1.2, None, None, 0], "key": ["a", "b", "a", None, "b"]})
     trials = fp.read_trials(frame, rt="t", response="key", deadline=2)
     assert trials.timed_out.tolist() == [False, False, False, True, False]
+
+
+@pytest.mark.parametrize("code", [0, -1])
+@pytest.mark.parametrize("role", ["response", "confidence"])
+def test_a_time_of_zero_without_an_answer_is_a_timeout(role, code):
+    times = lognormal()
+    late = times > 1.65
+    written = np.where(late, code, times)
+    written[np.flatnonzero(~late)[0]] = code  # answered, so only its time is missing
+    frame = pd.DataFrame({"t": written, "x": np.where(late, np.nan, np.arange(len(late)) % 2)})
+    with pytest.raises(fp.InputError, match="as at a deadline"):
+        fp.read_trials(frame, rt="t", **{role: "x"})
+    trials = fp.read_trials(frame, rt="t", deadline=1.65, **{role: "x"})
+    np.testing.assert_array_equal(trials.timed_out, late)
+    assert trials.notes[0].endswith("counted as missing: 1")
+
+
+@pytest.mark.parametrize("codes", [[-2, -1], [-9, -8], [997, 998, 999], [777, 888, 999]])
+def test_several_codes_beside_a_slider_are_not_taken_for_ratings(codes):
+    frame = pd.DataFrame({"sure": [*range(101), *codes] * 3})
+    with pytest.raises(fp.InputError, match=rf"'{codes[0]}' does not fit.*\({3 * len(codes)} such"):
+        fp.read_trials(frame, confidence="sure")
+    assert fp.read_trials(frame, confidence="sure", missing=codes).layout.level_edges[0] > 5
+
+
+@pytest.mark.parametrize("values", [range(-50, 51), [0, 1, 2, *range(80, 101)], range(-3, 4)])
+def test_bipolar_scales_and_sliders_used_at_their_ends_still_read(values):
+    trials = fp.read_trials(pd.DataFrame({"sure": [*values] * 3}), confidence="sure")
+    assert trials.confidence.min() == 0

@@ -14,6 +14,7 @@ from fastproto.errors import InputError
 
 _SHORT_SCALE = 7  # whole numbers from 0 to here are ratings, whatever gaps lie between them
 _LONG_SCALE, _BINS = 15, 11  # a scale of more levels than the first is grouped into the second
+_MOST_CODES = 4  # for no rating, such as -9 and -8, or 997 to 999
 _WAY_OUT = "List codes for no rating in missing=, or the whole scale, lowest first, in levels=."
 
 
@@ -88,8 +89,11 @@ def _scale(table: Table, name: str, numbers: np.ndarray) -> np.ndarray:
     close = gaps.max() <= max(2 * step * whole, (high - low) / 3)
     slider = len(values) > _LONG_SCALE and (close or len(suspect) > 2)
     gappy = filled and close and gaps[-1] == step and 2 * len(values) > len(scale) > 2
-    if low < 0 <= values[1]:  # a lone negative number is a code, even beside 0
-        suspect = values[:1]
+    slider &= len(values) - jump > _MOST_CODES or not 0 < 5 * values[jump - 1] < values[jump]
+    negative = values[values < 0]
+    few = len(negative) <= _MOST_CODES < len(values) - _LONG_SCALE and not np.any(negative % 1)
+    if len(negative) == 1 or (len(negative) and few):  # these are codes, even beside 0
+        suspect = negative
     elif short or even or slider or gappy:
         return scale
     elif gaps.max() <= 1.5 * np.median(gaps) and len(values) > 3:

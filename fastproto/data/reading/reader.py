@@ -132,8 +132,7 @@ def read_trials(
         labels, edges, arrays["confidence"] = read_ratings(table, name, given_levels, bins, like)
         layout = replace(layout, levels=labels, level_edges=edges)
     for name in named["rt"]:
-        unanswered = arrays.get("response", np.full(len(table), ABSENT)) == ABSENT
-        times, arrays["timed_out"] = read_times(table, name, deadline, unanswered)
+        times, arrays["timed_out"] = read_times(table, name, deadline, arrays)
         unit = float(np.nanmedian(times)) if standardize else 1.0
         unit = unit if scale is None or scale.rt is None else like.rt_scale
         layout = replace(layout, rt_scale=unit, deadline=deadline and float(deadline))

@@ -1,28 +1,34 @@
 """Response times, and the trials on which the time ran out."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from fastproto.data.reading.table import Table
+from fastproto.data.trials import ABSENT
 from fastproto.errors import InputError
 
 _TAIL = 20  # the longest times, which show a code or a deadline
 
 
 def read_times(
-    table: Table, name: str, deadline: float | None, unanswered: np.ndarray
+    table: Table, name: str, deadline: float | None, codes: Mapping[str, np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """[N] times in the user's units, NaN where missing, and with a `deadline`, which timed out.
 
-    Those are the times that reach it, and the empty ones of `unanswered` rows.
+    Those are the times that reach it, and the empty ones of rows whose `codes` have no response.
+    Programs also write 0 or -1 for such a row, but only a missing response or rating shows that.
     """
     times = table.numbers(name)
+    empty = np.isnan(times) & (codes.get("response", ABSENT) == ABSENT)
+    if (answer := codes.get("response", codes.get("confidence"))) is not None:
+        empty |= (times <= 0) & (answer == ABSENT)
     for what, absent in (("times of exactly zero", times == 0), ("negative times", times < 0)):
-        if absent.any():
-            table.notes.append(f"{what}, counted as missing: {absent.sum():,}")
-    place, known = f"{table.place(0, name)} and below", times > 0
+        if count := np.sum(absent & ~empty if deadline else absent):
+            table.notes.append(f"{what}, counted as missing: {count:,}")
+    place, known, timed_out = f"{table.place(0, name)} and below", times > 0, None
     if known.sum() <= np.sum(times < 0):
         raise InputError(f"{place}: few times are above zero. Name raw times, or leave out rt=.")
-    empty, timed_out = np.isnan(times) & unanswered, None
     if deadline is not None:
         if not (median := np.median(times[known])) < deadline < 100 * median:
             raise InputError(f"{place}: the median is {median:g}. Give deadline= in these units.")
