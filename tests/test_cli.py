@@ -189,6 +189,15 @@ def test_other_commands_write_a_summary_and_a_report(line, column):
     assert "--seed 1" in Path("a/report.html").read_text()
 
 
+def test_model_recovery_prints_its_confusion_matrix(capsys):
+    line = "recover --models prototype,guessing --n 20 --seed 1 --workers 1 --no-report --out a"
+    assert run(line) == 0
+    head, *rows = (line.split() for line in capsys.readouterr().out.splitlines()[:3])
+    assert head[:2] == ["scenario", "generating"] and head[2:] == [row[1] for row in rows]
+    expected = fp.load_study("a").confusion().loc[head[2:], head[2:]]
+    assert [float(x) for row in rows for x in row[2:]] == pytest.approx(expected.to_numpy().ravel())
+
+
 def test_saved_fits_are_compared_by_their_folders_names():
     assert (
         run(f"{FIT} --no-report --out a") == run(f"{FIT} --model guessing --no-report --out b") == 0

@@ -117,8 +117,10 @@ def _run(args: Namespace, study: Callable[..., Any], source: Any, task: Any, *fl
 
 
 def _shown(args: Namespace, summary: pd.DataFrame) -> pd.DataFrame:
-    if "parameter" not in summary:
-        return summary
+    if "parameter" not in summary:  # a confusion matrix, with the chosen models across
+        keys, models = ["scenario", "generating"], summary["generating"].unique()
+        rows = summary.set_index("chosen").groupby(keys, sort=False)["share"]
+        return pd.DataFrame([[*key, *own[models]] for key, own in rows], columns=[*keys, *models])
     labels = summary.columns[: summary.columns.get_loc("parameter") + 1]
     return summary.filter([*labels, *_SHOWN[args.command]])
 
