@@ -65,6 +65,15 @@ def test_subsets_within_subjects_are_the_same_replays_taken_apart():
             checked(frame, by=by)
 
 
+def test_subsets_come_in_the_order_of_an_ordered_categorical():
+    frame, phases = frame_of(1.5, n=2), ["learn", "intervene", "test", "unused"]
+    codes = np.digitize(frame["trial"], [9, 25, 57])
+    frame["phase"] = pd.Categorical.from_codes(np.where(codes < 3, codes, -1), phases, ordered=True)
+    curves = checked(frame, by="phase").summary().query("statistic == 'cumulative accuracy'")
+    lengths = curves.groupby("phase", sort=False).size()
+    assert [*lengths.items()] == [("learn", 8), ("intervene", 16), ("test", 32), ("(empty)", 8)]
+
+
 def test_the_verdict_tells_early_from_late_and_lists_no_crowd():
     frame = frame_of(1.5)
     coin = np.random.default_rng(0).integers(2, size=len(frame))

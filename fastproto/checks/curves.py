@@ -95,6 +95,7 @@ class Curve:
                 return ", ".join(said)
         at = np.nanargmax(np.abs(z))
         point = self.x[at] if isinstance(self.x[at], str) else f"{self.x[at]:.4g}"
+        point = f"({point})" if ", " in point else point
         return (
             f"furthest at {point}, with {middle[at]:.2f} for an observed "
             f"{self.group.observed[at]:.2f}"
