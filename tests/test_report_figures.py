@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -207,6 +208,24 @@ def test_a_report_needs_neither_pyplot_nor_arviz(tmp_path):
     )
     command = [sys.executable, "-c", code, tmp_path / "report.html"]
     assert subprocess.run(command, capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_pairs_leave_out_a_contrast_that_follows_from_the_others():
+    a, b, c = (fp.Task.kruschke(blocks=2, conditions={"day": day}) for day in "ABC")
+    model = fp.Prototype(fixed={"q": 0}, depends_on={"log_r": "day"})
+    trials = fp.simulate(model, a.then(b).then(c), n=4, seed=1)
+    with warnings.catch_warnings(action="ignore", category=fp.ConvergenceWarning):
+        fit = fp.fit(model, trials, pooling="partial", draws=1000, seed=1, workers=1)
+    assert "pop_log_r_day_C_vs_B_mean" in fit.posterior.population
+    shown = "".join(x.get_xlabel() + x.get_ylabel() for x in fp.plot_pairs(fit).axes)
+    assert "C_vs_A" in shown.replace("\n", "") and "C_vs_B" not in shown.replace("\n", "")
+
+
+def test_a_design_of_many_parameters_is_drawn_by_its_goals():
+    model = fp.Prototype(attention=True, lapse=True, temperature=True)
+    study = fp.design(model, blocks=[1, 2], precision={"lapse": 1}, n=4, **QUICK)
+    assert [axes.get_title("left") for axes in fp.plot_design(study).axes] == ["lapse"]
+    assert len(fp.plot_design(study, parameters=study.parameters).axes) > 9
 
 
 def test_pairs_leave_out_weights_that_only_mirror_each_other(fit):

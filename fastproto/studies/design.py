@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from numbers import Real
 from typing import Any, Unpack
 
@@ -197,7 +198,10 @@ class Design(Estimates):
                 f"a {INTERVAL:.0%} interval of {x} at most {w:g} wide (±{w / 2:g})"
                 for x, w in goals["width"].items()
             ]
-            + [f"a chance of {p:.0%} to detect {x}" for x, p in goals["power"].items()]
+            + [
+                f"a chance of {p:.0%} to detect {' and '.join(x for x, _ in same)}"
+                for p, same in groupby(goals["power"].items(), key=lambda goal: goal[1])
+            ]
         )
         if not wanted:
             sentences = [

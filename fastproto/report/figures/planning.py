@@ -19,6 +19,7 @@ _MEASURES = {
     "power": "chance of detection",
 }
 _MOST_TICKS = 8
+_MOST_PANELS = 9  # unless the parameters are named
 _MARGINS = 0.86  # inches beside a lone panel
 
 
@@ -27,7 +28,8 @@ def plot_design(study: Design, *, parameters: Names = None, width: float = PAGE)
 
         fp.plot_design(fp.design(model, blocks=[4, 8, 16]), width=3.4)
 
-    Dotted lines are the goals, and a ring marks the smallest design that meets them.
+    Dotted lines are the goals, and a ring marks the smallest design that meets them. Where
+    there would be over nine panels, only the goals are drawn unless `parameters` names others.
     """
     require_rounds(study, Design, "design")
     table, goals, best = study.summary(), study.record["goals"], study.smallest()
@@ -39,6 +41,9 @@ def plot_design(study: Design, *, parameters: Names = None, width: float = PAGE)
     by_name = dict(list(table.groupby("parameter")))
     shown = [(x, m) for m in _MEASURES for x in names if by_name[x][m].notna().any()]
     shown.sort(key=lambda panel: panel[0] not in goals.get(panel[1], ()))
+    if parameters is None and len(shown) > _MOST_PANELS:
+        aims = [(x, m) for x, m in shown if x in goals.get(m, ())]
+        shown = (aims or sorted(shown, key=lambda panel: panel[1] != "power"))[:_MOST_PANELS]
     across = "subjects" if table["subjects"].nunique() > table[length].nunique() else length
     other = length if across == "subjects" else "subjects"
     sizes, scenarios = sorted(set(table[other])), list(dict.fromkeys(table["scenario"]))

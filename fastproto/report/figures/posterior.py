@@ -147,6 +147,7 @@ def plot_pairs(
     if parameters is None:
         # Two weights, or two biases, are one number twice over, and no trade-off.
         mirrors = {second for (_, second), r in pairs.items() if r < 1e-12 - 1}
+        mirrors |= _following_contrasts(draws)
         telling = [pair for pair in pairs if mirrors.isdisjoint(pair)] or list(pairs)
         strongest = sorted(telling, key=lambda pair: -np.nan_to_num(abs(pairs[pair])))
         pairs = {pair: pairs[pair] for pair in strongest[:MOST_PAIRS]}
@@ -159,6 +160,16 @@ def plot_pairs(
         canvas.label(axes, a, b, f"correlation {pairs[a, b]:z.2f}")
     canvas.legend(figure, {f"{len(kept)} posterior draws": points})
     return figure
+
+
+def _following_contrasts(draws: dict[str, np.ndarray]) -> set[str]:
+    """Those, such as C − B after B − A and C − A, that are correlated with others by definition."""
+    names = [name for name in draws if "_vs_" in name]
+    ranks = [0] + [
+        np.linalg.matrix_rank(np.nan_to_num([draws[x] for x in names[: i + 1]]), rtol=1e-6)
+        for i in range(len(names))
+    ]
+    return {name for name, gain in zip(names, np.diff(ranks), strict=True) if not gain}
 
 
 def plot_crosscheck(
