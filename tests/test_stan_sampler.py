@@ -249,6 +249,15 @@ def test_the_build_takes_the_make_that_cmdstanpy_finds(monkeypatch, tmp_path):
         cmdstan.executable("prototype")
 
 
+def test_a_damaged_binary_is_built_again(monkeypatch, tmp_path):
+    monkeypatch.setenv("FASTPROTO_CACHE", str(tmp_path))
+    monkeypatch.setattr(cmdstan, "_build", lambda _, code, flags, target: target.write_text(code))
+    (program := tmp_path / "own.stan").write_text("parameters { real x; }")
+    whole = (binary := cmdstan.executable(program)).read_text()
+    binary.write_text(whole[:5])
+    assert cmdstan.executable(program).read_text() == whole
+
+
 def test_the_cache_builds_once_for_each_distinct_code(monkeypatch, tmp_path):
     builds = []
 

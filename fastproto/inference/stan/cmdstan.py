@@ -71,7 +71,7 @@ def source_file(program: Program) -> Path:
 
 
 def executable(program: Program, *, stanc_flags: Sequence[str] = ()) -> Path:
-    """The compiled program, built first if need be, which takes a minute or two.
+    """The compiled program, built first if it is missing or damaged, which takes a minute or two.
 
     The cache is keyed by the code with its includes and without its comments, and by the CmdStan
     in use.
@@ -87,13 +87,24 @@ def executable(program: Program, *, stanc_flags: Sequence[str] = ()) -> Path:
     identity = [code.split(), *stanc_flags, cmdstan, _version(cmdstan)]
     key = hashlib.sha256(" ".join(map(str, identity)).encode()).hexdigest()[:16]
     target = cache_folder() / "stan" / f"{source.stem}-{key}{_SUFFIX}"
-    if not target.exists():
+    if not _is_whole(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{target}.lock"):
-            if not target.exists():
+            if not _is_whole(target):
                 print(f"Compiling {source.name}, once: about two minutes.", file=sys.stderr)
                 _build(cmdstan, code, stanc_flags, target)
+                Path(f"{target}.sha256").write_bytes(_digest(target))
     return target
+
+
+def _is_whole(binary: Path) -> bool:
+    """Whether the file exists, and matches any checksum beside it."""
+    checksum = Path(f"{binary}.sha256")
+    return binary.exists() and (not checksum.exists() or checksum.read_bytes() == _digest(binary))
+
+
+def _digest(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).hexdigest().encode()
 
 
 def run(command: Sequence[str | Path]) -> str:
