@@ -111,6 +111,15 @@ def test_right_or_wrong_gives_the_category(words):
         read(edited(frame, 5, "told", "late"), **options)
 
 
+def test_a_code_for_missing_times_does_not_take_the_errors_out_of_correct():
+    frame = pd.DataFrame({"x": [1, 2, 3, 4], "key": list("abab"), "acc": [1, 0, 1, 1]})
+    frame["ms"] = [510, 620, 0, 480]
+    options = {"features": "x", "response": "key", "correct": "acc", "rt": "ms"}
+    with pytest.raises(fp.InputError, match="missing= takes 0 out of 'acc'"):
+        fp.read_trials(frame, missing=0, **options)
+    assert fp.read_trials(frame, missing={"ms": 0}, **options).feedback.tolist() == [0, 0, 0, 1]
+
+
 def test_correct_refuses_a_column_of_errors_or_of_categories():
     frame = experiment(n=1)
     with pytest.raises(fp.InputError, match="seems to mark errors"):

@@ -94,6 +94,11 @@ def _implied_categories(
             "For stray keys, pass other_responses='missing'. Otherwise name the true category in "
             "feedback=, with minimal_feedback=True if people were told only right or wrong."
         )
+    if lost := table.codes.get(table.find(name), set()) & {"0", "1"}:
+        raise InputError(
+            f"missing= takes {min(lost)} out of {name!r}, where it is a verdict, so those trials "
+            "would teach nothing. Give the code for its own column: missing={column: codes}."
+        )
     codes, labels = table.labels(name, most=limits.CATEGORIES)
     verdict = recoded(codes, labels, _VERDICTS)
     way_out = "Write 1 and 0, or correct and incorrect, or list it in missing=."
