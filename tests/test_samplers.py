@@ -1,5 +1,6 @@
 """Every sampler against the quadrature posteriors, and what `fit` does around them."""
 
+import io
 import os
 import pickle
 import signal
@@ -10,6 +11,7 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 import pytest
+import tqdm
 from cases import reference, reference_trials
 from model_table import MODELS
 from scipy import optimize, stats
@@ -394,3 +396,22 @@ def test_ctrl_c_stops_nuts_and_returns_no_draws():
 def test_bad_options(options, message):
     with pytest.raises(fp.InputError, match=message):
         fp.fit(fp.Prototype(), fp.simulate(fp.Prototype(), n=600, seed=1), **options)
+
+
+@pytest.mark.parametrize("sampler", ["importance", "emcee", "nuts", "gibbs"])
+def test_every_sampler_counts_its_work_on_a_bar(sampler, monkeypatch):
+    counts = []
+
+    class Shown(tqdm.tqdm):
+        def __init__(self, **options):
+            super().__init__(**options | {"disable": False, "file": io.StringIO()})
+
+        def __exit__(self, *error):
+            counts.append(self.n)
+            return super().__exit__(*error)
+
+    monkeypatch.setattr(tqdm, "tqdm", Shown)
+    trials, pooled = fp.simulate(CHAPTER, n=2, seed=1), sampler == "gibbs"
+    options = {"pooling": "partial" if pooled else "none", "seed": 1, "workers": 1}
+    fp.fit(CHAPTER, trials if pooled else trials.select(1), sampler=sampler, **options)
+    assert max(counts) >= (1 if sampler == "importance" else 6)
