@@ -198,6 +198,14 @@ def test_model_recovery_prints_its_confusion_matrix(capsys):
     assert [float(x) for row in rows for x in row[2:]] == pytest.approx(expected.to_numpy().ravel())
 
 
+def test_a_design_with_effects_prints_those_and_the_goals(capsys):
+    line = "design --subjects 4 --effect log_r=1 --precision pop_log_r_sd=1 --n 1 --draws 1000"
+    assert run(f"{line} --seed 1 --workers 1 --no-report --out a") == 0
+    table = capsys.readouterr().out.split("\n\n")[0].splitlines()[1:]
+    effects = {f"effect_log_{x}_group_B_vs_A" for x in "rq"}
+    assert {row.split()[4] for row in table} == {"pop_log_r_sd", *effects}
+
+
 def test_saved_fits_are_compared_by_their_folders_names():
     assert (
         run(f"{FIT} --no-report --out a") == run(f"{FIT} --model guessing --no-report --out b") == 0

@@ -121,6 +121,10 @@ def _shown(args: Namespace, summary: pd.DataFrame) -> pd.DataFrame:
         keys, models = ["scenario", "generating"], summary["generating"].unique()
         rows = summary.set_index("chosen").groupby(keys, sort=False)["share"]
         return pd.DataFrame([[*key, *own[models]] for key, own in rows], columns=[*keys, *models])
+    if args.command == "design" and summary["power"].notna().any():
+        asked = getattr(args, "precision", {})  # one number is for every mean
+        sized = summary["parameter"].isin(asked) if isinstance(asked, dict) else True
+        summary = summary[summary["power"].notna() | sized]
     labels = summary.columns[: summary.columns.get_loc("parameter") + 1]
     return summary.filter([*labels, *_SHOWN[args.command]])
 
