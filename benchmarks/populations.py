@@ -37,10 +37,9 @@ def hard_cases(subjects: int, repeats: int) -> Iterator[Result]:
 
 
 def attention_beside_nuts(subjects: int) -> Result:
-    trials = alien(subjects)
-    ours, nuts = (
-        times(ATTENTION, trials, 1, pooling="partial", sampler=x) for x in ("auto", "nuts")
-    )
+    """Under the chapter's priors, since NUTS takes over five minutes under the default ones."""
+    model, trials = fp.Prototype(attention=True, priors="chapter"), alien(subjects)
+    ours, nuts = (times(model, trials, 1, pooling="partial", sampler=x) for x in ("auto", "nuts"))
     name, detail = (
         f"like alien, {subjects} subjects / NUTS",
         f"{ours[0]:.1f} s against {nuts[0]:.1f} s",

@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose
 from step_learners import Everything, Kalman, Reinforced, WithArrays
 
 import fastproto as fp
-from fastproto.kernels.learners.feedback import Plan
+from fastproto.kernels.learners.feedback import Contingencies
 from fastproto.models.learners.steps.runner import Interpreted
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastproto.SlowLearnerWarning")
@@ -74,7 +74,9 @@ def test_simulation_runs_a_learner_in_the_loop(feedback, scenario):
     values, chance = draw(model, trials, 1, n=1), np.random.default_rng(1).random(len(trials))
     every, streak = np.ones(len(trials), bool), np.full(len(trials), 2.0)
     minimal = every & (feedback == "minimal")
-    plans = [Plan(trials.answer_key.copy(), every, minimal, streak, chance) for _ in range(2)]
+    plans = [
+        Contingencies(trials.answer_key.copy(), every, minimal, streak, chance) for _ in range(2)
+    ]
     compiled = model.answer(trials, values, plans[0])
     assert np.array_equal(compiled, fp.Learner.answer(model, trials, values, plans[1]))
     assert np.array_equal(plans[0].category, plans[1].category)

@@ -27,6 +27,7 @@ from fastproto.checks.draws import require_fit, thinned
 from fastproto.checks.scores.psis import smooth
 from fastproto.checks.wording import beyond_chance, caveat, name_parameters
 from fastproto.inference.result import Fit
+from fastproto.inference.vanishing import LOG_ZERO
 from fastproto.parallel import thread_map
 
 THRESHOLD = 0.05
@@ -36,7 +37,7 @@ UNKNOWN = "not computable"
 _TAIL, _TAIL_CHANCE = 2, 0.05  # a z, and how often it is passed under a prior that is right
 _FAR_TAIL = 2.58  # passed once in 100 times, so that one row is enough
 _FLAT = 1  # a gap in log-likelihood within which zero fits as well
-_ZERO_DRAWS, _LOG_ZERO = 256, -60.0
+_ZERO_DRAWS = 256
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -160,7 +161,7 @@ def _as_good_as_zero(fit: Fit, table: pd.DataFrame) -> np.ndarray:
         if not p.may_vanish:
             continue
         without = theta.copy()
-        without[..., at] = _LOG_ZERO
+        without[..., at] = LOG_ZERO
         gap = (model.likelihood(trials, without) - model.likelihood(trials, theta)).mean(axis=1)
         if fit.population is None:
             whose = table["subject"].isin(trials.subjects[np.abs(gap) < _FLAT])

@@ -14,7 +14,7 @@ from fastproto.inference.posterior import Posterior
 from fastproto.models.model import Model
 
 LEAST_BAYES_FACTOR = 10  # against zero, for the trials to have told the parameter from it
-_LOG_ZERO = -60.0  # as good as log 0, and safe in any arithmetic
+LOG_ZERO = -60.0  # as good as log 0, and safe in any arithmetic
 _DRAWS, _MIDDLE = 256, (0.1, 0.9)
 _COLUMNS = ["subject", "parameter", "log_bayes_factor", "told_from_zero", "upper_bound"]
 
@@ -35,7 +35,7 @@ def against_zero(model: Model, trials: Trials, posterior: Posterior) -> pd.DataF
     fitted, tables = model.likelihood(trials, theta), []
     for p, at in vanishing:
         without = theta.copy()
-        without[..., at] = _LOG_ZERO
+        without[..., at] = LOG_ZERO
         log_ratio = model.likelihood(trials, without) - fitted
         subjects, draws = trials.subjects, posterior.theta[..., at.start]
         if posterior.population:

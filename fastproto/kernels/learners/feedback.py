@@ -8,7 +8,7 @@ import numpy as np
 from fastproto.kernels.jit import kernel, step
 
 
-class Plan(NamedTuple):
+class Contingencies(NamedTuple):
     """[N] each: what decides a simulation's responses and feedback. Negative codes mean absent."""
 
     category: np.ndarray  # the right answer, which a flip overwrites
@@ -20,7 +20,7 @@ class Plan(NamedTuple):
 
 @step
 def give_feedback(
-    plan: Plan, t: int, response: int, run: int, flips: int, categories: int
+    plan: Contingencies, t: int, response: int, run: int, flips: int, categories: int
 ) -> tuple[int, int, int]:
     """The category that trial t reveals, or −1, and the new run of right answers and flips."""
     if plan.category[t] < 0:
@@ -37,7 +37,7 @@ def give_feedback(
 
 @kernel
 def feedback_for(
-    plan: Plan, restart: np.ndarray, response: np.ndarray, categories: int, out: np.ndarray
+    plan: Contingencies, restart: np.ndarray, response: np.ndarray, categories: int, out: np.ndarray
 ) -> None:
     """Fill ``out[N]`` with the feedback that these responses would be given."""
     run, flips = 0, 0

@@ -36,10 +36,10 @@ from fastproto.kernels.learners.choice import BIAS, LAPSE, SHARPNESS
 _LOG_LIMIT = 100.0  # logarithms act as if cut off here, so that products of variances stay finite
 _MOST_FEATURES = 8  # for which a ratio of spreads, to the power F/2, stays in range
 _UNROLLED = 4  # features
-_LOG_R, _LOG_Q, _LOG_START, _WEIGHTS = range(4)  # the rows of `Batch.values`
+_LOG_R, _LOG_Q, _LOG_START, _WEIGHTS = range(4)  # the rows of `FilterBatch.values`
 
 
-class Batch(NamedTuple):
+class FilterBatch(NamedTuple):
     """n parameter values for each of J subjects, the learner's constants, and memory."""
 
     values: np.ndarray  # [J, P, n] log r, log q, log start, any F weights, any response options
@@ -93,13 +93,13 @@ def known_for(categories: int, features: int, *, plain: bool) -> Known:
 
 
 def memory(categories: int, features: int, free: int, width: Width) -> np.ndarray:
-    """`Batch.work`, for a kernel that needs so many `Filter.free` rows."""
+    """`FilterBatch.work`, for a kernel that needs so many `Filter.free` rows."""
     values = _WEIGHTS + features + BIAS + categories
     return workspace(values + _RATES + categories * features + free, width)
 
 
 @step
-def filter_of(known: Known, batch: Batch) -> Filter:
+def filter_of(known: Known, batch: FilterBatch) -> Filter:
     categories = len(known.categories) or batch.start_mean.shape[0]
     features = len(known.features) or batch.start_mean.shape[1]
     attends, has_options, by_logarithm = False, False, False
@@ -132,7 +132,7 @@ def _variance(logarithm: Lanes) -> Lanes:
 
 
 @step
-def set_rates(own: Filter, batch: Batch) -> None:
+def set_rates(own: Filter, batch: FilterBatch) -> None:
     """Work out the rates from the values in the lanes."""
     unit = 1.0 / (_variance(own.values[_LOG_R]) * batch.noise)
     q = where(own.values[_LOG_Q] < -_LOG_LIMIT, 0.0, _variance(own.values[_LOG_Q]))
@@ -142,7 +142,7 @@ def set_rates(own: Filter, batch: Batch) -> None:
 
 
 @step
-def reset_means(own: Filter, batch: Batch) -> None:
+def reset_means(own: Filter, batch: FilterBatch) -> None:
     for c in range(own.categories):
         for f in range(own.features):
             own.mean[c * own.features + f] = batch.start_mean[c, f]

@@ -15,8 +15,8 @@ from fastproto.kernels.learners.kalman import (
     FIRST_SPREAD,
     GROWTH,
     RENEWAL,
-    Batch,
     Filter,
+    FilterBatch,
     Known,
     filter_of,
     inverse_probability,
@@ -78,7 +78,11 @@ def _score_step(own: Filter, i: int, response: int) -> Lanes:
 
 @kernel
 def score(
-    known: Known, batch: Batch, seen: tuple[np.ndarray, ...], out: np.ndarray, terms: np.ndarray
+    known: Known,
+    batch: FilterBatch,
+    seen: tuple[np.ndarray, ...],
+    out: np.ndarray,
+    terms: np.ndarray,
 ) -> None:
     """Fill ``out[J, n]`` and, if it has rows, ``terms[N, n]`` on the answered trials."""
     offsets, restart, stimuli, stimulus, feedback, response = seen

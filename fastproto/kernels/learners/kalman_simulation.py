@@ -17,8 +17,8 @@ from fastproto.kernels.learners.kalman import (
     GROWTH,
     PRECISION,
     RENEWAL,
-    Batch,
     Filter,
+    FilterBatch,
     Known,
     filter_of,
     inverse_probability,
@@ -143,7 +143,7 @@ def _answer_many(own: Filter, trials: Rows, length: int, streak: float) -> None:
 
 
 @kernel
-def simulate(known: Known, batch: Batch, agents: Agents) -> None:
+def simulate(known: Known, batch: FilterBatch, agents: Agents) -> None:
     """The batch is one subject whose n values are the agents."""
     own, streak = filter_of(known, batch), agents.schedule.streak
     trials = after(own.free, _SPREADS + 2 * own.categories)

@@ -17,7 +17,7 @@ from fastproto.kernels.jit import kernel, step
 from fastproto.kernels.lanes import SINGLE, Rows, Width, after, lane_count, rows_of, splat, store
 from fastproto.kernels.lanes.batch import gather
 from fastproto.kernels.learners.choice import RUN, probability, respond
-from fastproto.kernels.learners.feedback import Plan, give_feedback
+from fastproto.kernels.learners.feedback import Contingencies, give_feedback
 from fastproto.kernels.learners.functions import log
 
 type Step = Callable[..., Any]
@@ -40,7 +40,7 @@ class Observed(NamedTuple):
     counters: np.ndarray  # [N, COUNTERS], or no rows if the learner has no use for them
 
 
-class Shape(NamedTuple):
+class Sizes(NamedTuple):
     """The constants that a kernel is compiled for."""
 
     categories: int
@@ -113,18 +113,18 @@ def room(counters: np.ndarray) -> tuple[int, int]:
 
 @step
 def _begin_trial(
-    start: Step, shape: Shape, seen: Observed, own: Rows, shared: Rows, head: int, t: int
+    start: Step, sizes: Sizes, seen: Observed, own: Rows, shared: Rows, head: int, t: int
 ) -> Moment:
     """Show trial t's stimulus, in a series that begins at the row `head`."""
     stimulus, n_stimuli, trials, stimuli, taught = 0, 0, 0, 0, 0
-    if shape.counts:
+    if sizes.counts:
         now, series = seen.counters[np.uint64(t)], seen.counters[np.uint64(head)]
         stimulus, n_stimuli, taught = now[_STIMULUS], now[_N_STIMULI], now[TAUGHT]
         trials, stimuli = series[_SERIES_TRIALS], series[_SERIES_STIMULI]
     if t == head:
         start(Moment(own, shared, 0, 0, 0, 0, trials, stimuli, taught))
     x = seen.stimuli[np.uint32(seen.stimulus[np.uint64(t)])]
-    for f in range(shape.features):
+    for f in range(sizes.features):
         shared[STIMULUS + f] = x[f]
     return Moment(own, shared, t - head, t - head + 1, stimulus, n_stimuli, trials, stimuli, taught)
 
@@ -135,14 +135,14 @@ def score_loop(
     weigh: Step,
     after_response: Step,
     learn: Step,
-    shape: Shape,
+    sizes: Sizes,
     seen: Observed,
     batch: Batch,
     out: Scores,
 ) -> None:
     """Run every parameter value over its subject's trials. `weigh` gives the sum of the odds."""
     own, shared = rows_of(batch.own, batch.width), rows_of(batch.shared, SINGLE)
-    categories, x = shape.categories, after(shared, STIMULUS)
+    categories, x = sizes.categories, after(shared, STIMULUS)
     options, traced = after(own, categories), out.probabilities.shape[1] > 0
     for j in range(len(seen.offsets) - 1):
         for first in range(0, out.total.shape[1], lane_count(own)):
@@ -156,11 +156,11 @@ def score_loop(
                         gather(options, batch.values[j, condition], first)
                         loaded = condition
                     head = t if seen.restart[row] else head
-                    now = _begin_trial(start, shape, seen, own, shared, head, t)
+                    now = _begin_trial(start, sizes, seen, own, shared, head, t)
                     odds = weigh(now, x, own)
                     if traced:
                         for c in range(categories):
-                            p = probability(own[c] / odds, categories, options, shape.has_options)
+                            p = probability(own[c] / odds, categories, options, sizes.has_options)
                             store(p, out.probabilities[row, c], first)
                         for i in range(out.own.shape[1]):
                             store(own[i], out.own[row, i], first)
@@ -169,7 +169,7 @@ def score_loop(
                     response, category = np.int64(seen.response[row]), np.int64(seen.feedback[row])
                     if response >= 0:
                         share = own[response] / odds
-                        p = probability(share, categories, options, shape.has_options)
+                        p = probability(share, categories, options, sizes.has_options)
                         product = product * p
                         if len(out.pointwise):
                             store(log(p), out.pointwise[row], first)
@@ -186,10 +186,10 @@ def simulate_loop(
     weigh: Step,
     after_response: Step,
     learn: Step,
-    shape: Shape,
+    sizes: Sizes,
     seen: Observed,
     batch: Batch,
-    plan: Plan,
+    plan: Contingencies,
     chosen: np.ndarray,
 ) -> None:
     """Run one value for each subject, and overwrite the responses that are due and the feedback.
@@ -197,7 +197,7 @@ def simulate_loop(
     ``chosen[N]`` gets the probability of each response given.
     """
     own, shared = rows_of(batch.own, batch.width), rows_of(batch.shared, SINGLE)
-    categories, x = shape.categories, after(shared, STIMULUS)
+    categories, x = sizes.categories, after(shared, STIMULUS)
     options = after(own, categories)
     for j in range(len(seen.offsets) - 1):
         head, loaded, run, flips = 0, -1, 0, 0
@@ -208,13 +208,13 @@ def simulate_loop(
                 loaded = condition
             if seen.restart[t]:
                 head, run, flips = t, 0, 0
-            now = _begin_trial(start, shape, seen, own, shared, head, t)
+            now = _begin_trial(start, sizes, seen, own, shared, head, t)
             odds, response = weigh(now, x, own), -1
             if seen.response[t] >= 0:
                 chance = splat(own, plan.chance[t])
-                store(respond(own, odds, categories, options, shape.has_options, chance), chosen, t)
+                store(respond(own, odds, categories, options, sizes.has_options, chance), chosen, t)
                 response = int(chosen[t])
-                p = probability(own[response] / odds, categories, options, shape.has_options)
+                p = probability(own[response] / odds, categories, options, sizes.has_options)
                 store(p, chosen, t)
             category, run, flips = give_feedback(plan, t, response, run, flips, categories)
             seen.response[t], seen.feedback[t] = response, category

@@ -18,7 +18,7 @@ from fastproto.kernels.streams import child, normal_pair, uniform
 _DF = 6  # of every Student-t
 
 
-class Prior(NamedTuple):
+class Hyperprior(NamedTuple):
     """The prior of J subjects, with C columns in the design, d coordinates and G SDs."""
 
     design: np.ndarray  # [J, C], the first column ones
@@ -53,7 +53,7 @@ class Jumps(NamedTuple):
     mixture: Components
 
 
-def workspace(prior: Prior, state: State) -> np.ndarray:
+def workspace(prior: Hyperprior, state: State) -> np.ndarray:
     """Scratch memory for any of the kernels."""
     return np.empty((max(prior.centre.shape) + 6, state.position.shape[1]))
 
@@ -105,7 +105,7 @@ def _crank_nicolson(key: np.uint64, z: np.ndarray, size: float) -> float:
 
 @step
 def _subject_prior(
-    prior: Prior, position: np.ndarray, j: int, mean: np.ndarray, sd: np.ndarray
+    prior: Hyperprior, position: np.ndarray, j: int, mean: np.ndarray, sd: np.ndarray
 ) -> None:
     columns, d = prior.centre.shape
     for k in range(d):
@@ -157,7 +157,7 @@ def _unwhiten(
 @kernel
 def propose_subjects(
     key: np.uint64,
-    prior: Prior,
+    prior: Hyperprior,
     quadratics: Quadratics,
     step_size: np.ndarray,
     state: State,
@@ -249,7 +249,7 @@ def _log_weight(
 @kernel
 def accept_jumps(
     key: np.uint64,
-    prior: Prior,
+    prior: Hyperprior,
     jumps: Jumps,
     state: State,
     theta: np.ndarray,
@@ -273,7 +273,7 @@ def accept_jumps(
 
 
 @step
-def _log_hyperprior(prior: Prior, position: np.ndarray) -> float:
+def _log_hyperprior(prior: Hyperprior, position: np.ndarray) -> float:
     """Of the effects and the square roots of the SDs, up to a constant."""
     columns, d = prior.centre.shape
     total = 0.0
@@ -289,7 +289,7 @@ def _log_hyperprior(prior: Prior, position: np.ndarray) -> float:
 @kernel
 def propose_population(
     key: np.uint64,
-    prior: Prior,
+    prior: Hyperprior,
     quadratics: Quadratics,
     blocks: Blocks,
     chosen: np.ndarray,
@@ -352,7 +352,7 @@ def _take_position(state: State, proposal: State, b: int) -> None:
 @kernel
 def propose_coefficients(
     key: np.uint64,
-    prior: Prior,
+    prior: Hyperprior,
     gram: np.ndarray,
     state: State,
     proposal: State,
@@ -394,7 +394,7 @@ def propose_coefficients(
 @kernel
 def accept_coefficients_and_move_sds(
     key: np.uint64,
-    prior: Prior,
+    prior: Hyperprior,
     state: State,
     proposal: State,
     log_ratio: np.ndarray,

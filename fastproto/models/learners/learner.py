@@ -15,7 +15,7 @@ from fastproto.data.tasks.task import Task
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_choice
 from fastproto.kernels.learners.choice import FLOOR
-from fastproto.kernels.learners.feedback import Plan, feedback_for
+from fastproto.kernels.learners.feedback import Contingencies, feedback_for
 from fastproto.kernels.streams import Streams
 from fastproto.models.learners.accuracy import accuracy_statistics
 from fastproto.models.learners.lookahead import require_no_lookahead
@@ -152,7 +152,7 @@ class Learner(Model):
         """New responses where the trials have one, and the feedback that they earn."""
         minimal = np.zeros(len(trials), bool) if trials.minimal is None else trials.minimal
         chance = streams.fork("response").uniform(int(trials.counts.max()))
-        plan = Plan(
+        plan = Contingencies(
             category=trials.answer_key.copy(),
             told=minimal | (trials.column("feedback") != ABSENT),
             minimal=minimal,
@@ -168,7 +168,9 @@ class Learner(Model):
         category = None if trials.category is None else plan.category
         return replace(trials, response=response, feedback=feedback, category=category)
 
-    def answer(self, trials: Trials, values: Values, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+    def answer(
+        self, trials: Trials, values: Values, plan: Contingencies
+    ) -> tuple[np.ndarray, np.ndarray]:
         """[N] responses and feedback under ``values[J, 1]``. Flips go into ``plan.category``."""
         # Feedback may depend on earlier responses. With the random numbers held, each pass is
         # right for at least one trial more than the last, so they end at the sequential answer.
@@ -192,7 +194,9 @@ class Learner(Model):
                 f"{own or 'any parameters'}. Look for 0/0, or the logarithm of a negative number."
             )
 
-    def _pick(self, trials: Trials, values: Values, p: np.ndarray, plan: Plan) -> np.ndarray:
+    def _pick(
+        self, trials: Trials, values: Values, p: np.ndarray, plan: Contingencies
+    ) -> np.ndarray:
         self.require_defined(trials, values, p.sum(axis=-1).ravel())
         response = np.zeros(len(trials), np.int16)
         for step in accumulate(np.moveaxis(p, -1, 0)[:-1]):

@@ -42,7 +42,7 @@ def simulate(model: Any, task: Task, values: Values, streams: Streams) -> Trials
 
 def _batch(
     model: Any, layout: Layout, values: Values, shape: tuple[int, int], width: Width, free: int
-) -> tuple[kalman.Known, kalman.Batch]:
+) -> tuple[kalman.Known, kalman.FilterBatch]:
     categories, features, constants = (
         len(layout.categories),
         len(layout.features),
@@ -57,7 +57,7 @@ def _batch(
     for i, row in enumerate(rows):
         packed[:, i] = row
     known = kalman.known_for(categories, features, plain=not (model.attention or model.has_options))
-    return known, kalman.Batch(
+    return known, kalman.FilterBatch(
         packed,
         start_mean=constants["first_mean"],
         noise=constants["noise"][0],

@@ -16,7 +16,7 @@ from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, SlowLearnerWarning
-from fastproto.kernels.learners.feedback import Plan
+from fastproto.kernels.learners.feedback import Contingencies
 from fastproto.models.learners.learner import Learner
 from fastproto.models.learners.steps import mistakes
 from fastproto.models.learners.steps.declared import GROWING, STEPS, Axes, Declared, declare
@@ -170,7 +170,9 @@ class StepLearner(Learner):
         """`probabilities`, and [n, N, ...] the state that does not grow, at each response."""
         return self._runner(trials.layout).trace(trials, values, n, state=True)
 
-    def answer(self, trials: Trials, values: Values, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+    def answer(
+        self, trials: Trials, values: Values, plan: Contingencies
+    ) -> tuple[np.ndarray, np.ndarray]:
         runner = self._runner(trials.layout)
         if isinstance(runner, Interpreted):
             return super().answer(trials, values, plan)

@@ -54,7 +54,7 @@ class Chains:
         self.streams = stream.fork("mixtures").split(len(separate))
         design = np.ascontiguousarray(population.design)
         normal = population.normal_approximation()
-        self.prior = moves.Prior(design, population.sd_of, population.sd_rate, *normal)
+        self.prior = moves.Hyperprior(design, population.sd_of, population.sd_rate, *normal)
         self.gram = design.T @ design
         position, theta = tuning.starts(population, separate, self.random)
         self.state = moves.State(position, self._log_prior(position), theta, likelihood(theta))

@@ -37,13 +37,16 @@ def check_options(learner: Any) -> None:
 
 
 def check_methods(kind: type, state: Collection[str], base: type) -> None:
-    """A method that uses the state and is never run is probably a step under another name."""
+    """A method that uses the state and is never run may be a missing step under another name."""
     reachable = _reachable(kind, base)
+    missing = {len(arguments) + 1 for name, arguments in STEPS.items() if not hasattr(kind, name)}
     for name, method in vars(kind).items():
         idle = (
             isinstance(method, FunctionType) and name not in reachable and not hasattr(base, name)
         )
-        if idle and set(global_names(method.__code__)) & set(state):
+        if not idle or method.__code__.co_argcount not in missing:
+            continue
+        if set(global_names(method.__code__)) & set(state):
             raise _error(method, f"No step calls {name}. The steps are {', '.join(STEPS)}.")
 
 

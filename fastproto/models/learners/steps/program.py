@@ -70,7 +70,7 @@ _NOISE = re.compile(r"Failed in .* pipeline|During: |\s*$")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
-class Choices(NamedTuple):
+class Switches(NamedTuple):
     """What about a model, apart from its steps, decides the code."""
 
     has_options: bool
@@ -86,12 +86,12 @@ class Program:
         counts: whether the kernels read `Observed.counters`.
     """
 
-    def __init__(self, steps: Steps, choices: Choices, *, on_lanes: bool) -> None:
+    def __init__(self, steps: Steps, switches: Switches, *, on_lanes: bool) -> None:
         """Raises `NotOnLanesError` if the steps cannot run `on_lanes`."""
         self.steps = steps = rewriting.keeping_stimuli(steps)
         self.on_lanes, self.hoisted = on_lanes, {}
-        self.takes_odds = not choices.tempered and rewriting.drop_logarithms(steps)
-        tables = rewriting.tabulate(steps) if on_lanes and not choices.shifts else []
+        self.takes_odds = not switches.tempered and rewriting.drop_logarithms(steps)
+        tables = rewriting.tabulate(steps) if on_lanes and not switches.shifts else []
         if on_lanes:
             self.hoisted = rewriting.hoist(steps)
         declared = {x: steps.declared.parameters[x] for x in steps.parameters if steps.uses(x)}
@@ -99,7 +99,7 @@ class Program:
         self.parameters = shapes | dict.fromkeys(self.hoisted, ())
 
         def lay_out(varying: Any) -> Memory:
-            options = choices.has_options
+            options = switches.has_options
             return Memory(steps, self.parameters, varying, has_options=options, tables=tables)
 
         if on_lanes:
@@ -113,7 +113,7 @@ class Program:
         )
         self.head = _HEAD.format(spare=self.memory.spare)
         body = "\n".join(code for code, _ in self.listing.lines)
-        self.module = _load(self.head + body + self._tail(choices.has_options))
+        self.module = _load(self.head + body + self._tail(switches.has_options))
 
     def _tail(self, has_options: bool) -> str:
         categories, features = map(self.steps.declared.size, ("category", "feature"))
@@ -129,7 +129,7 @@ class Program:
             has_options=has_options,
             neutral=1.0 if self.takes_odds else 0.0,
             rule="add_up" if self.takes_odds else "exponentiate",
-            shape=f"_loops.Shape({categories}, {features}, {has_options}, {self.counts})",
+            shape=f"_loops.Sizes({categories}, {features}, {has_options}, {self.counts})",
             **dict.fromkeys(STEPS, "pass") | calls,
         )
 

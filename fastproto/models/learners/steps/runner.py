@@ -15,7 +15,7 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.kernels.lanes import SINGLE, Width, width_for
 from fastproto.kernels.learners.choice import BIAS
-from fastproto.kernels.learners.feedback import Plan
+from fastproto.kernels.learners.feedback import Contingencies
 from fastproto.kernels.learners.loops import (
     COUNTERS,
     TAUGHT,
@@ -28,7 +28,7 @@ from fastproto.kernels.learners.loops import (
 from fastproto.models.learners.steps.lane_values import NotOnLanesError
 from fastproto.models.learners.steps.plain import run_plainly
 from fastproto.models.learners.steps.probe import kinds_of, probe
-from fastproto.models.learners.steps.program import Choices, Program
+from fastproto.models.learners.steps.program import Program, Switches
 from fastproto.models.learners.steps.source import MissingSourceError
 from fastproto.models.parameters import Values
 
@@ -100,15 +100,15 @@ class Compiled:
     def __init__(self, learner: Any, layout: Layout) -> None:
         self.learner, self.layout, self.slow_because = learner, layout, ""
         self.steps = learner.steps(layout)
-        self.choices = Choices(learner.has_options, learner.temperature, bool(learner.depends_on))
+        self.switches = Switches(learner.has_options, learner.temperature, bool(learner.depends_on))
         try:
-            self.program = Program(self.steps, self.choices, on_lanes=True)
+            self.program = Program(self.steps, self.switches, on_lanes=True)
         except NotOnLanesError as error:
             self.program, self.slow_because = self._on_one_number, f"{error}.\n{error.line}"
 
     @cached_property
     def _on_one_number(self) -> Program:
-        return Program(self.steps, self.choices, on_lanes=False)
+        return Program(self.steps, self.switches, on_lanes=False)
 
     def is_current(self) -> bool:
         return self.steps.is_current()
@@ -138,10 +138,12 @@ class Compiled:
         found = self.program.state(out.own, out.shared) if state else {}
         return out.probabilities.transpose(2, 0, 1), found
 
-    def simulate(self, trials: Trials, values: Values, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+    def simulate(
+        self, trials: Trials, values: Values, plan: Contingencies
+    ) -> tuple[np.ndarray, np.ndarray]:
         def compiled(few: Trials, some: Values) -> tuple[Trials, np.ndarray]:
             told, chance = few.column("feedback") >= 0, np.arange(1, len(few) + 1) * 2**-0.5 % 1
-            own = Plan(
+            own = Contingencies(
                 few.column("feedback"), told, told & False, np.full(len(few), np.inf), chance
             )
             response, _, chosen = self._simulate(few, some, own)
@@ -152,7 +154,9 @@ class Compiled:
         self.learner.require_defined(trials, values, chosen)
         return response, feedback
 
-    def _simulate(self, trials: Trials, values: Values, plan: Plan) -> tuple[np.ndarray, ...]:
+    def _simulate(
+        self, trials: Trials, values: Values, plan: Contingencies
+    ) -> tuple[np.ndarray, ...]:
         program, chosen = self._on_one_number, np.ones(len(trials))
         seen, batch = self._prepare(program, trials, values, 1, SINGLE)
         seen = seen._replace(response=seen.response.copy(), feedback=seen.feedback.copy())
