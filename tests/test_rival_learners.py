@@ -83,14 +83,6 @@ def test_sustain_matches_the_oracle_while_its_lanes_recruit_apart(seed):
     assert_allclose(found, expected, atol=1e-9, rtol=0)
 
 
-def test_alcoves_rate_prior_follows_the_stimuli_in_fits_and_simulations_alike():
-    task = fp.Task.gaussian({"A": ([0, 0], [1, 1]), "B": ([1, 1], [1, 1])}, features=["x", "y"])
-    for own, dense in [(task, True), (fp.Task.kruschke(blocks=40), False)]:
-        trials = fp.simulate(fp.Alcove(), own, n=200, seed=1)
-        assert fp.Alcove().settle(trials) == fp.Alcove(dense=dense)
-        assert (trials.params["log_rate"].mean() < -2.5) == dense
-
-
 def test_equal_stimuli_share_a_node_wherever_they_are_listed():
     trials, params = some_repeated(1), {"c": 1, "phi": 2, "rate": 0.2, "attention_rate": 0.1}
     apart = replace(trials, stimuli=trials.features, stimulus=np.arange(len(trials)))

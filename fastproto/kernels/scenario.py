@@ -31,6 +31,19 @@ def _shuffle_blocks(keys: np.ndarray, size: int, order: np.ndarray) -> None:
             shuffle(keys[j], first, order[j, first : first + size])
 
 
+def labels_of(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """``labels[rows]``, without the wide copy of `rows` that NumPy makes first."""
+    out = np.empty(rows.shape, labels.dtype)
+    _labels_of(labels, rows.ravel(), out.ravel())
+    return out
+
+
+@kernel
+def _labels_of(labels: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(rows)):
+        out[i] = labels[np.uint32(rows[i])]
+
+
 def drifting_labels(
     keys: np.ndarray, stimuli: np.ndarray, stimulus: np.ndarray, centres: np.ndarray, sd: float
 ) -> np.ndarray:

@@ -12,7 +12,7 @@ from fastproto import limits
 from fastproto.data.layout import Layout
 from fastproto.data.trials import ABSENT
 from fastproto.errors import InputError, require_choice, require_count
-from fastproto.kernels.scenario import drifting_labels, shuffled_blocks
+from fastproto.kernels.scenario import drifting_labels, labels_of, shuffled_blocks
 from fastproto.kernels.streams import Streams
 
 SCENARIOS = ("static", "contingent_shift", "drift")
@@ -130,7 +130,7 @@ class Phase:
             rows = shuffled_blocks(streams.fork("order").keys, self._order, self.block_size)
         else:
             rows = np.tile(self._order, (len(streams), 1))
-        category = labels.take(rows)
+        category = labels_of(labels, rows)
         if self.covariances:
             samples = self._sample(streams, rows, category, displacement)
             shown = Shown(samples, np.arange(rows.size).reshape(rows.shape), category)

@@ -1,22 +1,13 @@
 """ALCOVE (Kruschke 1992): exemplar nodes, with weights and attention that learn from errors."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
-import numpy as np
-
-from fastproto.data.layout import Layout
-from fastproto.data.tasks.task import Task
-from fastproto.data.trials import ABSENT, Trials
-from fastproto.errors import require_choice
 from fastproto.models.learners.delta import LARGEST_ERROR
 from fastproto.models.learners.step_learner import StepLearner
 from fastproto.models.parameters import Parameter
 from fastproto.models.priors import Normal
-
-_FEW_NODES = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,14 +20,15 @@ class Alcove(StepLearner):
 
     The weights W and the attention descend the squared error. An output that is beyond its target,
     +1 for the category given as feedback and −1 for the others, has no error.
-
-    Attributes:
-        dense: whether subjects learn from more than 64 distinct stimuli. Many nodes then share each
-            error, and rates that suit few make the network chaotic, so the prior of the rate is
-            lower. By default the trials or the task decide.
     """
 
     name: ClassVar[str] = "alcove"
+    parameters: ClassVar = (
+        Parameter("log_c", Normal(0.5, 1)),
+        Parameter("log_phi", Normal(0, 1)),
+        Parameter("log_rate", Normal(-2.5, 1.75)),
+        Parameter("log_attention_rate", Normal(-4, 2), may_vanish=True),
+    )
     state: ClassVar = {
         "attention": ("feature",),
         "output": ("category",),
@@ -45,17 +37,6 @@ class Alcove(StepLearner):
         "is_node": ("stimulus",),
         "_error": ("category",),
     }
-
-    dense: bool | None = None
-
-    def declare_own(self, layout: Layout) -> Sequence[Parameter]:
-        require_choice("dense", self.dense, (None, False, True))
-        return [
-            Parameter("log_c", Normal(0.5, 1)),
-            Parameter("log_phi", Normal(0, 1)),
-            Parameter("log_rate", Normal(-3, 1.25) if self.dense else Normal(-2, 1.25)),
-            Parameter("log_attention_rate", Normal(-4, 2), may_vanish=True),
-        ]
 
     def start(self) -> None:
         for f in range(self.n_features):
@@ -90,17 +71,3 @@ class Alcove(StepLearner):
                     self.attention[f] -= change * abs(self.stimuli[j, f] - x[f])
         for f in range(self.n_features):
             self.attention[f] = max(self.attention[f], 0.0)
-
-    def settle(self, trials: Trials) -> Self:
-        return super().settle(trials)._with_density_of(trials)
-
-    def settle_task(self, task: Task) -> Self:
-        return super().settle_task(task)._with_density_of(task.example)
-
-    def _with_density_of(self, trials: Trials) -> Self:
-        if self.dense is not None:
-            return self
-        taught = (trials.column("feedback") != ABSENT) | (trials.reward != 0)
-        series, stimuli = np.cumsum(trials.restart)[taught], len(trials.column("stimuli"))
-        pairs = np.unique(series * stimuli + trials.column("stimulus")[taught])
-        return replace(self, dense=bool(np.bincount(pairs // stimuli).max(initial=0) > _FEW_NODES))
