@@ -6,8 +6,9 @@ Student-t that is wider than what it found. It then mixes two moves: differentia
 independent proposal from a mixture, which leads from peak to peak. Nested R-hat compares the
 ensembles.
 
-A run that fails its checks, or is worth under a quarter of its draws, becomes the warm-up of one
-twice as long, unless even `MOST_THINNING` steps between kept draws would not be enough.
+A run that fails its checks becomes the warm-up of one twice as long, unless even `MOST_THINNING`
+steps between kept draws would not be enough. So does the first run, which is cheap, if it passes
+and is worth under a quarter of its draws.
 """
 
 from typing import Any
@@ -96,7 +97,7 @@ def sample(
 
         return np.stack(thread_map(advance, range(kept), workers=1, progress=progress), axis=2)
 
-    thinning = min(density.ndim + 1, 16)
+    thinning = first = min(density.ndim + 1, 16)
     theta = run(_WARM_UP, thinning)[:, :, 1:].reshape(CHAINS, -1, density.ndim)
     while True:
         for ensemble, points in zip(ensembles, theta, strict=True):
@@ -105,7 +106,8 @@ def sample(
         theta = run(-(-per_chain // walkers), thinning).reshape(CHAINS, -1, density.ndim)
         theta = theta[:, :per_chain]
         posterior = subject_posterior("emcee", model, trials.layout, theta, nested=True)
-        enough = posterior.converged[0] and posterior.diagnostics.ess.min() > draws / 4
+        rich = posterior.diagnostics.ess.min() > draws / 4
+        enough = posterior.converged[0] and (rich or thinning > first)
         if enough or not worth_extending(posterior.least_ess, MOST_THINNING / thinning):
             return posterior
         thinning *= 2
