@@ -3,10 +3,13 @@
 The priors are the default ones, whose wide drift is the harder to sample.
 """
 
+import multiprocessing
 from collections.abc import Iterator
+from functools import partial
+from multiprocessing.synchronize import Event
 
 import numpy as np
-from harness import Result, cores, main, ratios
+from harness import Result, cores, main, ratios, timed
 from look_alikes import alien, crossley, kruschke, seconds_to_pass, with_guessers
 
 import fastproto as fp
@@ -36,15 +39,26 @@ def hard_cases(subjects: int, repeats: int) -> Iterator[Result]:
         yield Result(f"{name}: pooled / unpooled", ratios(pooled, apart), "<= 60", detail)
 
 
+def _fit_by_nuts(subjects: int, ready: Event) -> None:
+    trials, tiny = alien(subjects), alien(2).head(2)
+    ATTENTION.gradient(tiny)(np.zeros((2, ATTENTION.space(tiny.layout).dimension)))  # compiles
+    fp.fit(PLAIN, kruschke(2).head(8), pooling="partial", sampler="nuts", seed=1, workers=1)
+    ready.set()
+    times(ATTENTION, trials, 1, pooling="partial", sampler="nuts")
+
+
 def attention_beside_nuts(subjects: int) -> Result:
-    """Under the chapter's priors, since NUTS takes over five minutes under the default ones."""
-    model, trials = fp.Prototype(attention=True, priors="chapter"), alien(subjects)
-    ours, nuts = (times(model, trials, 1, pooling="partial", sampler=x) for x in ("auto", "nuts"))
-    name, detail = (
-        f"like alien, {subjects} subjects / NUTS",
-        f"{ours[0]:.1f} s against {nuts[0]:.1f} s",
-    )
-    return Result(name, ratios(nuts, ours), ">= 1", detail)
+    """NUTS takes many minutes here, so it is stopped at five times our time."""
+    (ours,) = times(ATTENTION, alien(subjects), 1, pooling="partial")
+    context = multiprocessing.get_context("spawn")
+    peer = context.Process(target=_fit_by_nuts, args=(subjects, ready := context.Event()))
+    peer.start()
+    if not ready.wait(300):
+        raise RuntimeError("NUTS did not start.")
+    nuts, _ = timed(partial(peer.join, 5 * ours))
+    name = f"like alien, {subjects} subjects / NUTS" + ", at least" * peer.is_alive()
+    peer.kill()
+    return Result(name, [nuts / ours], ">= 1", f"{ours:.1f} s against {nuts:.1f} s")
 
 
 def growth(few: int, many: int) -> Result:
@@ -60,7 +74,7 @@ def growth(few: int, many: int) -> Result:
 def run(quick: bool) -> Iterator[Result]:
     with cores(1):
         yield from hard_cases(*((5, 1) if quick else (40, 3)))
-        yield attention_beside_nuts(2 if quick else 8)
+        yield attention_beside_nuts(2 if quick else 40)
         yield growth(*((3, 6) if quick else (40, 600)))
 
 

@@ -138,7 +138,7 @@ class Phase:
             if self.scenario == "drift":
                 nearest = self._nearest(streams, rows, displacement)
                 category = np.where(category == ABSENT, category, nearest)
-            first = first_equal(points)
+            first = self._first_equal
             distinct = (first == np.arange(len(first))).all()
             shown = Shown(points, rows if distinct else first[rows], category)
         if min(self.validity) < 1:
@@ -147,6 +147,10 @@ class Phase:
             step = streams.fork("other category").uniform(self.trials) * (categories - 1)
             category[invalid] = (category + 1 + step.astype(np.int16))[invalid] % categories
         return shown
+
+    @cached_property
+    def _first_equal(self) -> np.ndarray:
+        return first_equal(np.array(self.stimuli))
 
     @cached_property
     def _order(self) -> np.ndarray:
