@@ -5,17 +5,14 @@ import math
 import numpy as np
 
 from fastproto.kernels.jit import kernel
-from fastproto.kernels.lanes import _ALIGNMENT, WIDE, Width, rows_of, workspace
+from fastproto.kernels.lanes import WIDE, Width, aligned, rows_of
 from fastproto.kernels.lanes.elementary import exp
 
 
 def scaled_exp(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """``exp(x − largest)``, never below about 1e-304, and each row's largest, for ``x[..., S]``."""
     count = -(-x.size // len(WIDE))
-    work, largest = workspace(count, WIDE), x.max(axis=-1)
-    lanes = work[-work.ctypes.data % _ALIGNMENT // 8 :][
-        : count * len(WIDE)
-    ]  # where `rows_of` begins
+    lanes, largest = aligned(count, WIDE), x.max(axis=-1)
     lanes[x.size :] = 0
     out = np.subtract(x, largest[..., None], out=lanes[: x.size].reshape(x.shape))
     _exp_in_place(lanes, count, WIDE)
