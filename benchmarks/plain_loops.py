@@ -127,19 +127,16 @@ def exemplar(stimuli, stimulus, feedback, response, values):
                     first += strength[0, e] * table[s, e]
                     second += strength[1, e] * table[s, e]
             else:
-                for e in range(known):
-                    similarity = by_products(up, down, s, e)
-                    first += strength[0, e] * similarity
-                    second += strength[1, e] * similarity
+                first, second = summed_similarities(up, down, strength, s, known)
             for k in range(2):
                 recency[k] = max(recency[k] * retention, 1e-150)
             first, second = background + recency[0] * first, background + recency[1] * second
             total, product = include(
                 total, product, (second if response[t] else first) / (first + second), t
             )
-            fade = recency[y]
+            fade, own = recency[y], strength[y]
             for e in range(known):
-                strength[y, e] = max(strength[y, e] * fade, 1e-150)
+                own[e] = greater(own[e] * fade, 1e-150)
             strength[y, s] += 1
             recency[y] = 1
         out[i] = total + math.log(product)
@@ -147,9 +144,30 @@ def exemplar(stimuli, stimulus, feedback, response, values):
 
 
 @inline
+def lesser(a, b):
+    return a if a < b else b
+
+
+@inline
+def greater(a, b):
+    return a if a > b else b
+
+
+@inline
 def by_products(up, down, s, e):
-    first = min(up[0, s] * down[0, e], down[0, s] * up[0, e])
-    return first * min(up[1, s] * down[1, e], down[1, s] * up[1, e])
+    first = lesser(up[0, s] * down[0, e], down[0, s] * up[0, e])
+    return first * lesser(up[1, s] * down[1, e], down[1, s] * up[1, e])
+
+
+@numba.njit(error_model="numpy", fastmath=True)
+def summed_similarities(up, down, strength, s, known):
+    """The sums may be reordered, which lets the compiler vectorise them over the stimuli."""
+    first = second = 0.0
+    for e in range(known):
+        similarity = by_products(up, down, s, e)
+        first += strength[0, e] * similarity
+        second += strength[1, e] * similarity
+    return first, second
 
 
 @jit
