@@ -16,16 +16,15 @@ from typing import NamedTuple
 class Result(NamedTuple):
     name: str
     ratios: list[float]  # one for each repeat
-    target: str = ""  # such as ">= 6"
     detail: str = ""  # the absolute figures
 
     def __str__(self) -> str:
         middle, low, high = statistics.median(self.ratios), min(self.ratios), max(self.ratios)
         spread = f"{_short(low)} to {_short(high)}" if len(self.ratios) > 1 else "one run"
-        return f"| {self.name} | {_short(middle)} | {spread} | {self.target} | {self.detail} |"
+        return f"| {self.name} | {_short(middle)} | {spread} | {self.detail} |"
 
 
-HEADER = "| benchmark | ratio | spread | target | detail |\n|---|---|---|---|---|"
+HEADER = "| benchmark | ratio | spread | detail |\n|---|---|---|---|"
 
 
 def _short(ratio: float) -> str:
@@ -53,6 +52,12 @@ def race(*entrants: Callable[[], object], repeats: int = 7, calls: int = 1) -> l
 
 def ratios(above: list[float], below: list[float]) -> list[float]:
     return [a / b for a, b in zip(above, below, strict=True)]
+
+
+def compared(name: str, above: list[float], below: list[float]) -> Result:
+    """The ratios of two lists of seconds, with their medians as the detail."""
+    detail = f"{statistics.median(above):.3g} s against {statistics.median(below):.3g} s"
+    return Result(name, ratios(above, below), detail)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from uuid import uuid4
 
 import numpy as np
 import plain_loops
-from harness import Result, cores, main, race
+from harness import Result, cores, main
 from likelihood import five_feature_task, jax_peer, versus
 
 import fastproto as fp
@@ -93,18 +93,12 @@ def run(quick: bool) -> Iterator[Result]:
             yield against_loop(
                 f"{name} / plain Numba", model, trials, plain_loops.kalman(*shape), n
             )
-        for model in (fp.Exemplar(), fp.Delta(), fp.Alcove(), fp.Bound()):
+        for model in (fp.Exemplar(), fp.Delta(), fp.Alcove(), fp.Sustain(), fp.Bound()):
             loop, grows = getattr(plain_loops, model.name), model.cost(continuous) > 300
             for kind, trials in {"repeated": repeated, "continuous": continuous}.items():
                 count = n // 16 if grows and trials is continuous else n
                 name = f"{model.name}, {kind} stimuli / plain Numba"
                 yield against_loop(name, model, trials, loop, count)
-        sustain = fp.Sustain()
-        theta = sustain.space(repeated.layout).prior_points[None, : n // 64]
-        for kind, trials in {"repeated": repeated, "continuous": continuous}.items():
-            (seconds,) = race(partial(sustain.likelihood, trials, theta))
-            each = [x / theta.shape[1] / len(trials) * 1e9 for x in seconds]
-            yield Result(f"sustain, {kind} stimuli: ns per trial", each)
         seconds = [first_fit() for _ in range(1 if quick else 3)]
     yield Result("seconds from defining a learner to its first fit", seconds)
 

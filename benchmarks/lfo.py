@@ -9,7 +9,7 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from harness import Result, cores, main, race, ratios, timed
+from harness import Result, compared, cores, main, race, timed
 from stan_peers import compiled, tuned
 
 import fastproto as fp
@@ -49,8 +49,7 @@ def race_subject(seed):
 def against_stan(quick):
     compiled()
     ours, stan = np.transpose([race_subject(seed) for seed in range(1, 2 if quick else 8)])
-    detail = f"{np.median(ours) * 1e3:.3g} ms against {np.median(stan):.3g} s"
-    return Result("LFO of 64 trials / tuned Stan", list(stan / ours), "", detail)
+    return compared("tuned Stan / LFO of 64 trials", list(stan), list(ours))
 
 
 def pooled(quick):
@@ -61,9 +60,7 @@ def pooled(quick):
     together, apart = race(
         *(partial(fp.lfo, x, workers=1) for x in fits), repeats=1 if quick else 3
     )
-    detail = f"{np.median(together):.3g} s against {np.median(apart):.3g} s"
-    name = f"time of pooled LFO / unpooled, {subjects} x 304"
-    return Result(name, ratios(together, apart), "<= 10", detail)
+    return compared(f"pooled LFO / unpooled, {subjects} x 304", together, apart)
 
 
 def regressors(quick):
@@ -76,9 +73,7 @@ def regressors(quick):
         fits.append(fp.fit(model, trials, seed=1, draws=1000, workers=1))
     times = race(*(partial(fp.regressors, x, workers=1) for x in fits), repeats=1 if quick else 3)
     for blocks, (short, long) in zip(sizes, pairwise(times), strict=False):
-        detail = f"{np.median(long):.3g} s against {np.median(short):.3g} s"
-        name = f"time of regressors, {80 * blocks:,} trials / {8 * blocks:,}"
-        yield Result(name, ratios(long, short), "about 10", detail)
+        yield compared(f"regressors, {80 * blocks:,} trials / {8 * blocks:,}", long, short)
 
 
 def run(quick: bool) -> Iterator[Result]:

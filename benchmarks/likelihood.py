@@ -11,12 +11,15 @@ from plain_loops import FLOOR
 
 import fastproto as fp
 
+JAX_BLOCK = 128  # parameter values; the fastest power of two
+
 
 def jax_peer(trials, attention=False, tuned=True):
     """A jitted scan of the one-variance form, with the batch along the last axis.
 
     Like ours, it takes one exponential for two categories, and one logarithm for a run of 32
-    trials. If `tuned`, it also spares the spreads' logarithms, as the prototype's own kernel does.
+    trials, and works through the batch in blocks that stay in the cache. If `tuned`, it also spares
+    the spreads' logarithms, as the prototype's own kernel does.
     """
     import jax
     import jax.numpy as jnp
@@ -25,8 +28,7 @@ def jax_peer(trials, attention=False, tuned=True):
     categories, features = len(trials.layout.categories), trials.features.shape[1]
     rows = trials.features, np.eye(categories)[trials.feedback], trials.response.astype(int)
 
-    @jax.jit
-    def batch(rows, log_r, log_q, w):
+    def block(rows, log_r, log_q, w):
         r, q = jnp.exp(log_r), jnp.exp(log_q)
         weight = jnp.square(features * w.T) if attention else np.ones(features)
 
@@ -67,6 +69,12 @@ def jax_peer(trials, attention=False, tuned=True):
         runs = [x.reshape(-1, 32, *x.shape[1:]) for x in rows]
         return jax.lax.scan(run_of_trials, start, runs)[0][2]
 
+    @jax.jit
+    def batch(rows, *values):
+        size = min(JAX_BLOCK, len(values[0]))
+        blocks = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), values)
+        return jax.lax.map(lambda some: block(rows, *some), blocks).ravel()
+
     return lambda params: np.asarray(batch(rows, params["log_r"], params["log_q"], params.get("w")))
 
 
@@ -90,16 +98,12 @@ def versus(name, ours, peer, cells):
 
 
 def run(quick: bool) -> Iterator[Result]:
-    n = 2_000 if quick else 65_536
+    n = 2_048 if quick else 65_536
     model, params = fp.Prototype(priors="chapter"), prior_values(n)
     trials = fp.simulate(model, seed=1)
     ours = partial(model.log_likelihood, trials, params, workers=1)
     with cores(1):
-        for size in (n // 16, n, 4 * n):
-            some = prior_values(size)
-            mine = partial(model.log_likelihood, trials, some, workers=1)
-            name, peer = f"likelihood at {size:,} values / JAX", partial(jax_peer(trials), some)
-            yield versus(name, mine, peer, size * 64)
+        yield versus("likelihood / JAX", ours, partial(jax_peer(trials), params), n * 64)
         values = np.array(list(params.values()))
         peer = partial(plain_loops.prototype, *plain_loops.arrays(trials), values)
         yield versus("likelihood / plain Numba", ours, peer, n * 64)

@@ -225,6 +225,50 @@ def alcove(stimuli, stimulus, feedback, response, values):
 
 
 @jit
+def sustain(stimuli, stimulus, feedback, response, values):
+    """One value at a time has only its own clusters to visit, and can index its winner."""
+    out, trials, span = np.empty(values.shape[1]), len(stimulus), math.sqrt(5)
+    position, weight = np.empty((trials, 2)), np.empty((trials, 2))
+    label, activation, tuning = np.empty(trials, np.int64), np.empty(trials), np.empty(2)
+    for i in range(len(out)):
+        focus, competition = math.exp(values[0, i]), math.exp(values[1, i])
+        consistency, rate = math.exp(values[2, i]), 1 / (1 + math.exp(-values[3, i]))
+        tuning[:], clusters, total, product = 1.0, 0, 0.0, 1.0
+        for t in range(trials):
+            x, y = stimuli[stimulus[t]], feedback[t]
+            share, best = 1 / (1 + (tuning[1] / tuning[0]) ** focus), 0.0
+            for j in range(clusters):
+                first = math.exp(-tuning[0] / span * abs(x[0] - position[j, 0]))
+                second = math.exp(-tuning[1] / span * abs(x[1] - position[j, 1]))
+                activation[j] = share * first + (1 - share) * second
+                best = max(best, activation[j])
+            winner, rivals, output, p = 0, 0.0, 0.0, 0.5
+            for j in range(clusters - 1, -1, -1):
+                winner = j if activation[j] >= best - 1e-12 else winner
+                rivals += (activation[j] / best) ** competition
+            if clusters:
+                output, c = best / rivals, response[t]
+                gap = weight[winner, 1 - c] - weight[winner, c]
+                p = 1 / (1 + math.exp(consistency * output * gap))
+            total, product = include(total, product, p, t)
+            if not clusters or label[winner] != y:
+                winner, clusters, output = (
+                    clusters,
+                    clusters + 1,
+                    1 / (1 + rivals * best**competition),
+                )
+                position[winner, 0], position[winner, 1] = x[0], x[1]
+                weight[winner], label[winner] = 0.0, y
+            weight[winner, y] += rate * output * max(1 - output * weight[winner, y], 0.0)
+            for f in range(2):
+                miss = tuning[f] / span * abs(x[f] - position[winner, f])
+                position[winner, f] += rate * (x[f] - position[winner, f])
+                tuning[f] += rate * math.exp(-miss) * (1 - miss)
+        out[i] = total + math.log(product)
+    return out
+
+
+@jit
 def bound(stimuli, stimulus, feedback, response, values):
     out = np.empty(values.shape[1])
     for i in range(len(out)):

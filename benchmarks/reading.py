@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from harness import Result, cores, main, race, ratios
+from harness import Result, compared, cores, main, race
 from pyarrow import csv
 
 import fastproto as fp
@@ -78,19 +78,10 @@ def run(quick: bool) -> Iterator[Result]:
         joined, wide = race(
             lambda: pd.concat(map(pd.read_csv, paths)), partial(read, paths), repeats=repeats
         )
-    for name, times in (("in order", ours), ("shuffled", unsorted)):
-        yield Result(
-            f"read_trials, {rows:,} rows {name}: time over pandas.read_csv",
-            ratios(times, peer),
-            detail=f"{np.median(times):.2f} s against {np.median(peer):.2f} s",
-        )
-    yield Result("read_trials: time for ten times the rows", ratios(ours, small), "about 10")
-    yield Result(
-        f"read_trials, {len(paths)} files of 60 columns: time over pandas.read_csv and concat",
-        ratios(wide, joined),
-        "<= 5",
-        f"{np.median(wide):.2f} s against {np.median(joined):.2f} s",
-    )
+    yield compared(f"read_trials / read_csv, {rows:,} rows", ours, peer)
+    yield compared("the same, shuffled", unsorted, peer)
+    yield compared("read_trials, ten times the rows", ours, small)
+    yield compared(f"read_trials / read_csv, {len(paths)} files of 60 columns", wide, joined)
 
 
 if __name__ == "__main__":

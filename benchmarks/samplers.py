@@ -10,18 +10,13 @@ from functools import partial
 
 import numpy as np
 import stan_peers
-from harness import Result, cores, main, ratios, timed
+from harness import Result, compared, cores, main, timed
 from look_alikes import crossley, kruschke, seconds_to_pass
 
 import fastproto as fp
 
 MODEL = fp.Prototype(priors="chapter")
 SHORT = {"pooled": True, "centred": (True, False), "warmup": 40, "draws": 120}
-
-
-def beside(name: str, ours: list[float], peer: list[float], target: str = "") -> Result:
-    detail = f"{np.median(ours):.3g} s against {np.median(peer):.3g} s"
-    return Result(name, ratios(peer, ours), target, detail)
 
 
 def one_subject(repeats: int) -> Iterator[Result]:
@@ -34,17 +29,17 @@ def one_subject(repeats: int) -> Iterator[Result]:
 
     rounds = [[each(seed) for each in (ours, nuts, stan)] for seed in range(repeats + 1)]
     mine, *peers = map(list, zip(*rounds[1:], strict=True))  # the first compiles
-    yield beside("one subject, 64 trials / NUTS", mine, peers[0])
-    yield beside("one subject, 64 trials / tuned Stan, scaled to an ESS of 400", mine, peers[1])
+    yield compared("NUTS / ours, one subject", peers[0], mine)
+    yield compared("tuned Stan, scaled to an ESS of 400 / ours, one subject", peers[1], mine)
 
 
-def population(name: str, trials: fp.Trials, target: str, repeats: int) -> Iterator[Result]:
+def population(name: str, trials: fp.Trials, repeats: int) -> Iterator[Result]:
     fit = partial(seconds_to_pass, MODEL, pooling="partial")
     ours = [fit(trials, seed) for seed in range(repeats)]
-    nuts = fit(trials, 1, sampler="nuts")
-    stan, _ = timed(partial(stan_peers.tuned, trials, seed=1, **SHORT))
-    yield beside(f"{name} / NUTS", ours, [nuts] * repeats, target)
-    yield beside(f"{name} / tuned Stan, at least", ours, [stan] * repeats)
+    nuts = [fit(trials, seed, sampler="nuts") for seed in range(repeats)]
+    stan = [timed(partial(stan_peers.tuned, trials, seed=x, **SHORT))[0] for x in range(repeats)]
+    yield compared(f"NUTS / ours, {name}", nuts, ours)
+    yield compared(f"tuned Stan, at least / ours, {name}", stan, ours)
 
 
 def check_peer() -> None:
@@ -57,13 +52,13 @@ def check_peer() -> None:
 
 def run(quick: bool) -> Iterator[Result]:
     check_peer()
-    repeats, few = (1, slice(4)) if quick else (5, slice(None))
+    repeats, few = (1, slice(4)) if quick else (3, slice(None))
     for sampler in ("gibbs", "nuts"):  # compiles
         seconds_to_pass(MODEL, kruschke(4).head(32), 0, pooling="partial", sampler=sampler)
     with cores(1):
-        yield from one_subject(repeats)
-        yield from population("40 x 304, pooled", kruschke(40).take(few), ">= 5", repeats)
-        yield from population("like crossley, pooled", crossley().take(few), ">= 10", repeats)
+        yield from one_subject(2 * repeats)
+        yield from population("40 x 304, pooled", kruschke(40).take(few), repeats)
+        yield from population("like crossley, pooled", crossley().take(few), repeats)
 
 
 if __name__ == "__main__":

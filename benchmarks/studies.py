@@ -1,30 +1,27 @@
-"""Studies: sweeps against Numba and Stan, recovery at fitted values, and effects within subjects.
+"""Studies: sweeps beside Numba and Stan, the wait for those that a paper needs, and memory."""
 
-A million rounds and the pooled effects take minutes, and run only with ``--long``.
-"""
-
-import math
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from statistics import median
 
-import numba
 import numpy as np
+import plain_loops
 import psutil
 import stan_peers
-from harness import Result, cores, main, race, ratios, timed
+from harness import Result, compared, cores, main, race, ratios, timed
+from look_alikes import TYPICAL, crossley
 
 import fastproto as fp
 
 MODEL = fp.Prototype(priors="chapter")  # which tuned Stan has
-SHIFT = "log_r_session_B_vs_A"
 
-_MILLION = """
+_STORED_STUDY = """
 import sys, fastproto as fp
 study = fp.recover(fp.Prototype(), n=int(sys.argv[1]), seed=1, workers=2, out=sys.argv[2])
 study.summary(), study.binned(), study.trouble(), study.verdict()
@@ -49,55 +46,17 @@ def evaluations_per_round(n: int) -> int:
     return round(sum(counts) / n)
 
 
-@numba.njit(fastmath=True, error_model="numpy")
-def plain_likelihoods(x, feedback, response, r, q):
-    """Our shortcuts, in a plain loop: one variance a category, one exp a trial and few logs."""
-    total = np.zeros(len(r))
-    for i in range(len(r)):
-        x0 = y0 = x1 = y1 = 2.5
-        v0 = v1 = 10.0
-        product = 1.0
-        for t in range(len(x)):
-            v0, v1 = v0 + q[i], v1 + q[i]
-            k0, k1 = 1 / (v0 + r[i]), 1 / (v1 + r[i])
-            a0, b0, a1, b1 = x[t, 0] - x0, x[t, 1] - y0, x[t, 0] - x1, x[t, 1] - y1
-            second = k1 * math.exp(0.5 * ((a0 * a0 + b0 * b0) * k0 - (a1 * a1 + b1 * b1) * k1))
-            product *= max((second if response[t] else k0) / (k0 + second), 1e-9)
-            if t % 32 == 31:
-                total[i], product = total[i] + math.log(product), 1.0
-            if feedback[t]:
-                x1, y1, v1 = x1 + v1 * k1 * a1, y1 + v1 * k1 * b1, v1 * k1 * r[i]
-            else:
-                x0, y0, v0 = x0 + v0 * k0 * a0, y0 + v0 * k0 * b0, v0 * k0 * r[i]
-        total[i] += math.log(product)
-    return total
-
-
 def against_numba(n: int, repeats: int) -> Result:
     """The peer only scores as many values as our sampler does, and gets the rest for nothing."""
     evaluations, trials = evaluations_per_round(n), fp.simulate(MODEL, seed=1)
-    params = fp.simulate(MODEL, n=evaluations, seed=1).params
-    given = (
-        trials.features,
-        trials.feedback,
-        trials.response,
-        *params[["r", "q"]].to_numpy().T.copy(),
-    )
-    expected = MODEL.log_likelihood(trials, params[["r", "q"]].to_dict("list"))
-    np.testing.assert_allclose(plain_likelihoods(*given), expected, rtol=1e-6)
+    params = fp.simulate(MODEL, n=evaluations, seed=1).params[["r", "q"]]
+    values = np.log(params.to_numpy().T.copy())
+    peer = partial(plain_loops.prototype, *plain_loops.arrays(trials), values)
+    np.testing.assert_allclose(peer(), MODEL.log_likelihood(trials, params.to_dict("list")))
     with cores(1):
-        theirs, ours = race(
-            lambda: [plain_likelihoods(*given) for _ in range(n)],
-            lambda: recover(n),
-            repeats=repeats,
-        )
-    return Result(
-        "whole recovery rounds per second, over plain Numba's likelihoods alone",
-        ratios(theirs, ours),
-        "",
-        f"{median(ours) / n * 1e3:.2f} ms a round, against {median(theirs) / n * 1e3:.2f} ms for "
-        f"its {evaluations:,} likelihoods",
-    )
+        theirs, ours = race(lambda: [peer() for _ in range(n)], lambda: recover(n), repeats=repeats)
+    name = f"plain Numba's {evaluations:,} likelihoods a round / our {n:,} whole recovery rounds"
+    return compared(name, theirs, ours)
 
 
 def against_stan(n: int, stan_rounds: int, repeats: int) -> Result:
@@ -118,7 +77,6 @@ def against_stan(n: int, stan_rounds: int, repeats: int) -> Result:
     return Result(
         "recovery rounds per second over tuned Stan's",
         ratios(ours, theirs),
-        ">= 500",
         f"{median(ours):,.0f} against {median(theirs):.2f} a second; mean ESS "
         f"{recover(n).rounds()['ess'].mean():,.0f} against {their_ess:,.0f}",
     )
@@ -130,62 +88,39 @@ def two_cores(n: int, repeats: int) -> Result:
         for count, seconds in ((1, one), (2, two)):
             with cores(count):
                 seconds.append(timed(lambda count=count: recover(n, count))[0])
-    return Result(
-        "recovery on two cores over one",
-        ratios(one, two),
-        ">= 1.7",
-        f"{n:,} rounds in {median(two):.1f} s against {median(one):.1f} s, start-up included",
-    )
+    return compared(f"{n:,} recovery rounds, one core / two, start-up included", one, two)
 
 
 def at_fitted_values(n: int, repeats: int) -> Result:
-    """Like crossley's first phase: 24 × 300 continuous stimuli, little drift, and some guessers."""
-    spread = [[250, 200], [200, 250]]
-    task = fp.Task.gaussian({"A": ([43, 57], spread), "B": ([57, 43], spread)}, features=["x", "y"])
-    log_q = np.where(np.arange(24) % 6, np.linspace(-9, -3, 24), 2.5)
-    model = fp.Prototype()
-    trials = fp.simulate(model, task, n=24, params={"log_r": 0.1, "log_q": log_q}, seed=1)
-    fit = fp.fit(model, trials, seed=1)
+    fit = fp.fit(fp.Prototype(), crossley(), seed=1)
     with cores(2):
         runs = [timed(lambda: fp.recover(fit, n=n, seed=1, workers=2)) for _ in range(repeats)]
     return Result(
-        f"seconds for {n:,} rounds at a fit's values, on its 24 × 300 trials and two cores",
+        f"seconds for {n:,} rounds at a fit's values, on its 24 x 300 trials and two cores",
         [seconds for seconds, _ in runs],
-        "< 60",
         f"{len(runs[0][1].failures())} rounds failed or did not converge",
     )
 
 
-def within_subjects(n: int, subjects: int) -> Iterator[Result]:
-    """A shift of log r between two sessions of 96 trials, in one subject or in a population."""
-    first = fp.Task.kruschke(blocks=12, conditions={"session": "A"})
-    task = first.then(first.replace(conditions={"session": "B"}))
-    model, options = fp.Prototype(depends_on={"log_r": "session"}), {"n": n, "seed": 1}
-    name, pooling = (f"pop_{SHIFT}_mean", "partial") if subjects > 1 else (SHIFT, "none")
-    study = fp.sbc(model, task, pooling=pooling, subjects=subjects, **options)
-    row = study.accuracy().set_index("parameter").loc[name]
-    yield Result(
-        f"worst SBC band ratio of {n:,} rounds with {name}",
-        [study.summary()["band_ratio"].max()],
-        "< 1",
-        f"correlation {row['correlation']:.2f}, 90% coverage {row['coverage']:.3f}",
+def power(subjects: list[int], n: int, repeats: int) -> Result:
+    options = {"blocks": 38, "effect": {"log_r": 0.5}, "params": TYPICAL, "workers": 2}
+    design = partial(fp.design, fp.Prototype(), **options)
+    design(subjects=4, n=2, seed=1)  # compiles
+    with cores(2):
+        runs = [timed(partial(design, subjects=subjects, n=n, seed=x)) for x in range(repeats)]
+    passed = np.mean([study.rounds()["status"] == "ok" for _, study in runs])
+    return Result(
+        f"seconds for the power of {subjects} subjects x 304, {n} rounds each, on two cores",
+        [seconds for seconds, _ in runs],
+        f"{passed:.1%} pass the gate",
     )
-    vague = replace(model, priors={SHIFT: fp.Normal(0, 3)})  # which hardly shrinks the estimate
-    for true, prior, each in ((0, "vague", vague), (0, "default", model), (0.5, "default", model)):
-        study = fp.design(each, task, subjects=subjects, params={name: true}, **options)
-        row = study.summary().set_index("parameter").loc[name]
-        detail = f"± {row['power_mcse']:.3f}; bias {row['bias']:.3f}"
-        target = "" if true else "0.1" if each is vague else "<= 0.1"
-        yield Result(
-            f"share flagged at {name} = {true}, {prior} prior", [row["power"]], target, detail
-        )
 
 
-def peak_memory(n: int) -> Result:
-    """The resident memory of all processes together, so shared libraries count in each."""
-    peak, began = 0, time.perf_counter()
+def peak_memory(n: int) -> float:
+    """GB resident in all processes together, so shared libraries count in each."""
+    peak = 0
     with tempfile.TemporaryDirectory() as folder:
-        study = psutil.Popen([sys.executable, "-c", _MILLION, str(n), folder])
+        study = psutil.Popen([sys.executable, "-c", _STORED_STUDY, str(n), folder])
         while study.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 family = [study, *study.children(recursive=True)]
@@ -193,28 +128,23 @@ def peak_memory(n: int) -> Result:
             time.sleep(0.05)
     if study.returncode:
         raise subprocess.CalledProcessError(study.returncode, "the study")
-    return Result(
-        f"peak GB of {n:,} rounds on two workers",
-        [peak / 1e9],
-        "< 1",
-        f"{time.perf_counter() - began:,.0f} s, stored and summarised",
-    )
+    return peak / 1e9
+
+
+def memory(n: int, repeats: int) -> Result:
+    small, large = ([peak_memory(size) for _ in range(repeats)] for size in (n, 10 * n))
+    name = f"peak memory of {10 * n:,} stored rounds / {n:,}, on two workers"
+    return Result(name, ratios(large, small), f"{median(large):.2f} GB against {median(small):.2f}")
 
 
 def run(quick: bool) -> Iterator[Result]:
     yield against_numba(*(300, 1) if quick else (3000, 3))
     yield against_stan(*(300, 1, 1) if quick else (3000, 3, 3))
-    yield two_cores(*(300, 1) if quick else (20_000, 2))
-    yield at_fitted_values(*(100, 1) if quick else (10_000, 2))
-    yield from within_subjects(50 if quick else 1000, 1)
-
-
-def run_long(quick: bool) -> Iterator[Result]:
-    yield from within_subjects(2 if quick else 300, 16)
-    yield peak_memory(5000 if quick else 1_000_000)
+    yield two_cores(*(300, 1) if quick else (20_000, 3))
+    yield at_fitted_values(*(100, 1) if quick else (10_000, 3))
+    yield power(*([4, 6], 2, 1) if quick else ([20, 40], 200, 2))
+    yield memory(*(300, 1) if quick else (20_000, 2))
 
 
 if __name__ == "__main__":
-    if is_long := "--long" in sys.argv:
-        sys.argv.remove("--long")
-    main(run_long if is_long else run)
+    main(run)

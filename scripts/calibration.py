@@ -27,11 +27,15 @@ TWIN = "population-twin"
 RATINGS = fp.Task.without_stimuli(trials=100)
 ROBUST = fp.Confidence(rt_margin="shifted_lognormal", contaminants=True, deadline=2.5)
 EFFECTS = fp.Confidence(predictors={"confidence": "a*b"}, depends_on={"sigma": "trial"})
+SHIFTING = fp.Prototype(depends_on={"log_r": "session"})
+SESSION = fp.Task.kruschke(blocks=12, conditions={"session": "A"})
+SESSIONS = {"task": SESSION.then(SESSION.replace(conditions={"session": "B"}))}
 
 # The model, the rounds in each scenario at full size and with --quick, and the other options.
 STUDIES = {
     "single": (fp.Prototype(), 100_000, 100, {"scenarios": SCENARIOS}),
     "attention": (fp.Prototype(attention=True), 100_000, 100, {}),
+    "within-subject": (SHIFTING, 10_000, 20, SESSIONS),
     "exemplar": (fp.Exemplar(), 2000, 10, {}),
     "delta": (fp.Delta(), 2000, 10, {}),
     "alcove": (fp.Alcove(), 2000, 10, {}),
@@ -43,6 +47,7 @@ STUDIES = {
     "confidence-effects": (EFFECTS, 500, 5, {"task": RATINGS}),
     "joint": (fp.Confidence(learner=fp.Prototype()), 1000, 5, {"scenarios": SCENARIOS}),
     "population": (fp.Prototype(), 2000, 2, POPULATION),
+    "population-within-subject": (SHIFTING, 1000, 1, SESSIONS | POPULATION | {"groups": False}),
     "population-chapter": (CHAPTER, 2000, 2, POPULATION),
     "population-scenarios": (CHAPTER, 200, 1, POPULATION | {"scenarios": SCENARIOS[1:]}),
     TWIN: (CHAPTER, 300, 2, POPULATION | {"sampler": "gibbs"}),
