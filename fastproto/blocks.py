@@ -1,4 +1,23 @@
-"""How many numbers to work on at a time, wherever a large job is cut into blocks."""
+"""Cutting a large job into blocks, so that it stays in cache or in memory.
+
+A cell is one number. No result depends on where the cuts fall.
+"""
 
 CACHE_CELLS = 2**17  # few enough to stay in a core's cache
-BLOCK_CELLS = 2**21  # few enough to hold several arrays of, in each thread
+BLOCK_CELLS = 2**21  # few enough for each thread to hold several arrays of that size
+HELD_CELLS = 4 * BLOCK_CELLS  # what one thread keeps at once, over all its arrays
+
+
+def block_size(cells_each: float, most_cells: int, *, multiple: int = 1) -> int:
+    """How many items fit in `most_cells`: a multiple of `multiple`, and never none."""
+    return max(int(most_cells // max(cells_each, 1)) // multiple, 1) * multiple
+
+
+def blocks(total: int, cells_each: float, most_cells: int, *, multiple: int = 1) -> list[slice]:
+    """Cut ``range(total)`` into consecutive slices of `block_size` items."""
+    return slices(total, block_size(cells_each, most_cells, multiple=multiple))
+
+
+def slices(total: int, size: int) -> list[slice]:
+    """Cut ``range(total)`` into consecutive slices of at most `size`."""
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]

@@ -2,13 +2,16 @@
 
 import logging
 import sys
+import timeit
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from fastproto.blocks import slices as slices
 from fastproto.errors import require_count
 
 LOG = logging.getLogger("fastproto")  # a line for each long stage, which the commands print
+THREAD_SECONDS = 2.5e-4  # with less to do between turns at the GIL, a thread only slows the others
 
 
 def worker_count(workers: int | None) -> int:
@@ -20,9 +23,15 @@ def worker_count(workers: int | None) -> int:
     return int(cpu_count())
 
 
-def slices(total: int, size: int) -> list[slice]:
-    """Cut ``range(total)`` into consecutive slices of at most `size`."""
-    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+def threads_for(step: Callable[[], object], workers: int, *, copies: int = 1) -> int:
+    """Among how many threads it pays to share `copies` of a step that is taken over and over.
+
+    The step is timed, so the answer may decide how long a job takes, but never its result.
+    """
+    if workers == 1:
+        return 1
+    seconds = min(timeit.repeat(step, number=1, repeat=3))  # the first may compile
+    return max(min(workers, int(copies * seconds / THREAD_SECONDS)), 1)
 
 
 def progress_bar(total: int, label: str, **options: Any) -> Any:

@@ -11,7 +11,7 @@ from population_oracle import differences, joint
 from scipy import stats
 
 import fastproto as fp
-from fastproto.inference.samplers import gibbs, nuts
+from fastproto.inference.samplers import nuts
 from fastproto.inference.samplers.centring import fit_transform, new_density
 from fastproto.kernels.sampling.hierarchy import forward, new_point
 from fastproto.models.covariates import code_covariates, design_for
@@ -128,8 +128,7 @@ def test_a_wrong_hyperprior_does_not_match():
 
 
 def test_workers_change_no_draw(reference_fit, monkeypatch):
-    monkeypatch.setattr(nuts, "_THREAD_CELLS", 0)
-    monkeypatch.setattr(gibbs, "_THREAD_SECONDS", 1e-12)
+    monkeypatch.setattr("fastproto.parallel.THREAD_SECONDS", 1e-12)
     threaded = pooled(MODEL, reference_trials(CASE), sampler=reference_fit.sampler, workers=2)
     np.testing.assert_array_equal(threaded.posterior.theta, reference_fit.posterior.theta)
 

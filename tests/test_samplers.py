@@ -99,8 +99,7 @@ def test_chains_agree_with_importance_sampling_for_every_model(name, sampler):
 
 @pytest.mark.parametrize("sampler", ["emcee", "nuts"])
 def test_a_seed_gives_one_result_for_any_workers(sampler, monkeypatch):
-    monkeypatch.setattr(ensemble, "_THREAD_CELLS", 0)
-    monkeypatch.setattr(nuts, "_THREAD_CELLS", 0)
+    monkeypatch.setattr("fastproto.parallel.THREAD_SECONDS", 1e-12)
     trials = reference_trials(CASES[0])
     one, two, other = (
         fp.fit(CHAPTER, trials, sampler=sampler, draws=2000, seed=seed, workers=workers)

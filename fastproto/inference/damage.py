@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fastproto.blocks import BLOCK_CELLS, slices
 from fastproto.data.trials import Trials
 from fastproto.inference.contents import FitContents
 from fastproto.inference.convergence import Diagnostics
@@ -14,7 +15,6 @@ from fastproto.inference.tree import posterior_variables
 
 _MARK = b"\nfastproto sha256 "
 _TRAILER = len(_MARK) + 2 * hashlib.sha256().digest_size
-_PIECE = 2**20
 _LOST_BYTES = 256  # half a disk's sector: so many zeros in a row want an explanation
 _SPELLINGS = 8  # of one label in the user's column, such as a, A and "a "
 
@@ -36,8 +36,8 @@ def verified(path: Path) -> bool:
         if not (stored := file.read()).startswith(_MARK):
             return False
         file.seek(0)
-        for start in range(0, size, _PIECE):
-            digest.update(file.read(min(_PIECE, size - start)))
+        for part in slices(size, BLOCK_CELLS):
+            digest.update(file.read(part.stop - part.start))
     _require(stored == _MARK + digest.hexdigest().encode(), "its checksum does not match")
     return True
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastproto import limits
+from fastproto.blocks import slices
 from fastproto.data.trials import Trials
 from fastproto.errors import ConvergenceWarning, InputError, require_choice, require_count
 from fastproto.inference.density import LogPosterior, checked_likelihood
@@ -21,7 +22,7 @@ from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.covariates import design_for
 from fastproto.models.model import Model, require_model
 from fastproto.models.population import POOLINGS, Population
-from fastproto.parallel import slices, thread_map, worker_count
+from fastproto.parallel import thread_map, worker_count
 
 
 class Sampler(NamedTuple):

@@ -7,9 +7,8 @@ Draws are ``x[P, chains, n]``. A quantity that is constant or not finite gets Na
 import numpy as np
 from scipy import fft
 
-from fastproto.blocks import CACHE_CELLS
+from fastproto.blocks import CACHE_CELLS, blocks
 from fastproto.kernels.sampling.ranks import normal_scores
-from fastproto.parallel import slices
 
 
 def chain_checks(x: np.ndarray, *, nested: bool = False) -> dict[str, np.ndarray]:
@@ -19,9 +18,7 @@ def chain_checks(x: np.ndarray, *, nested: bool = False) -> dict[str, np.ndarray
     R-hat is the nested one (Margossian et al. 2024).
     """
     with np.errstate(all="ignore"):
-        parts = [
-            _checks(x[part], nested) for part in slices(len(x), max(CACHE_CELLS // x[0].size, 1))
-        ]
+        parts = [_checks(x[part], nested) for part in blocks(len(x), x[0].size, CACHE_CELLS)]
     names = ("r_hat", "ess", "ess_tail", "mcse_ratio")
     return dict(zip(names, np.concatenate(parts, axis=1), strict=True))
 

@@ -5,17 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastproto.blocks import CACHE_CELLS, blocks
 from fastproto.data.trials import ROW_ARRAYS
 from fastproto.inference.contents import FitContents
 from fastproto.inference.posterior import CHAINS
 from fastproto.kernels.streams import Streams
-from fastproto.parallel import slices
 
 if TYPE_CHECKING:
     import xarray as xr
 
 _OUTCOMES = ("response", "confidence", "rt")
-_REPLAY_ROWS = 2**18  # trials simulated at once
 _TIE_BREAK = 1e-10
 
 
@@ -95,7 +94,7 @@ def _replayed(fit: FitContents) -> dict[str, np.ndarray]:
     streams = Streams.from_seed(fit.seed, trials.n_subjects).fork("replay")
     for j, count in enumerate(trials.counts):
         own, rows = streams[[j]].split(n), slice(*trials.offsets[j : j + 2])
-        for part in slices(n, max(_REPLAY_ROWS // max(count, 1), 1)):
+        for part in blocks(n, count, CACHE_CELLS):
             copies = trials.take([j] * (part.stop - part.start))
             again = model.replay(copies, space.constrain(theta[j, part, None]), own[part])
             for name, x in found.items():

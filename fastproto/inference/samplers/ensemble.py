@@ -25,14 +25,13 @@ from fastproto.inference.samplers import importance
 from fastproto.inference.samplers.proposal import Proposal
 from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model
-from fastproto.parallel import thread_map
+from fastproto.parallel import thread_map, threads_for
 
 MOST_THINNING = 256
 
 _WALKERS = 64  # whole lanes, and too few to reach the least ESS if they never moved
 _WARM_UP = 6  # in kept steps
 _COMPONENTS = 6
-_THREAD_CELLS = 2**16  # trials × walkers in one round of steps that make threads worth their while
 
 
 class _Sampler(emcee.EnsembleSampler):
@@ -87,7 +86,7 @@ def sample(
     scouts = importance.scout(model, trials.take([0] * CHAINS), own.fork("scout"))
     ensembles = [_Ensemble(density, scouts[i], own[i : i + 1]) for i in range(CHAINS)]
     walkers, per_chain = ensembles[0].walkers, draws // CHAINS
-    threads = workers if model.cost(trials) * walkers * density.ndim >= _THREAD_CELLS else 1
+    threads = threads_for(lambda: density(scouts[0, :walkers]), workers, copies=CHAINS)
 
     def run(kept: int, thinning: int) -> np.ndarray:
         """[CHAINS, walkers, kept, d]. Threads rejoin at each kept step, for Ctrl-C."""

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastproto.blocks import CACHE_CELLS
+from fastproto.blocks import CACHE_CELLS, blocks, slices
 from fastproto.data.trials import Trials
 from fastproto.inference.convergence import MAX_PARETO_K, MIN_ESS, Diagnostics
 from fastproto.inference.density import checked_likelihood, unusable_likelihood
@@ -26,7 +26,7 @@ from fastproto.inference.samplers.proposal import Proposal
 from fastproto.kernels.sampling.resampling import resample
 from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model
-from fastproto.parallel import slices, thread_map
+from fastproto.parallel import thread_map
 
 _MOST_MOVES = 80
 _KEPT = 1 / 8  # the share of a move's points that stay effective
@@ -189,7 +189,7 @@ class _Run:
             own.take(picks, axis=1, out=self.theta[j], mode="clip")
 
     def _chunks(self, index: np.ndarray, n: int) -> list[np.ndarray]:
-        return [index[part] for part in slices(len(index), max(CACHE_CELLS // (n * self.d), 1))]
+        return [index[part] for part in blocks(len(index), n * self.d, CACHE_CELLS)]
 
     def draw(self, index: np.ndarray, proposal: Proposal, n: int, streams: Streams) -> _Points:
         points, log_density = proposal.draw(n, streams)

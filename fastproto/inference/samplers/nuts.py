@@ -23,6 +23,7 @@ from fastproto.kernels.streams import Streams
 from fastproto.models.gradients import prior_gradient
 from fastproto.models.model import Model
 from fastproto.models.population import Population
+from fastproto.parallel import threads_for
 
 ATTEMPTS = 5
 
@@ -32,7 +33,6 @@ _PILOT, _PILOT_DRAWS = Effort(warm_up=80, target_accept=0.8), 120
 _LEAST_STEPS, _MANY = 2000, 60
 _MOST_THINNING = 16
 _GRADIENTS_PER_DRAW, _GRADIENTS_PER_STEP = 100, 256  # the most of a bounded fit, and of its runs
-_THREAD_CELLS = 2**14  # trials × points of a gradient below which threads only fight for the GIL
 
 
 def sample(
@@ -47,7 +47,8 @@ def sample(
 ) -> Posterior:
     """The posterior of one subject."""
     space, budget = model.space(trials.layout), _budget(draws, bounded)
-    d = space.dimension
+    d, scout = space.dimension, importance.scout(model, trials, streams.fork("scout"))
+    threads = _threads(model, trials, scout, workers)
 
     def attempt(
         last: np.ndarray | Posterior, effort: Effort, stream: Streams, carried: slice
@@ -66,7 +67,6 @@ def sample(
 
             return evaluate
 
-        threads = _threads(trials, d, workers)
         earlier = _by_chain(guide)[:, carried]
         kept = draws // CHAINS - earlier.shape[1]
         run = run_nuts(
@@ -77,7 +77,6 @@ def sample(
             "nuts", model, trials.layout, theta, divergences=run.divergences, energy=run.energy
         )
 
-    scout = importance.scout(model, trials, streams.fork("scout"))
     return _until_converged(attempt, scout, streams, draws, d)
 
 
@@ -92,7 +91,10 @@ def sample_population(
 ) -> Posterior:
     """The joint posterior of a population and its subjects, from one stream."""
     model, trials, d = population.model, population.trials, population.space.dimension
-    size, threads = population.size + trials.n_subjects * d, _threads(trials, d, workers)
+    size = population.size + trials.n_subjects * d
+    own = streams.fork("scout").split(trials.n_subjects)
+    unpooled = importance.scout(model, trials, own, workers=workers, progress=progress)
+    threads = _threads(model, trials, unpooled, workers)
     run_nuts_within = partial(
         run_nuts, workers=threads, progress=progress, budget=_budget(draws, bounded)
     )
@@ -125,11 +127,7 @@ def sample_population(
         )
 
     # Separate fits give a first transform, and a pilot run with it gives a better one.
-    own = streams.fork("scout").split(trials.n_subjects)
-    unpooled = importance.scout(model, trials, own, workers=workers, progress=progress).swapaxes(
-        0, 1
-    )
-    transform = fit_transform(population, unpooled, np.log(2) / population.sd_rate)
+    transform = fit_transform(population, unpooled.swapaxes(0, 1), np.log(2) / population.sd_rate)
     pilot = run_in(transform, streams.fork("pilot"), _PILOT, _PILOT_DRAWS, 1)
     transform = refit(*to_draws(transform, pilot.positions))
     return _until_converged(attempt, transform, streams, draws, size)
@@ -185,5 +183,7 @@ def _by_chain(draws: np.ndarray) -> np.ndarray:
     return draws.reshape(CHAINS, -1, *draws.shape[1:])
 
 
-def _threads(trials: Trials, d: int, workers: int) -> int:
-    return workers if len(trials) * (d + 1) >= _THREAD_CELLS else 1
+def _threads(model: Model, trials: Trials, theta: np.ndarray, workers: int) -> int:
+    """How many chains to run at once, by the time of a gradient near ``theta[J, S, d]``."""
+    gradient = partial(model.gradient(trials), theta[:, 0].copy())
+    return threads_for(gradient, workers, copies=CHAINS)

@@ -5,13 +5,13 @@ learn in the warm-up. Each of the `CHAINS` runs of a `Posterior` is four chains 
 the usual checks see both a chain that strays and a drift that all share.
 """
 
-import timeit
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 
+from fastproto.blocks import slices
 from fastproto.data.trials import Trials
 from fastproto.inference.chains import population_posterior
 from fastproto.inference.convergence import MIN_ESS, worth_extending
@@ -23,13 +23,12 @@ from fastproto.inference.samplers.gibbs.tuning import LANES, Draws, to_hyper
 from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model
 from fastproto.models.population import Population
-from fastproto.parallel import progress_bar, slices
+from fastproto.parallel import progress_bar, threads_for
 
 MOST_SWEEPS = 32_000  # of each chain, over the draws that are kept
 
 _WINDOWS = (8, 12, 20)  # the sweeps of each part of the warm-up, for each coordinate
 _SETTLING = 12  # sweeps in which the step sizes adapt to the last tuning
-_THREAD_SECONDS = 5e-4  # the least of a likelihood's time that is worth a thread
 
 
 def sample_population(
@@ -48,7 +47,9 @@ def sample_population(
         ThreadPoolExecutor(workers) as pool,
         progress_bar(0, progress, unit=" sweeps") if progress else nullcontext() as bar,
     ):
-        threads = _thread_count(model, trials, separate[:, :LANES], workers)
+        threads = threads_for(
+            lambda: checked_likelihood(model, trials, separate[:, :LANES]), workers
+        )
         likelihood_of = partial(_shared_likelihood, model, pool, threads)
         chains = Chains(population, likelihood_of, separate, streams, bar)
         for sweeps in _WINDOWS:
@@ -92,15 +93,6 @@ def _posterior(population: Population, kept: Draws, draws: int) -> Posterior:
     hyper = to_hyper(population, by_run(kept.position.swapaxes(0, 1)))
     theta = by_run(kept.theta.transpose(2, 0, 1, 3))
     return population_posterior("gibbs", population, hyper, theta)
-
-
-def _thread_count(model: Model, trials: Trials, theta: np.ndarray, workers: int) -> int:
-    """How many threads it pays to share the subjects among, which changes no number."""
-    if workers == 1:
-        return 1
-    likelihood = partial(checked_likelihood, model, trials, theta)
-    seconds = min(timeit.repeat(likelihood, number=1, repeat=3))  # the first may compile
-    return max(min(workers, int(seconds / _THREAD_SECONDS)), 1)
 
 
 def _shared_likelihood(
