@@ -50,9 +50,24 @@ def test_a_large_effect_is_detected_and_an_absent_one_is_not():
     assert power[2].max() == 0
     assert study.smallest()["subjects"] == 12
     assert study.designs()["power_effect_log_r_group_B_vs_A"].tolist() == [0, 1]
-    assert "That design detected effect_log_r_group_B_vs_A in 100% of" in study.verdict()
+    assert "is 0% with 2 subjects, 100% with 12 subjects, so 60% takes 12" in study.verdict()
+    assert "power for effect_log_q" not in study.verdict()
     assert "within Monte Carlo error" in study.verdict()
     assert set(study.rounds()["true_pop_log_r_mean"]) == {-0.5}
+
+
+def test_an_effect_too_small_to_detect_does_not_hide_the_design_for_another():
+    params = {"pop_log_r_mean": -0.5, "pop_log_r_sd": 0.1, "pop_log_q_sd": 0.1}
+    effect = {"log_r": -1.5, "log_q": 0.01}
+    options = {"params": params | {"pop_log_q_mean": -2}, "n": 3, "draws": 1000, "workers": 1}
+    study = fp.design(fp.Prototype(), subjects=[2, 16], effect=effect, seed=1, **options)
+    large, small = (f"effect_{name}_group_B_vs_A" for name in effect)
+    assert study.smallest() is None and study.smallest(small) is None
+    assert study.smallest(large)["subjects"] == 16
+    first, second, *_ = study.verdict().split(". ")
+    assert large in first and first.endswith("100% with 16 subjects, so 80% takes 16 subjects")
+    assert small in second and second.endswith("short of 80%")
+    assert "No design tried" not in study.verdict()
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_each_round_has_a_subjects_posterior_and_trials(fit):
     np.testing.assert_allclose(by_subject["true_mu"].mean(), sums / precision, atol=0.14)
     np.testing.assert_allclose(by_subject["true_mu"].std(), precision**-0.5, rtol=0.2)
     np.testing.assert_allclose(by_subject["sd_mu"].mean(), precision**-0.5, rtol=0.02)
-    assert study.verdict().startswith("The true values come from the posteriors of 4 subjects.")
+    assert study.verdict().startswith("The true values come from the posteriors of 4 data sets.")
     assert "50 of 4 subjects" in study_record(study)["own trials"]
 
 
@@ -139,6 +139,7 @@ def test_at_fitted_values_a_model_is_trusted_for_the_subjects_who_are_likely_to_
     odds = np.exp(fits["a"].log_evidence.iloc[0] - fits["b"].log_evidence.iloc[0])
     np.testing.assert_allclose(own["share"], [hit, hit, 1], atol=0.07)
     assert own["trust"]["a"] == pytest.approx(odds * hit / (odds * hit + 1 - hit), abs=0.05)
+    assert "subject" not in study.verdict()  # those of classify's fits are blocks
     right = re.search(r"evidence is right for (\d+)%", study.verdict())
     assert int(right[1]) / 100 == pytest.approx(
         hit, abs=0.07
@@ -169,6 +170,7 @@ def test_a_null_effect_is_flagged_at_the_nominal_rate_and_a_real_one_with_its_po
         low, high = binom.interval(0.9999, n, exact)
         assert low <= n * study.summary().set_index("parameter")["power"][shift] <= high
         assert study.record["goals"]["power"] == ({shift: 0.8} if true else {})
+        assert ("is zero, and is falsely detected in" in study.verdict()) == (not true)
 
 
 def test_a_populations_mean_shift_has_a_power():
@@ -177,4 +179,4 @@ def test_a_populations_mean_shift_has_a_power():
     params = {name: -0.8, name.replace("mean", "sd"): 0.1}
     study = fp.design(model, task, subjects=10, params=params, n=2, draws=1000, seed=1, workers=1)
     assert study.summary().set_index("parameter")["power"].dropna().to_dict() == {name: 1}
-    assert f"a chance of 80% to detect {name}" in study.verdict()
+    assert f"{name} is 100% with 10 subjects, so 80% takes 10 subjects." in study.verdict()

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
 from numbers import Real
 from typing import Any, Unpack
 
@@ -26,7 +25,7 @@ from fastproto.studies.study import Cell
 
 _KEYS = ["scenario", "blocks", "subjects", "trials"]
 _USUAL_POWER = 0.8
-_MOST_TOLD = 3  # effects whose power the verdict gives
+_MOST_EFFECTS, _MOST_DESIGNS = 6, 6  # that the verdict goes through one by one
 _SIGNS = 200  # true values drawn, to see whether an effect's sign is settled
 
 
@@ -66,7 +65,8 @@ def design(
         precision: the widest acceptable mean 90% interval, from end to end, by parameter. One
             number applies to every parameter of a subject, or to every mean of a population.
         power: the least acceptable chance of detecting an effect, by name. One number, by default
-            0.8, applies to each effect whose true sign is settled.
+            0.8, applies to each effect whose true sign is settled. The verdict gives each effect's
+            power, and the design that it takes, apart from the others'.
 
     The other arguments are those of `recover`. `precision` and `power` only judge the rounds, so
     they may change between runs on one folder.
@@ -186,54 +186,108 @@ class Design(Estimates):
                 found = found.merge(own.rename(columns={measure: f"{measure}_{name}"}), how="left")
         return found.sort_values(["trials", "subjects"], kind="stable", ignore_index=True)
 
-    def smallest(self) -> dict[str, Any] | None:
-        """The first row of `designs` that meets the goals, or None."""
-        rows = self.designs().query("meets").to_dict("records")
-        return rows[0] if rows else None
+    def smallest(self, effect: str | None = None) -> dict[str, Any] | None:
+        """The first row of `designs` that meets every goal, or has the power for one `effect`.
+
+            study.smallest("effect_log_r_group_B_vs_A")["subjects"]
+
+        It is None if no design tried does.
+        """
+        designs = self.designs()
+        if effect is None:
+            return _first(designs[designs["meets"]])
+        require_choice("effect", effect, self._effects)
+        return _first(designs[designs[f"power_{effect}"] >= self._wanted_power(effect)])
+
+    def _wanted_power(self, effect: str) -> float:
+        return float(self._record["goals"]["power"].get(effect, _USUAL_POWER))
 
     def findings(self) -> list[str]:
-        goals = self._record["goals"]
-        wanted = " and ".join(
-            [
-                f"a {INTERVAL:.0%} interval of {x} at most {w:g} wide (±{w / 2:g})"
-                for x, w in goals["width"].items()
-            ]
-            + [
-                f"a chance of {p:.0%} to detect {' and '.join(x for x, _ in same)}"
-                for p, same in groupby(goals["power"].items(), key=lambda goal: goal[1])
-            ]
-        )
-        if not wanted:
+        goals, designs = self._record["goals"], self.designs()
+        sentences = self._on_precision(designs) + self._on_power(designs)
+        if not sentences:
             sentences = [
                 *self._informative(),
                 "To choose by precision, give the widest acceptable interval, as in precision=1.5.",
             ]
-        elif (best := self.smallest()) is None:
-            more = self.length + " or subjects" * (self._record["settings"]["pooling"] == "partial")
-            sentences = [f"No design tried gives {wanted}. Try more {more}, as a new study."]
-        else:
-            sentences = [f"The smallest design that gives {wanted} is {self._in_words(best)}."]
+        if best := _first(designs[designs["meets"]]):
+            if bool(goals["width"]) + len(goals["power"]) > 1:
+                sentences.append(
+                    f"The smallest design that meets every goal is {self._in_words(best)}."
+                )
             if not best["clearly"]:
-                sentences.append("Its margin is within Monte Carlo error; a larger n settles it.")
-        return sentences + self._chances() + self._mostly_prior(self.accuracy()) + self._truths()
+                sentences.append(
+                    "The smallest design's margin is within Monte Carlo error; a larger n settles "
+                    "it."
+                )
+        return sentences + self._mostly_prior(self.accuracy()) + self._truths()
 
-    def _chances(self) -> list[str]:
-        """A sentence on the power of the chosen design, or else of the largest."""
-        effects = list(self._record["goals"]["power"]) or self._effects
-        if not 0 < len(effects) <= _MOST_TOLD:
+    def _on_precision(self, designs: pd.DataFrame) -> list[str]:
+        if not (widths := self._record["goals"]["width"]):
             return []
-        row = (best := self.smallest()) or self.designs().to_dict("records")[-1]
-        which = "That design" if best else f"The largest, {self._in_words(row)},"
-        each = " and ".join(f"{x} in {row[f'power_{x}']:.0%}" for x in effects)
-        return [f"{which} detected {each} of its rounds."]
+        wanted = " and ".join(
+            f"a {INTERVAL:.0%} interval of {name} at most {width:g} wide (±{width / 2:g})"
+            for name, width in widths.items()
+        )
+        narrow = np.all([designs[f"width_{name}"] <= width for name, width in widths.items()], 0)
+        if best := _first(designs[narrow]):
+            return [f"The smallest design that gives {wanted} is {self._in_words(best)}."]
+        more = self.length + " or subjects" * (self._record["settings"]["pooling"] == "partial")
+        return [f"No design tried gives {wanted}. Try more {more}, as a new study."]
+
+    def _on_power(self, designs: pd.DataFrame) -> list[str]:
+        """Each effect by itself: those with a goal first, and the easiest to detect among them."""
+        goals = self._record["goals"]["power"]
+        real = [x for x in self._effects if any(cell[f"true_{x}"].any() for cell in self.cells)]
+        most = {x: designs[f"power_{x}"].max() for x in real or self._effects}
+        effects = sorted(most, key=lambda x: (x not in goals, -most[x]))
+        sentences = []
+        for effect in effects[:_MOST_EFFECTS]:
+            chances, wanted = self._chances(designs, effect), self._wanted_power(effect)
+            if not real:
+                sentences.append(f"{effect} is zero, and is falsely detected in {chances}.")
+                continue
+            best = _first(designs[designs[f"power_{effect}"] >= wanted])
+            reached = self._varied(designs, best) if best else ""
+            sentences += [
+                f"The power for {effect} is {chances}"
+                + (f", so {wanted:.0%} takes {reached}." if best else f", short of {wanted:.0%}.")
+            ]
+        if others := effects[_MOST_EFFECTS:]:
+            sentences.append(
+                f"The table of designs gives {count(len(others), 'more effect')}, whose power is "
+                f"at most {max(most[x] for x in others):.0%}."
+            )
+        return sentences
+
+    def _chances(self, designs: pd.DataFrame, effect: str) -> str:
+        """An effect's power in each design, or the least and the most if there are many."""
+        power = designs[f"power_{effect}"].dropna()
+        if many := len(power) > _MOST_DESIGNS:
+            power = power.sort_values(kind="stable").iloc[[0, -1]]
+        rows = designs.loc[power.index].to_dict("records")
+        each = [f"{row[f'power_{effect}']:.0%} with {self._varied(designs, row)}" for row in rows]
+        return "from " + " to ".join(each) if many else ", ".join(each)
+
+    def _varied(self, designs: pd.DataFrame, design: Mapping[str, Any]) -> str:
+        """A design by what sets it apart from the others, such as "40 subjects"."""
+        words = count(design["subjects"], "subject")
+        if (designs["trials"] // designs["subjects"]).nunique() > 1:
+            words += f" of {self._length_of(design)}"
+        if designs["scenario"].nunique() > 1:
+            words += f" {in_scenario(design['scenario'])}"
+        return words
 
     def _in_words(self, design: Mapping[str, Any]) -> str:
-        subjects, trials = design["subjects"], design["trials"]
-        each = design["blocks"] if self.length == "blocks" else trials // subjects
         return (
-            f"{count(subjects, 'subject')} with {count(each, self.length[:-1])} "
-            f"{in_scenario(design['scenario'])} ({trials:,} trials in all)"
+            f"{count(design['subjects'], 'subject')} with {self._length_of(design)} "
+            f"{in_scenario(design['scenario'])} ({design['trials']:,} trials in all)"
         )
+
+    def _length_of(self, design: Mapping[str, Any]) -> str:
+        if self.length == "blocks":
+            return count(design["blocks"], "block")
+        return count(design["trials"] // design["subjects"], "trial")
 
     def _informative(self) -> list[str]:
         """A sentence on the smallest design that leaves no parameter mostly prior, if any does."""
@@ -272,3 +326,7 @@ class Design(Estimates):
                 padded = (hits + 1) / (n + 2)  # so that all or none of a few is not certainty
                 power, error = hits / n, (padded * (1 - padded) / n) ** 0.5
             yield {"parameter": name, "power": power, "power_mcse": error}
+
+
+def _first(designs: pd.DataFrame) -> dict[str, Any] | None:
+    return next(iter(designs.to_dict("records")), None)

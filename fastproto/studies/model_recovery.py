@@ -39,13 +39,15 @@ def recover_models(
     draws: int = 2000,
     **running: Unpack[Running],
 ) -> "ModelRecovery":
-    """Simulate n subjects from each model, and see which model has the most evidence for each.
+    """Simulate n data sets from each model, and see which model has the most evidence for each.
 
         fp.recover_models({"prototype": fp.Prototype(), "exemplar": fp.Exemplar()}, n=200)
         fp.recover_models({"prototype": fit_a, "exemplar": fit_b}, n=200)
+        fp.recover_models(fp.classify(trials).fits, n=200)
 
-    A model generates from its prior, and a fit from its subjects' posteriors. `task` is by default
-    the fits' trials, or the first model's own. The other arguments are those of `recover`.
+    A data set is one subject's trials or, for the fits of `classify`, one block. A model generates
+    from its prior, and a fit from its posteriors. `task` is by default the fits' trials, or the
+    first model's own. The other arguments are those of `recover`.
     """
     named = isinstance(models, Mapping) and all(isinstance(name, str) for name in models)
     if not named or len(models) < 2:
@@ -191,7 +193,7 @@ class ModelRecovery(Study):
             opening = in_scenario(scenario)
             sentences.append(
                 f"{opening[0].upper()}{opening[1:]} this design {tells} the models apart. The "
-                f"share of subjects for whom the true model wins is {shares}."
+                f"share of data sets in which the true model wins is {shares}."
             )
             if self.has_fits:
                 sentences += self._trust(scenario, rows)
@@ -206,7 +208,7 @@ class ModelRecovery(Study):
             clear = softmax(evidence, axis=0).max(axis=0) >= _CLEAR
             totals += [(weight * x).mean() for x in (1, right, clear, clear * right)]
         _, right, clear, clearly_right = totals / totals[0]
-        sentences = [f"A classification by evidence is right for {right:.0%} of subjects."]
+        sentences = [f"A classification by evidence is right for {right:.0%} of data sets."]
         if clear:
             sentences.append(
                 f"The winner has a probability of {_CLEAR} or more for {clear:.0%} of them, and is "

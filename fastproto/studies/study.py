@@ -104,8 +104,8 @@ class Study(ABC):
         sentences = self.findings() if rounds > failed else ["No round has a fit."]
         if rounds > failed and (fit := self._record["settings"].get("fit")) is not None:
             doubt = "" if fit["converged"] else ", some of which failed their convergence checks"
-            whose = count(fit["subjects"], "subject")
-            sentences.insert(0, f"The true values come from the posteriors of {whose}{doubt}.")
+            fits = count(fit["subjects"], "data set")  # subjects, or the blocks of classify
+            sentences.insert(0, f"The true values come from the posteriors of {fits}{doubt}.")
         if not self.complete:
             planned = self._table.done.size
             sentences.insert(0, f"The study is unfinished: {rounds:,} of {planned:,} rounds.")
