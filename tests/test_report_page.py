@@ -229,7 +229,7 @@ def test_a_report_smooths_each_trials_weights_once(fit, tmp_path, monkeypatch):
 
 
 def test_a_large_fit_is_checked_with_fewer_draws_and_says_so(fit, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastproto.report.standard_checks._MOST_CELLS", 1000)
+    monkeypatch.setattr("fastproto.report.standard_checks._MOST_WORK", 1000)
     page = report(fit, tmp_path)
     half = replace(fit, posterior=replace(fit.posterior, theta=fit.posterior.theta[:, ::2]))
     assert fp.loo(half).verdict() in page.text("verdict")
@@ -267,7 +267,7 @@ def test_many_exemplars_count_as_a_large_fit(tmp_path, monkeypatch):
     table = pd.DataFrame({"x": np.arange(200), "kind": np.arange(200) // 100})
     task = fp.Task.from_table(table, features=["x"], category="kind", blocks=1)
     trials = fp.simulate(fp.Exemplar(), task, seed=1)
-    monkeypatch.setattr("fastproto.report.standard_checks._MOST_CELLS", 200 * 2000)
+    monkeypatch.setattr("fastproto.report.standard_checks._MOST_WORK", 200 * 2000)
     for model, thinned in ((fp.Prototype(), False), (fp.Exemplar(), True)):
         page = report(fp.fit(model, trials, seed=1, draws=2000), tmp_path)
         assert ("LOO, PIT and sensitivity 1000" in page.text("repeat")) == thinned

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fastproto.checks.draws import first_draw, require_fit, thinned
 from fastproto.checks.scores.psis import log_mean
-from fastproto.checks.windows import strides
+from fastproto.checks.windows import by_rows
 from fastproto.checks.wording import caveat, name_parameters, name_subjects
 from fastproto.data.trials import Trials
 from fastproto.inference.posterior import reported
@@ -160,7 +160,7 @@ def _against_guessing(fit: Fit, workers: int | None) -> pd.DataFrame:
         return {} if terms is None else {"terms": terms}
 
     def gain(j: int) -> float:
-        found = strides(model, quantities, trials.take([j]), theta[j], np.arange(trials.counts[j]))
+        found = by_rows(model, quantities, trials.take([j]), theta[j], np.arange(trials.counts[j]))
         terms = (piece["terms"] for piece in found)
         return sum((log_mean(x, even) - x.var(axis=1)).sum() for x in terms)  # as in WAIC
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 
-from fastproto.checks.windows import strides_of
+from fastproto.blocks import CACHE_CELLS, blocks
 from fastproto.models.parameters import Values
 
 _TAIL = 0.05
@@ -62,7 +62,7 @@ class _Running:
     def _extremes(self) -> np.ndarray:
         """[R, 2·kept] the lowest draws and the highest, in order."""
         found = np.empty((len(self.total), 2 * self.kept))
-        for rows in strides_of(len(found), sum(part.shape[1] for part in self.held)):
+        for rows in blocks(len(found), sum(part.shape[1] for part in self.held), CACHE_CELLS):
             ordered = np.ascontiguousarray(np.hstack([part[rows] for part in self.held]))
             ordered.sort(axis=1)
             found[rows] = np.hstack([ordered[:, : self.kept], ordered[:, -self.kept :]])

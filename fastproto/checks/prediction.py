@@ -7,16 +7,17 @@ import numpy as np
 import pandas as pd
 
 from fastproto import limits
+from fastproto.blocks import HELD_CELLS, blocks, slices
 from fastproto.checks.draws import first_draw, require_fit, thinned
 from fastproto.checks.intervals import intervals
 from fastproto.checks.tables import set_aside
-from fastproto.checks.windows import HELD_CELLS, draws_at_once
+from fastproto.checks.windows import draws_at_once
 from fastproto.data.trials import ABSENT, ROW_ARRAYS, Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit
 from fastproto.models.coding import trial_column
 from fastproto.models.parameters import Values
-from fastproto.parallel import slices, thread_map
+from fastproto.parallel import thread_map
 
 # What a trial holds before it is answered. Any other column stays as on the trial before.
 _UNANSWERED = dict.fromkeys(("feedback", "category", "response", "confidence"), ABSENT) | {
@@ -77,7 +78,7 @@ def predict(
 
     def run(j: int) -> list[Values]:
         subject, pieces = trials.take([j]), []
-        for part in slices(len(new), max(HELD_CELLS // ((len(subject) + 1) * n * count), 1)):
+        for part in blocks(len(new), (len(subject) + 1) * n * count, HELD_CELLS):
             probes = _with_probes(subject, new[part], table.iloc[part])
             batches = slices(n, draws_at_once(len(probes), count))
             pieces.append(intervals((at_ends(probes, theta[j, some]) for some in batches), n))

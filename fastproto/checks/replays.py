@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastproto.blocks import BLOCK_CELLS, CACHE_CELLS
+from fastproto.blocks import BLOCK_CELLS, CACHE_CELLS, block_size, slices
 from fastproto.checks.curves import (
     Bands,
     Curve,
@@ -22,7 +22,7 @@ from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model
 from fastproto.models.statistic import Statistic
-from fastproto.parallel import slices, thread_map, worker_count
+from fastproto.parallel import thread_map, worker_count
 
 ALPHA = 0.01  # a statistic is missed if a smaller share of simulations strays as far as the data
 _FAMILY_ALPHA = 0.05  # and if fewer than this stray as far on any of the check's statistics
@@ -82,7 +82,7 @@ def replay_curves(
         return found
 
     points = sum(len(x.x) for subset in subsets for x in subset.observed)
-    each = int(np.clip(BLOCK_CELLS // (n * points), 1, 16))
+    each = min(block_size(n * points, BLOCK_CELLS), 16)
     for wave in slices(trials.n_subjects, each * worker_count(workers)):
         indices = range(wave.start, wave.stop)
         for j, found in zip(indices, thread_map(run, indices, workers=workers), strict=True):
@@ -123,8 +123,8 @@ def _divide(
 
 def _copies_at_once(rows: int) -> int:
     """Few enough to stay in cache, but enough to fill the lanes if memory allows."""
-    cached = max(CACHE_CELLS // (_NUMBERS_PER_ROW * rows * len(WIDE)), 1) * len(WIDE)
-    return min(cached, max(BLOCK_CELLS // (_NUMBERS_PER_ROW * rows), 1))
+    cells = _NUMBERS_PER_ROW * rows
+    return min(block_size(cells, CACHE_CELLS, multiple=len(WIDE)), block_size(cells, BLOCK_CELLS))
 
 
 def _refilled(blank: Trials, again: Trials, rows: np.ndarray) -> Trials:

@@ -8,13 +8,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 
 import numpy as np
 
-from fastproto.blocks import BLOCK_CELLS, CACHE_CELLS
+from fastproto.blocks import CACHE_CELLS, HELD_CELLS, block_size, blocks, slices
 from fastproto.data.trials import Trials
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
-from fastproto.parallel import slices
 
-HELD_CELLS = 4 * BLOCK_CELLS  # numbers of all kinds that one thread keeps at once
 _MOST_WINDOWS = 16  # each window reruns the chain, so very long subjects get larger windows
 
 type Quantities = Callable[[Trials, Values, int], Mapping[str, np.ndarray]]
@@ -26,18 +24,13 @@ def log_likelihood(model: Model) -> Quantities:
 
 def window_rows(rows: int, cells_per_row: int, *, room: int = 1) -> int:
     """How many of a subject's rows to keep at once, in `room` times the usual memory."""
-    return max(room * HELD_CELLS // max(cells_per_row, 1), -(-rows // _MOST_WINDOWS), 1)
+    return max(block_size(cells_per_row, room * HELD_CELLS), -(-rows // _MOST_WINDOWS))
 
 
 def draws_at_once(rows: int, count: int) -> int:
     """How many draws to ask a model for, on this many rows of `count` quantities."""
-    whole_lanes = max(CACHE_CELLS // rows // 64, 1) * 64
-    return min(whole_lanes, 1 << max((HELD_CELLS // (rows * count)).bit_length() - 1, 0))
-
-
-def strides_of(rows: int, draws: int) -> list[slice]:
-    """Runs of rows whose draws stay in cache."""
-    return slices(rows, max(CACHE_CELLS // draws, 1))
+    power_of_two = 1 << block_size(rows * count, HELD_CELLS).bit_length() - 1
+    return min(block_size(rows, CACHE_CELLS, multiple=64), power_of_two)  # both fill whole lanes
 
 
 def by_draws(
@@ -85,7 +78,7 @@ def evaluate(
     return whole
 
 
-def strides(
+def by_rows(
     model: Model,
     quantities: Quantities,
     subject: Trials,
@@ -93,7 +86,7 @@ def strides(
     rows: np.ndarray,
     names: Collection[str] | None = None,
 ) -> Iterator[Values]:
-    """`evaluate`, as consecutive pieces that together cover `rows`: of `names`, or else of all."""
+    """[some rows, S] of each quantity, or of those in `names`, until all `rows` are covered."""
     if not len(rows):
         return
     offered = evaluate(model, quantities, subject, theta[:1], rows[:1])
@@ -105,6 +98,6 @@ def strides(
 
     for window in slices(len(rows), window_rows(len(rows), len(theta) * len(kept))):
         found = evaluate(model, chosen, subject, theta, rows[window], len(offered) or 1)
-        for part in strides_of(window.stop - window.start, len(theta)):
+        for part in blocks(window.stop - window.start, len(theta), CACHE_CELLS):
             yield {name: x[part].copy() for name, x in found.items()}
         del found  # before the next window is made, which is also why the pieces are copies

@@ -22,6 +22,7 @@ from fastproto.report.record import fit_record
 
 _MOST_QUOTED = 8  # estimates in the verdict
 _ON_FEATURE_SCALE = ("log_r", "log_q", "log_c")
+_CENTRES = ("mean", "median", "typical", "value")  # quantities of the group that are no effect
 _MOMENTS = ["mean", "sd", "mcse"]
 
 
@@ -125,9 +126,10 @@ def _typical_subject(fit: Fit) -> object:
 def _in_words(fit: Fit) -> str:
     """The effects, which are what a study asks about, and then the means, as a sentence."""
     table = fit.group_summary().query("quantity != 'sd'")
-    table = table.sort_values("p_positive", key=pd.isna, kind="stable")
+    if "p_positive" in table:
+        table = table.sort_values("p_positive", key=pd.isna, kind="stable")
     quoted = [
-        f"{x.parameter}{f' by {x.quantity}' * (x.quantity not in ('mean', 'median', 'value'))} "
+        f"{x.parameter}{f' by {x.quantity}' * (x.quantity not in _CENTRES)} "
         f"{x.estimate:.3g} ({x.q5:.3g} to {x.q95:.3g})"
         for x in table.head(_MOST_QUOTED).itertuples()
     ]

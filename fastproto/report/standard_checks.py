@@ -20,7 +20,7 @@ from fastproto.models.coding import AS_GROUPS
 from fastproto.report import check_sections
 from fastproto.report.page import Section
 
-_MOST_CELLS = 2**26  # the model's cost × draws, beyond which the slow checks use fewer draws
+_MOST_WORK = 2**26  # the model's cost × draws, beyond which the slow checks use fewer draws
 _FEWER_DRAWS, _FEWER_REPLAYS = 1000, 200
 _MOST_CONDITIONS = 6  # by which the predictive check is split unasked
 
@@ -30,7 +30,7 @@ def standard_sections(
 ) -> list[Section]:
     """Each standard check whose title is not among those `given`."""
     scoring, replays, sections, pooled = fit, {}, [], fit.population is not None
-    if fit.model.cost(fit.trials) * fit.posterior.theta.shape[1] > _MOST_CELLS:
+    if fit.model.cost(fit.trials) * fit.posterior.theta.shape[1] > _MOST_WORK:
         scoring = replace(fit, posterior=replace(fit.posterior, theta=thinned(fit, _FEWER_DRAWS)))
         replays = {"n": _FEWER_REPLAYS}
         which = "LOO and PIT" if pooled else "LOO, PIT and sensitivity"

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fastproto.blocks import slices
 from fastproto.checks.draws import require_fit
 from fastproto.checks.scores.membership import Member, leave_subject_out
 from fastproto.checks.scores.psis import log_mean, smooth
@@ -27,7 +28,7 @@ from fastproto.inference.fitting import infer
 from fastproto.inference.result import Fit
 from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.population import Population
-from fastproto.parallel import progress_bar, slices, thread_map
+from fastproto.parallel import progress_bar, thread_map
 
 _STRIDE = 16  # trials smoothed at once. Those after a refit among them are wasted.
 _LEAST_WINDOW = 128  # trials scored ahead of a fit, unless it has scored more than that

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from fastproto.blocks import CACHE_CELLS, blocks, slices
 from fastproto.checks.draws import require_fit
 from fastproto.checks.scores.psis import smooth
 from fastproto.checks.scores.score import Score
@@ -13,7 +14,6 @@ from fastproto.checks.windows import (
     by_draws,
     evaluate,
     log_likelihood,
-    strides_of,
     window_rows,
 )
 from fastproto.checks.wording import caveat, count
@@ -22,7 +22,7 @@ from fastproto.inference.convergence import MAX_PARETO_K
 from fastproto.inference.result import Fit
 from fastproto.kernels.sampling.weights import scaled_exp
 from fastproto.models.parameters import Values
-from fastproto.parallel import slices, thread_map
+from fastproto.parallel import thread_map
 
 _ROOM = 4  # a window of 256 MB holds 8,000 trials at 4,000 draws, so few chains are run twice
 _PER_TRIAL = ("pointwise", "fitted", "pareto_k", "largest_weight")
@@ -151,7 +151,7 @@ def leave_out(fit: Fit, quantities: Quantities | None, workers: int | None) -> t
 def _reweigh(terms: np.ndarray) -> Values:
     """Overwrite the log-likelihood ``terms[R, S]`` with their weights, and give the [R] scores."""
     pointwise, fitted, k, heaviest = found = np.empty((4, len(terms)))
-    for part in strides_of(*terms.shape):
+    for part in blocks(len(terms), terms.shape[1], CACHE_CELLS):
         weights, k[part] = smooth(-terms[part])
         scaled, largest = scaled_exp(terms[part])
         pointwise[part] = np.log(np.einsum("rs,rs->r", scaled, weights)) + largest

@@ -13,7 +13,7 @@ from typing import NamedTuple, NoReturn, Self
 import numpy as np
 from scipy.special import logsumexp
 
-from fastproto.blocks import CACHE_CELLS
+from fastproto.blocks import CACHE_CELLS, blocks
 from fastproto.checks.scores.psis import log_mean, smooth
 from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
@@ -24,7 +24,6 @@ from fastproto.models.model import Model
 from fastproto.models.parameters import Parameter, Values
 from fastproto.models.population import Population
 from fastproto.models.priors import Normal
-from fastproto.parallel import slices
 
 _COMPONENTS = 1000  # draws of the population
 _POINTS = 12  # for the marginal likelihood at each
@@ -142,7 +141,7 @@ class Member(Model):
     def log_prior_ratio(self, u: np.ndarray) -> np.ndarray:
         """[n] the mixture's log density at ``u[n, d]``, less the standard normal's."""
         found, padded = np.square(u).sum(axis=1) / 2, np.column_stack([u, np.ones(len(u))])
-        for part in slices(len(u), CACHE_CELLS // len(self.mixture.weights)):
+        for part in blocks(len(u), len(self.mixture.weights), CACHE_CELLS):
             products = (padded[part, :, None] * padded[part, None]).reshape(
                 -1, len(self._quadratics)
             )

@@ -18,8 +18,8 @@ from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from fastproto.blocks import slices
 from fastproto.errors import InputError, require_choice
-from fastproto.parallel import slices
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE, RED, GREEN, PURPLE, ORANGE, SKY = COLOURS = (

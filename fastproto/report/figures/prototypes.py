@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fastproto.checks.draws import first_draw, require_fit, thinned
-from fastproto.checks.windows import strides
+from fastproto.checks.windows import by_rows
 from fastproto.data.trials import ABSENT
 from fastproto.errors import InputError, require_choice, require_count
 from fastproto.inference.result import Fit
@@ -119,7 +119,7 @@ def _medians(fit: Fit, j: int, rows: np.ndarray, names: set[str]) -> Values:
     model, subject, theta = fit.model, fit.trials.take([j]), thinned(fit, _DRAWS)[j]
     pieces = [
         {name: np.median(x, axis=1) for name, x in some.items()}
-        for some in strides(model, model.regressors, subject, theta, rows, names)
+        for some in by_rows(model, model.regressors, subject, theta, rows, names)
     ]
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
