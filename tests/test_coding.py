@@ -1,6 +1,7 @@
 """Interactions of covariates and of predictors, against cell means worked out by hand."""
 
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,15 @@ def test_an_interaction_of_covariates_is_a_difference_of_differences():
     assert_allclose(effects["age_young_vs_old"], np.mean(cell[1::2] - cell[::2]))
     assert_allclose(effects["arm_c_vs_a"], cell[4:].mean() - cell[:2].mean())
     assert_allclose(effects["arm_c_vs_b_by_age_young_vs_old"], (1.5 - 4.0) - (0.5 + 2.0))
+
+
+@pytest.mark.parametrize("order", [["low", "mid", "high"], [30, 10, 20]])
+def test_an_ordered_categorical_orders_the_groups_of_a_covariate(order):
+    low, mid, high = order
+    dose = pd.Categorical([high, low, mid, low], [*order, "unused"], ordered=True)
+    matrix, contrasts = design_for(people(dose=dose), ["dose:group"])
+    assert list(contrasts) == [f"dose_{b}_vs_{a}" for a, b in combinations(order, 2)]
+    assert_allclose(contrasts[f"dose_{high}_vs_{low}"], matrix[0] - matrix[1])
 
 
 def test_an_interaction_with_an_empty_cell_is_refused():

@@ -241,11 +241,17 @@ def repeats(outcome: np.ndarray, column: pd.Series) -> bool:
 
 
 def read_groups(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """[N] codes, −1 for an empty cell, and the groups in order. `Easy` and `easy` are one."""
-    codes, distinct = pd.factorize(column)
+    """[N] codes, −1 for an empty cell, and the groups in order. `Easy` and `easy` are one.
+
+    An ordered categorical keeps its order. Other groups are sorted by name, and numbers by value.
+    """
+    ordered = getattr(column.dtype, "ordered", False)
+    codes, distinct = pd.factorize(column, sort=ordered)
     keys = [cells.label_key(value) for value in distinct]
     shown = dict(sorted(zip(keys, map(cells.label_spelling, distinct), strict=True), reverse=True))
-    groups = sorted(shown.values(), key=cells.natural_order)
+    groups = [shown[key] for key in dict.fromkeys(keys)]
+    if not ordered:
+        groups.sort(key=cells.natural_order)
     place = {group: i for i, group in enumerate(groups)}
     return np.array([*(place[shown[key]] for key in keys), -1])[codes], groups
 

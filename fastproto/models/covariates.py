@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -38,7 +39,9 @@ def design_for(trials: Trials, covariates: Sequence[str]) -> DesignMatrix:
 
 
 def code_covariates(
-    subjects: int, columns: Mapping[str, list[str]], terms: Sequence[Sequence[str]] = ()
+    subjects: int,
+    columns: Mapping[str, list[str] | pd.Categorical],
+    terms: Sequence[Sequence[str]] = (),
 ) -> DesignMatrix:
     """[J, C] ones and then each term's columns, by default a term for each of `columns`.
 
@@ -62,7 +65,18 @@ def code_covariates(
     return DesignMatrix(matrix, padded)
 
 
-def _by_subject(trials: Trials, name: str) -> list[str]:
+def without_order(trials: Trials, covariates: Sequence[str]) -> Trials:
+    """The trials with no covariate an ordered categorical. Format 1 sorted all groups by name."""
+    for given in covariates:
+        assert trials.table is not None
+        column = trials.table[find_column("covariates", trials.table.columns, given)]
+        if getattr(column.dtype, "ordered", False):
+            table = trials.table.assign(**{str(column.name): column.cat.as_unordered()})
+            trials = replace(trials, table=table)
+    return trials
+
+
+def _by_subject(trials: Trials, name: str) -> pd.Categorical:
     """Each subject's one value, in its standard spelling. It need not be on every row."""
     assert trials.table is not None
     codes, groups = read_groups(trials.table[name])
@@ -80,7 +94,7 @@ def _by_subject(trials: Trials, name: str) -> list[str]:
                     else "has none. Fill it in, or leave that subject out with where=."
                 )
             )
-    return [own.pop() for own in values]
+    return pd.Categorical([own.pop() for own in values], groups, ordered=True)
 
 
 def _code(given: str, values: pd.Series) -> DesignMatrix:

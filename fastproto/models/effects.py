@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from fastproto.data.cells import label_key
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.models.coding import (
@@ -112,20 +111,10 @@ def measure_codings(
     named = dict.fromkeys(given for term in terms for given in term)
     for given in (given for given in named if given not in known):
         _require_other_than(outcomes, given, trials)
-    return {given: known.get(given) or _measure(given, trials)[1:] for given in named}
-
-
-def _measure(given: str, trials: Trials) -> Coding:
-    """An ordered categorical keeps its order, so that a user can say which group comes first."""
-    coding = measure_within(_ROLE, given, trials, two_are_groups=True)
-    column = trial_column("depends_on", given, trials)
-    if not (coding.groups and getattr(column.dtype, "ordered", False)):
-        return coding
-    rank = {label_key(group): i for i, group in enumerate(column.cat.categories)}
-    pairs = sorted(
-        zip(coding.groups, coding.means, strict=True), key=lambda x: rank[label_key(x[0])]
-    )
-    return Coding(given, *zip(*pairs, strict=True))
+    return {
+        given: known.get(given) or measure_within(_ROLE, given, trials, two_are_groups=True)[1:]
+        for given in named
+    }
 
 
 def _require_other_than(outcomes: Sequence[str], given: str, trials: Trials) -> None:
