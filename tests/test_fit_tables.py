@@ -20,7 +20,7 @@ def fit():
 
 def row(table, parameter, quantity):
     (found,) = table.query("parameter == @parameter and quantity == @quantity").itertuples()
-    return [found.estimate, found.q5, found.q95], found.p_positive
+    return [found.estimate, found.q5, found.q95], getattr(found, "p_positive", None)
 
 
 def test_without_pooling_the_group_has_t_intervals_over_those_who_answered(fit):
@@ -30,6 +30,45 @@ def test_without_pooling_the_group_has_t_intervals_over_those_who_answered(fit):
     assert row(table, "log_r", "sd")[0][0] == pytest.approx(means.std(ddof=1))
     assert min(row(table, "lapse", "mean")[0]) > 0 and "q" not in set(table["parameter"])
     assert "5 subjects" in fit.group_note()
+    assert list(table) == ["parameter", "quantity", "estimate", "q5", "q95", "converged"]
+
+
+def test_the_table_of_a_failed_fit_says_so(fit):
+    assert fit.group_summary()["converged"].all() and "failed" not in fit.group_note()
+    checks = replace(fit.posterior.diagnostics, ess=fit.posterior.diagnostics.ess.copy())
+    checks.ess[2, 0] = 50
+    failed = replace(fit, posterior=replace(fit.posterior, diagnostics=checks))
+    assert not failed.group_summary()["converged"].any() and "failed" in failed.group_note()
+
+
+@pytest.mark.parametrize(
+    ("slopes", "shown"),
+    [((2.0, 2.0), ["noise_sd"]), ((2.0, 2.1), ["noise_sd_height", "noise_sd_position"])],
+)
+def test_features_share_a_row_only_if_it_is_the_same_for_all(fit, slopes, shown):
+    layout = replace(fit.trials.layout, feature_slope=slopes)
+    table = replace(fit, trials=replace(fit.trials, layout=layout)).group_summary()
+    assert [name for name in table["parameter"] if name.startswith("noise")] == shown
+
+
+def test_a_pooled_table_tells_means_from_typical_values_and_names_each_scale():
+    model = fp.Confidence(fixed={"rho": 0}, depends_on={"sigma": "load"})
+    task = fp.Task.without_stimuli(trials=40, conditions={"load": ["high", "low"]})
+    trials = fp.simulate(model, task, n=4, pooling="partial", seed=1)
+    table = fp.fit(model, trials, pooling="partial", seed=1, workers=1).group_summary()
+    assert table[["parameter", "quantity", "scale"]].to_numpy().tolist() == [
+        ["cutpoint_1", "mean", ""],
+        ["cutpoint_1", "sd", ""],
+        ["cutpoint_2", "typical", ""],
+        ["cutpoint_2", "sd", "log gap"],
+        ["mu", "mean", ""],
+        ["mu", "sd", ""],
+        ["sigma", "typical", ""],
+        ["sigma", "sd", "log"],
+        ["sigma_load_low_vs_high", "mean", "log"],
+        ["sigma_load_low_vs_high", "sd", "log"],
+    ]
+    assert list(np.flatnonzero(table["p_positive"].notna())) == [8]
 
 
 def test_one_subjects_table_is_their_posterior(fit):

@@ -21,6 +21,7 @@ class Support:
     """Any finite numbers, and the base of the other supports."""
 
     description: ClassVar[str] = "finite"
+    scale: ClassVar[str] = ""  # what tables call u, where it is not linear in x
     priors: ClassVar[tuple[type[Prior], ...]] = (Normal,)
     # Whether the numbers have a fixed sum. They then have one coordinate fewer, the coordinates
     # treat them all alike, and a population has one SD for all of them.
@@ -53,6 +54,7 @@ class Positive(Support):
     """x = exp(u)."""
 
     description = "positive"
+    scale = "log"
     priors = (HalfNormal, Exponential)
 
     def constrain(self, u: np.ndarray) -> np.ndarray:
@@ -72,6 +74,7 @@ class Unit(Support):
     """x = logistic(u)."""
 
     description = "between 0 and 1"
+    scale = "logit"
     priors = (Beta,)
 
     def constrain(self, u: np.ndarray) -> np.ndarray:
@@ -91,6 +94,7 @@ class Correlation(Support):
     """x = tanh(u)."""
 
     description = "strictly between -1 and 1"
+    scale = "atanh"
     priors = (LKJ,)
 
     def constrain(self, u: np.ndarray) -> np.ndarray:
@@ -110,6 +114,7 @@ class Ordered(Support):
     """u is the first number, then the logarithm of each gap."""
 
     description = "finite and increasing"
+    scale = "log gap"
 
     def constrain(self, u: np.ndarray) -> np.ndarray:
         gaps = np.exp(np.minimum(u[..., 1:], 200))
@@ -179,6 +184,7 @@ class Simplex(Support):
     """x = softmax(u·helmert)."""
 
     description = "0 or more and sum to one"
+    scale = "log ratio"
     priors = (Dirichlet,)
     tied = True
 
@@ -188,7 +194,7 @@ class Simplex(Support):
         return np.maximum(x / x.sum(-1, keepdims=True), _TINY)
 
     def unconstrain(self, x: np.ndarray) -> np.ndarray:
-        return SumToZero().unconstrain(np.log(np.maximum(x, _TINY)))
+        return SUM_TO_ZERO.unconstrain(np.log(np.maximum(x, _TINY)))
 
     def log_jacobian(self, u: np.ndarray, x: np.ndarray) -> np.ndarray:
         return np.log(x).sum(-1) + 0.5 * math.log(x.shape[-1])
