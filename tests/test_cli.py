@@ -13,7 +13,6 @@ from wrong_models import NormalMean
 
 import fastproto as fp
 from fastproto.checks.scores.lfo import LFO
-from fastproto.cli.spelling import as_flags
 from fastproto.inference import convergence
 
 pytestmark = pytest.mark.usefixtures("trials")
@@ -93,7 +92,7 @@ def test_a_study_resumes_in_its_default_folder_and_another_takes_the_next(capsys
     other = "--stimuli s.csv --features size --category kind --blocks 2,4"
     assert run(f"{design} {other} --out fastproto-design-2") == 2
     err = capsys.readouterr().err
-    assert "its stimuli differ" in err and err.endswith("--out, or replace it with --overwrite.\n")
+    assert "its stimuli differ" in err and err.endswith("On the command line: --overwrite\n")
 
 
 def test_each_stage_is_announced_and_the_reports_cautions_are_printed(capsys):
@@ -120,23 +119,18 @@ def test_slow_work_on_populations_is_announced_before_it_starts(monkeypatch, cap
 def test_the_readers_caution_is_repeated_at_the_end(capsys):
     pd.read_csv("trials.csv").drop(columns="trial").to_csv("trials.csv", index=False)
     assert run(f"{FIT.replace('--subject subject', '')} --no-report") == 0
-    last = capsys.readouterr().out.splitlines()[-1]
-    assert last.startswith("Caution: ") and last.endswith("add --subject subject.")
+    *_, caution, flag = capsys.readouterr().out.splitlines()
+    assert caution.startswith("Caution: ") and flag.endswith("--subject COLUMNS")
 
 
-@pytest.mark.parametrize(
-    ("message", "spelled"),
-    [
-        ("Add pooling='partial', or use where=.", "Add --pooling partial, or use --where."),
-        ("such as effect={'log_r': 0.5}.", "such as --effect log_r=0.5."),
-        ('with where="`a b` != None".', "with --where '`a b` != None'."),
-        ("meets where=\"x == 'where= a'\".", "meets --where \"x == 'where= a'\"."),
-        ("n must be 1; a subject's 'a n=3 b' is", "--n must be 1; a subject's 'a n=3 b' is"),
-        ("n=3.csv and n=3/a.csv, or other=1 in Model(a=1, n=3)", None),
-    ],
-)
-def test_options_become_flags_and_the_users_text_stays(message, spelled):
-    assert as_flags(message, {"pooling", "where", "effect", "n"}) == (spelled or message)
+def test_a_message_keeps_the_users_text_and_is_followed_by_the_flags_to_type(capsys):
+    table = pd.read_csv("trials.csv").astype({"response": str})
+    table.loc[3, "response"] = "a seed=3 b"
+    table.to_csv("my where=1 file.csv")
+    assert run(f"fit 'my where=1 file.csv' {COLUMNS} --where trial>0 --seed 1") == 2
+    message, flags = capsys.readouterr().err.splitlines()
+    assert "my where=1 file.csv" in message and "'a seed=3 b'" in message
+    assert flags == "On the command line: --categories LABELS; --other-responses error|missing"
 
 
 def test_a_commands_folder_opens_as_its_fit():
@@ -281,14 +275,14 @@ def test_the_demo():
         ("recover --scenario static,contingent_shift --drift-sd 1", "--scenario drift"),
         ("compare a b --method loo --min-trials 16", "--method loo"),
         ("compare trials.csv", "two or more"),
-        ("simulate --n 1e12", "--n is limited"),
+        ("simulate --n 1e12", "n is limited"),
         ("simulate --n 100000 --blocks 1000", "12,500 agents of 8,000 trials, since"),
-        ("simulate --effect log_r=1", "Add --pooling partial."),
-        ("design --effect log_r=1", "--subjects 10,20."),
+        ("simulate --effect log_r=1", "--pooling none|partial"),
+        ("design --effect log_r=1", "--subjects N"),
         ("simulate --scenario static,drift", "one value"),
         ("simulate --features x", "--stimuli"),
         ("recover --grid z=1,2", "'z'"),
-        ("recover --attention --grid w=0.9,0.1", "--grid takes no vector"),
+        ("recover --attention --grid w=0.9,0.1", "takes no vector"),
         ("recover --models prototype", "two or more"),
         ("recover --models prototype,guessing --fixed c=1", "'c', which none of the --models"),
         (f"compare trials.csv {COLUMNS} --models guessing,prototype --fixed r=-1", "positive"),

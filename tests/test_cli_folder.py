@@ -104,9 +104,10 @@ def test_overwrite_removes_the_older_result_and_nothing_of_the_users():
     assert shown("a") == ours | {"mine.nc", "trials.csv"}
 
 
-def test_overwrite_keeps_an_older_file_that_is_its_input():
+@pytest.mark.parametrize("source", ["a/trials.csv", "a/tri*.csv"])
+def test_overwrite_keeps_an_older_file_that_is_its_input(source):
     assert run("simulate --no-report --out a") == 0
-    assert run(f"fit a/trials.csv {COLUMNS} --no-report --out a --overwrite") == 0
+    assert run(f"fit {source} {COLUMNS} --no-report --out a --overwrite") == 0
     assert "trials.csv" in shown("a")
 
 

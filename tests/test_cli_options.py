@@ -13,7 +13,6 @@ from test_stan_output import write
 
 import fastproto as fp
 from fastproto.cli import models, parser
-from fastproto.cli.spelling import as_flags
 from fastproto.inference.fitting import SAMPLERS
 
 pytestmark = pytest.mark.usefixtures("trials")
@@ -55,7 +54,7 @@ def rivals(line, on):
 def test_every_keyword_has_its_flag(function, line):
     options = inspect.signature(getattr(fp, function)).parameters.values()
     keywords = {x.name for x in options if x.kind is x.KEYWORD_ONLY}
-    assert keywords - parser.parse(line.split()).flags <= {"scenarios"}
+    assert keywords - parser.parse(line.split()).flags.keys() <= {"scenarios"}
 
 
 def test_every_sampler_can_be_named():
@@ -69,20 +68,16 @@ def test_a_models_options_all_have_flags(name):
 
 
 @pytest.mark.parametrize(
-    ("option", "value"),
+    ("flags", "option", "value"),
     [
-        ("features", ["height", "line width"]),
-        ("where", "kind == 'a b'"),
-        ("missing", {"rt": ["0", "-1"], "rating": ["99"]}),
-        ("depends_on", {"log_r": ["session*load", "trial"]}),
-        ("stan_names", {"r": "theta[:,2]", "log_lik": None}),
-        ("minimal_feedback", True),
-        ("standardize", False),
-        ("deadline", 1.5),
+        ("--features 'height,line width'", "features", ["height", "line width"]),
+        ("--missing rt=0,-1,rating=99", "missing", {"rt": ["0", "-1"], "rating": ["99"]}),
+        ("--depends-on log_r=day*load,trial", "depends_on", {"log_r": ["day*load", "trial"]}),
+        ("--stan-names r=theta[:,2],log_lik=", "stan_names", {"r": "theta[:,2]", "log_lik": None}),
+        ("--no-standardize", "standardize", False),
     ],
 )
-def test_a_flag_that_a_message_suggests_sets_that_option(option, value):
-    flags = as_flags(f"{option}={value!r}", [option])
+def test_a_flag_gives_the_value_that_python_takes(flags, option, value):
     assert getattr(parser.parse(["crosscheck", "a.csv", *shlex.split(flags)]), option) == value
 
 
@@ -110,7 +105,7 @@ def test_fit_prints_the_group_and_its_effects_within_subjects(capsys):
     group = pd.read_csv("a/group.csv").set_index(["parameter", "quantity"])
     assert list(group["p_positive"].dropna().index) == [("log_r_trial", "mean")]
     out = capsys.readouterr().out
-    assert "log_r_trial" in out and "--pooling partial" in out and "more rows" not in out
+    assert "log_r_trial" in out and "--pooling none|partial" in out and "more rows" not in out
 
 
 def test_a_saved_fit_gives_the_scale():

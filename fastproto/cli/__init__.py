@@ -13,13 +13,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 
-from fastproto.cli.parser import parse
-from fastproto.cli.spelling import as_flags
+from fastproto.cli.parser import parse, with_flags
 from fastproto.errors import ConvergenceWarning, InputError
 from fastproto.parallel import LOG
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, as in ``main(["simulate", "--n", "4"])``, and return its exit status."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # escape what the console cannot encode
             stream.reconfigure(errors="backslashreplace")
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 import_module("fastproto.cli.models").import_file(file)
             return 0 if command(args) else 1
     except InputError as error:
-        print(f"fastproto: {as_flags(str(error), args.flags)}", file=sys.stderr)
+        print(f"fastproto: {with_flags(args, str(error))}", file=sys.stderr)
     except OSError as error:
         print(f"fastproto: {error}", file=sys.stderr)
     except MemoryError:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import fastproto as fp
-from fastproto.cli.console import caution, show
+from fastproto.cli.console import caution, say, show
 from fastproto.cli.fits import fit_announced, repeat_cautions, require_by
 from fastproto.cli.inputs import given, read_fits, read_trials, refuse
 from fastproto.cli.models import constrain, read_rivals, space
@@ -36,7 +36,8 @@ def compare(args: Namespace) -> bool:
             LOG.info(f"Scoring by {_METHODS[method]}.")
             options = given(args, "method", "min_trials", "exact", "seed", "workers")
             comparison = fp.compare(fits, **options)
-            show(args, comparison.overall(), comparison.verdict(), whole=True)
+            show(comparison.overall(), whole=True)
+            say(args, comparison.verdict())
         except BaseException:  # Ctrl-C or a refusal does not cost the finished fits
             if own:
                 _keep_unfinished(out, own)
@@ -60,7 +61,8 @@ def classify(args: Namespace) -> bool:
         chosen = fp.classify(trials, rivals, **given(args, "per", "draws", "seed", "workers"))
         out.require_free(*_file_names(chosen.fits))
         try:
-            show(args, chosen.overall(), chosen.verdict(), whole=True)
+            show(chosen.overall(), whole=True)
+            say(args, chosen.verdict())
         finally:
             files = _tables(chosen) | _named(chosen.fits)
             out.write(files, chosen, on_caution=partial(caution, args))

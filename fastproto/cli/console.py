@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from fastproto.cli.spelling import as_flags
+from fastproto.cli.parser import with_flags
 from fastproto.data.trials import CAUTION
 from fastproto.files import SUMMARY
 
@@ -13,22 +13,21 @@ _SHOWN_ROWS = 24
 
 
 def say(args: Namespace, text: str) -> None:
-    """Print a paragraph of the library's."""
-    print(as_flags(text, args.flags), end="\n\n", flush=True)
+    """Print a paragraph, with the flags for any options that it names."""
+    print(with_flags(args, text), end="\n\n", flush=True)
 
 
 def caution(args: Namespace, text: str) -> None:
-    print(CAUTION + as_flags(text, args.flags), flush=True)
+    print(CAUTION + with_flags(args, text), flush=True)
 
 
-def show(args: Namespace, table: pd.DataFrame, verdict: str, *, whole: bool = False) -> None:
-    """Print a table, or the start of a long one, without its empty columns. Then the verdict."""
+def show(table: pd.DataFrame, *, whole: bool = False) -> None:
+    """Print a table, or the start of a long one, without its empty columns."""
     head = (table if whole else table.head(_SHOWN_ROWS)).dropna(axis=1, how="all")
     if len(head):
         print(head.map(_cell).to_string(index=False))
         left = len(table) - len(head)
         print(f"... and {left:,} more rows in {SUMMARY}\n" * bool(left))
-    say(args, verdict)
 
 
 def _cell(value: Any) -> str:

@@ -4,7 +4,7 @@ import time
 from argparse import Namespace
 
 import fastproto as fp
-from fastproto.cli.console import show
+from fastproto.cli.console import say, show
 from fastproto.cli.inputs import given
 from fastproto.cli.output import Output, output_for
 from fastproto.files import FIT, SUMMARY
@@ -16,22 +16,23 @@ _ROUNDS = 10_000
 
 def demo(args: Namespace) -> bool:
     with output_for(args, "trials.csv", FIT, "recovery.csv") as out:
-        return _walk(args, out)
+        return _demonstrate(args, out)
 
 
-def _walk(args: Namespace, out: Output) -> bool:
+def _demonstrate(args: Namespace, out: Output) -> bool:
     model, task, seed = fp.Prototype(), fp.Task.kruschke(), getattr(args, "seed", 1)
     options = {"seed": seed, **given(args, "workers")}
 
     print(f"1. What does the prior expect on {task}? (A first run compiles the kernels.)")
     prior = fp.prior_predictive(model, task, **options)
-    print(prior.verdict(), end="\n\n")
+    say(args, prior.verdict())
 
     trials = fp.simulate(model, task.replace(blocks=_BLOCKS), params=_TRUTH, seed=seed)
     truth = " and ".join(f"{name} = {value}" for name, value in _TRUTH.items())
     print(f"2. One simulated learner with {truth}, fitted to {len(trials)} trials:")
     fit = fp.fit(model, trials, **options)
-    show(args, fit.group_summary(), fit.verdict())
+    show(fit.group_summary())
+    say(args, fit.verdict())
 
     print(f"3. {_ROUNDS:,} learners from the prior, each simulated and fitted:")
     start = time.perf_counter()
@@ -39,7 +40,8 @@ def _walk(args: Namespace, out: Output) -> bool:
     took = f"That took {time.perf_counter() - start:.1f} s."
     table = recovery.summary()
     columns = ["parameter", "bias", "rmse", "correlation", "coverage", "contraction"]
-    show(args, table[columns], f"{recovery.verdict()} {took}")
+    show(table[columns])
+    say(args, f"{recovery.verdict()} {took}")
 
     files = {
         SUMMARY: fit.summary(),

@@ -31,8 +31,10 @@ def fit(args: Namespace) -> bool:
         try:
             files[SUMMARY], files["convergence.csv"] = result.summary(), result.convergence()
             files["group.csv"] = group = result.group_summary()
-            note = f"{result.group_note()}\n\n" * bool(len(group))
-            show(args, group, f"{note}{result.verdict()} The seed was {result.seed}.", whole=True)
+            if len(group):
+                show(group, whole=True)
+                say(args, result.group_note())
+            say(args, f"{result.verdict()} The seed was {result.seed}.")
             results.append(result)
             if "regressors" in args:
                 LOG.info("Computing the regressors.")
@@ -89,7 +91,8 @@ def crosscheck(args: Namespace) -> bool:
         check = fp.crosscheck(model, trials, **options)
         files = {SUMMARY: check.summary(), FIT: check.fit, "stan.nc": check.stan_fit}
         try:
-            show(args, check.summary(), check.verdict())
+            show(check.summary())
+            say(args, check.verdict())
         finally:
             out.write({name: x for name, x in files.items() if x is not None}, check)
     return check.agrees

@@ -2,14 +2,13 @@
 
 from argparse import Namespace
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import fastproto as fp
+from fastproto.cli.console import say
 from fastproto.cli.folder import recorded
-from fastproto.cli.parser import TASK, TRIALS
-from fastproto.cli.spelling import as_flags, flag
+from fastproto.cli.parser import TASK, TRIALS, flag
 from fastproto.errors import InputError
 from fastproto.files import FIT
 
@@ -32,8 +31,7 @@ def read_trials(args: Namespace) -> fp.Trials:
     if "scale" in options:
         options["scale"] = fp.load(args.scale).trials
     trials = fp.read_trials(args.files, **options)
-    notes = tuple(as_flags(note, args.flags) for note in trials.notes)
-    print(replace(trials, notes=notes).describe(), end="\n\n", flush=True)
+    say(args, trials.describe())
     return trials
 
 

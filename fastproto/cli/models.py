@@ -18,8 +18,7 @@ import cloudpickle
 import fastproto as fp
 from fastproto.cli import values
 from fastproto.cli.inputs import given, refuse
-from fastproto.cli.parser import MODEL
-from fastproto.cli.spelling import flag
+from fastproto.cli.parser import MODEL, flag
 from fastproto.errors import InputError, require_choice
 from fastproto.models.parameters import Space
 from fastproto.models.priors import Prior

@@ -1,5 +1,6 @@
 """Where a command's results go, and writing them."""
 
+import glob
 import os
 import re
 from argparse import Namespace
@@ -19,7 +20,7 @@ from fastproto.errors import InputError
 from fastproto.files import MANIFEST, REPORT, SUMMARY
 from fastproto.parallel import LOG
 
-# In a folder from before files were recorded, these may be a command's or the user's own.
+# In a folder without a list of its files, these may be a command's or the user's own.
 _DOUBTFUL = re.compile(r".*\.nc|(convergence|lfo|regressors|pointwise|recovery)\.csv")
 
 
@@ -55,6 +56,7 @@ class Output:
                     )
 
     def require_apart_from_inputs(self) -> None:
+        """Refuse to write over a file or saved fit that the command reads."""
         for path in (self.folder, *(self.folder / name for name in sorted(self.names))):
             if self._is_input(path):
                 raise InputError(
@@ -64,7 +66,9 @@ class Output:
     def _is_input(self, path: Path) -> bool:
         inputs = [*getattr(self.args, "files", ())]
         inputs += given(self.args, "stimuli", "scale", "on").values()
-        return path.exists() and any(os.path.exists(x) and path.samefile(x) for x in inputs)
+        names = [os.path.expanduser(name) for name in inputs]
+        files = (file for name in names for file in [name, *glob.glob(name)])
+        return path.exists() and any(os.path.exists(x) and path.samefile(x) for x in files)
 
     def write(self, files: dict[str, Any], report: Any = None, **page: Any) -> None:
         """Write the tables, fits and texts in `files`, then the page of any results in `report`."""

@@ -11,9 +11,29 @@ from typing import Any
 
 import fastproto
 from fastproto.cli import values as v
-from fastproto.cli.spelling import flag
 
 type Flags = dict[str, dict[str, Any]]
+
+
+def flag(option: str) -> str:
+    """The flag of a Python option: ``--no-feedback-where`` for ``no_feedback_where``."""
+    return f"--{option.replace('_', '-')}"
+
+
+def with_flags(args: argparse.Namespace, message: str) -> str:
+    """A message of the library's, as it is, and below it the flags for the options that it names.
+
+    Messages are written for Python, and may quote the user's own text, so they are never reworded.
+    """
+    unused = (name for name in args.flags if name not in args)
+    usages = [args.flags[name] for name in unused if f" {name}=" in f" {message}"]
+    return f"{message}\nOn the command line: {'; '.join(usages)}" if usages else message
+
+
+def _usage(option: str, settings: dict[str, Any]) -> str:
+    """A flag with the form of its value, such as ``--pooling none|partial``."""
+    value = "|".join(settings.get("choices", ())) or settings.get("metavar", "")
+    return f"{flag(option)} {value}".strip()
 
 
 def _flag(help: str, kind: Callable[[str], Any] = str, metavar: str = "N") -> dict[str, Any]:
@@ -63,9 +83,9 @@ TRIALS: Flags = {
     "bins": _flag("group ratings into so many levels (default: 11, for sliders)", v.count),
     "deadline": _flag("the time after which a trial ended unanswered", float, "X"),
     "categories": _flag("the categories (default: those given as feedback)", v.names, "LABELS"),
-    "where": _flag("keep these rows, such as 'trial < 300'", str, "CONDITION"),
-    "no_feedback_where": _flag("rows that list a category but did not show it", str, "CONDITION"),
-    "missing": _flag("codes for no value: -10,none, or by column: rt=0", v.names_or_lists, "CODES"),
+    "where": _flag("keep these rows, such as 'trial < 300'", str, "FILTER"),
+    "no_feedback_where": _flag("rows that list a category but did not show it", str, "FILTER"),
+    "missing": _flag("codes for no value: -10,none, or rt=0", v.names_or_lists, "[COLUMN=]CODES"),
     "other_responses": _choice("what a response that is no category is", "error", "missing"),
     "trust": _columns("what is right, though its values look like a mistake"),
     "stimuli": _flag("a table of the features of each stimulus name", str, "FILE"),
@@ -322,6 +342,7 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Flags]]] = {
 
 
 def parse(words: list[str]) -> argparse.Namespace:
+    """The options given, with the `command`, its `module`, and the usage of all its `flags`."""
     parser = argparse.ArgumentParser(
         prog="fastproto", description=fastproto.__doc__.splitlines()[0]
     )
@@ -345,7 +366,8 @@ def parse(words: list[str]) -> argparse.Namespace:
             sections["model"] = groups["model"] | _IMPORT
         if name == "stan":
             sections["output"] = {key: _OUTPUT[key] for key in ("out", "overwrite")}
-        command.set_defaults(module=module, flags=set().union(*sections.values()))
+        usages = {x: _usage(x, flags[x]) for flags in sections.values() for x in flags}
+        command.set_defaults(module=module, flags=usages)
         if how_many:
             command.add_argument("files", nargs=how_many, metavar="FILE", help=kinds)
         for title, flags in sections.items():

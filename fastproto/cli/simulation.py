@@ -20,9 +20,8 @@ def simulate(args: Namespace) -> bool:
         options = given(args, "n", "params", "pooling", "effect")
         trials = fp.simulate(model, task, seed=seed, **options)
         summary, on = trials.summary(), f"the trials of {args.on}" if "on" in args else task
-        show(
-            args, summary, f"Simulated {len(trials):,} trials of {model} on {on}, with seed {seed}."
-        )
+        show(summary)
+        print(f"Simulated {len(trials):,} trials of {model} on {on}, with seed {seed}.\n")
         settings = {"model": model, "task": on, "seed": seed}
         out.write({SUMMARY: summary, "trials.csv": trials.to_frame()}, trials, settings=settings)
     return True

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 import fastproto as fp
-from fastproto.cli.console import show
+from fastproto.cli.console import say, show
 from fastproto.cli.folder import TakenError, claimed
 from fastproto.cli.inputs import given, read_fits, read_task, refuse
 from fastproto.cli.models import constrain, model_from, read_model, read_rivals
@@ -108,7 +108,8 @@ def _run(args: Namespace, study: Callable[..., Any], source: Any, task: Any, *fl
                 (out := Output(args, folder)).require_apart_from_inputs()
                 result = study(source, task, out=folder, **(_stored_size(args, folder) | options))
                 summary = result.summary()
-                show(args, _shown(args, summary), f"{result.verdict()} The seed was {result.seed}.")
+                show(_shown(args, summary))
+                say(args, f"{result.verdict()} The seed was {result.seed}.")
                 out.write({SUMMARY: summary}, result)
                 return result
         except (OccupiedError, TakenError):

@@ -126,7 +126,7 @@ class Once(argparse.Action):
     def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
         if hasattr(namespace, self.dest):
             raise argparse.ArgumentError(
-                self, "is given twice. Join a list with commas, and conditions with 'and'"
+                self, "is given twice. Join a list with commas, and filters with 'and'"
             )
         setattr(namespace, self.dest, values)
 
