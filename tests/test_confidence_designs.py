@@ -11,6 +11,7 @@ from model_table import Recency
 
 import fastproto as fp
 from fastproto.kernels.streams import Streams
+from fastproto.models.specs import model_from_spec, model_spec
 
 PARAMS = {"cutpoint": [-1, 0, 1.5], "mu": -0.3, "sigma": 0.4, "rho": -0.5}
 JOINT = PARAMS | {"confidence_p_slope": 1, "rt_p_slope": -0.2}
@@ -195,13 +196,13 @@ def test_the_chapters_priors_reach_a_nested_learner():
     layout = replace(layout, levels=("1", "2"))
     expected = chapter.priors_in_force(layout)
     assert expected["log_q"] == fp.Normal(-2, 1)
-    stored = json.loads(json.dumps(fp.Confidence(learner=fp.Prototype()).spec()))
+    stored = json.loads(json.dumps(model_spec(fp.Confidence(learner=fp.Prototype()))))
     for new in ("contaminants", "deadline", "depends_on", "codings"):
         del stored[new]
     for model in (
         fp.Confidence(learner=chapter),
         fp.Confidence(learner=fp.Prototype(), priors="chapter"),
-        fp.Model.from_spec(stored, stored_format=1),
+        model_from_spec(stored, stored_format=1),
     ):
         assert model.priors_in_force(layout).items() >= expected.items()
     assert fp.Confidence(learner=fp.Prototype()).priors_in_force(layout)["log_q"].sd == 3

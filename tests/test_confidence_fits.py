@@ -15,6 +15,7 @@ from scipy import special, stats
 import fastproto as fp
 from fastproto.kernels.streams import Streams
 from fastproto.models.population import Population
+from fastproto.models.specs import model_from_spec, model_spec
 
 REFERENCE = json.loads((Path(__file__).parent / "reference/copula_posterior.json").read_text())
 PARAMS = {"cutpoint": [-1, 0, 1.5], "mu": -0.3, "sigma": 0.4, "rho": -0.5}
@@ -174,7 +175,7 @@ def test_a_learner_keeps_its_priors_and_fixed_values():
     fit = fp.fit(model, fp.simulate(model, seed=1), seed=1, draws=1000)
     assert not {"log_q", "q", "rho"} & set(fit.draws)
     assert fit.draws["log_r"].mean() == pytest.approx(3, abs=0.02)
-    assert fp.Model.from_spec(json.loads(json.dumps(model.spec()))) == model
+    assert model_from_spec(json.loads(json.dumps(model_spec(model)))) == model
 
 
 def test_three_correlations_have_an_lkj_prior():

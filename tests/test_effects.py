@@ -19,6 +19,7 @@ import fastproto as fp
 from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams
 from fastproto.models import pieces
+from fastproto.models.specs import model_from_spec, model_spec
 
 SHIFTED = {
     "log_r": 0.2,
@@ -266,8 +267,8 @@ def test_a_shift_is_an_ordinary_parameter():
     space = model.space(trials.layout)
     assert [p.prior for p in space.parameters[2:]] == [fp.Normal(0, 2), fp.Normal(1, 3)]
     assert space.shift_rows == [f"log_r_part_{x}" for x in ("b_vs_a", "c_vs_a", "c_vs_b")]
-    stored = json.loads(json.dumps(model.spec(trials.layout)))
-    assert fp.Model.from_spec(stored, layout=trials.layout) == model
+    stored = json.loads(json.dumps(model_spec(model, trials.layout)))
+    assert model_from_spec(stored, layout=trials.layout) == model
     assert pickle.loads(pickle.dumps(model)).space(trials.layout).dimension == 4
 
     none = replace(model, priors={}, fixed=dict.fromkeys(space.shift_rows[:2], 0))

@@ -12,8 +12,8 @@ from scipy import stats
 import fastproto as fp
 from fastproto.kernels.streams import Streams
 from fastproto.models import supports
-from fastproto.models.model import same_fingerprint
 from fastproto.models.parameters import Space
+from fastproto.models.specs import model_fingerprint, model_from_spec, model_spec, same_fingerprint
 
 ABC = ("a", "b", "c")
 PARAMETERS = {
@@ -118,33 +118,33 @@ def test_the_chapters_priors_skip_what_is_fixed():
 
 
 def test_format_1_gets_the_chapters_priors_where_it_gave_none():
-    spec = Weighted(priors={"log_x": fp.Normal(5, 1)}).spec()
-    loaded = fp.Model.from_spec(spec, layout=LAYOUT, stored_format=1)
+    spec = model_spec(Weighted(priors={"log_x": fp.Normal(5, 1)}))
+    loaded = model_from_spec(spec, layout=LAYOUT, stored_format=1)
     assert loaded.priors == {"log_x": fp.Normal(5, 1), "pop_log_x_sd": fp.Exponential(3)}
 
 
 @pytest.mark.parametrize("layout", [None, LAYOUT], ids=["no layout", "layout"])
 def test_a_later_default_does_not_reach_a_stored_model(layout, monkeypatch):
-    stored = json.loads(json.dumps(Weighted().spec(LAYOUT)))
-    assert fp.Model.from_spec(stored, layout=LAYOUT) == Weighted()
+    stored = json.loads(json.dumps(model_spec(Weighted(), LAYOUT)))
+    assert model_from_spec(stored, layout=LAYOUT) == Weighted()
     before = Weighted().priors_in_force(LAYOUT)
     monkeypatch.setattr(Weighted, "default", fp.Normal(3, 3))
     assert Weighted().priors_in_force(LAYOUT) != before
-    assert fp.Model.from_spec(stored, layout=layout).priors_in_force(LAYOUT) == before
+    assert model_from_spec(stored, layout=layout).priors_in_force(LAYOUT) == before
 
 
 def test_a_fingerprint_follows_the_likelihood_and_not_the_priors():
     trials = fp.simulate(fp.Guessing(), n=3, seed=1)
-    mine = fp.Guessing(bias=True).fingerprint(trials)
+    mine = model_fingerprint(fp.Guessing(bias=True), trials)
     rounded = {name: np.multiply(x, 1 + 1e-12) for name, x in mine.items()}
-    other = fp.Guessing(bias=True, priors={"bias": fp.Normal(0, 3)}).fingerprint(trials)
+    other = model_fingerprint(fp.Guessing(bias=True, priors={"bias": fp.Normal(0, 3)}), trials)
     assert same_fingerprint(mine, rounded)
     assert same_fingerprint(mine, other)
-    assert not same_fingerprint(mine, fp.Guessing(lapse=True).fingerprint(trials))
+    assert not same_fingerprint(mine, model_fingerprint(fp.Guessing(lapse=True), trials))
 
 
 def test_format_1_keeps_the_prior_that_a_nested_learner_was_given():
-    spec = fp.Confidence(learner=fp.Prototype(priors={"log_q": fp.Normal(5, 1)})).spec()
+    spec = model_spec(fp.Confidence(learner=fp.Prototype(priors={"log_q": fp.Normal(5, 1)})))
     layout = fp.Confidence(learner=fp.Prototype()).task_layout(fp.Task.kruschke())
-    priors = fp.Model.from_spec(spec, layout=layout, stored_format=1).priors_in_force(layout)
+    priors = model_from_spec(spec, layout=layout, stored_format=1).priors_in_force(layout)
     assert (priors["log_q"], priors["effect_log_q"]) == (fp.Normal(5, 1), fp.Normal(0, 0.5))

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from fastproto.blocks import BLOCK_CELLS, CACHE_CELLS
+from fastproto.blocks import BLOCK_CELLS, CACHE_CELLS, block_size, blocks, slices
 from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
@@ -33,9 +33,8 @@ from fastproto.models.pieces import Split, route
 from fastproto.models.priors import Prior
 from fastproto.models.stan.programs import Variant
 from fastproto.models.statistic import Statistic
-from fastproto.parallel import slices, thread_map, worker_count
+from fastproto.parallel import thread_map, worker_count
 
-_THREAD_CELLS = 2**19  # the least trials × parameter values worth a thread's while
 _PROBES, _PROBED_SUBJECTS, _PROBED_TRIALS = 4, 2, 256  # of a fingerprint
 _OUTCOMES = ("response", "confidence", "rt")
 _IN_FORCE = "__priors__"  # in a spec, every prior that applied when it was stored
@@ -95,7 +94,7 @@ class Model(ABC):
             require_choice("priors, if not a dict by parameter name,", priors, ["chapter"])
             if not self.chapter_priors():
                 raise InputError(f"The chapter has no priors for the {self.name} model.")
-            priors = self._chapter_priors_of_free()
+            priors = self.free_chapter_priors()
         object.__setattr__(self, "priors", _by_name("priors", priors))
         object.__setattr__(self, "depends_on", read_depends_on(self.depends_on))
         if not all(isinstance(x, tuple) and len(x) == 3 for x in self.codings.values()):
@@ -119,7 +118,7 @@ class Model(ABC):
         """[J, n] each subject's log-likelihood under ``values[J, n]``."""
         total = np.zeros((trials.n_subjects, n))
         started = trials.counts > 0
-        for part in slices(n, max(BLOCK_CELLS // max(len(trials), 1), 1)):
+        for part in blocks(n, len(trials), BLOCK_CELLS):
             some = {name: value[:, part] for name, value in values.items()}
             terms = self.score_trials(trials, some, part.stop - part.start)
             total[started, part] = np.add.reduceat(terms, trials.offsets[:-1][started], axis=1).T
@@ -220,8 +219,8 @@ class Model(ABC):
 
     def settle_task(self, task: Task) -> Self:
         """The model with the groups and scales that its `depends_on` columns have in a task."""
-        inner = {name: model.settle_task(task) for name, model in self._inner.items()}
-        model = self if inner == self._inner else replace(self, **inner)
+        inner = {name: model.settle_task(task) for name, model in self.inner_models.items()}
+        model = self if inner == self.inner_models else replace(self, **inner)
         return model._coded(task.example, ()) if self.depends_on else model
 
     def default_task(self) -> Task:
@@ -255,7 +254,7 @@ class Model(ABC):
         return model
 
     @property
-    def _inner(self) -> dict[str, Any]:
+    def inner_models(self) -> dict[str, Any]:
         """The options that are models themselves."""
         options = {option.name: getattr(self, option.name) for option in fields(self)}
         return {name: value for name, value in options.items() if isinstance(value, Model)}
@@ -270,7 +269,7 @@ class Model(ABC):
             effects = self.effects(layout)
             contrasts = {
                 name: weights
-                for model in (*self._inner.values(), self)
+                for model in (*self.inner_models.values(), self)
                 for name, weights in model.effects(layout).contrasts.items()
             }
             space = Space([*effects.declared, *effects.shifts], self.priors, self.held, contrasts)
@@ -302,20 +301,21 @@ class Model(ABC):
     @property
     def condition_columns(self) -> list[str]:
         """The columns that this settled model's parameters follow, or those of one inside it."""
-        given = [name for model in (*self._inner.values(), self) for name in model.codings]
+        given = [name for model in (*self.inner_models.values(), self) for name in model.codings]
         return list(dict.fromkeys(Coding(name).column for name in given))
 
     def shift_table(self, trials: Trials) -> ShiftTable:
         """How theta moves from row to row, under this model's shifts and those of any inside it."""
         columns: Values = {}
-        for model in (*self._inner.values(), self):
+        for model in (*self.inner_models.values(), self):
             if model.depends_on:
                 split = Split.of(model, trials)
                 rows = split.table.design[trials.owner, split.table.index]
                 columns |= dict(zip((p.name for p in split.effects.shifts), rows.T, strict=True))
         return ShiftTable.of(self.space(trials.layout), columns, len(trials))
 
-    def _chapter_priors_of_free(self) -> dict[str, Prior]:
+    def free_chapter_priors(self) -> dict[str, Prior]:
+        """`chapter_priors`, without those of the parameters that are held."""
         held = {name for x in self.held for name in (x, f"log_{x}")}
         unused = {name for x in held for name in (x, f"pop_{x}_sd", EFFECT_PREFIX + x)}
         return {name: prior for name, prior in self.chapter_priors().items() if name not in unused}
@@ -370,9 +370,10 @@ class Model(ABC):
         model = self.settle(trials)
         values, n = model.read_params(trials, params)
         threads = worker_count(workers)
-        size = max(-(-n // threads), _THREAD_CELLS // max(len(trials), 1), 64)
+        # Less than a block is not worth a thread.
+        size = max(-(-n // threads), block_size(model.cost(trials), BLOCK_CELLS, multiple=64))
         # A value takes about four numbers: its parameters, their copy for the kernel, its total.
-        size = min(size, max(CACHE_CELLS // (4 * trials.n_subjects), 64))
+        size = min(size, block_size(4 * trials.n_subjects, CACHE_CELLS, multiple=64))
         columns = (len(trials),) if pointwise else (trials.n_subjects,) if by_subject else ()
         out = np.empty((n, *columns))
 
@@ -401,7 +402,7 @@ class Model(ABC):
         To store it, give the layout: the default priors are then pinned too.
         """
         spec = {option.name: getattr(self, option.name) for option in fields(self)}
-        spec |= {name: model.spec() for name, model in self._inner.items()}
+        spec |= {name: model.spec() for name, model in self.inner_models.items()}
         spec["priors"] = {name: prior.spec() for name, prior in self.priors.items()}
         if layout is not None:
             spec[_IN_FORCE] = {name: x.spec() for name, x in self.priors_in_force(layout).items()}
@@ -446,8 +447,8 @@ class Model(ABC):
                 options[option] = Model.from_spec(value, stored_format=stored_format)
         options["priors"] = {name: Prior.from_spec(x) for name, x in options["priors"].items()}
         model = kind(**options)
-        if stored_format == 1 and not model._inner:  # a learner's defaults were the chapter's
-            pinned = model._chapter_priors_of_free()
+        if stored_format == 1 and not model.inner_models:  # a learner's defaults were the chapter's
+            pinned = model.free_chapter_priors()
         if layout is not None:
             today = model.priors_in_force(layout)
             pinned = {name: x for name, x in pinned.items() if today.get(name, x) != x}
@@ -459,7 +460,7 @@ class Model(ABC):
             for option in fields(self)
             if option.repr and (value := getattr(self, option.name)) not in (option.default, {})
         }
-        if self.priors and self.priors == self._chapter_priors_of_free():
+        if self.priors and self.priors == self.free_chapter_priors():
             changed["priors"] = "chapter"
         return f"{type(self).__name__}({', '.join(f'{k}={x}' for k, x in changed.items())})"
 
