@@ -100,6 +100,26 @@ def test_a_joint_model_draws_ratings_from_its_own_correctness():
 def test_correctness_cannot_be_both_an_outcome_and_a_predictor():
     with pytest.raises(fp.InputError, match="Drop binary="):
         fp.Confidence(binary="accuracy", predictors="correct").settle(folded_x()[1])
+    circular = fp.Confidence(binary="accuracy", depends_on={"binary_intercept": "correct"})
+    with pytest.raises(fp.InputError, match="own accuracy"):
+        circular.settle(folded_x()[1])
+    assert fp.Confidence(depends_on={"rho": "correct"}).settle(folded_x()[1]).codings
+
+
+def test_a_joint_models_learner_cannot_follow_the_time_that_it_helps_to_predict():
+    trials = fp.simulate(fp.Confidence(learner=fp.Guessing()), seed=1)
+    learner = fp.Prototype(depends_on={"log_r": "rt"})
+    assert learner.settle(trials).codings
+    with pytest.raises(fp.InputError, match="own rt"):
+        fp.Confidence(learner=learner).settle(trials)
+
+
+def test_nobody_is_told_to_drop_timeouts_for_a_predictor_of_the_time():
+    model = fp.Confidence(learner=fp.Guessing(), levels=4, deadline=0.9)
+    trials = fp.simulate(model, params=JOINT, seed=1)
+    with pytest.raises(fp.InputError, match="'correct' of the time is unknown on trials that"):
+        fp.Confidence(predictors="correct").settle(trials)
+    assert fp.Confidence(predictors={"confidence": "correct"}).settle(trials).scales
 
 
 @pytest.mark.parametrize("learner", [None, Recency(fixed={"pull": 1})], ids=["plain", "joint"])
@@ -144,6 +164,32 @@ def test_the_learners_parameters_may_be_named_on_either_model():
     assert outside == inside
     with pytest.raises(fp.InputError, match="Keep one"):
         replace(inside, depends_on={"log_r": "trial"})
+
+
+class Sensitive(fp.StepLearner):
+    """Its parameter has a name that a copula of two margins would use too."""
+
+    name = "sensitive"
+    parameters = (fp.Parameter("rho", fp.Normal(0, 1)),)
+
+    def weigh(self, x, evidence):
+        evidence[0] = self.rho * x[0]
+
+
+def test_a_learners_parameter_follows_its_conditions_whatever_its_name():
+    model = fp.Confidence(learner=Sensitive(), margins=["rt"], depends_on={"rho": "load"})
+    assert (model.depends_on, model.learner.depends_on) == ({}, {"rho": ("load",)})
+    slopes = {"rt_slope_site": "load"}
+    assert fp.Confidence(learner=Sensitive(), depends_on=slopes).learner.depends_on == {}
+
+
+def test_a_learners_shifts_take_the_effect_prior_that_the_joint_model_was_given():
+    priors = {"effect_log_r": fp.Normal(0, 2), "pop_log_r_sd": fp.Exponential(7)}
+    options = {"depends_on": {"log_r": "load"}, "priors": priors}
+    joint = fp.Confidence(learner=fp.Prototype(), **options).settle_task(LOADS)
+    found = joint.priors_in_force(joint.task_layout(LOADS))
+    assert found["log_r_load_low_vs_high"] == fp.Normal(0, 2)
+    assert found["pop_log_r_load_low_vs_high_sd"] == fp.Exponential(7)
 
 
 class Stayer(fp.StepLearner):

@@ -108,6 +108,13 @@ def test_labels_may_name_an_axis():
         fp.Parameter("w", fp.Dirichlet(1), labels="features")
 
 
+@pytest.mark.parametrize("name", ["log_x", "x", "w_height"])
+def test_no_two_reported_rows_share_a_name(name):
+    declared = [*Weighted().space(LAYOUT).parameters, fp.Parameter(name, fp.Normal(0, 1))]
+    with pytest.raises(fp.InputError, match=f"two parameters named {name},"):
+        Space(declared, {}, {})
+
+
 def test_the_chapters_priors_skip_what_is_fixed():
     assert Weighted(priors="chapter").priors == Weighted().chapter_priors()
     assert Weighted(priors="chapter", fixed={"x": 0}).space(LAYOUT).dimension == 3

@@ -110,14 +110,15 @@ def measure_codings(
     terms = [term for each in depends_on.values() for term in expand("depends_on", each, whole)]
     named = dict.fromkeys(given for term in terms for given in term)
     for given in (given for given in named if given not in known):
-        _require_other_than(outcomes, given, trials)
+        require_other_than(outcomes, given, trials)
     return {
         given: known.get(given) or measure_within(_ROLE, given, trials, two_are_groups=True)[1:]
         for given in named
     }
 
 
-def _require_other_than(outcomes: Sequence[str], given: str, trials: Trials) -> None:
+def require_other_than(outcomes: Sequence[str], given: str, trials: Trials) -> None:
+    """Refuse a column that repeats one of these arrays of the trials, or the accuracy."""
     found = {name: x for name in outcomes if (x := getattr(trials, name)) is not None}
     if "response" in found and trials.feedback is not None:
         found["accuracy"] = accuracy(trials)

@@ -130,6 +130,11 @@ class Model(ABC):
         return False
 
     @property
+    def outcome_columns(self) -> list[str]:
+        """The columns of `Trials` that it predicts, which `depends_on` may therefore not repeat."""
+        return [name for name in _OUTCOMES if name in (self.needs or _OUTCOMES)]
+
+    @property
     def follows_conditions(self) -> bool:
         """Whether its own methods read `conditions`, and so carry their state across a change."""
         return False
@@ -203,15 +208,10 @@ class Model(ABC):
 
         Called once before a fit, so that subsets of the trials are scored by the same model.
         """
-        if not isinstance(trials, Trials):
-            raise InputError(
-                f"trials must come from read_trials or simulate; got {type(trials).__name__}."
-            )
+        require_trials(trials)
         for column in self.needs:
             trials.column(column)
-        # A model that names no columns takes whichever of ratings and times there are.
-        outcomes = [x for x in self.needs or _OUTCOMES[1:] if x in _OUTCOMES]
-        model = self._coded(trials, outcomes)
+        model = self._with_codings(trials, self.outcome_columns)
         model.space(trials.layout)
         if model.depends_on:
             Split.of(model, trials).prepare()
@@ -221,7 +221,7 @@ class Model(ABC):
         """The model with the groups and scales that its `depends_on` columns have in a task."""
         inner = {name: model.settle_task(task) for name, model in self.inner_models.items()}
         model = self if inner == self.inner_models else replace(self, **inner)
-        return model._coded(task.example, ()) if self.depends_on else model
+        return model._with_codings(task.example, ()) if self.depends_on else model
 
     def default_task(self) -> Task:
         """The task to simulate when the user names none."""
@@ -245,7 +245,8 @@ class Model(ABC):
 
     # What every model gets.
 
-    def _coded(self, trials: Trials, outcomes: Sequence[str]) -> Self:
+    def _with_codings(self, trials: Trials, outcomes: Sequence[str]) -> Self:
+        """The model with its `depends_on` columns measured. None may repeat the `outcomes`."""
         codings = measure_codings(self.depends_on, self.codings, trials, outcomes)
         if codings == self.codings:
             return self
@@ -255,7 +256,7 @@ class Model(ABC):
 
     @property
     def inner_models(self) -> dict[str, Any]:
-        """The options that are models themselves."""
+        """The options that are models themselves, such as a confidence model's learner."""
         options = {option.name: getattr(self, option.name) for option in fields(self)}
         return {name: value for name, value in options.items() if isinstance(value, Model)}
 
@@ -480,6 +481,14 @@ def require_model(given: object, argument: str = "model") -> None:
     """Refuse what is not a model, such as the class in place of an instance."""
     if not isinstance(given, Model):
         raise InputError(f"{argument} must be a model, such as Prototype(); got {given!r}.")
+
+
+def require_trials(given: object) -> None:
+    """Refuse what is not `Trials`, such as the data frame that they would be read from."""
+    if not isinstance(given, Trials):
+        raise InputError(
+            f"trials must come from read_trials or simulate; got {type(given).__name__}."
+        )
 
 
 def _by_name(option: str, given: Any) -> Any:

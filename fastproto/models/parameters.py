@@ -189,8 +189,12 @@ class Space:
         contrasts: Mapping[str, Mapping[str, float]] | None = None,
     ) -> None:
         names = [parameter.name for parameter in declared]
-        if twice := [name for name, count in Counter(names).items() if count > 1]:
-            raise InputError(f"The model has two parameters named {twice[0]}. Rename one.")
+        spellings = Counter(x for p in declared for x in {p.name, p.plain_name, *p.names} if x)
+        if twice := sorted(name for name, count in spellings.items() if count > 1):
+            raise InputError(
+                f"The model has two parameters named {twice[0]}, counting the x of each log_x and "
+                "the numbers of each vector. Rename one."
+            )
         for name in priors:
             if not any(name in p.priors for p in declared):
                 raise unknown_parameter("priors", name, names)

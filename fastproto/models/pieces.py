@@ -1,9 +1,9 @@
 """How a model that knows nothing of `depends_on` comes to follow it.
 
-Each subject is cut into *pieces*, one for each condition, which a twin without `depends_on` takes
-for subjects of their own. That is exact where conditions change only between series, and where a
-trial's term does not depend on other trials. Otherwise the model must carry its state across a
-change by itself, and says so with `follows_conditions`.
+Each subject is cut into *pieces*, one for each condition, which the same model without
+`depends_on` takes for subjects of their own. That is exact where conditions change only between
+series, and where a trial's term does not depend on other trials. Otherwise the model must carry its
+state across a change by itself, and says so with `follows_conditions`.
 
 `Model` passes the methods of every subclass through `route`, so callers see none of this.
 """
@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from fastproto.blocks import BLOCK_CELLS
+from fastproto.blocks import BLOCK_CELLS, block_size, blocks, slices
 from fastproto.data.cells import matching_columns
 from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
@@ -29,7 +29,6 @@ from fastproto.kernels.streams import Streams
 from fastproto.models.coding import counters
 from fastproto.models.gradients import by_differences
 from fastproto.models.parameters import Values
-from fastproto.parallel import slices
 
 if TYPE_CHECKING:
     from fastproto.models.model import Model
@@ -62,6 +61,7 @@ class Split:
 
     @staticmethod
     def of(model: "Model", trials: Trials) -> "Split":
+        """The split of these trials, made only once."""
         kept = _KEPT.setdefault(trials, {})
         if (split := kept.get(id(model))) is None:
             if len(kept) > 1:  # room for a model and one inside it
@@ -71,6 +71,7 @@ class Split:
 
     @property
     def is_cut(self) -> bool:
+        """Whether the pieces are scored, and not the whole trials by the model itself."""
         return self.between_series or not self.model.follows_conditions
 
     def prepare(self) -> None:
@@ -79,8 +80,8 @@ class Split:
             _ = self.pieces
 
     @cached_property
-    def twin(self) -> "Model":
-        return _twin(self.model, self.trials.layout)
+    def unshifted(self) -> "Model":
+        return _unshifted(self.model, self.trials.layout)
 
     @cached_property
     def pieces(self) -> Trials:
@@ -107,9 +108,11 @@ class Split:
 
     def _require_same_terms(self, pieces: Trials) -> None:
         """Refuse a model for which the cut alone, with nothing shifted, changes any term."""
-        values = self.twin.space(pieces.layout).probes(self.trials.n_subjects, 2)
-        whole = self.twin.score_trials(self.trials, values, 2)[:, self.rows]
-        cut = self.twin.score_trials(pieces, {k: x[self.subject] for k, x in values.items()}, 2)
+        values = self.unshifted.space(pieces.layout).probes(self.trials.n_subjects, 2)
+        whole = self.unshifted.score_trials(self.trials, values, 2)[:, self.rows]
+        cut = self.unshifted.score_trials(
+            pieces, {k: x[self.subject] for k, x in values.items()}, 2
+        )
         if not np.allclose(whole, cut, rtol=1e-8, atol=1e-8, equal_nan=True):
             raise InputError(
                 f"The {self.model.name} model's trials depend on earlier ones, and it cannot carry "
@@ -138,22 +141,22 @@ class Split:
     @cached_property
     def _cells(self) -> int:
         """The numbers in one value of all of a subject's conditions."""
-        numbers = sum(p.size for p in self.twin.space(self.trials.layout).parameters)
+        numbers = sum(p.size for p in self.unshifted.space(self.trials.layout).parameters)
         return self.table.design.shape[1] * numbers
 
     @cached_property
     def subject_blocks(self) -> list[tuple[slice, Trials]]:
-        """Runs of subjects who are few enough to hold a vector of values; none if all are."""
-        parts = slices(self.trials.n_subjects, max(BLOCK_CELLS // (self._cells * len(WIDE)), 1))
+        """Runs of subjects, few enough to hold a full set of lanes for each. Empty if all fit."""
+        parts = blocks(self.trials.n_subjects, self._cells * len(WIDE), BLOCK_CELLS)
         return [(who, self.trials.take(who)) for who in parts] if len(parts) > 1 else []
 
     @cached_property
     def most_values(self) -> int:
-        """How many values of these subjects to hold at once: whole vectors."""
-        return max(BLOCK_CELLS // (self._cells * self.trials.n_subjects * len(WIDE)), 1) * len(WIDE)
+        """How many parameter values to hold at once for all these subjects."""
+        return block_size(self._cells * self.trials.n_subjects, BLOCK_CELLS, multiple=len(WIDE))
 
 
-def _twin(model: "Model", layout: Layout) -> "Model":
+def _unshifted(model: "Model", layout: Layout) -> "Model":
     gone = {name for p in model.effects(layout).shifts for name in (*p.priors, *p.names)}
     priors, fixed = (
         {name: x for name, x in given.items() if name not in gone}
@@ -182,8 +185,8 @@ def _evaluate(
     """A method that gives ``[n, N]`` arrays if `by_row`, and otherwise ``[J, n]``."""
     split, again = Split.of(model, trials), partial(_evaluate, by_row, method, model)
     if n > split.most_values or n * split.table.design.size > BLOCK_CELLS:
-        if blocks := split.subject_blocks:
-            found = [again(some, {k: x[who] for k, x in values.items()}, n) for who, some in blocks]
+        if parts := split.subject_blocks:
+            found = [again(some, {k: x[who] for k, x in values.items()}, n) for who, some in parts]
             return _join(found, int(by_row))
         if n > split.most_values:
             found = [
@@ -193,7 +196,7 @@ def _evaluate(
             return _join(found, int(not by_row))
     if not split.is_cut:
         return method(model, trials, values, n)
-    found = method(split.twin, split.pieces, split.piece_values(values), n)
+    found = method(split.unshifted, split.pieces, split.piece_values(values), n)
     return _map_arrays(lambda x: x[:, split.places], found) if by_row else split.totals(found)
 
 
@@ -205,7 +208,7 @@ def _replay(
         return method(model, trials, values, streams)  # type: ignore[no-any-return]
     count = split.table.design.shape[1]
     own = streams.split(count)[split.subject * count + split.condition]
-    drawn = method(split.twin, split.pieces, split.piece_values(values), own)
+    drawn = method(split.unshifted, split.pieces, split.piece_values(values), own)
     changed: dict[str, Any] = {
         name: x[split.places]
         for name in ROW_ARRAYS
@@ -221,7 +224,7 @@ def _generate(
         return method(model, task, values, streams)  # type: ignore[no-any-return]
     layout = model.task_layout(task)
     average = model.effects(layout).without_shifts(values)
-    trials = method(_twin(model, layout), task, average, streams)
+    trials = method(_unshifted(model, layout), task, average, streams)
     if trials.contingent:
         raise InputError(
             f"With depends_on, the {model.name} model cannot be simulated where the responses "
@@ -231,6 +234,7 @@ def _generate(
 
 
 def _gradient(method: Method, model: "Model", trials: Trials) -> Any:
+    """By differences, since a model's own gradient knows nothing of the shifts."""
     dimension = model.space(trials.layout).dimension
     return by_differences(partial(model.likelihood, trials), trials.n_subjects, dimension)
 

@@ -16,8 +16,6 @@ from fastproto.models.coding import (
     differences,
     expand,
     measure_within,
-    repeats,
-    trial_column,
 )
 from fastproto.models.parameters import Parameter
 from fastproto.models.priors import Normal
@@ -34,7 +32,7 @@ class Predictor(Coding):
         """The predictor with the groups or the scale that this column has in these trials."""
         return cls(*measure_within(_ROLE, given, trials, two_are_groups=False))
 
-    def cells(self, trials: Trials, needed: np.ndarray) -> np.ndarray:
+    def coded(self, trials: Trials, needed: np.ndarray) -> np.ndarray:
         """[N, 1] standardised numbers or [N, L] indicators, with a value on the `needed` rows."""
         features = trials.layout.features
         if not self.means and self.column in features:
@@ -90,20 +88,10 @@ def slope_parameters(margin: str, predictors: Predictors) -> list[Parameter]:
 
 def design(predictors: Predictors, trials: Trials, needed: np.ndarray) -> np.ndarray:
     """[N, slopes] in the order of `slope_parameters`. Only the `needed` rows must have values."""
-    x: dict[Coding, np.ndarray] = {p: p.cells(trials, needed) for p in predictors}
+    x: dict[Coding, np.ndarray] = {p: p.coded(trials, needed) for p in predictors}
     blocks = [
         *(x[p] for p in predictors if not p.groups),
         *(differences(term, x.__getitem__).matrix for term in predictors.interactions),
         *(x[p] - p.means for p in predictors if p.groups),
     ]
     return np.nan_to_num(np.hstack([np.empty((len(trials), 0)), *blocks]), posinf=0, neginf=0)
-
-
-def require_other_than(outcome: np.ndarray, margin: str, given: str, trials: Trials) -> None:
-    """Refuse a predictor that is its margin's own [N] codes or times, under any name or unit."""
-    if repeats(outcome, trial_column("predictors", given, trials)):
-        raise InputError(
-            f"The predictor {given!r} repeats the {margin} outcome on every trial, and an outcome "
-            "cannot predict itself. Leave it out: the model's correlations already link the "
-            "outcomes."
-        )

@@ -65,9 +65,9 @@ FIRST, SECOND, TIME = range(3)  # the margins, in the order of the design's colu
 
 _LARGEST = 1e20  # latent values act as if cut off here, far short of FAR
 # Rows worked out once for each cell.
-_PRECISION, _LOG_SCALE, _LOG_REGULAR, _LOG_STRAY, _SHRINK, _QUANTILES = 0, 1, 2, 3, 4, 6
+_PRECISION, _LOG_SCALE, _LOG_REGULAR, _LOG_CONTAMINANT, _SHRINK, _QUANTILES = 0, 1, 2, 3, 4, 6
 _LN2 = math.log(2)
-_LOG_STRAY_SCALE = math.log(CONTAMINANT_SD * ROOT_TAU)
+_LOG_CONTAMINANT_SCALE = math.log(CONTAMINANT_SD * ROOT_TAU)
 
 
 class Outcomes(NamedTuple):
@@ -88,14 +88,14 @@ class Outcomes(NamedTuple):
     shifted: bool
     contaminated: bool
     censored: bool  # whether there is a deadline
-    guess: float  # 1/K, with a learner
+    chance: float  # 1/K, with a learner
 
 
-class Choices(NamedTuple):
+class LearnerTerms(NamedTuple):
     """What a learner adds, at n parameter values. Without one, the first axes are empty."""
 
     log_p: np.ndarray  # [N, n] its term for each trial
-    unmade: np.ndarray  # [M, K, n] each response's probability, on the M trials that timed out
+    p_timed_out: np.ndarray  # [M, K, n] each response's probability, on the M trials that timed out
 
 
 class _Scores(NamedTuple):
@@ -104,12 +104,12 @@ class _Scores(NamedTuple):
 
 
 def score(
-    seen: Outcomes, parameters: np.ndarray, choices: Choices, *, second: bool, pointwise: bool
+    seen: Outcomes, parameters: np.ndarray, learner: LearnerTerms, *, second: bool, pointwise: bool
 ) -> np.ndarray:
     """The log-likelihood at ``parameters[C, rows, n]``: [C, n], or [N, n] if `pointwise`.
 
-    It includes the `choices`, of which there are none beside a `second` outcome. Even a few values
-    take wide lanes, which spares compiling twice.
+    It includes the terms of any `learner`, which cannot go with a `second` outcome. Even a few
+    values take wide lanes, which spares compiling twice.
     """
     cells, rows, n = parameters.shape
     order = abs(parameters[:, PARTIAL]).argsort() if second and not pointwise else None
@@ -117,9 +117,9 @@ def score(
         parameters = np.ascontiguousarray(np.take_along_axis(parameters, order[:, None], 2))
     out = _Scores(np.empty((cells, n)), np.empty((len(seen.time) * pointwise, n)))
     work = workspace(rows + _QUANTILES + seen.levels, WIDE)
-    more = workspace(BACKLOG_ROWS + 2 * RULE_ROWS, WIDE) if second else None
+    second_work = workspace(BACKLOG_ROWS + 2 * RULE_ROWS, WIDE) if second else None
     robust = seen.shifted or seen.contaminated or seen.censored or None
-    _score(seen, parameters, choices, out, work, more, robust, WIDE)
+    _score(seen, parameters, learner, out, work, second_work, robust, WIDE)
     if order is not None:
         np.put_along_axis(out.sums, order, out.sums.copy(), 1)
     return out.pointwise if pointwise else out.sums
@@ -147,9 +147,9 @@ def _linear(total: Lanes, theta: Rows, seen: Outcomes, t: int, margin: int) -> L
 @step
 def _set_constants(once: Rows, theta: Rows, cutpoints: Rows, seen: Outcomes) -> None:
     once[_PRECISION], once[_LOG_SCALE] = 1.0 / theta[SIGMA], log(theta[SIGMA] * ROOT_TAU)
-    for stray in range(2 * int(seen.contaminated)):
-        share = theta[CONTAMINANT] if stray else 1.0 - theta[CONTAMINANT]
-        once[_LOG_REGULAR + stray] = log(at_least(share, TINY))
+    for contaminant in range(2 * int(seen.contaminated)):
+        share = theta[CONTAMINANT] if contaminant else 1.0 - theta[CONTAMINANT]
+        once[_LOG_REGULAR + contaminant] = log(at_least(share, TINY))
     for m in range(2):
         once[_SHRINK + m] = 1.0 / complement(theta[RHO + m])
     for c in range(seen.levels):
@@ -179,31 +179,31 @@ def _residual(theta: Rows, seen: Outcomes, t: int, shifted: bool) -> tuple[Lanes
 
 @step
 def _timed_out(
-    theta: Rows, once: Rows, seen: Outcomes, t: int, unmade: np.ndarray, start: int
+    theta: Rows, once: Rows, seen: Outcomes, t: int, p_timed_out: np.ndarray, start: int
 ) -> tuple[Lanes, Lanes]:
     """The probability of missing the deadline, summed over the responses that might have come."""
     residual, _ = _residual(theta, seen, t, seen.shifted)
     mass, power = splat(theta, 0.0), splat(theta, -math.inf)
-    for k in range(max(unmade.shape[1], 1)):
+    for k in range(max(p_timed_out.shape[1], 1)):
         p, gap = splat(theta, 1.0), residual
-        if len(unmade):
-            p = load(theta, unmade[seen.late[t], k], start)
-            gap = gap - theta[TIME_ON_P] * LEARNER_GAIN * (p - seen.guess)
+        if len(p_timed_out):
+            p = load(theta, p_timed_out[seen.late[t], k], start)
+            gap = gap - theta[TIME_ON_P] * LEARNER_GAIN * (p - seen.chance)
         tail, tail_power = above(_cut_off(gap * once[_PRECISION]))
         mass, power = either(mass, power, p * tail, tail_power)
     if seen.contaminated:
         tail, tail_power = above(_cut_off((seen.y[t] - theta[MU]) / CONTAMINANT_SD))
-        return either(mass, power + once[_LOG_REGULAR], tail, tail_power + once[_LOG_STRAY])
+        return either(mass, power + once[_LOG_REGULAR], tail, tail_power + once[_LOG_CONTAMINANT])
     return mass, power
 
 
 @step
 def _first_limits(
-    theta: Rows, once: Rows, seen: Outcomes, t: int, drive: Lanes, varies: bool
+    theta: Rows, once: Rows, seen: Outcomes, t: int, p_term: Lanes, varies: bool
 ) -> tuple[Lanes, Lanes]:
     """The first outcome's interval. A lowest level is mirrored, so that it too is open above."""
     level, low, high = seen.codes[t, FIRST], splat(theta, 0.0), splat(theta, FAR)
-    eta = _linear(theta[FIRST_ON_P] * drive, theta, seen, t, FIRST)
+    eta = _linear(theta[FIRST_ON_P] * p_term, theta, seen, t, FIRST)
     for side in range(int(level >= 0) + int(0 < level < seen.levels - 1)):
         c = max(level - 1, 0) + side
         limit = once[_QUANTILES + c]
@@ -232,31 +232,32 @@ def _interval(low: Lanes, high: Lanes, closed: bool) -> tuple[Lanes, Lanes]:
 def _score(
     seen: Outcomes,
     parameters: np.ndarray,
-    choices: Choices,
+    learner: LearnerTerms,
     out: _Scores,
     work: np.ndarray,
-    more: np.ndarray | None,
+    second_work: np.ndarray | None,
     robust: bool | None,
     width: Width,
 ) -> None:
-    """`more` is the memory for a second outcome, and `robust` allows the options for times.
+    """Score each cell's trials, for one vector of parameter values at a time.
 
-    Where either is None, none of that is compiled.
+    `second_work` is the memory for a second outcome, and `robust` allows a shift, contaminants and
+    a deadline. Where either is None, none of that is compiled.
     """
     theta = rows_of(work, width)
     cutpoints = after(theta, SLOPES + seen.design.shape[1])
     once = after(cutpoints, seen.levels)
-    if more is not None:
-        backlog = rows_of(more, width)
+    if second_work is not None:
+        backlog = rows_of(second_work, width)
         rules = after(backlog, BACKLOG_ROWS)
-    driven, pointwise, n = len(choices.log_p) > 0, len(out.pointwise) > 0, out.sums.shape[1]
-    varies = driven or seen.columns[SECOND] > 0
+    joint, pointwise, n = len(learner.log_p) > 0, len(out.pointwise) > 0, out.sums.shape[1]
+    varies = joint or seen.columns[SECOND] > 0
     zero, one, lanes = splat(theta, 0.0), splat(theta, 1.0), lane_count(theta)
     for cell in range(len(seen.offsets) - 1):
         for start in range(0, n, lanes):
             gather(theta, parameters[cell], start)
             _set_constants(once, theta, cutpoints, seen)
-            if more is not None:
+            if second_work is not None:
                 _set_rules(rules, theta)
                 reset(backlog)
             total, product, added, cleared, end = zero, one, 0, 0, seen.offsets[cell + 1]
@@ -264,61 +265,62 @@ def _score(
                 t = seen.order[place]
                 first, second = seen.codes[t, FIRST], seen.codes[t, SECOND]
                 timed, repeats = not math.isnan(seen.time[t]), 1 if pointwise else seen.repeats[t]
-                mass, power, log_p, drive, z = one, zero, zero, zero, zero
+                mass, power, log_p, p_term, z = one, zero, zero, zero, zero
                 if robust is not None and seen.late[t] >= 0:
-                    mass, power = _timed_out(theta, once, seen, t, choices.unmade, start)
+                    mass, power = _timed_out(theta, once, seen, t, learner.p_timed_out, start)
                 elif repeats:
-                    if driven:
-                        log_p = load(once, choices.log_p[t], start)
-                        drive = LEARNER_GAIN * (exp(log_p) - seen.guess)
+                    if joint:
+                        log_p = load(once, learner.log_p[t], start)
+                        p_term = LEARNER_GAIN * (exp(log_p) - seen.chance)
                     if timed:
                         shifted = robust is not None and seen.shifted
                         residual, log_slope = _residual(theta, seen, t, shifted)
-                        z = (residual - theta[TIME_ON_P] * drive) * once[_PRECISION]
+                        z = (residual - theta[TIME_ON_P] * p_term) * once[_PRECISION]
                         power, z = log_slope - once[_LOG_SCALE] - 0.5 * z * z, _cut_off(z)
                     closed, paired = 0 < first < seen.levels - 1, first >= 0 and second >= 0
-                    (low, high), edge = _first_limits(theta, once, seen, t, drive, varies), zero
-                    if more is not None and second >= 0:
+                    (low, high), edge = _first_limits(theta, once, seen, t, p_term, varies), zero
+                    if second_work is not None and second >= 0:
                         edge = _second_limit(theta, once, seen, t)
 
                     # The same trial as a contaminant, whose outcomes are independent.
                     mixed = robust is not None and seen.contaminated and (timed or paired)
-                    stray_mass, stray = one, splat(theta, -math.inf)
+                    contaminant_mass, contaminant = one, splat(theta, -math.inf)
                     if mixed:
-                        power, stray = power + once[_LOG_REGULAR], once[_LOG_STRAY]
+                        power, contaminant = power + once[_LOG_REGULAR], once[_LOG_CONTAMINANT]
                         if timed:
                             gap = (seen.y[t] - theta[MU]) * (1 / CONTAMINANT_SD)
-                            stray = stray - (seen.y[t] + _LOG_STRAY_SCALE + 0.5 * gap * gap)
+                            surprise = seen.y[t] + _LOG_CONTAMINANT_SCALE + 0.5 * gap * gap
+                            contaminant = contaminant - surprise
                         if first >= 0:
-                            stray_mass, part = _interval(low, high, closed)
-                            stray = stray + part
-                        if more is not None and second >= 0:
+                            contaminant_mass, part = _interval(low, high, closed)
+                            contaminant = contaminant + part
+                        if second_work is not None and second >= 0:
                             share, part = above(edge)
-                            stray = stray + part + log(share)
+                            contaminant = contaminant + part + log(share)
 
                     if timed and first >= 0:
                         mean = theta[RHO] * (z if first else -z)
                         low, high = (low - mean) * once[_SHRINK], (high - mean) * once[_SHRINK]
-                    if more is not None and timed and second >= 0:
+                    if second_work is not None and timed and second >= 0:
                         mean = theta[RHO_SECOND] * (z if second else -z)
                         edge = (edge - mean) * once[_SHRINK + 1]
-                    if more is not None and paired:
+                    if second_work is not None and paired:
                         rule = after(rules, 0 if timed else RULE_ROWS)
                         sign = 1.0 if (first == 0) == (second == 0) else -1.0
                         mass = rectangle(rule, low, high, edge, sign, closed)
-                        slow = (mass == 0.0) & (power >= stray - 100.0)
+                        slow = (mass == 0.0) & (power >= contaminant - 100.0)
                         if any_lane(slow):
-                            other = stray + log(stray_mass)
+                            other = contaminant + log(contaminant_mass)
                             held = sign * rule[R], low, high, edge, power, other
                             used = min(lanes, n - start)
                             added = add(backlog, added, where(slow, 0.0, 1.0), held, t, used)
                             mass, power = where(slow, 1.0, mass), where(slow, 0.0, power)
-                            stray = where(slow, -math.inf, stray)
+                            contaminant = where(slow, -math.inf, contaminant)
                     elif first >= 0 or second >= 0:
                         mass, part = _interval(low + edge, high, closed)
                         power = power + part
                     if mixed:
-                        mass, power = either(mass, power, stray_mass, stray)
+                        mass, power = either(mass, power, contaminant_mass, contaminant)
                     power = power + log_p
                 if pointwise:
                     store(power + log(mass), out.pointwise[t], start)
@@ -327,9 +329,9 @@ def _score(
                     product = mantissa(product * mass)
                 elif repeats:
                     total = total + repeats * (power + log(mass))
-                if more is not None:
+                if second_work is not None:
                     while added - cleared >= (lanes if place < end - 1 else 1):
                         cleared = clear(backlog, added, cleared, seen.repeats, out.pointwise, start)
-            if more is not None:
+            if second_work is not None:
                 total = total + backlog[SUMS]
             store(total + log(product), out.sums[cell], start)

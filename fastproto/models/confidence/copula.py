@@ -37,7 +37,7 @@ class Copula:
 
     Attributes:
         predictors: those of each margin in use, with their scales.
-        driven: whether a learner's probability is a further predictor.
+        joint: whether there is a learner, whose probability is then a further predictor.
     """
 
     predictors: Mapping[str, Predictors]
@@ -45,7 +45,7 @@ class Copula:
     rt_margin: str
     contaminants: bool
     binary: str | None
-    driven: bool
+    joint: bool
 
     @cached_property
     def roles(self) -> dict[int, str]:
@@ -62,6 +62,11 @@ class Copula:
     def columns(self) -> dict[str, Predictor]:
         """The columns that any margin's predictors name."""
         return {p.column: p for each in self.predictors.values() for p in each}
+
+    @property
+    def outcomes(self) -> list[str]:
+        """The arrays of the trials that hold the margins."""
+        return ["response" if margin == "binary" else margin for margin in self.predictors]
 
     @property
     def logged(self) -> bool:
@@ -81,7 +86,7 @@ class Copula:
                 own.append(Parameter("binary_intercept", Normal(0, 2)))
             else:
                 own += self._time_parameters
-            if self.driven:
+            if self.joint:
                 own.append(Parameter(f"{margin}_p_slope", Normal(0, 1)))
             own += self.slopes[margin]
         return own + [Parameter(name, LKJ(x)) for name, x in _CORRELATIONS[len(self.roles)].items()]
@@ -99,9 +104,9 @@ class Copula:
 
     def owns(self, name: str) -> bool:
         """Whether a parameter of this name would be the copula's, and not a learner's."""
-        timed = TIME in self.roles and name in _TIME_ROWS
-        starts = ("cutpoint", "rho", *(f"{margin}_" for margin in self.predictors))
-        return timed or name.startswith(starts)
+        # The slopes' names are not known until the predictors have been measured.
+        slopes = tuple(f"{margin}_slope" for margin in self.predictors)
+        return name in self.places(levels=2) or name.startswith(slopes)
 
     def places(self, levels: int) -> dict[str, int]:
         """The kernels' row at which each parameter begins, if the first outcome has `levels`."""
@@ -115,7 +120,7 @@ class Copula:
             else:
                 name = "cutpoint" if margin == "confidence" else "binary_intercept"
                 places[name] = at + (levels - 1) * (role == SECOND)
-            if self.driven:
+            if self.joint:
                 row = kernels.TIME_ON_P if role == TIME else kernels.FIRST_ON_P
                 places[f"{margin}_p_slope"] = row
         if len(self.roles) > 1:

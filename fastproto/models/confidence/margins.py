@@ -14,23 +14,27 @@ from fastproto.kernels.copula.likelihood import (
     SECOND,
     SLOPES,
     TIME,
-    Choices,
+    LearnerTerms,
     Outcomes,
 )
 from fastproto.models.model import CdfStep
 
 
 class Margins:
-    """Each trial's marginal distributions under ``rows[C, R, n]``. Arrays are [n, N]."""
+    """Each trial's marginal distributions under ``rows[C, R, n]``. Arrays are [n, N].
 
-    def __init__(self, seen: Outcomes, rows: np.ndarray, choices: Choices) -> None:
-        self.seen, self.rows, self.choices = seen, rows, choices
+    Attributes:
+        p_term: the predictor 5·(p − 1/K) of a joint model, and otherwise 0.
+    """
+
+    def __init__(self, seen: Outcomes, rows: np.ndarray, learner: LearnerTerms) -> None:
+        self.seen, self.rows, self.learner = seen, rows, learner
         self.cell = np.empty(len(seen.order), np.intp)
         self.cell[seen.order] = np.repeat(np.arange(len(rows)), np.diff(seen.offsets))
-        self.drive = self._drive(np.exp(choices.log_p.T)) if len(choices.log_p) else 0.0
+        self.p_term = self._p_term(np.exp(learner.log_p.T)) if len(learner.log_p) else 0.0
 
-    def _drive(self, p: np.ndarray) -> np.ndarray:
-        return kernels.LEARNER_GAIN * (p - self.seen.guess)
+    def _p_term(self, p: np.ndarray) -> np.ndarray:
+        return kernels.LEARNER_GAIN * (p - self.seen.chance)
 
     def row(self, index: int) -> np.ndarray:
         """[n, N], or [n, 1] if there is only one cell."""
@@ -40,9 +44,9 @@ class Margins:
         """The linear predictor, which for the time is the mean of y."""
         total = np.zeros((len(self.cell), self.rows.shape[2])).T
         if margin == TIME:
-            total += self.row(kernels.MU) + self.row(kernels.TIME_ON_P) * self.drive
+            total += self.row(kernels.MU) + self.row(kernels.TIME_ON_P) * self.p_term
         elif margin == FIRST:
-            total += self.row(kernels.FIRST_ON_P) * self.drive
+            total += self.row(kernels.FIRST_ON_P) * self.p_term
         for column in range(*self.seen.columns[margin : margin + 2]):
             total += self.row(SLOPES + column) * self.seen.design[:, column]
         return total
@@ -71,16 +75,16 @@ class Margins:
         observed = self.seen.codes[:, margin]
         cutpoints = self.rows[:, self._cutpoint_rows(margin)]
         edges = np.pad(cutpoints, [(0, 0), (1, 1), (0, 0)], constant_values=(-np.inf, np.inf))
-        if np.ndim(self.drive) or self.seen.columns[margin] < self.seen.columns[margin + 1]:
+        if np.ndim(self.p_term) or self.seen.columns[margin] < self.seen.columns[margin + 1]:
             linear = self.linear(margin).T
             ends = [self._link(edges[self.cell, observed + i] - linear).T for i in (0, 1)]
         else:  # all of a cell's trials have the same steps
             ends = [self._link(edges)[self.cell, observed + i].T for i in (0, 1)]
         if given_time:
-            rho, stray = self.row(kernels.RHO + margin), self.p_contaminant()
+            rho, contaminant = self.row(kernels.RHO + margin), self.p_contaminant()
             for p in ends:
                 regular = special.ndtr((special.ndtri(p) - rho * self.z) / np.sqrt(1 - rho**2))
-                np.copyto(p, regular + stray * (p - regular), where=~np.isnan(self.z))
+                np.copyto(p, regular + contaminant * (p - regular), where=~np.isnan(self.z))
         return CdfStep(*(np.where(observed < 0, np.nan, p) for p in ends))
 
     # The time.
@@ -105,7 +109,7 @@ class Margins:
         return (self._y - self.linear(TIME)) / self.row(kernels.SIGMA)
 
     @property
-    def _stray_z(self) -> np.ndarray:
+    def _contaminant_z(self) -> np.ndarray:
         return (self.seen.y - self.row(kernels.MU)) / CONTAMINANT_SD
 
     def p_contaminant(self) -> np.ndarray | float:
@@ -114,20 +118,20 @@ class Margins:
             return 0.0
         log_slope = np.maximum(self._y, np.log(NEAREST)) if self.seen.shifted else self._y
         regular = -0.5 * self.z**2 - log_slope - np.log(self.row(kernels.SIGMA))
-        stray = -0.5 * self._stray_z**2 - self.seen.y - np.log(CONTAMINANT_SD)
-        return special.expit(special.logit(self.row(kernels.CONTAMINANT)) + stray - regular)
+        contaminant = -0.5 * self._contaminant_z**2 - self.seen.y - np.log(CONTAMINANT_SD)
+        return special.expit(special.logit(self.row(kernels.CONTAMINANT)) + contaminant - regular)
 
     def time_step(self) -> CdfStep:
         """Where the time lies in its margin. One that timed out lies anywhere past the deadline."""
         below, late = special.ndtr(self.z), self.seen.late >= 0
-        if len(self.choices.unmade):
-            p = self.choices.unmade.transpose(1, 2, 0)  # [K, n, M]
+        if len(self.learner.p_timed_out):
+            p = self.learner.p_timed_out.transpose(1, 2, 0)  # [K, n, M]
             gain = self.row(kernels.TIME_ON_P) / self.row(kernels.SIGMA)
-            gain, taken = (np.broadcast_to(x, below.shape)[:, late] for x in (gain, self.drive))
-            z = self.z[:, late] + gain * (taken - self._drive(p))
+            gain, taken = (np.broadcast_to(x, below.shape)[:, late] for x in (gain, self.p_term))
+            z = self.z[:, late] + gain * (taken - self._p_term(p))
             below[:, late] = (p * special.ndtr(z)).sum(axis=0)
         if self.seen.contaminated:
-            below += self.row(kernels.CONTAMINANT) * (special.ndtr(self._stray_z) - below)
+            below += self.row(kernels.CONTAMINANT) * (special.ndtr(self._contaminant_z) - below)
         return CdfStep(below, np.where(late, 1.0, below))
 
     def draw(self, normal: Callable[[str], np.ndarray], *, second: bool) -> dict[int, np.ndarray]:
@@ -139,8 +143,8 @@ class Margins:
         time, regular = self._time(self.linear(TIME) + self.row(kernels.SIGMA) * z), True
         if self.seen.contaminated:
             regular = special.ndtr(normal("contaminant")) >= self.row(kernels.CONTAMINANT)
-            stray = np.exp((self.row(kernels.MU) + CONTAMINANT_SD * z).clip(-700, 700))
-            time = np.where(regular, time, stray)
+            contaminant = np.exp((self.row(kernels.MU) + CONTAMINANT_SD * z).clip(-700, 700))
+            time = np.where(regular, time, contaminant)
 
         def mix(index: int, shared: np.ndarray, own: np.ndarray) -> np.ndarray:
             rho = self.row(index) * regular

@@ -4,41 +4,43 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fastproto import limits
-from fastproto.blocks import BLOCK_CELLS
+from fastproto.blocks import BLOCK_CELLS, block_size, blocks, slices
 from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_choice, require_count
-from fastproto.kernels.copula.likelihood import SECOND, TIME, Choices, Outcomes, score
+from fastproto.kernels.copula.likelihood import SECOND, TIME, LearnerTerms, Outcomes, score
 from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams
-from fastproto.models.coding import CORRECT, own_columns
+from fastproto.models.coding import CORRECT
 from fastproto.models.confidence import simulation
 from fastproto.models.confidence.copula import MARGINS, RT_MARGINS, Copula, plain_correlation
 from fastproto.models.confidence.margins import Margins
 from fastproto.models.confidence.outcomes import (
     in_cells,
-    outcome,
+    learner_terms,
     outcomes_of,
     parameter_rows,
     timed_out,
 )
+from fastproto.models.confidence.scales import starred_scales, task_scales, trial_scales
 from fastproto.models.confidence.stan_data import stan_data
 from fastproto.models.confidence.statistics import copula_statistics
+from fastproto.models.effects import require_other_than
 from fastproto.models.learners.learner import Learner
-from fastproto.models.model import CdfStep, Model, StanTwin, plain
+from fastproto.models.model import CdfStep, Model, StanTwin, plain, require_trials
 from fastproto.models.parameters import Parameter, Values
-from fastproto.models.predictors import Predictor, Predictors, require_other_than
+from fastproto.models.predictors import Predictors
 from fastproto.models.priors import Prior
 from fastproto.models.stan.programs import NO_LEARNER, with_learner
 from fastproto.models.statistic import Statistic
-from fastproto.parallel import slices
 
 _LEVELS = ("1", "2", "3")  # of a simulated rating, unless the model says otherwise
 _IMPLIED = "rho_confidence_binary"  # reported, but not a parameter
@@ -185,7 +187,7 @@ class Confidence(Model):
             rt_margin=self.rt_margin,
             contaminants=self.contaminants,
             binary=self.binary,
-            driven=self.learner is not None,
+            joint=self.learner is not None,
         )
 
     # What passes through from the learner.
@@ -228,12 +230,21 @@ class Confidence(Model):
     # Parameters.
 
     def declare(self, layout: Layout) -> Sequence[Parameter]:
-        own = self._copula.parameters(layout)
-        learned = [] if self.learner is None else self.learner.space(layout).parameters
+        own, learned = self._copula.parameters(layout), self._learner_parameters(layout)
         taken = {name for p in learned for name in (p.name, p.plain_name)}
         if clashes := [p.name for p in own if p.name in taken]:
             raise InputError(f"The learner and the copula both have {clashes[0]}. Rename one.")
         return [*learned, *own]
+
+    def _learner_parameters(self, layout: Layout) -> Sequence[Parameter]:
+        if self.learner is None:
+            return []
+        # Its shifts take their priors from its parameters, so it must see those given here.
+        learner = self.learner
+        names = {name for p in learner.space(layout).parameters for name in p.priors}
+        if given := {name: prior for name, prior in self.priors.items() if name in names}:
+            learner = replace(learner, priors={**learner.priors, **given})
+        return learner.space(layout).parameters
 
     def report(self, layout: Layout, values: Values) -> Values:
         space = self.space(layout)
@@ -260,46 +271,33 @@ class Confidence(Model):
         return values | self._copula.in_units(free, scaled, 1 / trials.layout.rt_scale), n
 
     def settle(self, trials: Trials) -> Self:
-        model = self
-        if isinstance(trials, Trials):
-            model = self._with_starred_columns(trials)._fitted_to(trials)
-            outcomes_of(model._copula, trials)  # checks the columns
+        require_trials(trials)
+        model = self._with_starred_columns(trials)._fitted_to(trials)
+        outcomes_of(model._copula, trials)  # checks the columns
         return Model.settle(model, trials)
 
     def settle_task(self, task: Task) -> Self:
-        example = task.example
-        self._refuse_correctness_twice(example)
-        model = self._with_starred_columns(example)
-        scales = dict(model.scales)
-        for column, (given, *_) in model._copula.columns.items():
-            if given in scales:
-                continue
-            if task.is_own or column in own_columns(example):
-                scales[given] = Predictor.measure(given, example)[1:]
-            elif given == CORRECT:
-                scales[given] = simulation.EVENLY_CORRECT
-        model = self if scales == self.scales else replace(self, scales=scales)
-        return Model.settle_task(model, task)
+        model = self._with_starred_columns(task.example)
+        scales = task_scales(model._copula, model.scales, task)
+        return Model.settle_task(self._changed(scales=scales), task)
 
-    def _refuse_correctness_twice(self, trials: Trials) -> None:
-        if self.binary and CORRECT in self._copula.columns and CORRECT not in own_columns(trials):
-            raise InputError(
-                "With binary=, the response is an outcome, which a correlation links to the "
-                f"others. Drop binary= or the predictor {CORRECT!r}."
-            )
+    def _changed(self, **options: Any) -> Self:
+        """`replace`, but a model that has these options already keeps what it has cached."""
+        same = all(getattr(self, name) == x for name, x in options.items())
+        return self if same else replace(self, **options)
 
     def _with_starred_columns(self, trials: Trials) -> Self:
-        """The model with a scale for any column whose own name would read as an interaction."""
-        names = {x for each in self._named.values() for x in each if "*" in x}
-        starred = names.intersection(own_columns(trials)) - self.scales.keys()
-        scales = {x: Predictor.measure(x, trials)[1:] for x in sorted(starred)}
-        return replace(self, scales={**self.scales, **scales}) if scales else self
+        names = chain.from_iterable(self._named.values())
+        return self._changed(scales=starred_scales(names, self.scales, trials))
 
     def _fitted_to(self, trials: Trials) -> Self:
         """The model with the margins, the rating scale and the predictors' scales of the trials."""
         changes: dict[str, Any] = {}
         if self.learner is not None:
-            changes["learner"] = self.learner.settle(trials)
+            changes["learner"] = settled = self.learner.settle(trials)
+            # The learner alone does not know that ratings and times are outcomes too.
+            for given in sorted(settled.codings.keys() - self.learner.codings.keys()):
+                require_other_than(self.outcome_columns, given, trials)
         present = tuple(m for m in self._margins if getattr(trials, m, True) is not None)
         if self.margins is None and present != self._margins:
             changes["margins"] = present
@@ -315,19 +313,13 @@ class Confidence(Model):
                 f"The model has deadline={self.deadline:g} and the trials "
                 f"{trials.layout.deadline or 'none'}. A fit takes it from read_trials(deadline=)."
             )
-        self._refuse_correctness_twice(trials)
-        scales, truth = dict(self.scales), trials.truth or {}
-        for margin, predictors in self._copula.predictors.items():
-            for given, *_ in predictors:
-                # Simulated slopes are true for the predictor as it was drawn.
-                if given not in self.scales and f"{margin}_slope_{given}" not in truth:
-                    require_other_than(outcome(self._copula, trials, margin), margin, given, trials)
-                    if given not in scales:
-                        scales[given] = Predictor.measure(given, trials)[1:]
-        settled = replace(self, scales=scales, **changes)
-        return self if settled == self else settled  # which keeps what it has cached
+        return self._changed(scales=trial_scales(self._copula, self.scales, trials), **changes)
 
     # The likelihood.
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        return self._copula.outcomes
 
     @property
     def follows_conditions(self) -> bool:
@@ -350,20 +342,10 @@ class Confidence(Model):
             values = {name: x.reshape(-1, *x.shape[2:]) for name, x in own.items()}
         return seen, parameter_rows(self._copula, seen, values, n)
 
-    def _choices(self, trials: Trials, values: Values, n: int) -> Choices:
-        log_p, unmade = np.empty((0, n)), np.empty((0, 0, n))
-        if self.learner is not None and (late := timed_out(self._copula, trials)).any():
-            p = self.learner.probabilities(trials, values, n).transpose(1, 2, 0)
-            log_p = np.log(p[np.arange(len(p)), trials.response])
-            log_p, unmade = log_p * self.learner.scored(trials)[:, None], p[late]
-        elif self.learner is not None:
-            log_p = self.learner.score_trials(trials, values, n).T
-        return Choices(*(np.require(x, float, ["C", "W"]) for x in (log_p, unmade)))
-
     def _score(self, trials: Trials, values: Values, n: int, *, pointwise: bool) -> np.ndarray:
         seen, rows = self._cells(trials, values, n)
-        choices, second = self._choices(trials, values, n), SECOND in self._copula.roles
-        found = score(seen, rows, choices, second=second, pointwise=pointwise)
+        terms = learner_terms(self._copula, self.learner, trials, values, n)
+        found = score(seen, rows, terms, second=SECOND in self._copula.roles, pointwise=pointwise)
         return found.T if pointwise else found.reshape(trials.n_subjects, -1, n).sum(axis=1)
 
     def score_trials(self, trials: Trials, values: Values, n: int) -> np.ndarray:
@@ -388,7 +370,8 @@ class Confidence(Model):
     # What the checks ask.
 
     def _margins_at(self, trials: Trials, values: Values, n: int) -> Margins:
-        return Margins(*self._cells(trials, values, n), self._choices(trials, values, n))
+        terms = learner_terms(self._copula, self.learner, trials, values, n)
+        return Margins(*self._cells(trials, values, n), terms)
 
     def regressors(self, trials: Trials, values: Values, n: int) -> Values:
         found = {} if self.learner is None else self.learner.regressors(trials, values, n)
@@ -449,11 +432,11 @@ class Confidence(Model):
         given = task.is_own and CORRECT in (*self._copula.columns, *self.condition_columns)
         response = trials.response if self.learner or self.binary or given else None
         trials = replace(trials, layout=self.task_layout(task), response=response)
-        trials = simulation.completed(self._copula, trials, streams)
+        trials = simulation.with_predictors(self._copula, trials, streams)
         return self._redraw(trials, values, streams)
 
     def replay(self, trials: Trials, values: Values, streams: Streams) -> Trials:
-        trials = simulation.reopened(self._copula, trials)
+        trials = simulation.with_placeholders(self._copula, trials)
         if self.learner is not None:
             trials = self.learner.replay(trials, values, streams)
         return self._redraw(trials, values, streams)
@@ -464,11 +447,11 @@ class Confidence(Model):
             return simulation.redraw(copula, trials, self._margins_at(trials, values, 1), streams)
 
         def finish(some: Trials, log_p: np.ndarray) -> Trials:
-            choices = Choices(log_p[:, None], np.empty((0, 0, 1)))
-            margins = Margins(*self._cells(some, values, 1), choices)
+            terms = LearnerTerms(log_p[:, None], np.empty((0, 0, 1)))
+            margins = Margins(*self._cells(some, values, 1), terms)
             return simulation.redraw(copula, some, margins, streams)
 
-        return simulation.redraw_in_the_loop(
+        return simulation.redraw_with_responses(
             trials, streams, lambda some: learner.probabilities(some, values, 1)[0], finish
         )
 
@@ -490,9 +473,9 @@ def _blocks(trials: Trials, n: int) -> Iterator[tuple[Trials, tuple[slice, slice
     """Some subjects' trials and a block of ``[J, n]``, few enough to hold a term for each."""
     lanes, subjects = len(WIDE), trials.n_subjects
     if len(trials) * min(n, lanes) > BLOCK_CELLS:
-        subjects = max(BLOCK_CELLS // (lanes * int(trials.counts.max())), 1)
+        subjects = block_size(lanes * trials.counts.max(), BLOCK_CELLS)
     for who in slices(trials.n_subjects, subjects):
         some = trials if subjects >= trials.n_subjects else trials.take(who)
-        terms = max(len(some), 1) * len(trials.layout.categories)  # a deadline needs them all
-        for part in slices(n, max(BLOCK_CELLS // terms // lanes, 1) * lanes):
+        terms = len(some) * len(trials.layout.categories)  # a deadline needs them all
+        for part in blocks(n, terms, BLOCK_CELLS, multiple=lanes):
             yield some, (who, part)

@@ -7,9 +7,10 @@ import numpy as np
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError
 from fastproto.kernels.copula import likelihood as kernels
-from fastproto.kernels.copula.likelihood import FIRST, SLOPES, TIME, Outcomes
+from fastproto.kernels.copula.likelihood import FIRST, SLOPES, TIME, LearnerTerms, Outcomes
 from fastproto.models.coding import accuracy
 from fastproto.models.confidence.copula import Copula
+from fastproto.models.learners.learner import Learner
 from fastproto.models.parameters import Values
 from fastproto.models.predictors import design
 
@@ -40,7 +41,7 @@ def outcome(copula: Copula, trials: Trials, margin: str) -> np.ndarray:
     else:
         found = accuracy(trials)
     dropped = timed_out(copula, trials)
-    if copula.driven:
+    if copula.joint:
         dropped = dropped | (trials.column("response") == ABSENT)
     return np.where(dropped, np.nan if margin == "rt" else ABSENT, found)
 
@@ -73,6 +74,30 @@ def parameter_rows(copula: Copula, seen: Outcomes, values: Values, n: int) -> np
     return rows
 
 
+def learner_terms(
+    copula: Copula, learner: Learner | None, trials: Trials, values: Values, n: int
+) -> LearnerTerms:
+    """What the learner, if there is one, adds under ``values[J, n]``."""
+    log_p, p_timed_out = np.empty((0, n)), np.empty((0, 0, n))
+    if learner is not None and (late := timed_out(copula, trials)).any():
+        p = learner.probabilities(trials, values, n).transpose(1, 2, 0)
+        log_p = np.log(p[np.arange(len(p)), trials.response])
+        log_p, p_timed_out = log_p * learner.scored(trials)[:, None], p[late]
+    elif learner is not None:
+        log_p = learner.score_trials(trials, values, n).T
+    return LearnerTerms(*(np.require(x, float, ["C", "W"]) for x in (log_p, p_timed_out)))
+
+
+def _require_known_when_late(copula: Copula, trials: Trials, late: np.ndarray) -> None:
+    for p in copula.predictors["rt"] if late.any() else ():
+        if np.isnan(p.coded(trials, np.zeros_like(late))[late]).any():
+            raise InputError(
+                f"The predictor {p.column!r} of the time is unknown on trials that timed out, and "
+                "dropping those would make people seem faster. Fill it in, or give it to the "
+                f"other margins alone, as in predictors={{'confidence': {p.given!r}}}."
+            )
+
+
 def _code(copula: Copula, trials: Trials) -> Outcomes:
     count, layout, late = len(trials), trials.layout, timed_out(copula, trials)
     codes, time = np.full((count, 2), ABSENT), np.full(count, np.nan)
@@ -80,6 +105,7 @@ def _code(copula: Copula, trials: Trials) -> Outcomes:
     for role, margin in copula.roles.items():
         found = outcome(copula, trials, margin)
         if role == TIME:
+            _require_known_when_late(copula, trials, late)
             time = np.where(late, (layout.deadline or np.nan) / layout.rt_scale, found)
             present = ~np.isnan(time)
         else:
@@ -91,7 +117,7 @@ def _code(copula: Copula, trials: Trials) -> Outcomes:
     if codes[:, FIRST].max(initial=0) >= levels or codes.min(initial=0) < ABSENT:
         raise InputError(f"Ratings must be codes from 0 to {levels - 1}, or {ABSENT} if absent.")
     columns, repeats = np.cumsum([0, *(x.shape[1] for x in designs)]), np.ones(count, np.int64)
-    if not copula.driven and not columns[TIME]:
+    if not copula.joint and not columns[TIME]:
         # Without a time or a predictor, a subject's trials with the same levels have one term.
         alike = np.flatnonzero(np.isnan(time))
         first, second = codes[alike].T - ABSENT
@@ -115,5 +141,5 @@ def _code(copula: Copula, trials: Trials) -> Outcomes:
         shifted=copula.shifted,
         contaminated=copula.contaminants,
         censored=layout.deadline is not None,
-        guess=1 / max(len(layout.categories), 1),
+        chance=1 / max(len(layout.categories), 1),
     )

@@ -15,14 +15,12 @@ from fastproto.models.coding import CORRECT, own_columns
 from fastproto.models.confidence.copula import Copula
 from fastproto.models.confidence.margins import Margins
 from fastproto.models.confidence.outcomes import timed_out
+from fastproto.models.confidence.scales import EVENLY_CORRECT
 from fastproto.models.predictors import Predictor
 
-EVENLY_CORRECT = (("no", "yes"), (0.5, 0.5), ())  # the scale of that predictor without any data
-_COLUMNS = {"confidence": "confidence", "rt": "rt", "binary": "response"}
 
-
-def completed(copula: Copula, trials: Trials, streams: Streams) -> Trials:
-    """A task's trials with a stand-in for each outcome that is due, and any predictors drawn."""
+def with_predictors(copula: Copula, trials: Trials, streams: Streams) -> Trials:
+    """A task's trials `with_placeholders`, and with any predictors drawn that the task lacks."""
     longest, rows = int(trials.counts.max()), (trials.owner, trials.position)
     changes: dict[str, Any] = dict.fromkeys({"confidence", "rt"} - copula.predictors.keys())
     if copula.binary == "accuracy" and trials.feedback is None:
@@ -35,7 +33,7 @@ def completed(copula: Copula, trials: Trials, streams: Streams) -> Trials:
     if drawn:
         table = pd.DataFrame() if trials.table is None else trials.table
         changes["table"] = table.assign(**drawn)
-    return reopened(copula, replace(trials, **changes))
+    return with_placeholders(copula, replace(trials, **changes))
 
 
 def _has(trials: Trials, p: Predictor) -> bool:
@@ -48,18 +46,18 @@ def _has(trials: Trials, p: Predictor) -> bool:
     return counted and bool(p.means)
 
 
-def reopened(copula: Copula, trials: Trials) -> Trials:
-    """The trials with a stand-in for each outcome lost to the deadline, or lacking altogether.
+def with_placeholders(copula: Copula, trials: Trials) -> Trials:
+    """The trials with a placeholder for each outcome lost to the deadline, or lacking altogether.
 
-    A rating stays missing if its predictors were lost with it.
+    `redraw` fills those in. A rating stays missing if its predictors were lost with it.
     """
     late, columns = timed_out(copula, trials), dict[str, Any](timed_out=None)
-    for name in [_COLUMNS[margin] for margin in copula.predictors] + ["response"] * copula.driven:
-        stand_in, column = int(name == "rt"), getattr(trials, name)
-        columns[name] = np.where(late, stand_in, stand_in if column is None else column)
+    for name in copula.outcomes + ["response"] * copula.joint:
+        placeholder, column = int(name == "rt"), getattr(trials, name)
+        columns[name] = np.where(late, placeholder, placeholder if column is None else column)
     trials = replace(trials, **columns)
     for p in copula.predictors.get("confidence", ()) if late.any() else ():
-        unknown = np.isnan(p.cells(trials, np.zeros_like(late))).any(axis=1)
+        unknown = np.isnan(p.coded(trials, np.zeros_like(late))).any(axis=1)
         trials.column("confidence")[late & unknown] = ABSENT
     return trials
 
@@ -79,7 +77,7 @@ def redraw(copula: Copula, trials: Trials, margins: Margins, streams: Streams) -
         if layout.deadline is not None:
             columns["timed_out"] = late = times >= layout.deadline / layout.rt_scale
         columns["rt"] = np.where(late, np.nan, times)
-    response = np.where(late, ABSENT, trials.column("response")) if copula.driven else None
+    response = np.where(late, ABSENT, trials.column("response")) if copula.joint else None
     for role in copula.roles.keys() - {TIME}:
         new, dropped = drawn[role], late | (seen.codes[:, role] == ABSENT)
         if copula.roles[role] == "confidence":
@@ -92,7 +90,7 @@ def redraw(copula: Copula, trials: Trials, margins: Margins, streams: Streams) -
     return trials if response is None else trials.with_responses(response)
 
 
-def redraw_in_the_loop(
+def redraw_with_responses(
     trials: Trials,
     streams: Streams,
     probabilities: Callable[[Trials], np.ndarray],

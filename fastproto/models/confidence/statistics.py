@@ -30,7 +30,7 @@ def copula_statistics(
 
     `conditions` are the columns that its parameters follow.
     """
-    margins = [*copula.predictors, *["binary"] * copula.driven]
+    margins = [*copula.predictors, *["binary"] * copula.joint]
     outcomes = {margin: outcome(copula, trials, margin) for margin in margins}
     found = rating_statistics(trials, observed, outcomes, copula.binary or "accuracy")
     if "rt" in outcomes and (deadline := observed.layout.deadline) is not None:
@@ -41,7 +41,7 @@ def copula_statistics(
         )
     if "confidence" in outcomes:
         columns = list(dict.fromkeys([*copula.columns, *conditions]))
-        if not columns and copula.driven and observed.block is not None:
+        if not columns and copula.joint and observed.block is not None:
             columns = ["block"]
         found += _mean_ratings(trials, observed, outcomes["confidence"], columns)
     return found

@@ -1,0 +1,67 @@
+"""The scales of a confidence model's predictors: their groups, or their means and SDs.
+
+Each function takes the scales that are known, by the predictor's name as given, and adds to them.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from fastproto.data.tasks.task import Task
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError
+from fastproto.models.coding import CORRECT, own_columns, repeats, trial_column
+from fastproto.models.confidence.copula import Copula
+from fastproto.models.confidence.outcomes import outcome
+from fastproto.models.predictors import Predictor
+
+EVENLY_CORRECT = (("no", "yes"), (0.5, 0.5), ())  # the scale of that predictor without any data
+
+type Scales = Mapping[str, Any]
+
+
+def starred_scales(names: Iterable[str], known: Scales, trials: Trials) -> Scales:
+    """Those of any columns whose own names would otherwise read as interactions."""
+    starred = {name for name in names if "*" in name} & set(own_columns(trials)) - known.keys()
+    return {**known, **{name: Predictor.measure(name, trials)[1:] for name in sorted(starred)}}
+
+
+def trial_scales(copula: Copula, known: Scales, trials: Trials) -> Scales:
+    """Those of all predictors, as they are in the trials of a fit."""
+    _refuse_correctness_twice(copula, trials)
+    scales, truth = dict(known), trials.truth or {}
+    for margin, predictors in copula.predictors.items():
+        for given, *_ in predictors:
+            # Simulated slopes are true for the predictor as it was drawn.
+            if given in known or f"{margin}_slope_{given}" in truth:
+                continue
+            if repeats(outcome(copula, trials, margin), trial_column("predictors", given, trials)):
+                raise InputError(
+                    f"The predictor {given!r} repeats the {margin} outcome on every trial, and an "
+                    "outcome cannot predict itself. Leave it out: the model's correlations already "
+                    "link the outcomes."
+                )
+            if given not in scales:
+                scales[given] = Predictor.measure(given, trials)[1:]
+    return scales
+
+
+def task_scales(copula: Copula, known: Scales, task: Task) -> Scales:
+    """Those of the predictors that a task gives values to. A simulation draws the others."""
+    example, scales = task.example, dict(known)
+    _refuse_correctness_twice(copula, example)
+    for column, (given, *_) in copula.columns.items():
+        if given in known:
+            continue
+        if task.is_own or column in own_columns(example):
+            scales[given] = Predictor.measure(given, example)[1:]
+        elif given == CORRECT:
+            scales[given] = EVENLY_CORRECT
+    return scales
+
+
+def _refuse_correctness_twice(copula: Copula, trials: Trials) -> None:
+    if copula.binary and CORRECT in copula.columns and CORRECT not in own_columns(trials):
+        raise InputError(
+            "With binary=, the response is an outcome, which a correlation links to the others. "
+            f"Drop binary= or the predictor {CORRECT!r}."
+        )
