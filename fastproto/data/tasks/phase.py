@@ -79,6 +79,18 @@ class Phase:
         for name, value in plain.items():
             object.__setattr__(self, name, value)
 
+    @classmethod
+    def of_table(cls, layout: Layout, raw: np.ndarray, labels: Any) -> Self:
+        """The stimuli ``raw[S, F]``, in the user's units, with the default settings."""
+        return cls(
+            stimuli=as_tuples(layout.scale(raw)),
+            labels=as_tuples(np.array(labels, int)),
+            frequency=(1.0,) * len(raw),
+            validity=(1.0,) * len(raw),
+            block_size=len(raw),
+            trials=len(raw) * min(8, limits.TRIALS // len(raw)),
+        )
+
     @property
     def blocks(self) -> int:
         return -(-self.trials // self.block_size)

@@ -3,36 +3,31 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 
 from fastproto import limits
 from fastproto.data.layout import Layout
 from fastproto.data.reading.reader import read_stimuli
 from fastproto.data.reading.sources import Source
-from fastproto.data.tasks.phase import MINIMAL, Phase, as_tuples, first_equal
+from fastproto.data.tasks import classics
+from fastproto.data.tasks.phase import Phase, as_tuples
 from fastproto.data.tasks.settings import TRAINING, read_gaussians, with_settings
+from fastproto.data.tasks.timeline import Timeline
 from fastproto.data.trials import ABSENT, Trials
-from fastproto.errors import InputError, require_choice, require_count
+from fastproto.errors import InputError, require_count
 from fastproto.kernels.scenario import Schedule
 from fastproto.kernels.streams import Streams
-
-PHASE = "phase"  # the column of the trials' table that names each row's phase
-
-_KRUSCHKE = ((1, 2), (1, 3), (2, 4), (3, 4), (2, 1), (3, 1), (4, 2), (4, 3))
-_SIX_TYPES = ("AAAABBBB", "AABBBBAA", "AAABBABB", "AAABABBB", "AAABBBBA", "ABBABAAB")
-_FIVE_FOUR = ("1110", "1010", "1011", "1101", "0111", "1100", "0110", "0001", "0000")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Task:
-    """Phases in sequence, each of blocks of stimuli.
+    """What a simulated agent is shown: phases in sequence, each of blocks of stimuli.
 
-        training = Task.kruschke(blocks=16, phase="training")
+        training = fp.Task.kruschke(blocks=16, phase="training")
         task = training.then(training.replace(blocks=2, feedback=False, phase="test"))
+        fp.simulate(fp.Prototype(), task, n=20, seed=1)
 
     Make one with `from_table`, `gaussian`, `kruschke`, `shepard`, `five_four` or
     `without_stimuli`. They and `replace` take these settings.
@@ -70,7 +65,7 @@ class Task:
     ) -> "Task":
         """A stimulus for each row of a DataFrame or file, read as trials are.
 
-            Task.from_table("stimuli.csv", features=["size", "hue"], category="kind", blocks=12)
+            fp.Task.from_table("stimuli.csv", features=["size", "hue"], category="kind", blocks=12)
 
         A row without a category is a transfer item, as all are with ``category=None``. `frequency`
         and `validity` may name columns.
@@ -82,7 +77,7 @@ class Task:
             if isinstance(column := settings.get(name), str):
                 read = read_stimuli(table, features=column, category=category, standardize=False)
                 settings[name] = read[1][:, 0]
-        return _table(layout, raw, labels).replace(**settings)
+        return _single(layout, Phase.of_table(layout, raw, labels), **settings)
 
     @staticmethod
     def gaussian(
@@ -94,7 +89,7 @@ class Task:
     ) -> "Task":
         """A new sample from a category's Gaussian on every trial.
 
-            Task.gaussian({"A": ([40, 60], 100), "B": ([60, 40], 100)}, features=["x", "y"])
+            fp.Task.gaussian({"A": ([40, 60], 100), "B": ([60, 40], 100)}, features=["x", "y"])
 
         Each category has a mean and a covariance matrix, or variances, in the user's units. There
         are 300 `trials` by default, in blocks of `block_size`, 50. A `drift_sd` moves the means.
@@ -108,12 +103,12 @@ class Task:
         labels = tuple(map(str, categories))
         raw = Layout.for_features(names, means, standardize=False, categories=labels)
         phase = replace(
-            _table(raw, means, range(len(labels))).phases[0],
+            Phase.of_table(raw, means, range(len(labels))),
             covariances=as_tuples(covariances),
             block_size=50,
             trials=300,
         )
-        task = Task(layout=raw, phases=(phase,)).replace(**settings)
+        task = _single(raw, phase, **settings)
         weights = task.phases[0].frequency
         mean = np.average(means, axis=0, weights=weights)
         squares = (means - mean) ** 2 + covariances.diagonal(axis1=1, axis2=2)
@@ -124,53 +119,41 @@ class Task:
     def kruschke(*, structure: str = "condensation", **settings: Any) -> "Task":
         """The eight stimuli of Kruschke (1993). Filtration splits them by height alone.
 
-        Task.kruschke(structure="filtration", scenario="drift")
+        fp.Task.kruschke(structure="filtration", scenario="drift")
         """
-        require_choice("structure", structure, ("condensation", "filtration"))
-        raw = np.array(_KRUSCHKE, float)
-        layout = Layout.for_features(
-            ("height", "position"), raw, standardize=False, categories=("0", "1")
-        )
-        second = np.arange(8) >= 4 if structure == "condensation" else raw[:, 0] > 2.5
-        return _table(layout, raw, second).replace(**settings)
+        return _single(*classics.kruschke(structure), **settings)
 
     @staticmethod
     def shepard(kind: int, /, **settings: Any) -> "Task":
         """One of the six types of Shepard, Hovland and Jenkins (1961), on three binary features.
 
-        Task.shepard(2, blocks=32)
+        fp.Task.shepard(2, blocks=32)
         """
-        labels = _SIX_TYPES[require_count("The type", kind, most=len(_SIX_TYPES)) - 1]
-        layout, raw = _binary(3)
-        return _table(layout, raw, [x == "B" for x in labels]).replace(**settings)
+        return _single(*classics.shepard(kind), **settings)
 
     @staticmethod
     def five_four(*, test_blocks: int = 1, **settings: Any) -> "Task":
         """The 5-4 task of Medin and Schaffer (1978), on four binary features.
 
-            Task.five_four(blocks=16, test_blocks=2)
+            fp.Task.five_four(blocks=16, test_blocks=2)
 
         The phase ``training`` has nine stimuli and takes the settings. The phase ``test`` adds the
         seven transfer items, and has no feedback.
         """
-        layout, raw = _binary(4)
-        trained = [int(code, 2) for code in _FIVE_FOUR]
-        labels = np.full(len(raw), ABSENT)
-        labels[trained] = [0] * 5 + [1] * 4
-        named = {"phase": "training"} | settings
-        training = _table(layout, raw[trained], labels[trained]).replace(**named)
+        layout, trained, every = classics.five_four()
+        training = _single(layout, trained, **{"phase": "training"} | settings)
         if not require_count("test_blocks", test_blocks, least=0):
             return training
-        test = _table(layout, raw, labels).replace(blocks=test_blocks, feedback=False, phase="test")
+        test = _single(layout, every, blocks=test_blocks, feedback=False, phase="test")
         return training.then(test.replace(conditions=settings.get("conditions", {})))
 
     @staticmethod
     def without_stimuli(*, trials: int = 500, **settings: Any) -> "Task":
         """Bare trials, each a block, for a model that needs no stimuli.
 
-        Task.without_stimuli(trials=200, conditions={"contrast": ["low", "high"]})
+        fp.Task.without_stimuli(trials=200, conditions={"contrast": ["low", "high"]})
         """
-        return Task(layout=Layout(), phases=(Phase(trials=trials),)).replace(**settings)
+        return _single(Layout(), Phase(trials=trials), **settings)
 
     def replace(self, **settings: Any) -> "Task":
         """This task with other settings in every phase.
@@ -260,33 +243,7 @@ class Task:
     @property
     def streaks(self) -> np.ndarray | None:
         """[T] for each trial the streak that flips the labels, inf for never. None if none does."""
-        shifts = [x.scenario == "contingent_shift" and x.teaches for x in self.phases]
-        each = np.where(shifts, [phase.streak for phase in self.phases], np.inf)
-        return each[self._phase] if any(shifts) else None
-
-    @cached_property
-    def _phase(self) -> np.ndarray:
-        """[T] the index of each trial's phase."""
-        return np.repeat(np.arange(len(self.phases)), [phase.trials for phase in self.phases])
-
-    @cached_property
-    def _place(self) -> np.ndarray:
-        """[T] the index of each trial's block within its phase."""
-        return np.concatenate([np.arange(x.trials) // x.block_size for x in self.phases])
-
-    @cached_property
-    def _columns(self) -> pd.DataFrame | None:
-        """[T] rows of the phase's name and the user's conditions, if there are any."""
-        parts = []
-        for i, phase in enumerate(self.phases):
-            named = len(self.phases) > 1 or phase.name is not None
-            columns = {PHASE: (phase.name or f"P{i + 1}",)} if named else {}
-            place = self._place[self._phase == i]
-            columns |= dict(phase.conditions)
-            parts.append(
-                {name: pd.Series(x).take(place % len(x)).array for name, x in columns.items()}
-            )
-        return pd.concat(map(pd.DataFrame, parts), ignore_index=True) if any(parts) else None
+        return self._timeline.streaks
 
     def spec(self) -> dict[str, Any]:
         """Plain data, with every setting spelt out, from which `from_spec` rebuilds the task."""
@@ -303,6 +260,10 @@ class Task:
         return f"Task({'; then '.join(phase.describe() for phase in self.phases)})"
 
     # What agents meet.
+
+    @cached_property
+    def _timeline(self) -> Timeline:
+        return Timeline(self.layout, self.phases)
 
     @property
     def n_sequences(self) -> int:
@@ -323,61 +284,17 @@ class Task:
 
         `feedback` is the category wherever any is given, before flips and before responses.
         """
-        agents = len(streams)
-        if not self.layout.features:
-            return self.trials(agents)
-        displacement, shown = self._undisplaced(agents), []
-        for i, phase in enumerate(self.phases):
-            displacement *= not phase.restart
-            shown.append(phase.draw(streams.fork(f"phase {i}") if i else streams, displacement))
-        stimuli = np.concatenate([each.stimuli for each in shown])
-        rows = np.arange(len(stimuli), dtype=np.int32)
-        sizes = [len(each.stimuli) for each in shown]
-        listed = np.repeat([not phase.covariances for phase in self.phases], sizes)
-        rows[listed] = rows[listed][first_equal(stimuli[listed])]  # the same in a later phase
-        starts = np.cumsum(sizes) - sizes
-        stimulus = np.hstack([rows[at + x.stimulus] for at, x in zip(starts, shown, strict=True)])
-        category = np.hstack([each.category for each in shown])
-        told = np.array([bool(phase.feedback) for phase in self.phases])[self._phase]
-        columns = {
-            "feedback": np.where(told, category, ABSENT),
-            "response": np.zeros_like(category),
-        }
-        if any(phase.feedback is not True for phase in self.phases):
-            columns["category"] = category
-        if any(minimal := [phase.feedback == MINIMAL for phase in self.phases]):
-            columns["minimal"] = np.array(minimal)[self._phase] & (category != ABSENT)
-        return replace(self.trials(agents, stimulus=stimulus, **columns), stimuli=stimuli)
+        return self._timeline.draw(streams)
 
     def schedule(self, streams: Streams) -> Schedule:
         """`draw` as bare arrays, for a task that `is_table`."""
         if not self.is_table:
             raise InputError("This model needs a task with stimuli, such as Task.kruschke().")
-        streak = np.inf if self.streaks is None else float(self.streaks[0])
-        return Schedule(*self.phases[0].draw(streams, self._undisplaced(len(streams))), streak)
-
-    def _undisplaced(self, agents: int) -> np.ndarray:
-        return np.zeros((agents, len(self.layout.categories), len(self.layout.features)))
+        return self._timeline.schedule(streams)
 
     def trials(self, agents: int, **columns: np.ndarray) -> Trials:
         """The trials of `agents` agents, from their ``[agents, n_trials]`` columns."""
-        fields: dict[str, Any] = {name: values.ravel() for name, values in columns.items()}
-        starts = np.diff(self._phase, prepend=-1) > 0
-        if "stimulus" in columns:
-            block = np.cumsum(starts | (np.diff(self._place, prepend=0) > 0), dtype=np.int32)
-            fields |= {"stimuli": np.array(self.stimuli), "block": np.tile(block, agents)}
-        if self._columns is not None:
-            rows = np.tile(np.arange(self.n_trials), agents)
-            fields["table"] = self._columns.take(rows).reset_index(drop=True)
-        afresh = np.array([True, *(phase.restart for phase in self.phases[1:])])
-        return Trials(
-            layout=self.layout,
-            subjects=np.arange(1, agents + 1),
-            offsets=np.arange(agents + 1) * self.n_trials,
-            restart=np.tile(starts & afresh[self._phase], agents),
-            contingent=self.streaks is not None,
-            **fields,
-        )
+        return self._timeline.trials(agents, **columns)
 
 
 def _sequence(layout: Layout, phases: Sequence[Phase]) -> Task:
@@ -385,21 +302,5 @@ def _sequence(layout: Layout, phases: Sequence[Phase]) -> Task:
     return Task(layout=layout, phases=tuple(phases))
 
 
-def _table(layout: Layout, raw: np.ndarray, labels: Any) -> Task:
-    """The stimuli ``raw[S, F]``, in the user's units, with the default settings."""
-    phase = Phase(
-        stimuli=as_tuples(layout.scale(raw)),
-        labels=as_tuples(np.array(labels, int)),
-        frequency=(1.0,) * len(raw),
-        validity=(1.0,) * len(raw),
-        block_size=len(raw),
-        trials=len(raw) * min(8, limits.TRIALS // len(raw)),
-    )
-    return Task(layout=layout, phases=(phase,))
-
-
-def _binary(features: int) -> tuple[Layout, np.ndarray]:
-    """Every stimulus of 0s and 1s in order, and a layout that puts the two √5 apart."""
-    raw = np.array(list(product((0.0, 1.0), repeat=features)))
-    names = tuple(f"f{i + 1}" for i in range(features))
-    return Layout.for_features(names, raw, standardize=True, categories=("A", "B")), raw
+def _single(layout: Layout, phase: Phase, /, **settings: Any) -> Task:
+    return Task(layout=layout, phases=(phase,)).replace(**settings)
