@@ -19,7 +19,7 @@ from fastproto.models.parameters import EFFECT_PREFIX
 from fastproto.studies.estimates import INTERVAL, Estimates
 from fastproto.studies.grid import Grid
 from fastproto.studies.plans import distinct, estimation_plan, in_scenario
-from fastproto.studies.rounds import Condition
+from fastproto.studies.rounds import Setup
 from fastproto.studies.running.runner import Running, run
 from fastproto.studies.study import Cell
 
@@ -94,7 +94,7 @@ def design(
         sampler=sampler,
         draws=draws,
     )
-    names, first = list(plan.reading["prior_sd"]), plan.conditions[0]
+    names, first = list(plan.reading["prior_sd"]), plan.setups[0]
     shifts = first.model.space(first.layout).shift_rows
     signed = set(shifts) if sizes == [1] else {f"pop_{name}_mean" for name in shifts}
     effects = [name for name in names if name in signed or name.startswith(EFFECT_PREFIX)]
@@ -108,7 +108,7 @@ def design(
     return Design(*run(plan, n, seed, running))
 
 
-def _powers(power: Any, effects: list[str], condition: Condition) -> dict[str, float]:
+def _powers(power: Any, effects: list[str], setup: Setup) -> dict[str, float]:
     for chance in power.values() if isinstance(power, Mapping) else [power]:
         if not (power is None or (isinstance(chance, Real) and 0 < float(chance) < 1)):
             raise InputError(f"power must be a number between 0 and 1; got {chance!r}.")
@@ -116,7 +116,7 @@ def _powers(power: Any, effects: list[str], condition: Condition) -> dict[str, f
         for name in power:
             require_choice("An effect in power", name, effects)
         return {name: float(chance) for name, chance in power.items()}
-    truths = [condition.truths(np.array([i])) for i in range(_SIGNS if effects else 0)]
+    truths = [setup.truths(np.array([i])) for i in range(_SIGNS if effects else 0)]
     settled = [
         x for x in effects if abs(np.mean([np.sign(each[x]) for each in truths])) >= INTERVAL
     ]

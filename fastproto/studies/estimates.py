@@ -26,7 +26,7 @@ class Estimates(Study):
         return list(self._record["prior_sd"])
 
     def accuracy(self) -> pd.DataFrame:
-        """A row for each condition and parameter.
+        """A row for each setup and parameter.
 
         ``bias``, ``rmse`` and ``correlation`` set the posterior mean by the truth. ``coverage``
         and ``width`` are those of the 90% interval. ``contraction`` is 1 − the mean posterior

@@ -14,7 +14,7 @@ from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.models.simulation import read_given
 from fastproto.studies.grid import Grid
-from fastproto.studies.rounds import Columns, Condition, true_columns
+from fastproto.studies.rounds import Columns, Setup, true_columns
 
 RANKED_DRAWS = 99
 LOG_LIKELIHOOD = "log_likelihood"
@@ -22,7 +22,7 @@ STATISTICS = ("mean", "sd", "q5", "q95")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Estimation(Condition):
+class Estimation(Setup):
     """Rounds of one subject each.
 
     Attributes:

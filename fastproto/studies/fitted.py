@@ -119,7 +119,7 @@ class FittedPopulation:
         return order[(2 * np.arange(subjects) + 1) * len(order) // (2 * subjects)]
 
     def covariates_of(self, subjects: int) -> dict[str, Any]:
-        return {name: x.to_numpy()[self.turns(subjects)] for name, x in self.columns.items()}
+        return {name: x.array.take(self.turns(subjects)) for name, x in self.columns.items()}
 
     def draw(self, population: Hyperparameters, stream: Streams) -> np.ndarray:
         """hyper[h] for a population whose covariates may be coded on another scale."""

@@ -27,10 +27,13 @@ class Grid:
             self.axes = {}
         self.lengths = [len(axis) for axis in self.axes.values()]
         if not self.lengths or not all(self.lengths):
-            raise InputError(
-                "grid must list numbers by parameter, such as {'r': [0.5, 1.5], 'q': [0.1]}, or be "
-                f"a table with a row for each point; got {given!r}."
+            expected = (
+                "list numbers by parameter, such as {'r': [0.5, 1.5], 'q': [0.1]}, or be a table "
+                f"with a row for each point; got {given!r}"
+                if argument == "grid"
+                else f"give a number or a vector for each of {', '.join(map(str, given))}"
             )
+            raise InputError(f"{argument} must {expected}.")
         self.size = math.prod(self.lengths) if self.crossed else self.lengths[0]
 
     def __getitem__(self, rounds: np.ndarray) -> Values:

@@ -20,7 +20,7 @@ from fastproto.studies.estimates import mean_and_error
 from fastproto.studies.fitted import FittedSubjects, fit_record, model_and_task, subject_of
 from fastproto.studies.plans import in_scenario, scenario_label, variants
 from fastproto.studies.records import Earlier, fingerprint, model_record, task_record
-from fastproto.studies.rounds import Columns, Condition, true_columns
+from fastproto.studies.rounds import Columns, Setup, true_columns
 from fastproto.studies.running.runner import Plan, Running, run
 from fastproto.studies.study import Cell, Study
 
@@ -77,7 +77,7 @@ def recover_models(
     tasks, draws = variants(task, "scenario", "scenarios", scenarios), require_draws(draws)
     if sampler == "auto" and earlier.format == 1:
         sampler = earlier.settings["sampler"]
-    conditions = [
+    setups = [
         Classification(
             labels={"scenario": scenario_label(each), "generating": name},
             model=model,
@@ -100,7 +100,7 @@ def recover_models(
     }
     probed = {f"model {name!r}": fingerprint(model, tasks[0]) for name, model in rivals.items()}
     reading = {"weights": _probabilities(list(fits.values()))} if len(fits) == len(models) else {}
-    plan = Plan("recover_models", conditions, settings, probed, earlier, reading)
+    plan = Plan("recover_models", setups, settings, probed, earlier, reading)
     return ModelRecovery(*run(plan, n, seed, running))
 
 
@@ -117,7 +117,7 @@ def _outcomes(model: Model, task: Task) -> str:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Classification(Condition):
+class Classification(Setup):
     """Rounds in which one model generates and all the `rivals`, itself included, are fitted."""
 
     rivals: Mapping[str, Model]

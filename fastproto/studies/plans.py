@@ -1,4 +1,4 @@
-"""From a user's options to the conditions of a study and its record."""
+"""From a user's options to the setups of a study and its record."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -66,7 +66,7 @@ def estimation_plan(
     length: tuple[str, Any] = ("blocks", None),
     effect: Effect = None,
 ) -> Plan:
-    """A condition for each scenario, length (in blocks or trials) and number of subjects."""
+    """A setup for each scenario, length (in blocks or trials) and number of subjects."""
     fit = source if isinstance(source, Fit) else None
     model, task = model_and_task(source, task)
     tasks = [
@@ -97,7 +97,7 @@ def estimation_plan(
             fit, with_covariates=effect is None, workers=running.get("workers")
         )
 
-    def condition(task: Task, size: int) -> Estimation:
+    def setup(task: Task, size: int) -> Estimation:
         labels: dict[str, Any] = {"scenario": scenario_label(task)}
         if kind == "design":
             labels |= {"blocks": task.blocks, "subjects": size, "trials": size * task.n_trials}
@@ -107,7 +107,7 @@ def estimation_plan(
             labels=labels, task=task, subjects=size, effect=effect, **options
         )
 
-    first, *others = conditions = [condition(each, size) for each in tasks for size in sizes]
+    first, *others = setups = [setup(each, size) for each in tasks for size in sizes]
     if grid is not None:
         if kind != "design":  # whose grid is one point, made of its params
             grid.require_vectors(model.space(layout).parameters)
@@ -132,7 +132,7 @@ def estimation_plan(
     shown = {x: sd for x, sd in spread.items() if spread.get(f"log_{x}", 0) <= _WIDEST_LOGARITHM}
     return Plan(
         kind,
-        conditions,
+        setups,
         settings,
         fingerprints={name: fingerprint(each, tasks[0]) for name, each in models.items()},
         earlier=earlier,

@@ -1,7 +1,7 @@
-"""What a study runs: conditions, each of which turns round numbers into rows of numbers.
+"""What a study runs: setups, each of which turns round numbers into rows of numbers.
 
 A round's random numbers come from the seed and its number alone, so a row does not depend on
-which other rounds were run with it. Conditions share those numbers, which sharpens the
+which other rounds were run with it. Setups share those numbers, which sharpens the
 comparisons between them.
 """
 
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fastproto.blocks import CACHE_CELLS
+from fastproto.blocks import CACHE_CELLS, block_size, slices
 from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
@@ -22,7 +22,6 @@ from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.models.simulation import draw_values, simulate_agents
-from fastproto.parallel import slices
 from fastproto.studies.fitted import FittedSubjects, subject_of
 
 type Columns = dict[str, np.ndarray]  # [rounds] each: numbers, but for the text of "error"
@@ -31,8 +30,8 @@ _PROBES = 4
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Condition(ABC):
-    """One cell of a study.
+class Setup(ABC):
+    """One combination of what a study varies: a scenario, a design or a generating model.
 
     Attributes:
         labels: what sets it apart from the others, such as ``{"scenario": "drift"}``.
@@ -63,7 +62,7 @@ class Condition(ABC):
     @property
     def batch(self) -> int:
         """How many rounds are simulated and fitted in one call."""
-        return max(2 * CACHE_CELLS // max(self.draws, self.task.n_trials), 1)
+        return block_size(max(self.draws, self.task.n_trials), 2 * CACHE_CELLS)
 
     def streams(self, rounds: np.ndarray) -> Streams:
         return Streams.from_seed(self.seed, rounds)

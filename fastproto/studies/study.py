@@ -19,7 +19,7 @@ STATUSES = ("ok", "unconverged", "failed")
 
 @dataclass(frozen=True)
 class Cell:
-    """The rounds of one condition. Indexing gives a column over those that have a fit."""
+    """The rounds of one setup. Indexing gives a column over those that have a fit."""
 
     labels: dict[str, Any]
     numbers: dict[str, np.ndarray]
@@ -40,7 +40,7 @@ class Cell:
 
 
 class Study(ABC):
-    """The result of a study. Every table starts with the columns that name its conditions.
+    """The result of a study. Every table starts with the columns that name its setups.
 
     A round that raised an error has *failed*: it has true parameters and no estimates. An
     *unconverged* one failed the convergence checks. It stays in the figures, because leaving out
@@ -69,7 +69,7 @@ class Study(ABC):
 
     @property
     def n(self) -> int:
-        """The rounds asked for in each condition."""
+        """The rounds asked for in each setup."""
         return int(self._record["n"])
 
     @property
@@ -83,7 +83,7 @@ class Study(ABC):
 
     @property
     def has_fits(self) -> bool:
-        """Whether every condition has a round with a fit."""
+        """Whether every setup has a round with a fit."""
         return all(cell.fitted.any() for cell in self.cells)
 
     @cached_property
@@ -125,22 +125,22 @@ class Study(ABC):
         return " ".join(sentences)
 
     def rounds(self, *, most: int | None = None) -> pd.DataFrame:
-        """A row for each round, or for the first `most` of each condition.
+        """A row for each round, or for the first `most` of each setup.
 
-        The columns are the condition, ``round``, ``status`` (ok, unconverged or failed),
+        The columns are the setup, ``round``, ``status`` (ok, unconverged or failed),
         ``true_<parameter>``, the study's measures, the smallest ``ess`` and ``error``.
         """
         return self._rows(self._table.done, most)
 
     def failures(self, *, most: int | None = None) -> pd.DataFrame:
-        """The rows of `rounds` that failed or did not converge: all, or `most` a condition."""
+        """The rows of `rounds` that failed or did not converge: all, or `most` a setup."""
         return self._rows(self._table.done & (self._table.numbers["converged"] != 1), most)
 
     def _rows(self, chosen: np.ndarray, most: int | None) -> pd.DataFrame:
         if most is not None:
             chosen = chosen & (chosen.cumsum(axis=1) <= require_count("most", most))
-        condition, number = np.nonzero(chosen)
-        labels = pd.DataFrame(self._record["conditions"]).take(condition)
+        setup, number = np.nonzero(chosen)
+        labels = pd.DataFrame(self._record["conditions"]).take(setup)
         numbers = {name: x[chosen] for name, x in self._table.numbers.items()}
         errors = pd.array(self._table.errors[chosen], dtype="str")
         codes = np.where(errors.isna(), numbers.pop("converged") != 1, 2)

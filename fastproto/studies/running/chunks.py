@@ -13,7 +13,7 @@ import numpy as np
 
 import fastproto
 from fastproto.errors import InputError
-from fastproto.studies.rounds import Columns, Condition
+from fastproto.studies.rounds import Columns, Setup
 
 _SECONDS = 0.5
 _LEAST_SECONDS = 0.05
@@ -21,7 +21,7 @@ _GROWTH = 8  # a chunk is at most this many times the size of one already timed
 
 
 class Finished(NamedTuple):
-    condition: int
+    setup: int
     start: int
     columns: Columns
     seconds: float
@@ -30,7 +30,7 @@ class Finished(NamedTuple):
 class Chunk(NamedTuple):
     """A piece of work, with all that a process on another machine needs to do it."""
 
-    condition: Condition
+    setup: Setup
     position: int
     start: int
     stop: int
@@ -44,7 +44,7 @@ def run_chunk(chunk: Chunk) -> Finished:
             "Install the same version on every machine."
         )
     began = time.perf_counter()
-    columns = chunk.condition.run(np.arange(chunk.start, chunk.stop))
+    columns = chunk.setup.run(np.arange(chunk.start, chunk.stop))
     return Finished(chunk.position, chunk.start, columns, time.perf_counter() - began)
 
 
@@ -57,14 +57,14 @@ class Backlog:
 
     def __init__(
         self,
-        conditions: Sequence[Condition],
+        setups: Sequence[Setup],
         gaps: Iterable[tuple[int, int, int]],
         chunk_size: int | None,
     ) -> None:
-        self.conditions = conditions
+        self.setups = setups
         self._gaps = deque(gaps)
         self._fixed = chunk_size
-        self._sizes = [1] * len(conditions)
+        self._sizes = [1] * len(setups)
         self._pace = _SECONDS  # seconds a round, in the latest chunk
         self.left = sum(stop - start for _, start, stop in self._gaps)
 
@@ -83,11 +83,11 @@ class Backlog:
             self._gaps.appendleft((position, start + size, stop))
             stop = start + size
         self.left -= stop - start
-        return Chunk(self.conditions[position], position, start, stop)
+        return Chunk(self.setups[position], position, start, stop)
 
     def learn(self, finished: Finished) -> None:
         """Size later chunks by how long this one took."""
-        count, position = len(finished.columns["error"]), finished.condition
+        count, position = len(finished.columns["error"]), finished.setup
         self._pace = max(finished.seconds, 1e-6) / count
         fitting = int(_SECONDS / self._pace)
         self._sizes[position] = max(min(fitting, max(count * _GROWTH, self._sizes[position])), 1)

@@ -100,12 +100,12 @@ class Folder:
         with atomic_path(self.path / MANIFEST) as scratch:
             scratch.write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
 
-    def write(self, condition: int, start: int, columns: Columns) -> None:
+    def write(self, setup: int, start: int, columns: Columns) -> None:
         count = len(columns["error"])
-        table = {"condition": np.full(count, condition), "round": np.arange(start, start + count)}
+        table = {"condition": np.full(count, setup), "round": np.arange(start, start + count)}
         table |= {name: x.astype(float) for name, x in columns.items() if name != "error"}
         table["error"] = pa.array(columns["error"], pa.string())
-        with atomic_path(self.path / _ROUNDS / f"{condition:04}-{start:09}.parquet") as scratch:
+        with atomic_path(self.path / _ROUNDS / f"{setup:04}-{start:09}.parquet") as scratch:
             pq.write_table(
                 pa.table(table), scratch, use_dictionary=["condition"], write_page_checksum=True
             )

@@ -18,7 +18,7 @@ from fastproto.inference.contents import current_versions
 from fastproto.kernels.streams import resolve_seed
 from fastproto.parallel import LOG, progress_bar, worker_count
 from fastproto.studies.records import Earlier
-from fastproto.studies.rounds import Condition
+from fastproto.studies.rounds import Setup
 from fastproto.studies.running.chunks import Backlog, Finished
 from fastproto.studies.running.folder import FORMAT_KEY, FORMAT_VERSION, Folder
 from fastproto.studies.running.table import RoundTable
@@ -29,7 +29,7 @@ _REPEATED = 8  # rounds run again, to check a model that its folder has no finge
 
 class Plan(NamedTuple):
     kind: str  # the name of the function that runs it
-    conditions: Sequence[Condition]
+    setups: Sequence[Setup]
     settings: dict[str, Any]  # all that decides a round's numbers, apart from the seed
     fingerprints: dict[str, Any]  # of each model, which show a change in its code
     earlier: Earlier
@@ -61,10 +61,10 @@ class Running(TypedDict, total=False):
 def run(
     plan: Plan, n: int, seed: int | None, running: Running
 ) -> tuple[dict[str, Any], RoundTable]:
-    """The record of a study, and n rounds of each of its conditions."""
+    """The record of a study, and n rounds of each of its setups."""
     _check(plan, running)
-    columns = plan.conditions[0].columns()
-    n = require_count("n", n, most=limits.STUDY_NUMBERS // len(columns) // len(plan.conditions))
+    columns = plan.setups[0].columns()
+    n = require_count("n", n, most=limits.STUDY_NUMBERS // len(columns) // len(plan.setups))
     record: dict[str, Any] = {
         FORMAT_KEY: FORMAT_VERSION,
         "kind": plan.kind,
@@ -72,29 +72,29 @@ def run(
         "seed": resolve_seed(seed),
         "settings": plan.settings,
         "fingerprints": plan.fingerprints,
-        "conditions": [condition.labels for condition in plan.conditions],
+        "conditions": [setup.labels for setup in plan.setups],
         "columns": columns,
         "versions": [current_versions()],
         **plan.reading,
     }
     record = _as_stored(record)
-    table = RoundTable(columns, len(plan.conditions), n)
+    table = RoundTable(columns, len(plan.setups), n)
     folder = None if (out := running.get("out")) is None else Folder(out)
     with folder.writing() if folder else nullcontext():
         replaces = folder is not None and running.get("overwrite") and bool(folder.chunks())
         if folder and not replaces:
             record = _resume(folder, plan, record, table, keep_seed=seed is None)
-        conditions = [replace(condition, seed=record["seed"]) for condition in plan.conditions]
-        backlog = Backlog(conditions, table.gaps(), running.get("chunk_size"))
+        setups = [replace(setup, seed=record["seed"]) for setup in plan.setups]
+        backlog = Backlog(setups, table.gaps(), running.get("chunk_size"))
         if backlog.left:
             _announce(plan, backlog.left)
             results = _counted(_spread(backlog, running), backlog, plan.kind, table.done.size)
             with closing(results):
                 ready = _replacing(folder, record, results) if folder and replaces else results
-                for condition, start, found, _ in ready:
+                for setup, start, found, _ in ready:
                     if folder:
-                        folder.write(condition, start, found)
-                    table.put(condition, start, found)
+                        folder.write(setup, start, found)
+                    table.put(setup, start, found)
     return record, table
 
 
@@ -140,8 +140,8 @@ def _resume(
     folder.require_same(stored | {"settings": settings}, wanted | {"seed": seed})
     folder.read_into(table)
     if earlier.has_users_code and "fingerprints" not in stored:
-        conditions = [replace(condition, seed=seed) for condition in plan.conditions]
-        if not all(_repeats(each, i, table) for i, each in enumerate(conditions)):
+        setups = [replace(setup, seed=seed) for setup in plan.setups]
+        if not all(_repeats(each, i, table) for i, each in enumerate(setups)):
             folder.refuse("its model now computes something else, as its first rounds show")
     if earlier.kept:
         warnings.warn(
@@ -161,11 +161,11 @@ def _resume(
     return record
 
 
-def _repeats(condition: Condition, position: int, table: RoundTable) -> bool:
+def _repeats(setup: Setup, position: int, table: RoundTable) -> bool:
     """Whether the first fitted rounds come out as stored, well within any sampler's error."""
     old = {name: x[position] for name, x in table.numbers.items()}
-    rounds = np.flatnonzero(old["converged"] == 1)[: min(condition.batch, _REPEATED)]
-    for name, new in condition.run(rounds).items() if len(rounds) else ():
+    rounds = np.flatnonzero(old["converged"] == 1)[: min(setup.batch, _REPEATED)]
+    for name, new in setup.run(rounds).items() if len(rounds) else ():
         statistic, _, parameter = name.partition("_")
         if statistic in ("true", "mean", "log"):
             error = old[f"sd_{parameter}"][rounds] if statistic == "mean" else statistic == "log"

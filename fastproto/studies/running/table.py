@@ -8,31 +8,31 @@ from fastproto.studies.rounds import Columns
 
 
 class RoundTable:
-    """Room for n rounds of each condition, filled in any order.
+    """Room for n rounds of each setup, filled in any order.
 
     Attributes:
-        numbers: [conditions, n] for each column.
-        errors: [conditions, n] the message of a round that raised, or None.
-        done: [conditions, n] which rounds have been run.
+        numbers: [setups, n] for each column.
+        errors: [setups, n] the message of a round that raised, or None.
+        done: [setups, n] which rounds have been run.
     """
 
-    def __init__(self, columns: Sequence[str], conditions: int, n: int) -> None:
-        self.numbers = {name: np.zeros((conditions, n)) for name in columns}
-        self.errors = np.full((conditions, n), None)
-        self.done = np.zeros((conditions, n), bool)
+    def __init__(self, columns: Sequence[str], setups: int, n: int) -> None:
+        self.numbers = {name: np.zeros((setups, n)) for name in columns}
+        self.errors = np.full((setups, n), None)
+        self.done = np.zeros((setups, n), bool)
 
-    def put(self, condition: int, start: int, columns: Columns) -> None:
+    def put(self, setup: int, start: int, columns: Columns) -> None:
         """Store the rounds from `start` on. Any past n are left out."""
         count = max(min(len(columns["error"]), self.done.shape[1] - start), 0)
-        at = condition, slice(start, start + count)
+        at = setup, slice(start, start + count)
         for name, array in self.numbers.items():
             array[at] = columns[name][:count]
         self.errors[at] = columns["error"][:count]
         self.done[at] = True
 
     def gaps(self) -> Iterator[tuple[int, int, int]]:
-        """The condition, start and stop of each run of rounds that are still to do."""
-        for condition, done in enumerate(self.done):
+        """The setup, start and stop of each run of rounds that are still to do."""
+        for setup, done in enumerate(self.done):
             edges = np.flatnonzero(np.diff(done, prepend=True, append=True))
             for start, stop in edges.reshape(-1, 2).tolist():
-                yield condition, start, stop
+                yield setup, start, stop

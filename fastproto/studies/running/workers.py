@@ -3,9 +3,7 @@
 Results come back to the calling process, which alone writes, so workers need no shared disk.
 """
 
-import logging
 import os
-import threading
 import time
 import warnings
 from collections.abc import Generator, Iterator
@@ -15,6 +13,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from fastproto.errors import InputError
+from fastproto.parallel import LOG
 from fastproto.studies.running import lifeline
 from fastproto.studies.running.chunks import Backlog, Finished, run_chunk
 
@@ -94,9 +93,9 @@ def _run_with_helpers(backlog: Backlog, workers: int) -> Results:
     pool = loky.ProcessPoolExecutor(
         helpers, env=_ONE_THREAD, initializer=lifeline.attach, initargs=(os.getpid(),)
     )
-    flight, earlier_threads = _InFlight(pool), set(threading.enumerate())
+    flight = _InFlight(pool)
     try:
-        started = pool.submit(len, backlog.conditions)  # unpacking them imports what they need
+        started = pool.submit(len, backlog.setups)  # unpacking them imports what they need
         while backlog.left and not started.done():
             yield run_chunk(backlog.take(workers))
         if backlog.left and started.exception():
@@ -116,9 +115,6 @@ def _run_with_helpers(backlog: Backlog, workers: int) -> Results:
                 yield flight.next()
     finally:
         pool.shutdown(kill_workers=True)
-        # The pool's threads free its semaphores, which count as leaked if an exit comes first.
-        for thread in set(threading.enumerate()) - earlier_threads:
-            thread.join(timeout=0.5)
 
 
 def run_on(executor: Executor, backlog: Backlog, workers: int | None) -> Results:
@@ -150,5 +146,5 @@ def run_on_dask(address: str, backlog: Backlog, workers: int | None) -> Results:
         ) from error
     with client:
         if not client.nthreads():
-            logging.getLogger("fastproto").warning("Waiting for workers to join %s.", address)
+            LOG.warning("Waiting for workers to join %s.", address)
         yield from run_on(client.get_executor(pure=False), backlog, workers)
