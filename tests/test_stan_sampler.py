@@ -242,8 +242,8 @@ def test_programs_run_with_the_folder_of_tbb_on_the_path():
     assert str(cmdstan.find_cmdstan() / "stan/lib/stan_math/lib/tbb") in path.split(os.pathsep)
 
 
-def test_the_build_takes_the_make_that_cmdstanpy_finds(monkeypatch, tmp_path):
-    monkeypatch.setattr("cmdstanpy.utils.cmdstan.make_command", lambda: "no-such-make")
+def test_a_build_without_make_says_so(monkeypatch, tmp_path):
+    monkeypatch.setenv("MAKE", "no-such-make")
     monkeypatch.setenv("FASTPROTO_CACHE", str(tmp_path))
     with pytest.raises(fp.InputError, match="needs no-such-make"):
         cmdstan.executable("prototype")

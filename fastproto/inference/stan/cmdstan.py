@@ -18,6 +18,7 @@ from fastproto.models.stan.programs import Variant
 
 OLDEST_CMDSTAN = (2, 37)
 _SUFFIX = ".exe" if os.name == "nt" else ""
+_MAKES = ["mingw32-make", "make"] if os.name == "nt" else ["make"]
 _CONDA_FOLDERS = ("bin/cmdstan", "Library/bin/cmdstan")  # the second on Windows
 _CONDA_COMPILERS = ("*-conda-linux-gnu-c++", "*-apple-darwin*-clang++")
 _INSTALL = (
@@ -136,11 +137,13 @@ def _environment() -> dict[str, str]:
 
 
 def _build(cmdstan: Path, code: str, stanc_flags: Sequence[str], target: Path) -> None:
-    from cmdstanpy.utils.cmdstan import make_command
-
-    name = make_command()  # which on Windows may put RTools on the PATH
-    if (make := shutil.which(name, path=_environment()["PATH"])) is None:
-        raise InputError(f"Compiling a Stan program needs {name} and a C++ compiler. Install them.")
+    names = [os.environ["MAKE"]] if os.environ.get("MAKE") else _MAKES
+    found = (shutil.which(name, path=_environment()["PATH"]) for name in names)
+    if (make := next(filter(None, found), None)) is None:
+        raise InputError(
+            f"Compiling a Stan program needs {names[-1]} and a C++ compiler on the PATH. Install "
+            "them: on Windows, with RTools."
+        )
     # Not in the cache folder, whose path may hold a space, which make cannot take.
     with TemporaryDirectory() as folder, atomic_path(target) as scratch:
         built = Path(folder, f"program{_SUFFIX}")

@@ -56,8 +56,7 @@ def run_chains(
                 show_progress=False,
             )
         except RuntimeError as error:
-            logs = sorted(Path(folder).glob("*stdout_*.txt"))
-            words = logs[0].read_text(errors="replace").strip()[-600:] if logs else error
+            words = str(error)[:600]  # Stan's own come first
             raise InputError(f"Stan could not sample this model. It said:\n{words}") from error
         steps = result.method_variables()
         found = {
