@@ -15,6 +15,7 @@ import fastproto as fp
 from fastproto.inference.stan import cmdstan
 from fastproto.inference.stan import scoring as stan_scoring
 from fastproto.models.learners.steps.runner import Compiled, Interpreted
+from fastproto.models.specs import model_from_spec, model_spec
 from fastproto.models.stan.names import Names
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastproto.SlowLearnerWarning")
@@ -90,7 +91,7 @@ def test_one_build_agrees_with_plain_python_for_any_sizes_and_options(one_build,
 def test_the_translated_prototype_is_the_hand_written_one(one_build, name):
     trials = with_conditions(random_trials(2, counts=(30, 9)))
     translated = replace(LEARNERS[name], lapse=True, bias=True, fixed={"q": 0}).settle(trials)
-    by_hand = fp.Model.from_spec(translated.spec())
+    by_hand = model_from_spec(model_spec(translated))
     assert by_hand.stan_twin(trials).program == "prototype" != translated.stan_twin(trials).program
     theta = np.random.default_rng(2).normal(size=(2, 8, by_hand.space(trials.layout).dimension))
     both = [stan_scoring.pointwise(model, trials, theta) for model in (translated, by_hand)]

@@ -16,6 +16,7 @@ from fastproto.errors import InputError
 from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model, plain
 from fastproto.models.simulation import simulate_agents
+from fastproto.models.specs import model_fingerprint, model_from_spec, model_spec
 from fastproto.studies.running.folder import FORMAT_KEY, FORMAT_VERSION, LAYOUT, PINNED, Folder
 
 _VARIED = {"scenario": "scenario", "blocks": "blocks", "trials": "n_trials"}
@@ -23,7 +24,11 @@ _VARIED = {"scenario": "scenario", "blocks": "blocks", "trials": "n_trials"}
 
 def model_record(model: Model, layout: Layout) -> dict[str, Any]:
     """Every option and prior in force, and the class, which may inherit its parent's name."""
-    return {"class": type(model).__name__, **plain(model.spec(layout)), LAYOUT: asdict(layout)}
+    return {
+        "class": type(model).__name__,
+        **plain(model_spec(model, layout)),
+        LAYOUT: asdict(layout),
+    }
 
 
 def task_record(tasks: Sequence[Task]) -> dict[str, Any]:
@@ -58,7 +63,7 @@ def recorded_model(
 ) -> Model:
     """The model that a record meant, whatever the defaults have become."""
     spec = {key: value for key, value in record.items() if key not in ("class", LAYOUT)}
-    return Model.from_spec(spec, layout=layout, stored_format=stored_format, kind=kind)
+    return model_from_spec(spec, layout=layout, stored_format=stored_format, kind=kind)
 
 
 def fingerprint(model: Model, task: Task) -> dict[str, list[float]]:
@@ -69,7 +74,7 @@ def fingerprint(model: Model, task: Task) -> dict[str, list[float]]:
         trials = simulate_agents(model, task, space.constrain(theta), Streams.from_seed(0, 1))
         model = model.settle(trials)
         whole = np.nan_to_num(model.likelihood(trials, theta[None]))  # later phases included
-        return model.fingerprint(trials) | {"all_trials": whole[0].tolist()}
+        return model_fingerprint(model, trials) | {"all_trials": whole[0].tolist()}
     except Exception:  # the rounds will meet the same error, and report it
         return {}
 

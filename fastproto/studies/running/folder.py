@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from fastproto.errors import InputError
 from fastproto.files import MANIFEST, PARTIAL, REPORT, SUMMARY, atomic_path
-from fastproto.models.model import same_fingerprint
+from fastproto.models.specs import same_fingerprint
 from fastproto.studies.rounds import Columns
 from fastproto.studies.running.table import RoundTable
 
