@@ -134,6 +134,19 @@ def test_fast_guesses_no_longer_inflate_sigma():
     assert suspect[::50].min() > 0.999 > 0.02 > np.median(suspect)
 
 
+def test_the_proposals_coordinates_keep_volumes_and_lead_back_to_theta():
+    model = fp.Confidence(**ROBUST)
+    layout = model.task_layout(bare(1))
+    there, back = model.proposal_coordinates(layout)
+    theta = np.random.default_rng(1).normal(0, 3, (20, 1, model.space(layout).dimension))
+    np.testing.assert_allclose(back(there(theta)), theta, atol=1e-12)
+    steps = 1e-5 * np.eye(theta.shape[-1])
+    jacobian = (there(theta + steps) - there(theta - steps)) / 2e-5
+    np.testing.assert_allclose(np.linalg.det(jacobian), 1, rtol=1e-7)
+    held = replace(model, fixed={"sigma": 1}).proposal_coordinates(layout)
+    assert held.from_theta(theta) is theta is not there(theta)
+
+
 def test_the_shift_is_reported_in_the_users_units():
     model = fp.Confidence(levels=4, **ROBUST)
     frame = fp.simulate(model, bare(1500), params=PARAMS, seed=1).to_frame()

@@ -28,7 +28,7 @@ from fastproto.models.effects import (
     read_depends_on,
 )
 from fastproto.models.gradients import Gradient, by_differences
-from fastproto.models.parameters import EFFECT_PREFIX, Parameter, Space, Values
+from fastproto.models.parameters import EFFECT_PREFIX, Coordinates, Parameter, Space, Values
 from fastproto.models.pieces import Split, route
 from fastproto.models.priors import Prior
 from fastproto.models.stan.programs import Variant
@@ -234,6 +234,10 @@ class Model(ABC):
     def stan_twin(self, trials: Trials) -> StanTwin:
         """The reference program that computes this model's likelihood."""
         raise InputError(f"The {self.name} model has no Stan program. Choose another sampler.")
+
+    def proposal_coordinates(self, layout: Layout) -> Coordinates:
+        """Where importance sampling fits its proposals, if theta's posterior is a curved ridge."""
+        return Coordinates()
 
     def gradient(self, trials: Trials) -> Gradient:
         """A function from ``theta[J, d]`` to each subject's log-likelihood and its gradient.

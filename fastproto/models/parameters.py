@@ -8,10 +8,10 @@ Two spellings of the same point run through the package:
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -321,6 +321,13 @@ class Space:
             flat |= {p.plain_name: np.exp(flat[p.name]) for p, _ in self.free if p.plain_name}
             flat |= {name: _weighted(weights, flat) for name, weights in self.contrasts.items()}
         return flat
+
+
+class Coordinates(NamedTuple):
+    """A map from ``theta[..., d]`` to other points, and back. Its Jacobian must be 1."""
+
+    from_theta: Callable[[np.ndarray], np.ndarray] = np.asarray
+    to_theta: Callable[[np.ndarray], np.ndarray] = np.asarray
 
 
 def _weighted(weights: Mapping[str, float], numbers: Mapping[str, Any]) -> np.ndarray:

@@ -21,6 +21,7 @@ from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams
 from fastproto.models.coding import CORRECT
 from fastproto.models.confidence import simulation
+from fastproto.models.confidence.coordinates import shifted_coordinates
 from fastproto.models.confidence.copula import MARGINS, RT_MARGINS, Copula, plain_correlation
 from fastproto.models.confidence.margins import Margins
 from fastproto.models.confidence.outcomes import (
@@ -36,7 +37,7 @@ from fastproto.models.confidence.statistics import copula_statistics
 from fastproto.models.effects import require_other_than
 from fastproto.models.learners.learner import Learner
 from fastproto.models.model import CdfStep, Model, StanTwin, plain, require_trials
-from fastproto.models.parameters import Parameter, Values
+from fastproto.models.parameters import Coordinates, Parameter, Values
 from fastproto.models.predictors import Predictors
 from fastproto.models.priors import Prior
 from fastproto.models.stan.programs import NO_LEARNER, with_learner
@@ -359,6 +360,9 @@ class Confidence(Model):
             block = {name: value[at] for name, value in values.items()}
             total[at] = self._score(some, block, total[at].shape[1], pointwise=False)
         return total
+
+    def proposal_coordinates(self, layout: Layout) -> Coordinates:
+        return shifted_coordinates(self.space(layout)) if self._copula.shifted else Coordinates()
 
     def stan_twin(self, trials: Trials) -> StanTwin:
         data = stan_data(self._copula, outcomes_of(self._copula, trials), self.space(trials.layout))
