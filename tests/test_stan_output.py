@@ -108,12 +108,12 @@ def test_a_population_with_covariates_is_read_whole(tmp_path):
     assert "no log_lik" in check.verdict()
 
 
-def test_another_prior_or_likelihood_or_a_divergence_is_no_agreement(tmp_path, one):
+def test_another_prior_or_likelihood_is_no_agreement(tmp_path, one):
     shifted, _ = draws_of(ONE, fp.Prototype(priors={"log_q": fp.Normal(-1.7, 1)}))
     for variables, said in (
         (shifted, "Monte Carlo errors; the largest"),
         (one | {"log_lik": one["log_lik"] * 1.02}, "log-likelihoods differ"),
-        (one | {"divergent__": 1.0 * (np.arange(len(one["log_r"])) == 7)}, "Stan's fit failed"),
+        (shifted | {"divergent__": 1.0 * (np.arange(len(one["log_r"])) == 7)}, "it diverged"),
     ):
         check = fp.crosscheck(MODEL, ONE, stan_output=write(tmp_path, variables), seed=1)
         assert not check.agrees

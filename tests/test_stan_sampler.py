@@ -14,10 +14,9 @@ from cases import random_trials, reference, reference_trials
 from model_table import Recency
 
 import fastproto as fp
-from fastproto.inference.stan import cmdstan
+from fastproto.inference.stan import cmdstan, sampler
 from fastproto.inference.stan import data as stan_data
 from fastproto.inference.stan.runs import run_chains
-from fastproto.inference.stan.sampler import _origins
 from fastproto.kernels.streams import Streams
 from fastproto.models.model import StanTwin
 
@@ -51,13 +50,43 @@ def test_a_likelihood_that_differs_or_is_nan_fails_on_its_own(check):
     assert not replace(check, likelihood_difference=np.nan).agrees
 
 
+def with_checks(fit, **checks):
+    given = {name: np.full((1, 4), value, float) for name, value in checks.items()}
+    diagnostics = replace(fit.posterior.diagnostics, **given)
+    return replace(fit, posterior=replace(fit.posterior, diagnostics=diagnostics))
+
+
 def test_a_fit_that_did_not_converge_is_no_agreement(check):
-    posterior = check.stan_fit.posterior
-    diverged = replace(posterior.diagnostics, divergences=np.ones((1, 4)))
-    stan_fit = replace(check.stan_fit, posterior=replace(posterior, diagnostics=diverged))
-    failed = replace(check, stan_fit=stan_fit)
+    failed = replace(check, stan_fit=with_checks(check.stan_fit, r_hat=1.1))
     assert not failed.agrees
     assert "Stan's fit failed its convergence checks" in failed.verdict()
+
+
+def test_divergences_alone_leave_an_agreement_standing_and_blame_nobody_for_a_difference(check):
+    diverged = replace(check, stan_fit=with_checks(check.stan_fit, divergences=200))
+    assert diverged.agrees and "200 steps of a run diverged" in diverged.verdict()
+    shifted = fp.Prototype(priors={"log_q": fp.Normal(-1.5, 1)})
+    for other in (fp.fit(shifted, check.fit.trials, seed=1), with_checks(check.fit, ess=100)):
+        unsure = replace(diverged, fit=other)
+        assert not unsure.agrees
+        assert unsure.verdict().startswith("The posteriors cannot be compared")
+
+
+@pytest.mark.parametrize(
+    ("divergences", "apart", "runs"), [(0, 0, 1), (3, 0, 2), (200, 0, 1), (200, 1, 2)]
+)
+def test_a_failed_run_is_repeated_unless_it_mixed_beside_a_cliff(
+    monkeypatch, divergences, apart, runs
+):
+    def run(program, data, rng, draws, **settings):
+        made.append(settings)
+        theta = rng.normal(size=(4, draws // 4, 1, 2)) + apart * np.arange(4).reshape(4, 1, 1, 1)
+        return {"theta": theta, "divergences": divergences, "energy": theta[:, :, 0, 0]}
+
+    made = []
+    monkeypatch.setattr(sampler, "run_chains", run)
+    sampler.sample(fp.Prototype(), random_trials(1, counts=(6,)), Streams.from_seed(1, 1), 4000)
+    assert len(made) == runs
 
 
 def test_a_wrong_prior_shows_in_the_means_alone(check):
@@ -111,12 +140,16 @@ def test_a_small_population_agrees(covariates):
     assert list(result.fit.trials.subjects) == [1, 5]
     assert ("effect_log_r_arm_b_vs_a" in set(result.summary()["parameter"])) == bool(covariates)
     assert result.agrees, result.verdict()
+    checks = result.stan_fit.posterior.diagnostics
+    diverged = replace(checks, divergences=checks.divergences + 1)
+    posterior = replace(result.stan_fit.posterior, diagnostics=diverged)
+    assert not replace(result, stan_fit=replace(result.stan_fit, posterior=posterior)).agrees
 
 
 def test_chains_set_out_apart_and_where_the_delta_rule_is_stable():
     model = fp.Delta()
     trials = fp.simulate(model, params={"phi": 1, "rate": 0.02}, seed=1)
-    log_rates = _origins(model, trials, Streams.from_seed(1, 1))[:, 1]
+    log_rates = sampler._origins(model, trials, Streams.from_seed(1, 1))[:, 1]
     assert len(set(log_rates)) == 4
     assert np.exp(log_rates).max() * (1 + 2 * 1.25) < 2
 

@@ -1,6 +1,7 @@
 """Does Stan agree? One model and its trials, compared term by term and by posterior."""
 
 import time
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +14,7 @@ from scipy import special
 
 from fastproto.checks.wording import count
 from fastproto.data.trials import Trials
-from fastproto.errors import InputError, require_choice, require_count
+from fastproto.errors import ConvergenceWarning, InputError, require_choice, require_count
 from fastproto.inference.fitting import SAMPLERS, fit
 from fastproto.inference.mixing import chain_checks
 from fastproto.inference.posterior import CHAINS, Posterior
@@ -23,6 +24,7 @@ from fastproto.inference.stan.cmdstan import find_cmdstan
 from fastproto.inference.stan.csv_files import Files, StanOutput, read_output
 from fastproto.inference.stan.data import unpooled
 from fastproto.inference.stan.named_draws import posterior_from
+from fastproto.inference.stan.sampler import has_mixed
 from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.model import Model, require_model
 from fastproto.models.population import Population
@@ -36,7 +38,10 @@ _POINTS = 10  # for each subject, from the prior and again from the posterior
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Crosscheck:
-    """fastproto beside Stan.
+    """The result of `crosscheck`: fastproto beside Stan.
+
+        check = fp.crosscheck(model, trials, subjects=2, seed=1)
+        check.agrees, check.verdict(), check.summary()
 
     Attributes:
         fit, stan_fit: the two fits. Stan makes none if the likelihood jumps.
@@ -85,7 +90,10 @@ class Crosscheck:
 
     @property
     def agrees(self) -> bool:
-        """Whether the likelihoods and every mean and spread agree, and both fits converged."""
+        """Whether the likelihoods and every mean and spread agree, and both fits converged.
+
+        Without pooling, Stan's chains may have diverged if they pass every other check.
+        """
         return not self._differences() and not self._unconverged()
 
     def verdict(self) -> str:
@@ -102,6 +110,13 @@ class Crosscheck:
                 f"Stan agrees. The means and spreads of {count(len(z), 'estimate')} differ by at "
                 f"most {z.max(initial=0):.1f} Monte Carlo errors."
             ]
+            if not self.stan_fit.converged:
+                steps = int(self.stan_fit.posterior.diagnostics.divergences.max())
+                said.append(
+                    f"Stan's chains mixed, but up to {count(steps, 'step')} of a run diverged, as "
+                    "happens where a learning rate turns unstable. That could keep Stan out of "
+                    "part of the posterior, but fastproto found no such part."
+                )
         said += self._unconverged()
         if (apart := self.likelihood_difference) is None:
             said.append("The output has no log_lik, so the likelihoods were not compared.")
@@ -142,8 +157,18 @@ class Crosscheck:
                 else "try more draws."
             )
             for name, result in (("fastproto", self.fit), ("Stan", self.stan_fit))
-            if result is not None and not result.converged
+            if result is not None
+            and not result.converged
+            and not (name == "Stan" and self._agrees_despite_divergences(result))
         ]
+
+    def _agrees_despite_divergences(self, stan_fit: Fit) -> bool:
+        """Divergences say that Stan may have missed a region, which a sound fit would then show.
+
+        Not so for a population, whose narrow neck at a small SD can hold back both samplers.
+        """
+        is_comparable = stan_fit.pooling == "none" and self.fit.converged
+        return is_comparable and has_mixed(stan_fit.posterior) and bool(self._table["agrees"].all())
 
     def __repr__(self) -> str:
         return self.verdict()
@@ -194,7 +219,8 @@ def crosscheck(
     def timed(name: str) -> tuple[Fit, float]:
         start = time.perf_counter()
         options: dict[str, Any] = {"pooling": pooling, "covariates": covariates, "draws": draws}
-        result = fit(model, trials, sampler=name, seed=seed, workers=workers, **options)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # see verdict
+            result = fit(model, trials, sampler=name, seed=seed, workers=workers, **options)
         return result, time.perf_counter() - start
 
     if stan_output is not None:

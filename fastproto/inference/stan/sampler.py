@@ -1,8 +1,11 @@
 """The reference sampler: Stan's NUTS on the model's twin, which shares no code with the kernels.
 
-A run that fails its checks is repeated once, with smaller steps and three times the length.
+A run that fails its checks is repeated once, with smaller steps and three times the length. The
+exception is one subject's chains that mix well and yet diverge often. They are meeting a cliff in
+the likelihood, as where a learning rate turns unstable, and smaller steps meet it too.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,7 @@ from fastproto.models.model import Model
 from fastproto.models.population import Population
 
 _TRIED = 4  # draws from the prior, for each chain's start
+_OFTEN = 0.02  # of steps that diverge
 _SUBJECT: dict[str, Any] = {"warmup": 300, "acceptance": 0.85}
 _PILOT: dict[str, Any] = {"warmup": 100, "draws": 200}
 _POPULATION: dict[str, Any] = {"warmup": 500, "acceptance": 0.95}
@@ -37,9 +41,16 @@ def sample(
         found = run_chains(program, data, rng, draws, workers=workers, origins=origins, **settings)
         theta = found["theta"][:, :, 0]
         posterior = subject_posterior("stan", model, trials.layout, theta, **_dynamics(found))
-        if posterior.converged.all():
+        at_cliff = found["divergences"] > _OFTEN * draws and has_mixed(posterior)
+        if at_cliff or posterior.converged.all():
             break
     return posterior
+
+
+def has_mixed(posterior: Posterior) -> bool:
+    """Whether each subject's chains pass every check other than that for divergences."""
+    checks = posterior.diagnostics
+    return bool(replace(checks, divergences=np.zeros_like(checks.divergences)).passed.all())
 
 
 def sample_population(
