@@ -89,6 +89,16 @@ def test_a_pooled_table_holds_the_populations_posterior_and_its_effects():
     assert row(table, "log_r", "sd")[0][0] == pytest.approx(np.median(draws["pop_log_r_sd"]))
 
 
+def test_a_vectors_one_sd_follows_its_numbers():
+    model = fp.Prototype(attention=True, lapse=True, fixed={"q": 0})
+    trials = fp.simulate(model, n=3, pooling="partial", seed=1)
+    table = fp.fit(model, trials, pooling="partial", seed=1, workers=1).group_summary()
+    names = list(table["parameter"])
+    at = names.index("w")
+    assert names[at - 2 : at + 2] == ["w_height", "w_position", "w", "lapse"]
+    assert list(table.loc[at, ["quantity", "scale"]]) == ["sd", "log ratio"]
+
+
 def test_derived_rows_follow_each_subjects_parameters(fit, monkeypatch):
     monkeypatch.setattr(fp.Prototype, "derived", lambda _, __, x: {"size": np.exp(x["log_r"] / 2)})
     again = replace(fit)

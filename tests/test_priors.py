@@ -115,6 +115,11 @@ def test_no_two_reported_rows_share_a_name(name):
         Space(declared, {}, {})
 
 
+def test_values_without_names_are_refused():
+    with pytest.raises(fp.InputError, match="params must be a dict"):
+        Weighted().space(LAYOUT).read([0.5, 1])
+
+
 def test_the_chapters_priors_skip_what_is_fixed():
     assert Weighted(priors="chapter").priors == Weighted().chapter_priors()
     assert Weighted(priors="chapter", fixed={"x": 0}).space(LAYOUT).dimension == 3

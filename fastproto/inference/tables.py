@@ -169,7 +169,7 @@ def _merge_features(derived: Values, features: Sequence[str]) -> tuple[dict[str,
 
 def _scales(fit: FitContents) -> dict[str, str]:
     """For each free parameter and each of its numbers, the scale on which effects add."""
-    space, scales = fit.model.space(fit.trials.layout), {}
+    space, scales = fit.model.space(fit.trials.layout), dict[str, str]()
     supports = {p.name: p.support for p in space.parameters}
     for p, _ in space.free:
         support = supports[p.shift_of or p.name]
@@ -221,8 +221,12 @@ def _population_rows(fit: FitContents, contrasts: list[str], derived: dict[str, 
         else:  # a mean that has been transformed back is no longer a mean
             linear = scales.get(parameter) == ""
             rows.append(_from_draws(parameter, "mean" if linear else "typical", draws))
+    # A vector whose numbers share one SD has that after the last of them.
+    last = {p.name: p.names[-1] for p, _ in fit.model.space(fit.trials.layout).free}
     order = {name: i for i, name in enumerate(dict.fromkeys(row.parameter for row in rows))}
-    rows.sort(key=lambda row: order[row.parameter])
+    rows.sort(
+        key=lambda row: (order[last.get(row.parameter, row.parameter)], row.parameter in last)
+    )
     for name, label in derived.items():
         rows.append(_from_draws(label, "typical", fit.population_derived[f"pop_{name}_mean"]))
     return rows

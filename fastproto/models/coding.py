@@ -24,7 +24,7 @@ CORRECT = "correct"  # a column that all trials with responses have, unless it i
 MOST_PAIRED = 6  # groups of which every pair is reported
 
 _MOST_CROSSED = 4  # columns in one interaction
-_PAIRS = 2000  # of a code and a cell: far more than a copy of an outcome can have
+_MOST_PAIRS = 2000  # of a code and a cell, that `repeats` looks at; a copy has far fewer
 
 
 class DesignMatrix(NamedTuple):
@@ -43,6 +43,11 @@ class Coding(NamedTuple):
     """A column as it was named, with its groups and their shares, or with its mean and SD.
 
     With neither, the column is taken as standard already.
+
+    Attributes:
+        given: the name as the user wrote it, with any `AS_GROUPS`.
+        means: each group's share of the rows, or the one mean of a column of numbers.
+        sds: the one SD of a column of numbers.
     """
 
     given: str
@@ -52,11 +57,15 @@ class Coding(NamedTuple):
 
     @property
     def column(self) -> str:
+        """The name without `AS_GROUPS`."""
         return self.given.removesuffix(AS_GROUPS)
 
     @classmethod
     def from_cells(cls, role: str, given: str, column: pd.Series, *, two_are_groups: bool) -> Self:
-        """The coding of these cells, of which some may be empty. `role` names it in errors."""
+        """The coding of these cells, of which some may be empty.
+
+        `role` names the column in errors. With `two_are_groups`, two distinct numbers are groups.
+        """
         column, asked = column.dropna(), given.endswith(AS_GROUPS)
         numbers = cells.as_numbers(column)
         is_number = np.isfinite(numbers)
@@ -184,6 +193,7 @@ def find_column(option: str, columns: Iterable[str], given: str) -> str:
 
 
 def own_columns(trials: Trials) -> list[str]:
+    """The columns of the user's file."""
     return [] if trials.table is None else list(trials.table.columns)
 
 
@@ -234,7 +244,7 @@ def repeats(outcome: np.ndarray, column: pd.Series) -> bool:
         return len(np.unique(outcome[kept])) > 1 and np.ptp(ratios) < 1e-9 * abs(ratios[0])
     kept = outcome != ABSENT
     pairs = pd.DataFrame({"code": outcome, "cell": column.to_numpy()})[kept].drop_duplicates()
-    pairs = pairs.head(_PAIRS).assign(cell=lambda some: read_groups(some["cell"])[0])
+    pairs = pairs.head(_MOST_PAIRS).assign(cell=lambda some: read_groups(some["cell"])[0])
     codes, values = pairs.nunique()
     # Where no level repeats, any column would pair off with the outcome.
     return bool(1 < codes < kept.sum() and codes == values == len(pairs.drop_duplicates()))

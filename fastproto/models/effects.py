@@ -35,7 +35,7 @@ class Conditions(NamedTuple):
 
     Attributes:
         index: [N] each row's condition, among its own subject's.
-        values: [J, C, n] each, with a last axis for a vector. The shifts are spent, and left out.
+        values: [J, C, n] each, with a last axis for a vector. The shifts are already applied.
     """
 
     index: np.ndarray  # type: ignore[assignment]
@@ -176,6 +176,7 @@ class Effects:
         self.shifts += own
 
     def table(self, trials: Trials) -> ConditionTable:
+        """Each row's condition, and the coded columns of each condition."""
         columns = {coding for _, term in self._terms for coding in term}
         x = {coding: coding.read_trials(_ROLE, trials, True) for coding in columns}
         cell = trials.owner
@@ -225,8 +226,8 @@ class Effects:
         return Conditions(table.index, found)
 
     def without_shifts(self, values: Values) -> Values:
-        spent = {shift.name for shift in self.shifts}
-        return {name: value for name, value in values.items() if name not in spent}
+        shifts = {shift.name for shift in self.shifts}
+        return {name: value for name, value in values.items() if name not in shifts}
 
 
 def _find(parameters: Sequence[Parameter], name: str) -> Parameter:

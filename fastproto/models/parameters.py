@@ -167,6 +167,7 @@ class Parameter:
         return value[..., None] if self.labels is None else value
 
     def unboxed(self, x: np.ndarray) -> np.ndarray:
+        """The inverse of `boxed`."""
         return x[..., 0] if self.labels is None else x
 
 
@@ -199,7 +200,7 @@ class Space:
             if not any(name in p.priors for p in declared):
                 raise unknown_parameter("priors", name, names)
         self.parameters = tuple(p.with_priors(priors) for p in declared)
-        self.fixed: Values = {}
+        self.fixed: Values = {}  # `read` consults these two
         self.contrasts: dict[str, Mapping[str, float]] = {}
         self.fixed = self.read(fixed, argument="fixed")
         self.free: list[tuple[Parameter, slice]] = []
@@ -231,6 +232,8 @@ class Space:
         A vector may also come number by number, and x beside log x if they agree, so that a table
         of reported parameters can be handed back.
         """
+        if not hasattr(given, "keys"):  # a data frame will do
+            raise InputError(f"{argument} must be a dict by parameter name; got {given!r:.80}.")
         left, values = dict(given), {}
         for name, weights in self.contrasts.items():
             if name in left and not (
@@ -272,6 +275,7 @@ class Space:
         return complete
 
     def constrain(self, theta: np.ndarray) -> Values:
+        """Every parameter's value at ``theta[..., d]``."""
         values = {p.name: p.unboxed(p.support.constrain(theta[..., at])) for p, at in self.free}
         for name, value in self.fixed.items():
             values[name] = np.broadcast_to(value, theta.shape[:-1] + value.shape)

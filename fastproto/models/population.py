@@ -32,6 +32,7 @@ class Hyperparameters:
 
     Attributes:
         design: [J, C] ones, then the coded covariates.
+        contrasts: each reported effect of a covariate, as [C] weights on the coefficients.
         sd_of: [d] which of the G SDs each coordinate has. Tied coordinates share one.
         sd_names: [G] the reported name of each SD.
         sd_rate: [G] the rate of each SD's prior.
