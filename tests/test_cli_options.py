@@ -74,6 +74,11 @@ def test_a_models_options_all_have_flags(name):
         ("--missing rt=0,-1,rating=99", "missing", {"rt": ["0", "-1"], "rating": ["99"]}),
         ("--depends-on log_r=day*load,trial", "depends_on", {"log_r": ["day*load", "trial"]}),
         ("--stan-names r=theta[:,2],log_lik=", "stan_names", {"r": "theta[:,2]", "log_lik": None}),
+        (
+            "--derive 'a=x == 1,b = y in [1, 2]' --derive c=image[0]",
+            "derive",
+            {"a": "x == 1", "b": " y in [1, 2]", "c": "image[0]"},
+        ),
         ("--no-standardize", "standardize", False),
     ],
 )

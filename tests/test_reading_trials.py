@@ -1,4 +1,4 @@
-"""What `read_trials` makes of the columns: order, labels, scales, conditions and ratings."""
+"""What `read_trials` makes of the columns: order, labels, scales, filters and ratings."""
 
 from functools import partial
 
@@ -158,6 +158,10 @@ def test_a_bad_cell_is_named_with_the_way_out(column, value, way_out):
         ({"trust": "nowhere"}, "Change trust="),
         ({"correct": "rating"}, "stands in for feedback="),
         ({"minimal_feedback": True, "response": None}, "without response="),
+        ({"derive": "a=trial"}, "derive= must be a dict"),
+        ({"derive": {"Trial": "trial + 1"}}, "has a column 'Trial'"),
+        ({"derive": {"a": "cat.upper()"}}, "derive= cannot read"),
+        ({"derive": {"a": "cat + 1"}}, "'left' is not a finite number"),
         ({"bins": 5}, "without confidence="),
         ({"bins": 1, "confidence": "rating"}, "bins must be"),
         ({"deadline": "2 s", "rt": "ms"}, "deadline= must be a number"),
@@ -218,7 +222,7 @@ def test_features_come_from_a_stimulus_table():
         read(frame, stimuli=stimuli.assign(ms=1), **options)
 
 
-CONDITIONS = {
+FILTERS = {
     "trial < 5": lambda row: row["trial"] < 5,
     "2 <= trial < 9 & resp == 'LEFT'": lambda row: 2 <= row["trial"] < 9 and row["resp"] == "left",
     "not (x > -1 or trial % 2 == 0)": lambda row: row["x"] <= -1 and row["trial"] % 2,
@@ -234,17 +238,17 @@ CONDITIONS = {
 }
 
 
-@pytest.mark.parametrize("condition", CONDITIONS)
-def test_where_keeps_the_rows_that_meet_it(condition):
+@pytest.mark.parametrize("text", FILTERS)
+def test_where_keeps_the_rows_that_meet_it(text):
     frame = study()
     extra = {"key.rt": frame.ms, "is test": frame.trial > 8, "class": ["a & b", "c", "None"] * 8}
     frame = frame.assign(**extra, side=np.sign(frame.x))
-    expected = [row["x"] for row in frame.to_dict("records") if CONDITIONS[condition](row)]
-    assert read(frame, where=condition, categories=["left", "right"]).table.x.tolist() == expected
+    expected = [row["x"] for row in frame.to_dict("records") if FILTERS[text](row)]
+    assert read(frame, where=text, categories=["left", "right"]).table.x.tolist() == expected
 
 
 @pytest.mark.parametrize(
-    "condition",
+    "text",
     [
         "open('made', 'w')",
         "x.abs() > 1",
@@ -261,13 +265,33 @@ def test_where_keeps_the_rows_that_meet_it(condition):
         "x" + "+x" * 9999 + ">0",
         "x\0",
     ],
-    ids=lambda condition: repr(condition[:20]),
+    ids=lambda text: repr(text[:20]),
 )
-def test_where_runs_no_code(condition, tmp_path, monkeypatch):
+def test_where_runs_no_code(text, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(fp.InputError):
-        read(study(), where=condition)
+        read(study(), where=text)
     assert not list(tmp_path.iterdir())
+
+
+def test_derived_columns_serve_as_any_other():
+    frame = study().assign(image=["0L.jpg", "1Lpt.jpg", "1S.jpg"] * 8)
+    derive = {"arms": "image[0]", "size": "image[1]", "phase": "(trial - 1) // 4"}
+    derive |= {"late": "phase > 0 and cat == 'left'"}
+    options = {"features": ["arms", "size"], "series": "phase", "where": "phase < 2"}
+    trials = read(frame, derive=derive, **options)
+    by_hand = frame.assign(arms=[0, 1, 1] * 8, size=list("LLS") * 8, phase=(frame.trial - 1) // 4)
+    by_hand["late"] = 1 * ((by_hand.phase > 0) & (by_hand.cat == "left"))
+    assert_same(trials, expected := read(by_hand, **options))
+    pd.testing.assert_frame_equal(trials.table, expected.table)
+
+
+def test_a_derived_cell_is_missing_where_its_source_is():
+    frame = study().assign(ms=[0, 500, 2000] * 8, code=["a", None, "ab"] * 8)
+    derive = {"slow": "ms > 1000", "second": "code[1]"}
+    table = read(frame, derive=derive, missing=0).table
+    np.testing.assert_array_equal(table.slow[:3], [np.nan, 0, 1])
+    assert table.second[:3].fillna("-").tolist() == ["-", "-", "b"]
 
 
 def test_a_value_that_never_occurs_is_noted():

@@ -37,7 +37,7 @@ def _usage(option: str, settings: dict[str, Any]) -> str:
 
 
 def _flag(help: str, kind: Callable[[str], Any] = str, metavar: str = "N") -> dict[str, Any]:
-    action = v.Merge if kind in (v.assignments, v.priors, v.dependencies, v.renamings) else v.Once
+    action = v.Merge if kind in v.MERGED else v.Once
     return {"help": help, "type": kind, "metavar": metavar, "action": action}
 
 
@@ -83,6 +83,9 @@ TRIALS: Flags = {
     "bins": _flag("group ratings into so many levels (default: 11, for sliders)", v.count),
     "deadline": _flag("the time after which a trial ended unanswered", float, "X"),
     "categories": _flag("the categories (default: those given as feedback)", v.names, "LABELS"),
+    "derive": _flag(
+        "new columns, such as 'phase=trial//300,arms=image[0]'", v.expressions, "NAME=EXPRESSION"
+    ),
     "where": _flag("keep these rows, such as 'trial < 300'", str, "FILTER"),
     "no_feedback_where": _flag("rows that list a category but did not show it", str, "FILTER"),
     "missing": _flag("codes for no value: -10,none, or rt=0", v.names_or_lists, "[COLUMN=]CODES"),

@@ -17,7 +17,7 @@ def parts(text: str, separator: str = ",") -> list[str]:
     """``a,b(c,d)`` in two: a separator in brackets does not count."""
     found, depth = [""], 0
     for letter in text:
-        depth += (letter == "(") - (letter == ")")
+        depth += (letter in "([") - (letter in ")]")
         if letter == separator and not depth:
             found.append("")
         else:
@@ -101,6 +101,14 @@ def renamings(text: str) -> list[tuple[str, str | None]]:
     return [(name, value.strip() or None) for name, value in _pairs(text, "r=noise")]
 
 
+def expressions(text: str) -> list[tuple[str, str]]:
+    """``phase=trial // 300,easy=level in [1, 2]``. An expression may itself hold an equals sign."""
+    found = [re.fullmatch(r"([^=<>!]+?)\s*=(?!=)(.+)", part) for part in parts(text)]
+    if not found or not all(found):
+        raise argparse.ArgumentTypeError(f"expected the form 'phase=trial//300'; got {text!r}")
+    return [(pair[1], pair[2]) for pair in found if pair]
+
+
 def goals(text: str) -> float | dict[str, Any]:
     """``0.5`` or ``log_r=0.5``."""
     return dict(assignments(text)) if "=" in text else float(text)
@@ -118,6 +126,9 @@ def priors(text: str) -> list[tuple[str, tuple[str, Any] | None]]:
             )
         found.append((name, (call[1], numbers(call[2]))))
     return found
+
+
+MERGED = (assignments, dependencies, expressions, priors, renamings)  # their flags may be repeated
 
 
 class Once(argparse.Action):

@@ -32,7 +32,7 @@ def tidy(value: object) -> str:
 def name_spelling(value: object) -> str:
     """An identifier's standard spelling: 1.0 becomes 1, but 01 stays 01."""
     text = tidy(value)
-    return text.partition(".")[0] if re.fullmatch(r"-?[0-9]+\.0+", text) else text
+    return text.partition(".")[0] if "." in text and re.fullmatch(r"-?[0-9]+\.0+", text) else text
 
 
 def label_spelling(value: object) -> str:
@@ -106,27 +106,24 @@ def cleaned(text: Text, missing_words: Collection[str]) -> Text:
     return pc.if_else(absent, None, text) if pc.any(absent).as_py() else text
 
 
-def typed(text: Text, missing_words: Collection[str] | None = None) -> Any:
+def typed(text: Text, missing_words: Collection[str] = ()) -> Any:
     """An array of numbers if every cell is one, or else of text. Codes such as 007 stay text.
 
     With `missing_words`, the text is `cleaned` first.
     """
-    numbers = _plain_numbers(text)
-    if numbers is None:
-        if missing_words is not None:
+    if (numbers := _plain_numbers(text)) is None:
+        if missing_words:
             return typed(cleaned(text, missing_words))
-        for cells in (text[:_PROBE], text):
-            if np.isnan(numbers := _numbers(cells)).sum() > cells.null_count:
-                return pd.array(text, "str")
-    assert numbers is not None
-    absent = np.isnan(numbers)
-    if not np.all((numbers == np.floor(numbers)) | absent):
+        if any(np.isnan(_numbers(some)).sum() > some.null_count for some in (text[:_PROBE], text)):
+            return pd.array(text, "str")
+        numbers = _numbers(text)
+    if np.any(numbers > np.floor(numbers)):
         return numbers
     small = not np.any(np.abs(numbers) >= _EXACT_WHOLE)
     suspects = text.filter(pc.starts_with(text, "0")) if small else text
     if pc.any(pc.match_substring_regex(suspects, "^(0[0-9]+|[0-9]{16,})$")).as_py():
         return pd.array(cleaned(text, missing_words) if missing_words else text, "str")
-    return numbers.astype(np.int64) if small and not absent.any() else numbers
+    return numbers.astype(np.int64) if small and not np.isnan(numbers).any() else numbers
 
 
 def _numbers(text: Text) -> np.ndarray:

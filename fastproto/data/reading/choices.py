@@ -1,7 +1,7 @@
 """Feedback and responses, as codes into one list of categories."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,22 +16,18 @@ _TELLING_RESPONSES = 10  # per category: with so many, one that nobody chose is 
 _RARE = 3  # times fewer trials than the average category has
 _VERDICTS = ("0", "1", "incorrect", "correct", "wrong", "right", "no", "yes", "error")
 _CONFIRM = "or confirm it by listing all the categories in categories=."
+_COUNT_AS_MISSED = "Pass other_responses='missing' to count stray keys as missed responses,"
 _USE_CORRECT = "If the feedback says whether the response was right, name it in correct= instead."
 
 
 def read_choices(
-    table: Table,
-    named: Mapping[str, list[str]],
-    withheld: np.ndarray,
-    categories: Sequence[str],
-    other_responses: str,
+    table: Table, withheld: np.ndarray, given: Sequence[str], other_responses: str
 ) -> tuple[tuple[str, ...], dict[str, Any]]:
-    """The categories, and the [N] codes of `Trials`: any feedback, category and response.
+    """The categories, if none are `given`, and the [N] feedback, category and response of `Trials`.
 
     The `withheld` rows gave no feedback, so they may list anything: what is no category is absent.
     """
-    given, strays_are_missing = bool(categories), other_responses == "missing"
-    arrays = {}
+    named, categories, arrays = table.named, given, {}
     for feedback in named["feedback"]:
         codes, labels = table.labels(feedback, most=limits.CATEGORIES)
         categories = categories or _categories_in(table, feedback, codes[~withheld], labels)
@@ -42,7 +38,7 @@ def read_choices(
     for response in named["response"]:
         codes, labels = table.labels(response, most=limits.CATEGORIES)
         usual = codes
-        if strays_are_missing and not categories:
+        if other_responses == "missing" and not categories:
             if not named["correct"]:
                 raise InputError("other_responses='missing' needs feedback= or categories=.")
             counts = tally(codes, len(labels))  # stray keys are far rarer than the second choice
@@ -50,18 +46,11 @@ def read_choices(
         categories = categories or _categories_in(table, response, usual, labels)
         answered = arrays["response"] = recoded(codes, labels, categories)
         if (bad := (answered == ABSENT) & (codes != ABSENT)).any():
-            chosen = tally(answered, len(categories))
-            unchosen = not chosen.all() and bad.sum() >= _TELLING_RESPONSES
-            verdicts = [*map(label_key, categories)] == ["0", "1"] and bad.mean() > 1 / 3
-            way_out = "Pass other_responses='missing' to count stray keys as missed responses, "
-            mismatched = not chosen.any() or (not given and (unchosen or verdicts))
-            if mismatched:
-                never = f"{categories[int(chosen.argmin())]} is never a response. " * bool(unchosen)
-                way_out = f"{never}The two columns seem to use different labels. {_USE_CORRECT} "
-                way_out += "Otherwise recode one, "
-            if mismatched or not strays_are_missing:
-                problem = f"is not among the categories {listing(categories)}"
-                table.refuse(bad, response, problem, way_out + _CONFIRM)
+            problem = f"is not among the categories {listing(categories)}"
+            if way_out := _mismatch(answered, bad, categories, bool(given)):
+                table.refuse(bad, response, problem, f"{way_out} Otherwise recode one, {_CONFIRM}")
+            if other_responses == "error":
+                table.refuse(bad, response, problem, f"{_COUNT_AS_MISSED} {_CONFIRM}")
             strays = listing(labels[code] for code in np.unique(codes[bad]))
             table.notes.append(f"other responses counted as missed: {bad.sum():,} ({strays})")
     for correct in named["correct"]:
@@ -71,6 +60,17 @@ def read_choices(
     if named["feedback"] and named["response"] and not given:
         _check_false_categories(table, feedback, categories, arrays["feedback"], answered)
     return tuple(categories), arrays
+
+
+def _mismatch(answered: np.ndarray, bad: np.ndarray, categories: Sequence[str], given: bool) -> str:
+    """What to say if the `bad` responses are too many to be stray keys, and else nothing."""
+    chosen = tally(answered, len(categories))
+    unchosen = not chosen.all() and bad.sum() >= _TELLING_RESPONSES
+    verdicts = [*map(label_key, categories)] == ["0", "1"] and bad.mean() > 1 / 3
+    if chosen.any() and (given or not (unchosen or verdicts)):
+        return ""
+    never = f"{categories[int(chosen.argmin())]} is never a response. " * bool(unchosen)
+    return f"{never}The two columns seem to use different labels. {_USE_CORRECT}"
 
 
 def _categories_in(table: Table, name: str, codes: np.ndarray, labels: list[str]) -> list[str]:

@@ -15,47 +15,44 @@ from fastproto import limits
 from fastproto.data.reading.part import HEADER_ROWS, Part, header_row, require_rows
 from fastproto.errors import InputError
 
-_HEAD = 1 << 20  # characters in which the header is sought
+_HEAD = 1 << 20  # bytes in which the header is sought
 
 
 def read_delimited(path: Path, keys: set[str], columns: Sequence[str], encoding: str) -> Part:
     """The file's cells as text, under `columns` or the header that holds most of `keys`."""
-    text = _read_text(path, encoding)
+    data = _read_utf8(path, encoding)
     if columns:
-        first_line = text.lstrip().partition("\n")[0]
-        text = next((s for s in "\t;|," if s in first_line), " ").join(columns) + "\n" + text
-    lines = text[:_HEAD].split("\n")[: HEADER_ROWS + 1]
-    separator, top, header_end = _find_header(path, lines, keys)
+        first_line = _first_lines(data.lstrip())[0]
+        header = next((s for s in "\t;|," if s in first_line), " ").join(columns)
+        data = f"{header}\n".encode() + data
+    separator, top, header_end = _find_header(path, lines := _first_lines(data), keys)
     if separator == " " and any("  " in line for line in lines[header_end - 1 : header_end + 1]):
         # Columns are lined up. An empty cell leaves its row short, which is refused below.
-        text = re.sub(r'("[^"\n]*")|^ +| +$|( ) +', r"\1\2", text, flags=re.MULTILINE)
-        lines = text[:_HEAD].split("\n")[: HEADER_ROWS + 1]
+        data = re.sub(rb'("[^"\n]*")|^ +| +$|( ) +', rb"\1\2", data, flags=re.MULTILINE)
+        lines = _first_lines(data)
     names, *below = [row for row, _ in _rows(lines, separator)][top:]
     start = sum(len(line.encode()) + 1 for line in lines[:header_end])
-    if len(lines) == header_end or lines[header_end:] == [""]:
+    if not any(lines[header_end:]):
         raise InputError(f"{path} has a header and no rows below it.")
-    if _has_row_names(names, below, lines[header_end]):
-        names = ["", *names]
+    names = _padded([""] * _has_row_names(names, below, lines[header_end]) + names, below)
     if separator != " " and f"{separator} " in lines[header_end - 1]:
-        text, start = text.encode()[start:].decode().replace(f'{separator} "', f'{separator}"'), 0
-    names = _padded(names, below)
-    closed = text[-99:].rstrip().removesuffix("```").rstrip().endswith('"')
-    body, text = pa.py_buffer(text.encode())[start:], ""  # a large file is not held twice
+        data, start = data[start:].replace(f'{separator} "'.encode(), f'{separator}"'.encode()), 0
+    body = pa.py_buffer(data)[start:]
     cells, rows = _parse(path, body, separator, len(names), 1 if columns else top + 2)
+    closed = data[-99:].rstrip().removesuffix(b"```").rstrip().endswith(b'"')
     if len(rows) and "\n" in str(cells[-1][-1]) and not closed:
         raise InputError(f'{path}, row {rows[-1]}: a quote (") is never closed. Remove it.')
     return Part(str(path), path.stem, names, cells, rows, semicolons=separator == ";")
 
 
-def _read_text(path: Path, encoding: str) -> str:
+def _read_utf8(path: Path, encoding: str) -> bytes:
+    """The file as Arrow takes it: in UTF-8, with no byte-order mark and one kind of line end."""
     try:
-        with path.open("rb") as file:
-            if b"*** Header Start ***" in file.read(64).replace(b"\0", b""):
-                raise InputError(f"{path} is a raw E-Prime log. Export it from E-DataAid as text.")
-            lines = -HEADER_ROWS  # too many are refused before they are held in memory
-            while path.stat().st_size > limits.ROWS and (chunk := file.read(1 << 20)):
-                require_rows(path, lines := lines + chunk.count(b"\n"))
-        text = path.read_text(encoding).removeprefix("\ufeff")
+        data = path.read_bytes()
+        if b"*** Header Start ***" in data[:64].replace(b"\0", b""):
+            raise InputError(f"{path} is a raw E-Prime log. Export it from E-DataAid as text.")
+        if encoding != "utf-8" or not data.isascii():
+            data = data.decode(encoding).removeprefix("\ufeff").encode()
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
     except (UnicodeError, LookupError) as error:
@@ -63,9 +60,15 @@ def _read_text(path: Path, encoding: str) -> str:
             f"{path} cannot be read as {encoding} text. Save it as CSV UTF-8, or pass its "
             "encoding, such as encoding='cp1252' or encoding='utf-16'."
         ) from error
-    if not text or text.isspace():
+    if len(data) > limits.ROWS:  # too many are refused before they are parsed
+        require_rows(path, data.count(b"\n") - HEADER_ROWS)
+    if not data or data.isspace():
         raise InputError(f"{path} is empty.")
-    return text
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+def _first_lines(data: bytes) -> list[str]:
+    return data[:_HEAD].decode(errors="ignore").split("\n")[: HEADER_ROWS + 1]
 
 
 def _rows(lines: list[str], separator: str) -> Iterator[tuple[list[str], int]]:

@@ -53,13 +53,8 @@ def distinct_rows(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct rows [S, F] in order of first appearance, and each row's index [N]."""
     if len(np.unique(raw[:, 0])) == len(raw):  # sorting shows this far sooner than hashing
         return raw, np.arange(len(raw))
-    index = np.zeros(len(raw), np.int64)
-    for values in raw.T:
-        codes, distinct = pd.factorize(values)
-        index = pd.factorize(index * len(distinct) + codes)[0]
-    example = np.empty(index.max() + 1, np.intp)
-    example[index] = np.arange(len(raw))
-    return raw[example], index
+    index = pd.DataFrame(raw).groupby(list(range(raw.shape[1])), sort=False).ngroup()
+    return raw[~index.duplicated()], index.to_numpy()
 
 
 def _values(table: Table, name: str) -> np.ndarray:
@@ -73,7 +68,7 @@ def _values(table: Table, name: str) -> np.ndarray:
     values = table.numbers(name, required="feature")
     if _is_packed(values):
         problem = "looks like several features written as one, a digit for each"
-        way_out = "Give each its own column, here or in a table of stimuli passed as stimuli=."
+        way_out = "Give each its own column, with derive= or in a table passed as stimuli=."
         table.doubt(values > 9, name, problem, way_out)
     return values
 
@@ -89,8 +84,8 @@ def _is_packed(values: np.ndarray) -> bool:
 
 def _check_strays(table: Table, name: str, values: np.ndarray, known: np.ndarray) -> None:
     """Refuse those `known` values that lie past a jump, a wider one if skewed or common."""
-    centre = np.median(known)
-    away = np.sort(np.abs(known - centre))
+    centre = np.median(known := np.sort(known))
+    away = np.sort(np.abs(known - centre), kind="stable")  # which only merges its two halves
     away = away[away > 1e-9 * abs(centre)]
     outer = np.arange(max(int(len(away) * (1 - _STRAY_SHARE)), 1), len(away))
     skew = away[outer - 1] / away[(outer - 1) // 2]

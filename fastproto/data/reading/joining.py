@@ -19,9 +19,8 @@ from fastproto.data.reading.table import Table
 
 def load_table(
     source: Any,
+    named: dict[str, list[str]],
     *,
-    wanted: Collection[str],
-    identifiers: Collection[str] = (),
     labels: Collection[str] = (),
     answers: Collection[str] = (),
     sheets: Sequence[str] = (),
@@ -29,14 +28,19 @@ def load_table(
     decimal: str | None = None,
     encoding: str = "utf-8",
 ) -> Table:
-    """Read and join the parts. `labels` are real values even if they look missing (None)."""
-    parts, edges = [], [0]
-    for part in load_parts(source, set(map(cells.header_key, wanted)), sheets, columns, encoding):
+    """Read and join the parts, whose headers are found by the columns that the options `named`.
+
+    `labels` are values even if they look missing (None). Where a file has no columns but `answers`,
+    an empty row is a trial that timed out.
+    """
+    parts, edges, keys = [], [0], set(map(cells.header_key, chain(*named.values())))
+    for part in load_parts(source, keys, sheets, columns, encoding):
         require_rows(part.name, edges[-1] + len(part.rows))
         part.trim(set(map(cells.header_key, answers)))
         parts.append(part)
         edges.append(edges[-1] + len(part.rows))
     names, repeated = _align_headers(parts)
+    identifiers = named["subject"] + named["stimulus"]
     verbatim = {found for name in identifiers for found in cells.matching_columns(names, name)}
     text, frame = _joined(parts, edges)
     free = {name: column for name, column in text.items() if name not in verbatim}
@@ -61,6 +65,7 @@ def load_table(
         identifiers=verbatim,
         repeated=repeated,
         doubtful=doubtful,
+        named=named,
         notes=[note for part in parts for note in part.notes],
     )
 

@@ -5,12 +5,10 @@ a beginner's choices. To predict a cell is to copy it from the most similar stim
 few of its series, which works for any category structure, and across a reversal.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from fastproto.data.reading.table import Table
-from fastproto.data.trials import ABSENT, Trials
+from fastproto.data.trials import ABSENT, CAUTION, Trials
 from fastproto.errors import InputError
 
 _LENGTH, _ROWS = 300, 10_000  # trials looked at: the first of each series, and about so many in all
@@ -26,10 +24,10 @@ _PROBLEMS = {
 }
 
 
-def check_columns(table: Table, trials: Trials, named: Mapping[str, list[str]]) -> None:
+def check_columns(table: Table, trials: Trials) -> None:
     """Refuse the columns named as feedback (or `correct`) and response, or add a caution."""
-    option = "correct" if named["correct"] else "feedback"
-    (feedback,), (response,) = named[option], named["response"]
+    option = "correct" if table.named["correct"] else "feedback"
+    (feedback,), (response,) = table.named[option], table.named["response"]
     series = np.cumsum(trials.restart) - 1
     rows = np.flatnonzero((trials.answer_key != ABSENT) & (trials.column("response") != ABSENT))
     rows = rows[rows - np.flatnonzero(trials.restart)[series[rows]] < _LENGTH]
@@ -47,7 +45,7 @@ def check_columns(table: Table, trials: Trials, named: Mapping[str, list[str]]) 
         text = f"{name!r} {_PROBLEMS[problem]} If it is named rightly, pass trust={name!r}."
         if sure:
             raise InputError(f"{table.name}: {text}")
-        table.caution(text)
+        table.notes.append(CAUTION + text)
 
     if trials.stimuli is not None:
         features = trials.stimuli[trials.column("stimulus")[rows]]

@@ -1,17 +1,20 @@
-"""The reader's options, checked: column names, lists of labels and codes for no value."""
+"""The reader's options, checked, and those that bear on the whole table applied to it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from fastproto import limits
-from fastproto.data.cells import label_key, label_spelling, listing
+from fastproto.data.cells import as_numbers, label_key, label_spelling, listing
 from fastproto.data.reading.table import Table
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice, require_count
 
-type Names = str | Sequence[str] | None
+type OneOrMore = str | Sequence[str] | None
 
 _SEVERAL = ("features", "subject", "series", "block", "trust")  # may name more than one column
 _STRUCTURE = ("subject", "series", "block", "trial", "stimulus")  # where 99 is no missing code
@@ -40,8 +43,9 @@ def check_values(options: Mapping[str, Any]) -> None:
     require_choice("decimal", options["decimal"], [None, ".", ","])
     for option in ("standardize", "minimal_feedback"):
         require_choice(option, options[option], [True, False])
-    for option, kind, what in (("deadline", Real, "a number"), ("scale", Trials, "other Trials")):
-        if not isinstance(value := options[option], kind | None):
+    kinds = [("deadline", Real, "a number"), ("scale", Trials, "other Trials")]
+    for option, kind, what in [*kinds, ("derive", Mapping, "a dict of expressions by name")]:
+        if (value := options[option]) is not None and not isinstance(value, kind):
             raise InputError(f"{option}= must be {what}; got {type(value).__name__}.")
     if options["bins"] is not None:
         require_count("bins", options["bins"], least=2, most=limits.LEVELS)
@@ -69,12 +73,12 @@ def column_names(options: Mapping[str, object]) -> dict[str, list[str]]:
             "Name the columns to read: features=, feedback= and response= for learning, or "
             "confidence= and rt= for ratings."
         )
-    if (count := len(named["features"])) > limits.FEATURES:
-        raise InputError(f"features= is limited to {limits.FEATURES} columns; got {count:,}.")
+    require_count("The number of features", len(named["features"]), least=0, most=limits.FEATURES)
     return named
 
 
 def label_list(option: str, values: Any, most: int) -> list[str]:
+    """The labels that an option lists, each in its standard spelling."""
     if values is None:
         return []
     too_long = isinstance(values, range) and len(values) > most
@@ -87,20 +91,35 @@ def label_list(option: str, values: Any, most: int) -> list[str]:
     return labels
 
 
-def applied(table: Table, named: dict[str, list[str]], missing: object) -> Table:
-    """The table without the codes for no value, once each named column is found and used once."""
+def without_missing(table: Table, missing: object) -> Table:
+    """The table without the codes for no value."""
+    if isinstance(missing, Mapping):
+        codes = {table.find(str(x), "missing=", everywhere=False): missing[x] for x in missing}
+    else:
+        spared = [table.find(x) for role in _STRUCTURE for x in table.named[role] if table.has(x)]
+        codes = dict.fromkeys(table.frame.columns.drop(spared), listed(missing))
+    keys = {name: set(map(label_key, own)) for name in codes if (own := listed(codes[name]))}
+    frame = table.frame.copy(deep=False)
+    for name, wanted in keys.items():
+        column = frame[name]
+        hit = np.isin(as_numbers(column), as_numbers(pd.Series(list(wanted))))
+        if column.dtype.kind == "O":
+            hit |= column.astype("str").str.lower().isin(wanted).to_numpy()
+        if hit.any():
+            frame[name] = column.mask(hit)
+            if isinstance(column.dtype, pd.CategoricalDtype):
+                frame[name] = frame[name].cat.remove_categories(list(set(column[hit])))
+            table.retype(frame, [name])
+            table.notes.append(f"cells of {name} read as missing: {hit.sum():,}")
+    return replace(table, frame=frame, codes=keys)
+
+
+def require_columns(table: Table) -> None:
+    """Refuse a named column that the table lacks, or that is to be two things at once."""
     roles: dict[str, str] = {}
-    for option, names in named.items():
+    for option, names in table.named.items():
         for name in names:
             column = table.find(name, f"{option}=")
             if option in _MEASURES and column in roles:
                 raise InputError(f"{column!r} is in {roles[column]}= and {option}=. Name it once.")
             roles[column] = option
-    if not isinstance(missing, Mapping):
-        spared = {table.find(name) for option in _STRUCTURE for name in named[option]}
-        codes = dict.fromkeys(table.frame.columns.drop(list(spared)), listed(missing))
-    else:
-        names = [table.find(str(name), "missing=", everywhere=False) for name in missing]
-        codes = dict(zip(names, map(listed, missing.values()), strict=True))
-    table = replace(table, trusted=set(map(table.find, named["trust"])))
-    return table.without_codes({name: own for name, own in codes.items() if own})

@@ -1,45 +1,50 @@
 """Whose trial each row is, and the order in which the trials happened."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fastproto import limits
-from fastproto.data.cells import label_key, listing
-from fastproto.data.reading.forgotten import check_forgotten
+from fastproto.data.cells import header_key, label_key, listing
 from fastproto.data.reading.table import Table
-from fastproto.errors import InputError
+from fastproto.data.trials import ABSENT, CAUTION
+from fastproto.errors import InputError, require_count
+
+# Column names, as `header_key` spells them.
+_NUMBER = "(id|idx|index|n|no|nr|num|number|code|count|thisn)?"
+_SUBJECT = re.compile(f"(sub|subj|subject|participant|ppt|worker){_NUMBER}|(prolific)?pid")
+_ABOUT_SUBJECT = re.compile(f"{_SUBJECT.pattern}|(subj(?!ectiv)|participant).*")
+_TRIAL = re.compile(f"trials?{_NUMBER}")
 
 
-def trial_order(table: Table, named: Mapping[str, list[str]]) -> tuple[np.ndarray, dict[str, Any]]:
+def trial_order(table: Table) -> tuple[np.ndarray, dict[str, Any]]:
     """[N] the table's rows in trial order, and the fields of `Trials` that divide them up.
 
     Rows go by subject, series and trial. Series go by their first trial, and then by label.
     """
-    trial, blocks = next(iter(named["trial"]), None), named["block"]
-    owner, subjects = _subjects(table, named["subject"])
+    trial, blocks = next(iter(table.named["trial"]), None), table.named["block"]
+    owner, subjects = _subjects(table, table.named["subject"])
     counts = np.bincount(owner)
     if counts.max() > limits.TRIALS:
         raise InputError(
             f"{table.name}: subject {subjects[counts.argmax()]} has {counts.max():,} "
             f"trials, and the limit is {limits.TRIALS:,}. Check subject=, or shorten with where=."
         )
-    run = _split(table, owner, named["series"], "series")
-    check_forgotten(table, run, named)
+    run = _split(table, owner, table.named["series"], "series")
+    _check_forgotten(table, run)
     time = table.numbers(trial, required="trial number") if trial else np.arange(len(table))
-    if named["series"]:
+    if table.named["series"]:
         start = pd.Series(time).groupby(run).transform("min").to_numpy()
         run = _pairs(_pairs(owner, _ranks(start)), run)
     block = _split(table, np.zeros_like(run), blocks, "block")
     numbered = bool(blocks) and all(table.column(name).dtype.kind in "iuf" for name in blocks)
     rows, repeats = _sorted(run, time)
     if len(repeats) and numbered:
-        table.notes.append(
-            f"{trial} starts again, so trials are ordered by {listing(blocks)} first"
-        )
+        table.notes.append(f"{trial} starts again, so trials go by {listing(blocks)} first")
         rows, repeats = _sorted(_pairs(run, block), time)
     if trial and len(repeats):
         table.refuse(
@@ -66,11 +71,11 @@ def _subjects(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, list[st
         present, owner = np.unique(table.origin, return_inverse=True)
         distinct = len(set(table.stems)) == len(table.stems)
         return owner, [(table.stems if distinct else table.files)[index] for index in present]
-    owner = np.zeros(len(table), np.int64)
+    owner, most = np.zeros(len(table), np.int64), limits.SUBJECTS
     parts: list[tuple[np.ndarray, np.ndarray]] = []
     for name in columns:
-        _require_subjects(table, len(table.distinct(name)[1]))
-        codes, labels = table.names(name)
+        require_count("The number of subjects", len(table.distinct(name)[1]), least=0, most=most)
+        codes, labels = table.labels(name, exact=True)
         table.require(codes < 0, name, "subject")
         if any(label.startswith("0") and label != "0" for label in labels):
             uses = Counter(map(label_key, labels))
@@ -78,8 +83,8 @@ def _subjects(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, list[st
                 table.notes.append(f"in {name}, kept apart as different subjects: {listing(alike)}")
         owner = _pairs(owner, codes) if parts else codes
         parts.append((codes, np.array(labels, dtype=object)))
-    _require_subjects(table, int(owner.max()) + 1)
-    example = np.empty(owner.max() + 1, np.intp)
+    require_count("The number of subjects", int(owner.max()) + 1, most=most)
+    example = np.empty(owner.max() + 1, np.intp)  # a row of each subject
     example[owner] = np.arange(len(table))
     joined = list(map("_".join, zip(*(text[codes[example]] for codes, text in parts), strict=True)))
     if len(set(joined)) < len(joined):
@@ -90,9 +95,42 @@ def _subjects(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, list[st
     return owner, joined
 
 
-def _require_subjects(table: Table, count: int) -> None:
-    if count > limits.SUBJECTS:
-        raise InputError(f"{table.name}: {count:,} subjects; the limit is {limits.SUBJECTS:,}.")
+def _check_forgotten(table: Table, run: np.ndarray) -> None:
+    """Catch an unnamed column that tells people or series apart. `run` [N] is each row's series."""
+    named = table.named
+    used = {table.find(name) for names in named.values() for name in names}
+    whole = set.intersection(*table.headers) - table.repeated - used
+    keys = {name: header_key(name) for name in table.frame.columns if name in whole}
+    counters = named["trial"] or [name for name in keys if _TRIAL.fullmatch(keys[name])]
+
+    def repeats(counter: str, person: np.ndarray) -> bool:
+        """Whether two people in one series share a number."""
+        rows = pd.DataFrame({"run": run, "trial": table.distinct(counter)[0], "person": person})
+        rows = rows[(rows != ABSENT).all(axis=1)].drop_duplicates()
+        return bool(rows.duplicated(["run", "trial"]).any())
+
+    explained = bool(named["trial"] or named["block"])
+    for name in [] if named["subject"] else [x for x in keys if _ABOUT_SUBJECT.fullmatch(keys[x])]:
+        person = table.labels(name, exact=True)[0]
+        count = pd.Series(person).where(person != ABSENT).groupby(table.origin).nunique().max()
+        if count > 1:
+            problem = f"{name!r} has {count:,} values in one file, which is read as one person "
+            problem += f"unless you add subject={name!r}."
+            shared = [counter for counter in counters if repeats(counter, person)]
+            if shared and _SUBJECT.fullmatch(keys[name]):
+                raise InputError(
+                    f"{table.name}: {problem} The numbers in {shared[0]!r} repeat between them. "
+                    "To fit one set of parameters to them all, name it in series= instead."
+                )
+            table.notes.append(CAUTION + problem)
+            explained = True
+    counters = [name for name in counters if table.column(name).dtype.kind in "iuf"]
+    if counters and not explained and all(repeats(x, np.arange(len(run))) for x in counters):
+        table.notes.append(
+            f"{CAUTION}the numbers in {counters[0]!r} repeat within a subject, whose rows are read "
+            "as one unbroken series. Name the column that tells them apart: in subject= for "
+            "different people, in series= if learning starts afresh, or in block= if it goes on."
+        )
 
 
 def _split(table: Table, groups: np.ndarray, names: Sequence[str], what: str) -> np.ndarray:
@@ -116,7 +154,9 @@ def _pairs(major: np.ndarray, minor: np.ndarray) -> np.ndarray:
 
 def _sorted(run: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A stable order by run, then time, and the places in it after which a time repeats."""
-    ranks = _ranks(time) if time.dtype.kind == "f" else time
+    step = np.diff(run)
+    if np.all((step > 0) | ((step == 0) & (np.diff(time) > 0))):  # as most files are
+        return np.arange(len(run)), np.arange(0)
     # NumPy sorts 16-bit numbers by counting, several times faster than wider ones.
-    rows = np.lexsort([key.astype(np.min_scalar_type(key.max())) for key in (ranks, run)])
+    rows = np.lexsort([key.astype(np.min_scalar_type(key.max())) for key in (_ranks(time), run)])
     return rows, np.flatnonzero((np.diff(run[rows]) == 0) & (np.diff(time[rows]) == 0))

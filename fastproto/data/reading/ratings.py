@@ -36,7 +36,7 @@ def read_ratings(
     else:
         numbers = table.numbers(name, way_out=_WAY_OUT)
         values = _scale(table, name, numbers)
-        ratings = np.where(np.isnan(numbers), ABSENT, np.searchsorted(values, numbers))
+        ratings = pd.Index(values).get_indexer(pd.Index(numbers))  # NaN gives -1, which is ABSENT
     counts, rising = tally(ratings, len(values)), np.all(np.diff(values) > 0)
     shared = like.level_edges and rising and not bins
     if not shared and (len(values) <= (bins or _LONG_SCALE) or np.count_nonzero(counts) < 2):

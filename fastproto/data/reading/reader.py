@@ -1,20 +1,21 @@
 """The user's files and column names in, checked `Trials` (or a task's stimuli) out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from fastproto import limits
 from fastproto.data.layout import Layout
-from fastproto.data.reading import choices, options
-from fastproto.data.reading.catalogue import shared_column, stimuli_shown, with_stimulus_columns
-from fastproto.data.reading.conditions import matching_rows, rows_where
+from fastproto.data.reading import options
+from fastproto.data.reading.catalogue import stimuli_shown, with_stimulus_columns
+from fastproto.data.reading.choices import read_choices
+from fastproto.data.reading.expressions import matching_rows, with_derived
 from fastproto.data.reading.features import distinct_rows, read_features
 from fastproto.data.reading.joining import load_table
 from fastproto.data.reading.mixups import check_columns
-from fastproto.data.reading.options import Names, column_names, label_list, listed
+from fastproto.data.reading.options import OneOrMore, column_names, label_list, listed
 from fastproto.data.reading.ordering import trial_order
 from fastproto.data.reading.ratings import read_ratings
 from fastproto.data.reading.sources import Source
@@ -26,32 +27,33 @@ from fastproto.errors import InputError, require_count
 def read_trials(
     source: Source | Iterable[Source],
     *,
-    features: Names = None,
+    features: OneOrMore = None,
     feedback: str | None = None,
     correct: str | None = None,
     response: str | None = None,
-    subject: Names = None,
+    subject: OneOrMore = None,
     trial: str | None = None,
-    series: Names = None,
-    block: Names = None,
+    series: OneOrMore = None,
+    block: OneOrMore = None,
     confidence: str | None = None,
     rt: str | None = None,
     levels: Iterable[object] | None = None,
     bins: int | None = None,
     deadline: float | None = None,
     categories: Iterable[object] | None = None,
+    derive: Mapping[str, str] | None = None,
     where: str | None = None,
     no_feedback_where: str | None = None,
     minimal_feedback: bool = False,
     missing: object = None,
     other_responses: str = "error",
-    trust: Names = None,
+    trust: OneOrMore = None,
     stimuli: Source | None = None,
     stimulus: str | None = None,
     standardize: bool = True,
     scale: Trials | None = None,
-    columns: Names = None,
-    sheet: Names = None,
+    columns: OneOrMore = None,
+    sheet: OneOrMore = None,
     decimal: str | None = None,
     encoding: str = "utf-8",
 ) -> Trials:
@@ -74,6 +76,7 @@ def read_trials(
         bins: the most levels to keep. By default, more than 15 are grouped into 11.
         deadline: the time, in the file's units, at which a trial timed out.
         categories: the categories, in order. By default, those given as feedback.
+        derive: new columns, such as ``{"phase": "trial // 300", "arms": "image[0]"}``.
         where: keeps only the rows that meet it, such as ``"trial < 300 and task == 'A'"``.
         no_feedback_where: marks the rows that list a category but did not show it.
         minimal_feedback: people were told only right or wrong.
@@ -94,43 +97,42 @@ def read_trials(
     given_levels = label_list("levels", levels, limits.LEVELS)
     given_categories = label_list("categories", categories, limits.CATEGORIES)
 
-    loading: dict[str, Any] = {
-        "wanted": [name for names in named.values() for name in names],
-        "identifiers": named["subject"] + named["stimulus"],
-        "labels": given_levels + given_categories,
-        "decimal": decimal,
-        "encoding": encoding,
-    }
+    labels = given_levels + given_categories
+    load = partial(load_table, named=named, labels=labels, decimal=decimal, encoding=encoding)
     sheets, header = ([str(name) for name in listed(names)] for names in (sheet, columns))
     answers = named["rt"] + named["confidence"] + named["response"] if deadline else []
-    table = load_table(source, sheets=sheets, columns=header, answers=answers, **loading)
+    table = load(source, sheets=sheets, columns=header, answers=answers)
     if stimuli is not None:
-        catalogue = load_table(stimuli, **loading)
-        named["stimulus"] = named["stimulus"] or [shared_column(table, catalogue)]
-        table = with_stimulus_columns(table, catalogue, *named["stimulus"])
-    table = options.applied(table, named, missing)
+        table = with_stimulus_columns(table, catalogue := load(stimuli))
+    table = options.without_missing(table, missing)
+    for name, expression in (derive or {}).items():
+        table = with_derived(table, str(name), expression)
+    options.require_columns(table)
     if where is not None:
-        table = rows_where(table, where)
-    rows, structure = trial_order(table, named)
+        if not (kept := matching_rows(table, where, "where")).any():
+            raise InputError(f"{table.name}: no row meets where={where!r}. Check its values.")
+        table.notes.append(f"rows left out by where: {np.sum(~kept):,} of {len(table):,}")
+        table = table.take(np.flatnonzero(kept))
+    rows, structure = trial_order(table)
 
     withheld = np.zeros(len(table), bool)
     if no_feedback_where is not None:
         withheld = matching_rows(table, no_feedback_where, "no_feedback_where")
-    kinds, arrays = choices.read_choices(table, named, withheld, given_categories, other_responses)
+    kinds, arrays = read_choices(table, withheld, given_categories, other_responses)
     told = arrays.get("feedback", np.full(len(table), ABSENT)) != ABSENT
     if minimal_feedback:
         arrays["minimal"] = told
         arrays.setdefault("category", arrays["feedback"])
     layout, like = Layout(), Layout() if scale is None else scale.layout
     if named["features"]:
-        shown = table if stimuli is None else stimuli_shown(table, catalogue, *named["stimulus"])
+        shown = table if stimuli is None else stimuli_shown(table, catalogue)
         tables = {name: shown if shown.has(name) else table for name in named["features"]}
         trained = rows[told[rows]] if told.any() else rows
         layout, raw = read_features(tables, trained, bool(standardize) if scale is None else like)
     layout = replace(layout, categories=kinds)
     for name in named["confidence"]:
-        labels, edges, arrays["confidence"] = read_ratings(table, name, given_levels, bins, like)
-        layout = replace(layout, levels=labels, level_edges=edges)
+        steps, edges, arrays["confidence"] = read_ratings(table, name, given_levels, bins, like)
+        layout = replace(layout, levels=steps, level_edges=edges)
     for name in named["rt"]:
         times, arrays["timed_out"] = read_times(table, name, deadline, arrays)
         unit = float(np.nanmedian(times)) if standardize else 1.0
@@ -143,13 +145,13 @@ def read_trials(
         arrays["stimuli"] = layout.scale(distinct)
     trials = Trials(layout=layout, table=table.take(rows).frame, **structure, **arrays)
     if named["response"] and told.any():
-        check_columns(table, trials, named)
+        check_columns(table, trials)
         trials = trials.with_responses(arrays["response"])
     return replace(trials, notes=tuple(dict.fromkeys(table.notes)))
 
 
 def read_stimuli(
-    source: Source, *, features: Names, category: str | None, standardize: bool
+    source: Source, *, features: OneOrMore, category: str | None, standardize: bool
 ) -> tuple[Layout, np.ndarray, np.ndarray]:
     """A task's table: its layout, the [S, F] features in the user's units and [S] categories.
 
@@ -159,7 +161,7 @@ def read_stimuli(
     named = column_names({"features": features, "category": category, "trust": features})
     if not (names := named["features"]):
         raise InputError("A stimulus table needs features=.")
-    table = options.applied(load_table(source, wanted=names + named["category"]), named, None)
+    options.require_columns(table := load_table(source, named))
     require_count("The number of stimuli", len(table), most=limits.TRIALS)
     codes, labels = np.full(len(table), ABSENT), list[str]()
     for name in named["category"]:

@@ -1,7 +1,6 @@
 """The user's rows, from any number of files, with errors that point back to the cell."""
 
-import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Self
@@ -12,11 +11,11 @@ import pandas as pd
 from fastproto.data import cells
 from fastproto.data.cells import listing, matching_columns
 from fastproto.data.reading.decimals import EITHER
-from fastproto.data.trials import ABSENT, CAUTION
+from fastproto.data.trials import ABSENT
 from fastproto.errors import InputError
 
 _SPELLINGS = 80  # allowed for each label. More are refused before any is spelled, which is slow
-type _Spell = Callable[[object], str]
+type Coded = tuple[np.ndarray, list[str]]  # [N] codes, `ABSENT` where missing, and their labels
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -33,7 +32,7 @@ class Table:
     repeated: set[str]  # names that head more than one column of a file
     doubtful: set[str]  # columns with numbers such as 1,234 that could be read in two ways
     notes: list[str]  # what was changed or set aside; subsets share the list and add to it
-    trusted: Collection[str] = ()  # columns that the user vouches for, however odd they look
+    named: Mapping[str, list[str]]  # the columns that each option, such as features=, names
     codes: Mapping[str, set[str]] = field(default_factory=dict)  # the keys of missing=, by column
     _factors: dict[str, tuple[np.ndarray, pd.Index]] = field(default_factory=dict, init=False)
 
@@ -71,11 +70,7 @@ class Table:
         return found[0]
 
     def trusts(self, name: str) -> bool:
-        return self.find(name) in self.trusted
-
-    def caution(self, text: str) -> None:
-        """Add a note on what is probably a mistake."""
-        self.notes.append(CAUTION + text)
+        return self.find(name) in [self.find(own) for own in self.named["trust"] if self.has(own)]
 
     def column(self, name: str) -> pd.Series:
         return self.frame[self.find(name)]
@@ -89,32 +84,19 @@ class Table:
     def take(self, rows: np.ndarray) -> Self:
         """These rows (positions). Columns that now hold only numbers become numbers."""
         frame = self.frame.take(rows).reset_index(drop=True)
-        if len(rows) < len(self):
-            self._retype(frame, frame.columns)
+        self.retype(frame, frame.columns if len(rows) < len(self) else [])
         return replace(self, frame=frame, origin=self.origin[rows], row=self.row[rows])
 
-    def without_codes(self, codes: Mapping[str, Sequence[object]]) -> Self:
-        """The table with each column's `codes` made missing."""
-        frame = self.frame.copy(deep=False)
-        keys = {name: set(map(cells.label_key, values)) for name, values in codes.items()}
-        for name, wanted in keys.items():
-            column = frame[name]
-            numbers = [float(key) for key in wanted if re.fullmatch(cells.NUMBER, key)]
-            hit = np.isin(cells.as_numbers(column), numbers)
-            if column.dtype.kind == "O":
-                hit |= column.astype("str").str.lower().isin(wanted).to_numpy()
-            if hit.any():
-                frame[name] = column.mask(hit)
-                if isinstance(column.dtype, pd.CategoricalDtype):
-                    frame[name] = frame[name].cat.remove_categories(list(set(column[hit])))
-                self._retype(frame, [name])
-                self.notes.append(f"cells of {name} read as missing: {hit.sum():,}")
-        return replace(self, frame=frame, codes=keys)
-
-    def _retype(self, frame: pd.DataFrame, names: Iterable[str]) -> None:
+    def retype(self, frame: pd.DataFrame, names: Iterable[str]) -> None:
+        """Turn those of these columns of a changed `frame` that hold only numbers into numbers."""
         for name in set(names) - self.identifiers - self.doubtful:
             if frame[name].dtype == "str":
                 frame[name] = cells.typed(cells.as_text(frame[name]))
+
+    def with_columns(self, added: pd.DataFrame) -> Self:
+        """The table with these columns of N rows too, as if each file had them."""
+        frame = pd.concat([self.frame, added.reset_index(drop=True)], axis=1)
+        return replace(self, frame=frame, headers=[own.union(added) for own in self.headers])
 
     def place(self, index: int, name: str | None = None) -> str:
         """Where a row or cell is, as its author would look for it."""
@@ -166,34 +148,27 @@ class Table:
             way_out += " If missing= took a real value, use missing={column: codes} in Python."
         self.refuse(absent, name, f"leaves the {what} missing", way_out)
 
-    def labels(self, name: str, *, most: int | None = None) -> tuple[np.ndarray, list[str]]:
-        """[N] codes (`ABSENT` where missing) into the column's labels, in natural order."""
-        if most and (count := len(self.distinct(name)[1])) > _SPELLINGS * most:
-            raise InputError(
-                f"{self.place(0, name)} and below: {count:,} different values, and the limit is "
-                f"{most}. Check that this is the column meant."
-            )
-        return self._coded(name, cells.label_spelling, cells.label_key)
-
-    def names(self, name: str) -> tuple[np.ndarray, list[str]]:
-        """Like `labels`, for identifiers: 01 and 1 stay apart."""
-        return self._coded(name, cells.name_spelling, cells.name_key)
-
-    def _coded(self, name: str, spelling: _Spell, key: _Spell) -> tuple[np.ndarray, list[str]]:
+    def labels(self, name: str, *, most: int = 0, exact: bool = False) -> Coded:
+        """The column as labels, in natural order. If `exact`, as for subjects, 01 is not 1."""
         codes, distinct = self.distinct(name)
-        spelled = [spelling(value) for value in distinct.tolist()]
-        keys = [key(text) for text in spelled]
-        counts = tally(codes, len(keys)).tolist()
-        usual: dict[str, str] = {}  # the commonest spelling stands for the rest
-        for index in sorted(range(len(keys)), key=lambda i: (-counts[i], spelled[i])):
-            usual.setdefault(keys[index], spelled[index])
-        merged = [f"{s} as {usual[k]}" for s, k in zip(spelled, keys, strict=True) if s != usual[k]]
-        if merged and self.find(name) in self.identifiers:
-            self.notes.append(f"in {name}, read {listing(sorted(set(merged)))}")
-        order = sorted(usual, key=lambda k: cells.natural_order(usual[k]))
-        position = {k: index for index, k in enumerate(order)}
-        recode = np.array([position[k] for k in keys] + [ABSENT])
-        return recode[codes], [usual[k] for k in order]
+        if most and len(distinct) > _SPELLINGS * most:
+            raise InputError(
+                f"{self.place(0, name)} and below: {len(distinct):,} different values, and the "
+                f"limit is {most}. Check that this is the column meant."
+            )
+        spelling = cells.name_spelling if exact else cells.label_spelling
+        spelled = list(map(spelling, distinct.tolist()))
+        keys = list(map(str.casefold if exact else cells.label_key, spelled))
+        usual = dict(zip(keys, spelled, strict=True))
+        if len(usual) < len(keys):  # the commonest spelling stands for the rest
+            ranked = sorted(zip(-tally(codes, len(keys)), spelled, keys, strict=True), reverse=True)
+            usual = {key: text for _, text, key in ranked}
+            merged = {f"{text} as {usual[key]}" for _, text, key in ranked if text != usual[key]}
+            if merged and self.find(name) in self.identifiers:
+                self.notes.append(f"in {name}, read {listing(sorted(merged))}")
+        order = sorted(usual, key=lambda key: cells.natural_order(usual[key]))
+        recode = np.append(pd.Index(order).get_indexer(pd.Index(keys)), ABSENT)
+        return recode[codes], [usual[key] for key in order]
 
 
 def tally(codes: np.ndarray, count: int) -> np.ndarray:

@@ -1,13 +1,14 @@
-"""Conditions on rows, such as ``trial < 300 and Task == 'A'``.
+"""Filters and derived columns, such as ``trial < 300 and Task == 'A'`` and ``trial // 300``.
 
-Python's parser builds the tree and this module walks it, so nothing in a condition is executed.
+Python's parser builds the tree and this module walks it, so nothing in an expression is executed.
 """
 
 import ast
 import keyword
 import re
+from collections.abc import Callable
 from functools import reduce
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -17,49 +18,54 @@ from fastproto.data.reading.table import Table, recoded
 from fastproto.data.trials import ABSENT
 from fastproto.errors import InputError
 
-LONGEST = 100_000  # characters
+_LONGEST = 100_000  # characters
 _OPERATORS: dict[type, Any] = {ast.Lt: np.less, ast.LtE: np.less_equal, ast.Gt: np.greater}
 _OPERATORS |= {ast.GtE: np.greater_equal, ast.Add: np.add, ast.Sub: np.subtract, ast.Mod: np.mod}
 _OPERATORS |= {ast.Mult: np.multiply, ast.Div: np.divide, ast.FloorDiv: np.floor_divide}
+_OPERATORS |= {ast.And: np.logical_and, ast.Or: np.logical_or}
 _SYMBOLS = {"&": " and ", "&&": " and ", "|": " or ", "||": " or ", "~": " not ", "!": " not "}
 _SYMBOLS |= {"=": "==", "\n": " "}
 _GRAMMAR_WORDS = {"and", "or", "not", "in", "is", "True", "False", "None"}
 
 
-def rows_where(table: Table, where: str) -> Table:
-    """The rows that meet the condition."""
-    rows = np.flatnonzero(matching_rows(table, where, "where"))
-    if not len(rows):
-        raise InputError(f"{table.name}: no row meets where={where!r}. Check it against the data.")
-    table.notes.append(f"rows left out by where: {len(table) - len(rows):,} of {len(table):,}")
-    return table.take(rows)
+def matching_rows(table: Table, expression: str, option: str) -> np.ndarray:
+    """[N] whether each row meets the filter. `option` names the argument in errors."""
+    return _Evaluator(table, option).run(expression, _Evaluator.truth)
 
 
-def matching_rows(table: Table, condition: str, option: str) -> np.ndarray:
-    """[N] whether each row meets the condition. `option` names the argument in errors."""
-    if not isinstance(condition, str) or len(condition) > LONGEST:
-        raise InputError(f"{option}= must be text, of at most {LONGEST:,} characters.")
-    reader = _Condition(table, option)
-    try:
-        tree = ast.parse(reader.as_python(condition), mode="eval")
-        with np.errstate(all="ignore"):
-            return np.broadcast_to(reader.truth(tree.body), len(table))
-    except (SyntaxError, RecursionError, MemoryError, OverflowError):
-        raise InputError(
-            f"{option}={condition[:200]!r} is not a condition. Compare columns with ==, !=, <, <=, "
-            ">, >= or in [...], and join comparisons with and, or, not. Put text in quotes, and "
-            "unusual column names in backticks: \"trial < 300 and `key resp` == 'a'\"."
-        ) from None
+def with_derived(table: Table, name: str, expression: str) -> Table:
+    """The table with one more column, which is missing wherever a column that it uses is."""
+    if table.has(name):
+        raise InputError(f"{table.name} has a column {name!r}. Give it another name in derive=.")
+    evaluator = _Evaluator(table, "derive")
+    values = pd.Series(evaluator.run(expression, _Evaluator.value))
+    values = values.mask(table.frame[list(evaluator.used)].isna().any(axis=1))
+    return table.with_columns(pd.DataFrame({name: cells.typed(cells.as_text(values))}))
 
 
-class _Condition:
-    """Evaluates a tree on a table. Anything outside the grammar is a `SyntaxError`."""
+class _Evaluator:
+    """Evaluates an expression on a table. Anything outside the grammar is a `SyntaxError`."""
 
     def __init__(self, table: Table, option: str) -> None:
         self.table, self.option = table, option
         self.aliases: dict[str, str] = {}
+        self.used: set[str] = set()
 
-    def as_python(self, condition: str) -> str:
+    def run(self, expression: str, method: Callable[[Self, ast.expr], Any]) -> np.ndarray:
+        if not isinstance(expression, str) or len(expression) > _LONGEST:
+            raise InputError(f"{self.option}= takes text, of at most {_LONGEST:,} characters.")
+        try:
+            tree = ast.parse(self.as_python(expression), mode="eval")
+            with np.errstate(all="ignore"):
+                return np.broadcast_to(method(self, tree.body), len(self.table))
+        except (SyntaxError, RecursionError, MemoryError, OverflowError):
+            raise InputError(
+                f"{self.option}= cannot read {expression[:200]!r}. Use + - * / // %, compare with "
+                "==, !=, <, <=, >, >= or in [...], and join with and, or, not. Put text in quotes, "
+                "and unusual column names in backticks: \"trial < 300 and `key resp` == 'a'\"."
+            ) from None
+
+    def as_python(self, expression: str) -> str:
         """Swap awkward column names for identifiers, and & | ! = for their Python spellings."""
         awkward = [
             re.escape(name)
@@ -84,14 +90,22 @@ class _Condition:
             self.aliases[alias] = name
             return f" {alias} "
 
-        return re.sub(pattern, swap, condition).strip()
+        return re.sub(pattern, swap, expression).strip()
+
+    def value(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Subscript(text, ast.Constant(int() as place)) if name := self.column(text):
+                codes, distinct = self.table.distinct(name)
+                letters = [cells.name_spelling(x)[place : place + 1] or None for x in distinct]
+                return np.array([*letters, None])[codes]
+            case ast.BoolOp() | ast.Compare() | ast.UnaryOp(ast.Not()):
+                return 1 * self.truth(node)
+        return self.number(node)
 
     def truth(self, node: ast.expr) -> Any:
         match node:
-            case ast.BoolOp(ast.And(), values):
-                return reduce(np.logical_and, map(self.truth, values))
-            case ast.BoolOp(ast.Or(), values):
-                return reduce(np.logical_or, map(self.truth, values))
+            case ast.BoolOp(op, values):
+                return reduce(_OPERATORS[type(op)], map(self.truth, values))
             case ast.UnaryOp(ast.Not(), operand):
                 return np.logical_not(self.truth(operand))
             case ast.Compare(first, ops, others):
@@ -170,5 +184,6 @@ class _Condition:
         if not isinstance(node, ast.Name | ast.Attribute):
             return None
         name = ast.unparse(node)
-        advice = f"{self.option}= (where text needs quotes)"
-        return self.table.find(self.aliases.get(name, name), advice)
+        name = self.table.find(self.aliases.get(name, name), f"{self.option}= (text needs quotes)")
+        self.used.add(name)
+        return name
