@@ -123,9 +123,9 @@ def test_a_run_that_need_not_persist_gives_up_sooner():
     assert evaluations(False) < evaluations(True) / 3
 
 
-def test_a_scout_keeps_a_shape_where_the_weights_collapse(monkeypatch):
+def test_rough_draws_keep_a_shape_where_the_weights_collapse(monkeypatch):
     def distinct():
-        [theta] = importance.scout(Surface(function=thin_ring), random_trials(0), streams)
+        [theta] = importance.rough_draws(Surface(function=thin_ring), random_trials(0), streams)
         return len(np.unique(theta, axis=0))
 
     streams = Streams.from_seed(1, 1)

@@ -12,7 +12,7 @@ from scipy import stats
 
 import fastproto as fp
 from fastproto.inference.samplers import nuts
-from fastproto.inference.samplers.centring import fit_transform, new_density
+from fastproto.inference.samplers.nuts.centring import fit_transform, new_density
 from fastproto.kernels.sampling.hierarchy import forward, new_point
 from fastproto.models.covariates import code_covariates, design_for
 from fastproto.models.population import Population

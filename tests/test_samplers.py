@@ -17,12 +17,14 @@ from model_table import MODELS
 from scipy import optimize, stats
 
 import fastproto as fp
-from fastproto.inference import fitting
+from fastproto.inference import fitting, mixing
 from fastproto.inference.convergence import Diagnostics
 from fastproto.inference.density import checked_likelihood
-from fastproto.inference.evidence import bridge_sample
+from fastproto.inference.formats import arviz_tree
 from fastproto.inference.posterior import OverBudgetError
-from fastproto.inference.samplers import ensemble, hamiltonian, importance, nuts
+from fastproto.inference.samplers import ensemble, importance, nuts
+from fastproto.inference.samplers.evidence import bridge_sample
+from fastproto.inference.samplers.nuts import hamiltonian
 from fastproto.kernels.streams import Streams
 
 SAMPLERS = ["importance", "emcee", "nuts"]
@@ -107,6 +109,21 @@ def test_a_seed_gives_one_result_for_any_workers(sampler, monkeypatch):
     )
     np.testing.assert_array_equal(one.posterior.theta, two.posterior.theta)
     assert not np.array_equal(one.posterior.theta, other.posterior.theta)
+
+
+@pytest.mark.parametrize("pooling", ["none", "partial"])
+def test_the_size_of_a_block_changes_no_result(pooling, monkeypatch):
+    def results():
+        fit = fp.fit(CHAPTER, trials, pooling=pooling, draws=2000, seed=1, workers=1)
+        replays = fit.to_arviz(posterior_predictive=True)["posterior_predictive"]["response"]
+        return fit.posterior.theta, fit.posterior.diagnostics.ess, replays
+
+    trials = fp.simulate(CHAPTER, n=3, seed=1)
+    usual = results()
+    for module in (importance, mixing, arviz_tree):
+        monkeypatch.setattr(module, "CACHE_CELLS", 3000)
+    for one, other in zip(usual, results(), strict=True):
+        np.testing.assert_array_equal(one, other)
 
 
 def test_auto_moves_on_for_the_failed_subjects_alone(monkeypatch):
@@ -271,7 +288,7 @@ class TwoPeaks(fp.Model):
 def test_ensembles_in_different_modes_fail_the_gate(monkeypatch):
     sides = np.array([1, 1, -1, -1])[:, None, None]
     one_mode_each = sides * np.random.default_rng(1).normal(2, 0.05, (4, 128, 1))
-    monkeypatch.setattr(importance, "scout", lambda *_: one_mode_each)
+    monkeypatch.setattr(importance, "rough_draws", lambda *_, **__: one_mode_each)
     monkeypatch.setattr(ensemble, "MOST_THINNING", 4)
     trials = fp.simulate(TwoPeaks(), fp.Task.without_stimuli(trials=1), seed=1)
     with pytest.warns(fp.ConvergenceWarning, match="subject 1"):

@@ -10,14 +10,16 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 import fastproto as fp
 from fastproto.data.trials import ROW_ARRAYS
-from fastproto.inference import damage, storage
+from fastproto.inference.formats import damage, netcdf
 from fastproto.inference.posterior import Posterior
+from fastproto.models.covariates import design_for
 
 STORED = Path(__file__).with_name("stored")
 # What 0.1.0 itself made of each file. Their trials have unequal base rates, and far-off stimuli
@@ -85,6 +87,39 @@ def test_every_field_of_the_trials_and_the_posterior_is_stored(fit, tmp_path):
     assert_frame_equal(again.convergence(), fit.convergence())
 
 
+@pytest.mark.parametrize(
+    "band",
+    [pd.cut([9, 11], [8, 10, 12]), pd.Categorical([1, 2], [2, 1], ordered=True)],
+    ids=["intervals", "numbers in reverse"],
+)
+def test_an_ordered_column_keeps_its_groups_and_their_order(fit, band, tmp_path):
+    trials = replace(fit.trials, table=pd.DataFrame({"band": band[fit.trials.owner]}))
+    replace(fit, trials=trials).save(tmp_path / "a.nc")
+    before, after = (design_for(x, ["band"]) for x in (trials, fp.load(tmp_path / "a.nc").trials))
+    assert list(after.contrasts) == list(before.contrasts)
+    assert_array_equal(after.matrix, before.matrix)
+
+
+def test_format_1_sorts_a_covariates_groups_by_name_even_if_ordered(tmp_path):
+    (path := tmp_path / "a.nc").write_bytes((STORED / "fit_format_1.nc").read_bytes())
+    table = fp.load(path).trials.table
+    table["group"] = pd.Categorical(table["group"], ["B", "A"], ordered=True)
+    with h5py.File(path, "r+") as file:
+        del file["trials/table"]
+        file["trials/table"] = np.frombuffer(table.to_parquet(), np.uint8)
+    fit = fp.load(path)
+    assert list(fit.population.report(fit.posterior.hyper)) == list(fit.posterior.population)
+
+
+def test_a_path_may_start_at_home_but_not_name_a_folder(fit, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    fit.save("~/a.nc")
+    assert fp.load(tmp_path / "a.nc").seed == fp.load("~/a.nc").seed == fit.seed
+    with pytest.raises(fp.InputError, match="is a folder"):
+        fit.save(tmp_path, overwrite=True)
+
+
 def test_any_damage_to_a_fit_is_refused(fit, tmp_path):
     fit.save(path := tmp_path / "a.nc")
     whole = path.read_bytes()
@@ -101,7 +136,7 @@ def test_any_damage_to_a_fit_is_refused(fit, tmp_path):
 
 def test_a_newer_format_is_named(fit, tmp_path, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(storage, "FORMAT_VERSION", 3)
+        later.setattr(netcdf, "FORMAT_VERSION", 3)
         fit.save(tmp_path / "a.nc")
     with pytest.raises(fp.InputError, match="Upgrade fastproto"):
         fp.load(tmp_path / "a.nc")

@@ -1,1 +1,1 @@
-"""Samplers, the convergence gate, and the `Fit` that they all return."""
+"""Fitting a model: the samplers, the convergence gate, and the `Fit` that results."""

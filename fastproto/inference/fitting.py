@@ -14,9 +14,9 @@ from fastproto.blocks import slices
 from fastproto.data.trials import Trials
 from fastproto.errors import ConvergenceWarning, InputError, require_choice, require_count
 from fastproto.inference.density import LogPosterior, checked_likelihood
-from fastproto.inference.evidence import bridge_sample
 from fastproto.inference.posterior import CHAINS, OverBudgetError, Posterior
 from fastproto.inference.result import Fit
+from fastproto.inference.samplers.evidence import bridge_sample
 from fastproto.inference.samplers.importance import batches
 from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.covariates import design_for
@@ -26,14 +26,16 @@ from fastproto.parallel import thread_map, worker_count
 
 
 class Sampler(NamedTuple):
-    """A module of this package that draws from posteriors.
+    """A sampler's module, which is imported on first use, to keep start-up quick.
 
     Attributes:
         poolings: with "none" it has ``sample(model, trials, streams, draws)``, and with "partial"
             ``sample_population(population, streams, draws)``, for one stream.
-        batched: whether it takes chunks of subjects, on several threads, and gives their evidence.
+        batched: whether it takes batches of subjects, on several threads, and gives their evidence.
             If not, it gets one subject at a time on the calling thread, where Ctrl-C reaches it.
-        options: which of ``workers``, ``progress``, ``persist`` and ``bounded`` those take.
+        options: which of these keywords it takes: ``workers``; ``progress``, the label of a bar;
+            ``persist``, false to give up early on a hard subject; and ``bounded``, true to raise
+            `OverBudgetError` rather than take very long.
     """
 
     module: str
@@ -143,24 +145,39 @@ def infer(
     population = Population(model, trials, covariates) if pooling == "partial" else None
     if not d:  # nothing to sample, and the evidence is exact
         return _joined(_each_subject("importance", model, trials, streams, draws, **options))
-    names = _ladder(model, d, pooling) if sampler == "auto" else [sampler]
-    if population is not None:
-        given, attempts = (population, streams[:1].fork("population"), draws), []
-        for name in names:
-            with suppress(OverBudgetError):
-                found = _SAMPLERS[name].run(
-                    "sample_population", *given, bounded=name != names[0], **options
-                )
-                if found.converged.all():
-                    return found
-                attempts.append(found)
-        return max(attempts, key=lambda attempt: np.nan_to_num(attempt.least_ess))
-    first, *stronger = names
-    persist = not stronger or d > _MOST_FOR_EMCEE
+    names = _auto_order(model, d, pooling) if sampler == "auto" else [sampler]
+    if population is None:
+        return _unpooled(names, model, trials, streams, draws, **options)
+    return _pooled(names, population, streams[:1].fork("population"), draws, **options)
+
+
+def _pooled(
+    names: Sequence[str], population: Population, stream: Streams, draws: int, **options: Any
+) -> Posterior:
+    """The first of these samplers' posteriors that converges, or else that of the highest ESS."""
+    failed = []
+    for name in names:
+        with suppress(OverBudgetError):
+            found = _SAMPLERS[name].run(
+                "sample_population", population, stream, draws, bounded=name != names[0], **options
+            )
+            if found.converged.all():
+                return found
+            failed.append(found)
+    return max(failed, key=lambda posterior: np.nan_to_num(posterior.least_ess))
+
+
+def _unpooled(
+    names: Sequence[str], model: Model, trials: Trials, streams: Streams, draws: int, **options: Any
+) -> Posterior:
+    """The first of these samplers fits everyone, and each later one those who still fail."""
+    first, *later = names
+    # Only emcee, with few coordinates, is cheap enough for importance sampling to give up early.
+    persist = not later or model.space(trials.layout).dimension > _MOST_FOR_EMCEE
     posterior = _joined(
         _each_subject(first, model, trials, streams, draws, persist=persist, **options)
     )
-    for name in stronger:
+    for name in later:
         if len(failed := np.flatnonzero(~posterior.converged)):
             some, own = trials.take(failed), streams[failed].fork(name)
             parts = _each_subject(name, model, some, own, draws, bounded=True, **options)
@@ -187,7 +204,7 @@ def _require_options(
     require_choice(f"With pooling={pooling!r}, sampler", sampler, ["auto", *suitable])
 
 
-def _ladder(model: Model, d: int, pooling: str) -> list[str]:
+def _auto_order(model: Model, d: int, pooling: str) -> list[str]:
     """The samplers that "auto" tries in turn, for a model of d coordinates."""
     if pooling == "none":
         names = ["importance", "emcee"] if d <= _MOST_FOR_EMCEE else ["importance", "nuts", "emcee"]
@@ -197,9 +214,10 @@ def _ladder(model: Model, d: int, pooling: str) -> list[str]:
 
 
 def _identity(model: Model, trials: Trials, covariates: Sequence[str]) -> str:
-    """Text that differs between fits of other trials or another model, but not with the units.
+    """Text to mix into the seed, so that different fits with one seed are independent.
 
-    A model is known by what it computes, which covers its options and its source alike.
+    It does not change with the units of the trials. A model is known by what it computes, which
+    covers its options and its source alike.
     """
     space, few = model.space(trials.layout), trials.take(slice(_PROBES))
     points = np.tile(space.prior_points[:_PROBES], (few.n_subjects, 1, 1))
@@ -239,8 +257,8 @@ def _each_subject(
         return replace(found, log_evidence=np.array([value]), log_evidence_mcse=np.array([error]))
 
     if sampler.batched:
-        chunks = batches(subjects, workers, progress)
-        return thread_map(run, chunks, workers=workers, progress=progress)
+        parts = batches(subjects, workers, progress)
+        return thread_map(run, parts, workers=workers, progress=progress)
     label = progress and f"{progress} ({name})"
     return thread_map(run, slices(subjects, 1), workers=1, progress=label)
 

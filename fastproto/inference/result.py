@@ -1,4 +1,4 @@
-"""`Fit`: what every sampler returns, and what `load` opens."""
+"""`Fit`: what `fit` returns, and what `load` opens."""
 
 import os
 from dataclasses import dataclass
@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from fastproto.data.cells import listing
-from fastproto.inference import storage, tables, tree, vanishing
+from fastproto.inference import tables, vanishing
 from fastproto.inference.contents import FitContents
+from fastproto.inference.formats import arviz_tree, netcdf
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -44,6 +45,7 @@ class Fit(FitContents):
 
     @property
     def converged(self) -> bool:
+        """Whether every subject, and any population, passed every convergence check."""
         return bool(self.posterior.converged.all())
 
     def summary(self, *, derived: bool = True) -> pd.DataFrame:
@@ -60,7 +62,8 @@ class Fit(FitContents):
         """The table for a paper: each parameter's mean, SD and effects, with 90% intervals.
 
         A pooled fit gives the population's posterior, and an unpooled one t intervals over its
-        subjects' estimates. `group_note` says which, for the caption.
+        subjects' estimates. `group_note` says which, for the caption. ``converged`` is false on
+        every row if the fit failed its checks.
         """
         return tables.group_table(self)[0]
 
@@ -113,11 +116,16 @@ class Fit(FitContents):
             log_likelihood: add each trial's term, for ``loo``, ``compare`` and ``psense_summary``.
             posterior_predictive: add outcomes drawn anew under each draw, for the predictive plots.
         """
-        return tree.to_tree(self, log_likelihood=log_likelihood, predictive=posterior_predictive)
+        return arviz_tree.to_tree(
+            self, log_likelihood=log_likelihood, predictive=posterior_predictive
+        )
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write one netCDF file, from which `fastproto.load` rebuilds the fit."""
-        storage.write(self, path, overwrite=overwrite)
+        """Write one netCDF file, from which `fastproto.load` rebuilds the fit.
+
+        An existing file is an error, unless you pass ``overwrite=True``.
+        """
+        netcdf.write(self, path, overwrite=overwrite)
 
     def __repr__(self) -> str:
         return f"Fit of {self.model} to {self.trials.n_subjects} subject(s). {self.verdict()}"
@@ -129,4 +137,4 @@ def load(path: str | os.PathLike[str]) -> Fit:
     A damaged file is refused, and nothing in any is run as code. If the model's class now computes
     something else than when the fit was saved, a warning says so.
     """
-    return storage.read(path, Fit)
+    return netcdf.read(path, Fit)

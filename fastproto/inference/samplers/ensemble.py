@@ -7,8 +7,8 @@ independent proposal from a mixture, which leads from peak to peak. Nested R-hat
 ensembles.
 
 A run that fails its checks becomes the warm-up of one twice as long, unless even `MOST_THINNING`
-steps between kept draws would not be enough. So does the first run, which is cheap, if it passes
-and is worth under a quarter of its draws.
+steps between kept draws would not be enough. The first run is short, so it is also followed by
+another if it passes with an ESS under a quarter of its draws.
 """
 
 from typing import Any
@@ -29,12 +29,12 @@ from fastproto.parallel import thread_map, threads_for
 
 MOST_THINNING = 256
 
-_WALKERS = 64  # whole lanes, and too few to reach the least ESS if they never moved
+_WALKERS = 64  # of an ensemble: they fill the lanes, but cannot pass the gate without moving
 _WARM_UP = 6  # in kept steps
 _COMPONENTS = 6
 
 
-class _Sampler(emcee.EnsembleSampler):
+class _BatchedSampler(emcee.EnsembleSampler):
     def compute_log_prob(self, coords: np.ndarray) -> tuple[np.ndarray, None]:
         """The batch as it comes. emcee's own method inspects each walker's value in Python."""
         return self.log_prob_fn(coords), None
@@ -48,9 +48,9 @@ class _Ensemble:
         wide = Proposal.fit(points.T[None], np.full((1, len(points)), 1 / len(points)))
         start = wide.draw_independently(self.walkers, random)
         self.state = emcee.State(start, random_state=random.get_state())
-        self.aim(points)
+        self.fit_proposal(points)
 
-    def aim(self, points: np.ndarray) -> None:
+    def fit_proposal(self, points: np.ndarray) -> None:
         """Fit the independent proposal to ``points[n, d]``. It then stays as it is for a run."""
         mixture = Proposal.fit_draws(points[None], _COMPONENTS, self.stream.fork("mixture"))
 
@@ -60,7 +60,7 @@ class _Ensemble:
             return proposed, log_q[0] - log_q[1]
 
         moves = [(emcee.moves.MHMove(propose), 0.7), (emcee.moves.DEMove(), 0.3)]
-        sampler = _Sampler(self.walkers, self.density.ndim, self.density, moves=moves)
+        sampler = _BatchedSampler(self.walkers, self.density.ndim, self.density, moves=moves)
         self.steps = sampler.sample(
             self.state, iterations=None, store=False, skip_initial_state_check=True
         )
@@ -83,10 +83,12 @@ def sample(
 ) -> Posterior:
     """The posterior of one subject."""
     density, own = LogPosterior(model, trials), streams.split(CHAINS)
-    scouts = importance.scout(model, trials.take([0] * CHAINS), own.fork("scout"))
-    ensembles = [_Ensemble(density, scouts[i], own[i : i + 1]) for i in range(CHAINS)]
+    points = model.space(trials.layout).prior_points[:_WALKERS]
+    threads = threads_for(lambda: density(points), workers, copies=CHAINS)
+    copies = trials.take([0] * CHAINS)
+    rough = importance.rough_draws(model, copies, own.fork("scout"), workers=threads)
+    ensembles = [_Ensemble(density, rough[i], own[i : i + 1]) for i in range(CHAINS)]
     walkers, per_chain = ensembles[0].walkers, draws // CHAINS
-    threads = threads_for(lambda: density(scouts[0, :walkers]), workers, copies=CHAINS)
 
     def run(kept: int, thinning: int) -> np.ndarray:
         """[CHAINS, walkers, kept, d]. Threads rejoin at each kept step, for Ctrl-C."""
@@ -100,13 +102,13 @@ def sample(
     theta = run(_WARM_UP, thinning)[:, :, 1:].reshape(CHAINS, -1, density.ndim)
     while True:
         for ensemble, points in zip(ensembles, theta, strict=True):
-            ensemble.aim(points)
+            ensemble.fit_proposal(points)
         # Laid out walker by walker, an ensemble reads as one chain with its true autocorrelation.
         theta = run(-(-per_chain // walkers), thinning).reshape(CHAINS, -1, density.ndim)
         theta = theta[:, :per_chain]
         posterior = subject_posterior("emcee", model, trials.layout, theta, nested=True)
-        rich = posterior.diagnostics.ess.min() > draws / 4
-        enough = posterior.converged[0] and (rich or thinning > first)
+        high_ess = posterior.diagnostics.ess.min() > draws / 4
+        enough = posterior.converged[0] and (high_ess or thinning > first)
         if enough or not worth_extending(posterior.least_ess, MOST_THINNING / thinning):
             return posterior
         thinning *= 2

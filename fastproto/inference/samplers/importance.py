@@ -1,14 +1,14 @@
-"""Adaptive importance sampling, for a chunk of data sets at once.
+"""Adaptive importance sampling, for a batch of data sets at once.
 
 1. Anneal. A Student-t proposal starts at the prior and follows prior × likelihood**power, with
-   the power raised at each move as far as leaves enough effective points. Where one component
-   cannot keep up, as with two modes or a curved ridge, a mixture takes over.
-2. Draw the sample. Keep it if the weights are worth half the draws asked for and their tail is
-   light (Pareto k).
+   the power raised at each move by as much as leaves enough effective points. Where one
+   component cannot keep up, as with two modes or a curved ridge, a mixture takes over.
+2. Draw the sample. Keep it if the weights' ESS is over half the draws asked for and their tail
+   is light (Pareto k).
 3. Otherwise fit a mixture to that sample and draw more, a few times over. What still falls
    short, or never reached the full likelihood, is returned with diagnostics that fail.
 
-Only the likelihood is the model's, and no data set's result depends on the others in the chunk.
+Only the likelihood is the model's, and no data set's result depends on the others in the batch.
 """
 
 from collections.abc import Iterator
@@ -30,12 +30,14 @@ from fastproto.parallel import thread_map
 
 _MOST_MOVES = 80
 _KEPT = 1 / 8  # the share of a move's points that stay effective
-_STALLED = 2 * _KEPT  # one component is given up if it leaves less than this before the move
-_MIXTURE_POINTS = 2048
+_LEAST_KEPT = 2 * _KEPT  # one component is given up if it leaves less than this before the move
+_MIXTURE_POINTS = 2048  # of a move, once the proposal is a mixture
 _RETRIES = (2, 2, 4, 8, 16, 32)  # the size of each further sample, over that of the first
-_SURE_RETRIES, _MOST_STALLS = 3, 2  # before a run that need not persist may give up
+# Without `persist`: the retries after which a sample below the gate's ESS is given up, and the
+# moves, beside one for each coordinate, that may fail to raise the power.
+_SURE_RETRIES, _MOST_STALLS = 3, 2
 _COMPONENTS = 6
-_SCOUT_DRAWS = 128  # for each coordinate
+_ROUGH_DRAWS = 128  # for each coordinate
 
 
 class _Points(NamedTuple):
@@ -62,7 +64,7 @@ def sample(
         "importance",
         (trials.n_subjects, len(reported(model, trials.layout, np.zeros((1, run.d))))),
         ess=ess,
-        pareto_k=run.k[:, None],
+        pareto_k=run.pareto_k[:, None],
         mcse_ratio=np.sqrt(1 / ess + 1 / draws),  # weighting, then resampling
     )
     theta = run.theta.swapaxes(1, 2)
@@ -74,7 +76,7 @@ def sample(
     )
 
 
-def scout(
+def rough_draws(
     model: Model, trials: Trials, streams: Streams, *, workers: int = 1, progress: str | None = None
 ) -> np.ndarray:
     """theta[J, S, d]: draws that show roughly where each posterior lies, for chains to start from.
@@ -82,7 +84,7 @@ def scout(
     The weights are flattened until they leave enough distinct points to tell a shape.
     """
     d = model.space(trials.layout).dimension
-    draws = _SCOUT_DRAWS * d
+    draws = _ROUGH_DRAWS * d
 
     def explore(part: slice) -> np.ndarray:
         run = _Run(model, trials.take(part), streams[part], draws, persist=False)
@@ -114,8 +116,10 @@ class _Run:
         self.space, sets = model.space(trials.layout), trials.n_subjects
         self.d = self.space.dimension
         self.theta = np.empty((sets, self.d, draws))
-        self.power, self.stalls, self.persist = np.zeros(sets), np.zeros(sets, int), persist
-        self.ess, self.k, self.log_evidence = np.full((3, sets), np.nan)
+        self.persist = persist
+        self.power = np.zeros(sets)  # of the likelihood, from 0 at the prior to 1
+        self.stalls = np.zeros(sets, int)  # moves that did not raise it
+        self.ess, self.pareto_k, self.log_evidence = np.full((3, sets), np.nan)
         self.evidence_mcse = np.zeros(sets)
 
     def anneal(self) -> Iterator[tuple[np.ndarray, Proposal]]:
@@ -123,22 +127,23 @@ class _Run:
         prior = self.space.prior_points.T[None]
         start = Proposal.fit(prior, np.full((1, prior.shape[2]), 1 / prior.shape[2]))
         n = max(256 if self.d < 3 else 384, 64 * self.d) + 256 * (self.draws >= 4000)
-        for index in self._chunks(np.arange(self.trials.n_subjects), n):
+        for index in self._blocks(np.arange(self.trials.n_subjects), n):
             yield from self._move(index, start.take(np.zeros(len(index), int)), n, 0)
 
     def _move(
         self, index: np.ndarray, proposal: Proposal, n: int, move: int
     ) -> Iterator[tuple[np.ndarray, Proposal]]:
+        """Raise the power and refit the proposal, then go on with those who are short of 1."""
         streams, single = self.streams[index].fork(f"move {move}"), proposal.share.shape[1] == 1
         size = n if single else max(n, _MIXTURE_POINTS)
-        drawn, before = self.draw(index, proposal, size, streams), self.power[index, None]
-        reached = drawn.log_ratio + before * drawn.log_likelihood
-        ahead = (1 - before) * drawn.log_likelihood
-        stride = _stride(reached, ahead, _KEPT * n)
-        self.power[index] = np.where(stride == 1, 1, before[:, 0] + stride * (1 - before[:, 0]))
-        self.stalls[index] += stride < 1e-12
-        weights = _tempered(reached + stride[:, None] * ahead, _KEPT * n)
-        simple = single & ((stride == 1) | (_ess(_weights(reached)) >= _STALLED * n))
+        drawn, before = self.draw(index, proposal, size, streams), self.power[index]
+        reached = drawn.log_ratio + before[:, None] * drawn.log_likelihood
+        ahead = (1 - before[:, None]) * drawn.log_likelihood
+        increment = _increment(reached, ahead, _KEPT * n)
+        self.power[index] = np.where(increment == 1, 1, before + increment * (1 - before))
+        self.stalls[index] += increment < 1e-12
+        weights = _tempered(reached + increment[:, None] * ahead, _KEPT * n)
+        simple = single & ((increment == 1) | (_ess(_weights(reached)) >= _LEAST_KEPT * n))
         for group, components in ((simple, 1), (~simple, _COMPONENTS)):
             if not group.any():
                 continue
@@ -152,31 +157,30 @@ class _Run:
             if done.any():
                 yield at[done], moved.take(done)
             going = np.flatnonzero(~done)
-            for some in self._chunks(going, n if components == 1 else _MIXTURE_POINTS):
+            for some in self._blocks(going, n if components == 1 else _MIXTURE_POINTS):
                 yield from self._move(at[some], moved.take(some), n, move + 1)
 
     def collect(self, index: np.ndarray, proposal: Proposal, attempt: int = 0) -> None:
         """Draw the sample, and again from a better proposal for as long as it is poor."""
         n = self.draws * (1, *_RETRIES)[attempt]
-        for some in self._chunks(np.arange(len(index)), n):
+        for some in self._blocks(np.arange(len(index)), n):
             at = index[some]
             streams = self.streams[at].fork(f"sample {attempt}")
             drawn = self.draw(at, proposal.take(some), n, streams)
             log_weights = drawn.log_ratio + drawn.log_likelihood
             weights = _weights(log_weights)
-            self.ess[at], self.k[at] = _ess(weights), pareto_k(weights)
+            self.ess[at], self.pareto_k[at] = _ess(weights), pareto_k(weights)
             self.log_evidence[at] = log_weights.max(axis=1) - np.log(n * weights.max(axis=1))
             self.evidence_mcse[at] = np.sqrt(np.maximum(1 / self.ess[at] - 1 / n, 0))
             self.keep(at, drawn.points, weights, streams)
-            poor = (self.ess[at] <= max(self.draws / 2, MIN_ESS)) | (self.k[at] >= MAX_PARETO_K)
+            poor = self.ess[at] <= max(self.draws / 2, MIN_ESS)
+            poor |= self.pareto_k[at] >= MAX_PARETO_K
             poor &= self.power[at] == 1
             if not self.persist and attempt >= _SURE_RETRIES:
                 poor &= self.ess[at] > MIN_ESS
             if poor.any() and attempt < len(_RETRIES):
-                weights, own = (
-                    _tempered(log_weights[poor], 40 * self.d),
-                    streams[poor].fork("mixture"),
-                )
+                weights = _tempered(log_weights[poor], 40 * self.d)
+                own = streams[poor].fork("mixture")
                 mixture = Proposal.fit_mixture(drawn.points[poor], weights, _COMPONENTS, own)
                 self.collect(at[poor], mixture, attempt + 1)
 
@@ -188,7 +192,7 @@ class _Run:
         for j, own, picks in zip(index, points, chosen, strict=True):
             own.take(picks, axis=1, out=self.theta[j], mode="clip")
 
-    def _chunks(self, index: np.ndarray, n: int) -> list[np.ndarray]:
+    def _blocks(self, index: np.ndarray, n: int) -> list[np.ndarray]:
         return [index[part] for part in blocks(len(index), n * self.d, CACHE_CELLS)]
 
     def draw(self, index: np.ndarray, proposal: Proposal, n: int, streams: Streams) -> _Points:
@@ -216,9 +220,9 @@ def _ess(weights: np.ndarray) -> np.ndarray:
     return 1 / np.square(weights).sum(axis=1)
 
 
-def _stride(base: np.ndarray, ahead: np.ndarray, least_ess: float) -> np.ndarray:
+def _increment(base: np.ndarray, ahead: np.ndarray, least_ess: float) -> np.ndarray:
     """[J] the share of `ahead`, up to 1, to add to the log weights `base` and leave that ESS."""
-    stride = np.ones(len(base))
+    increment = np.ones(len(base))
     short = _ess(_weights(base + ahead)) < least_ess
     if short.any():
         base, ahead = base[short], ahead[short]
@@ -227,12 +231,12 @@ def _stride(base: np.ndarray, ahead: np.ndarray, least_ess: float) -> np.ndarray
             middle = (low + high) / 2
             enough = _ess(_weights(base + np.exp(middle)[:, None] * ahead)) >= least_ess
             low, high = np.where(enough, middle, low), np.where(enough, high, middle)
-        stride[short] = np.exp(low)
-    return stride
+        increment[short] = np.exp(low)
+    return increment
 
 
 def _tempered(log_weights: np.ndarray, least_ess: float) -> np.ndarray:
     """Normalised weights, flattened if need be to that ESS, so that a proposal can be fitted."""
     least_ess = min(least_ess, log_weights.shape[1] / 4)
-    power = _stride(np.zeros_like(log_weights), log_weights, least_ess)
+    power = _increment(np.zeros_like(log_weights), log_weights, least_ess)
     return _weights(power[:, None] * log_weights)

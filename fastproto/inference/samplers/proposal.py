@@ -10,12 +10,13 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
+from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.sampling.mixture import Components, normal_moments, student_log_density
 from fastproto.kernels.sampling.resampling import resample
 from fastproto.kernels.streams import Streams, lattice
 
-_DF = 5
-_BANK = 2**15
+_DF = 5  # degrees of freedom
+_BANK = 2**15  # the least length of the evenly spread sequence from which points are taken
 _BROAD_SHARE = 0.15  # of a mixture, given to one component that covers all the others
 _EM_POINTS, _EM_STEPS = 2048, 12
 
@@ -39,7 +40,8 @@ class Proposal:
         """`components` local components by EM, beside a broad one."""
         sets, d, _ = points.shape
         centre, covariance = _moments(points, weights)
-        index = resample(streams.keys, weights, min(_EM_POINTS, points.shape[2] // 16 * 16))
+        whole_lanes = points.shape[2] // len(WIDE) * len(WIDE)
+        index = resample(streams.keys, weights, min(_EM_POINTS, whole_lanes))
         x = np.array([own.take(picks, axis=1) for own, picks in zip(points, index, strict=True)])
         # Each local covariance is shrunk towards the broad one, more so with few effective points.
         shrink = ((d + 2) * np.square(weights).sum(axis=1)).clip(1e-3)[:, None, None, None]
@@ -51,10 +53,8 @@ class Proposal:
             share = moments[..., 0, 0]
             moments = moments / share[..., None, None]
             step = moments[..., 0, 1:]
-            centres, local = (
-                centres + step,
-                moments[..., 1:, 1:] - step[..., None] * step[..., None, :],
-            )
+            centres = centres + step
+            local = moments[..., 1:, 1:] - step[..., None] * step[..., None, :]
             mass = share[..., None, None]
             roots = _root((mass * local + shrink * covariance[:, None]) / (mass + shrink))
         return cls(
@@ -98,8 +98,8 @@ class Proposal:
     def draw(self, n: int, streams: Streams) -> tuple[np.ndarray, np.ndarray]:
         """Points ``[J, d, n]`` and their log density ``[J, n]``.
 
-        Each data set takes a random run of one evenly spread sequence, and turns it at random.
-        Without the turn, the sequence's own unevenness would bias every fit in the same way.
+        Each data set takes a random run of one evenly spread sequence, and rotates it at random.
+        Without that, the sequence's own unevenness would bias every fit in the same way.
         """
         sets, components, d = self.centre.shape
         size = max(_BANK, 1 << (n - 1).bit_length())

@@ -42,16 +42,16 @@ def sample_population(
     """The joint posterior of a population and its subjects, from one stream."""
     model, trials = population.model, population.trials
     own = streams.fork("scout").split(trials.n_subjects)
-    separate = importance.scout(model, trials, own, workers=workers, progress=progress)
+    unpooled = importance.rough_draws(model, trials, own, workers=workers, progress=progress)
     with (
         ThreadPoolExecutor(workers) as pool,
         progress_bar(0, progress, unit=" sweeps") if progress else nullcontext() as bar,
     ):
         threads = threads_for(
-            lambda: checked_likelihood(model, trials, separate[:, :LANES]), workers
+            lambda: checked_likelihood(model, trials, unpooled[:, :LANES]), workers
         )
         likelihood_of = partial(_shared_likelihood, model, pool, threads)
-        chains = Chains(population, likelihood_of, separate, streams, bar)
+        chains = Chains(population, likelihood_of, unpooled, streams, bar)
         for sweeps in _WINDOWS:
             chains.tune(chains.run(sweeps * max(population.space.dimension, 2), adapt=True))
         chains.run(_SETTLING, adapt=True)
@@ -73,14 +73,15 @@ def _until_converged(chains: Chains, draws: int) -> Posterior:
         # Tuning again can free a subject that is stuck. It helps the population only at first.
         subjects_lag = ess < shared / 2
         retune = ess < MIN_ESS * (0.75 if subjects_lag or thinning == 1 else 0.25)
-        if not (retune and subjects_lag and chains.rounds % 2):
+        # For stuck subjects, every second retuning is tried at the same length.
+        if not (retune and subjects_lag and chains.additions % 2):
             thinning *= 2
         if not retune:
             more = chains.run(length - length // 2, thinning)
             kept = Draws(*(np.concatenate([x[1::2], y]) for x, y in zip(kept, more, strict=True)))
         else:
             if subjects_lag:
-                chains.remember(kept)
+                chains.add_components(kept)
             chains.tune(kept)
             chains.run(_SETTLING, adapt=True)
             kept = chains.run(length, thinning)
@@ -98,6 +99,7 @@ def _posterior(population: Population, kept: Draws, draws: int) -> Posterior:
 def _shared_likelihood(
     model: Model, pool: ThreadPoolExecutor, threads: int, trials: Trials
 ) -> Likelihood:
+    """The likelihood of these trials, with their subjects shared among the pool's threads."""
     if threads == 1:
         return partial(checked_likelihood, model, trials)
     parts = slices(trials.n_subjects, -(-trials.n_subjects // threads))

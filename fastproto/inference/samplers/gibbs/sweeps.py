@@ -23,7 +23,8 @@ from fastproto.data.trials import Trials
 from fastproto.inference.samplers.gibbs import tuning
 from fastproto.inference.samplers.gibbs.tuning import LANES, Draws
 from fastproto.inference.samplers.proposal import Proposal
-from fastproto.kernels.sampling import moves
+from fastproto.kernels.sampling.gibbs import population_moves, subject_moves
+from fastproto.kernels.sampling.gibbs.state import Hyperprior, State, workspace
 from fastproto.kernels.streams import Streams
 from fastproto.models.population import Population
 
@@ -31,8 +32,8 @@ type Likelihood = Callable[[np.ndarray], np.ndarray]  # from theta[J, n, d] to [
 
 _ACCEPTANCE = 0.3  # at which step sizes aim
 _COMPONENTS = 3  # of each of a subject's two mixtures, beside a broad one
-_REMEMBERED_SHARE = 0.3  # of the mixture that keeps every peak seen, with pooling or without
-_MOST_TRIES = 7  # of every subject's jump, after runs in which subjects got stuck
+_ALL_PEAKS_SHARE = 0.3  # of the jumps: from a mixture of every peak seen, with pooling or without
+_MOST_TRIES = 7  # that every subject has at a jump, after runs in which some got stuck
 _TUNING_SWEEPS = 128  # the most to which subjects' proposals are fitted
 
 
@@ -43,31 +44,31 @@ class Chains:
         self,
         population: Population,
         likelihood_of: Callable[[Trials], Likelihood],
-        separate: np.ndarray,
+        unpooled: np.ndarray,
         stream: Streams,
         bar: Any = None,
     ) -> None:
-        """Start from ``separate[J, S, d]``, draws of each subject without pooling."""
+        """Start from ``unpooled[J, S, d]``, draws of each subject without pooling."""
         self.population, self.likelihood_of, self.bar = population, likelihood_of, bar
         self.likelihood = likelihood = likelihood_of(population.trials)
         self.keys, self.random = _keys(stream.fork("moves")), stream.fork("blocks").generator()
-        self.streams = stream.fork("mixtures").split(len(separate))
+        self.streams = stream.fork("mixtures").split(len(unpooled))
         design = np.ascontiguousarray(population.design)
         normal = population.normal_approximation()
-        self.prior = moves.Hyperprior(design, population.sd_of, population.sd_rate, *normal)
+        self.prior = Hyperprior(design, population.sd_of, population.sd_rate, *normal)
         self.gram = design.T @ design
-        position, theta = tuning.starts(population, separate, self.random)
-        self.state = moves.State(position, self._log_prior(position), theta, likelihood(theta))
-        self.proposal = moves.State(*map(np.empty_like, self.state))
-        self.work = moves.workspace(self.prior, self.state)
+        position, theta = tuning.starts(population, unpooled, self.random)
+        self.state = State(position, self._log_prior(position), theta, likelihood(theta))
+        self.proposal = State(*map(np.empty_like, self.state))
+        self.work = workspace(self.prior, self.state)
 
-        self.subject_moves = itertools.cycle([self._redraw, self._jump, self._step])
-        self.quadratics = tuning.fit_quadratics(separate, likelihood(separate))
-        self.remembered = Proposal.fit_draws(separate, _COMPONENTS, self.streams)
-        self._aim_jumps(self.remembered, np.arange(len(theta)))
-        self.rounds = 0  # of `remember`
+        self.subject_turns = itertools.cycle([self._redraw, self._jump, self._step])
+        self.quadratics = tuning.fit_quadratics(unpooled, likelihood(unpooled))
+        self.all_peaks = Proposal.fit_draws(unpooled, _COMPONENTS, self.streams)
+        self._set_jumps(self.all_peaks, np.arange(len(theta)))
+        self.additions = 0  # calls of `add_components`
         self.step_size = np.full(len(theta), 0.5)
-        self.blocks: moves.Blocks | None = None  # until there are draws to fit them to
+        self.blocks: population_moves.Blocks | None = None  # until there are draws to fit them to
         self.block_shares = np.ones(1)
 
     def run(self, kept: int, thinning: int = 1, *, adapt: bool = False) -> Draws:
@@ -96,38 +97,38 @@ class Chains:
             for x, axis in zip(self.state, (0, 0, 1, 1), strict=True):
                 x[...] = x.take(source, axis)
             position, theta, values = position[:, source], theta[:, :, source], values[..., source]
-        tries = tuning.share_tries(theta, min(1 + 2 * self.rounds, _MOST_TRIES))
+        tries = tuning.allot_tries(theta, min(1 + 2 * self.additions, _MOST_TRIES))
         theta = theta.swapaxes(0, 1).reshape(theta.shape[1], -1, theta.shape[-1])
         values = values.swapaxes(0, 1).reshape(len(theta), -1)
         self.quadratics = tuning.fit_quadratics(theta, values)
         mixture = Proposal.fit_draws(theta, _COMPONENTS, self.streams)
-        self._aim_jumps(mixture.blend(self.remembered, _REMEMBERED_SHARE), tries)
+        self._set_jumps(mixture.blend(self.all_peaks, _ALL_PEAKS_SHARE), tries)
         self.blocks, self.block_shares = tuning.fit_blocks(self.population, position, self.blocks)
 
-    def remember(self, draws: Draws) -> None:
+    def add_components(self, draws: Draws) -> None:
         """Give all later tunings more tries, and components where these draws got stuck."""
-        points, weights = tuning.neglected(self.population, draws, self.mixture)
+        points, weights = tuning.poorly_covered(self.population, draws, self.mixture)
         found = Proposal.fit_mixture(points, weights, 2, self.streams)
-        self.rounds += 1
-        self.remembered = self.remembered.blend(found, 1 / (self.rounds + 1))
+        self.additions += 1
+        self.all_peaks = self.all_peaks.blend(found, 1 / (self.additions + 1))
 
     def _sweep(self, chosen: np.ndarray, rate: float) -> None:
         """`chosen` is each chain's block, and `rate` how fast step sizes adapt."""
         for blocks in (np.zeros_like(chosen), chosen):
-            next(self.subject_moves)(rate)
+            next(self.subject_turns)(rate)
             self._move_given_subjects()
             self._move_population(blocks, rate)
 
-    def _aim_jumps(self, mixture: Proposal, tries: np.ndarray) -> None:
+    def _set_jumps(self, mixture: Proposal, tries: np.ndarray) -> None:
         self.mixture = mixture
-        self.jumps = moves.Jumps(tries, mixture.share, mixture.components)
+        self.jumps = subject_moves.Jumps(tries, mixture.share, mixture.components)
         self.jump_likelihood = self.likelihood_of(self.population.trials.take(tries))
 
     def _jump(self, rate: float) -> None:
         theta = np.empty((len(self.jumps.subject), *self.state.theta.shape[1:]))
-        moves.propose_jumps(next(self.keys), self.jumps, theta)
+        subject_moves.propose_jumps(next(self.keys), self.jumps, theta)
         values, given = self.jump_likelihood(theta), (self.prior, self.jumps, self.state)
-        moves.accept_jumps(next(self.keys), *given, theta, values, self.work)
+        subject_moves.accept_jumps(next(self.keys), *given, theta, values, self.work)
 
     def _redraw(self, rate: float) -> None:
         self._move_subjects(np.full_like(self.step_size, np.inf))
@@ -142,26 +143,26 @@ class Chains:
         state, theta = self.state, self.proposal.theta
         ratio, accepted = np.empty_like(state.log_likelihood), np.empty(len(theta))
         given = (self.prior, self.quadratics, step_size, state)
-        moves.propose_subjects(next(self.keys), *given, theta, ratio, self.work)
+        subject_moves.propose_subjects(next(self.keys), *given, theta, ratio, self.work)
         values = self.likelihood(theta)
-        moves.accept_subjects(next(self.keys), state, theta, values, ratio, accepted)
+        subject_moves.accept_subjects(next(self.keys), state, theta, values, ratio, accepted)
         return accepted
 
     def _move_given_subjects(self) -> None:
         arrays = (self.state, self.proposal, np.empty(LANES), self.work)
-        moves.propose_coefficients(next(self.keys), self.prior, self.gram, *arrays)
+        population_moves.propose_coefficients(next(self.keys), self.prior, self.gram, *arrays)
         self.proposal.log_prior[:] = self._log_prior(self.proposal.position)
-        moves.accept_coefficients_and_move_sds(next(self.keys), self.prior, *arrays)
+        population_moves.accept_coefficients_and_move_sds(next(self.keys), self.prior, *arrays)
 
     def _move_population(self, chosen: np.ndarray, rate: float) -> None:
         if (blocks := self.blocks) is None:
             return
         proposal, (ratio, accepted) = self.proposal, np.empty((2, LANES))
         given = (self.prior, self.quadratics, blocks, chosen, self.state)
-        moves.propose_population(next(self.keys), *given, proposal, ratio, self.work)
+        population_moves.propose_population(next(self.keys), *given, proposal, ratio, self.work)
         proposal.log_prior[:] = self._log_prior(proposal.position)
         proposal.log_likelihood[:] = self.likelihood(proposal.theta)
-        moves.accept_population(next(self.keys), self.state, proposal, ratio, accepted)
+        population_moves.accept_population(next(self.keys), self.state, proposal, ratio, accepted)
         if rate:
             excess = np.bincount(chosen, accepted - _ACCEPTANCE, len(blocks.size))
             excess /= np.bincount(chosen, minlength=len(blocks.size)).clip(4)

@@ -10,20 +10,20 @@ import numpy as np
 from fastproto.inference.posterior import CHAINS
 from fastproto.inference.samplers.proposal import Proposal
 from fastproto.kernels.sampling.conditionals import Quadratics
-from fastproto.kernels.sampling.moves import Blocks
+from fastproto.kernels.sampling.gibbs.population_moves import Blocks
 from fastproto.models.population import Population
 
-LANES = 16  # chains
+LANES = 16  # chains, which the likelihood scores side by side; the same on any processor
 
-_START_SPREADS = (1, 1 / 2, 1 / 4, 1 / 8)  # of each run's subjects, over that of the separate fits
-_TRIES, _MOST_TRIES = 8, 32  # further jumps of a subject that is slow, and of the slowest
-_NEGLECTED = 0.02  # the share of a subject's draws to which further components are fitted
+_START_SPREADS = (1, 1 / 2, 1 / 4, 1 / 8)  # of each run's subjects, over that of the unpooled fits
+_EXTRA, _MOST_EXTRA = 8, 32  # further tries at a jump for a slow subject, and for the slowest
+_POORLY_COVERED = 0.02  # the share of a subject's draws to which further components are fitted
 _RIDGE = 1e-6
 _DEEPEST = 10  # for each coordinate, how far below its median a log-likelihood still counts
 
 
 class Draws(NamedTuple):
-    """n states of B chains, as in `fastproto.kernels.sampling.moves.State`."""
+    """n states of B chains, as in `fastproto.kernels.sampling.gibbs.state.State`."""
 
     position: np.ndarray  # [n, B, h]
     theta: np.ndarray  # [n, J, B, d]
@@ -37,14 +37,14 @@ def to_hyper(population: Population, position: np.ndarray) -> np.ndarray:
 
 
 def starts(
-    population: Population, separate: np.ndarray, random: np.random.Generator
+    population: Population, unpooled: np.ndarray, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """position[B, h] and theta[J, B, d], far apart in both the means and the SDs.
 
-    Each chain takes its own draws of the separate fits, and shrinks them by its run's factor
+    Each chain takes its own draws of the unpooled fits, and shrinks them by its run's factor
     towards the average of a few random subjects.
     """
-    theta = separate[:, :LANES]
+    theta = unpooled[:, :LANES]
     anchor = theta[random.integers(len(theta), size=(4, LANES)), np.arange(LANES)].mean(axis=0)
     theta = anchor + np.repeat(_START_SPREADS, LANES // CHAINS)[:, None] * (theta - anchor)
     effects = np.zeros((LANES, population.design[0, 1:].size * theta.shape[-1]))
@@ -71,19 +71,19 @@ def restarts(population: Population, draws: Draws) -> np.ndarray:
     return source
 
 
-def share_tries(theta: np.ndarray, least: int) -> np.ndarray:
+def allot_tries(theta: np.ndarray, least: int) -> np.ndarray:
     """[T] the subject of each jump, from ``theta[n, J, B, d]``.
 
     Everyone has the `least`, and about J more go to the few whose chains agree far less than most.
     """
     disagreement = (theta.mean(axis=0).var(axis=1) / theta.var(axis=(0, 2)).clip(1e-300)).max(-1)
     excess = (disagreement / np.median(disagreement).clip(1e-300) - 1.5).clip(0)
-    extra = np.minimum(_TRIES * excess, _MOST_TRIES)
-    extra *= min(1, max(len(extra), _MOST_TRIES) / extra.sum().clip(1))
+    extra = np.minimum(_EXTRA * excess, _MOST_EXTRA)
+    extra *= min(1, max(len(extra), _MOST_EXTRA) / extra.sum().clip(1))
     return np.repeat(np.arange(len(extra)), least + np.rint(extra).astype(int))
 
 
-def neglected(
+def poorly_covered(
     population: Population, draws: Draws, mixture: Proposal
 ) -> tuple[np.ndarray, np.ndarray]:
     """Points ``[J, d, n]``, with weights ``[J, n]`` on those where a subject's mixture is too thin.
@@ -95,7 +95,7 @@ def neglected(
     z = (points - (population.design @ coefficients)[..., None]) / sd[population.sd_of, None]
     log_ratio = draws.log_likelihood.swapaxes(0, 1).reshape(len(points), -1)
     log_ratio = log_ratio - np.square(z).sum(axis=1) / 2 - mixture.log_density(points)
-    chosen = log_ratio >= np.quantile(log_ratio, 1 - _NEGLECTED, axis=1, keepdims=True)
+    chosen = log_ratio >= np.quantile(log_ratio, 1 - _POORLY_COVERED, axis=1, keepdims=True)
     return points, chosen / chosen.sum(axis=1, keepdims=True)
 
 

@@ -5,7 +5,7 @@ They are fitted by approximations that decide how fast the sampler mixes, never 
 
 import numpy as np
 
-from fastproto.inference.samplers.hamiltonian import Density
+from fastproto.inference.samplers.nuts.hamiltonian import Density
 from fastproto.kernels.sampling.conditionals import Quadratics
 from fastproto.kernels.sampling.hierarchy import (
     Transform,

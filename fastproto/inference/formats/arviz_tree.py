@@ -27,6 +27,7 @@ def posterior_variables(fit: FitContents) -> dict[str, Any]:
 
 
 def to_tree(fit: FitContents, *, log_likelihood: bool, predictive: bool) -> "xr.DataTree":
+    """The tree that `Fit.to_arviz` describes."""
     import xarray as xr
 
     trials, draws = fit.trials, _draw_coordinates(fit)

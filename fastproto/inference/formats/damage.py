@@ -1,4 +1,4 @@
-"""Finding damage in a stored fit: by its checksum, or in format 1, by what it says twice."""
+"""Finding damage in a stored fit: by its checksum, or in format 1 by its inconsistencies."""
 
 import hashlib
 from collections.abc import Mapping
@@ -11,11 +11,11 @@ from fastproto.blocks import BLOCK_CELLS, slices
 from fastproto.data.trials import Trials
 from fastproto.inference.contents import FitContents
 from fastproto.inference.convergence import Diagnostics
-from fastproto.inference.tree import posterior_variables
+from fastproto.inference.formats.arviz_tree import posterior_variables
 
 _MARK = b"\nfastproto sha256 "
 _TRAILER = len(_MARK) + 2 * hashlib.sha256().digest_size
-_LOST_BYTES = 256  # half a disk's sector: so many zeros in a row want an explanation
+_LOST_BYTES = 256  # half a disk's sector: a shorter run of zeros is not suspected
 _SPELLINGS = 8  # of one label in the user's column, such as a, A and "a "
 
 

@@ -16,8 +16,8 @@ from fastproto.inference.chains import population_posterior, subject_posterior
 from fastproto.inference.convergence import MIN_ESS, RULES
 from fastproto.inference.posterior import CHAINS, OverBudgetError, Posterior
 from fastproto.inference.samplers import importance
-from fastproto.inference.samplers.centring import fit_transform, new_density, to_draws
-from fastproto.inference.samplers.hamiltonian import Budget, Density, Effort, Trace, run_nuts
+from fastproto.inference.samplers.nuts.centring import fit_transform, new_density, to_draws
+from fastproto.inference.samplers.nuts.hamiltonian import Budget, Density, Effort, Trace, run_nuts
 from fastproto.kernels.sampling.hierarchy import Transform
 from fastproto.kernels.streams import Streams
 from fastproto.models.gradients import prior_gradient
@@ -29,7 +29,7 @@ ATTEMPTS = 5
 
 _FIRST = Effort(warm_up=150, target_accept=0.85)
 _PILOT, _PILOT_DRAWS = Effort(warm_up=80, target_accept=0.8), 120
-# With fewer steps over all chains, some R-hat fails by chance; with many coordinates, twice that.
+# With fewer steps in all, some R-hat fails by chance. Over _MANY coordinates need twice as many.
 _LEAST_STEPS, _MANY = 2000, 60
 _MOST_THINNING = 16
 _GRADIENTS_PER_DRAW, _GRADIENTS_PER_STEP = 100, 256  # the most of a bounded fit, and of its runs
@@ -47,8 +47,8 @@ def sample(
 ) -> Posterior:
     """The posterior of one subject."""
     space, budget = model.space(trials.layout), _budget(draws, bounded)
-    d, scout = space.dimension, importance.scout(model, trials, streams.fork("scout"))
-    threads = _threads(model, trials, scout, workers)
+    d, rough = space.dimension, importance.rough_draws(model, trials, streams.fork("scout"))
+    threads = _threads(model, trials, rough, workers)
 
     def attempt(
         last: np.ndarray | Posterior, effort: Effort, stream: Streams, carried: slice
@@ -77,7 +77,7 @@ def sample(
             "nuts", model, trials.layout, theta, divergences=run.divergences, energy=run.energy
         )
 
-    return _until_converged(attempt, scout, streams, draws, d)
+    return _until_converged(attempt, rough, streams, draws, d)
 
 
 def sample_population(
@@ -93,7 +93,7 @@ def sample_population(
     model, trials, d = population.model, population.trials, population.space.dimension
     size = population.size + trials.n_subjects * d
     own = streams.fork("scout").split(trials.n_subjects)
-    unpooled = importance.scout(model, trials, own, workers=workers, progress=progress)
+    unpooled = importance.rough_draws(model, trials, own, workers=workers, progress=progress)
     threads = _threads(model, trials, unpooled, workers)
     run_nuts_within = partial(
         run_nuts, workers=threads, progress=progress, budget=_budget(draws, bounded)
@@ -126,7 +126,7 @@ def sample_population(
             "nuts", population, hyper, theta, divergences=run.divergences, energy=run.energy
         )
 
-    # Separate fits give a first transform, and a pilot run with it gives a better one.
+    # Unpooled fits give a first transform, and a pilot run with it gives a better one.
     transform = fit_transform(population, unpooled.swapaxes(0, 1), np.log(2) / population.sd_rate)
     pilot = run_in(transform, streams.fork("pilot"), _PILOT, _PILOT_DRAWS, 1)
     transform = refit(*to_draws(transform, pilot.positions))

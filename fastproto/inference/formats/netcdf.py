@@ -18,13 +18,15 @@ from fastproto.data.layout import Layout
 from fastproto.data.trials import ROW_ARRAYS, Trials
 from fastproto.errors import InputError
 from fastproto.files import FIT, atomic_path
-from fastproto.inference import damage
 from fastproto.inference.contents import FitContents
 from fastproto.inference.convergence import RULES, Diagnostics
+from fastproto.inference.formats import damage
+from fastproto.inference.formats.arviz_tree import posterior_variables
 from fastproto.inference.posterior import Posterior
-from fastproto.inference.tree import posterior_variables
-from fastproto.models.model import Model, same_fingerprint
+from fastproto.models.covariates import without_order
+from fastproto.models.model import Model
 from fastproto.models.priors import Prior
+from fastproto.models.specs import model_fingerprint, model_from_spec, model_spec, same_fingerprint
 
 FORMAT_VERSION = 2
 
@@ -43,12 +45,16 @@ type _Groups = dict[str, dict[str, Any]]
 
 
 def write(fit: FitContents, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    if Path(path).exists() and not overwrite:
+    """Write the file whole, or not at all."""
+    path = Path(path).expanduser()
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file, such as {path / FIT}.")
+    if path.exists() and not overwrite:
         raise InputError(f"{path} exists. Choose another name, or pass overwrite=True.")
     trials, posterior = fit.trials, fit.posterior
     record: dict[str, Any] = {
-        "model": fit.model.spec(trials.layout),
-        "fingerprint": fit.model.fingerprint(trials),
+        "model": model_spec(fit.model, trials.layout),
+        "fingerprint": model_fingerprint(fit.model, trials),
         "parameters": {p.name: p.prior.spec() for p, _ in fit.model.space(trials.layout).free},
         "layout": asdict(trials.layout),
         "subjects": trials.subjects.tolist(),
@@ -86,12 +92,15 @@ def write(fit: FitContents, path: str | os.PathLike[str], *, overwrite: bool = F
 
 
 def read[F: FitContents](path: str | os.PathLike[str], kind: type[F]) -> F:
-    file = _fit_file(Path(path))
+    """Open a fit's file or folder, of any format so far, as an instance of `kind`."""
+    file = _fit_file(Path(path).expanduser())
     try:
         version, record, groups = _open(file)
         trials = _trials(record, groups["trials"])
         settings = {name: record[name] for name in _SETTINGS}
         settings["covariates"] = tuple(settings["covariates"])
+        if version == 1:
+            trials = without_order(trials, settings["covariates"])
         posterior = _posterior(record, groups)
         model = _model(record, trials.layout, version)
         fit = kind(model=model, trials=trials, posterior=posterior, **settings)
@@ -106,7 +115,7 @@ def read[F: FitContents](path: str | os.PathLike[str], kind: type[F]) -> F:
             "copy, or fit again."
         ) from error
     if version > 1:
-        same = same_fingerprint(record["fingerprint"], model.fingerprint(trials))
+        same = same_fingerprint(record["fingerprint"], model_fingerprint(model, trials))
     if not same:
         warnings.warn(
             f"The {model.name} model now computes something else than when {file} was saved. The "
@@ -172,11 +181,17 @@ def _trial_variables(trials: Trials) -> dict[str, Any]:
         truth = np.reshape(list(trials.truth.values()), (len(trials.truth), trials.n_subjects))
         variables["truth"] = (("quantity", "subject"), truth)
     if trials.table is not None:
-        table = trials.table.infer_objects()
-        mixed = [name for name, dtype in table.dtypes.items() if dtype == np.dtype(object)]
-        parquet = table.astype(dict.fromkeys(mixed, "string")).to_parquet()
+        parquet = trials.table.infer_objects().apply(_storable).to_parquet()
         variables["table"] = (("byte",), np.frombuffer(parquet, np.uint8))
     return variables
+
+
+def _storable(column: pd.Series) -> pd.Series:
+    """Parquet takes no column of mixed types, and keeps the order of categories only for text."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        plain_numbers = column.dtype.categories.dtype.kind in "biuf" and not column.dtype.ordered
+        return column if plain_numbers else column.cat.rename_categories(str)
+    return column.astype("string") if column.dtype == object else column
 
 
 def _trials(record: dict[str, Any], arrays: dict[str, Any]) -> Trials:
@@ -211,7 +226,7 @@ def _posterior(record: dict[str, Any], groups: _Groups) -> Posterior:
 
 def _model(record: dict[str, Any], layout: Layout, version: int) -> Model:
     """The model as it was fitted, with the priors of that time whatever the defaults are now."""
-    model = Model.from_spec(record["model"], layout=layout, stored_format=version)
+    model = model_from_spec(record["model"], layout=layout, stored_format=version)
     then = {name: Prior.from_spec(spec) for name, spec in record["parameters"].items()}
     now = {p.name: p.prior for p, _ in model.space(layout).free}
     if list(then) != list(now):
