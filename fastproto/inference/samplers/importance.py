@@ -58,7 +58,7 @@ def sample(
         for index, proposal in run.anneal():
             run.collect(index, proposal)
     else:
-        run.log_evidence = checked_likelihood(model, trials, run.theta[..., :1].mT)[:, 0]
+        run.log_evidence = checked_likelihood(model, trials, run.kept[..., :1].mT)[:, 0]
     ess = np.where(run.power < 1, np.nan, run.ess)[:, None]
     diagnostics = Diagnostics.of(
         "importance",
@@ -67,9 +67,8 @@ def sample(
         pareto_k=run.pareto_k[:, None],
         mcse_ratio=np.sqrt(1 / ess + 1 / draws),  # weighting, then resampling
     )
-    theta = run.theta.swapaxes(1, 2)
     return Posterior(
-        theta=theta,
+        theta=run.theta(),
         diagnostics=diagnostics,
         log_evidence=run.log_evidence,
         log_evidence_mcse=run.evidence_mcse,
@@ -93,7 +92,7 @@ def rough_draws(
             drawn = run.draw(index, proposal, 2 * draws, own)
             weights = _tempered(drawn.log_ratio + drawn.log_likelihood, draws / 4)
             run.keep(index, drawn.points, weights, own)
-        return run.theta.swapaxes(1, 2)
+        return run.theta()
 
     parts = batches(trials.n_subjects, workers, progress)
     found = thread_map(explore, parts, workers=workers, progress=progress)
@@ -115,16 +114,21 @@ class _Run:
         self.model, self.trials, self.streams, self.draws = model, trials, streams, draws
         self.space, sets = model.space(trials.layout), trials.n_subjects
         self.d = self.space.dimension
-        self.theta = np.empty((sets, self.d, draws))
+        self.coordinates = model.proposal_coordinates(trials.layout)  # of all points
+        self.kept = np.empty((sets, self.d, draws))
         self.persist = persist
         self.power = np.zeros(sets)  # of the likelihood, from 0 at the prior to 1
         self.stalls = np.zeros(sets, int)  # moves that did not raise it
         self.ess, self.pareto_k, self.log_evidence = np.full((3, sets), np.nan)
         self.evidence_mcse = np.zeros(sets)
 
+    def theta(self) -> np.ndarray:
+        """[J, draws, d] the kept points, in the model's own coordinates."""
+        return self.coordinates.to_theta(self.kept.swapaxes(1, 2))
+
     def anneal(self) -> Iterator[tuple[np.ndarray, Proposal]]:
         """Groups of data sets, each with a proposal near its posteriors."""
-        prior = self.space.prior_points.T[None]
+        prior = self.coordinates.from_theta(self.space.prior_points).T[None]
         start = Proposal.fit(prior, np.full((1, prior.shape[2]), 1 / prior.shape[2]))
         n = max(256 if self.d < 3 else 384, 64 * self.d) + 256 * (self.draws >= 4000)
         for index in self._blocks(np.arange(self.trials.n_subjects), n):
@@ -187,17 +191,17 @@ class _Run:
     def keep(
         self, index: np.ndarray, points: np.ndarray, weights: np.ndarray, streams: Streams
     ) -> None:
-        """Resample ``points[J, d, n]`` into `theta`."""
+        """Resample ``points[J, d, n]`` into `kept`."""
         chosen = resample(streams.fork("resample").keys, weights, self.draws)
         for j, own, picks in zip(index, points, chosen, strict=True):
-            own.take(picks, axis=1, out=self.theta[j], mode="clip")
+            own.take(picks, axis=1, out=self.kept[j], mode="clip")
 
     def _blocks(self, index: np.ndarray, n: int) -> list[np.ndarray]:
         return [index[part] for part in blocks(len(index), n * self.d, CACHE_CELLS)]
 
     def draw(self, index: np.ndarray, proposal: Proposal, n: int, streams: Streams) -> _Points:
         points, log_density = proposal.draw(n, streams)
-        theta, trials = points.swapaxes(1, 2), self.trials
+        theta, trials = self.coordinates.to_theta(points.swapaxes(1, 2)), self.trials
         log_ratio = self.space.log_prior(theta)
         log_ratio -= log_density
         some = trials if len(index) == trials.n_subjects else trials.take(index)
