@@ -82,6 +82,11 @@ def test_subjects_01_and_1_stay_apart_and_say_so():
     assert read(trials.table, where="subject != '01'").subjects.tolist() == ["1"]
 
 
+def test_a_filter_tells_long_subject_numbers_apart():
+    frame = study().assign(subject=np.repeat([2**60, 2**60 + 1], 12))
+    assert read(frame, where=f"subject != {2**60}").subjects.tolist() == [str(2**60 + 1)]
+
+
 def test_a_subject_may_be_called_na_or_be_several_columns():
     frame = study().assign(subject="NA", group=[2] * 12 + [1] * 12)
     assert read(frame, subject=["group", "subject"]).subjects.tolist() == ["1_NA", "2_NA"]

@@ -1,7 +1,8 @@
 """The command line: arguments in, files and a short table out.
 
 The exit status is 0 for a result that can be trusted, 1 for one that failed its checks, 2 for a
-mistake in the input, and 130 after Ctrl-C.
+mistake in the input, and 130 after Ctrl-C. Each command is the function of its name, in the module
+that `parser` gives for it. It takes the parsed arguments, and says if its result can be trusted.
 """
 
 import io

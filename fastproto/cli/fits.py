@@ -73,7 +73,7 @@ def fit_announced(name: str, model: fp.Model, trials: fp.Trials, options: dict[s
 
 
 def repeat_cautions(args: Namespace, trials: fp.Trials) -> None:
-    """Those of the reader, which have scrolled away by the end."""
+    """Print the reader's cautions again, as they have scrolled away by the end."""
     for note in trials.notes:
         if note.startswith(CAUTION):
             caution(args, note.removeprefix(CAUTION))

@@ -21,12 +21,13 @@ def given(args: Namespace, *names: str) -> dict[str, Any]:
 
 
 def refuse(args: Namespace, names: Iterable[str], reason: str) -> None:
-    """No flag is silently ignored."""
+    """Refuse the first of these options that was given, so that no flag is silently ignored."""
     if found := given(args, *names):
         raise InputError(f"{flag(next(iter(found)))} {reason}")
 
 
 def read_trials(args: Namespace) -> fp.Trials:
+    """Read the files, and print what they hold."""
     options = given(args, *TRIALS)
     if "scale" in options:
         options["scale"] = fp.load(args.scale).trials

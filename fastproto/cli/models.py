@@ -24,10 +24,11 @@ from fastproto.models.parameters import Space
 from fastproto.models.priors import Prior
 
 _BY_PARAMETER = ("depends_on", "fixed", "priors")  # in this order, since each can add names
-_TRUTH = {"true": True, "false": False}
+_BOOLEANS = {"true": True, "false": False}
 
 
 def read_model(args: Namespace) -> fp.Model:
+    """The ``--model``, with all the flags that bear on it."""
     (model,) = _read(args, [getattr(args, "model", "prototype")]).values()
     for option, entries in given(args, *_BY_PARAMETER).items():
         model = _with(model, option, entries)
@@ -117,6 +118,7 @@ def _with(model: fp.Model, option: str, entries: dict[str, Any]) -> fp.Model:
 
 
 def _read(args: Namespace, texts: list[str]) -> dict[str, fp.Model]:
+    """The models by label, with the flags that are not by parameter. Each flag must find one."""
     options = given(args, *(name for name in MODEL if name not in _BY_PARAMETER))
     if "scenario" in args.flags:  # these two are the reader's where there is no task
         options |= given(args, "levels", "deadline")
@@ -165,7 +167,7 @@ def _setting(model: str, known: dict[str, Field[Any]], text: str) -> tuple[str, 
     require_choice(f"Each option of {model}", option := word.lower().replace("-", "_"), known)
     field = known[option]
     if isinstance(field.default, bool):
-        return option, _TRUTH.get(value.lower(), value) if assigned else True
+        return option, _BOOLEANS.get(value.lower(), value) if assigned else True
     if not value:
         raise InputError(f"The option {word} of {model} needs a value, as in {model}+{word}=X.")
     listed = value[0] + value[-1] == "()"

@@ -19,8 +19,8 @@ from fastproto.files import SUMMARY
 from fastproto.studies.running.folder import Folder, OccupiedError
 
 _ESTIMATION = ("sampler", "pooling", "subjects", "fit_model")
-_LADDER = (64, 256, 1024)  # the trials of one subject that a design tries by default
-_SHOWN = {  # the columns of a summary that fit a terminal
+_LENGTHS = (64, 256, 1024)  # the trials of one subject that a design tries by default
+_SHOWN = {
     "recover": ["bias", "rmse", "correlation", "coverage", "contraction"],
     "sbc": ["calibrated", "contraction"],
     "design": ["width", "width_mcse", "correlation", "power"],
@@ -73,7 +73,7 @@ def design(args: Namespace) -> bool:
             args.blocks = vars(args).pop("trials")
         if not given(args, "blocks", "trials", "subjects"):
             block = task.n_trials // task.blocks
-            args.blocks = sorted({max(round(trials / block), 1) for trials in _LADDER})
+            args.blocks = sorted({max(round(trials / block), 1) for trials in _LENGTHS})
     flags = ("sampler", "subjects", "blocks", "trials", "effect", "params", "precision", "power")
     return bool(_run(args, fp.design, source, task, *flags).has_fits)
 
@@ -98,6 +98,7 @@ def _task_of_fits(
 
 
 def _run(args: Namespace, study: Callable[..., Any], source: Any, task: Any, *flags: str) -> Any:
+    """Run, resume or extend the `study`, with the options named in `flags`, and write it."""
     options = given(args, "n", "seed", "draws", "workers", "scheduler", "overwrite", *flags)
     options["scenarios"] = getattr(args, "scenario", None)
     if "fit_model" in options:
@@ -118,6 +119,7 @@ def _run(args: Namespace, study: Callable[..., Any], source: Any, task: Any, *fl
 
 
 def _shown(args: Namespace, summary: pd.DataFrame) -> pd.DataFrame:
+    """The part of a study's summary that fits a terminal."""
     if "parameter" not in summary:  # a confusion matrix, with the chosen models across
         keys, models = ["scenario", "generating"], summary["generating"].unique()
         rows = summary.set_index("chosen").groupby(keys, sort=False)["share"]

@@ -20,7 +20,7 @@ def with_stimulus_columns(trials: Table, stimuli: Table) -> Table:
         )
     added = stimuli.frame.drop(columns=shared).reindex(_stimulus_rows(trials, stimuli, *key))
     return replace(
-        trials.with_columns(added),
+        trials.extended(added),
         named={**trials.named, "stimulus": key},
         repeated=trials.repeated | stimuli.repeated.intersection(added),
         doubtful=trials.doubtful | stimuli.doubtful.intersection(added),

@@ -40,7 +40,7 @@ def with_derived(table: Table, name: str, expression: str) -> Table:
     evaluator = _Evaluator(table, "derive")
     values = pd.Series(evaluator.run(expression, _Evaluator.value))
     values = values.mask(table.frame[list(evaluator.used)].isna().any(axis=1))
-    return table.with_columns(pd.DataFrame({name: cells.typed(cells.as_text(values))}))
+    return table.extended(pd.DataFrame({name: cells.typed(cells.as_text(values))}))
 
 
 class _Evaluator:
@@ -113,8 +113,7 @@ class _Evaluator:
         if (name := self.column(node)) is None:
             raise SyntaxError
         way_out = f"In {self.option}=, compare the column with a value."
-        other = ~self.among(name, [0, 1, None])
-        self.table.refuse(other, name, "is neither true nor false", way_out)
+        self.table.refuse(~self.among(name, [0, 1, None]), name, "is not true or false", way_out)
         return self.among(name, [1])
 
     def compare(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Any:
@@ -147,10 +146,11 @@ class _Evaluator:
     def among(self, name: str, values: list[Any], *, warn: bool = False) -> np.ndarray:
         """[N] whether the cell is one of `values`. A value that means missing matches missing."""
         column, keys = self.table.column(name), set(map(cells.label_key, values))
-        if column.dtype.kind in "iuf":
+        identifier = name in self.table.identifiers
+        if column.dtype.kind in "iuf" and not identifier:  # whose digits a float may not hold
             result = np.isin(cells.as_numbers(column), cells.as_numbers(pd.Series(list(keys))))
         else:
-            verbatim = name in self.table.identifiers  # where a quoted '01' is not subject 1
+            verbatim = identifier and column.dtype.kind == "O"  # a quoted '01' is not subject 1
             exact = {cells.name_key(x) for x in values if verbatim and isinstance(x, str)}
             loose = {cells.label_key(x) for x in values if not (verbatim and isinstance(x, str))}
             codes, distinct = self.table.distinct(name)

@@ -93,7 +93,7 @@ class Table:
             if frame[name].dtype == "str":
                 frame[name] = cells.typed(cells.as_text(frame[name]))
 
-    def with_columns(self, added: pd.DataFrame) -> Self:
+    def extended(self, added: pd.DataFrame) -> Self:
         """The table with these columns of N rows too, as if each file had them."""
         frame = pd.concat([self.frame, added.reset_index(drop=True)], axis=1)
         return replace(self, frame=frame, headers=[own.union(added) for own in self.headers])
