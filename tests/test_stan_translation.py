@@ -16,7 +16,7 @@ from fastproto.inference.stan import cmdstan
 from fastproto.inference.stan import scoring as stan_scoring
 from fastproto.models.learners.steps.runner import Compiled, Interpreted
 from fastproto.models.specs import model_from_spec, model_spec
-from fastproto.models.stan.names import Names
+from fastproto.models.stan.names import Identifiers
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastproto.SlowLearnerWarning")
 CLOSE = {"rtol": 1e-9, "atol": 1e-9}
@@ -127,7 +127,7 @@ def test_the_joint_confidence_model_takes_a_translated_learner(monkeypatch, tmp_
 
 
 def test_names_become_distinct_identifiers():
-    names = Names()
+    names = Identifiers()
     given = ["λ", "lambda", "real", "_x", "x__", "2nd", "é b", "_"]
     wanted = ["lambda", "lambda_2", "real_", "x", "x_", "x2nd", "e_b", "unused"]
     assert [names.new(name) for name in given] == wanted

@@ -114,7 +114,7 @@ def test_uniform_ranks_leave_the_band_at_its_level(n):
 
 
 def test_the_verdict_holds_its_level_over_all_quantities_together():
-    # With 2 quantities in each of 5 conditions, bands at 1% each would fail 10% of studies.
+    # With 2 quantities in each of 5 setups, bands at 1% each would fail 10% of studies.
     record = fp.sbc(NormalMean(), n=1, seed=1).record
     record["conditions"] = [{"scenario": name} for name in "abcde"]
     table = RoundTable(record["columns"], 5, 500)

@@ -81,6 +81,7 @@ def test_an_effect_too_small_to_detect_does_not_hide_the_design_for_another():
         ({"power": 0.9}, "Add one that is not zero"),
         ({"power": 0.9, "effect": {"log_r": 0}, "subjects": 4}, "Add one that is not zero"),
         ({"blocks": [4, 0]}, "blocks must be"),
+        ({"params": {"r": "high"}}, "params must give a number or a vector for each of r"),
         ({"params": [1]}, "params must be a dict"),
     ],
 )

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 from scipy.stats import binom, norm
@@ -114,6 +115,15 @@ def test_a_pilots_population_keeps_its_effect_at_any_size():
     assert study.summary().set_index(["subjects", "parameter"])["power"][14, effect] == 1
     unpooled = fp.recover(fp.fit(NormalMean(), trials, seed=1), pooling="partial", n=1, **options)
     assert unpooled.rounds()["true_pop_mu_sd"][0] == pytest.approx(0.55, abs=0.35)
+
+
+def test_a_pilots_ordered_groups_keep_their_order():
+    trials = fp.simulate(NormalMean(), n=4, seed=1)
+    dose = pd.Categorical(["low", "high"] * 2, ["low", "high"], ordered=True)
+    trials = replace(trials, table=pd.DataFrame({"dose": dose[trials.owner]}))
+    pilot = fp.fit(NormalMean(), trials, pooling="partial", covariates=["dose"], seed=1)
+    study = fp.design(pilot, subjects=6, n=1, draws=1000, seed=1, workers=1)
+    assert study.record["effects"] == ["effect_mu_dose_high_vs_low"]
 
 
 def test_trust_is_the_share_of_a_models_winners_that_it_made(fit):

@@ -109,8 +109,8 @@ def read_given(
         return {}
     origin = space.constrain(np.zeros(space.dimension))
     others = {p.name: origin[p.name] for p, _ in space.free}
-    nobody = Trials(layout=layout, subjects=np.ones(1), offsets=np.zeros(2), restart=np.ones(0))
-    values, n = model.read_params(nobody, others | given)
+    no_trials = Trials(layout=layout, subjects=np.ones(1), offsets=np.zeros(2), restart=np.ones(0))
+    values, n = model.read_params(no_trials, others | given)
     return {name: values[name][0] if n > 1 else values[name][0, 0] for name in given}
 
 

@@ -142,9 +142,11 @@ def _widths(precision: Any, names: list[str]) -> dict[str, float]:
 
 
 class Design(Estimates):
-    """The result of `design`. A design's ``trials`` are counted over all its subjects.
+    """The result of `design`.
 
-    fp.design(model, blocks=[4, 8, 16], precision=1.5).smallest()
+        fp.design(model, blocks=[4, 8, 16], precision=1.5).smallest()
+
+    In its tables, a design's ``trials`` are counted over all its subjects.
     """
 
     @property

@@ -19,7 +19,12 @@ STATUSES = ("ok", "unconverged", "failed")
 
 @dataclass(frozen=True)
 class Cell:
-    """The rounds of one setup. Indexing gives a column over those that have a fit."""
+    """The n rounds of one setup. Indexing gives a column over those that have a fit.
+
+    Attributes:
+        numbers: [n] for each column.
+        done, fitted: [n] which rounds have been run, and which of those raised no error.
+    """
 
     labels: dict[str, Any]
     numbers: dict[str, np.ndarray]
@@ -41,6 +46,9 @@ class Cell:
 
 class Study(ABC):
     """The result of a study. Every table starts with the columns that name its setups.
+
+        study = fp.recover(fp.Prototype(), n=200, seed=1)
+        study.verdict(), study.summary(), study.failures()
 
     A round that raised an error has *failed*: it has true parameters and no estimates. An
     *unconverged* one failed the convergence checks. It stays in the figures, because leaving out

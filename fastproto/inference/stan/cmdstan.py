@@ -27,7 +27,7 @@ _INSTALL = (
     "The other samplers need no compiler."
 )
 
-type Program = str | os.PathLike[str] | Variant
+type StanProgram = str | os.PathLike[str] | Variant
 
 
 def programs_folder() -> Path:
@@ -60,7 +60,7 @@ def find_cmdstan() -> Path:
     raise InputError(f"Stan needs CmdStan, and there is none {where}. {_INSTALL}")
 
 
-def source_file(program: Program) -> Path:
+def source_file(program: StanProgram) -> Path:
     """The file of a program: one in stan/, named with or without ``.stan``, or a path."""
     name = program.name if isinstance(program, Variant) else program
     source = Path(name)
@@ -71,7 +71,7 @@ def source_file(program: Program) -> Path:
     return source
 
 
-def executable(program: Program, *, stanc_flags: Sequence[str] = ()) -> Path:
+def executable(program: StanProgram, *, stanc_flags: Sequence[str] = ()) -> Path:
     """The compiled program, built first if it is missing or damaged, which takes a minute or two.
 
     The cache is keyed by the code with its includes and without its comments, and by the CmdStan

@@ -23,7 +23,7 @@ from fastproto.models.stan.flattening import (
     names_in,
 )
 from fastproto.models.stan.library import HELPERS
-from fastproto.models.stan.names import Names
+from fastproto.models.stan.names import Identifiers
 from fastproto.models.stan.statements import (
     Writer,
     declared_type,
@@ -92,7 +92,7 @@ class _Translator:
         self.steps, self.model, self.declared = steps, name, steps.declared
         self.parameters = [x for x in self.declared.parameters if x in steps.parameters]
         self.varying = [x for x in self.parameters if self.declared.parameters[x].name in varying]
-        self.function_names, self.names = Names(HELPERS), Names()
+        self.function_names, self.names = Identifiers(HELPERS), Identifiers()
         self.name = self.function_names.new_function(f"{name}_evidence")
         self.functions: dict[tuple[Any, ...], tuple[str, list[int], Term]] = {}
         self.definitions: list[str] = []
@@ -153,7 +153,9 @@ class _Translator:
         }
         columns = [name for name in COLUMNS if needs[name]]
         # Our own names give way to the user's.
-        spare = Names(self.names.taken | names_in((x.tree for x in routines.values()), ast.Store))
+        spare = Identifiers(
+            self.names.taken | names_in((x.tree for x in routines.values()), ast.Store)
+        )
         wanted = {name: f"{name}s" if name in roles else name for name in columns}
         wanted |= {name: name for name in ("features", "t", "most_stimuli", "by_trial")}
         self.ours = ours = {key: spare.new(name) for key, name in wanted.items()}
@@ -246,7 +248,7 @@ class _Translator:
         for role in STEPS[name]:
             term = types.get(role, Term("", "int", offset=1, fixed=True))
             given[self.roles[role]] = Variable(replace(term, text=self.roles[role]))
-        flattener = Flattener(self.steps, Names(self.names.taken))
+        flattener = Flattener(self.steps, Identifiers(self.names.taken))
         body = flattener.in_place(routine, [_name(self.roles[role]) for role in STEPS[name]])
         title = f"{name}: {docstring(routine)}".removesuffix(": ")
         return text.comment(title) + self.write(flattener, body, given)[0]
@@ -298,7 +300,7 @@ class _Translator:
             term, growing = self.own[name]
             shape = [term.shape[i] if i in growing else x for i, x in enumerate(own_shape(term))]
             own[f"self.{name}"] = Variable(replace(term, shape=tuple(shape), fixed=True), growing)
-        flattener = Flattener(self.steps, Names(x.term.text for x in own.values()))
+        flattener = Flattener(self.steps, Identifiers(x.term.text for x in own.values()))
         names = [flattener.names.new(name) for name in routine.arguments]
         body = flattener.body(routine, list(map(_name, names)))
         given = {}

@@ -37,7 +37,7 @@ class Variable(NamedTuple):
     growing: frozenset[int] = frozenset()
 
 
-class Place(NamedTuple):
+class Target(NamedTuple):
     """What can be assigned to. Stan takes a row of a matrix lying down, and we a vector."""
 
     term: Term
@@ -134,7 +134,7 @@ class Expressions(ast.NodeVisitor):
     def visit_IfExp(self, node: ast.IfExp) -> Term:
         return terms.choose(self.condition(node.test), *map(self.visit, (node.body, node.orelse)))
 
-    # Names and their parts.
+    # Identifiers and their parts.
 
     def visit_Name(self, node: ast.expr) -> Term:
         term, is_row = self.place(node)
@@ -160,12 +160,12 @@ class Expressions(ast.NodeVisitor):
                 return self.visit(items[at])
         return self.visit_Name(node)
 
-    def place(self, node: ast.expr) -> Place:
+    def place(self, node: ast.expr) -> Target:
         (base, growing), given = self.unpack(node)
         if len(given) > len(base.shape):
             raise UntranslatableError(f"{len(given)} indices on {len(base.shape)} axes")
         if not given and not growing:
-            return Place(base)
+            return Target(base)
         given += [_WHOLE] * (len(base.shape) - len(given))
         parts = [self.index(x, base.shape[i], i in growing) for i, x in enumerate(given)]
         kept = [i for i, (_, size) in enumerate(parts) if size]
@@ -177,7 +177,7 @@ class Expressions(ast.NodeVisitor):
             indices.pop()
         text = base.within(Binding.ATOM) + (f"[{', '.join(indices)}]" if indices else "")
         term = Term(text, base.kind, tuple(parts[i][1] for i in kept), fixed=base.fixed)
-        return Place(term, is_row=last > 0 and kept == [last])
+        return Target(term, is_row=last > 0 and kept == [last])
 
     def unpack(self, node: ast.expr) -> tuple[Variable, list[ast.expr]]:
         """An array and the indices on it, with ``a[i][j]`` as ``a[i, j]``."""

@@ -19,7 +19,7 @@ from fastproto.errors import InputError
 from fastproto.models.learners.steps.reading import Steps
 from fastproto.models.learners.steps.source import Routine
 from fastproto.models.learners.steps.trees import called, is_self, statements
-from fastproto.models.stan.names import Names
+from fastproto.models.stan.names import Identifiers
 
 
 def refusal(node: Any, what: str) -> InputError:
@@ -88,7 +88,7 @@ def is_function(steps: Steps, routine: Routine) -> bool:
 class Flattener:
     """Makes one block. Its local names are Stan identifiers that `names` did not have."""
 
-    def __init__(self, steps: Steps, names: Names) -> None:
+    def __init__(self, steps: Steps, names: Identifiers) -> None:
         self.steps, self.names = steps, names
         self.constants: dict[tuple[str, float], str] = {}
 

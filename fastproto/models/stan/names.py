@@ -33,7 +33,7 @@ def _in_ascii(letter: str) -> str:
     return "" if unicodedata.combining(letter) or not words else words[-1]
 
 
-class Names:
+class Identifiers:
     """The identifiers that are in use in one scope."""
 
     def __init__(self, taken: Iterable[str] = ()) -> None:

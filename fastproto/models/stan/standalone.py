@@ -21,7 +21,7 @@ from fastproto.models.priors import Normal
 from fastproto.models.stan import text
 from fastproto.models.stan.declarations import Scale, declaration, prior_statement, scale
 from fastproto.models.stan.evidence import COLUMNS, column, translate, with_helpers
-from fastproto.models.stan.names import Names
+from fastproto.models.stan.names import Identifiers
 
 if TYPE_CHECKING:
     from fastproto.models.learners.step_learner import StepLearner
@@ -96,7 +96,7 @@ class Standalone:
         self.columns = list(dict.fromkeys([*self.evidence.columns, "response"]))
         self.blocks: dict[str, list[str]] = {name: [] for name in _BLOCKS}
 
-        names = self.names = Names()
+        names = self.names = Identifiers()
         self.spelled = {p.name: names.new(p.name) for p in self.space.parameters}
         plain = {p.plain_name: p for p, _ in self.space.free if p.plain_name}
         self.spelled |= {name: names.new(name) for name in plain}

@@ -10,7 +10,7 @@ from fastproto.models.learners.steps.trees import called
 from fastproto.models.stan import terms, text
 from fastproto.models.stan.expressions import Expressions, Variable
 from fastproto.models.stan.flattening import is_view, names_in, refusal, root, walk
-from fastproto.models.stan.names import Names
+from fastproto.models.stan.names import Identifiers
 from fastproto.models.stan.terms import Binding, Term, UntranslatableError, number
 
 _COMPOUND = {ast.Add: "+=", ast.Sub: "-=", ast.Mult: "*=", ast.Div: "/="}
@@ -55,7 +55,7 @@ class Writer(Expressions):
         self,
         body: list[Any],
         given: Mapping[str, Variable],
-        names: Names,
+        names: Identifiers,
         call: Callable[[ast.Call, "Writer"], Term | None],
     ) -> None:
         self.body, self.given, self.names, self.call = body, given, names, call
@@ -190,13 +190,15 @@ class Writer(Expressions):
 
     def loop(self, node: Any) -> list[str]:
         name = node.target.id
-        counter = name if name in self.counters else Names(self.names.taken).new(f"{name}_next")
+        counter = (
+            name if name in self.counters else Identifiers(self.names.taken).new(f"{name}_next")
+        )
         each, over = self.span(node.iter, counter, int(name in self.indices))
         if counter == name and each.text == name:
             self.counting[name], opening = replace(each, fixed=True), []
         elif counter == name:  # a step other than 1
             self.counting[name] = Term(name, "int", offset=int(name in self.indices), fixed=True)
-            counter = Names(self.names.taken).new(f"{name}_step")
+            counter = Identifiers(self.names.taken).new(f"{name}_step")
             each, over = self.span(node.iter, counter, 0)
             opening = [f"int {name} = {each.at(self.counting[name].offset).text};"]
         else:

@@ -1,4 +1,4 @@
-"""The rows of a study in memory: a few numbers a round, and never a posterior draw."""
+"""The rounds of a study in memory: a few numbers a round, and never a posterior draw."""
 
 from collections.abc import Iterator, Sequence
 
