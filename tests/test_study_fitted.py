@@ -51,6 +51,15 @@ def test_each_round_has_a_subjects_posterior_and_trials(fit):
     assert "50 of 4 subjects" in study_record(study)["own trials"]
 
 
+def test_every_point_of_a_grid_meets_every_subject(fit):
+    study = fp.recover(fit, grid={"mu": [-14, 14]}, n=16, seed=1, workers=1)
+    for _, rounds in study.rounds().groupby("true_mu"):
+        lengths = np.sort(rounds["sd_mu"] ** -2 - 1)
+        np.testing.assert_allclose(lengths, fit.trials.counts.repeat(2), rtol=0.25)
+    assert "Coverage need not be 90% here" in study.verdict()
+    assert "fitted alone" not in study.verdict()
+
+
 @pytest.mark.parametrize("subjects", [1, 2, 24, 600])
 def test_every_subject_has_a_turn_and_a_short_study_is_spread_over_them(subjects):
     turns = subject_of(np.arange(subjects), subjects)
@@ -113,6 +122,9 @@ def test_a_pilots_population_keeps_its_effect_at_any_size():
     assert np.abs(rounds[f"true_{effect}"].to_numpy()[:, None] - drawn).min(axis=1).max() < 1e-9
     assert study.record["goals"]["power"] == {effect: 0.8}
     assert study.summary().set_index(["subjects", "parameter"])["power"][14, effect] == 1
+    assert study.verdict().startswith("The true values come from the population fitted to 12")
+    assert "add pooling='partial'" in fp.recover(pilot, n=2, **options).verdict()
+    assert effect in fp.recover(pilot, pooling="partial", n=1, **options).parameters
     unpooled = fp.recover(fp.fit(NormalMean(), trials, seed=1), pooling="partial", n=1, **options)
     assert unpooled.rounds()["true_pop_mu_sd"][0] == pytest.approx(0.55, abs=0.35)
 

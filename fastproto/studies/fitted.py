@@ -56,6 +56,7 @@ def fit_record(*fits: Fit) -> dict[str, Any] | None:
     return {
         "digest": hashlib.sha256(draws).hexdigest(),
         "subjects": fits[0].trials.n_subjects,
+        "pooled": any(fit.pooling == "partial" for fit in fits),
         "converged": all(fit.converged for fit in fits),
     }
 
@@ -70,10 +71,9 @@ class FittedSubjects:
     def of(cls, fit: Fit | None) -> Self | None:
         return None if fit is None else cls(_thinned(fit.posterior.theta, 1))
 
-    def draw(self, rounds: np.ndarray, streams: Streams) -> np.ndarray:
-        """theta[rounds, d]"""
-        subjects, draws, _ = self.theta.shape
-        return self.theta[subject_of(rounds, subjects), _any_draw(streams, draws)]
+    def draw(self, subjects: np.ndarray, streams: Streams) -> np.ndarray:
+        """theta[rounds, d], for each round's subject and stream."""
+        return self.theta[subjects, _any_draw(streams, self.theta.shape[1])]
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,7 +35,8 @@ def recover(
     """Simulate and fit n rounds in each scenario, and set the estimates by the truth.
 
         fp.recover(fp.Prototype(), fp.Task.shepard(2), n=1000, seed=1)
-        fp.recover(fit, n=1000, seed=1)
+        fp.recover(fit, n=1000, seed=1)  # each subject fitted alone, even from a pooled fit
+        fp.recover(fit, n=200, pooling="partial", seed=1)  # the population and its effects
 
     Args:
         model: a model, whose prior gives the true values, or a fit, whose posterior does.
@@ -97,7 +98,24 @@ class Recovery(Estimates):
                 f"{_span(rows['coverage'], '.0%')} of rounds."
             )
         vanished = [x for name in self.parameters for x in self._vanished(name)]
-        return sentences + vanished + self._mostly_prior(table)
+        return sentences + vanished + self._how_to_read(table) + self._mostly_prior(table)
+
+    def _how_to_read(self, table: pd.DataFrame) -> list[str]:
+        """Why coverage may be low though the fit is right, and what a pooled fit's rounds are."""
+        settings, sentences = self._record["settings"], []
+        fit = settings.get("fit") or {}
+        is_low = (table["coverage"] + 2 * table["coverage_mcse"] < INTERVAL).any()
+        if is_low and (fit or settings["grid"]):
+            sentences.append(
+                f"Coverage need not be {INTERVAL:.0%} here, since the true values do not come from "
+                "the prior, which pulls the estimates towards its centre."
+            )
+        if fit.get("pooled") and settings["pooling"] == "none":
+            sentences.append(
+                "Each round is one subject, fitted alone under the model's prior. To recover the "
+                "population and its effects with the pooled model, add pooling='partial'."
+            )
+        return sentences
 
     def _vanished(self, name: str) -> list[str]:
         """A sentence on the rounds in which this is the logarithm of a true 0, if there are any."""

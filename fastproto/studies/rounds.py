@@ -71,16 +71,20 @@ class Setup(ABC):
     def layout(self) -> Layout:
         return self.model.task_layout(self.task)
 
+    def whose(self, rounds: np.ndarray, subjects: int) -> np.ndarray:
+        """Which of so many real subjects gives each round its posterior or its sequence."""
+        return subject_of(rounds, subjects)
+
     def values(self, rounds: np.ndarray, given: Values) -> Values:
         """``values[rounds]`` of one agent a round: those `given`, and the rest drawn."""
         streams = self.streams(rounds)
         if self.fitted is not None:
-            theta = self.fitted.draw(rounds, streams)
+            theta = self.fitted.draw(self.whose(rounds, len(self.fitted.theta)), streams)
             given = self.model.space(self.layout).constrain(theta) | given
         return draw_values(self.model, self.task, streams, given)
 
     def simulate(self, rounds: np.ndarray, values: Values) -> Trials:
-        task = self.task.for_agents(subject_of(rounds, self.task.n_sequences))
+        task = self.task.for_agents(self.whose(rounds, self.task.n_sequences))
         return simulate_agents(self.model, task, values, self.streams(rounds))
 
     def columns(self) -> list[str]:

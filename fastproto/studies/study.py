@@ -111,9 +111,7 @@ class Study(ABC):
         rounds, failed, unconverged = counts["rounds"], counts["failed"], counts["unconverged"]
         sentences = self.findings() if rounds > failed else ["No round has a fit."]
         if rounds > failed and (fit := self._record["settings"].get("fit")) is not None:
-            doubt = "" if fit["converged"] else ", some of which failed their convergence checks"
-            fits = count(fit["subjects"], "data set")  # subjects, or the blocks of classify
-            sentences.insert(0, f"The true values come from the posteriors of {fits}{doubt}.")
+            sentences.insert(0, self._source(fit))
         if not self.complete:
             planned = self._table.done.size
             sentences.insert(0, f"The study is unfinished: {rounds:,} of {planned:,} rounds.")
@@ -131,6 +129,15 @@ class Study(ABC):
         if rounds and not failed and not unconverged:
             sentences.append(f"All {rounds:,} fits passed their convergence checks.")
         return " ".join(sentences)
+
+    def _source(self, fit: dict[str, Any]) -> str:
+        """Where the true values came from, by the record of the fit that gave them."""
+        doubt = "" if fit["converged"] else ", which did not all pass their convergence checks"
+        if self._record["settings"].get("pooling") == "partial":
+            source = f"the population fitted to {count(fit['subjects'], 'subject')}"
+        else:  # the fit's subjects may be the blocks of classify
+            source = f"the posteriors of {count(fit['subjects'], 'data set')}"
+        return f"The true values come from {source}{doubt}."
 
     def rounds(self, *, most: int | None = None) -> pd.DataFrame:
         """A row for each round, or for the first `most` of each setup.
