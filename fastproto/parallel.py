@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from fastproto.blocks import slices as slices
 from fastproto.errors import require_count
 
 LOG = logging.getLogger("fastproto")  # a line for each long stage, which the commands print
