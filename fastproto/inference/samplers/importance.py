@@ -29,8 +29,8 @@ from fastproto.models.model import Model
 from fastproto.parallel import thread_map
 
 _MOST_MOVES = 80
-_KEPT = 1 / 8  # the share of a move's points that stay effective
-_LEAST_KEPT = 2 * _KEPT  # one component is given up if it leaves less than this before the move
+_EFFECTIVE = 1 / 8  # the share of a move's points that stay effective
+_LEAST_EFFECTIVE = 2 * _EFFECTIVE  # with less before a move, a mixture takes over
 _MIXTURE_POINTS = 2048  # of a move, once the proposal is a mixture
 _RETRIES = (2, 2, 4, 8, 16, 32)  # the size of each further sample, over that of the first
 # Without `persist`: the retries after which a sample below the gate's ESS is given up, and the
@@ -143,11 +143,11 @@ class _Run:
         drawn, before = self.draw(index, proposal, size, streams), self.power[index]
         reached = drawn.log_ratio + before[:, None] * drawn.log_likelihood
         ahead = (1 - before[:, None]) * drawn.log_likelihood
-        increment = _increment(reached, ahead, _KEPT * n)
+        increment = _increment(reached, ahead, _EFFECTIVE * n)
         self.power[index] = np.where(increment == 1, 1, before + increment * (1 - before))
         self.stalls[index] += increment < 1e-12
-        weights = _tempered(reached + increment[:, None] * ahead, _KEPT * n)
-        simple = single & ((increment == 1) | (_ess(_weights(reached)) >= _LEAST_KEPT * n))
+        weights = _tempered(reached + increment[:, None] * ahead, _EFFECTIVE * n)
+        simple = single & ((increment == 1) | (_ess(_weights(reached)) >= _LEAST_EFFECTIVE * n))
         for group, components in ((simple, 1), (~simple, _COMPONENTS)):
             if not group.any():
                 continue
