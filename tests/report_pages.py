@@ -2,10 +2,12 @@
 
 import base64
 from html.parser import HTMLParser
+from itertools import combinations
 from xml.etree import ElementTree
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.text import Text
 
 import fastproto as fp
 
@@ -56,14 +58,18 @@ def has_line(axes, x=None, y=None):
 
 
 def assert_tidy(figure):
-    """Every label is on the sheet, and the legend is clear of the panels."""
+    """The figure fits a page, and its lettering is legible, on the sheet and never overprinted."""
     renderer = FigureCanvasAgg(figure).get_renderer()
     figure.draw(renderer)
     drawn = figure.get_tightbbox(renderer)
     assert (drawn.min >= 0).all() and (drawn.max <= figure.get_size_inches()).all()
-    assert all(axes.get_xlabel() for axes in figure.axes) and figure.axes[0].get_ylabel()
-    for legend in figure.legends:
-        assert legend.get_window_extent(renderer).y0 > figure.axes[0].bbox.y1
+    assert figure.get_figheight() <= 9
+    assert figure.axes[-1].get_xlabel() and figure.axes[0].get_ylabel()
+    texts = [x for x in figure.findobj(Text) if x.get_text() and x.get_visible()]
+    assert min(x.get_fontsize() for x in texts) >= 7
+    parts = [*figure.texts, *figure.legends, *figure.axes]
+    boxes = [part.get_tightbbox(renderer).padded(-1) for part in parts]
+    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
 
 
 def report(results, folder, **options):

@@ -117,7 +117,7 @@ def test_predictive_check_passes_the_true_model_and_fails_a_wrong_one():
     assert "are consistent" in fp.posterior_predictive(fitted(trials)).verdict()
     stubborn = np.where((trials.owner == 2) & (trials.stimulus < 2), 1, trials.response)
     odd = fp.posterior_predictive(fitted(replace(trials, response=stubborn)))
-    assert "they miss subject 3 out of 8" in odd.verdict()
+    assert "they miss 1 of 8 subjects (3)" in odd.verdict()
     blunt = fp.Prototype(fixed={"r": 20, "q": 0.1})
     assert "miss the group's" in fp.posterior_predictive(fitted(trials, blunt)).verdict()
     assert "prior predictions miss" in fp.prior_predictive(blunt, trials, seed=1).verdict()
@@ -289,7 +289,7 @@ def test_only_the_guesser_is_no_better_than_guessing():
     coin = np.random.default_rng(0).integers(2, size=192)
     fit = fitted(replace(trials, response=np.where(trials.owner == 1, coin, trials.response)))
     found = fp.contraction(fit)
-    assert "fits subject 2 no better than guessing" in found.verdict()
+    assert "fits 1 of 3 subjects (2) no better than guessing" in found.verdict()
     gains = fp.loo(fit).summary()["elpd"] - 64 * np.log(0.5)
     np.testing.assert_allclose(found.guessing["gain"], gains, atol=0.4)
 
@@ -425,3 +425,11 @@ def test_a_prediction_takes_its_condition_from_the_stimuli_or_else_the_last_tria
         assert found[f"p_{row['response'].item()}"][0] == pytest.approx(chance)
     other = fp.predict(fit, row.assign(part="a"), after=50, draws=1000)
     assert other["p_0"][0] != pytest.approx(found["p_0"][0], abs=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::fastproto.ConvergenceWarning", "error::RuntimeWarning")
+def test_no_two_cutpoints_of_a_prior_draw_are_equal():
+    model, task = fp.Confidence(), fp.Task.without_stimuli(trials=20)
+    trials = fp.simulate(model, task, n=4, pooling="partial", effect={}, seed=1)
+    fit = fitted(trials, model, pooling="partial", covariates=["group"], draws=1000, workers=1)
+    assert np.isfinite(fp.contraction(fit).summary()["contraction"]).all()

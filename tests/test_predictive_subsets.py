@@ -32,8 +32,8 @@ def test_opposite_misses_hide_in_the_average_and_show_by_condition(tmp_path):
     check = checked(frame, by="group")
     tests = check.tests().query("statistic == 'accuracy per 8 trials'").set_index("group")
     assert tests["direction"].to_dict() == {
-        "blunt": "too good throughout",
-        "sharp": "too poor throughout",
+        "blunt": "too high throughout",
+        "sharp": "too low throughout",
     }
     assert "With group = sharp, the posterior predictions miss" in check.verdict()
     assert len(check.by_subject().groupby(["subject", "group"])) == 20
@@ -79,8 +79,27 @@ def test_the_verdict_tells_early_from_late_and_lists_no_crowd():
     coin = np.random.default_rng(0).integers(2, size=len(frame))
     frame["response"] = np.where(frame["trial"] > 32, frame["feedback"], coin)
     verdict = checked(frame).verdict()
-    assert "too good early, too poor late" in verdict
-    assert " subjects out of 20, which is more than chance" in verdict and len(verdict) < 350
+    assert "learning curve: the model's accuracy is too high early and too low late" in verdict
+    assert " of 20 subjects, which is more than chance" in verdict and len(verdict) < 400
+
+
+@pytest.mark.parametrize(
+    ("name", "gaps", "words"),
+    [
+        ("accuracy by block", {3: -0.2}, "too high at block 4, with"),
+        ("accuracy by block", {4: 0.2}, "too low at block 5, with"),
+        (
+            "accuracy by stimulus",
+            dict.fromkeys(range(8), 0.2),
+            "too low overall, and most at stimulus (",
+        ),
+    ],
+)
+def test_a_miss_that_is_neither_early_nor_late_has_a_direction(name, gaps, words):
+    curve = checked(frame_of(1.5, n=2), block="block").curves[name]
+    observed = curve.group.quantiles[2].copy()
+    observed[list(gaps)] += list(gaps.values())
+    assert words in replace(curve, group=curve.group._replace(observed=observed)).direction()
 
 
 def test_a_wrong_slope_is_found_more_often_than_by_distance_at_no_more_false_alarms():
@@ -104,7 +123,7 @@ def test_a_wrong_slope_is_found_more_often_than_by_distance_at_no_more_false_ala
 def test_subsets_that_are_missed_alike_share_a_sentence():
     frame = frame_of(0.1).assign(group=lambda t: np.where(t["subject"] % 2, "a", "b"))
     verdict = checked(frame, by="group").verdict()
-    assert "With group = a; group = b, the" in verdict and verdict.count("too poor") == 1
+    assert "With group = a; group = b, the" in verdict and verdict.count("too low") == 1
 
 
 def test_many_statistics_raise_no_more_false_alarms_than_a_few():

@@ -210,15 +210,11 @@ def test_a_report_needs_neither_pyplot_nor_arviz(tmp_path):
     assert subprocess.run(command, capture_output=True, text=True).stdout == "set()\n"
 
 
-def test_pairs_leave_out_a_contrast_that_follows_from_the_others():
-    a, b, c = (fp.Task.kruschke(blocks=2, conditions={"day": day}) for day in "ABC")
-    model = fp.Prototype(fixed={"q": 0}, depends_on={"log_r": "day"})
-    trials = fp.simulate(model, a.then(b).then(c), n=4, seed=1)
-    with warnings.catch_warnings(action="ignore", category=fp.ConvergenceWarning):
-        fit = fp.fit(model, trials, pooling="partial", draws=1000, seed=1, workers=1)
-    assert "pop_log_r_day_C_vs_B_mean" in fit.posterior.population
-    shown = "".join(x.get_xlabel() + x.get_ylabel() for x in fp.plot_pairs(fit).axes)
-    assert "C_vs_A" in shown.replace("\n", "") and "C_vs_B" not in shown.replace("\n", "")
+def test_pairs_leave_out_a_contrast_that_follows_from_the_others(with_effects):
+    assert "pop_log_r_stage_test_vs_learning_mean" in with_effects.posterior.population
+    shown = "".join(x.get_xlabel() + x.get_ylabel() for x in fp.plot_pairs(with_effects).axes)
+    shown = shown.replace("\n", "")
+    assert "_vs_intervention" in shown and "test_vs_learning" not in shown
 
 
 def test_a_design_of_many_parameters_is_drawn_by_its_goals():
@@ -323,3 +319,34 @@ def test_figures_fit_a_journals_column(fit, chained):
         assert_tidy(figure)
     with pytest.raises(fp.InputError, match="width must be from 3"):
         fp.plot_trials(fit.trials, width=340)
+
+
+@pytest.fixture(scope="module")
+def with_effects():
+    """24 people in two groups and three stages, whose 14 population rows have long names."""
+    stages = ("intervention", "learning", "test")
+    a, b, c = (fp.Task.kruschke(blocks=1, conditions={"stage": x}) for x in stages)
+    model = fp.Prototype(depends_on={"log_r": "stage"})
+    trials = fp.simulate(model, a.then(b).then(c), n=24, pooling="partial", effect={}, seed=1)
+    trials = replace(trials, table=trials.to_frame().replace({"A": "relearn", "B": "new_learn"}))
+    with warnings.catch_warnings(action="ignore", category=fp.ConvergenceWarning):
+        return fp.fit(model, trials, pooling="partial", covariates=["group"], **QUICK)
+
+
+def test_a_population_with_effects_fits_one_column_of_one_page(with_effects):
+    check = fp.posterior_predictive(with_effects, by=["group", "stage"], n=20)
+    of_fits = [fp.plot_posterior, fp.plot_traces, fp.plot_ranks, fp.plot_pairs, fp.plot_subjects]
+    results = dict.fromkeys(of_fits, with_effects) | {
+        fp.plot_predictive: check,
+        fp.plot_generalisation: check,
+        fp.plot_sensitivity: fp.sensitivity(with_effects),
+    }
+    figures = {plot: plot(result, width=3.4) for plot, result in results.items()}
+    for figure in figures.values():
+        assert_tidy(figure)
+    names = [axes.get_xlabel().replace("\n", "") for axes in figures[fp.plot_posterior].axes]
+    assert names == list(with_effects.posterior.population)
+    assert figures[fp.plot_traces].get_suptitle() == "Population, 12 of 14 parameters"
+    assert "2 of 3 statistics" in figures[fp.plot_predictive].get_suptitle().replace("\n", " ")
+    assert len(fp.plot_traces(with_effects, parameters=names, width=3.4).axes) == 14
+    assert len(fp.plot_predictive(check).axes) == 18

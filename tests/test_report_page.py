@@ -290,7 +290,7 @@ def test_the_page_opens_with_the_group_and_shows_no_mean_of_a_heavy_tail(fit, tm
     opening, rows = page.sections["opening"], fit.summary().set_index("parameter")
     assert f"{fit.group_summary()['estimate'][0]:.3f}" in opening and "q" not in opening
     assert "log_r and log_q are relative to these stimuli" in page.text("opening")
-    assert set(fit.derived) <= set(opening)
+    assert {"noise_sd", "drift_sd"} <= set(opening)
     cells = page.sections["part-1"]
     assert cells[cells.index("q") + 1] == f"{rows.loc['q', 'q5'].iloc[0]:.3f}"
 
@@ -300,6 +300,8 @@ def test_what_is_usual_in_a_sound_fit_is_a_note(fit, tmp_path):
     assert "mostly prior" in brief.verdict()
     assert report(brief, tmp_path).status("What the data taught") == "note"
     coin = np.random.default_rng(0).integers(2, size=128)
+    brief.guessing[["gain", "no_better"]] = [(1.5, True)] * 2  # together they beat guessing
+    assert report(brief, tmp_path).status("What the data taught") == "note"
     guessers = fp.fit(fit.model, replace(fit.trials, response=coin), **QUICK)
     assert report(fp.contraction(guessers), tmp_path).status("What the data taught") == "caution"
 

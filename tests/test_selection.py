@@ -135,11 +135,12 @@ def test_a_report_says_first_that_the_winner_misses(fits, tmp_path):
 def test_300_people_and_8_models_fit_in_a_column(fits):
     fit, evidence = fits["chance"], np.random.default_rng(1).normal(0, 3, (8, 300))
     everyone = replace(fit.trials.take([0] * 300), subjects=np.arange(300))
+    checks = fp.fit(fp.Guessing(), everyone, **QUICK).posterior
     many = {
         f"strategy number {m}": replace(
             fit,
             trials=everyone,
-            posterior=replace(fit.posterior, log_evidence=x, log_evidence_mcse=np.zeros(300)),
+            posterior=replace(checks, log_evidence=x, log_evidence_mcse=np.zeros(300)),
         )
         for m, x in enumerate(evidence)
     }
@@ -149,6 +150,10 @@ def test_300_people_and_8_models_fit_in_a_column(fits):
     stack = np.array([x.get_data().values - x.get_data().baseline for x in figure.axes[1].patches])
     assert figure.get_figheight() < 6 and (np.diff(stack.argmax(0)) >= 0).all()
     np.testing.assert_allclose(stack.sum(1), chosen.probability.sum(0))
+    counts = chosen.overall().set_index("model")["subjects_best"]
+    assert counts.to_dict() == chosen.assignments()["model"].value_counts().to_dict()
+    assert counts.tolist() != np.bincount(chosen.log_evidence.argmax(1)).tolist()
+    assert all(f"{model} for {n}" in chosen.verdict() for model, n in counts.items())
 
 
 def switching(people=4):
@@ -186,3 +191,5 @@ def test_every_block_is_classified_by_its_bound(tmp_path):
     assert len(found.overall()) == 3 * 7 and "In block 3, linear is" in found.verdict()
     assert_tidy(fp.plot_comparison(found, width=3.4))
     assert len(report(found, tmp_path).figures) == 1
+    with pytest.raises(fp.InputError, match="this report runs none"):
+        report(found, tmp_path, by="part")

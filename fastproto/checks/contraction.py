@@ -5,26 +5,26 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fastproto.checks.draws import first_draw, require_fit, thinned
+from fastproto.checks.draws import declared_draws, first_draw, prior_draws, require_fit, thinned
 from fastproto.checks.scores.psis import log_mean
+from fastproto.checks.tables import parameter_rows
 from fastproto.checks.windows import by_rows
-from fastproto.checks.wording import caveat, name_parameters, name_subjects
+from fastproto.checks.wording import caveat, name_parameters, name_some
 from fastproto.data.trials import Trials
-from fastproto.inference.posterior import reported
 from fastproto.inference.result import Fit
-from fastproto.kernels.streams import Streams, lattice
-from fastproto.models.parameters import Space, Values
+from fastproto.models.parameters import Values
 from fastproto.parallel import thread_map
 
 LEAST_CONTRACTION = 0.5  # below this, the prior gives more of the precision than the data do
 LEAST_GAIN = 2.0  # in log score: the choices are then about seven times as likely as by guessing
 _DRAWS = 256  # for the gain over guessing
-_PRIOR_DRAWS = 8192
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Contraction:
-    """What a fit learned.
+    """What the data taught a fit.
+
+        fp.contraction(fit).summary().query("mostly_prior")
 
     Attributes:
         prior: draws from the prior of each reported parameter, the population's included.
@@ -46,6 +46,7 @@ class Contraction:
         return self.table.copy()
 
     def verdict(self) -> str:
+        """Which posteriors are mostly prior, and who is fitted no better than by guessing."""
         if weak := name_parameters(self.table, self.table["mostly_prior"]):
             found = [
                 f"The posterior is mostly prior for {weak}: the data removed less than half of "
@@ -55,7 +56,9 @@ class Contraction:
             some = len(self.table) > 0
             found = ["The data inform every parameter." if some else "No parameter was fitted."]
         if len(poor := self.guessing.loc[self.guessing["no_better"], "subject"].to_numpy()):
-            found.append(f"The model fits {name_subjects(poor)} no better than guessing.")
+            found.append(
+                f"The model fits {name_some(poor, len(self.guessing))} no better than guessing."
+            )
         return " ".join(found + caveat(self.converged))
 
     def __repr__(self) -> str:
@@ -98,57 +101,6 @@ def _moments(draws: np.ndarray) -> np.ndarray:
     if 0 < found[1] < np.inf:
         found = found.round(2 - int(np.floor(np.log10(2 * found[1]))))
     return found + 0.0  # never −0
-
-
-def declared_draws(fit: Fit) -> tuple[Values, Values]:
-    """The population's draws [S] and the subjects' [J, S], without the x beside each log x."""
-    derived = {p.plain_name for p, _ in fit.model.space(fit.trials.layout).free}
-    return fit.posterior.population, {k: x for k, x in fit.draws.items() if k not in derived}
-
-
-def parameter_rows(trials: Trials, shared: list[str], each: list[str]) -> pd.DataFrame:
-    """The `subject` and `parameter` columns, in the order of a fit's summary."""
-    subjects = np.repeat(trials.subjects, len(each))
-    return pd.DataFrame(
-        {
-            "subject": np.append([None] * len(shared), subjects) if shared else subjects,
-            "parameter": pd.array(shared + each * trials.n_subjects, dtype=str),
-        }
-    )
-
-
-def prior_draws(fit: Fit) -> Values:
-    """Fixed draws. In a population, a subject's prior is that of a member taken at random."""
-    layout, population = fit.trials.layout, fit.population
-    if population is None:
-        return reported(fit.model, layout, _spread_singly(fit.model.space(layout)))
-    n, stream = _PRIOR_DRAWS, _Even.from_seed(0, 1).fork("member")
-    hyper = population.draw(stream, n)[0]
-    coefficients, sd = population.split(hyper)
-    design = population.design[np.arange(n) % fit.trials.n_subjects]
-    z = stream.normal(n * population.space.dimension).reshape(n, -1)
-    theta = np.einsum("nc,ncd->nd", design, coefficients) + sd[:, population.sd_of] * z
-    return population.report(hyper) | reported(fit.model, layout, theta)
-
-
-class _Even(Streams):
-    """One stream whose numbers, as `_PRIOR_DRAWS` rows, are evenly spread in every column."""
-
-    def uniform(self, n: int) -> np.ndarray:
-        places = np.indices((_PRIOR_DRAWS, n // _PRIOR_DRAWS))[0]
-        return (self.generator().permuted(places, axis=0).reshape(1, n) + 0.5) / _PRIOR_DRAWS
-
-
-def _spread_singly(space: Space) -> np.ndarray:
-    """theta[n, d] from the prior: each parameter evenly spread, and paired at random.
-
-    In one lattice for them all, a vector may fall on dimensions that resonate, and look bumpy.
-    """
-    theta, rng = np.empty((_PRIOR_DRAWS, space.dimension)), np.random.default_rng(0)
-    for p, at in space.free:
-        uniforms = rng.permutation(lattice(_PRIOR_DRAWS, p.size).T)
-        theta[:, at] = p.support.unconstrain(p.support.draw(p.prior, uniforms))
-    return theta
 
 
 def _against_guessing(fit: Fit, workers: int | None) -> pd.DataFrame:

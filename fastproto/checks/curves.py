@@ -1,5 +1,6 @@
 """One statistic's simulated spread beside what was observed, and which way it is missed."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from fastproto.models.statistic import Statistic
 
 QUANTILES = {"q5": 0.05, "q25": 0.25, "q50": 0.5, "q75": 0.75, "q95": 0.95}
+_WORDS = {1: "too high", -1: "too low"}  # of the simulations, by the sign of their excess
 _SDS_IN_BAND = 3.29  # of a normal, from the 5% to the 95% quantile
 
 
@@ -75,31 +77,38 @@ class Curve:
         return self.statistic.series is not None and self.statistic.y_label == "accuracy"
 
     def direction(self) -> str:
-        """How the simulations differ from the group, such as "too good early, too poor late"."""
+        """How the simulations differ from the group, such as "too high early and too low late"."""
         statistic, (low, _, middle, _, high) = self.statistic, self.group.quantiles
         z = self.group.excess / np.maximum((high - low) / _SDS_IN_BAND, 1e-3)
-        if self.group.observed is None or np.isnan(z).all():
+        if (observed := self.group.observed) is None or np.isnan(z).all():
             return ""
-        accuracy = statistic.y_label.startswith("accuracy")
-        words = {1: "too good", -1: "too poor"} if accuracy else {1: "too high", -1: "too low"}
-        if np.asarray(self.x).dtype.kind in "iuf":
-            first, last = _sides(*(z[third] for third in _outer_thirds(statistic, ~np.isnan(z))))
-            if first == last != 0:
-                return f"{words[first]} throughout"
-            ends = ["early", "late"]
-            if statistic.series is None:
-                ends = [f"at {end} {statistic.x_label}" for end in ("low", "high")]
-            if said := [
-                f"{words[x]} {end}" for x, end in zip((first, last), ends, strict=True) if x
-            ]:
-                return ", ".join(said)
-        at = np.nanargmax(np.abs(z))
-        point = self.x[at] if isinstance(self.x[at], str) else f"{self.x[at]:.4g}"
-        point = f"({point})" if ", " in point else point
+        if np.asarray(self.x).dtype.kind in "iuf" and (course := _course(statistic, z)):
+            return course
+        overall = _signs(*[z[~np.isnan(z)]] * 2)[0]
+        at = np.nanargmax(overall * z if overall else np.abs(z))
         return (
-            f"furthest at {point}, with {middle[at]:.2f} for an observed "
-            f"{self.group.observed[at]:.2f}"
+            f"{_WORDS[1 if z[at] > 0 else -1]}{' overall, and most' * bool(overall)} at "
+            f"{self._point(at)}, with {middle[at]:.2f} for an observed {observed[at]:.2f}"
         )
+
+    def _point(self, index: np.intp) -> str:
+        """Such as "block 3" or "stimulus (1, 4)"."""
+        x = self.x[index]
+        noun = re.split(r" \(|,", self.statistic.x_label.removeprefix("up to "))[0]
+        return f"{noun} " + (f"{x:.4g}" if not isinstance(x, str) else f"({x})" if ", " in x else x)
+
+
+def _course(statistic: Statistic, z: np.ndarray) -> str:
+    """The direction of a curve's miss in its first and last thirds, or "" if neither is clear."""
+    first, last = _signs(*(z[third] for third in _outer_thirds(statistic, ~np.isnan(z))))
+    if first == last != 0:
+        return f"{_WORDS[first]} throughout"
+    ends = ["early", "late"]
+    if statistic.series is None:
+        ends = [f"at {end} {statistic.x_label}" for end in ("low", "high")]
+    return " and ".join(
+        f"{_WORDS[x]} {end}" for x, end in zip((first, last), ends, strict=True) if x
+    )
 
 
 def _outer_thirds(statistic: Statistic, present: np.ndarray) -> list[np.ndarray]:
@@ -113,7 +122,7 @@ def _outer_thirds(statistic: Statistic, present: np.ndarray) -> list[np.ndarray]
     return [np.concatenate(part) for part in zip(*ends, strict=True)]
 
 
-def _sides(early: np.ndarray, late: np.ndarray) -> list[int]:
+def _signs(early: np.ndarray, late: np.ndarray) -> list[int]:
     """The sign of each mean z-score if it is clear, or if the two are clearly opposed; else 0."""
     means, error = np.array([early.mean(), late.mean()]), len(early) ** -0.5
     opposed = means.prod() < 0 and np.abs(means).min() > error

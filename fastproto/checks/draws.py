@@ -1,11 +1,15 @@
-"""Taking draws from a fit, for a check."""
+"""Taking draws from a fit and from its priors, for a check."""
 
 import numpy as np
 
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_count
+from fastproto.inference.posterior import reported
 from fastproto.inference.result import Fit
-from fastproto.models.parameters import Values
+from fastproto.kernels.streams import Streams, lattice
+from fastproto.models.parameters import Space, Values
+
+_PRIOR_DRAWS = 8192
 
 
 def require_fit(fit: object, name: str = "fit") -> None:
@@ -24,3 +28,47 @@ def first_draw(fit: Fit) -> tuple[Trials, Values, int]:
     """The arguments of a small call to the model, by which to see what it offers."""
     values = fit.model.space(fit.trials.layout).constrain(fit.posterior.theta[:1, :1])
     return fit.trials.take([0]), values, 1
+
+
+def declared_draws(fit: Fit) -> tuple[Values, Values]:
+    """The population's draws [S] and the subjects' [J, S], without the x beside each log x."""
+    derived = {p.plain_name for p, _ in fit.model.space(fit.trials.layout).free}
+    return fit.posterior.population, {k: x for k, x in fit.draws.items() if k not in derived}
+
+
+def prior_draws(fit: Fit) -> Values:
+    """[8192] draws of each reported parameter, always the same.
+
+    In a population, a subject's prior is that of a member taken at random.
+    """
+    layout, population = fit.trials.layout, fit.population
+    if population is None:
+        return reported(fit.model, layout, _latin_hypercube(fit.model.space(layout)))
+    n, stream = _PRIOR_DRAWS, _Stratified.from_seed(0, 1).fork("member")
+    hyper = population.draw(stream, n)[0]
+    coefficients, sd = population.split(hyper)
+    design = population.design[np.arange(n) % fit.trials.n_subjects]
+    z = stream.normal(n * population.space.dimension).reshape(n, -1)
+    theta = np.einsum("nc,ncd->nd", design, coefficients) + sd[:, population.sd_of] * z
+    return population.report(hyper) | reported(fit.model, layout, theta)
+
+
+class _Stratified(Streams):
+    """One stream whose numbers, as `_PRIOR_DRAWS` rows, are evenly spread in every column."""
+
+    def uniform(self, n: int) -> np.ndarray:
+        places, column = np.indices((_PRIOR_DRAWS, n // _PRIOR_DRAWS))
+        within = 0.5 + 1e-6 * column  # so that no two cutpoints of a draw are ever equal
+        return (self.generator().permuted(places, axis=0) + within).reshape(1, n) / _PRIOR_DRAWS
+
+
+def _latin_hypercube(space: Space) -> np.ndarray:
+    """theta[n, d] from the prior: each parameter evenly spread, and paired at random.
+
+    In one lattice for them all, a vector may fall on dimensions that resonate, and look bumpy.
+    """
+    theta, rng = np.empty((_PRIOR_DRAWS, space.dimension)), np.random.default_rng(0)
+    for p, at in space.free:
+        uniforms = rng.permutation(lattice(_PRIOR_DRAWS, p.size).T)
+        theta[:, at] = p.support.unconstrain(p.support.draw(p.prior, uniforms))
+    return theta

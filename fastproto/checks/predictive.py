@@ -12,7 +12,7 @@ from fastproto.checks.draws import require_fit, thinned
 from fastproto.checks.replays import ALPHA, replay_curves, statistics_of
 from fastproto.checks.subsets import Columns
 from fastproto.checks.tables import set_aside
-from fastproto.checks.wording import beyond_chance, caveat, count, name_subjects
+from fastproto.checks.wording import beyond_chance, caveat, count, name_some
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_count
@@ -26,7 +26,9 @@ _MOST_TOLD = 6  # kinds of miss that the verdict spells out, and subsets that it
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Predictive:
-    """A predictive check.
+    """Simulated statistics beside the observed ones.
+
+        fp.posterior_predictive(fit).tests()
 
     Attributes:
         kind: ``"prior"`` or ``"posterior"``.
@@ -101,7 +103,7 @@ class Predictive:
         return table.dropna(subset="q50", ignore_index=True)
 
     def tests(self) -> pd.DataFrame:
-        """A row for each statistic of the group: p_value, missed, and the direction of a miss."""
+        """A row for each statistic of the group: p_value, missed, and the model's direction."""
         curves = list(self.curves.values())
         table = pd.DataFrame(
             {
@@ -116,6 +118,7 @@ class Predictive:
         return set_aside(pd.DataFrame([curve.subset for curve in curves]), table).join(table)
 
     def verdict(self) -> str:
+        """What is missed and in which direction or, for a simulated task, what agents do."""
         if not len(self.subjects):
             curve = next(iter(self.curves.values()))
             last = np.flatnonzero(~np.isnan(curve.group.quantiles[2]))[-1]
@@ -132,10 +135,8 @@ class Predictive:
         found = self._of_the_group()
         if len(self.subjects) > 1 and len(odd := self.missed_subjects):
             judged = "more than chance explains" if self._misses_too_many else "within chance"
-            found.append(
-                f"Taken one by one, they miss {name_subjects(odd)} out of {len(self.subjects):,}, "
-                f"which is {judged}."
-            )
+            whom = name_some(odd, len(self.subjects))
+            found.append(f"Taken one by one, they miss {whom}, which is {judged}.")
         return " ".join(found + caveat(self.converged))
 
     def _of_the_group(self) -> list[str]:
@@ -151,7 +152,8 @@ class Predictive:
             own = list(same)
             first = next((curve for curve in own if curve.is_learning_curve), own[0])
             rest = [curve for curve in own if curve.title != first.title]
-            finding = f"{first.statistic.name}: {first.direction()}."
+            name = "learning curve" if first.is_learning_curve else first.statistic.name
+            finding = f"{name}: the model's {first.statistic.y_label} is {first.direction()}."
             alike.setdefault(finding + f" They also miss {_list(rest)}." * bool(rest), []).append(
                 where
             )

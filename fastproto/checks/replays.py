@@ -83,8 +83,8 @@ def replay_curves(
 
     points = sum(len(x.x) for subset in subsets for x in subset.observed)
     each = min(block_size(n * points, BLOCK_CELLS), 16)
-    for wave in slices(trials.n_subjects, each * worker_count(workers)):
-        indices = range(wave.start, wave.stop)
+    for batch in slices(trials.n_subjects, each * worker_count(workers)):
+        indices = range(batch.start, batch.stop)
         for j, found in zip(indices, thread_map(run, indices, workers=workers), strict=True):
             for s, results in found.items():
                 for i, (values, spread) in enumerate(results):

@@ -17,14 +17,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from fastproto.checks.contraction import (
-    LEAST_CONTRACTION,
-    declared_draws,
-    parameter_rows,
-    prior_draws,
-)
-from fastproto.checks.draws import require_fit, thinned
+from fastproto.checks.contraction import LEAST_CONTRACTION
+from fastproto.checks.draws import declared_draws, prior_draws, require_fit, thinned
 from fastproto.checks.scores.psis import smooth
+from fastproto.checks.tables import parameter_rows
 from fastproto.checks.wording import beyond_chance, caveat, name_parameters
 from fastproto.inference.result import Fit
 from fastproto.inference.vanishing import LOG_ZERO
@@ -42,7 +38,10 @@ _ZERO_DRAWS = 256
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Sensitivity:
-    """How far each posterior moves when the prior, or the likelihood, is strengthened."""
+    """How far each posterior moves when the prior, or the likelihood, is strengthened.
+
+    fp.sensitivity(fit).summary().query("flagged")
+    """
 
     table: pd.DataFrame
     converged: bool
@@ -73,6 +72,7 @@ class Sensitivity:
         return self.table.copy()
 
     def verdict(self) -> str:
+        """Which priors conflict with the data, and which merely matter."""
         table, found = self.table, []
         conflicting = table["parameter"].isin(self.conflicts)
         if names := name_parameters(table, table["diagnosis"] == UNKNOWN):

@@ -22,21 +22,11 @@ def read_subsets(trials: Trials, columns: Columns, option: str) -> tuple[np.ndar
         raise InputError(f"{option} must be a column's name, or a list of them; got {columns!r}.")
     codes, labels = {}, {}
     for name in names:
-        own, groups = _in_order(trial_column(option, name, trials))
+        own, groups = read_groups(trial_column(option, name, trials))
         codes[name], labels[name] = own % (len(groups) + 1), np.array([*groups, _EMPTY])
     grouped = pd.DataFrame(codes).groupby(list(codes))
     present = grouped.size().index.to_frame(index=False)
     return grouped.ngroup().to_numpy(), pd.DataFrame({x: labels[x][present[x]] for x in labels})
-
-
-def _in_order(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """`read_groups`, but an ordered categorical keeps its order."""
-    codes, groups = read_groups(column)
-    if not getattr(column.dtype, "ordered", False):
-        return codes, groups
-    order = pd.unique(codes[np.argsort(column.cat.codes.to_numpy())])
-    order = order[order >= 0]
-    return np.append(np.argsort(order), -1)[codes], [groups[i] for i in order]
 
 
 def take_rows(trials: Trials, rows: np.ndarray, owner: np.ndarray | None = None) -> Trials:

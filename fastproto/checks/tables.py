@@ -1,8 +1,11 @@
-"""Putting the user's columns beside a check's own."""
+"""The columns that the checks' tables share."""
 
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
+
+from fastproto.data.trials import Trials
 
 
 def set_aside(table: pd.DataFrame, wanted: Iterable[str]) -> pd.DataFrame:
@@ -16,3 +19,14 @@ def set_aside(table: pd.DataFrame, wanted: Iterable[str]) -> pd.DataFrame:
         renamed[name] = new
         taken.add(new)
     return table.rename(columns=renamed)
+
+
+def parameter_rows(trials: Trials, shared: list[str], each: list[str]) -> pd.DataFrame:
+    """The `subject` and `parameter` columns, in the order of a fit's summary."""
+    subjects = np.repeat(trials.subjects, len(each))
+    return pd.DataFrame(
+        {
+            "subject": np.append([None] * len(shared), subjects) if shared else subjects,
+            "parameter": pd.array(shared + each * trials.n_subjects, dtype=str),
+        }
+    )

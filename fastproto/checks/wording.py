@@ -25,6 +25,14 @@ def name_subjects(labels: Sequence[object] | np.ndarray) -> str:
     return f"subject{'s' * (len(labels) > 1)} {', '.join(map(str, labels))}"
 
 
+def name_some(labels: np.ndarray, subjects: int) -> str:
+    """Such as "2 of 20 subjects (3, 7)", without the labels where they are many."""
+    if subjects == 1:
+        return name_subjects(labels)
+    named = f" ({', '.join(map(str, labels))})" * (len(labels) <= _MOST_NAMED)
+    return f"{len(labels):,} of {subjects:,} subjects{named}"
+
+
 def name_parameters(table: pd.DataFrame, marked: pd.Series) -> str:
     """The parameters with marked rows, such as "log_r, log_q (3 of 20 subjects)"; or ""."""
     rows = marked.groupby(table["parameter"], sort=False).agg(["sum", "size"])

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fastproto.checks.contraction import Contraction
+from fastproto.checks.contraction import LEAST_GAIN, Contraction
 from fastproto.checks.crosscheck import Crosscheck
 from fastproto.checks.predictive import Predictive
 from fastproto.checks.scores.lfo import LFO
@@ -26,9 +26,10 @@ def _status(good: object) -> Status:
 
 def contraction_section(check: Contraction) -> Section:
     section, table = Section("What the data taught"), check.summary()
-    # A few guessers, and a parameter that the trials say little about, are usual.
+    # Some guessers, and a parameter that the trials say little about, are usual.
     guessers = check.guessing["no_better"]
-    good = check.converged and not (2 * guessers.sum() > len(guessers) and len(table))
+    useless = len(table) and guessers.any() and not check.guessing["gain"].sum() >= LEAST_GAIN
+    good = check.converged and not useless
     usual = table["mostly_prior"].any() or guessers.any()
     section.say("note" if good and usual else _status(good), check.verdict())
     section.tabulate("Contraction: the share of the prior's variance that the data removed", table)
@@ -38,10 +39,8 @@ def contraction_section(check: Contraction) -> Section:
 
 def predictive_section(check: Predictive) -> Section:
     section = Section(f"{check.kind.capitalize()} predictive check")
-    observed, good = (
-        len(check.subjects) > 0,
-        check.converged and check.can_miss and check.consistent,
-    )
+    observed = len(check.subjects) > 0
+    good = check.converged and check.can_miss and check.consistent
     section.say(_status(good) if observed else "note", check.verdict())
     caption = f"What {check.n:,} simulations from the {check.kind} did"
     section.draw(caption + ", beside the data" * observed + ".", plot_predictive, check)

@@ -3,14 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from fastproto.checks.contraction import declared_draws
 from fastproto.checks.wording import count
 from fastproto.data.cells import listing
 from fastproto.data.trials import Trials
 from fastproto.inference.result import Fit
 from fastproto.report.figures.chains import has_chains, plot_ranks, plot_traces
 from fastproto.report.figures.posterior import (
-    MOST_PANELS,
     plot_pairs,
     plot_posterior,
     plot_subjects,
@@ -48,19 +46,20 @@ def fit_sections(fit: Fit, name: str) -> list[Section]:
 def group_section(fit: Fit) -> Section:
     """The table for a paper."""
     section = Section("Estimates")
-    if not fit.converged:
-        section.blocks.append("The fit failed its convergence checks. Do not report this table.")
     if len(table := fit.group_summary()):
         caption = "The group" if fit.trials.n_subjects > 1 else "The subject"
         section.tabulate(caption, table, folded=False)
-        section.blocks.append(f"{fit.group_note()} {_scale_note(fit)}".strip())
+        section.blocks.append(f"{fit.group_note()} {_scale_note(fit, table)}".strip())
     return section
 
 
-def _scale_note(fit: Fit) -> str:
+def _scale_note(fit: Fit, table: pd.DataFrame) -> str:
     if not (relative := [name for name in _ON_FEATURE_SCALE if name in fit.draws]):
         return ""
-    own = f" {listing(fit.derived, 4)} are in your own units." if fit.derived else ""
+    rows = [
+        x for x in dict.fromkeys(table["parameter"]) if any(y.startswith(x) for y in fit.derived)
+    ]
+    own = f" In your own units: {listing(rows, 4)}." if rows else ""
     return (
         f"{' and '.join(relative)} {'are' if len(relative) > 1 else 'is'} relative to these "
         f"stimuli, whose spread sets the model's scale.{own}"
@@ -88,8 +87,6 @@ def _estimates(fit: Fit, name: str) -> Section:
     section.tabulate("The population", table[shared], folded=True)
     section.tabulate("Estimates by subject", table[~shared])
     section.tabulate("The evidence against zero, and upper bounds", fit.against_zero(), folded=True)
-    if max(len(fit.posterior.population), len(declared_draws(fit)[1])) > MOST_PANELS:
-        section.blocks.append(f"The figures show only the first {MOST_PANELS} parameters.")
     section.draw(
         "Prior against posterior. A posterior that looks like its prior has learnt little.",
         plot_posterior,

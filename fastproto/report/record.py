@@ -82,7 +82,7 @@ def study_record(study: Study) -> dict[str, str]:
     return record | {
         **described,
         **settings(given | varied | goals),
-        "rounds per condition": str(study.n),
+        "rounds per setup": str(study.n),
         "seed": str(study.seed),
         "versions": "\n".join(map(versions, stored["versions"])),
     }

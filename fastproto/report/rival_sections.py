@@ -30,9 +30,14 @@ def rivals_section(rivals: Rivals, by: Columns | None, workers: int | None) -> S
     if trials.n_subjects > 1:
         section.tabulate("By subject", rivals.by_subject())
     section.record["data"] = trials.describe()
-    if not (isinstance(rivals, Selection) and rivals.blocks):  # where no one model is the answer
+    if has_one_winner(rivals):
         _check_the_best(section, rivals, by, workers)
     return section
+
+
+def has_one_winner(rivals: Rivals) -> bool:
+    """Whether there is a best model to check, which a classification by blocks has not."""
+    return not (isinstance(rivals, Selection) and rivals.blocks)
 
 
 def _check_the_best(

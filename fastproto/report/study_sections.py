@@ -15,7 +15,7 @@ from fastproto.studies.model_recovery import ModelRecovery
 from fastproto.studies.recovery import Recovery
 from fastproto.studies.study import Study
 
-_MOST_FAILURES = 20  # listed for each condition
+_MOST_FAILURES = 20  # listed for each setup
 _RECOVERY = (
     "Posterior means against the truth. The bands hold 50% and 90% of the rounds with like true "
     "values; a flat band means that the prior decides the estimate."
@@ -45,8 +45,7 @@ def calibration_section(study: Calibration) -> Section:
 
 def design_section(study: Design) -> Section:
     judged, best = any(study.record["goals"].values()), study.smallest()
-    status: Status = "pass" if best and best["clearly"] else "caution" if judged else "note"
-    section = _opening("Design", study, status)
+    section = _opening("Design", study, "pass" if best and best["clearly"] else "note")
     if judged:
         section.tabulate("The designs, smallest first", study.designs())
     section.draw("What each design gives, with two Monte Carlo errors.", plot_design, study)
@@ -78,7 +77,7 @@ def _opening(title: str, study: Study, status: Status) -> Section:
 
 def _closing(section: Section, study: Study) -> Section:
     if _troubled(study):
-        caption = f"Rounds that had trouble, up to {_MOST_FAILURES} of each condition"
+        caption = f"Rounds that had trouble, up to {_MOST_FAILURES} of each setup"
         section.tabulate(caption, study.failures(most=_MOST_FAILURES))
     section.record = study_record(study)
     return section

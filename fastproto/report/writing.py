@@ -25,7 +25,7 @@ from fastproto.parallel import worker_count
 from fastproto.report import check_sections, record, study_sections
 from fastproto.report.fit_sections import fit_sections, group_section, trials_section
 from fastproto.report.page import Section, render
-from fastproto.report.rival_sections import rivals_section
+from fastproto.report.rival_sections import has_one_winner, rivals_section
 from fastproto.report.standard_checks import standard_sections
 from fastproto.studies.calibration import Calibration
 from fastproto.studies.design import Design
@@ -113,7 +113,8 @@ def _sections(
     comparisons = [x for x in results if isinstance(x, Rivals)]
     fits = [i for i, x in enumerate(results) if isinstance(x, Fit)]
     if by is not None:
-        checked = [results[i] for i in fits if checks] + [x.fits[x.best] for x in comparisons]
+        checked = [results[i] for i in fits if checks]
+        checked += [x.fits[x.best] for x in comparisons if has_one_winner(x)]
         if not checked:
             raise InputError(
                 "by splits predictive checks, and this report runs none. Leave it out."

@@ -23,6 +23,8 @@ LEAST_DIFFERENCE = 4.0  # below this, standard errors of score differences are n
 class Comparison(Rivals):
     """Models' scores on the same trials.
 
+        fp.compare(fits).overall()
+
     Attributes:
         scores: each model's `LFO` or `LOO` result, the best first.
         method: ``"lfo"`` or ``"loo"``.
@@ -45,9 +47,8 @@ class Comparison(Rivals):
         """
         best, rows = self.scores[self.best], []
         tested = np.array([len(x) > 0 for x in best.split(best.rows)])
-        totals = np.array([[x.sum() for x in s.split(s.pointwise)] for s in self.scores.values()])[
-            :, tested
-        ]
+        totals = np.array([[x.sum() for x in s.split(s.pointwise)] for s in self.scores.values()])
+        totals = totals[:, tested]
         wins = np.bincount(totals.argmax(axis=0), minlength=len(totals))
         for (name, score), total, won in zip(self.scores.items(), totals, wins, strict=True):
             between = {"se_diff_subjects": sum_error(total - totals[0]), "subjects_best": won}

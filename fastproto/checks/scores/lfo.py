@@ -30,13 +30,15 @@ from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.population import Population
 from fastproto.parallel import progress_bar, thread_map
 
-_STRIDE = 16  # trials smoothed at once. Those after a refit among them are wasted.
+_SMOOTHED = 16  # trials smoothed at once. Those after a refit among them are wasted.
 _LEAST_WINDOW = 128  # trials scored ahead of a fit, unless it has scored more than that
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LFO(Score):
     """Each trial's score given the trials before it.
+
+        fp.lfo(fit).to_frame()
 
     Attributes:
         pareto_k: [R] as found on reaching each trial, before any refit that it caused.
@@ -129,28 +131,28 @@ def lfo(
         )
     ahead = [rows[min_trials:] for rows in answered]
     streams = Streams.from_seed(seed, trials.n_subjects).fork("lfo")
-    walks = [_Walk(fit, j, rows, streams[[j]]) for j, rows in enumerate(ahead) if len(rows)]
-    inner = workers if len(walks) == 1 else 1
+    forecasts = [_Forecast(fit, j, rows, streams[[j]]) for j, rows in enumerate(ahead) if len(rows)]
+    inner = workers if len(forecasts) == 1 else 1
     with progress_bar(sum(map(len, ahead)), "leaving the future out") as bar:
-        thread_map(lambda walk: walk.run(exact, inner, bar), walks, workers=workers)
+        thread_map(lambda forecast: forecast.run(exact, inner, bar), forecasts, workers=workers)
     return LFO(
         trials=trials,
         rows=np.concatenate([rows + trials.offsets[j] for j, rows in enumerate(ahead)]),
-        pointwise=np.concatenate([walk.scores for walk in walks]),
-        pareto_k=np.concatenate([walk.pareto_k for walk in walks]),
-        refit=np.concatenate([walk.refit for walk in walks]),
-        converged=np.concatenate([walk.converged for walk in walks]),
-        refits=sum(int(walk.refit.sum()) for walk in walks),
-        population_refits=sum(walk.refitted_population for walk in walks),
-        failed_fits=sum(walk.failed_fits for walk in walks),
+        pointwise=np.concatenate([forecast.scores for forecast in forecasts]),
+        pareto_k=np.concatenate([forecast.pareto_k for forecast in forecasts]),
+        refit=np.concatenate([forecast.refit for forecast in forecasts]),
+        converged=np.concatenate([forecast.converged for forecast in forecasts]),
+        refits=sum(int(forecast.refit.sum()) for forecast in forecasts),
+        population_refits=sum(forecast.refitted_population for forecast in forecasts),
+        failed_fits=sum(forecast.failed_fits for forecast in forecasts),
         min_trials=min_trials,
         exact=bool(exact),
         seed=seed,
     )
 
 
-class _Walk:
-    """Subject j going through its trials. ``rows[s]`` is the place of the one scored at step s."""
+class _Forecast:
+    """Subject j's scores, found in order. ``rows[s]`` is the trial that step s scores."""
 
     def __init__(self, fit: Fit, j: int, rows: np.ndarray, stream: Streams) -> None:
         self.fit, self.j, self.rows, self.stream = fit, j, rows, stream
@@ -214,7 +216,7 @@ class _Walk:
             stop = min(start + min(max(start, _LEAST_WINDOW), most), last)
             rows = self.rows[start:stop]
             window = evaluate(model, log_likelihood(model), self.subject, theta, rows)["terms"]
-            for part in slices(stop - start, _STRIDE):
+            for part in slices(stop - start, _SMOOTHED):
                 terms, at = window[part], start + part.start
                 log_weights = np.empty(terms.shape)
                 for i, term in enumerate(terms):

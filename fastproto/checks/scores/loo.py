@@ -34,6 +34,8 @@ _RARE = 0.01  # so small a share of doubtful trials is usual, and hardly moves t
 class LOO(Score):
     """Each trial's score given all the other trials.
 
+        fp.loo(fit).summary()
+
     Attributes:
         fitted: [R] each trial's score given all trials, itself included.
         largest_weight: [R] each trial's heaviest draw, as a multiple of the mean weight.

@@ -25,6 +25,8 @@ ALPHA = 0.01  # the chance that a calibrated model is flagged, over all its outc
 class LOOPIT:
     """PIT values of R scored trials.
 
+        fp.loo_pit(fit).summary()
+
     Attributes:
         loo: the score from the same leave-one-out weights, with the trials' rows and Pareto k.
         values: [R] for each outcome, such as ``"response"``. NaN where it is missing.

@@ -76,6 +76,8 @@ def _exceedance(alpha: np.ndarray) -> np.ndarray:
 class Selection(Rivals):
     """Which model describes whom. The models are in order of frequency.
 
+        fp.compare(fits, method="evidence").assignments()
+
     Attributes:
         labels: a row for each subject of the fits, with its `subject` and, from `classify`, its
             `block`. The group is then judged block by block.
@@ -128,19 +130,19 @@ class Selection(Rivals):
 
         `frequency` is the share of the population that follows it, and `protected_exceedance` the
         probability that no other is more frequent, allowing that all may be equally so.
-        `subjects_best` counts those for whom it has the most evidence, and `log_evidence` is the
-        sum over subjects, with the Monte Carlo error `mcse`.
+        `subjects_best` counts those whom `assignments` gives to it, and `log_evidence` is the sum
+        over subjects, with the Monte Carlo error `mcse`.
         """
         errors, tables = self._errors, []
         for rows, posterior in self._groups:
-            evidence = self.log_evidence[rows]
+            assigned = posterior.probability.argmax(axis=1)
             table = {
                 "model": list(self.fits),
                 "frequency": posterior.frequency,
                 "protected_exceedance": posterior.protected_exceedance,
                 "exceedance": posterior.exceedance,
-                "subjects_best": np.bincount(evidence.argmax(axis=1), minlength=len(self.fits)),
-                "log_evidence": evidence.sum(axis=0),
+                "subjects_best": np.bincount(assigned, minlength=len(self.fits)),
+                "log_evidence": self.log_evidence[rows].sum(axis=0),
                 "mcse": np.linalg.norm(errors[rows], axis=0),
             }
             block = {"block": self.labels["block"].iloc[rows[0]]} if self.blocks else {}

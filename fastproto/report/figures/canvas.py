@@ -1,45 +1,50 @@
-"""The look that all figures share: colours, a grid of panels, and text that stays text.
+"""The grid of panels that every figure is drawn on, and how it is made to fit a page.
 
-Margins are fixed in inches, because a layout engine would draw every figure twice.
+A figure takes three steps. `panels` fixes where each panel lies across the figure, the caller
+draws and labels, and `finish` stacks the rows with the room that their lettering needs. That room
+is counted from the letters, because one of Matplotlib's layout engines would draw everything twice.
 """
 
 import io
+import sys
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from itertools import groupby, pairwise
 from numbers import Real
 from typing import Any
-from unicodedata import east_asian_width
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FixedLocator, MaxNLocator
 
 from fastproto.blocks import slices
-from fastproto.errors import InputError, require_choice
-
-# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
-BLUE, RED, GREEN, PURPLE, ORANGE, SKY = COLOURS = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
+from fastproto.errors import InputError
+from fastproto.report.figures.lettering import (
+    LARGE,
+    LETTER,
+    LINE,
+    NORMAL,
+    SMALL,
+    height_of,
+    text,
+    width_of,
+    wrapped,
 )
-INK, GREY, PALE = "#222222", "#777777", "#D9D9D9"
-_MARKERS, _DASHES = "os^Dv", ("-", "--", "-.", ":")
-SMALL, NORMAL = 8, 9  # font sizes
-LETTER = 0.072  # the inches that a small letter takes, generously
-MOST_NAMED = 40  # ticks that carry a name
-LINE = 0.125  # the inches that a line of small letters takes
-PAGE = 7.0  # inches across a journal's page. One of its two columns is about 3.4.
+from fastproto.report.figures.marks import GREY, INK
+
+# All lengths are in inches.
+PAGE, PAGE_HEIGHT = 7.0, 9.0  # a journal's page. One of its two columns is about 3.4 wide.
+BARE = 0.2  # a gap between panels that share the y axis of the first
 _NARROWEST, _WIDEST = 3.0, 40.0
-_LEAST_PANEL, _KEY = 1.0, 0.42  # inches of a panel, and of a legend's key without its name
-_LONGEST = 24  # letters of a name
+_Y_AXIS, _RIGHT = 0.6, 0.14  # for a y axis's numbers and label, and beyond the last panel
+_ROOMY, _LEAST_WIDTH, _LEAST_HEIGHT = 1.1, 0.65, 0.55  # of a panel
+_USUAL_LETTERING = 0.6  # above and below a row
+_NAMED_ROW = 0.1  # for each line of the names down a y axis
+_KEY = 0.36  # for a legend's key, without its name
+_MOST_NAMED = 40  # subjects
+_STEPS = [1, 2, 5, 10]
 
 
 class QuietFigure(Figure):
@@ -55,203 +60,231 @@ class QuietFigure(Figure):
         return image.getvalue()
 
 
-def text(value: object, longest: int = _LONGEST) -> str:
-    """A user's name as a label: on one line, cut in the middle if long, and never mathematics."""
-    line = "".join(letter if letter.isprintable() else " " for letter in str(value))
-    if len(line) > longest:
-        line = f"{line[: longest // 2]}…{line[1 - (longest + 1) // 2 :]}"
-    return line.replace("$", r"\$")
+def require_width(width: float) -> None:
+    if not isinstance(width, Real) or not _NARROWEST <= float(width) <= _WIDEST:
+        raise InputError(f"width must be from {_NARROWEST:g} to {_WIDEST:g} inches; got {width!r}.")
 
 
-def wrapped(value: object, longest: int) -> str:
-    """`text`, on two lines if one is too short, broken between words where that is possible."""
-    name = str(value)
-    if len(name) <= longest:
-        return text(name, longest)
-    cuts = [i + 1 for i, letter in enumerate(name[:longest]) if letter in "_ "]
-    fitting = [cut for cut in cuts if len(name) - cut <= longest]
-    cut = min(fitting, key=lambda cut: abs(2 * cut - len(name)), default=longest)
-    return f"{text(name[:cut].rstrip(), longest)}\n{text(name[cut:], longest)}"
+def most_panels(width: float, *, rows: int = 6) -> int:
+    """How many panels to draw unasked: those that fit on one page, if the figure is narrower."""
+    require_width(width)
+    return max(int(width / 1.7), 2) * rows if width < PAGE else sys.maxsize
 
 
-def colour(index: int) -> str:
-    return COLOURS[index % len(COLOURS)]
+def can_name(subjects: int, count: int, width: float) -> bool:
+    """Whether so many subjects can be named down the side of `count` panels."""
+    return subjects <= _MOST_NAMED and subjects * count <= 12 * most_panels(width)
 
 
-def distinct_colours(count: int) -> list[Any]:
-    """A colour each, for more things than `colour` tells apart."""
-    few = [*COLOURS, "#F0E442", "#444444"]
-    return few[:count] if count <= len(few) else list(colormaps["turbo"](np.linspace(0, 1, count)))
-
-
-def marker(index: int) -> str:
-    return _MARKERS[index % len(_MARKERS)]
-
-
-def dashes(index: int) -> str:
-    return _DASHES[index % len(_DASHES)]
-
-
-def room_for(names: Sequence[object] | np.ndarray, longest: int = _LONGEST) -> float:
-    """The inches that the longest of these tick labels takes."""
-
-    def width(letter: str) -> float:
-        return 1.6 if east_asian_width(letter) in "WF" else 1.25 if letter.isupper() else 1
-
-    return LETTER * max((sum(map(width, text(name, longest))) for name in names), default=0)
+def left_of(row_names: Collection[str]) -> float:
+    """The margin that these tick labels need, with a label beside them."""
+    return max(_Y_AXIS, width_of(row_names) + 0.25)
 
 
 def panels(
     count: int,
     *,
+    width: float,
     columns: int = 3,
-    height: float = 2.0,
-    left: float = 0.0,
-    below: float | Sequence[float] = 0.0,
-    wide: int = 0,
+    height: float | Sequence[float] = 2.0,
     widest: float = 5.5,
-    title: str = "",
-    width: float = PAGE,
+    wide: Collection[int] = (),
+    left: float = _Y_AXIS,
+    gap: float = _Y_AXIS,
 ) -> tuple[Figure, list[Axes]]:
-    """A grid of axes, each `height` inches high, under a line for the title and the legend.
+    """A figure `width` inches wide and its axes, to be drawn on and then passed to `finish`.
 
-    The figure is `width` inches wide, with fewer `columns` if they would be cramped. `left` and
-    `below` are further inches for long tick labels: at the figure's left edge, and under every
-    panel or under each. The last `wide` panels get a row each.
+    Args:
+        columns: the most. There are fewer if the panels would be cramped and the page has room.
+        height: of every panel or of each, unless the page is too short. A panel with a y axis of
+            its own is never much higher than it is wide.
+        wide: the indices of the panels that get a whole row.
+        left, gap: before the first panel of a row, and between its panels.
     """
-    require_parameters(count)
-    if not isinstance(width, Real) or not _NARROWEST <= float(width) <= _WIDEST:
-        raise InputError(f"width must be from {_NARROWEST:g} to {_WIDEST:g} inches; got {width!r}.")
-    top, above, beside, room = 0.3 + 0.22 * bool(title), 0.36, 0.68, width - left - 0.18
-    narrow = max(count - wide, 1)
-    columns = max(min(columns, int(room / (beside + _LEAST_PANEL))), 1)
-    columns = -(-narrow // -(-narrow // columns))  # as even as the rows allow
-    rows = slices(count - wide, columns) + [slice(i, i + 1) for i in range(count - wide, count)]
-    unders = [0.56 + np.broadcast_to(below, count)[row].max() for row in rows]
-    total = top + len(rows) * (above + height) + sum(unders)
-    places, y = [], total - top
-    for row, under in zip(rows, unders, strict=True):
-        span = min(room / columns - beside, widest) if row.start < count - wide else room - beside
-        y -= above + height
-        places += [
-            (left + beside + i * (span + beside), y, span) for i in range(row.stop - row.start)
+    require_width(width)
+    heights = np.broadcast_to(height, count)
+
+    def span(columns: int) -> float:
+        return (width - left - _RIGHT + gap) / columns - gap
+
+    def cramped(columns: int) -> bool:
+        fewer = [
+            0.7 * heights[row[0]] + _USUAL_LETTERING for row in _rows(count, columns - 1, wide)
         ]
-        y -= under
-    figure = QuietFigure(figsize=(width, total), facecolor="white")
+        return span(columns) < (_ROOMY if sum(fewer) < PAGE_HEIGHT - 0.6 else _LEAST_WIDTH)
+
+    while columns > 1 and cramped(columns):
+        columns -= 1
+    narrow = max(count - len(wide), 1)
+    columns = -(-narrow // -(-narrow // columns))  # as even as the rows allow
+    figure = QuietFigure(figsize=(width, 1), facecolor="white")  # so y is in inches until `finish`
     figure.set_layout_engine("none")
-    if title:
-        size = min(NORMAL + 1, 100 * width / len(title))
-        figure.suptitle(title, x=0.01, y=1 - 0.06 / total, ha="left", size=size, weight="bold")
-    found = []
-    for x, y, span in places:
-        axes = figure.add_axes((x / width, y / total, span / width, height / total))
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.spines[["left", "bottom"]].set_color(GREY)
-        axes.tick_params(labelsize=SMALL, color=GREY, length=3)
-        axes.ticklabel_format(useOffset=False)
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(5 if span > 1.6 else 3, steps=[1, 2, 5, 10]))
-        found.append(axes)
-    return figure, found
+    for r, row in enumerate(_rows(count, columns, wide)):
+        own = span(1) if row[0] in wide else min(span(columns), widest)
+        tall = min(heights[row[0]], 1.25 * own) if gap > BARE else heights[row[0]]
+        for i in range(len(row)):
+            x = left + i * (own + gap)
+            axes = figure.add_axes((x / width, -r, own / width, tall))
+            axes.spines[["top", "right"]].set_visible(False)
+            axes.spines[["left", "bottom"]].set_color(GREY)
+            axes.tick_params(labelsize=SMALL, color=GREY, length=2.5, pad=2)
+            axes.ticklabel_format(useOffset=False)
+            axes.xaxis.set_major_locator(_round_ticks(axes))
+            axes.yaxis.set_major_locator(MaxNLocator("auto", steps=_STEPS))
+    return figure, figure.axes
 
 
-def label(axes: Axes, x: object = "", y: object = "", title: object = "") -> None:
-    """Name the axes and the panel, in as many letters as fit on two lines."""
-    width, height = np.divide(axes.bbox.size, axes.figure.dpi)
+def _rows(count: int, columns: int, wide: Collection[int]) -> list[list[int]]:
+    """The indices of each row's panels."""
+    rows = []
+    for alone, same in groupby(range(count), lambda i: i in wide):
+        run = list(same)
+        rows += [run[part] for part in slices(len(run), 1 if alone else columns)]
+    return rows
+
+
+def inches(axes: Axes) -> np.ndarray:
+    """A panel's width and height. Its height is final only after `finish`."""
+    return np.divide(axes.bbox.size, axes.figure.dpi)
+
+
+def label(axes: Axes, x: object, y: object, *titles: str) -> None:
+    """Name the axes and the panel, with each of the `titles` on a new line. Long names wrap."""
+    width = inches(axes)[0]
     look: dict[str, Any] = {"fontsize": NORMAL, "color": INK, "linespacing": 1.0}
-    axes.set_xlabel(wrapped(x, int((width + 0.4) / LETTER)), **look)
-    axes.set_ylabel(wrapped(y, int((height + 0.7) / LETTER)), **look)
-    axes.set_title(wrapped(title, int((width + 0.2) / LETTER)), loc="left", y=1, pad=5, **look)
+    axes.set_xlabel(wrapped(x, width + 0.12), labelpad=2, **look)
+    axes.set_ylabel(str(y), labelpad=2, **look)  # wrapped by `finish`, which knows the height
+    title = "\n".join(wrapped(line, width + 0.15) for line in titles if line)
+    axes.set_title(title, loc="left", y=1, pad=4, **look)
 
 
-def legend(figure: Figure, entries: Mapping[str, Any]) -> None:
-    """The keys above the panels, on as many lines as they need. A tuple of artists overlays."""
-    handles: list[Artist] = list(entries.values())
-    longest = int((figure.get_figwidth() - _KEY) / LETTER)
-    spans = [0.9 * room_for([name], longest) + _KEY for name in entries]
-
-    def needed(columns: int) -> float:
-        return sum(column.max() for column in np.array_split(spans, columns))
-
-    fitting = (n for n in range(len(spans), 0, -1) if needed(n) < figure.get_figwidth())
-    columns = next(fitting, 1)
-    _heighten(figure, 1.4 * LINE * (-(-len(spans) // columns) - 1))
-    down = 0.04 + 0.22 * bool(figure.get_suptitle())
-    figure.legend(
-        handles,
-        [text(name, longest) for name in entries],
-        loc="upper left",
-        bbox_to_anchor=(0.005, 1 - down / figure.get_figheight()),
-        borderaxespad=0,
-        ncols=columns,
-        frameon=False,
-        fontsize=SMALL,
-        columnspacing=1.4,
-        handlelength=1.6,
-        handletextpad=0.5,
-    )
-
-
-def _heighten(figure: Figure, inches: float) -> None:
-    """Add room between the title and the panels."""
-    before = figure.get_figheight()
-    figure.set_figheight(after := before + inches)
-    for axes in figure.axes:
-        x, y, width, height = axes.get_position().bounds
-        axes.set_position((x, y * before / after, width, height * before / after))
-    for title in figure.texts:
-        title.set_y(1 - 0.06 / after)
-
-
-def name_columns(axes: Axes, names: Sequence[object] | np.ndarray, *, upright: bool) -> None:
-    """Put the names along the x axis, at 0, 1, …, or as many of them as fit."""
-    each = 0.85 * LINE if upright else room_for(names) + 0.02
-    fit = max(int(axes.bbox.width / axes.figure.dpi / each), 1)
-    ticks = range(0, len(names), max(-(-len(names) // fit), 1))
-    axes.set_xticks(ticks, [text(names[i]) for i in ticks], rotation=90 * upright)
-    axes.set_xlim(-0.6, len(names) - 0.4)
+def name_columns(axes: Axes, names: Sequence[object] | np.ndarray) -> None:
+    """Put the names along the x axis, at 0, 1, …: on end if need be, and as many as fit."""
+    labels, width = [text(name) for name in names], inches(axes)[0]
+    level = width_of(labels) + 0.03
+    upright = level * len(labels) > width and level > 3.5 * LETTER
+    step = int(len(labels) * (0.8 * LINE if upright else level) / width) + 1
+    axes.set_xticks(range(0, len(labels), step), labels[::step], rotation=90 * upright)
+    axes.set_xlim(-0.6, len(labels) - 0.4)
 
 
 def name_rows(
-    axes: Axes,
-    names: Sequence[object] | np.ndarray,
-    *,
-    shown: bool = True,
-    longest: int = _LONGEST,
-    wrap: bool = False,
+    axes: Axes, labels: Sequence[str], *, shown: bool = True, edges: np.ndarray | None = None
 ) -> None:
-    """Put the names down the y axis, at 0, 1, … from the top."""
-    labels = [(wrapped if wrap else text)(name, longest) for name in names] if shown else []
-    axes.set_yticks(range(len(labels)), labels)
+    """Put the labels down the y axis of a row's first panel: at 0, 1, …, or between `edges`."""
+    edges = np.arange(len(labels) + 1) - 0.5 if edges is None else edges
+    first = axes.get_position().x0 == axes.figure.axes[0].get_position().x0
+    written = len(labels) if shown and first else 0
+    axes.set_yticks(((edges[1:] + edges[:-1]) / 2)[:written], labels[:written], linespacing=0.95)
     axes.tick_params(axis="y", length=0)
-    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.set_ylim(edges[-1], edges[0])
 
 
-def starts_row(axes: Axes, grid: Sequence[Axes]) -> bool:
-    return bool(axes.get_position().x0 == grid[0].get_position().x0)
+def whole_ticks(axes: Axes) -> None:
+    axes.xaxis.set_major_locator(_round_ticks(axes, integer=True, min_n_ticks=1))
 
 
-def whole_ticks(axis: Any) -> None:
-    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+def _round_ticks(axes: Axes, **options: Any) -> MaxNLocator:
+    return MaxNLocator(5 if inches(axes)[0] > 1.6 else 3, steps=_STEPS, **options)
 
 
-def spaced(length: int, most: int) -> np.ndarray:
-    """At most `most` evenly spaced indices, the first and the last among them."""
-    return np.linspace(0, length - 1, min(length, most)).round().astype(int)
+def finish(figure: Figure, keys: Mapping[str, Any], title: str = "") -> Figure:
+    """Add the title and the legend, and stack the rows below them, on one page if they can be.
+
+    `keys` has the legend's artists by name, and a tuple of artists overlays. To fit the page, a
+    label that the panel below repeats is left out, and then the panels are made lower.
+    """
+    width = figure.get_figwidth()
+    heading = wrapped(title, 0.78 * width, 3)  # its letters are larger, and bold
+    below_title = 0.05 + 1.35 * height_of(heading)
+    names = [text(name, int((width - _KEY) / LETTER)) for name in keys]
+    columns = _legend_columns(names, width)
+    top = below_title + 1.3 * LINE * -(-len(names) // columns)
+
+    rows = [list(row) for _, row in groupby(figure.axes, lambda axes: axes.get_position().y0)]
+    wanted = np.array([inches(row[0])[1] for row in rows])
+    if top + _lettering(rows).sum() + wanted.sum() > PAGE_HEIGHT:
+        _share_x_labels(rows)
+    lettering = _lettering(rows)
+    heights = _squeezed(rows, wanted, PAGE_HEIGHT - top - lettering.sum())
+    figure.set_figheight(total := round(top + lettering.sum() + heights.sum(), 2))
+    y = total - top
+    for row, height, (above, below) in zip(rows, heights, lettering, strict=True):
+        y -= above + height
+        _place(row, y / total, height / total)
+        y -= below
+
+    if heading:
+        look: dict[str, Any] = {"ha": "left", "size": LARGE, "weight": "bold"}
+        figure.suptitle(heading, x=0.05 / width, y=1 - 0.05 / total, **look)
+    if keys:
+        figure.legend(
+            list(keys.values()),
+            names,
+            loc="upper left",
+            bbox_to_anchor=(0.02 / width, 1 - below_title / total),
+            borderaxespad=0,
+            ncols=columns,
+            frameon=False,
+            fontsize=SMALL,
+            columnspacing=1.2,
+            handlelength=1.6,
+            handletextpad=0.5,
+        )
+    return figure
 
 
-def require_parameters(count: int) -> None:
-    if not count:
-        raise InputError("There is nothing to draw: no parameter was fitted.")
+def _legend_columns(names: list[str], width: float) -> int:
+    spans = [0.85 * width_of([name]) + _KEY for name in names]
+    for columns in range(len(names), 1, -1):
+        if sum(column.max() for column in np.array_split(spans, columns)) < width:
+            return columns
+    return 1
 
 
-def require_names(option: str, given: str | Sequence[str], offered: Collection[str]) -> list[str]:
-    names = [given] if isinstance(given, str) else list(given)
-    for name in names or [""]:
-        require_choice(f"Each of {option}", name, offered)
-    return names
+def _tick_names(axis: Any) -> list[str] | None:
+    """The labels that were set on an axis, or None if it finds its own numbers when it is drawn."""
+    named = isinstance(axis.get_major_locator(), FixedLocator)
+    return [tick.get_text() for tick in axis.get_ticklabels()] if named else None
 
 
-def require_result(name: str, value: object, kind: type, source: str) -> None:
-    if not isinstance(value, kind):
-        raise InputError(f"{name} must come from {source}; got {type(value).__name__}.")
+def _lettering(rows: list[list[Axes]]) -> np.ndarray:
+    """[rows, 2] the room that each row needs above it and below it."""
+
+    def room(axes: Axes) -> tuple[float, float]:
+        names = _tick_names(axes.xaxis)
+        upright = names and axes.get_xticklabels()[0].get_rotation()
+        ticks = width_of(names) if names and upright else LINE * (names != [])
+        ticks += 0.05 * (axes.get_xscale() == "log")  # for the exponents
+        above, below = height_of(axes.get_title("left")), height_of(axes.get_xlabel())
+        return above + 0.12, ticks + below + (0.12 if below else 0.06)
+
+    return np.array([np.max([room(axes) for axes in row], axis=0) for row in rows])
+
+
+def _share_x_labels(rows: list[list[Axes]]) -> None:
+    for upper, lower in pairwise(rows):
+        for axes, below in zip(upper, lower, strict=False):
+            if axes.get_xlabel() == below.get_xlabel():
+                axes.set_xlabel("")
+                if (names := _tick_names(axes.xaxis)) and names == _tick_names(below.xaxis):
+                    axes.set_xticks([])
+
+
+def _squeezed(rows: list[list[Axes]], wanted: np.ndarray, room: float) -> np.ndarray:
+    """The rows' heights within `room`, or as wanted if they would not be legible there."""
+    names = [_tick_names(row[0].yaxis) or [] for row in rows]
+    named = [_NAMED_ROW * len(x) * max(map(height_of, x), default=0) / LINE for x in names]
+    least = np.minimum(np.maximum(named, _LEAST_HEIGHT), wanted)
+    if not least.sum() <= room < wanted.sum():
+        return wanted
+    return least + (wanted - least) * (room - least.sum()) / (wanted - least).sum()
+
+
+def _place(row: list[Axes], y: float, height: float) -> None:
+    """Move a row to these shares of the figure's height, and settle its y labels."""
+    labels = [axes.get_ylabel() for axes in row]
+    for axes, name, before in zip(row, labels, ["", *labels], strict=False):
+        box = axes.get_position()
+        axes.set_position((box.x0, y, box.width, height))
+        axes.yaxis.label.set_text("" if name == before else wrapped(name, inches(axes)[1] + 0.3))

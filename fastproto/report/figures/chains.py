@@ -1,6 +1,5 @@
 """How a sampler's chains mixed."""
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,14 @@ from fastproto.inference.posterior import CHAINS
 from fastproto.inference.result import Fit
 from fastproto.models.parameters import Values
 from fastproto.report.figures import canvas, marks
-from fastproto.report.figures.draws import Names, one_posterior
+from fastproto.report.figures.canvas import PAGE
+from fastproto.report.figures.draws import (
+    Names,
+    counted,
+    one_posterior,
+)
 
-MOST_TRACED = 12
+_MOST_TRACED = 12
 _BINS = 10
 
 
@@ -25,7 +29,7 @@ def has_chains(fit: Fit) -> np.ndarray:
 
 
 def plot_traces(
-    fit: Fit, *, subject: object = None, parameters: Names = None, width: float = canvas.PAGE
+    fit: Fit, *, subject: object = None, parameters: Names = None, width: float = PAGE
 ) -> Figure:
     """Each chain's draws in order, thinned to 400. Importance sampling has none to show.
 
@@ -36,21 +40,21 @@ def plot_traces(
             agree least.
         parameters: by default all, or the twelve with the largest R-hat.
     """
-    title, draws = _chains(fit, subject, parameters)
-    figure, grid = canvas.panels(len(draws), height=1.2, title=title, width=width)
+    title, draws = _chains(fit, subject, parameters, width)
+    figure, grid = canvas.panels(len(draws), height=1.1, width=width)
     keys = {}
     for axes, (name, x) in zip(grid, draws.items(), strict=True):
-        kept = canvas.spaced(x.shape[1], marks.MOST_POINTS)
+        kept = marks.spaced(x.shape[1], marks.MOST_POINTS)
         for c, chain in enumerate(x):
-            look: dict[str, Any] = {"color": canvas.colour(c), "linewidth": 0.6, "alpha": 0.75}
+            look: dict[str, Any] = {"color": marks.colour(c), "linewidth": 0.6, "alpha": 0.75}
             (keys[f"chain {c + 1}"],) = axes.plot(kept + 1, chain[kept], **look)
+        canvas.whole_ticks(axes)
         canvas.label(axes, "draw", "value", name)
-    canvas.legend(figure, keys)
-    return figure
+    return canvas.finish(figure, keys, title)
 
 
 def plot_ranks(
-    fit: Fit, *, subject: object = None, parameters: Names = None, width: float = canvas.PAGE
+    fit: Fit, *, subject: object = None, parameters: Names = None, width: float = PAGE
 ) -> Figure:
     """Each chain's share of each tenth of all the draws. Chains that mixed lie level.
 
@@ -58,23 +62,22 @@ def plot_ranks(
 
     The arguments are those of `plot_traces`.
     """
-    title, draws = _chains(fit, subject, parameters)
-    figure, grid = canvas.panels(len(draws), height=1.2, title=title, width=width)
+    title, draws = _chains(fit, subject, parameters, width)
+    figure, grid = canvas.panels(len(draws), height=1.1, width=width)
     keys, edges = {}, np.linspace(0, 1, _BINS + 1)
     for axes, (name, x) in zip(grid, draws.items(), strict=True):
         tenths = (x.ravel().argsort().argsort() * _BINS // x.size).reshape(x.shape)
         shares = np.array([np.bincount(row, minlength=_BINS) for row in tenths]) * _BINS / x.size
         for c, share in enumerate(shares):
-            look: dict[str, Any] = {"color": canvas.colour(c), "ls": canvas.dashes(c), "lw": 1.2}
+            look: dict[str, Any] = {"color": marks.colour(c), "ls": marks.dashes(c), "lw": 1.2}
             (keys[f"chain {c + 1}"],) = axes.step(edges, [share[0], *share], **look)
-        keys["even"] = marks.rule(axes, y=1 / CHAINS, linestyle="-", zorder=0)
+        keys["even"] = marks.reference_line(axes, y=1 / CHAINS, linestyle="-", zorder=0)
         axes.set_ylim(0, max(2 / CHAINS, shares.max() * 1.05))
-        canvas.label(axes, "rank among all draws", "chain's share", name)
-    canvas.legend(figure, keys)
-    return figure
+        canvas.label(axes, "rank of the draws", "share", name)
+    return canvas.finish(figure, keys, title)
 
 
-def _chains(fit: Fit, subject: object, parameters: Names) -> tuple[str, Values]:
+def _chains(fit: Fit, subject: object, parameters: Names, width: float) -> tuple[str, Values]:
     """A title, and [CHAINS, n] of each parameter."""
     require_fit(fit)
     chained = has_chains(fit)
@@ -86,14 +89,16 @@ def _chains(fit: Fit, subject: object, parameters: Names) -> tuple[str, Values]:
     if subject is None and fit.population is None:
         worst = np.nan_to_num(fit.posterior.diagnostics.r_hat, nan=np.inf).max(axis=1)
         subject = fit.trials.subjects[np.where(chained, worst, 0).argmax()]
-    title, draws = one_posterior(fit, subject, parameters, sys.maxsize)
-    if parameters is None and len(draws) > MOST_TRACED:
+    title, draws = one_posterior(fit, subject, parameters)
+    most = min(_MOST_TRACED, canvas.most_panels(width))
+    if parameters is None and len(draws) > most:
         table = fit.convergence().set_index("parameter")
         own = (
             table["subject"].isna()
             if subject is None
             else table["subject"].map(str) == str(subject)
         )
-        worst = table.loc[own, "r_hat"][list(draws)].fillna(np.inf).nlargest(MOST_TRACED)
-        draws = {name: draws[name] for name in worst.index}
+        worst = table.loc[own, "r_hat"][list(draws)].fillna(np.inf).nlargest(most)
+        title = counted(title, worst, draws, "parameters")
+        draws = {name: draws[name] for name in draws if name in worst.index}
     return title, {name: x.reshape(CHAINS, -1) for name, x in draws.items()}

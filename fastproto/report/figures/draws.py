@@ -1,40 +1,64 @@
-"""Choosing whose draws, and of which parameters, a figure shows."""
+"""Choosing what a figure shows: whose draws, and which parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from fastproto.checks.contraction import declared_draws
-from fastproto.checks.draws import require_fit
+from fastproto.checks.draws import declared_draws, require_fit
+from fastproto.errors import InputError, require_choice
 from fastproto.inference.result import Fit
 from fastproto.models.parameters import Values
-from fastproto.report.figures.canvas import require_names, require_parameters, text
 
 type Names = str | Sequence[str] | None
 
 
-def choose(offered: Values, usual: Values, parameters: Names, most: int) -> Values:
-    """The named `parameters` among those offered, or else the first `most` of the usual ones."""
-    require_parameters(len(offered))
-    if parameters is None:
-        return dict(list(usual.items())[:most])
-    return {name: offered[name] for name in require_names("parameters", parameters, offered)}
+def require_result(name: str, value: object, kind: type, source: str) -> None:
+    if not isinstance(value, kind):
+        raise InputError(f"{name} must come from {source}; got {type(value).__name__}.")
 
 
-def every_subject(fit: Fit, parameters: Names, most: int) -> Values:
+def require_parameters(offered: Collection[str]) -> None:
+    if not offered:
+        raise InputError("There is nothing to draw: no parameter was fitted.")
+
+
+def require_names(option: str, given: str | Sequence[str], offered: Collection[str]) -> list[str]:
+    names = [given] if isinstance(given, str) else list(given)
+    for name in names or [""]:
+        require_choice(f"Each of {option}", name, offered)
+    return names
+
+
+def choose(offered: Collection[str], usual: Collection[str], parameters: Names) -> list[str]:
+    """The named `parameters` among those offered, or else the usual ones."""
+    require_parameters(offered)
+    return list(usual) if parameters is None else require_names("parameters", parameters, offered)
+
+
+def at_most(most: int, names: Collection[str], parameters: Names) -> list[str]:
+    """The names cut down to `most`, unless the user gave them. SDs are the first to go."""
+    if parameters is not None:
+        return list(names)
+    kept = sorted(names, key=lambda name: name.endswith("_sd"))[: max(most, 1)]
+    return [name for name in names if name in kept]
+
+
+def counted(title: str, shown: Collection[object], every: Collection[object], noun: str) -> str:
+    """The title, with "3 of 5 parameters" or the like if some are left out."""
+    some = f"{len(shown)} of {len(every)} {noun}" * (len(shown) < len(every))
+    return ", ".join(filter(None, [title, some]))
+
+
+def every_subject(fit: Fit, parameters: Names) -> Values:
     """[J, S] of each parameter."""
     require_fit(fit)
-    return choose(fit.draws, declared_draws(fit)[1], parameters, most)
+    return {x: fit.draws[x] for x in choose(fit.draws, declared_draws(fit)[1], parameters)}
 
 
-def one_posterior(fit: Fit, subject: object, parameters: Names, most: int) -> tuple[str, Values]:
+def one_posterior(fit: Fit, subject: object, parameters: Names) -> tuple[str, Values]:
     """A title, and [S] of each parameter: a subject's, or the population's, or the first's."""
     require_fit(fit)
     shared = fit.posterior.population
     if subject is None and shared:
-        return "Population", choose(shared, shared, parameters, most)
+        return "Population", {x: shared[x] for x in choose(shared, shared, parameters)}
     j = 0 if subject is None else fit.trials.index(subject)
-    each = every_subject(fit, parameters, most)
-    return subject_title(fit.trials.subjects[j]), {name: x[j] for name, x in each.items()}
-
-
-def subject_title(subject: object) -> str:
-    return f"Subject {text(subject, 60)}"
+    each = every_subject(fit, parameters)
+    return f"Subject {fit.trials.subjects[j]}", {name: x[j] for name, x in each.items()}

@@ -14,15 +14,18 @@ from fastproto.checks.curves import Bands, Curve
 from fastproto.checks.predictive import Predictive
 from fastproto.errors import InputError
 from fastproto.report.figures import canvas, marks
+from fastproto.report.figures.canvas import PAGE
+from fastproto.report.figures.lettering import text
 from fastproto.report.figures.predictive import Drawn, chosen_bands, draw_lines, subset_title
 
 _SHADES: dict[str, Any] = {"cmap": colormaps["cividis"], "vmin": 0, "vmax": 1}
 _RING: dict[str, Any] = {"mfc": "white", "markeredgewidth": 0.6, "markersize": 4, "alpha": 1}
-_MOST_RESPONSES = len(canvas.COLOURS)
+_THREE_ACROSS = 5.2  # inches of a figure
+_MOST_RESPONSES = len(marks.COLOURS)
 
 
 def plot_generalisation(
-    check: Predictive, *, subject: object = None, width: float = canvas.PAGE
+    check: Predictive, *, subject: object = None, width: float = PAGE
 ) -> Figure:
     """The share of each response over the stimulus space, observed beside predicted.
 
@@ -40,22 +43,21 @@ def plot_generalisation(
     if shares[0].bands.observed is None:
         raise InputError("A simulated task has no observed responses. Pass trials in its place.")
     subsets = [list(x)[:_MOST_RESPONSES] for _, x in groupby(shares, lambda x: x.curve.where)]
+    if len(check.features) == 1:
+        return _curves(subsets, check.features[0], title, width)
+    if len(check.features) > 2:
+        return _strips(subsets, title, width)
     trained = {
         name
         for curve, bands in found
         if curve.statistic.name == "accuracy by stimulus"
         for name in np.array(curve.x)[~np.isnan(bands.quantiles[2])]
     }
-    draw = {1: _curves, 2: _maps}.get(len(check.features), _strips)
-    figure, keys = draw(subsets, check.features, trained, {"title": title, "width": width})
-    canvas.legend(figure, keys)
-    return figure
+    return _maps([x for lines in subsets for x in lines], check.features, trained, title, width)
 
 
-def _curves(
-    subsets: list[list[Drawn]], features: Sequence[str], trained: set[str], look: dict[str, Any]
-) -> tuple[Figure, dict[str, Any]]:
-    figure, grid = canvas.panels(len(subsets), height=1.7, **look)
+def _curves(subsets: list[list[Drawn]], feature: str, title: str, width: float) -> Figure:
+    figure, grid = canvas.panels(len(subsets), height=1.6, width=width)
     keys: dict[str, Any] = {}
     for axes, lines in zip(grid, subsets, strict=True):
         along = _points(lines[0])[:, 0]
@@ -66,82 +68,89 @@ def _curves(
                 quantiles=bands.quantiles[:, order], observed=_seen(bands)[order]
             )
             ordered.append(Drawn(Curve(statistic=statistic, group=bands), bands))
-        keys |= draw_lines(axes, ordered, np.ones(len(order), bool))
+        keys |= draw_lines(axes, ordered)
         axes.set_ylim(-0.03, 1.03)
-        canvas.label(axes, features[0], _share_of(lines), subset_title(lines[0].curve, "responses"))
-    return figure, keys
+        canvas.label(axes, feature, _share_of(lines), subset_title(lines[0].curve))
+    return canvas.finish(figure, keys, title)
 
 
 def _maps(
-    subsets: list[list[Drawn]], features: Sequence[str], trained: set[str], look: dict[str, Any]
-) -> tuple[Figure, dict[str, Any]]:
-    rows = [drawn for lines in subsets for drawn in lines]
-    figure, grid = canvas.panels(3 * len(rows), height=1.55, widest=1.75, **look)
+    rows: list[Drawn], features: Sequence[str], trained: set[str], title: str, width: float
+) -> Figure:
+    """A row for each subset and response: the two maps and, if there is room, their agreement."""
+    each, gap = (3, 0.6) if width >= _THREE_ACROSS else (2, 0.4)
+    figure, grid = canvas.panels(
+        each * len(rows), columns=each, height=1.4, widest=1.75, gap=gap, width=width
+    )
     keys, everywhere = _shade_keys(), np.vstack([_points(drawn) for drawn in rows])
     across = max(min(len(np.unique(everywhere, axis=0)) ** 0.5, 12), 5)
     pad = np.where(span := np.ptp(everywhere, axis=0), span, 1) * 0.6 / (across - 1)
     limits = np.column_stack([everywhere.min(axis=0) - pad, everywhere.max(axis=0) + pad])
+    has_transfer = not trained >= {name for row in rows for name in row.curve.x}
+    squares = {}
     for i, drawn in enumerate(rows):
         curve, bands = drawn
         x, y = _points(drawn).T
         ringed = np.isin(curve.x, list(trained))
         shown = {"observed": _seen(bands), "predicted": bands.quantiles[2]}
-        for axes, (kind, shares) in zip(grid[3 * i :], shown.items(), strict=False):
-            size = 0.85 * min(axes.bbox.size) * 72 / figure.dpi / (across + 0.2)
-            axes.scatter(x, y, s=size**2, c=shares, marker="s", linewidths=0, **_SHADES)
-            if ringed.any() and not trained >= {name for row in rows for name in row.curve.x}:
-                keys["trained"] = marks.dots(axes, x[ringed], y[ringed], canvas.INK, **_RING)
+        for axes, (kind, shares) in zip(grid[each * i :], shown.items(), strict=False):
+            squares[axes] = axes.scatter(x, y, c=shares, marker="s", linewidths=0, **_SHADES)
+            if ringed.any() and has_transfer:
+                keys["trained"] = marks.dots(axes, x[ringed], y[ringed], marks.INK, **_RING)
             axes.set(xlim=limits[0], ylim=limits[1])
-            name = subset_title(curve, f"{kind} share of {curve.statistic.line}")
-            canvas.label(axes, features[0], features[1], name)
-        keys |= _agreement(grid[3 * i + 2], [drawn])
-    return figure, keys
+            name = f"{curve.statistic.line} {kind}"
+            canvas.label(axes, features[0], features[1], subset_title(curve), name)
+        if each == 3:
+            keys |= _agreement(grid[3 * i + 2], [[drawn]], subset_title(curve))
+    canvas.finish(figure, keys, title)
+    for axes, points in squares.items():
+        points.set_sizes([(0.85 * 72 * canvas.inches(axes).min() / (across + 0.2)) ** 2])
+    return figure
 
 
-def _strips(
-    subsets: list[list[Drawn]], features: Sequence[str], trained: set[str], look: dict[str, Any]
-) -> tuple[Figure, dict[str, Any]]:
-    below = max(canvas.room_for(lines[0].curve.x) for lines in subsets) - 0.15
+def _strips(subsets: list[list[Drawn]], title: str, width: float) -> Figure:
+    """If there is room the agreement, and then each subset's shares, with a column a stimulus."""
     rows = [
-        f"{x.curve.statistic.line} {kind}" for x in subsets[0] for kind in ("observed", "predicted")
+        f"{text(x.curve.statistic.line, 12)} {kind}"
+        for x in subsets[0]
+        for kind in ("observed", "predicted")
     ]
+    first = int(len(subsets) * len(rows) <= 3 * canvas.most_panels(width))  # the first strip
     figure, grid = canvas.panels(
-        2 * len(subsets),
-        height=max(0.16 * len(rows), 1.3),
+        first + len(subsets),
+        height=[1.5] * first + [0.15 * len(rows)] * len(subsets),
         widest=1.75,
-        left=max(canvas.room_for(rows) - 0.3, 0),
-        below=[0] * len(subsets) + [below] * len(subsets),
-        wide=len(subsets),
-        **look,
+        left=canvas.left_of(rows),
+        wide=range(first, first + len(subsets)),
+        width=width,
     )
-    keys = _shade_keys()
-    for scatter, axes, lines in zip(grid, grid[len(subsets) :], subsets, strict=False):
-        keys |= _agreement(scatter, lines)
+    keys = _shade_keys() | (_agreement(grid[0], subsets) if first else {})
+    for axes, lines in zip(grid[first:], subsets, strict=True):
         curve = lines[0].curve
         shares = np.array([row for _, x in lines for row in (_seen(x), x.quantiles[2])])
         axes.pcolormesh(np.arange(len(curve.x)), np.arange(len(rows)), shares, **_SHADES)
-        axes.hlines(np.arange(2, len(rows), 2) - 0.5, -0.5, len(curve.x) - 0.5, "white", lw=2.5)
+        axes.hlines(np.arange(2, len(rows), 2) - 0.5, -0.5, len(curve.x) - 0.5, "white", lw=2)
         canvas.name_rows(axes, rows)
-        canvas.name_columns(axes, curve.x, upright=True)
-        canvas.label(axes, curve.statistic.x_label, "response", subset_title(curve, "shares"))
-    return figure, keys
+        canvas.name_columns(axes, curve.x)
+        canvas.label(axes, curve.statistic.x_label, "response", subset_title(curve))
+    return canvas.finish(figure, keys, title)
 
 
-def _agreement(axes: Axes, lines: list[Drawn]) -> dict[str, Any]:
-    """Observed against predicted, with a dot for each stimulus and response."""
-    axes.plot([0, 1], [0, 1], color=canvas.GREY, linewidth=0.8, linestyle="--")
+def _agreement(axes: Axes, subsets: list[list[Drawn]], title: str = "") -> dict[str, Any]:
+    """Observed against predicted, with a dot for each subset, stimulus and response."""
+    axes.plot([0, 1], [0, 1], color=marks.GREY, linewidth=0.8, linestyle="--")
     keys = {}
-    for i, (curve, bands) in enumerate(lines):
+    for i, (curve, bands) in (x for lines in subsets for x in enumerate(lines)):
         low, _, middle, _, high = bands.quantiles
-        look: dict[str, Any] = {"color": canvas.colour(i), "linewidth": 0.6, "alpha": 0.5}
-        keys["90% of predictions"] = marks.strokes(axes, _seen(bands), low, high, **look)
+        look: dict[str, Any] = {"color": marks.colour(i), "linewidth": 0.6, "alpha": 0.5}
+        keys["90% of predictions"] = marks.intervals(axes, _seen(bands), low, high, **look)
         dots = marks.dots(
-            axes, middle, _seen(bands), canvas.colour(i), marker=canvas.marker(i), markersize=3
+            axes, middle, _seen(bands), marks.colour(i), marker=marks.marker(i), markersize=3
         )
-        if len(lines) > 1:
+        if len(subsets[0]) > 1:
             keys[f"response {curve.statistic.line}"] = dots
     axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
-    canvas.label(axes, "predicted", "observed", subset_title(lines[0].curve, _share_of(lines)))
+    canvas.label(axes, "predicted", "observed", title, _share_of(subsets[0]))
     return keys
 
 

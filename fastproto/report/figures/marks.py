@@ -1,20 +1,48 @@
-"""The marks that several figures draw: bands, intervals and densities."""
+"""The colours and marks that several figures share: bands, intervals and densities."""
 
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 
 from fastproto.checks.curves import QUANTILES
-from fastproto.report.figures.canvas import BLUE, GREY, spaced
 
+# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+BLUE, RED, GREEN = COLOURS[:3]
+INK, GREY, PALE = "#222222", "#777777", "#D9D9D9"
+_MARKERS, _DASHES = "os^Dv", ("-", "--", "-.", ":")
 LEVELS = tuple(QUANTILES.values())
 MOST_POINTS = 400  # along one curve
 _BINS = 128
 
 
-def broken(x: Any, rows: np.ndarray, series: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def distinct_colours(count: int) -> list[Any]:
+    """A colour each, for more things than `colour` tells apart."""
+    few = [*COLOURS, "#F0E442", "#444444"]
+    return few[:count] if count <= len(few) else list(colormaps["turbo"](np.linspace(0, 1, count)))
+
+
+def marker(index: int) -> str:
+    return _MARKERS[index % len(_MARKERS)]
+
+
+def dashes(index: int) -> str:
+    return _DASHES[index % len(_DASHES)]
+
+
+def spaced(length: int, most: int) -> np.ndarray:
+    """At most `most` evenly spaced indices, the first and the last among them."""
+    return np.linspace(0, length - 1, min(length, most)).round().astype(int)
+
+
+def with_gaps(x: Any, rows: np.ndarray, series: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """A curve's ``x[G]`` and ``rows[R, G]``, thinned, and with a gap between its series."""
     kept = spaced(len(x), MOST_POINTS)
     gaps = np.flatnonzero(np.diff(kept * 0 if series is None else series[kept])) + 1
@@ -41,7 +69,7 @@ def bands(axes: Axes, x: np.ndarray, quantiles: np.ndarray, colour: str = BLUE) 
     return {"median": median, "50%": (outer, inner), "90%": outer}
 
 
-def strokes(axes: Axes, y: np.ndarray, low: np.ndarray, high: np.ndarray, **style: Any) -> Any:
+def intervals(axes: Axes, y: np.ndarray, low: np.ndarray, high: np.ndarray, **style: Any) -> Any:
     """A horizontal line at each y, all as one artist."""
     x = np.column_stack([low, high, np.full(len(y), np.nan)]).ravel()
     return axes.plot(x, np.repeat(y, 3), solid_capstyle="butt", **style)[0]
@@ -59,7 +87,7 @@ def dots(axes: Axes, x: Any, y: Any, colour: str = BLUE, **style: Any) -> Any:
     return axes.plot(x, y, linestyle="none", color=colour, **look | style)[0]
 
 
-def rule(axes: Axes, *, x: float | None = None, y: float = 0.0, **style: Any) -> Any:
+def reference_line(axes: Axes, *, x: float | None = None, y: float = 0.0, **style: Any) -> Any:
     """A dashed line of reference: upright at x if that is given, and otherwise level at y."""
     look: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": "--"} | style
     return axes.axhline(y, **look) if x is None else axes.axvline(x, **look)
@@ -79,8 +107,7 @@ def density(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return edges[:-1] + step / 2, smooth / (len(draws) * step)
 
 
-def hill(axes: Axes, draws: np.ndarray, colour: str, *, alpha: float = 0.25) -> Any:
-    """The density of the draws, filled."""
+def filled_density(axes: Axes, draws: np.ndarray, colour: str, *, alpha: float = 0.25) -> Any:
     x, y = density(draws)
     (line,) = axes.plot(x, y, color=colour, linewidth=1.4)
     return axes.fill_between(x, y, color=to_rgba(colour, alpha), linewidth=0), line

@@ -3,13 +3,18 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from fastproto.report.figures import canvas, marks
-from fastproto.report.figures.canvas import INK, PAGE
-from fastproto.report.figures.draws import Names
+from fastproto.report.figures.canvas import PAGE
+from fastproto.report.figures.draws import (
+    Names,
+)
 from fastproto.report.figures.estimates import quantity_names, require_rounds
+from fastproto.report.figures.lettering import NORMAL, text
+from fastproto.report.figures.marks import INK
 from fastproto.studies.design import Design
 from fastproto.studies.model_recovery import ModelRecovery
 
@@ -18,9 +23,8 @@ _MEASURES = {
     "correlation": "correlation with the truth",
     "power": "chance of detection",
 }
-_MOST_TICKS = 8
+_TICK = 0.3  # inches for each size along the x axis
 _MOST_PANELS = 9  # unless the parameters are named
-_MARGINS = 0.86  # inches beside a lone panel
 
 
 def plot_design(study: Design, *, parameters: Names = None, width: float = PAGE) -> Figure:
@@ -28,22 +32,15 @@ def plot_design(study: Design, *, parameters: Names = None, width: float = PAGE)
 
         fp.plot_design(fp.design(model, blocks=[4, 8, 16]), width=3.4)
 
-    Dotted lines are the goals, and a ring marks the smallest design that meets them. Where
-    there would be over nine panels, only the goals are drawn unless `parameters` names others.
+    Dotted lines are the goals. A ring marks the smallest design that meets them all or, in a
+    panel of power, that has the power for its effect. Where there would be over nine panels, only
+    the goals are drawn unless `parameters` names others.
     """
     require_rounds(study, Design, "design")
-    table, goals, best = study.summary(), study.record["goals"], study.smallest()
+    table, goals, length = study.summary(), study.record["goals"], study.length
     table["trials"] //= table["subjects"]
-    length, best = study.length, best and best | {"trials": best["trials"] // best["subjects"]}
-    wanted = [*goals["width"], *goals["power"]]
-    names = quantity_names(sorted(study.parameters, key=lambda x: x not in wanted), parameters)
-    names += [name for name in wanted if parameters is None and name not in names]
     by_name = dict(list(table.groupby("parameter")))
-    shown = [(x, m) for m in _MEASURES for x in names if by_name[x][m].notna().any()]
-    shown.sort(key=lambda panel: panel[0] not in goals.get(panel[1], ()))
-    if parameters is None and len(shown) > _MOST_PANELS:
-        aims = [(x, m) for x, m in shown if x in goals.get(m, ())]
-        shown = (aims or sorted(shown, key=lambda panel: panel[1] != "power"))[:_MOST_PANELS]
+    shown = _design_panels(study, by_name, parameters)
     across = "subjects" if table["subjects"].nunique() > table[length].nunique() else length
     other = length if across == "subjects" else "subjects"
     sizes, scenarios = sorted(set(table[other])), list(dict.fromkeys(table["scenario"]))
@@ -51,17 +48,19 @@ def plot_design(study: Design, *, parameters: Names = None, width: float = PAGE)
 
     def look(scenario: str, size: int) -> dict[str, Any]:
         s = scenarios.index(scenario)
-        shade = canvas.colour(sizes.index(size) if len(sizes) > 1 else s)
-        return {"color": shade, "ls": canvas.dashes(s), "marker": canvas.marker(s), "ms": 4}
+        shade = marks.colour(sizes.index(size) if len(sizes) > 1 else s)
+        return {"color": shade, "ls": marks.dashes(s), "marker": marks.marker(s), "ms": 4}
 
     keys = {name: Line2D([], [], **look(name, sizes[0])) for name in scenarios}
     if len(sizes) > 1:
         for line in keys.values():
-            line.set_color(canvas.GREY)
-        keys |= {f"{x} {other}": Line2D([], [], c=canvas.colour(i)) for i, x in enumerate(sizes)}
+            line.set_color(marks.GREY)
+        keys |= {f"{x} {other}": Line2D([], [], c=marks.colour(i)) for i, x in enumerate(sizes)}
     columns = 3 if len(shown) != 4 else 2
-    figure, grid = canvas.panels(len(shown), columns=columns, height=1.7, width=width)
+    figure, grid = canvas.panels(len(shown), columns=columns, height=1.6, width=width)
     for axes, (name, measure) in zip(grid, shown, strict=True):
+        best = study.smallest(name if measure == "power" else None)
+        best = best and best | {"trials": best["trials"] // best["subjects"]}
         for (scenario, size), rows in by_name[name].groupby(["scenario", other]):
             x, y, error = rows.sort_values(across)[[across, measure, f"{measure}_mcse"]].values.T
             style = look(scenario, size)
@@ -72,14 +71,30 @@ def plot_design(study: Design, *, parameters: Names = None, width: float = PAGE)
                 at = x == best[across]
                 keys["smallest"] = marks.dots(axes, x[at], y[at], INK, **ring)
         if (goal := goals.get(measure, {}).get(name)) is not None:
-            keys["goal"] = marks.rule(axes, y=goal, color=INK, linestyle=":", linewidth=1.2)
+            keys["goal"] = marks.reference_line(
+                axes, y=goal, color=INK, linestyle=":", linewidth=1.2
+            )
         if measure == "power":
             axes.set_ylim(-0.05, 1.05)
-        axes.set_xticks(ticks[canvas.spaced(len(ticks), _MOST_TICKS)])
+        axes.set_xticks(ticks[marks.spaced(len(ticks), int(canvas.inches(axes)[0] / _TICK))])
         axes.margins(0.08)
         canvas.label(axes, across, _MEASURES[measure], name)
-    canvas.legend(figure, keys)
-    return figure
+    return canvas.finish(figure, keys)
+
+
+def _design_panels(
+    study: Design, by_name: dict[str, pd.DataFrame], parameters: Names
+) -> list[tuple[str, str]]:
+    """Each panel's parameter and measure, with the goals first."""
+    goals = study.record["goals"]
+    wanted = [*goals["width"], *goals["power"]]
+    names = quantity_names(sorted(study.parameters, key=lambda x: x not in wanted), parameters)
+    names += [name for name in wanted if parameters is None and name not in names]
+    shown = [(x, m) for m in _MEASURES for x in names if by_name[x][m].notna().any()]
+    aims = [(x, m) for x, m in shown if x in goals.get(m, ())]
+    if parameters is None and len(shown) > _MOST_PANELS:
+        return (aims or sorted(shown, key=lambda panel: panel[1] != "power"))[:_MOST_PANELS]
+    return aims + [panel for panel in shown if panel not in aims]
 
 
 def plot_confusion(study: ModelRecovery, *, width: float = PAGE) -> Figure:
@@ -89,20 +104,19 @@ def plot_confusion(study: ModelRecovery, *, width: float = PAGE) -> Figure:
     """
     require_rounds(study, ModelRecovery, "recover_models")
     names, scenarios = study.models, list(dict.fromkeys(study.summary()["scenario"]))
-    room = canvas.room_for(names)
-    side = min(1 + 0.45 * len(names), 5, width - max(room - 0.3, 0) - _MARGINS)
-    columns = int(np.clip((width - 0.2 - room) // (side + 0.5), 1, 3))
-    size = min(canvas.NORMAL, 27 * side / len(names))  # so that 100% fits its cell
-    upright = room > 0.9 * side / len(names)
+    labels = [text(name) for name in names]
+    left = canvas.left_of(labels)
+    side = min(1 + 0.45 * len(names), 5, width - left - 0.2)
     figure, grid = canvas.panels(
         len(scenarios),
-        columns=columns,
+        columns=int(np.clip((width - left) // (side + canvas.BARE), 1, 3)),
         height=side,
         widest=side,
+        left=left,
+        gap=canvas.BARE,
         width=width,
-        left=max(room - 0.3, 0),
-        below=max(room - 0.15, 0) * upright,
     )
+    size = min(NORMAL, 25 * side / len(names))  # so that 100% fits its cell
     edges = np.arange(len(names) + 1) - 0.5
     for axes, scenario in zip(grid, scenarios, strict=True):
         shares = study.confusion(scenario).to_numpy()
@@ -111,11 +125,9 @@ def plot_confusion(study: ModelRecovery, *, width: float = PAGE) -> Figure:
             words, shade = "none" if np.isnan(share) else f"{share:.0%}", INK
             shade = "white" if share > 0.6 else shade
             axes.text(column, row, words, ha="center", va="center", c=shade, size=size)
-        first = canvas.starts_row(axes, grid)
-        canvas.name_rows(axes, names, shown=first)
-        axes.set_xticks(range(len(names)), map(canvas.text, names), rotation=90 * upright)
+        canvas.name_rows(axes, labels)
+        canvas.name_columns(axes, names)
         axes.spines[:].set_visible(False)
         axes.tick_params(length=0)
-        axes.set_ylim(edges[-1], edges[0])
-        canvas.label(axes, "model with the most evidence", "generating model" * first, scenario)
-    return figure
+        canvas.label(axes, "model with the most evidence", "generating model", scenario)
+    return canvas.finish(figure, {})

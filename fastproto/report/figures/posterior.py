@@ -7,23 +7,37 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fastproto.checks.contraction import prior_draws
 from fastproto.checks.crosscheck import Crosscheck
+from fastproto.checks.draws import prior_draws
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit
 from fastproto.report.figures import canvas, marks
-from fastproto.report.figures.canvas import BLUE, GREEN, GREY, INK, MOST_NAMED, RED
-from fastproto.report.figures.draws import Names, every_subject, one_posterior
+from fastproto.report.figures.canvas import PAGE
+from fastproto.report.figures.draws import (
+    Names,
+    at_most,
+    counted,
+    every_subject,
+    one_posterior,
+    require_result,
+)
+from fastproto.report.figures.lettering import (
+    LINE,
+    height_of,
+    text,
+    wrapped,
+)
+from fastproto.report.figures.marks import BLUE, GREEN, GREY, INK, RED
 
-MOST_PANELS = 24
-MOST_PAIRS = 8  # unless the parameters are named
+_MOST_PARAMETERS, _MOST_PAIRS = 24, 8  # unless the parameters are named
+_PAIR = 1.4  # inches up a pair's panel
 _ZOOM = 2  # how many of a posterior's widths of prior to show on each side
 _MOST_CURVES = 30
 _MOST_DOTS = 800
 
 
 def plot_posterior(
-    fit: Fit, *, subject: object = None, parameters: Names = None, width: float = canvas.PAGE
+    fit: Fit, *, subject: object = None, parameters: Names = None, width: float = PAGE
 ) -> Figure:
     """Each parameter's prior and posterior densities, with the true value if it was simulated.
 
@@ -35,45 +49,56 @@ def plot_posterior(
         subject: one subject's label. By default the population is shown or, without pooling, a
             line for each of up to 30 subjects, spread from the lowest mean to the highest.
     """
-    title, draws = one_posterior(fit, subject, parameters, MOST_PANELS)
-    logged = [f"log_{name}" if f"log_{name}" in fit.draws else name for name in draws]
-    title, draws = one_posterior(fit, subject, logged, MOST_PANELS)
+    title, every = one_posterior(fit, subject, parameters)
+    shown = at_most(_most_densities(width), every, parameters)
+    logged = [f"log_{name}" if f"log_{name}" in fit.draws else name for name in shown]
+    _, draws = one_posterior(fit, subject, logged)
     trials, prior = fit.trials, prior_draws(fit)
     crowd = subject is None and fit.population is None and trials.n_subjects > 1
     j = 0 if subject is None else trials.index(subject)
     truth = {name: x[j] for name, x in (trials.truth or {}).items()}
     truth |= trials.population_truth or {}
-    figure, grid = canvas.panels(
-        len(draws), columns=4, height=1.4, title="" if crowd else title, width=width
-    )
+    figure, grid = _density_panels(len(draws), width, left=0.3)
     keys: dict[str, Any] = {}
     for axes, (name, x) in zip(grid, draws.items(), strict=True):
-        keys["prior"] = marks.hill(axes, prior[name], GREY, alpha=0.2)
+        keys["prior"] = marks.filled_density(axes, prior[name], GREY, alpha=0.2)
         if crowd:
             each = fit.draws[name]
-            chosen = each.mean(axis=1).argsort()[canvas.spaced(len(each), _MOST_CURVES)]
+            chosen = each.mean(axis=1).argsort()[marks.spaced(len(each), _MOST_CURVES)]
             curves = np.array([np.array(marks.density(each[i]), float) for i in chosen])
-            broken = np.pad(curves, [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)
+            apart = np.pad(curves, [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)
             some = f"{len(chosen)} of " * (len(chosen) < len(each))
             (keys[f"posteriors of {some}{len(each):,} subjects"],) = axes.plot(
-                *np.hstack(list(broken)), color=BLUE, linewidth=0.7, alpha=0.6, zorder=0.5
+                *np.hstack(list(apart)), color=BLUE, linewidth=0.7, alpha=0.6, zorder=0.5
             )
         else:
-            keys["posterior"] = marks.hill(axes, x, BLUE)
+            keys["posterior"] = marks.filled_density(axes, x, BLUE)
             if np.isfinite(truth.get(name, np.nan)):
-                keys["true value"] = marks.rule(axes, x=truth[name], color=RED, linewidth=1.2)
+                keys["true value"] = marks.reference_line(
+                    axes, x=truth[name], color=RED, linewidth=1.2
+                )
         _zoom(axes, fit.draws[name] if crowd else x, np.nan if crowd else truth.get(name, np.nan))
         _label_density(axes, name)
-    canvas.legend(figure, keys)
-    return figure
+    return canvas.finish(figure, keys, counted("" if crowd else title, shown, every, "parameters"))
+
+
+def _density_panels(count: int, width: float, **options: Any) -> tuple[Figure, list[Axes]]:
+    columns = 4 if width >= PAGE else 2  # narrower panels would cut an effect's name short
+    return canvas.panels(
+        count, columns=columns, height=1.3, gap=canvas.BARE, width=width, **options
+    )
+
+
+def _most_densities(width: float) -> int:
+    return min(_MOST_PARAMETERS, canvas.most_panels(width, rows=7))
 
 
 def _zoom(axes: Axes, draws: np.ndarray, truth: float) -> None:
     """Cut off the far tails of a prior beside which the posterior would be a mere line."""
     low, high = np.fmin(draws.min(), truth), np.fmax(draws.max(), truth)
-    if 0 < (reach := _ZOOM * (high - low)) < np.inf:
+    if 0 < (margin := _ZOOM * (high - low)) < np.inf:
         left, right = axes.get_xlim()
-        axes.set_xlim(max(left, low - reach), min(right, high + reach))
+        axes.set_xlim(max(left, low - margin), min(right, high + margin))
 
 
 def _label_density(axes: Axes, name: str) -> None:
@@ -82,20 +107,23 @@ def _label_density(axes: Axes, name: str) -> None:
     canvas.label(axes, name, "density")
 
 
-def plot_subjects(fit: Fit, *, parameters: Names = None, width: float = canvas.PAGE) -> Figure:
+def plot_subjects(fit: Fit, *, parameters: Names = None, width: float = PAGE) -> Figure:
     """Each subject's median with 50% and 90% intervals, and the population's mean if pooled.
 
         fp.plot_subjects(fit)
 
-    Up to 40 subjects are named. More are put in order of their medians, panel by panel.
+    Up to 40 subjects are named, if there is room. Otherwise each panel sorts them by median.
     """
-    draws, trials = every_subject(fit, parameters, MOST_PANELS), fit.trials
-    rows, named = np.arange(trials.n_subjects), trials.n_subjects <= MOST_NAMED
+    every, trials = every_subject(fit, parameters), fit.trials
+    draws = {name: every[name] for name in at_most(_most_densities(width), every, parameters)}
+    rows, labels = np.arange(trials.n_subjects), [text(x) for x in trials.subjects]
+    named = canvas.can_name(len(rows), len(draws), width)
     figure, grid = canvas.panels(
         len(draws),
-        columns=4,
-        height=0.3 + 0.14 * len(rows) if named else 3.2,
-        left=max(canvas.room_for(trials.subjects) - 0.3, 0) if named else 0,
+        columns=5,
+        height=0.3 + 0.13 * len(rows) if named else 3.0,
+        left=canvas.left_of(labels if named else ()),
+        gap=canvas.BARE,
         width=width,
     )
     thick = min(3, 200 / len(rows))
@@ -105,8 +133,8 @@ def plot_subjects(fit: Fit, *, parameters: Names = None, width: float = canvas.P
         quantiles = np.quantile(np.sort(x), marks.LEVELS, axis=1)
         order = rows if named else quantiles[2].argsort()
         q5, q25, q50, q75, q95 = quantiles[:, order]
-        outer = marks.strokes(axes, rows, q5, q95, color=BLUE, lw=min(thick, 1), alpha=0.5)
-        inner = marks.strokes(axes, rows, q25, q75, color=BLUE, lw=thick)
+        outer = marks.intervals(axes, rows, q5, q95, color=BLUE, lw=min(thick, 1), alpha=0.5)
+        inner = marks.intervals(axes, rows, q25, q75, color=BLUE, lw=thick)
         (middle,) = axes.plot(q50, rows, "o" if named else "-", color=INK, markersize=3, lw=1.4)
         keys |= {"median": middle, "50%": inner, "90%": outer}
         if len(failed := rows[~converged[order]]):
@@ -118,48 +146,50 @@ def plot_subjects(fit: Fit, *, parameters: Names = None, width: float = canvas.P
             low, centre, high = np.quantile(shared, [0.05, 0.5, 0.95])
             keys["population mean, 90%"] = (
                 axes.axvspan(low, high, color=GREEN, alpha=0.18, linewidth=0),
-                marks.rule(axes, x=centre, color=GREEN),
+                marks.reference_line(axes, x=centre, color=GREEN),
             )
         if f"log_{name}" in fit.draws:
             axes.set_xscale("log")
-        first = canvas.starts_row(axes, grid)
-        canvas.name_rows(axes, trials.subjects, shown=named and first)
-        canvas.label(axes, name, "subject" * first if named else f"{len(rows):,} subjects, sorted")
-    canvas.legend(figure, keys)
-    return figure
+        canvas.name_rows(axes, labels, shown=named)
+        canvas.label(axes, name, "subject" if named else f"{len(rows):,} subjects, sorted")
+    return canvas.finish(figure, keys, counted("", draws, every, "parameters"))
 
 
 def plot_pairs(
-    fit: Fit, *, subject: object = None, parameters: Names = None, width: float = canvas.PAGE
+    fit: Fit, *, subject: object = None, parameters: Names = None, width: float = PAGE
 ) -> Figure:
-    """The draws of each pair of parameters, by default of the eight most correlated pairs.
+    """The draws of each pair of parameters, by default of the most correlated pairs.
 
         fp.plot_pairs(fit, subject=2)
 
     Args:
         subject: one subject's label. By default the population, or else the first subject.
     """
-    title, draws = one_posterior(fit, subject, parameters, MOST_PANELS)
+    title, draws = one_posterior(fit, subject, parameters)
+    draws = {name: draws[name] for name in at_most(_MOST_PARAMETERS, draws, parameters)}
     if len(draws) < 2:
         raise InputError(f"Pairs need two parameters or more; got {len(draws)}.")
     with np.errstate(all="ignore"):
         pairs = {(a, b): np.corrcoef(draws[a], draws[b])[0, 1] for a, b in combinations(draws, 2)}
+    lettering = max(height_of(wrapped(name, _PAIR)) for name in draws)
     if parameters is None:
         # Two weights, or two biases, are one number twice over, and no trade-off.
         mirrors = {second for (_, second), r in pairs.items() if r < 1e-12 - 1}
         mirrors |= _following_contrasts(draws)
         telling = [pair for pair in pairs if mirrors.isdisjoint(pair)] or list(pairs)
         strongest = sorted(telling, key=lambda pair: -np.nan_to_num(abs(pairs[pair])))
-        pairs = {pair: pairs[pair] for pair in strongest[:MOST_PAIRS]}
+        most = min(_MOST_PAIRS, canvas.most_panels(width, rows=2 if lettering > LINE else 4))
+        pairs = {pair: pairs[pair] for pair in strongest[:most]}
+        title = counted(title, pairs, telling, "pairs")
+    side = 0.48 + lettering
     figure, grid = canvas.panels(
-        len(pairs), columns=4, height=1.4, widest=2.6, title=title, width=width
+        len(pairs), columns=4, height=_PAIR, widest=2.6, left=side, gap=side, width=width
     )
-    kept = canvas.spaced(fit.posterior.theta.shape[1], _MOST_DOTS)
+    kept = marks.spaced(fit.posterior.theta.shape[1], _MOST_DOTS)
     for axes, (a, b) in zip(grid, pairs, strict=True):
         points = marks.dots(axes, draws[a][kept], draws[b][kept])
         canvas.label(axes, a, b, f"correlation {pairs[a, b]:z.2f}")
-    canvas.legend(figure, {f"{len(kept)} posterior draws": points})
-    return figure
+    return canvas.finish(figure, {f"{len(kept)} posterior draws": points}, title)
 
 
 def _following_contrasts(draws: dict[str, np.ndarray]) -> set[str]:
@@ -177,7 +207,7 @@ def plot_crosscheck(
     *,
     subject: object = None,
     parameters: Names = None,
-    width: float = canvas.PAGE,
+    width: float = PAGE,
 ) -> Figure:
     """fastproto's posterior over Stan's, and all their differences in Monte Carlo errors.
 
@@ -187,7 +217,7 @@ def plot_crosscheck(
         subject: one subject's label. By default the population, or else the subject on whom
             the two differ most.
     """
-    canvas.require_result("check", check, Crosscheck, "crosscheck")
+    require_result("check", check, Crosscheck, "crosscheck")
     if check.stan_fit is None:
         raise InputError("Only the likelihoods were compared, so there are no posteriors to draw.")
     table = check.summary()
@@ -195,14 +225,13 @@ def plot_crosscheck(
         subject = table["subject"][
             table[["z", "z_spread"]].abs().fillna(np.inf).max(axis=1).idxmax()
         ]
-    title, ours = one_posterior(check.fit, subject, parameters, MOST_PANELS - 1)
-    _, theirs = one_posterior(check.stan_fit, subject, list(ours), MOST_PANELS)
-    figure, (*grid, last) = canvas.panels(
-        len(ours) + 1, columns=4, height=1.4, title=title, width=width
-    )
+    title, ours = one_posterior(check.fit, subject, parameters)
+    shown = at_most(_most_densities(width) - 4, ours, parameters)
+    _, theirs = one_posterior(check.stan_fit, subject, shown)
+    figure, (*grid, last) = _density_panels(len(shown) + 1, width, wide=[len(shown)])
     keys = {}
-    for axes, name in zip(grid, ours, strict=True):
-        keys["fastproto"] = marks.hill(axes, ours[name], BLUE)
+    for axes, name in zip(grid, shown, strict=True):
+        keys["fastproto"] = marks.filled_density(axes, ours[name], BLUE)
         (keys["Stan"],) = axes.plot(*marks.density(theirs[name]), color=RED, linestyle="--")
         _label_density(axes, name)
     rows = np.arange(len(table)) + 1
@@ -210,8 +239,7 @@ def plot_crosscheck(
     spreads = table["z_spread"].to_numpy()
     keys["spread"] = marks.dots(last, rows, spreads, INK, marker="x", markeredgewidth=1)
     for sign in (-1, 1):
-        keys["limit of agreement"] = marks.rule(last, y=sign * table["threshold"].iloc[0])
-    canvas.whole_ticks(last.xaxis)
-    canvas.label(last, "row of the table", "difference / MC error", "all estimates")
-    canvas.legend(figure, keys)
-    return figure
+        keys["limit of agreement"] = marks.reference_line(last, y=sign * table["threshold"].iloc[0])
+    canvas.whole_ticks(last)
+    canvas.label(last, "row of the table", "MC errors", "every difference")
+    return canvas.finish(figure, keys, counted(title, shown, ours, "parameters"))

@@ -1,5 +1,6 @@
 """Predictive checks, and the plain summaries of a set of trials."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,11 +16,16 @@ from fastproto.errors import InputError
 from fastproto.models.confidence.statistics import rating_statistics
 from fastproto.models.learners.accuracy import accuracy_statistics
 from fastproto.report.figures import canvas, marks
-from fastproto.report.figures.draws import Names, subject_title
+from fastproto.report.figures.canvas import PAGE
+from fastproto.report.figures.draws import (
+    Names,
+    counted,
+    require_names,
+    require_result,
+)
 
 _NARROW_TICKS = 16  # names that fit under a panel. More get a whole row.
 _MOST_MARKED = 40  # points of a curve that get a marker each
-_LEVEL_LETTERS = 20  # that fit side by side under a panel
 
 
 class Drawn(NamedTuple):
@@ -34,7 +40,7 @@ def plot_predictive(
     *,
     subject: object = None,
     statistics: Names = None,
-    width: float = canvas.PAGE,
+    width: float = PAGE,
 ) -> Figure:
     """Each statistic's simulated median with 50% and 90% bands, and what was observed.
 
@@ -42,50 +48,60 @@ def plot_predictive(
 
     Args:
         subject: one subject's label. By default the mean over subjects is shown.
-        statistics: the panels to draw, by title. By default all but the responses to each
-            stimulus, which `plot_generalisation` draws.
+        statistics: the names of those to draw. By default all but the responses to each
+            stimulus, which `plot_generalisation` draws, or as many as fit a narrow figure's page.
     """
     title, found = chosen_bands(check, subject)
     found = [x for x in found if x.curve.statistic.stimuli is None] or found
-    if statistics is not None:
-        offered = dict.fromkeys(x.curve.title for x in found)
-        wanted = canvas.require_names("statistics", statistics, offered)
-        found = [x for x in found if x.curve.title in wanted]
-    figure, keys = _draw(found, title, width)
-    canvas.legend(
-        figure, {f"{check.kind} median" if k == "median" else k: x for k, x in keys.items()}
-    )
-    return figure
+    offered = list(dict.fromkeys(x.curve.title for x in found))
+    if statistics is None:
+        wanted = _fitting_a_page(found, width)
+        title = counted(title, wanted, offered, "statistics")
+    else:
+        wanted = require_names("statistics", statistics, offered)
+    figure, keys = _draw([x for x in found if x.curve.title in wanted], width)
+    keys = {f"{check.kind} median" if name == "median" else name: x for name, x in keys.items()}
+    return canvas.finish(figure, keys, title)
+
+
+def _fitting_a_page(found: list[Drawn], width: float) -> list[str]:
+    """The titles whose panels fit, starting with the learning curve, which is always drawn."""
+    sizes: Counter[str] = Counter()
+    for lines in _by_panel(sorted(found, key=lambda x: not x.curve.is_learning_curve)):
+        sizes[lines[0].curve.title] += 2 if _is_wide(lines) else 1
+    fitting = np.cumsum(list(sizes.values())) <= canvas.most_panels(width)
+    return list(sizes)[: max(int(fitting.sum()), 1)]
 
 
 def chosen_bands(check: Predictive, subject: object) -> tuple[str, list[Drawn]]:
     """A title, and the group's bands or one subject's, wherever there are any."""
-    canvas.require_result("check", check, Predictive, "prior_predictive or posterior_predictive")
+    require_result("check", check, Predictive, "prior_predictive or posterior_predictive")
     curves, labels = list(check.curves.values()), [str(x) for x in check.subjects]
-    by = f", by {canvas.text(' and '.join(curves[0].subset))}" * bool(curves[0].subset)
+    by = f", by {' and '.join(curves[0].subset)}" * bool(curves[0].subset)
     if subject is None:
         title = f"Mean of {len(labels):,} subjects{by}" * (len(labels) > 1)
         return title, [Drawn(curve, curve.group) for curve in curves]
     if str(subject) not in labels:
         raise InputError(f"No subject {subject!r}. The first are: {', '.join(labels[:10])}.")
     found = [Drawn(curve, curve.subjects[labels.index(str(subject))]) for curve in curves]
-    return subject_title(subject), [x for x in found if _has_points(x)] or found
+    return f"Subject {subject}", [x for x in found if _has_points(x)] or found
 
 
 def _has_points(drawn: Drawn) -> bool:
     return not np.isnan(drawn.bands.quantiles[2]).all()
 
 
-def subset_title(curve: Curve, title: str) -> str:
-    return f"{', '.join(curve.subset.values())}: " * bool(curve.subset) + title
+def subset_title(curve: Curve) -> str:
+    """Such as "easy, session 2", where a number would say nothing without its column; or ""."""
+    return ", ".join(f"{name} {x}" if x[:1].isdigit() else x for name, x in curve.subset.items())
 
 
-def plot_trials(trials: Trials, *, width: float = canvas.PAGE) -> Figure:
+def plot_trials(trials: Trials, *, width: float = PAGE) -> Figure:
     """Accuracy, ratings and times as observed: the median subject, and where 50% and 90% lie.
 
     fp.plot_trials(trials)
     """
-    canvas.require_result("trials", trials, Trials, "read_trials or simulate")
+    require_result("trials", trials, Trials, "read_trials or simulate")
     found = []
     if all(x is not None for x in (trials.feedback, trials.response, trials.stimuli)):
         found += [x for x in accuracy_statistics(trials, trials) if x.stimuli is None]
@@ -98,72 +114,67 @@ def plot_trials(trials: Trials, *, width: float = canvas.PAGE) -> Figure:
         Curve(statistic=x, group=Bands(y, None, np.nan))
         for x, y in zip(found, spreads, strict=True)
     ]
-    figure, keys = _draw([Drawn(curve, curve.group) for curve in curves], "", width)
+    figure, keys = _draw([Drawn(curve, curve.group) for curve in curves], width)
     names = {"median": "median subject", "50%": "50% of subjects", "90%": "90% of subjects"}
     shown = [key for key in keys if trials.n_subjects > 1 or not key.endswith("0%")]
-    canvas.legend(figure, {names.get(key, key): keys[key] for key in shown})
-    return figure
+    return canvas.finish(figure, {names.get(key, key): keys[key] for key in shown})
 
 
-def _draw(found: Sequence[Drawn], title: str, width: float) -> tuple[Figure, dict[str, Any]]:
-    """A panel for each subset and title. One title's panels lie side by side, on one scale."""
+def _by_panel(found: Sequence[Drawn]) -> list[list[Drawn]]:
+    """The curves of each title and subset, with one title's subsets together."""
     titles = list(dict.fromkeys(x.curve.title for x in found))
     grouped: dict[tuple[str, str], list[Drawn]] = {}
     for drawn in sorted(found, key=lambda x: titles.index(x.curve.title)):
         grouped.setdefault((drawn.curve.title, drawn.curve.where), []).append(drawn)
-    panels = [(lines, _present(lines)) for lines in grouped.values()]
-    panels.sort(key=lambda panel: _is_wide(panel[0][0].curve, panel[1]))
-    names = [np.array(lines[0].curve.x)[kept] for lines, kept in panels]
-    subsets = len({x.curve.where for x in found})
+    return list(grouped.values())
+
+
+def _draw(found: Sequence[Drawn], width: float) -> tuple[Figure, dict[str, Any]]:
+    """The unfinished figure and its legend. The panels of one title share a scale."""
+    panels, subsets = sorted(_by_panel(found), key=_is_wide), len({x.curve.where for x in found})
     figure, grid = canvas.panels(
         len(panels),
         columns=subsets if 1 < subsets <= 4 else 3,
-        height=1.6,
-        below=[max(canvas.room_for(x) - 0.15, 0) if _upright(x) else 0 for x in names],
-        wide=sum(_is_wide(lines[0].curve, kept) for lines, kept in panels),
-        title=title,
+        height=1.5,
+        wide=[i for i, lines in enumerate(panels) if _is_wide(lines)],
         width=width,
     )
     keys: dict[str, Any] = {}
     first: dict[str, Axes] = {}
-    for axes, (lines, kept) in zip(grid, panels, strict=True):
+    for axes, lines in zip(grid, panels, strict=True):
         curve = lines[0].curve
         if (other := first.setdefault(curve.title, axes)) is not axes:
             axes.sharey(other)
-        keys |= draw_lines(axes, lines, kept)
+        keys |= draw_lines(axes, lines)
         statistic = curve.statistic
-        canvas.label(axes, statistic.x_label, statistic.y_label, subset_title(curve, curve.title))
+        canvas.label(axes, statistic.x_label, statistic.y_label, subset_title(curve) or curve.title)
     return figure, keys
 
 
-def _present(lines: list[Drawn]) -> np.ndarray:
-    """Of many named points, those with trials: a transfer item has no accuracy."""
-    kept = np.any([~np.isnan(x.bands.quantiles[2]) for x in lines], axis=0)
-    return kept if _is_wide(lines[0].curve, kept | True) and kept.any() else kept | True
+def _kept(lines: list[Drawn]) -> np.ndarray:
+    """Which points to draw. Of many named ones, only those with trials, so no transfer items."""
+    present = np.any([~np.isnan(x.bands.quantiles[2]) for x in lines], axis=0)
+    many = _is_text(lines[0].curve.x) and len(present) > _NARROW_TICKS
+    return present if many and present.any() else np.ones(len(present), bool)
 
 
-def _is_wide(curve: Curve, kept: np.ndarray) -> bool:
-    return _is_text(curve.x) and bool(kept.sum() > _NARROW_TICKS)
+def _is_wide(lines: list[Drawn]) -> bool:
+    return _is_text(lines[0].curve.x) and bool(_kept(lines).sum() > _NARROW_TICKS)
 
 
 def _is_text(x: Any) -> bool:
     return np.asarray(x).dtype.kind not in "iuf"
 
 
-def _upright(x: Any) -> bool:
-    """Whether tick labels must be turned on end to fit."""
-    return _is_text(x) and len(x) * (max(len(str(name)) for name in x) + 1) > _LEVEL_LETTERS
-
-
-def draw_lines(axes: Axes, lines: list[Drawn], kept: np.ndarray) -> dict[str, Any]:
-    """The bands and observed values of the curves in one panel, at the points `kept`."""
-    statistic = lines[0].curve.statistic
+def draw_lines(axes: Axes, lines: list[Drawn]) -> dict[str, Any]:
+    """The bands and observed values of the curves in one panel, and their legend's keys."""
+    statistic, kept = lines[0].curve.statistic, _kept(lines)
     keys: dict[str, Any] = {}
     at = np.array(statistic.x)[kept]
     separate = _is_text(at) or len(at) == 1
     x = np.arange(len(at)) if separate else at
     for i, (curve, bands) in enumerate(lines):
-        colour = canvas.colour(i)
+        colour = marks.colour(i)
         rows = (
             bands.quantiles
             if bands.observed is None
@@ -173,25 +184,25 @@ def draw_lines(axes: Axes, lines: list[Drawn], kept: np.ndarray) -> dict[str, An
             where, rows = x + (i - (len(lines) - 1) / 2) * 0.7 / len(lines), rows[:, kept]
             drawn = marks.boxes(axes, where, rows[:5], colour, 0.3 / len(lines))
         else:
-            where, rows = marks.broken(x, rows[:, kept], statistic.series)
+            where, rows = marks.with_gaps(x, rows[:, kept], statistic.series)
             drawn = marks.bands(axes, where, rows[:5], colour)
         if bands.observed is not None:
             (drawn["observed"],) = axes.plot(
                 where,
                 rows[5],
-                color=canvas.INK if len(lines) == 1 else colour,
-                markeredgecolor=canvas.INK,
+                color=marks.INK if len(lines) == 1 else colour,
+                markeredgecolor=marks.INK,
                 linewidth=1.0,
                 linestyle="none" if separate else "-" if len(lines) == 1 else "--",
-                marker=canvas.marker(i) if separate or len(x) <= _MOST_MARKED else "",
-                markersize=3.5 if len(x) <= _MOST_MARKED else 2,
+                marker=marks.marker(i) if separate or len(x) <= _MOST_MARKED else "",
+                markersize=3 if len(x) <= _MOST_MARKED else 2,
             )
         if not i:
             keys |= drawn
         if len(lines) > 1:
             keys[curve.statistic.line or curve.statistic.name] = drawn["50%"]
     if separate:
-        canvas.name_columns(axes, at, upright=_upright(at))
+        canvas.name_columns(axes, at)
     elif x.dtype.kind != "f":
-        canvas.whole_ticks(axes.xaxis)
+        canvas.whole_ticks(axes)
     return keys

@@ -14,14 +14,18 @@ from matplotlib.figure import Figure
 from fastproto.checks.draws import first_draw, require_fit, thinned
 from fastproto.checks.windows import by_rows
 from fastproto.data.trials import ABSENT
-from fastproto.errors import InputError, require_choice, require_count
+from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit
 from fastproto.models.parameters import Values
 from fastproto.report.figures import canvas, marks
-from fastproto.report.figures.draws import subject_title
+from fastproto.report.figures.canvas import PAGE
+from fastproto.report.figures.draws import (
+    counted,
+    require_names,
+)
 
 _DRAWS = 64
-_MOST_CATEGORIES = len(canvas.COLOURS)
+_MOST_CATEGORIES = len(marks.COLOURS)
 _ELLIPSES = (0.1, 0.4, 1.0)  # how far through the series each is drawn
 _RADIUS, _HALF_WIDTH = 2.146, 1.645  # the SDs that hold 90% in two dimensions, and in one
 
@@ -33,7 +37,7 @@ def plot_prototypes(
     series: int = 1,
     features: Sequence[str] | None = None,
     categories: Sequence[object] | None = None,
-    width: float = canvas.PAGE,
+    width: float = PAGE,
 ) -> Figure:
     """One subject's prototypes: their paths among the stimuli, and each feature over trials.
 
@@ -57,7 +61,7 @@ def plot_prototypes(
     number = np.cumsum(trials.restart)
     require_count("series", series, most=int(number[-1]))
     every = np.flatnonzero(number == series)
-    rows = every[canvas.spaced(len(every), marks.MOST_POINTS)]
+    rows = every[marks.spaced(len(every), marks.MOST_POINTS)]
     offered = set(fit.model.regressors(*first_draw(fit)))
     if not (needed := _beliefs(layout.categories, names)) or not needed <= offered:
         raise InputError(f"The {fit.model.name} model keeps no prototypes to draw.")
@@ -73,23 +77,25 @@ def plot_prototypes(
         doubt = np.array(last) * np.square(layout.feature_slope)
         names = [names[f] for f in sorted(doubt.argsort(kind="stable")[:2])]
 
-    title = subject_title(trials.subjects[0]) + f", series {series}" * int(number[-1] > 1)
-    title += f", {len(drawn)} of {len(taught)} categories" * (len(drawn) < len(taught))
+    title = f"Subject {trials.subjects[0]}" + f", series {series}" * int(number[-1] > 1)
+    title = counted(title, drawn, taught, "categories")
     prefix = "category " * (max(map(len, drawn)) * len(drawn) < 30)  # where the legend has room
-    figure, grid = canvas.panels(2 * len(names) - 1, height=1.8, title=title, width=width)
+    figure, grid = canvas.panels(2 * len(names) - 1, height=1.8, width=width)
     shown = layout.unscale(trials.features)[:, [layout.features.index(name) for name in names]]
     keys: dict[str, Any] = {}
     extent = [shown]
     for c, category in enumerate(drawn):
-        colour = canvas.colour(c)
+        colour = marks.colour(c)
         mean, variance = (
             np.array([found[f"{x}_{category}_{name}"] for name in names]) for x in ("mean", "var")
         )
         for axes, m, v in zip(grid[-len(names) :], mean, variance, strict=True):
-            reach = _HALF_WIDTH * np.sqrt(v)
+            half_width = _HALF_WIDTH * np.sqrt(v)
             faint = 0.36 / max(len(drawn), 2)
-            axes.fill_between(rows + 1, m - reach, m + reach, color=colour, alpha=faint, lw=0)
-            look: dict[str, Any] = {"marker": canvas.marker(c), "markevery": [-1], "markersize": 5}
+            axes.fill_between(
+                rows + 1, m - half_width, m + half_width, color=colour, alpha=faint, lw=0
+            )
+            look: dict[str, Any] = {"marker": marks.marker(c), "markevery": [-1], "markersize": 5}
             (keys[prefix + category],) = axes.plot(rows + 1, m, color=colour, lw=1.1, **look)
         extent += [mean[:, -1] + sign * _RADIUS * np.sqrt(variance[:, -1]) for sign in (-1, 1)]
         if len(names) == 2:
@@ -100,14 +106,13 @@ def plot_prototypes(
     limits = _limits(shown, np.vstack(extent))
     for axes, name, span in zip(grid[-len(names) :], names, limits, strict=True):
         axes.set_ylim(span)
-        canvas.whole_ticks(axes.xaxis)
+        canvas.whole_ticks(axes)
         canvas.label(axes, "trial", name, "prototype, with 90% of the belief")
     if len(names) == 2:
         grid[0].set(xlim=limits[0], ylim=limits[1])
         at = ", ".join(str(rows[i] + 1) for i in _ellipse_places(len(rows)))
         canvas.label(grid[0], names[0], names[1], f"paths; ellipses at trials {at}")
-    canvas.legend(figure, keys)
-    return figure
+    return canvas.finish(figure, keys, title)
 
 
 def _beliefs(categories: Sequence[str], features: Sequence[str]) -> set[str]:
@@ -126,8 +131,7 @@ def _medians(fit: Fit, j: int, rows: np.ndarray, names: set[str]) -> Values:
 
 def _read(option: str, given: object, offered: Sequence[str], most: int) -> list[str]:
     names = [str(name) for name in np.ravel(np.array(given, object))]
-    for name in names:
-        require_choice(f"Each of {option}", name, offered)
+    require_names(option, names, offered)
     if not 1 <= len(set(names)) == len(names) <= most:
         raise InputError(f"{option} must be from 1 to {most} different names; got {given!r}.")
     return names
@@ -147,15 +151,15 @@ def _ellipse_places(length: int) -> np.ndarray:
 
 def _stimuli(axes: Axes, shown: np.ndarray, c: int) -> None:
     points = np.unique(shown, axis=0)
-    x, y = points[canvas.spaced(len(points), marks.MOST_POINTS)].T
-    marks.dots(axes, x, y, canvas.colour(c), marker=canvas.marker(c), alpha=0.3)
+    x, y = points[marks.spaced(len(points), marks.MOST_POINTS)].T
+    marks.dots(axes, x, y, marks.colour(c), marker=marks.marker(c), alpha=0.3)
 
 
 def _path(
     axes: Axes, mean: np.ndarray, variance: np.ndarray, covariance: np.ndarray, c: int
 ) -> None:
     """From ``mean[2, T]``, ``variance[2, T]`` and ``covariance[T]``."""
-    colour, turn = canvas.colour(c), np.linspace(0, 2 * np.pi, 64)
+    colour, turn = marks.colour(c), np.linspace(0, 2 * np.pi, 64)
     axes.plot(*mean, color=colour, linewidth=0.8, alpha=0.8)
     for i in _ellipse_places(mean.shape[1]):
         sd = np.sqrt(variance[:, i])
@@ -163,4 +167,4 @@ def _path(
         outline = mean[:, i, None] + _RADIUS * sd[:, None] * np.cos([turn, turn - lag])
         last = i == mean.shape[1] - 1
         axes.plot(*outline, color=colour, linewidth=1.4 if last else 0.8, ls="-" if last else ":")
-    axes.plot(*mean[:, -1], marker=canvas.marker(c), color=colour, mec=canvas.INK, zorder=3)
+    axes.plot(*mean[:, -1], marker=marks.marker(c), color=colour, mec=marks.INK, zorder=3)

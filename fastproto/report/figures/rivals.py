@@ -13,76 +13,83 @@ from fastproto.checks.scores.selection import Selection
 from fastproto.checks.subsets import Columns
 from fastproto.errors import InputError
 from fastproto.report.figures import canvas, marks
-from fastproto.report.figures.canvas import BLUE, INK, MOST_NAMED
+from fastproto.report.figures.canvas import PAGE
+from fastproto.report.figures.draws import (
+    require_result,
+)
+from fastproto.report.figures.lettering import LINE, SMALL, text
+from fastproto.report.figures.marks import BLUE, INK
 from fastproto.report.figures.predictive import subset_title
 
 
-def plot_comparison(comparison: Comparison | Selection, *, width: float = canvas.PAGE) -> Figure:
+def plot_comparison(comparison: Comparison | Selection, *, width: float = PAGE) -> Figure:
     """Each model's score less the best's or, by evidence, who is described by which model.
 
     fp.plot_comparison(fp.compare(fits, method="evidence"), width=3.4)
     """
-    canvas.require_result("comparison", comparison, Rivals, "compare or classify")
+    require_result("comparison", comparison, Rivals, "compare or classify")
     if isinstance(comparison, Selection):
         return _selection(comparison, width)
     return _scores(comparison, width)
 
 
 def plot_learning_curves(
-    comparison: Comparison | Selection, *, by: Columns | None = None, width: float = canvas.PAGE
+    comparison: Comparison | Selection, *, by: Columns | None = None, width: float = PAGE
 ) -> Figure:
     """The group's learning curve under each model's posterior median, with the best's 90% band.
 
     fp.plot_learning_curves(fp.compare(fits), by="condition")
     """
-    canvas.require_result("comparison", comparison, Rivals, "compare")
+    require_result("comparison", comparison, Rivals, "compare")
     checks = {k: x for k, x in comparison.predictive_checks(by=by).items() if x.learning_curves}
     if not checks:
         raise InputError("These models have no learning curves to draw.")
     leading = next(iter(checks.values())).learning_curves
-    figure, grid = canvas.panels(len(leading), height=2.1, widest=4.5, width=width)
-    colours = dict(zip(comparison.fits, canvas.distinct_colours(len(comparison.fits)), strict=True))
+    figure, grid = canvas.panels(len(leading), height=2.0, widest=4.5, width=width)
+    colours = dict(zip(comparison.fits, marks.distinct_colours(len(comparison.fits)), strict=True))
     keys: dict[str, Any] = {}
     for i, (axes, curve) in enumerate(zip(grid, leading, strict=True)):
         statistic = curve.statistic
         if i:
             axes.sharey(grid[0])
-        x, (seen,) = marks.broken(curve.x, np.asarray(curve.group.observed)[None], statistic.series)
-        (keys["observed"],) = axes.plot(x, seen, "o-", color=INK, markersize=3.5, lw=1, zorder=3)
+        x, (seen,) = marks.with_gaps(
+            curve.x, np.asarray(curve.group.observed)[None], statistic.series
+        )
+        (keys["observed"],) = axes.plot(x, seen, "o-", color=INK, markersize=3, lw=1, zorder=3)
         for m, (name, check) in enumerate(checks.items()):
-            x, rows = marks.broken(
+            x, rows = marks.with_gaps(
                 curve.x, check.learning_curves[i].group.quantiles, statistic.series
             )
             if not m:
                 axes.fill_between(x, rows[0], rows[4], color=colours[name], alpha=0.15, linewidth=0)
-            look: dict[str, Any] = {"ls": canvas.dashes(m), "marker": "_" if len(x) < 2 else ""}
+            look: dict[str, Any] = {"ls": marks.dashes(m), "marker": "_" if len(x) < 2 else ""}
             (keys[f"{name} (RMSD {check.rmsd:.3f})"],) = axes.plot(
                 x, rows[2], color=colours[name], linewidth=1.4, **look
             )
-        canvas.whole_ticks(axes.xaxis)
-        canvas.label(axes, statistic.x_label, "accuracy", subset_title(curve, statistic.name))
-    canvas.legend(figure, keys)
-    return figure
+        canvas.whole_ticks(axes)
+        canvas.label(axes, statistic.x_label, "accuracy", subset_title(curve) or statistic.name)
+    return canvas.finish(figure, keys)
 
 
 def _selection(chosen: Selection, width: float) -> Figure:
     names = list(chosen.fits)
-    colours, subjects = canvas.distinct_colours(len(names)), chosen.labels["subject"].unique()
-    named = len(subjects) * canvas.LINE < width - 1.2 and len(subjects) <= MOST_NAMED
+    colours, subjects = marks.distinct_colours(len(names)), chosen.labels["subject"].unique()
+    row_names = [text(name, 12) for name in chosen.blocks] or [text(name) for name in names]
     figure, (group, each) = canvas.panels(
         2,
         height=max(0.15 * len(names), 1.2),
-        left=0 if chosen.blocks else max(canvas.room_for(names) - 0.45, 0),
-        below=[0, max(canvas.room_for(subjects) - 0.15, 0) * named],
-        wide=2,
+        left=canvas.left_of(row_names),
+        wide=[0, 1],
         width=width,
     )
     order = (_by_block if chosen.blocks else _at_once)(chosen, group, each, colours)
-    canvas.name_columns(each, subjects[order] if named else [], upright=True)
+    named = len(subjects) * LINE < canvas.inches(each)[0]
+    canvas.name_columns(each, subjects[order] if named else [])
     each.set_xlim(-0.5, len(subjects) - 0.5)
     each.set_xlabel("subject" if named else f"{len(subjects):,} subjects, sorted")
-    canvas.legend(figure, {name: Patch(color=x) for name, x in zip(names, colours, strict=True)})
-    return figure
+    return canvas.finish(
+        figure, {name: Patch(color=x) for name, x in zip(names, colours, strict=True)}
+    )
 
 
 def _at_once(chosen: Selection, group: Axes, each: Axes, colours: list[Any]) -> np.ndarray:
@@ -90,9 +97,9 @@ def _at_once(chosen: Selection, group: Axes, each: Axes, colours: list[Any]) -> 
     table, p = chosen.overall(), chosen.probability
     bars = group.barh(range(len(table)), table["frequency"], 0.75, color=colours)
     chances = [f"{x:.2f}" for x in table["protected_exceedance"]]
-    group.bar_label(bars, chances, padding=2, fontsize=canvas.SMALL)
+    group.bar_label(bars, chances, padding=2, fontsize=SMALL)
     group.set_xlim(0, 1.22 * table["frequency"].max())
-    canvas.name_rows(group, list(table["model"]))
+    canvas.name_rows(group, [text(name) for name in table["model"]])
     canvas.label(group, "frequency", "model", "numbers: protected exceedance")
     order = np.lexsort([-p.max(axis=1), p.argmax(axis=1)])
     tops, edges = np.pad(p[order].cumsum(axis=1), [(0, 0), (1, 0)]).T, np.arange(len(p) + 1) - 0.5
@@ -108,8 +115,8 @@ def _by_block(chosen: Selection, group: Axes, each: Axes, colours: list[Any]) ->
     blocks, p = chosen.blocks, chosen.probability
     frequencies = chosen.overall()["frequency"].to_numpy().reshape(len(blocks), -1)
     for m, (shares, colour) in enumerate(zip(frequencies.T, colours, strict=True)):
-        group.plot(shares, color=colour, marker=canvas.marker(m), markersize=3.5, linewidth=1.2)
-    canvas.name_columns(group, blocks, upright=False)
+        group.plot(shares, color=colour, marker=marks.marker(m), markersize=3.5, linewidth=1.2)
+    canvas.name_columns(group, blocks)
     group.set_ylim(bottom=0)
     canvas.label(group, "block", "frequency", "the group")
     subject, block = chosen.labels["subject"].factorize()[0], chosen.labels["block"].cat.codes
@@ -123,8 +130,8 @@ def _by_block(chosen: Selection, group: Axes, each: Axes, colours: list[Any]) ->
             look: dict[str, Any] = {"fill": True, "color": colours[m], "linewidth": 0}
             each.stairs(row + 0.45 - 0.9 * heights, edges, baseline=row + 0.45, **look)
     each.set_ylim(len(blocks) - 0.5, -0.5)
-    ticks = canvas.spaced(len(blocks), 9)
-    each.set_yticks(ticks, [canvas.text(blocks[i], 6) for i in ticks])
+    ticks = marks.spaced(len(blocks), 9)
+    each.set_yticks(ticks, [text(blocks[i], 12) for i in ticks])
     canvas.label(each, "subject", "block", "best model; height is its probability")
     return order
 
@@ -133,34 +140,35 @@ def _scores(comparison: Comparison, width: float) -> Figure:
     overall, each = comparison.overall(), comparison.by_subject()
     subjects = comparison.scores[comparison.best].trials.subjects
     rivals = list(overall["model"][1:]) if len(subjects) > 1 else []
-    named = len(subjects) <= MOST_NAMED
-    names = [*overall["model"], *(subjects if named and rivals else ())]
-    tall = 0.3 + 0.14 * len(subjects) if named else 3.2
+    models, labels = ([text(name) for name in x] for x in (overall["model"], subjects))
+    named = canvas.can_name(len(subjects), len(rivals) + 1, width)
+    tall = 0.3 + 0.13 * len(subjects) if named else 3.0
     figure, (first, *grid) = canvas.panels(
         1 + len(rivals),
-        columns=1 if rivals and canvas.room_for(subjects) * named > 0.45 else 3,
-        height=max(0.3 * len(overall) + 0.3, tall * bool(rivals)),
-        left=max(canvas.room_for(names) - 0.3, 0),
+        columns=4,
+        height=[0.2 * len(models) + 0.2, *[tall] * len(rivals)],
+        wide=[0],
+        left=canvas.left_of(models + labels * (named and bool(rivals))),
+        gap=canvas.BARE,
         width=width,
     )
     error = np.fmax(overall["se_diff"], overall["se_diff_subjects"])
     keys = _differences(first, overall["elpd_diff"].to_numpy(), error.to_numpy())
-    canvas.name_rows(first, list(overall["model"]))
+    canvas.name_rows(first, models)
     canvas.label(first, f"{comparison.method.upper()} score − best", "model", "all trials")
     for axes, rival in zip(grid, rivals, strict=True):
         rows = each[each["model"] == rival]
         rows = rows if named else rows.sort_values("elpd_diff")
         _differences(axes, rows["elpd_diff"].to_numpy(), rows["se_diff"].to_numpy())
-        canvas.name_rows(axes, subjects, shown=named)
+        canvas.name_rows(axes, labels, shown=named)
         y_label = "subject" if named else f"{len(subjects):,} subjects, sorted"
-        canvas.label(axes, f"{rival} − {comparison.best}", y_label, "by subject")
-    canvas.legend(figure, keys)
-    return figure
+        canvas.label(axes, f"{rival} − {comparison.best}", y_label)
+    return canvas.finish(figure, keys)
 
 
 def _differences(axes: Axes, difference: np.ndarray, error: np.ndarray) -> dict[str, Any]:
     rows, width = np.arange(len(difference)), min(1.5, 150 / len(difference))
-    marks.rule(axes, x=0)
+    marks.reference_line(axes, x=0)
     low, high = difference - 2 * error, difference + 2 * error
-    reach = marks.strokes(axes, rows, low, high, color=BLUE, linewidth=width)
-    return {"difference": marks.dots(axes, difference, rows, INK, alpha=1), "± 2 SE": reach}
+    bars = marks.intervals(axes, rows, low, high, color=BLUE, linewidth=width)
+    return {"difference": marks.dots(axes, difference, rows, INK, alpha=1), "± 2 SE": bars}

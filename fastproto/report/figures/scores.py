@@ -13,18 +13,21 @@ from fastproto.checks.scores.pit import LOOPIT
 from fastproto.errors import InputError
 from fastproto.inference.convergence import MAX_PARETO_K
 from fastproto.report.figures import canvas, marks
-from fastproto.report.figures.canvas import BLUE, GREY, INK, PALE, RED
-from fastproto.report.figures.draws import subject_title
+from fastproto.report.figures.canvas import PAGE
+from fastproto.report.figures.draws import (
+    require_result,
+)
+from fastproto.report.figures.marks import BLUE, GREY, INK, PALE, RED
 
 _MOST_DOTS = 1500
 
 
-def plot_pit(pit: LOOPIT, *, width: float = canvas.PAGE) -> Figure:
+def plot_pit(pit: LOOPIT, *, width: float = PAGE) -> Figure:
     """For each outcome, the PIT values' histogram, and their ECDF less the uniform one.
 
     fp.plot_pit(fp.loo_pit(fit))
     """
-    canvas.require_result("pit", pit, LOOPIT, "loo_pit")
+    require_result("pit", pit, LOOPIT, "loo_pit")
     table, x = pit.summary(), np.linspace(0, 1, 201)
     figure, grid = canvas.panels(2 * len(table), columns=2, height=1.5, width=width)
     keys: dict[str, Any] = {}
@@ -33,32 +36,31 @@ def plot_pit(pit: LOOPIT, *, width: float = canvas.PAGE) -> Figure:
         values = np.sort(values[~np.isnan(values)])
         heights, edges = np.histogram(values, 20 if len(values) > 400 else 10, (0, 1), density=True)
         bars.stairs(heights, edges, fill=True, color=BLUE, alpha=0.5)
-        keys["uniform"] = marks.rule(bars, y=1)
+        keys["uniform"] = marks.reference_line(bars, y=1)
         canvas.label(bars, "PIT value", "density", name)
         keys["99% band"] = curve.fill_between([0, 1], -band, band, color=PALE, linewidth=0)
-        marks.rule(curve, y=0)
+        marks.reference_line(curve, y=0)
         difference = values.searchsorted(x, "right") / len(values) - x
         (keys["observed"],) = curve.plot(x, difference, color=BLUE, linewidth=1.2)
         canvas.label(curve, "PIT value", "ECDF − uniform", name)
-    canvas.legend(figure, keys)
-    return figure
+    return canvas.finish(figure, keys)
 
 
-def plot_loo(score: LOO, *, subject: object = None, width: float = canvas.PAGE) -> Figure:
+def plot_loo(score: LOO, *, subject: object = None, width: float = PAGE) -> Figure:
     """The leave-one-out score and Pareto k over trials, of one subject or of all.
 
     fp.plot_loo(fp.loo(fit))
     """
-    canvas.require_result("score", score, LOO, "loo")
+    require_result("score", score, LOO, "loo")
     return _over_trials(score, subject, "leave-one-out", width)
 
 
-def plot_lfo(score: LFO, *, subject: object = None, width: float = canvas.PAGE) -> Figure:
+def plot_lfo(score: LFO, *, subject: object = None, width: float = PAGE) -> Figure:
     """The leave-future-out score, Pareto k and the refits over trials, of one subject or of all.
 
     fp.plot_lfo(fp.lfo(fit))
     """
-    canvas.require_result("score", score, LFO, "lfo")
+    require_result("score", score, LFO, "lfo")
     return _over_trials(score, subject, "leave-future-out", width)
 
 
@@ -69,8 +71,8 @@ def _over_trials(score: LOO | LFO, subject: object, method: str, width: float) -
     if table.empty:
         raise InputError(f"No trial of subject {subject!r} was scored.")
     subjects = table["subject"].nunique()
-    title = f"{subjects:,} subjects" if subjects > 1 else subject_title(table["subject"].iloc[0])
-    figure, (scores, shapes) = canvas.panels(2, height=1.7, title=title, width=width)
+    title = f"{subjects:,} subjects" if subjects > 1 else f"Subject {table['subject'].iloc[0]}"
+    figure, (scores, shapes) = canvas.panels(2, height=1.6, width=width)
 
     first, span = table["trial"].min(), np.ptp(table["trial"]) + 1
     stride = -(-span // marks.MOST_POINTS)
@@ -81,20 +83,19 @@ def _over_trials(score: LOO | LFO, subject: object, method: str, width: float) -
 
     largest = by_trial["pareto_k"].max()
     keys["largest k" if len(table) > len(mean) else "k"] = _line(shapes, largest.clip(None, 2), INK)
-    keys[f"k = {MAX_PARETO_K}"] = marks.rule(shapes, y=MAX_PARETO_K, color=RED)
+    keys[f"k = {MAX_PARETO_K}"] = marks.reference_line(shapes, y=MAX_PARETO_K, color=RED)
     if "refit" in table and len(refits := table[table["refit"]]):
-        refits = refits.iloc[canvas.spaced(len(refits), _MOST_DOTS)]
+        refits = refits.iloc[marks.spaced(len(refits), _MOST_DOTS)]
         k = np.clip(np.nan_to_num(refits["pareto_k"], neginf=0), None, 2)
         keys["refit"] = marks.dots(shapes, refits["trial"], k, RED, marker="D")
     if np.isneginf(largest).all():
         shapes.set(xlim=scores.get_xlim(), ylim=(-0.2, 1))
         shapes.text(0.5, 0.4, "constant weights", transform=shapes.transAxes, ha="center", c=GREY)
     canvas.label(shapes, "trial", "Pareto k" + ", up to 2" * int(largest.max() > 2), "reliability")
-    canvas.legend(figure, keys)
-    return figure
+    return canvas.finish(figure, keys, title)
 
 
 def _line(axes: Axes, values: pd.Series, colour: str) -> Any:
-    canvas.whole_ticks(axes.xaxis)
+    canvas.whole_ticks(axes)
     marker = "o" if len(values) <= 100 else ""
     return axes.plot(values.index, values, color=colour, lw=0.9, marker=marker, markersize=2.5)[0]
