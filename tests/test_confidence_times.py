@@ -147,6 +147,15 @@ def test_the_proposals_coordinates_keep_volumes_and_lead_back_to_theta():
     assert held.from_theta(theta) is theta is not there(theta)
 
 
+def test_times_that_are_hardly_skewed_need_no_more_than_importance_sampling():
+    trials = fp.simulate(fp.Confidence(levels=4), bare(500), params=PLAIN | {"sigma": 0.02}, seed=1)
+    fit = fp.fit(fp.Confidence(**ROBUST), trials, sampler="importance", seed=1, workers=1)
+    assert fit.converged
+    rest = np.exp(fit.draws["mu"])
+    assert np.mean(fit.draws["rt_shift"] + rest) == pytest.approx(np.exp(-0.5), abs=0.003)
+    assert np.mean(fit.draws["sigma"] * rest) == pytest.approx(0.02 * np.exp(-0.5), rel=0.15)
+
+
 def test_the_shift_is_reported_in_the_users_units():
     model = fp.Confidence(levels=4, **ROBUST)
     frame = fp.simulate(model, bare(1500), params=PARAMS, seed=1).to_frame()

@@ -189,6 +189,17 @@ def test_blocks_of_subjects_and_values_change_nothing(model, monkeypatch):
     assert len(pieces.Split.of(model, trials).subject_blocks) == 3
 
 
+def test_each_subject_alone_is_scored_by_the_same_unshifted_model(monkeypatch):
+    """Each new learner reads its source again, which took most of a predictive check's time."""
+    trials = study(series=True)
+    model, made = BY_PART.settle(trials), []
+    monkeypatch.setattr(fp.Prototype, "__post_init__", lambda self: made.append(self))
+    for j in range(3):
+        one = trials.take([j])
+        model.score(one, *model.read_params(one, SHIFTED))
+    assert not made
+
+
 def test_memory_does_not_grow_with_trials_times_values():
     trials = study(series=False, counts=(500,) * 4)
     model = CROSSED.settle(trials)

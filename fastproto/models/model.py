@@ -35,9 +35,7 @@ from fastproto.models.stan.programs import Variant
 from fastproto.models.statistic import Statistic
 from fastproto.parallel import thread_map, worker_count
 
-_PROBES, _PROBED_SUBJECTS, _PROBED_TRIALS = 4, 2, 256  # of a fingerprint
 _OUTCOMES = ("response", "confidence", "rt")
-_IN_FORCE = "__priors__"  # in a spec, every prior that applied when it was stored
 
 
 class CdfStep(NamedTuple):
@@ -294,6 +292,22 @@ class Model(ABC):
             effects = self._effects[layout] = Effects(declared, self.depends_on, self.codings)
         return effects
 
+    @cached_property
+    def _unshifted(self) -> dict[Layout, Self]:
+        return {}
+
+    def unshifted(self, layout: Layout) -> Self:
+        """The model without its `depends_on`. It is kept, since a new one may have to compile."""
+        if (model := self._unshifted.get(layout)) is None:
+            gone = {name for p in self.effects(layout).shifts for name in (*p.priors, *p.names)}
+            priors, fixed = (
+                {name: x for name, x in given.items() if name not in gone}
+                for given in (self.priors, self.fixed)
+            )
+            model = replace(self, priors=priors, fixed=fixed, depends_on={}, codings={})
+            self._unshifted[layout] = model
+        return model
+
     def conditions(self, trials: Trials, values: Values) -> Conditions:
         """Each row's condition, and the values ``[J, C, n]`` that ``values[J, n]`` lead to."""
         if not self.depends_on:
@@ -328,16 +342,6 @@ class Model(ABC):
     def priors_in_force(self, layout: Layout) -> dict[str, Prior]:
         """Every prior that a fit can use, given or by default, under its name in `priors`."""
         return {name: x for p, _ in self.space(layout).free for name, x in p.priors.items()}
-
-    def fingerprint(self, trials: Trials) -> dict[str, list[float]]:
-        """A settled model's log-likelihood of the first few trials, at a few fixed points.
-
-        `same_fingerprint` tells from two of these whether the model's code has changed.
-        """
-        few = trials.take(slice(_PROBED_SUBJECTS)).head(_PROBED_TRIALS)
-        totals = self.score(few, self.space(few.layout).probes(few.n_subjects, _PROBES), _PROBES)
-        found = np.nan_to_num(totals, nan=1e300, posinf=1e300, neginf=-1e300)
-        return {"log_likelihood": found.ravel().tolist()}
 
     def likelihood(self, trials: Trials, theta: np.ndarray) -> np.ndarray:
         """[J, n] each subject's log-likelihood at its unconstrained ``theta[J, n, d]``."""
@@ -401,18 +405,6 @@ class Model(ABC):
         n = next((shape[-1] for shape in shapes if shape and shape[-1] != 1), 1)
         return space.broadcast(given, (trials.n_subjects, n)), n
 
-    def spec(self, layout: Layout | None = None) -> dict[str, Any]:
-        """Plain data from which `Model.from_spec` rebuilds the model.
-
-        To store it, give the layout: the default priors are then pinned too.
-        """
-        spec = {option.name: getattr(self, option.name) for option in fields(self)}
-        spec |= {name: model.spec() for name, model in self.inner_models.items()}
-        spec["priors"] = {name: prior.spec() for name, prior in self.priors.items()}
-        if layout is not None:
-            spec[_IN_FORCE] = {name: x.spec() for name, x in self.priors_in_force(layout).items()}
-        return {"__model__": self.name, **spec}
-
     @staticmethod
     def named(name: str) -> type["Model"]:
         """The class of the model with this `name`."""
@@ -428,37 +420,6 @@ class Model(ABC):
             "model of your own, import the module that defines it (in a command, --import FILE.py)."
         )
 
-    @staticmethod
-    def from_spec(
-        spec: Mapping[str, Any],
-        *,
-        layout: Layout | None = None,
-        stored_format: int | None = None,
-        kind: type["Model"] | None = None,
-    ) -> "Model":
-        """The model that a spec meant when it was stored.
-
-        Args:
-            layout: with it, only the pinned priors that are no longer defaults show in `priors`.
-            stored_format: the format of the folder that held the spec, if not today's.
-            kind: the class to build, if not the one that has the spec's name.
-        """
-        kind = kind or Model.named(spec["__model__"])
-        options = kind.upgrade_spec(dict(spec)) if stored_format == 1 else dict(spec)
-        del options["__model__"]
-        pinned = {name: Prior.from_spec(x) for name, x in options.pop(_IN_FORCE, {}).items()}
-        for option, value in options.items():
-            if isinstance(value, Mapping) and "__model__" in value:
-                options[option] = Model.from_spec(value, stored_format=stored_format)
-        options["priors"] = {name: Prior.from_spec(x) for name, x in options["priors"].items()}
-        model = kind(**options)
-        if stored_format == 1 and not model.inner_models:  # a learner's defaults were the chapter's
-            pinned = model.free_chapter_priors()
-        if layout is not None:
-            today = model.priors_in_force(layout)
-            pinned = {name: x for name, x in pinned.items() if today.get(name, x) != x}
-        return replace(model, priors=pinned | dict(model.priors)) if pinned else model
-
     def __str__(self) -> str:
         changed = {
             option.name: value
@@ -471,14 +432,6 @@ class Model(ABC):
 
 
 route(Model)
-
-
-def same_fingerprint(a: Mapping[str, Sequence[float]], b: Mapping[str, Sequence[float]]) -> bool:
-    """Whether two fingerprints agree, apart from the rounding of another CPU or compiler."""
-    return a.keys() == b.keys() and all(
-        len(a[name]) == len(b[name]) and np.allclose(a[name], b[name], rtol=1e-7, atol=1e-7)
-        for name in a
-    )
 
 
 def require_model(given: object, argument: str = "model") -> None:

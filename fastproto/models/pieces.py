@@ -20,7 +20,6 @@ import pandas as pd
 
 from fastproto.blocks import BLOCK_CELLS, block_size, blocks, slices
 from fastproto.data.cells import matching_columns
-from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import ROW_ARRAYS, Trials
 from fastproto.errors import InputError
@@ -50,6 +49,7 @@ class Split:
 
     def __init__(self, model: "Model", trials: Trials) -> None:
         self.model, self.effects = model, model.effects(trials.layout)
+        self.unshifted = model.unshifted(trials.layout)
         self.trials = replace(trials)  # a copy, or the kept one could never be freed
         self.table = self.effects.table(trials)
         index = self.table.index
@@ -78,10 +78,6 @@ class Split:
         """Make the pieces now if they are needed, which refuses a model that cannot be cut."""
         if self.is_cut:
             _ = self.pieces
-
-    @cached_property
-    def unshifted(self) -> "Model":
-        return _unshifted(self.model, self.trials.layout)
 
     @cached_property
     def pieces(self) -> Trials:
@@ -156,15 +152,6 @@ class Split:
         return block_size(self._cells * self.trials.n_subjects, BLOCK_CELLS, multiple=len(WIDE))
 
 
-def _unshifted(model: "Model", layout: Layout) -> "Model":
-    gone = {name for p in model.effects(layout).shifts for name in (*p.priors, *p.names)}
-    priors, fixed = (
-        {name: x for name, x in given.items() if name not in gone}
-        for given in (model.priors, model.fixed)
-    )
-    return replace(model, priors=priors, fixed=fixed, depends_on={}, codings={})
-
-
 def _map_arrays(function: Callable[..., np.ndarray], *results: Any) -> Any:
     """Apply a function across like results: arrays, None, or dicts and named tuples of those."""
     first = results[0]
@@ -224,7 +211,7 @@ def _generate(
         return method(model, task, values, streams)  # type: ignore[no-any-return]
     layout = model.task_layout(task)
     average = model.effects(layout).without_shifts(values)
-    trials = method(_unshifted(model, layout), task, average, streams)
+    trials = method(model.unshifted(layout), task, average, streams)
     if trials.contingent:
         raise InputError(
             f"With depends_on, the {model.name} model cannot be simulated where the responses "
