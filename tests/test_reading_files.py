@@ -141,6 +141,12 @@ def test_an_ambiguous_number_needs_decimal(save):
     assert read(path, decimal=".").table.bar_height[0] == 1250
 
 
+@pytest.mark.parametrize("row", [0, 20])
+def test_a_cell_may_hold_a_whole_recording(save, row):
+    frame = edited(study().assign(audio=""), row, "audio", "Zm9v" * 1_000_000)
+    assert_same(read(save(text(frame))), read(study()))
+
+
 def test_another_encoding_can_be_named(save):
     assert_same(read(save(text().encode("utf-16")), encoding="utf-16"), read(study()))
 

@@ -15,7 +15,7 @@ from fastproto import limits
 from fastproto.data.reading.part import HEADER_ROWS, Part, header_row, require_rows
 from fastproto.errors import InputError
 
-_HEAD = 1 << 20  # bytes in which the header is sought
+_HEAD = 1 << 20  # bytes in which the header is sought, and that Arrow parses at a time
 
 
 def read_delimited(path: Path, keys: set[str], columns: Sequence[str], encoding: str) -> Part:
@@ -113,13 +113,12 @@ def _padded(names: list[str], rows: list[list[str]]) -> list[str]:
     """A name for each cell of a row: either the header or the rows may end in spare separators."""
     named = max((index + 1 for index, name in enumerate(names) if name.strip()), default=1)
     first = next((row for row in rows if len(row) >= named), names)
-    if "".join(first[len(names) :]).strip():
-        return names
-    return (names + [""] * len(first))[: len(first)]
+    too_long = "".join(first[len(names) :]).strip()  # which `_parse` refuses
+    return names if too_long else (names + [""] * len(first))[: len(first)]
 
 
 def _parse(
-    path: Path, body: pa.Buffer, separator: str, width: int, first_row: int
+    path: Path, body: pa.Buffer, separator: str, width: int, first_row: int, block: int = _HEAD
 ) -> tuple[list[Any], np.ndarray]:
     """The columns as text, and the row numbers. A row of the wrong width is never padded."""
     skipped, ragged = [], []
@@ -135,7 +134,7 @@ def _parse(
     try:
         table = arrow_csv.read_csv(
             pa.BufferReader(body),
-            arrow_csv.ReadOptions(column_names=list(types), use_threads=False, block_size=1 << 24),
+            arrow_csv.ReadOptions(column_names=list(types), use_threads=False, block_size=block),
             arrow_csv.ParseOptions(
                 delimiter=separator,
                 newlines_in_values=True,
@@ -147,6 +146,8 @@ def _parse(
             ),
         )
     except pa.ArrowInvalid as error:
+        if not ragged and block < min(len(body), 1 << 30):  # small blocks are fast, if a row fits
+            return _parse(path, body, separator, width, first_row, 32 * block)
         if not ragged:
             raise InputError(f"{path} is not a table; look for an unclosed quote.") from error
         row = ragged[0]

@@ -63,8 +63,7 @@ def _expand(source: Any) -> list[pd.DataFrame | Path]:
             items.append(item)
             continue
         if not isinstance(item, str | os.PathLike):
-            got = type(item).__name__
-            raise InputError(f"Expected a DataFrame, a path or a list of them; got {got}.")
+            raise InputError(f"Expected DataFrames or paths; got {type(item).__name__}.")
         if os.path.isdir(path := os.path.expanduser(item)):
             raise InputError(f"{item} is a folder. Name its files, as in {Path(item, '*.csv')}.")
         matches = [path] if os.path.exists(path) else sorted(glob.glob(path), key=natural_order)
