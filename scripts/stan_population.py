@@ -41,7 +41,7 @@ def main() -> bool:
         return check.agrees
     wanted = pd.DataFrame(case["posterior"]).T
     found = check.stan_fit.summary().set_index("parameter").loc[wanted.index]
-    print(found[["mean", "sd", "mcse", "ess"]].join(wanted, rsuffix="_reference").round(3))
+    print(found[["mean", "sd", "mcse", "ess"]].join(wanted.add_suffix("_reference")).round(3))
     means = (found["mean"] - wanted["mean"]).abs() < 4 * np.hypot(found["mcse"], wanted["mcse"])
     sds = (found["sd"] / wanted["sd"] - 1).abs() < 0.15
     return check.agrees and bool((means & sds).all())

@@ -34,13 +34,25 @@ def test_examples_run(page, tmp_path, monkeypatch):
                 assert main(shlex.split(line, comments=True)[1:]) == 0, line
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name)
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
 def test_every_public_name_is_documented():
     text = (ROOT / "docs" / "api.md").read_text() + (ROOT / "docs" / "reports.md").read_text()
     assert [name for name in fp.__all__ if not re.search(rf"`(fp\.)?{name}\b", text)] == []
-    assert all(getattr(fp, name).__doc__ for name in fp.__all__)
+
+
+def test_every_public_docstring_shows_a_call():
+    members = {name: getattr(fp, name) for name in fp.__all__}
+    lacking = [name for name, x in members.items() if not re.search(r"fp\.\w+", x.__doc__)]
+    assert lacking == ["ConvergenceWarning", "InputError", "SlowLearnerWarning"]
