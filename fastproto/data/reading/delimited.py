@@ -32,7 +32,7 @@ def read_delimited(path: Path, keys: set[str], columns: Sequence[str], encoding:
         lines = _first_lines(data)
     names, *below = [row for row, _ in _rows(lines, separator)][top:]
     start = sum(len(line.encode()) + 1 for line in lines[:header_end])
-    if not any(lines[header_end:]):
+    if lines[header_end:] in ([], [""]):
         raise InputError(f"{path} has a header and no rows below it.")
     names = _padded([""] * _has_row_names(names, below, lines[header_end]) + names, below)
     if separator != " " and f"{separator} " in lines[header_end - 1]:
