@@ -125,6 +125,8 @@ def test_loo_says_when_it_is_unsound():
     assert found.pareto_k[surest] > 0.7 and "Pareto k above 0.7, on" in found.verdict()
     assert found.reliable == (len(slip) >= 100)
     assert found.summary()["high_k"].item() >= 1
+    marked = fp.plot_loo(found).axes[1].lines[-1].get_xdata()
+    assert surest + 1 in marked and len(marked) == found.doubtful.sum()
 
 
 def test_pit_lies_on_the_step_of_the_exact_leave_one_out_distribution():

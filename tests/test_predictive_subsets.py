@@ -55,6 +55,8 @@ def test_subsets_within_subjects_are_the_same_replays_taken_apart():
     assert both.consistent and "for each subject_half and x" in both.verdict()
     for width in (3.4, 7):
         assert_tidy(fp.plot_predictive(both, width=width))
+    for name in ("learning curve", "accuracy by block"):
+        assert len(fp.plot_predictive(both, statistics=name).axes) == 4
     assert len(fp.plot_predictive(both, subject=1, statistics="accuracy by block").axes) == 2
     for by, words in (
         ("nothing", "by must be among"),
@@ -69,7 +71,10 @@ def test_subsets_come_in_the_order_of_an_ordered_categorical():
     frame, phases = frame_of(1.5, n=2), ["learn", "intervene", "test", "unused"]
     codes = np.digitize(frame["trial"], [9, 25, 57])
     frame["phase"] = pd.Categorical.from_codes(np.where(codes < 3, codes, -1), phases, ordered=True)
-    curves = checked(frame, by="phase").summary().query("statistic == 'cumulative accuracy'")
+    check = checked(frame, by="phase")
+    titles = [axes.get_title("left") for axes in fp.plot_predictive(check).axes]
+    assert titles == ["learn", "intervene", "test", "(empty)"] * 3  # though their runs differ
+    curves = check.summary().query("statistic == 'cumulative accuracy'")
     lengths = curves.groupby("phase", sort=False).size()
     assert [*lengths.items()] == [("learn", 8), ("intervene", 16), ("test", 32), ("(empty)", 8)]
 

@@ -76,6 +76,11 @@ class Curve:
     def is_learning_curve(self) -> bool:
         return self.statistic.series is not None and self.statistic.y_label == "accuracy"
 
+    @property
+    def kind(self) -> str:
+        """`title`, but one name for all learning curves, whose runs may differ by subset."""
+        return "learning curve" if self.is_learning_curve else self.title
+
     def direction(self) -> str:
         """How the simulations differ from the group, such as "too high early and too low late"."""
         statistic, (low, _, middle, _, high) = self.statistic, self.group.quantiles

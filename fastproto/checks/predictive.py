@@ -18,8 +18,8 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit
 from fastproto.kernels.streams import Streams, resolve_seed
-from fastproto.models.model import Model
-from fastproto.models.simulation import simulate, task_for
+from fastproto.models.model import Model, require_model
+from fastproto.models.simulation import simulate
 
 _MOST_TOLD = 6  # kinds of miss that the verdict spells out, and subsets that it names for each
 
@@ -151,9 +151,11 @@ class Predictive:
         for where, same in groupby(missed, key=lambda curve: curve.where):
             own = list(same)
             first = next((curve for curve in own if curve.is_learning_curve), own[0])
-            rest = [curve for curve in own if curve.title != first.title]
-            name = "learning curve" if first.is_learning_curve else first.statistic.name
-            finding = f"{name}: the model's {first.statistic.y_label} is {first.direction()}."
+            rest = [curve for curve in own if curve.kind != first.kind]
+            name, what = first.statistic.name, "the model's"
+            if first.is_learning_curve:
+                name, what = first.kind, "the model's accuracy"
+            finding = f"{name}: {what} is {first.direction()}."
             alike.setdefault(finding + f" They also miss {_list(rest)}." * bool(rest), []).append(
                 where
             )
@@ -189,7 +191,7 @@ def prior_predictive(
     """
     n, seed = require_count("n", n, least=20, most=limits.DRAWS), resolve_seed(seed)
     if isinstance(task, Trials):
-        task_for(model, None)
+        require_model(model)
         model = model.settle(task)
         theta = model.space(task.layout).draw(Streams.from_seed(seed, 1).fork("prior"), n)
         theta = np.broadcast_to(theta, (task.n_subjects, *theta.shape[1:]))
@@ -225,6 +227,7 @@ def posterior_predictive(
     Args:
         by: columns of the trials, between or within subjects. Each combination of their values is
             checked apart, with its trials counted from 1.
+        n: how many replays, at most one for each of the fit's draws.
         seed: by default the fit's.
     """
     require_fit(fit)
@@ -241,7 +244,7 @@ def posterior_predictive(
 
 
 def _list(curves: list[Curve]) -> str:
-    *others, last = [*dict.fromkeys(curve.title for curve in curves)] or [""]
+    *others, last = [*dict.fromkeys(curve.kind for curve in curves)] or [""]
     return f"{', '.join(others)} and {last}" if others else last
 
 

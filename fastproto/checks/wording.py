@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtrc
 
-_MOST_NAMED = 4
+_MOST_NAMED, _MOST_PARAMETERS = 4, 6  # subjects, and parameters, that a sentence names
 
 
 def count(number: int, noun: str) -> str:
@@ -36,11 +36,13 @@ def name_some(labels: np.ndarray, subjects: int) -> str:
 def name_parameters(table: pd.DataFrame, marked: pd.Series) -> str:
     """The parameters with marked rows, such as "log_r, log_q (3 of 20 subjects)"; or ""."""
     rows = marked.groupby(table["parameter"], sort=False).agg(["sum", "size"])
-    return ", ".join(
+    names = [
         f"{name}" + f" ({hits:,} of {total:,} subjects)" * (total > 1)
         for name, hits, total in rows.itertuples()
         if hits
-    )
+    ]
+    more = len(names) - _MOST_PARAMETERS
+    return ", ".join(names[:_MOST_PARAMETERS]) + f" and {more:,} more" * (more > 0)
 
 
 def caveat(converged: bool) -> list[str]:

@@ -69,7 +69,10 @@ def loo_section(score: LOO) -> Section:
     section = Section("Leave-one-out score")
     section.say(_status(score.reliable), score.verdict())
     section.tabulate("Scores by subject", score.summary())
-    caption = "How well each trial is predicted from the others. Above k = 0.7 it is unreliable."
+    caption = (
+        "How well each trial is predicted from the others. A trial is doubtful, and is marked, "
+        "only if its k is above 0.7 and one draw has much of the weight."
+    )
     section.draw(caption, plot_loo, score)
     return section
 

@@ -18,9 +18,7 @@ from fastproto.report.figures.prototypes import plot_prototypes
 from fastproto.report.page import Section
 from fastproto.report.record import fit_record
 
-_MOST_QUOTED = 8  # estimates in the verdict
 _ON_FEATURE_SCALE = ("log_r", "log_q", "log_c")
-_CENTRES = ("mean", "median", "typical", "value")  # quantities of the group that are no effect
 _MOMENTS = ["mean", "sd", "mcse"]
 
 
@@ -48,7 +46,8 @@ def group_section(fit: Fit) -> Section:
     section = Section("Estimates")
     if len(table := fit.group_summary()):
         caption = "The group" if fit.trials.n_subjects > 1 else "The subject"
-        section.tabulate(caption, table, folded=False)
+        shown = table.drop(columns="converged") if table["converged"].all() else table
+        section.tabulate(caption, shown, folded=False)
         section.blocks.append(f"{fit.group_note()} {_scale_note(fit, table)}".strip())
     return section
 
@@ -78,7 +77,6 @@ def _estimates(fit: Fit, name: str) -> Section:
     if table.empty:
         section.tabulate("Log evidence", fit.log_evidence.reset_index())
         return section
-    section.say("note", _in_words(fit), topic="Estimates")
     # The moments of exp(log x) follow its far tail. Its quantiles are sound.
     bare = table["parameter"].str.removeprefix("pop_").str.removesuffix("_mean")
     skewed = ("log_" + table["parameter"]).isin(list(fit.draws)) | bare.isin(list(fit.derived))
@@ -87,11 +85,14 @@ def _estimates(fit: Fit, name: str) -> Section:
     section.tabulate("The population", table[shared], folded=True)
     section.tabulate("Estimates by subject", table[~shared])
     section.tabulate("The evidence against zero, and upper bounds", fit.against_zero(), folded=True)
-    section.draw(
-        "Prior against posterior. A posterior that looks like its prior has learnt little.",
-        plot_posterior,
-        fit,
-    )
+    _draw_posteriors(section, fit)
+    return section
+
+
+def _draw_posteriors(section: Section, fit: Fit) -> None:
+    trials = fit.trials
+    caption = "Prior against posterior. A posterior that looks like its prior has learnt little."
+    section.draw(caption, plot_posterior, fit)
     subject, typical = _typical_subject(fit), ""
     if trials.n_subjects > 1:
         section.draw("Each subject's posterior.", plot_subjects, fit)
@@ -111,28 +112,12 @@ def _estimates(fit: Fit, name: str) -> Section:
             fit,
             subject=subject,
         )
-    return section
 
 
 def _typical_subject(fit: Fit) -> object:
     """The one whose posterior means rank nearest the middle."""
     ranks = fit.posterior.theta.mean(axis=1).argsort(axis=0).argsort(axis=0)
     return fit.trials.subjects[np.square(ranks - ranks.mean()).sum(axis=1).argmin()]
-
-
-def _in_words(fit: Fit) -> str:
-    """The effects, which are what a study asks about, and then the means, as a sentence."""
-    table = fit.group_summary().query("quantity != 'sd'")
-    if "p_positive" in table:
-        table = table.sort_values("p_positive", key=pd.isna, kind="stable")
-    quoted = [
-        f"{x.parameter}{f' by {x.quantity}' * (x.quantity not in _CENTRES)} "
-        f"{x.estimate:.3g} ({x.q5:.3g} to {x.q95:.3g})"
-        for x in table.head(_MOST_QUOTED).itertuples()
-    ]
-    rest = len(table) - len(quoted)
-    more = f"; and {rest} more in the table" * (rest > 0)
-    return f"With 90% intervals: {'; '.join(quoted)}{more}."
 
 
 def _convergence(fit: Fit) -> Section:

@@ -24,49 +24,30 @@ _MOST_WORK = 2**26  # the model's cost × draws, beyond which the slow checks us
 _FEWER_DRAWS, _FEWER_REPLAYS = 1000, 200
 _MOST_CONDITIONS = 6  # by which the predictive check is split unasked
 
+type _Check = tuple[Callable[..., Any], Callable[[Any], Section]]  # how to run it, and to tell it
+
 
 def standard_sections(
     fit: Fit, *, given: Sequence[str], by: Columns | None, workers: int | None
 ) -> list[Section]:
     """Each standard check whose title is not among those `given`."""
-    scoring, replays, sections, pooled = fit, {}, [], fit.population is not None
+    sections, pooled = [], fit.population is not None
+    fewer, replays = fit, {}
     if fit.model.cost(fit.trials) * fit.posterior.theta.shape[1] > _MOST_WORK:
-        scoring = replace(fit, posterior=replace(fit.posterior, theta=thinned(fit, _FEWER_DRAWS)))
+        fewer = replace(fit, posterior=replace(fit.posterior, theta=thinned(fit, _FEWER_DRAWS)))
         replays = {"n": _FEWER_REPLAYS}
         which = "LOO and PIT" if pooled else "LOO, PIT and sensitivity"
-        record = {f"draws for this page's {which}": str(scoring.posterior.theta.shape[1])}
+        record = {f"draws for this page's {which}": str(fewer.posterior.theta.shape[1])}
         sections.append(Section("Checks", record=record))
-    pit = cache(partial(loo_pit, scoring))
-
-    def score(workers: int | None) -> LOO:
-        """PIT smooths the same weights, so take the score from it where it applies."""
-        with suppress(InputError):
-            return pit(workers=workers).loo
-        return loo(scoring, workers=workers)
-
-    def future(workers: int | None) -> LFO:
-        return lfo(replace(fit if pooled else scoring, sampler="auto"), workers=workers)
-
-    scores: dict[str, tuple[Callable[..., Any], Callable[[Any], Section]]] = {
-        "Leave-one-out score": (score, check_sections.loo_section),
-        "Calibration of predictions": (pit, check_sections.pit_section),
-    }
-    if (
-        leak := response_leak(fit)
-        or "The feedback depended on the responses" * fit.trials.contingent
-    ):
-        scores = {"Leave-future-out score": (future, partial(_instead_of_loo, leak))}
-    standard: dict[str, tuple[Callable[..., Any], Callable[[Any], Section]]] = {
+    joint = fit if pooled else fewer  # for checks that pair a subject's draws with the population's
+    standard: dict[str, _Check] = {
         "What the data taught": (partial(contraction, fit), check_sections.contraction_section),
         "Posterior predictive check": (
             partial(posterior_predictive, fit, by=by or _conditions(fit), **replays),
             check_sections.predictive_section,
         ),
-        **scores,
-        "Prior sensitivity": (
-            partial(sensitivity, fit if pooled else scoring),
-            check_sections.sensitivity_section,
-        ),
+        **(_future_score(joint) or _left_out_scores(fewer)),
+        "Prior sensitivity": (partial(sensitivity, joint), check_sections.sensitivity_section),
     }
     for title, (check, describe) in standard.items():
         if title not in given:
@@ -80,10 +61,32 @@ def standard_sections(
     return sections
 
 
-def _instead_of_loo(leak: str, score: LFO) -> Section:
-    section = check_sections.lfo_section(score)
-    section.blocks.insert(0, f"{leak}, so this stands in for leave-one-out and its PIT values.")
-    return section
+def _left_out_scores(fit: Fit) -> dict[str, _Check]:
+    """LOO and PIT. They smooth the same weights, so the score comes from PIT where that applies."""
+    pit = cache(partial(loo_pit, fit))
+
+    def score(workers: int | None) -> LOO:
+        with suppress(InputError):
+            return pit(workers=workers).loo
+        return loo(fit, workers=workers)
+
+    return {
+        "Leave-one-out score": (score, check_sections.loo_section),
+        "Calibration of predictions": (pit, check_sections.pit_section),
+    }
+
+
+def _future_score(fit: Fit) -> dict[str, _Check]:
+    """LFO where leaving one out is unsound, and otherwise nothing."""
+    leak = response_leak(fit) or "The feedback depended on the responses" * fit.trials.contingent
+
+    def describe(score: LFO) -> Section:
+        section = check_sections.lfo_section(score)
+        section.blocks.insert(0, f"{leak}, so this stands in for leave-one-out and its PIT values.")
+        return section
+
+    score = partial(lfo, replace(fit, sampler="auto"))
+    return {"Leave-future-out score": (score, describe)} if leak else {}
 
 
 def _conditions(fit: Fit) -> list[str] | None:

@@ -69,18 +69,18 @@ class LOO(Score):
                 "The feedback depended on the responses, so leaving one trial out is unsound. "
                 "Use the leave-future-out score."
             )
-        if self._doubtful > _RARE * len(self.rows):
+        if self.doubtful.mean() > _RARE:
             found.append(f"{self._tails}, where the leave-one-out estimate is unreliable.")
         return found
 
     @property
-    def _doubtful(self) -> int:
-        sound = (self.pareto_k <= MAX_PARETO_K) | (self.largest_weight < _HEAVY_WEIGHT)
-        return int(np.sum(~sound))
+    def doubtful(self) -> np.ndarray:
+        """[R] whether Pareto k is above 0.7 and some draw has ten times the mean weight."""
+        return ~((self.pareto_k <= MAX_PARETO_K) | (self.largest_weight < _HEAVY_WEIGHT))
 
     @property
     def _tails(self) -> str:
-        where = f"{self._doubtful:,} of {count(len(self.rows), 'trial')}"
+        where = f"{self.doubtful.sum():,} of {count(len(self.rows), 'trial')}"
         return f"The weights are uneven, with Pareto k above {MAX_PARETO_K}, on {where}"
 
     def verdict(self) -> str:
@@ -88,7 +88,7 @@ class LOO(Score):
             f"The leave-one-out score is {self.elpd:,.1f} (SE {self.se:,.1f}) over "
             f"{count(len(self.rows), 'trial')}."
         )
-        sound = [f"{self._tails}: too few to matter."] * bool(self._doubtful)
+        sound = [f"{self._tails}: too few to matter."] * bool(self.doubtful.any())
         sound.append("It is sound provided that the feedback did not depend on the responses.")
         return " ".join([score, *(self.problems() or sound)])
 

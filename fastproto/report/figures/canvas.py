@@ -175,7 +175,7 @@ def name_rows(
     edges = np.arange(len(labels) + 1) - 0.5 if edges is None else edges
     first = axes.get_position().x0 == axes.figure.axes[0].get_position().x0
     written = len(labels) if shown and first else 0
-    axes.set_yticks(((edges[1:] + edges[:-1]) / 2)[:written], labels[:written], linespacing=0.95)
+    axes.set_yticks(((edges[1:] + edges[:-1]) / 2)[:written], labels[:written], linespacing=1.1)
     axes.tick_params(axis="y", length=0)
     axes.set_ylim(edges[-1], edges[0])
 

@@ -83,7 +83,7 @@ def _maps(
         each * len(rows), columns=each, height=1.4, widest=1.75, gap=gap, width=width
     )
     keys, everywhere = _shade_keys(), np.vstack([_points(drawn) for drawn in rows])
-    across = max(min(len(np.unique(everywhere, axis=0)) ** 0.5, 12), 5)
+    across = max(min(len(np.unique(everywhere, axis=0)) ** 0.5, 12), 6)
     pad = np.where(span := np.ptp(everywhere, axis=0), span, 1) * 0.6 / (across - 1)
     limits = np.column_stack([everywhere.min(axis=0) - pad, everywhere.max(axis=0) + pad])
     has_transfer = not trained >= {name for row in rows for name in row.curve.x}

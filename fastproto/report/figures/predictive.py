@@ -44,7 +44,7 @@ def plot_predictive(
 ) -> Figure:
     """Each statistic's simulated median with 50% and 90% bands, and what was observed.
 
-        fp.plot_predictive(check, statistics="accuracy by block", width=3.4)
+        fp.plot_predictive(check, statistics="learning curve", width=3.4)
 
     Args:
         subject: one subject's label. By default the mean over subjects is shown.
@@ -53,22 +53,23 @@ def plot_predictive(
     """
     title, found = chosen_bands(check, subject)
     found = [x for x in found if x.curve.statistic.stimuli is None] or found
-    offered = list(dict.fromkeys(x.curve.title for x in found))
+    kinds = list(dict.fromkeys(x.curve.kind for x in found))
     if statistics is None:
         wanted = _fitting_a_page(found, width)
-        title = counted(title, wanted, offered, "statistics")
+        title = counted(title, wanted, kinds, "statistics")
     else:
+        offered = dict.fromkeys([*kinds, *(x.curve.title for x in found)])
         wanted = require_names("statistics", statistics, offered)
-    figure, keys = _draw([x for x in found if x.curve.title in wanted], width)
+    figure, keys = _draw([x for x in found if {x.curve.kind, x.curve.title} & set(wanted)], width)
     keys = {f"{check.kind} median" if name == "median" else name: x for name, x in keys.items()}
     return canvas.finish(figure, keys, title)
 
 
 def _fitting_a_page(found: list[Drawn], width: float) -> list[str]:
-    """The titles whose panels fit, starting with the learning curve, which is always drawn."""
+    """The statistics whose panels fit, starting with the learning curve, which is always drawn."""
     sizes: Counter[str] = Counter()
     for lines in _by_panel(sorted(found, key=lambda x: not x.curve.is_learning_curve)):
-        sizes[lines[0].curve.title] += 2 if _is_wide(lines) else 1
+        sizes[lines[0].curve.kind] += 2 if _is_wide(lines) else 1
     fitting = np.cumsum(list(sizes.values())) <= canvas.most_panels(width)
     return list(sizes)[: max(int(fitting.sum()), 1)]
 
@@ -121,16 +122,16 @@ def plot_trials(trials: Trials, *, width: float = PAGE) -> Figure:
 
 
 def _by_panel(found: Sequence[Drawn]) -> list[list[Drawn]]:
-    """The curves of each title and subset, with one title's subsets together."""
-    titles = list(dict.fromkeys(x.curve.title for x in found))
+    """The curves of each statistic and subset, with one statistic's subsets together."""
+    kinds = list(dict.fromkeys(x.curve.kind for x in found))
     grouped: dict[tuple[str, str], list[Drawn]] = {}
-    for drawn in sorted(found, key=lambda x: titles.index(x.curve.title)):
-        grouped.setdefault((drawn.curve.title, drawn.curve.where), []).append(drawn)
+    for drawn in sorted(found, key=lambda x: kinds.index(x.curve.kind)):
+        grouped.setdefault((drawn.curve.kind, drawn.curve.where), []).append(drawn)
     return list(grouped.values())
 
 
 def _draw(found: Sequence[Drawn], width: float) -> tuple[Figure, dict[str, Any]]:
-    """The unfinished figure and its legend. The panels of one title share a scale."""
+    """The unfinished figure and its legend. The panels of one statistic share a scale."""
     panels, subsets = sorted(_by_panel(found), key=_is_wide), len({x.curve.where for x in found})
     figure, grid = canvas.panels(
         len(panels),
@@ -143,7 +144,7 @@ def _draw(found: Sequence[Drawn], width: float) -> tuple[Figure, dict[str, Any]]
     first: dict[str, Axes] = {}
     for axes, lines in zip(grid, panels, strict=True):
         curve = lines[0].curve
-        if (other := first.setdefault(curve.title, axes)) is not axes:
+        if (other := first.setdefault(curve.kind, axes)) is not axes:
             axes.sharey(other)
         keys |= draw_lines(axes, lines)
         statistic = curve.statistic

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from fastproto.checks.draws import first_draw, require_fit, thinned
 from fastproto.checks.windows import by_rows
-from fastproto.data.trials import ABSENT
+from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit
 from fastproto.models.parameters import Values
@@ -79,40 +79,58 @@ def plot_prototypes(
 
     title = f"Subject {trials.subjects[0]}" + f", series {series}" * int(number[-1] > 1)
     title = counted(title, drawn, taught, "categories")
-    prefix = "category " * (max(map(len, drawn)) * len(drawn) < 30)  # where the legend has room
-    figure, grid = canvas.panels(2 * len(names) - 1, height=1.8, width=width)
-    shown = layout.unscale(trials.features)[:, [layout.features.index(name) for name in names]]
+    figure, keys = _draw(trials, every, rows, found, drawn, names, width)
+    return canvas.finish(figure, keys, title)
+
+
+def _draw(
+    trials: Trials,
+    every: np.ndarray,
+    rows: np.ndarray,
+    found: Values,
+    categories: list[str],
+    features: list[str],
+    width: float,
+) -> tuple[Figure, dict[str, Any]]:
+    """The beliefs `found` at some `rows` of `every` row of a series, and the legend's keys."""
+    layout = trials.layout
+    prefix = "category " * (
+        max(map(len, categories)) * len(categories) < 30
+    )  # where the legend has room
+    figure, grid = canvas.panels(2 * len(features) - 1, height=1.8, width=width)
+    shown = layout.unscale(trials.features)[:, [layout.features.index(name) for name in features]]
     keys: dict[str, Any] = {}
     extent = [shown]
-    for c, category in enumerate(drawn):
+    for c, category in enumerate(categories):
         colour = marks.colour(c)
         mean, variance = (
-            np.array([found[f"{x}_{category}_{name}"] for name in names]) for x in ("mean", "var")
+            np.array([found[f"{x}_{category}_{name}"] for name in features])
+            for x in ("mean", "var")
         )
-        for axes, m, v in zip(grid[-len(names) :], mean, variance, strict=True):
+        for axes, m, v in zip(grid[-len(features) :], mean, variance, strict=True):
             half_width = _HALF_WIDTH * np.sqrt(v)
-            faint = 0.36 / max(len(drawn), 2)
+            faint = 0.36 / max(len(categories), 2)
             axes.fill_between(
                 rows + 1, m - half_width, m + half_width, color=colour, alpha=faint, lw=0
             )
             look: dict[str, Any] = {"marker": marks.marker(c), "markevery": [-1], "markersize": 5}
             (keys[prefix + category],) = axes.plot(rows + 1, m, color=colour, lw=1.1, **look)
         extent += [mean[:, -1] + sign * _RADIUS * np.sqrt(variance[:, -1]) for sign in (-1, 1)]
-        if len(names) == 2:
+        if len(features) == 2:
             covariance = found.get(f"cov_{category}", np.zeros(len(rows)))
             members = trials.column("feedback")[every] == layout.categories.index(category)
             _stimuli(grid[0], shown[every[members]], c)
             _path(grid[0], mean, variance, covariance, c)
     limits = _limits(shown, np.vstack(extent))
-    for axes, name, span in zip(grid[-len(names) :], names, limits, strict=True):
+    for axes, name, span in zip(grid[-len(features) :], features, limits, strict=True):
         axes.set_ylim(span)
         canvas.whole_ticks(axes)
         canvas.label(axes, "trial", name, "prototype, with 90% of the belief")
-    if len(names) == 2:
+    if len(features) == 2:
         grid[0].set(xlim=limits[0], ylim=limits[1])
         at = ", ".join(str(rows[i] + 1) for i in _ellipse_places(len(rows)))
-        canvas.label(grid[0], names[0], names[1], f"paths; ellipses at trials {at}")
-    return canvas.finish(figure, keys, title)
+        canvas.label(grid[0], features[0], features[1], f"paths; ellipses at trials {at}")
+    return figure, keys
 
 
 def _beliefs(categories: Sequence[str], features: Sequence[str]) -> set[str]:

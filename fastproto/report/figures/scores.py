@@ -47,7 +47,7 @@ def plot_pit(pit: LOOPIT, *, width: float = PAGE) -> Figure:
 
 
 def plot_loo(score: LOO, *, subject: object = None, width: float = PAGE) -> Figure:
-    """The leave-one-out score and Pareto k over trials, of one subject or of all.
+    """The leave-one-out score, Pareto k and the doubtful trials, of one subject or of all.
 
     fp.plot_loo(fp.loo(fit))
     """
@@ -65,7 +65,10 @@ def plot_lfo(score: LFO, *, subject: object = None, width: float = PAGE) -> Figu
 
 
 def _over_trials(score: LOO | LFO, subject: object, method: str, width: float) -> Figure:
-    table = score.to_frame()
+    mark, marked = (
+        ("refit", score.refit) if isinstance(score, LFO) else ("doubtful", score.doubtful)
+    )
+    table = score.to_frame().assign(marked=marked)
     if subject is not None:
         table = table[score.trials.owner[score.rows] == score.trials.index(subject)]
     if table.empty:
@@ -84,10 +87,10 @@ def _over_trials(score: LOO | LFO, subject: object, method: str, width: float) -
     largest = by_trial["pareto_k"].max()
     keys["largest k" if len(table) > len(mean) else "k"] = _line(shapes, largest.clip(None, 2), INK)
     keys[f"k = {MAX_PARETO_K}"] = marks.reference_line(shapes, y=MAX_PARETO_K, color=RED)
-    if "refit" in table and len(refits := table[table["refit"]]):
-        refits = refits.iloc[marks.spaced(len(refits), _MOST_DOTS)]
-        k = np.clip(np.nan_to_num(refits["pareto_k"], neginf=0), None, 2)
-        keys["refit"] = marks.dots(shapes, refits["trial"], k, RED, marker="D")
+    if len(rows := table[table["marked"]]):
+        rows = rows.iloc[marks.spaced(len(rows), _MOST_DOTS)]
+        k = np.clip(np.nan_to_num(rows["pareto_k"], neginf=0), None, 2)
+        keys[mark] = marks.dots(shapes, rows["trial"], k, RED, marker="D")
     if np.isneginf(largest).all():
         shapes.set(xlim=scores.get_xlim(), ylim=(-0.2, 1))
         shapes.text(0.5, 0.4, "constant weights", transform=shapes.transAxes, ha="center", c=GREY)
