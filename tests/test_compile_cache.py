@@ -1,6 +1,7 @@
 """The cache of compiled kernels: whatever befalls it, the answer is right."""
 
 import errno
+import functools
 import importlib.util
 import os
 import subprocess
@@ -114,15 +115,22 @@ def test_closures_and_functions_without_a_file_run_uncached(cache):
         "from fastproto.kernels.group import (\n    Other,\n    inner,\n)",
         "import fastproto.kernels.group.inner",
         "from fastproto.kernels import between",
+        "from fastproto.sizes import x",
+        "from fastproto import sizes",
     ],
 )
-def test_a_change_in_an_imported_kernel_file_changes_the_key(tmp_path, monkeypatch, line):
-    monkeypatch.setattr(jit, "__file__", str(tmp_path / "jit.py"))
-    (tmp_path / "group").mkdir()
-    (tmp_path / "outer.py").write_text(line)
-    (tmp_path / "between.py").write_text("from fastproto.kernels.group.inner import x")
-    keys = set()
-    for constant in "12":
-        (tmp_path / "group" / "inner.py").write_text(f"x = {constant}\n")
-        keys.add(jit._fingerprint.__wrapped__(tmp_path / "outer.py"))
-    assert len(keys) == 2
+def test_a_change_in_an_imported_file_changes_the_key(tmp_path, monkeypatch, line):
+    monkeypatch.setattr(jit, "_PACKAGE", tmp_path)
+    monkeypatch.setattr(jit, "_read", functools.cache(jit._read.__wrapped__))
+    (tmp_path / "kernels" / "group").mkdir(parents=True)
+    (tmp_path / "kernels" / "between.py").write_text("from fastproto.kernels.group.inner import x")
+    (tmp_path / "kernels" / "group" / "inner.py").write_text("from fastproto.sizes import x")
+    (constants := tmp_path / "sizes.py").write_text("x = 1")
+    first, later = tmp_path / "first.py", tmp_path / "later.py"
+    first.write_text(line)
+    later.write_text(line)
+    before = jit._fingerprint(first)
+    constants.write_text("x = 2")
+    assert jit._fingerprint(later) == before  # this process still holds x = 1
+    jit._read.cache_clear()
+    assert jit._fingerprint(later) != before

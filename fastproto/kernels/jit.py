@@ -34,8 +34,9 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 _INNER: dict[str, Any] = {"no_cpython_wrapper": True}
-_KERNEL_IMPORT = re.compile(
-    r"^\s*(?:from|import) fastproto\.kernels([\w.]*)(?: import (\([^)]*\)|.*))?", re.MULTILINE
+_PACKAGE = Path(__file__).parents[1]
+_IMPORT = re.compile(
+    r"^ *(?:from|import) fastproto\b([\w.]*)(?: import (\([^)]*\)|.*))?", re.MULTILINE
 )
 _VERSIONS = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__)
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -105,7 +106,7 @@ def array_step(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile an entry point, and cache it if its file and the kernel modules say all that it does.
+    """Compile an entry point, and cache it if its file and this package say all that it does.
 
     So a closure, or a function with no source file, is compiled again in each process.
     """
@@ -126,25 +127,26 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-@cache
 def _fingerprint(source: Path) -> str:
-    """A digest of a file and of every kernel module that it imports, directly or not."""
-    texts, pending = {}, [source]
+    """A digest of a file and of every module of this package that it imports, directly or not."""
+    digests, pending = {}, [source]
     while pending:
-        if (path := pending.pop()) not in texts:
-            texts[path] = path.read_text(encoding="utf-8", errors="replace")
-            pending += _imported(texts[path])
-    return _digest("".join(texts.values()))
+        if (path := pending.pop()) not in digests:
+            digests[path], imported = _read(path)
+            pending += imported
+    return _digest("".join(digests.values()))
 
 
-def _imported(text: str) -> list[Path]:
-    """The files of the kernel modules that a source text imports."""
-    files = []
-    for module, names in _KERNEL_IMPORT.findall(text):
-        stem = Path(__file__).parent.joinpath(*module.split("."))
-        stems = [
-            stem,
-            *(stem / name for name in re.findall(r"\b[a-z_]\w*", names) if stem.is_dir()),
-        ]
-        files += [x / "__init__.py" if x.is_dir() else x.with_suffix(".py") for x in stems]
-    return [path for path in files if path.is_file()]
+@cache
+def _read(path: Path) -> tuple[str, list[Path]]:
+    """A file's digest, and the files of this package that it imports.
+
+    It is read once. After an upgrade, a running process still compiles the code that it imported,
+    and must not store that under the new files' key.
+    """
+    text, files = path.read_text(encoding="utf-8", errors="replace"), []
+    for module, names in _IMPORT.findall(text):
+        stem = _PACKAGE.joinpath(*module.split("."))
+        inner = [stem / name for name in re.findall(r"\w+", names)] if stem.is_dir() else []
+        files += [x / "__init__.py" if x.is_dir() else x.with_suffix(".py") for x in (stem, *inner)]
+    return _digest(text), [file for file in files if file.is_file()]
