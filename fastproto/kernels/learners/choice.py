@@ -35,13 +35,11 @@ def exponentiate(evidence: Rows, categories: int, options: Rows, has_options: bo
 
 
 @step
-def add_up(odds: Rows, categories: int, options: Rows, has_options: bool) -> Lanes:
-    """`exponentiate`, for evidence whose logarithm was never taken. The biases are factors here."""
+def add_up(odds: Rows, categories: int) -> Lanes:
+    """`exponentiate`, for evidence whose logarithm was never taken, with no temperature or bias."""
     total = splat(odds, -0.0)
     for c in range(categories):
         odds[c] = where(odds[c] < 0.0, float("nan"), at_most(at_least(odds[c], 1e-305), 1e290))
-        if has_options:
-            odds[c] = odds[c] * options[BIAS + c]
         total = total + odds[c]
     return total
 

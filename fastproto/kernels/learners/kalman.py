@@ -80,9 +80,8 @@ class Filter(NamedTuple):
     free: Rows  # for the kernel's own use
 
 
-PRECISION, GROWTH, RENEWAL, FIRST_SPREAD, _RATES = range(
-    5
-)  # log₂e/2r, q/r, 2 + q/r and the first s
+# The rows of `Filter.rates`: log₂e/2r, q/r, 2 + q/r and the first s.
+PRECISION, GROWTH, RENEWAL, FIRST_SPREAD, _RATES = range(5)
 
 
 def known_for(categories: int, features: int, *, plain: bool) -> Known:

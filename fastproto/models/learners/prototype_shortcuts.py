@@ -9,6 +9,7 @@ from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.kernels.lanes import WIDE, Width, width_for
+from fastproto.kernels.lanes.batch import pack
 from fastproto.kernels.learners import kalman, kalman_scoring, kalman_simulation
 from fastproto.kernels.streams import Streams
 from fastproto.models.parameters import Values
@@ -43,22 +44,16 @@ def simulate(model: Any, task: Task, values: Values, streams: Streams) -> Trials
 def _batch(
     model: Any, layout: Layout, values: Values, shape: tuple[int, int], width: Width, free: int
 ) -> tuple[kalman.Known, kalman.FilterBatch]:
-    categories, features, constants = (
-        len(layout.categories),
-        len(layout.features),
-        model.constants(layout),
-    )
+    categories, features = len(layout.categories), len(layout.features)
+    constants = model.constants(layout)
     start = values["log_start"] if model.fits_start else math.log(constants["first_covariance"][0])
     rows = [values["log_r"], values["log_q"], start]
     if model.attention:
         rows += list(np.moveaxis(values["w"] * constants["weight_scale"], -1, 0))
     rows += model.option_rows(layout, values)
-    packed = np.empty((shape[0], len(rows), shape[1]))
-    for i, row in enumerate(rows):
-        packed[:, i] = row
     known = kalman.known_for(categories, features, plain=not (model.attention or model.has_options))
     return known, kalman.FilterBatch(
-        packed,
+        pack(rows, shape),
         start_mean=constants["first_mean"],
         noise=constants["noise"][0],
         drift=constants["drift"][0],

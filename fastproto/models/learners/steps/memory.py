@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from fastproto.kernels.learners.choice import BIAS
@@ -16,7 +17,7 @@ SPARE = 2  # rows for functions that work lane by lane
 type Shape = tuple[int | str, ...]  # lengths, and the names of axes that grow
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """An array, or with no axes one number.
 
     Attributes:
@@ -39,12 +40,15 @@ class Place(NamedTuple):
 
 def size_code(*shapes: Shape) -> str:
     """The code for the room that arrays of these shapes take together."""
-    growing = [shape for shape in shapes if any(isinstance(x, str) for x in shape)]
-    terms = [" * ".join(f"self.{ROOM[x]}" if x in ROOM else str(x) for x in y) for y in growing]  # type: ignore[index]
-    return " + ".join([str(size(*(shape for shape in shapes if shape not in growing))), *terms])
+    fixed = size(*(shape for shape in shapes if not grows(shape)))
+    growing = (shape for shape in shapes if grows(shape))
+    terms = ((f"self.{ROOM[x]}" if isinstance(x, str) else str(x) for x in y) for y in growing)
+    return " + ".join([str(fixed), *map(" * ".join, terms)])
 
 
+@lru_cache(maxsize=1024)  # a sampler asks thousands of times
 def size(*shapes: Shape, **room: int) -> int:
+    """The room that arrays of these shapes take together, given that of each growing axis."""
     return sum(math.prod(room[x] if isinstance(x, str) else x for x in shape) for shape in shapes)
 
 
@@ -73,7 +77,7 @@ class Memory:
         tables: Collection[str],
     ) -> None:
         categories, features = (steps.declared.size(axis) for axis in ("category", "feature"))
-        self.places: dict[str, Place] = {}
+        self.places: dict[str, Location] = {}
         self.used: dict[bool, list[Shape]] = {
             True: [(categories,), ((BIAS + categories) * has_options,)],
             False: [(STIMULUS + features,)],
@@ -93,11 +97,11 @@ class Memory:
             self._add(name, name in varying, shapes[name])
         self.state = {kind: (begins[kind], size_code(*x)) for kind, x in self.used.items()}
         for name in tables:  # which are used only while they fit, and written before they are read
-            self.places[name] = Place(True, tuple(self.used[True]), ("stimulus", "stimulus"))
+            self.places[name] = Location(True, tuple(self.used[True]), ("stimulus", "stimulus"))
             self.used[True].append((TABULATED, TABULATED))
 
     def _add(self, name: str, varies: bool, shape: Shape) -> None:
-        self.places[name] = Place(varies, tuple(self.used[varies]), shape)
+        self.places[name] = Location(varies, tuple(self.used[varies]), shape)
         self.used[varies].append(shape)
 
 

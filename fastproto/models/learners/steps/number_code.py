@@ -6,14 +6,14 @@ from typing import Any
 
 from fastproto.models.learners.steps.declared import GROWING, SIZES, STEPS
 from fastproto.models.learners.steps.listing import Listing
-from fastproto.models.learners.steps.memory import Memory, Place, extent_code, grows, size_code
+from fastproto.models.learners.steps.memory import Location, Memory, extent_code, grows, size_code
 from fastproto.models.learners.steps.reading import Steps
 from fastproto.models.learners.steps.source import Routine
 from fastproto.models.learners.steps.trees import expression, is_self
 
 _LIBRARIES = {"math": "_math", "np": "_np", "fp": "_functions"}
 _MAY_FAIL = (ast.Subscript, ast.Call, ast.Assert, ast.Raise, ast.AugAssign)
-_OWN = {"fp.where": "_functions.choose", "fp.largest": "float"}  # where the name differs
+_OWN = {"fp.where": "_functions.choose", "fp.largest": "_np.float64"}  # where the name differs
 
 
 def write_for_one_number(steps: Steps, memory: Memory) -> Listing:
@@ -35,7 +35,7 @@ def _view(pointer: str, shape: Any) -> str:
 class _Writer(ast.NodeTransformer):
     def __init__(self, steps: Steps, memory: Memory, listing: Listing, routine: Routine) -> None:
         self.steps, self.memory, self.listing, self.routine = steps, memory, listing, routine
-        self.arrays: dict[str, Place] = {}
+        self.arrays: dict[str, Location] = {}
 
     def write(self, name: str) -> None:
         routine, tree = self.routine, self.routine.tree

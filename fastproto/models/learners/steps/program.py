@@ -48,7 +48,7 @@ def _weigh(self, x, evidence):
     for c in range({categories}):
         evidence[c] = {neutral}
     {weigh}
-    return _choice.{rule}(evidence, {categories}, _after(evidence, {categories}), {has_options})
+    return _choice.{rule}
 
 @_step
 def _after_response(self, x, response, reward):
@@ -74,7 +74,7 @@ class Switches(NamedTuple):
     """What about a model, apart from its steps, decides the code."""
 
     has_options: bool
-    tempered: bool
+    needs_logarithms: bool  # as a temperature or a bias does
     shifts: bool  # whether a parameter can change within a series
 
 
@@ -90,7 +90,7 @@ class Program:
         """Raises `NotOnLanesError` if the steps cannot run `on_lanes`."""
         self.steps = steps = rewriting.keeping_stimuli(steps)
         self.on_lanes, self.hoisted = on_lanes, {}
-        self.takes_odds = not switches.tempered and rewriting.drop_logarithms(steps)
+        self.takes_odds = not switches.needs_logarithms and rewriting.drop_logarithms(steps)
         tables = rewriting.tabulate(steps) if on_lanes and not switches.shifts else []
         if on_lanes:
             self.hoisted = rewriting.hoist(steps)
@@ -122,13 +122,13 @@ class Program:
             for name, arguments in STEPS.items()
             if name in self.steps.routines
         }
+        odds, options = f"evidence, {categories}", f"_after(evidence, {categories}), {has_options}"
         return _TAIL.format(
             own=self.memory.state[True],
             shared=self.memory.state[False],
             categories=categories,
-            has_options=has_options,
             neutral=1.0 if self.takes_odds else 0.0,
-            rule="add_up" if self.takes_odds else "exponentiate",
+            rule=f"add_up({odds})" if self.takes_odds else f"exponentiate({odds}, {options})",
             shape=f"_loops.Sizes({categories}, {features}, {has_options}, {self.counts})",
             **dict.fromkeys(STEPS, "pass") | calls,
         )

@@ -79,7 +79,7 @@ class _Hoister(ast.NodeTransformer):
 def drop_logarithms(steps: Steps) -> bool:
     """If all the evidence is ``math.log(odds)``, keep the odds, and say so.
 
-    Without a temperature, the choice rule would only undo the logarithm.
+    Without a temperature or a bias, the choice rule would only undo the logarithm.
     """
     weigh = steps.routines["weigh"]
     evidence, nodes = weigh.arguments[1], list(ast.walk(weigh.tree))

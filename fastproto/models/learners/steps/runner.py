@@ -14,7 +14,7 @@ from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.kernels.lanes import SINGLE, Width, width_for
-from fastproto.kernels.learners.choice import BIAS
+from fastproto.kernels.lanes.batch import pack
 from fastproto.kernels.learners.feedback import Contingencies
 from fastproto.kernels.learners.loops import (
     COUNTERS,
@@ -53,8 +53,7 @@ def runner_for(learner: Any, layout: Layout) -> "Compiled | Interpreted":
 def _by_condition(learner: Any, trials: Trials, values: Values) -> tuple[np.ndarray, Values]:
     """Each row's condition, and ``values[J, C, n]``."""
     if learner.depends_on:
-        index, each = learner.conditions(trials, values)
-        return index, each
+        return learner.conditions(trials, values)
     return _ONE_CONDITION, {name: x[:, None] for name, x in values.items()}
 
 
@@ -86,10 +85,8 @@ class Interpreted:
     def score(self, trials: Trials, values: Values, n: int, *_: str) -> Scores:
         p = self.trace(trials, values, n, state=False)[0]
         chosen = p[:, np.arange(len(trials)), trials.column("response")]
-        terms, total = (
-            (np.log(chosen) * self.learner.scored(trials)).T,
-            np.zeros((trials.n_subjects, n)),
-        )
+        terms = (np.log(chosen) * self.learner.scored(trials)).T
+        total = np.zeros((trials.n_subjects, n))
         np.add.at(total, trials.owner, terms)
         return Scores(total, terms, *[np.empty(0)] * 3)
 
@@ -100,7 +97,9 @@ class Compiled:
     def __init__(self, learner: Any, layout: Layout) -> None:
         self.learner, self.layout, self.slow_because = learner, layout, ""
         self.steps = learner.steps(layout)
-        self.switches = Switches(learner.has_options, learner.temperature, bool(learner.depends_on))
+        self.switches = Switches(
+            learner.has_options, learner.temperature or learner.bias, bool(learner.depends_on)
+        )
         try:
             self.program = Program(self.steps, self.switches, on_lanes=True)
         except NotOnLanesError as error:
@@ -185,13 +184,8 @@ class Compiled:
         if program.grows:
             self._require_room(program, space)
         index, each = _by_condition(self.learner, trials, values)
-        rows = self.learner.option_rows(self.layout, each)
-        if program.takes_odds:
-            rows[BIAS:] = [np.exp(np.clip(bias, -20, 20)) for bias in rows[BIAS:]]
-        rows += program.rows(each)
-        packed = np.empty((trials.n_subjects, int(index.max(initial=0)) + 1, len(rows), n))
-        for i, row in enumerate(rows):
-            packed[:, :, i] = row
+        rows = self.learner.option_rows(self.layout, each) + program.rows(each)
+        packed = pack(rows, (trials.n_subjects, int(index.max(initial=0)) + 1, n))
         return seen, program.batch(packed, index, width, space)
 
     def _require_room(self, program: Program, space: dict[str, int]) -> None:
