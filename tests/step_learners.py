@@ -128,3 +128,28 @@ class Everything(fp.StepLearner):
         self.pair[cue % 2] += np.clip((-1) ** category * self.b, -0.5, 0.5) * ((cue == 1) - 0.5)
         if category in (0, 2) and not self.count > 9:
             self.taught[category, self.stimulus] += 1
+
+
+class Idioms(Reinforced):
+    """No theory: a property, a parent called by name, any, all, reversed and a logarithm's base."""
+
+    name = "idioms"
+    parameters = (fp.Parameter("pull", fp.Normal(0, 1)),)
+    state = {"label": ("trial",)}
+
+    @property
+    def half(self):
+        return self.pull / 2
+
+    def weigh(self, x, evidence):
+        Reinforced.weigh(self, x, evidence)
+        for t in reversed(range(1, self.trial)):
+            if self.label[t] > 0:
+                evidence[int(self.label[t]) - 1] += self.half * math.log(self.trial - t + 1, 2)
+                break
+        if any(x[f] > 3 for f in range(self.n_features)):
+            evidence[0] += 1
+        evidence[1] += all(self.weight[0, f] * x[f] for f in reversed(range(self.n_features)))
+
+    def learn(self, x, category):
+        self.label[-1] = category + 1

@@ -15,7 +15,7 @@ from cases import assert_scores, random_trials
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from step_learners import Everything, Kalman, Reinforced, WithArrays
+from step_learners import Everything, Idioms, Kalman, Reinforced, WithArrays
 
 import fastproto as fp
 from fastproto.kernels.learners.feedback import Contingencies
@@ -43,7 +43,9 @@ def test_a_kalman_filter_matches_the_oracle(model, seed, log_r, log_q):
     assert_scores(model, trials, {"log_r": log_r, "log_q": log_q}, expected)
 
 
-@pytest.mark.parametrize("model", [Everything(), Reinforced(lapse=True), fp.Sustain()], ids=str)
+@pytest.mark.parametrize(
+    "model", [Everything(), Idioms(), Reinforced(lapse=True), fp.Sustain()], ids=str
+)
 @given(seeds)
 def test_plain_python_one_number_and_lanes_agree(model, seed):
     trials = random_trials(seed, counts=(12, 5), categories=3)
@@ -227,6 +229,20 @@ class Misnamed(Choosing):
         self.count[category] += 1
 
 
+class Updating:
+    def update(self, x, category):
+        self.count[category] += 1
+
+
+class MisnamedInAParent(Updating, Choosing):
+    pass
+
+
+class Exchanged(Choosing):
+    def after_response(self, x, reward, response):
+        self.count[response] += reward
+
+
 class AddsTruths(OneWeight):
     def weigh(self, x, evidence):
         evidence[0] = (x[0] > 2) + (x[1] > 2)
@@ -259,6 +275,8 @@ class LateOverrunOfATable(OneWeight):
         (Aliasing, ".copy()", "old = self.count"),
         (UsesTheSwitch, "response option", "self.lapse"),
         (Misnamed, "No step calls update", "def update"),
+        (MisnamedInAParent, "No step calls update", "def update"),
+        (Exchanged, "(self, x, response, reward)", "reward, response"),
         (AddsTruths, "int()", "(x[0] > 2) + "),
         (RealIndex, "int(...)", "evidence[self.count[0]]"),
         (LateAssertion, "AssertionError", "assert self.trial"),
@@ -313,6 +331,8 @@ def test_undefined_evidence_is_not_simulated():
 def test_a_class_cannot_change_a_model_behind_its_options():
     with pytest.raises(fp.InputError, match="sets the option metric in vain"):
         type("Round", (fp.Exemplar,), {"metric": "euclidean"})()
+    with pytest.raises(fp.InputError, match=r"sets q in vain.*fixed="):
+        fp.simulate(type("Steady", (fp.Prototype,), {"q": 0.0})())
     with pytest.raises(fp.InputError, match="no __init__"):
         type("Eager", (Choosing,), {"__init__": lambda self: None})
     with pytest.raises(fp.InputError, match="has a method score already"):
@@ -342,6 +362,26 @@ def test_a_subclass_adds_parameters_and_state():
     assert_scores(
         model, trials, {"phi": 2, "rate": 0.05, "pull": 0.7}, oracle.terms(trials, evidence)
     )
+
+
+def test_parameters_add_up_over_every_parent():
+    def child(parent, name):
+        return type("Child", (parent,), {"parameters": (fp.Parameter(name, fp.Normal()),)})
+
+    layout = random_trials(1).layout
+    for parent in (fp.Alcove, fp.Delta):
+        names = child(child(parent, "a"), "b")().priors_in_force(layout)
+        assert {*parent().priors_in_force(layout), "a", "b"} <= names.keys()
+
+
+def test_a_power_of_whole_numbers_does_not_overflow_after_the_first_trials():
+    class Doubling(OneWeight):
+        def weigh(self, x, evidence):
+            weight = 2 ** (self.trial // 2)
+            evidence[0] = self.pull * weight / (weight + 1)
+
+    table = Doubling().trajectory(random_trials(1, counts=(200,), messy=False), {"pull": 1})
+    assert_allclose(table["p_0"][100:], scipy.special.expit(1))
 
 
 GAIN, TABLE = 1.0, np.ones(2)

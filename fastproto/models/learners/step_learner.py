@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import FrozenInstanceError
 from functools import cached_property
-from itertools import product
+from itertools import product, takewhile
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -62,7 +62,7 @@ class StepLearner(Learner):
     and ``trial``.
 
     Attributes:
-        parameters: the learner's own.
+        parameters: the learner's own. A subclass adds to its parent's, or replaces one by name.
         state: the axes of each array: ``"category"``, ``"feature"``, a length, or ``"stimulus"``
             and ``"trial"``, which grow. ``()`` is one number. A subclass adds to its parent's.
     """
@@ -88,19 +88,13 @@ class StepLearner(Learner):
 
     def declare_own(self, layout: Layout) -> Sequence[Parameter]:
         """`parameters`. Override it where they depend on the options or the layout."""
-        return self.parameters
+        return _joined([], type(self).__mro__)
 
     def own_parameters(self, layout: Layout) -> Sequence[Parameter]:
-        """A subclass's `parameters` join those of an inherited `declare_own`, or replace them."""
-        given = self.parameters
-        if not isinstance(given, list | tuple) or not all(isinstance(p, Parameter) for p in given):
-            raise InputError(f"parameters must be a tuple of fp.Parameter; got {given!r}.")
-        found = list(self.declare_own(layout))
-        for kind in type(self).__mro__:
-            if "declare_own" in vars(kind):
-                break
-            if "parameters" in vars(kind):
-                return list({p.name: p for p in [*found, *given]}.values())
+        """Those of `declare_own`, and the `parameters` of any subclass that inherits it."""
+        heirs = takewhile(lambda kind: "declare_own" not in vars(kind), type(self).__mro__)
+        found = _joined(self.declare_own(layout), list(heirs))
+        mistakes.check_parameters(type(self), found, StepLearner)
         return found
 
     def constants(self, layout: Layout) -> Mapping[str, Any]:
@@ -257,3 +251,16 @@ class StepLearner(Learner):
         own = {name for name, x in vars(parent).items() if isinstance(x, FunctionType)}
         names = {*STEPS, *own.difference(dir(Model))}
         return all(getattr(type(self), x, None) is getattr(parent, x, None) for x in names)
+
+
+def _joined(first: Sequence[Parameter], classes: Sequence[type]) -> list[Parameter]:
+    """`first`, then the `parameters` of each class, from the last. A name keeps its latest."""
+    found = list(first)
+    for kind in reversed(classes):
+        given = vars(kind).get("parameters", ())
+        if not isinstance(given, list | tuple) or not all(isinstance(p, Parameter) for p in given):
+            raise InputError(f"parameters must be a tuple of fp.Parameter; got {given!r}.")
+        latest = {p.name: p for p in given}
+        known = {p.name for p in found}
+        found = [latest.get(p.name, p) for p in found] + [p for p in given if p.name not in known]
+    return found

@@ -1,7 +1,7 @@
 """Code that Python would run, but not as its author meant. Each is refused with its line."""
 
 import ast
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields
 from types import FunctionType
 from typing import Any
@@ -11,6 +11,7 @@ from fastproto.models.learners.steps.declared import GROWING, STEPS, STIMULI, Ax
 from fastproto.models.learners.steps.memory import grows
 from fastproto.models.learners.steps.source import Routine, global_names, quote
 from fastproto.models.learners.steps.trees import called, is_self
+from fastproto.models.parameters import Parameter
 
 _AS_DATACLASS = (
     "Put @dataclass(frozen=True, kw_only=True) above the class, and give each option a type and "
@@ -36,18 +37,33 @@ def check_options(learner: Any) -> None:
             raise InputError(f"{kind.__name__} sets the option {name} in vain. {_AS_DATACLASS}")
 
 
+def check_parameters(kind: type, parameters: Sequence[Parameter], base: type) -> None:
+    """In a step, a parameter hides an option or a class constant of the same name."""
+    names = {name for p in parameters for name in (p.name, p.plain_name)}
+    for name, value in _members(kind, base).items():
+        if name in names and not isinstance(value, FunctionType):
+            raise InputError(
+                f"{kind.__name__} sets {name} in vain, since that is a parameter. To hold it, pass "
+                f"fixed={{{name!r}: ...}}. Otherwise rename one of the two."
+            )
+
+
 def check_methods(kind: type, state: Collection[str], base: type) -> None:
     """A method that uses the state and is never run may be a missing step under another name."""
     reachable = _reachable(kind, base)
     missing = {len(arguments) + 1 for name, arguments in STEPS.items() if not hasattr(kind, name)}
-    for name, method in vars(kind).items():
-        idle = (
-            isinstance(method, FunctionType) and name not in reachable and not hasattr(base, name)
-        )
-        if not idle or method.__code__.co_argcount not in missing:
+    for name, method in _members(kind, base).items():
+        if not isinstance(method, FunctionType) or name in reachable or hasattr(base, name):
             continue
-        if set(global_names(method.__code__)) & set(state):
+        code = method.__code__
+        if code.co_argcount in missing and set(global_names(code)) & set(state):
             raise _error(method, f"No step calls {name}. The steps are {', '.join(STEPS)}.")
+
+
+def _members(kind: type, base: type) -> dict[str, Any]:
+    """What a class and its parents add to `base`, by name."""
+    own = (x for x in reversed(kind.__mro__) if x not in base.__mro__)
+    return {name: member for x in own for name, member in vars(x).items()}
 
 
 def _reachable(kind: type, base: type) -> set[str]:
@@ -57,8 +73,9 @@ def _reachable(kind: type, base: type) -> set[str]:
         if (name := pending.pop()) not in found:
             found.add(name)
             methods = (vars(x).get(name) for x in kind.__mro__ if x not in base.__mro__)
-            for method in (x for x in methods if isinstance(x, FunctionType)):
-                pending += global_names(method.__code__)
+            for method in (getattr(x, "fget", x) for x in methods):
+                if isinstance(method, FunctionType):
+                    pending += global_names(method.__code__)
     return found
 
 
@@ -70,17 +87,30 @@ def _error(function: FunctionType, problem: str) -> InputError:
 def check_routines(routines: Mapping[str, Routine], state: Mapping[str, Axes]) -> None:
     for name, routine in routines.items():
         _check_aliases(routine, state)
-        for node in ast.walk(routine.tree):
-            sides = (node.left, node.right) if isinstance(node, ast.BinOp) else (None,)
-            if all(isinstance(x, ast.Compare) for x in sides) and isinstance(node.op, ast.Add):  # type: ignore[attr-defined]
-                raise routine.error(
-                    node, "NumPy adds two truths to one truth. Put int() round each."
-                )
+        _check_sums_of_truths(routine)
         if name in STEPS:
+            _check_arguments(routine, name)
             _check_results(routine, routines, routine.arguments[-1] if name == "weigh" else None)
     if "start" in routines:
         absent = {*GROWING, *GROWING.values(), STIMULI, *(x for x in state if grows(state[x]))}
         _check_start(routines, "start", absent)
+
+
+def _check_sums_of_truths(routine: Routine) -> None:
+    for node in ast.walk(routine.tree):
+        match node:
+            case ast.BinOp(ast.Compare(), ast.Add(), ast.Compare()):
+                raise routine.error(
+                    node, "NumPy adds two truths to one truth. Put int() round each."
+                )
+
+
+def _check_arguments(step: Routine, name: str) -> None:
+    """Arguments come by position. They may have other names, but not each other's."""
+    given, roles = step.arguments, STEPS[name]
+    if len(given) != len(roles) or any(x in roles and x != roles[i] for i, x in enumerate(given)):
+        signature = f"{name}({', '.join(['self', *roles])})"
+        raise step.error(step.tree, f"This step must be written {signature}.")
 
 
 def _check_results(step: Routine, routines: Mapping[str, Routine], evidence: str | None) -> None:

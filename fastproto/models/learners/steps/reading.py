@@ -8,8 +8,8 @@ Every name from outside a function is looked up once and replaced, so that what 
     math.<name>, np.<name>, fp.<name>       however they were imported
     self.<name>(...), <name>(...)           another routine, with all its arguments by position
 
-``sum``, ``min`` and ``max`` over a generator become loops. The code generators and the Stan
-translator all start from this form.
+``sum``, ``min``, ``max``, ``any`` and ``all`` over a generator become loops. The code generators
+and the Stan translator all start from this form.
 """
 
 import ast
@@ -40,11 +40,14 @@ from fastproto.models.learners.steps.trees import (
     in_simpler_terms,
     is_self,
     make_power_real,
+    small_counts,
     unroll_reductions,
 )
 
 _MISSING = object()
-_BUILTINS = "abs all any bool enumerate float int len max min pow print range round sum zip"
+_BUILTINS = (
+    "abs all any bool enumerate float int len max min pow print range reversed round sum zip"
+)
 _REFUSED = (
     *(ast.Lambda, ast.FunctionDef, ast.ClassDef, ast.Global, ast.Nonlocal, ast.Import),
     *(ast.ImportFrom, ast.Try, ast.With, ast.Delete, ast.Yield, ast.YieldFrom, ast.Match),
@@ -104,13 +107,9 @@ class Steps:
 
 def read_steps(learner: Any, declared: Declared) -> Steps:
     reader = _Reader(learner, Steps(declared))
-    for name, arguments in STEPS.items():
-        function = reader.look_up(partial(getattr, type(learner), name, None))
-        if function is not None:
-            routine = reader.steps.routines[reader.read(function, name, is_method=True)]
-            if len(routine.arguments) != len(arguments):
-                signature = f"{name}({', '.join(['self', *arguments])})"
-                raise routine.error(routine.tree, f"This step must be written {signature}.")
+    for name in STEPS:
+        if (function := reader.look_up(partial(getattr, type(learner), name, None))) is not None:
+            reader.read(function, name, is_method=True)
     if not type(learner).constants.__module__.startswith("fastproto."):
         for name, value in declared.constants.items():
             find = partial(lambda key: learner.constants(declared.layout)[key], name)
@@ -165,6 +164,7 @@ class _Resolver(ast.NodeTransformer):
         stored = (x for x in ast.walk(routine.tree) if isinstance(x, ast.Name))
         self.locals = {x.id for x in stored if isinstance(x.ctx, ast.Store)}
         self.locals |= {argument.arg for argument in arguments.args}
+        self.small = small_counts(routine.tree)
 
     def run(self) -> None:
         tree = self.routine.tree
@@ -254,12 +254,8 @@ class _Resolver(ast.NodeTransformer):
         for side in ("left", "right"):  # an array of whole numbers, which `constant` made a tuple
             if isinstance(x := getattr(node, side), ast.Tuple):
                 setattr(node, side, ast.Call(expression("np.array"), [x], []))
-        if isinstance(node.op, ast.Div):
-            make_power_real(node.right)
         if isinstance(node.op, ast.Pow):
-            exponent = node.right
-            if isinstance(exponent, ast.UnaryOp) or getattr(exponent, "value", 0) in range(-99, 0):
-                make_power_real(node)
+            make_power_real(node, self.small)
             base = node.left.value if isinstance(node.left, ast.Constant) else 0
             if isinstance(base, int | float) and base < 0:
                 node.left = ast.UnaryOp(ast.USub(), ast.Constant(-base))  # which prints in brackets
@@ -270,7 +266,7 @@ class _Resolver(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if node.id == self.this:
             raise self.routine.error(
-                node, "A step cannot pass self on. Make that function a method of the learner."
+                node, "A step can pass self on only as the first argument of your own function."
             )
         return node if node.id in self.locals else self.constant(node, node.id, self.outside(node))
 
@@ -309,8 +305,16 @@ class _Resolver(ast.NodeTransformer):
         elif name in declared.parameters:
             steps.parameters += [name] * (name not in steps.parameters)
         elif name not in (*SIZES.values(), *COUNTERS, STIMULI):
+            if getter := self.getter(name):
+                return self.call(ast.copy_location(ast.Call(node, [], []), node), getter, True)
             return self.constant(node, name, self.attribute(node))
         return ast.Attribute(ast.Name("self", ast.Load()), name, node.ctx)
+
+    def getter(self, name: str) -> Any:
+        """The function of a property that has a value only while a step runs, if this is one."""
+        learner = self.reader.learner
+        found = getattr(type(learner), name, None)
+        return found.fget if isinstance(found, property) and not hasattr(learner, name) else None
 
     def attribute(self, node: ast.Attribute) -> Any:
         learner, name = self.reader.learner, node.attr
@@ -381,11 +385,17 @@ class _Resolver(ast.NodeTransformer):
         function, is_method = self.callee(node.func)
         if not isinstance(function, FunctionType) or _library_name(function):
             self.generic_visit(node)
-            return in_simpler_terms(node)
+            return ast.fix_missing_locations(ast.copy_location(in_simpler_terms(node), node))
+        if function.__module__.partition(".")[0] in ("scipy", "numpy", "random", "statistics"):
+            return self.constant(node.func, "", function)  # which refuses it
+        if not is_method and node.args and ast.unparse(node.args[0]) == self.this:
+            node.args, is_method = node.args[1:], True  # as in Parent.weigh(self, x, evidence)
+        return self.call(node, function, is_method)
+
+    def call(self, node: ast.Call, function: FunctionType, is_method: bool) -> ast.expr:
+        """A call of another routine, with every argument by position."""
         if function in self.reader.names and self.reader.names[function] not in self.steps.routines:
             raise self.routine.error(node, "A step's function cannot call itself. Write a loop.")
-        if function.__module__.partition(".")[0] in ("scipy", "numpy", "random", "statistics"):
-            return self.constant(node.func, "", function)
         try:
             keywords: dict[Any, ast.expr] = {
                 keyword.arg: keyword.value for keyword in node.keywords

@@ -1,10 +1,11 @@
 """Small operations on the syntax trees of steps."""
 
 import ast
+from collections.abc import Collection
 from itertools import count
 from typing import Any
 
-from fastproto.models.learners.steps.declared import COUNTERS
+from fastproto.models.learners.steps.declared import COUNTERS, SIZES
 from fastproto.models.learners.steps.source import Routine
 
 _NEUTRAL = {"sum": 0, "min": float("inf"), "max": float("-inf")}
@@ -43,23 +44,53 @@ def _real(node: ast.expr) -> ast.expr:
     return ast.BinOp(ast.Constant(1.0), ast.Mult(), node)
 
 
-def make_power_real(node: ast.expr) -> None:
-    """Compiled whole numbers would overflow in ``x / 2**age``, and give 0 for ``2**-age``."""
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
-        is_real = any(isinstance(getattr(x, "value", 0), float) for x in (node.left, node.right))
-        if not is_real and is_self(node.left) in (None, *COUNTERS):
-            node.left = _real(node.left)
+def small_counts(tree: ast.AST) -> set[str]:
+    """The local names that only ever count through the categories or the features."""
+    ranges = {f"range(self.{size})" for size in SIZES.values()}
+    loops = (x for x in ast.walk(tree) if isinstance(x, ast.For | ast.comprehension))
+    counts = {x.target for x in loops if ast.unparse(x.iter) in ranges}
+    stored = {x for x in ast.walk(tree) if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)}
+    return {x.id for x in stored} - {x.id for x in stored - counts}
+
+
+def make_power_real(power: ast.BinOp, small: Collection[str]) -> None:
+    """Compiled whole numbers would overflow in ``2**age``, and give 0 for ``2**-age``.
+
+    A square stays whole, and so does a power to one of the `small` counts, which may be an index.
+    """
+    stays_whole = ast.unparse(power.right) in ("2", *small)
+    if not stays_whole and not _is_real(power.left) and not _is_real(power.right):
+        power.left = _real(power.left)
+
+
+def _is_real(node: ast.expr) -> bool:
+    if isinstance(node, ast.Constant):
+        return isinstance(node.value, float)
+    return is_self(node) not in (None, *COUNTERS, *SIZES.values())
 
 
 def in_simpler_terms(call: ast.Call) -> ast.expr:
-    """Numba has no float() of a truth value, and no np.clip of one number."""
-    name, given = called(call), None if call.keywords else len(call.args)
-    if (name, given) == ("float", 1):
-        return _real(call.args[0])
-    if (name, given) == ("np.clip", 3) and "None" not in map(ast.unparse, call.args):
-        raised = ast.Call(expression("np.maximum"), call.args[:2], [])
-        return ast.Call(expression("np.minimum"), [raised, call.args[2]], [])
+    """The same value, for the usual calls that Numba or lanes lack."""
+    match called(call), None if call.keywords else call.args:
+        case "float", [x]:  # of a truth value
+            return _real(x)
+        case "np.clip", [x, low, high] if "None" not in map(ast.unparse, call.args):
+            return _call("np.minimum", _call("np.maximum", x, low), high)
+        case "math.log", [x, base]:
+            return ast.BinOp(_call("math.log", x), ast.Div(), _call("math.log", base))
+        case "reversed", [ast.Call(ast.Name("range"), [*limits])] if len(limits) < 3:
+            first, end = (f"({ast.unparse(x)}) - 1" for x in [ast.Constant(0), *limits][-2:])
+            return expression(f"range({end}, {first}, -1)")
+        case ("any" | "all") as name, [ast.GeneratorExp(test, loops) | ast.ListComp(test, loops)]:
+            decides = ast.UnaryOp(ast.Not(), test)
+            decides = ast.UnaryOp(ast.Not(), decides) if name == "any" else decides
+            count = _call("sum", ast.GeneratorExp(decides, loops))
+            return ast.Compare(count, [ast.Gt() if name == "any" else ast.Eq()], [ast.Constant(0)])
     return call
+
+
+def _call(function: str, *arguments: ast.expr) -> ast.expr:
+    return ast.Call(expression(function), list(arguments), [])
 
 
 def unroll_reductions(body: list[ast.stmt], routine: Routine) -> list[ast.stmt]:
