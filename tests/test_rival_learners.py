@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import learner_oracle as oracle
 import numpy as np
+import pandas as pd
 import pytest
 from cases import assert_scores, make_trials, random_trials, reference
 from hypothesis import given
@@ -48,6 +49,38 @@ def test_exemplar_matches_the_oracle(seed, log_c, log_decay, log_background, ela
     else:
         model, options, evidence = fp.Exemplar(), {}, oracle.summed_exemplar(trials, *values, 0.5)
     assert_scores(model, trials, params, oracle.terms(trials, evidence, **options))
+
+
+def test_exemplar_is_exact_however_steep_and_forgetful():
+    """Factors overflow at the larger c, and the larger decays fade the strengths many times."""
+    trials = random_trials(2, counts=(90,), messy=False)
+    trials = replace(trials, stimuli=2.5 + (trials.stimuli - 2.5) * [1, 0.02] + [3, 0])
+    c, decay = np.array([[1, 100, 400, 3000, 1], [0, 0.1, 3, 0.01, 60]])
+    params = {"c": c, "decay": decay, "background": 1e-60, "w": [0.01, 0.99]}
+    model = fp.Exemplar(attention=True)
+    found = model.log_likelihood(trials, params, pointwise=True)
+    for terms, own in zip(found, zip(c, decay, strict=True), strict=True):
+        evidence = oracle.summed_exemplar(trials, *own, 1e-60, np.array(params["w"]))
+        assert_allclose(terms, oracle.terms(trials, evidence), atol=1e-9, rtol=0)
+    alone = model.log_likelihood(trials, params | {"c": 1, "decay": 0}, pointwise=True)
+    assert (alone == found[0]).all()
+
+
+def test_exemplar_follows_a_change_of_c_among_many_stimuli():
+    trials, late = random_trials(2, counts=(90,), messy=False), np.arange(90) >= 60
+    trials = replace(trials, table=pd.DataFrame({"part": np.where(late, "B", "A")}))
+    params = {"log_c": 0, "log_c_part_B_vs_A": 1, "decay": 0.1, "background": 1}
+    model = fp.Exemplar(depends_on={"c": "part"})
+    first, second = (oracle.summed_exemplar(trials, c, 0.1, 1, 0.5) for c in np.exp([-0.5, 0.5]))
+    expected = oracle.terms(trials, np.where(late[:, None], second, first))
+    assert_allclose(model.log_likelihood(trials, params), expected.sum())
+
+
+def test_a_large_bias_can_outweigh_an_exemplars_evidence():
+    trials, bias = random_trials(1), np.array([30.0, -30.0])
+    evidence = oracle.summed_exemplar(trials, 60, 0.1, 1e-40, 0.5)
+    params = {"c": 60, "decay": 0.1, "background": 1e-40, "bias": bias}
+    assert_scores(fp.Exemplar(bias=True), trials, params, oracle.terms(trials, evidence, bias=bias))
 
 
 def test_summed_similarity_follows_base_rates_and_the_mean_ignores_them():

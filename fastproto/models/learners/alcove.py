@@ -36,6 +36,9 @@ class Alcove(StepLearner):
         "activation": ("stimulus",),
         "is_node": ("stimulus",),
         "_error": ("category",),
+        "_change": ("category",),  # rate·error
+        "_falloff": ("feature",),  # −c·attention
+        "_slope": ("feature",),  # of the error in each attention, over c
     }
 
     def start(self) -> None:
@@ -45,11 +48,12 @@ class Alcove(StepLearner):
     def weigh(self, x: Any, evidence: Any) -> None:
         for k in range(self.n_categories):
             self.output[k] = 0.0
+        for f in range(self.n_features):
+            self._falloff[f] = -self.c * self.attention[f]
         for j in range(self.n_stimuli):
-            distance = sum(
-                self.attention[f] * abs(self.stimuli[j, f] - x[f]) for f in range(self.n_features)
+            self.activation[j] = math.exp(
+                sum(self._falloff[f] * self.gap(x, j, f) for f in range(self.n_features))
             )
-            self.activation[j] = math.exp(-self.c * distance)
             for k in range(self.n_categories):
                 self.output[k] += self.weight[j, k] * self.activation[j]
         for k in range(self.n_categories):
@@ -60,14 +64,20 @@ class Alcove(StepLearner):
         for k in range(self.n_categories):
             target = 1.0 if k == category else -1.0
             self._error[k] = target * min(max(1 - target * self.output[k], 0.0), LARGEST_ERROR)
+            self._change[k] = self.rate * self._error[k]
+        for f in range(self.n_features):
+            self._slope[f] = 0.0
         for j in range(self.n_stimuli):
             if self.is_node[j] > 0:
-                blame = 0.0
+                activation, blame = self.activation[j], 0.0
                 for k in range(self.n_categories):
                     blame += self._error[k] * self.weight[j, k]
-                    self.weight[j, k] += self.rate * self._error[k] * self.activation[j]
-                change = self.attention_rate * self.c * blame * self.activation[j]
+                    self.weight[j, k] += self._change[k] * activation
                 for f in range(self.n_features):
-                    self.attention[f] -= change * abs(self.stimuli[j, f] - x[f])
+                    self._slope[f] += blame * activation * self.gap(x, j, f)
         for f in range(self.n_features):
-            self.attention[f] = max(self.attention[f], 0.0)
+            step = self.attention_rate * self.c * self._slope[f]
+            self.attention[f] = max(self.attention[f] - step, 0.0)
+
+    def gap(self, x: Any, j: int, f: int) -> float:
+        return abs(self.stimuli[j, f] - x[f])

@@ -46,8 +46,9 @@ class Sustain(StepLearner):
         "position": ("trial", "feature"),
         "label": ("trial",),
         "weight": ("trial", "category"),
-        "activation": ("trial",),
+        "log_activation": ("trial",),
         "_attention": ("feature",),
+        "_falloff": ("feature",),  # −tuning / span
         "_slots": (),  # the most clusters in any lane
         "_crowding": (),  # Σ activation^competition
         "_position": ("feature",),  # this and the next two are the winner's
@@ -72,22 +73,26 @@ class Sustain(StepLearner):
 
     def weigh(self, x: Any, evidence: Any) -> None:
         self.attend()
-        best = TINY
+        best = math.log(TINY)
         for j in range(int(self._slots)):
             activation = sum(
-                self._attention[f] * math.exp(-self.miss(x, self.position[j], f))
+                self._attention[f] * math.exp(self._falloff[f] * abs(x[f] - self.position[j, f]))
                 for f in range(self.n_features)
             )
-            self.activation[j] = where(j < self.clusters, activation + TINY, -1.0)
-            best = max(best, self.activation[j])
-        own, rivals = best, TINY
+            self.log_activation[j] = where(j < self.clusters, activation + TINY, TINY)
+        for j in range(int(self._slots)):  # a loop of its own, which is faster
+            self.log_activation[j] = math.log(self.log_activation[j])
+            best = max(best, self.log_activation[j])
+        tied = math.log(max(math.exp(best) - TIE, TINY / 2))
+        own, rivals = best, TINY  # activations to the power competition, relative to the best
         for j in range(int(self._slots) - 1, -1, -1):  # so that the oldest wins a tie
-            wins = self.activation[j] >= best - TIE
-            self.winner, own = where(wins, j, self.winner), where(wins, self.activation[j], own)
-            share = (min(abs(self.activation[j]), best) / best) ** self.competition
-            rivals += where(j < self.clusters, share, 0.0)
-        self.output = where(self.clusters > 0, own * (own / best) ** self.competition / rivals, 0.0)
-        self._crowding = where(self.clusters > 0, rivals * min(best, 1.0) ** self.competition, 0.0)
+            this = self.log_activation[j]
+            self.winner, own = where(this >= tied, j, self.winner), where(this >= tied, this, own)
+            rivals += where(j < self.clusters, math.exp(self.competition * (this - best)), 0.0)
+        output = math.exp(own + self.competition * (own - best)) / rivals
+        crowding = rivals * math.exp(self.competition * min(best, 0.0))
+        self.output = where(self.clusters > 0, output, 0.0)
+        self._crowding = where(self.clusters > 0, crowding, 0.0)
         self.fetch_winner()
         for k in range(self.n_categories):
             evidence[k] = self.consistency * self.output * self._weight[k]
@@ -105,27 +110,27 @@ class Sustain(StepLearner):
             self._weight[k] = weight + self.rate * self.output * error
         for f in range(self.n_features):
             self._position[f] = where(recruits, x[f], self._position[f])
-            miss = self.miss(x, self._position, f)
+            miss = -self._falloff[f] * abs(x[f] - self._position[f])
             self._position[f] += self.rate * (x[f] - self._position[f])
             self.tuning[f] = max(self.tuning[f] + self.rate * math.exp(-miss) * (1 - miss), TINY)
         self.store_winner()
 
-    def miss(self, x: Any, position: Any, f: int) -> float:
-        return self.tuning[f] * (1 / self.span) * abs(x[f] - position[f])
-
     def attend(self) -> None:
-        """Each feature's share of tuning^focus."""
+        """Work out each feature's share of tuning^focus, and its falloff with distance."""
         sharpest = max(self.tuning[f] for f in range(self.n_features))
         for f in range(self.n_features):
             self._attention[f] = (self.tuning[f] / sharpest) ** self.focus
         total = sum(self._attention[f] for f in range(self.n_features))
         for f in range(self.n_features):
             self._attention[f] /= total
+            self._falloff[f] = self.tuning[f] * (-1 / self.span)
 
     # Each lane has its own winner, so that cluster is copied out and back, and never indexed.
 
     def fetch_winner(self) -> None:
         for j in range(int(self._slots)):
+            if largest(j == self.winner) == 0:
+                continue
             self._label = where(j == self.winner, self.label[j], self._label)
             for k in range(self.n_categories):
                 self._weight[k] = where(j == self.winner, self.weight[j, k], self._weight[k])
@@ -134,10 +139,11 @@ class Sustain(StepLearner):
 
     def store_winner(self) -> None:
         for j in range(int(self._slots)):
-            self.label[j] = where(j == self.winner, self._label, self.label[j])
+            if largest(j == self.winner) == 0:
+                continue
+            wins = j == self.winner
+            self.label[j] = where(wins, self._label, self.label[j])
             for k in range(self.n_categories):
-                self.weight[j, k] = where(j == self.winner, self._weight[k], self.weight[j, k])
+                self.weight[j, k] = where(wins, self._weight[k], self.weight[j, k])
             for f in range(self.n_features):
-                self.position[j, f] = where(
-                    j == self.winner, self._position[f], self.position[j, f]
-                )
+                self.position[j, f] = where(wins, self._position[f], self.position[j, f])

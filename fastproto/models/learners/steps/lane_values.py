@@ -124,6 +124,8 @@ def call_library(function: str, arguments: list[Value]) -> Value:
         if not varies:
             return Value(f"({yes.code} if {test.code} else {no.code})", False)
         return Value(f"_lanes.where({_mask(test)}, {_operand(yes)}, {_operand(no)})", True)
+    if function == "fp.largest" and arguments[0].mask:
+        return Value(f"(_lanes.any_lane({arguments[0].mask}) * 1.0)", False)
     if function == "fp.largest":
         return Value(f"_functions.largest({spread(*arguments).code}, {_SPARE})", False)
     elementwise = library == "math" or isinstance(getattr(np, own, None), np.ufunc)
