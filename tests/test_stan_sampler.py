@@ -64,7 +64,7 @@ def test_a_fit_that_did_not_converge_is_no_agreement(check):
 
 def test_divergences_alone_leave_an_agreement_standing_and_blame_nobody_for_a_difference(check):
     diverged = replace(check, stan_fit=with_checks(check.stan_fit, divergences=200))
-    assert diverged.agrees and "200 steps of a run diverged" in diverged.verdict()
+    assert diverged.agrees and "200 steps diverged" in diverged.verdict()
     shifted = fp.Prototype(priors={"log_q": fp.Normal(-1.5, 1)})
     for other in (fp.fit(shifted, check.fit.trials, seed=1), with_checks(check.fit, ess=100)):
         unsure = replace(diverged, fit=other)
@@ -73,20 +73,21 @@ def test_divergences_alone_leave_an_agreement_standing_and_blame_nobody_for_a_di
 
 
 @pytest.mark.parametrize(
-    ("divergences", "apart", "runs"), [(0, 0, 1), (3, 0, 2), (200, 0, 1), (200, 1, 2)]
+    ("divergences", "apart", "acceptances"),
+    [(0, 0, [0.85]), (3, 0, [0.85, 0.99]), (200, 0, [0.85]), (200, 1, [0.85, 0.85])],
 )
-def test_a_failed_run_is_repeated_unless_it_mixed_beside_a_cliff(
-    monkeypatch, divergences, apart, runs
+def test_a_failed_run_is_repeated_with_smaller_steps_unless_it_met_a_cliff(
+    monkeypatch, divergences, apart, acceptances
 ):
     def run(program, data, rng, draws, **settings):
-        made.append(settings)
+        made.append(settings["acceptance"])
         theta = rng.normal(size=(4, draws // 4, 1, 2)) + apart * np.arange(4).reshape(4, 1, 1, 1)
         return {"theta": theta, "divergences": divergences, "energy": theta[:, :, 0, 0]}
 
     made = []
     monkeypatch.setattr(sampler, "run_chains", run)
     sampler.sample(fp.Prototype(), random_trials(1, counts=(6,)), Streams.from_seed(1, 1), 4000)
-    assert len(made) == runs
+    assert made == acceptances
 
 
 def test_a_wrong_prior_shows_in_the_means_alone(check):

@@ -113,9 +113,9 @@ class Crosscheck:
             if not self.stan_fit.converged:
                 steps = int(self.stan_fit.posterior.diagnostics.divergences.max())
                 said.append(
-                    f"Stan's chains mixed, but up to {count(steps, 'step')} of a run diverged, as "
-                    "happens where a learning rate turns unstable. That could keep Stan out of "
-                    "part of the posterior, but fastproto found no such part."
+                    f"Stan's chains mixed, but {count(steps, 'step')} diverged in the worst run, "
+                    "as they do at a cliff in the likelihood. That could keep Stan out of part of "
+                    "the posterior, but fastproto found no such part."
                 )
         said += self._unconverged()
         if (apart := self.likelihood_difference) is None:
@@ -152,7 +152,7 @@ class Crosscheck:
         return [
             f"{name}'s fit failed its convergence checks; "
             + (
-                "it diverged, which more draws will not cure."
+                "it diverged, as it does at an unstable learning rate or a population SD near zero."
                 if (result.posterior.diagnostics.divergences > 0).any()
                 else "try more draws."
             )

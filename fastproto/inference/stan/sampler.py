@@ -1,8 +1,9 @@
 """The reference sampler: Stan's NUTS on the model's twin, which shares no code with the kernels.
 
 A run that fails its checks is repeated once, with smaller steps and three times the length. The
-exception is one subject's chains that mix well and yet diverge often. They are meeting a cliff in
-the likelihood, as where a learning rate turns unstable, and smaller steps meet it too.
+exception is one subject's chains that diverge often. They are meeting a cliff in the likelihood, as
+where a learning rate turns unstable, and smaller steps meet it too, at many times the cost. So they
+keep their steps, and are run longer only if they have not mixed.
 """
 
 from dataclasses import replace
@@ -24,6 +25,7 @@ from fastproto.models.population import Population
 _TRIED = 4  # draws from the prior, for each chain's start
 _OFTEN = 0.02  # of steps that diverge
 _SUBJECT: dict[str, Any] = {"warmup": 300, "acceptance": 0.85}
+_LONGER: dict[str, Any] = _SUBJECT | {"thin": 5}
 _PILOT: dict[str, Any] = {"warmup": 100, "draws": 200}
 _POPULATION: dict[str, Any] = {"warmup": 500, "acceptance": 0.95}
 _CAREFUL: dict[str, Any] = {"warmup": 1000, "acceptance": 0.99, "thin": 3}
@@ -37,14 +39,16 @@ def sample(
     name, data = stan_data.unpooled(model, trials)
     program, rng = executable(name), streams.generator()
     origins = [{"subject_raw": x[None]} for x in _origins(model, trials, streams)]
-    for settings in (_SUBJECT, _CAREFUL):
+
+    def run(settings: dict[str, Any]) -> Posterior:
         found = run_chains(program, data, rng, draws, workers=workers, origins=origins, **settings)
         theta = found["theta"][:, :, 0]
-        posterior = subject_posterior("stan", model, trials.layout, theta, **_dynamics(found))
-        at_cliff = found["divergences"] > _OFTEN * draws and has_mixed(posterior)
-        if at_cliff or posterior.converged.all():
-            break
-    return posterior
+        return subject_posterior("stan", model, trials.layout, theta, **_dynamics(found))
+
+    first = run(_SUBJECT)
+    if first.diagnostics.divergences.max() > _OFTEN * draws:
+        return first if has_mixed(first) else run(_LONGER)
+    return first if first.converged.all() else run(_CAREFUL)
 
 
 def has_mixed(posterior: Posterior) -> bool:
