@@ -1,4 +1,4 @@
-// The prototype learner, with dense matrices, for one subject or a population. It is written by
+// The prototype learner, for one subject or a population. It is written by
 // hand, and so checks the Python source as well as its translation.
 functions {
   #include include/space_functions.stan

@@ -110,6 +110,15 @@ def check_prototype(data, features, shapes, **options):
     np.testing.assert_allclose(model.pointwise(trials, theta), theirs, **EXACT)
     totals = np.add.reduceat(theirs, trials.offsets[:-1], axis=1).T
     np.testing.assert_allclose(model.likelihood(trials, theta), totals, **EXACT)
+    check_what_is_sampled(model, trials, theta, theirs)
+
+
+def check_what_is_sampled(model, trials, theta, terms):
+    """Sampling may take the one-variance filter, where scoring took the dense one."""
+    points = theta.swapaxes(0, 1).reshape(len(terms), -1)
+    density, _ = stan_density(stan_data.unpooled(model, trials), points)
+    prior = model.space(trials.layout).log_prior(theta).sum(axis=0)
+    np.testing.assert_allclose(density, prior + terms.sum(axis=1), rtol=0, atol=1e-8)
 
 
 @settings(max_examples=50)
@@ -135,6 +144,7 @@ def test_the_hand_written_program_follows_conditions(fixed):
     theta = np.random.default_rng(5).normal(size=(2, 6, model.space(trials.layout).dimension))
     theirs = stan_scoring.pointwise(model, trials, theta)
     np.testing.assert_allclose(model.pointwise(trials, theta), theirs, **EXACT)
+    check_what_is_sampled(model, trials, theta, theirs)
 
 
 def test_both_bounds_are_reached_and_agree():
