@@ -50,7 +50,10 @@ def test_a_large_effect_is_detected_and_an_absent_one_is_not():
     assert power[2].max() == 0
     assert study.smallest()["subjects"] == 12
     assert study.designs()["power_effect_log_r_group_B_vs_A"].tolist() == [0, 1]
-    assert "is 0% with 2 subjects, 100% with 12 subjects, so 60% takes 12" in study.verdict()
+    assert (
+        "is 0% with 2 subjects, 100% with 12 subjects, first reaching 60% with 12"
+        in study.verdict()
+    )
     assert "power for effect_log_q" not in study.verdict()
     assert "within Monte Carlo error" in study.verdict()
     assert set(study.rounds()["true_pop_log_r_mean"]) == {-0.5}
@@ -65,9 +68,12 @@ def test_an_effect_too_small_to_detect_does_not_hide_the_design_for_another():
     assert study.smallest() is None and study.smallest(small) is None
     assert study.smallest(large)["subjects"] == 16
     first, second, *_ = study.verdict().split(". ")
-    assert large in first and first.endswith("100% with 16 subjects, so 80% takes 16 subjects")
+    assert large in first and first.endswith(
+        "100% with 16 subjects, first reaching 80% with 16 subjects"
+    )
     assert small in second and second.endswith("short of 80%")
     assert "No design tried" not in study.verdict()
+    assert "from 3 rounds, and has a Monte Carlo error of up to 2" in study.verdict()
 
 
 @pytest.mark.parametrize(

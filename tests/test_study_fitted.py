@@ -201,4 +201,6 @@ def test_a_populations_mean_shift_has_a_power():
     params = {name: -0.8, name.replace("mean", "sd"): 0.1}
     study = fp.design(model, task, subjects=10, params=params, n=2, draws=1000, seed=1, workers=1)
     assert study.summary().set_index("parameter")["power"].dropna().to_dict() == {name: 1}
-    assert f"{name} is 100% with 10 subjects, so 80% takes 10 subjects." in study.verdict()
+    assert (
+        f"{name} is 100% with 10 subjects, first reaching 80% with 10 subjects." in study.verdict()
+    )

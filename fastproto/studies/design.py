@@ -250,15 +250,21 @@ class Design(Estimates):
                 sentences.append(f"{effect} is zero, and is falsely detected in {chances}.")
                 continue
             best = _first(designs[designs[f"power_{effect}"] >= wanted])
-            reached = self._varied(designs, best) if best else ""
-            sentences += [
-                f"The power for {effect} is {chances}"
-                + (f", so {wanted:.0%} takes {reached}." if best else f", short of {wanted:.0%}.")
-            ]
+            ending = f"short of {wanted:.0%}"
+            if best:
+                ending = f"first reaching {wanted:.0%} with {self._varied(designs, best)}"
+            sentences.append(f"The power for {effect} is {chances}, {ending}.")
         if others := effects[_MOST_EFFECTS:]:
             sentences.append(
                 f"The table of designs gives {count(len(others), 'more effect')}, whose power is "
                 f"at most {max(most[x] for x in others):.0%}."
+            )
+        if effects:
+            table = self.summary().dropna(subset="power")
+            error, rounds = table["power_mcse"].max(), (table["rounds"] - table["failed"]).min()
+            sentences.append(
+                f"Each of these is from {count(int(rounds), 'round')}, and has a Monte Carlo error of "
+                f"up to {100 * error:.0f} percentage points."
             )
         return sentences
 
