@@ -324,3 +324,10 @@ def test_batches_subjects_and_threads_change_nothing():
 def test_mistakes_are_named(options, params, message):
     with pytest.raises(fp.InputError, match=message):
         fp.Prototype(**options).log_likelihood(random_trials(0), params)
+
+
+@pytest.mark.parametrize(("distinct", "noun"), [(100, "region"), (40, "stimulus")])
+def test_stimuli_that_are_seldom_repeated_are_checked_by_region(distinct, noun):
+    trials = random_trials(1, counts=(100,), messy=False)
+    trials = replace(trials, stimulus=np.arange(100) % distinct)
+    assert fp.Prototype().statistics(trials, trials)[-1].name == f"share of 0 by {noun}"

@@ -13,6 +13,7 @@ _RUNS = 8  # of equal length in a series, which stand in when the trials have no
 _MOST_RUNS = 16  # over all series, unless there are more series than that
 _MOST_NAMED = 64  # with more distinct stimuli than this, accuracy is given by category
 _MOST_MAPPED = 144  # and with more than this, responses are given by region
+_MOST_UNREPEATED = 32  # or with more than this, if they are shown less than twice on average
 _REGIONS = {1: 12, 2: 6, 3: 4, 4: 3, 5: 2, 6: 2}  # along each feature, by the number of features
 _MOST_SHARES = 2048  # stimuli × categories
 
@@ -97,6 +98,12 @@ class _Bins:
         )
 
     @cached_property
+    def by_region(self) -> bool:
+        """Whether the stimuli are too many, or too seldom shown, to have a point each."""
+        distinct = len(self.observed.stimuli_shown)
+        return distinct > _MOST_MAPPED or distinct > max(_MOST_UNREPEATED, len(self.observed) / 2)
+
+    @cached_property
     def points(self) -> tuple[np.ndarray, np.ndarray] | None:
         """[S] the point of each row of `stimuli`, and the points' features [G, F].
 
@@ -106,16 +113,15 @@ class _Bins:
         raw = self.observed.layout.unscale(stimuli[shown])
         raw[np.abs(raw) < 1e-12 * np.abs(raw).max(axis=0)] = 0  # rounding left by the scale
         point = np.zeros(len(stimuli), np.int64)
-        if len(shown) <= _MOST_MAPPED:
+        if not self.by_region:
             order = np.lexsort(raw.T[::-1])
             point[shown[order]] = np.arange(len(shown))
             return point, raw[order]
         if not (cuts := _REGIONS.get(raw.shape[1])):
             return None
         fractions = (raw - raw.min(axis=0)) / np.maximum(np.ptp(raw, axis=0), 1e-300)
-        cells = np.minimum(fractions * cuts + 1e-9, cuts - 1).astype(int) @ cuts ** np.arange(
-            raw.shape[1]
-        )
+        digits = np.minimum(fractions * cuts + 1e-9, cuts - 1).astype(int)
+        cells = digits @ cuts ** np.arange(raw.shape[1])
         _, cell, counts = np.unique(cells, return_inverse=True, return_counts=True)
         point[shown] = cell
         return point, np.column_stack([np.bincount(cell, x) / counts for x in raw.T])
@@ -149,7 +155,7 @@ def _accuracy(trials: Trials, bins: _Bins) -> list[Statistic]:
         _cumulative(trials, bins, bins.starts[series] + place, correct, counted),
         curve._replace(series=of_point),
     ]
-    if bins.points is not None and len(bins.observed.stimuli_shown) <= _MOST_NAMED:
+    if bins.points and not bins.by_region and len(bins.points[1]) <= _MOST_NAMED:
         point = bins.points[0][trials.column("stimulus")]
         return [*found, by("by stimulus", bins.named("stimulus"), point, bins.labels)]
     return [*found, by("by category", "category", key, list(trials.layout.categories))]
@@ -182,7 +188,7 @@ def _shares(trials: Trials, bins: _Bins) -> list[Statistic]:
     cell = (trials.owner * shape[1] + point[trials.column("stimulus")]) * shape[2] + response
     counts = np.bincount(cell[response != ABSENT], minlength=np.prod(shape)).reshape(shape)
     shares = _ratio(counts, counts.sum(axis=2, keepdims=True))
-    noun = "stimulus" if len(bins.observed.stimuli_shown) <= _MOST_MAPPED else "region"
+    noun = "region" if bins.by_region else "stimulus"
     return [
         Statistic(
             f"share of {label} by {noun}",
