@@ -83,6 +83,11 @@ def test_a_large_bias_can_outweigh_an_exemplars_evidence():
     assert_scores(fp.Exemplar(bias=True), trials, params, oracle.terms(trials, evidence, bias=bias))
 
 
+def test_the_exemplars_similarities_are_kept_in_a_table():
+    memory = fp.Exemplar(attention=True)._runner(random_trials(1).layout).program.memory
+    assert "_table_similarity_of" in memory.places
+
+
 def test_summed_similarity_follows_base_rates_and_the_mean_ignores_them():
     feedback = np.arange(400) % 4 == 0
     trials = make_trials(np.full((400, 2), 2.5), feedback, feedback)

@@ -219,6 +219,16 @@ class Aliasing(Choosing):
         self.count = old + (self.count - old)
 
 
+class AliasingAcrossMethods(Choosing):
+    def fade(self):
+        self.count = self.count / 2
+
+    def learn(self, x, category):
+        old = self.count[:]
+        self.fade()
+        self.count[category] += old[category]
+
+
 class UsesTheSwitch(OneWeight):
     def weigh(self, x, evidence):
         evidence[0] = self.pull * (1 - self.lapse)
@@ -273,6 +283,7 @@ class LateOverrunOfATable(OneWeight):
         (Returning, "returns is not used", "return self.pull"),
         (StartsTooEarly, "no trial yet", "self.n_stimuli"),
         (Aliasing, ".copy()", "old = self.count"),
+        (AliasingAcrossMethods, ".copy()", "old = self.count[:]"),
         (UsesTheSwitch, "response option", "self.lapse"),
         (Misnamed, "No step calls update", "def update"),
         (MisnamedInAParent, "No step calls update", "def update"),
@@ -333,6 +344,8 @@ def test_a_class_cannot_change_a_model_behind_its_options():
         type("Round", (fp.Exemplar,), {"metric": "euclidean"})()
     with pytest.raises(fp.InputError, match=r"sets q in vain.*fixed="):
         fp.simulate(type("Steady", (fp.Prototype,), {"q": 0.0})())
+    with pytest.raises(fp.InputError, match=r"sets count in vain.*in start"):
+        fp.simulate(type("Primed", (Choosing,), {"count": 1.0})())
     with pytest.raises(fp.InputError, match="no __init__"):
         type("Eager", (Choosing,), {"__init__": lambda self: None})
     with pytest.raises(fp.InputError, match="has a method score already"):
@@ -526,3 +539,12 @@ def test_a_whole_array_learner_may_not_look_ahead(options, message):
         fp.fit(WholeArray(**options), trials)
     with pytest.raises(fp.InputError, match=message):
         fp.simulate(WholeArray(**options))
+
+
+def test_a_whole_array_learners_own_bias_is_not_taken_for_the_option():
+    class Biased(WholeArray):
+        def declare_own(self, layout):
+            return [*super().declare_own(layout), fp.Parameter("bias", fp.Normal(0, 1))]
+
+    assert WholeArray(bias=True, depends_on={"bias": "part"}).follows_conditions
+    assert not Biased(depends_on={"bias": "part"}).follows_conditions

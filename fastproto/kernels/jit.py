@@ -45,8 +45,8 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 class _Unoptimised(Compiler):
     """Leaves a step for its kernel to optimise.
 
-    That takes a tenth to a third off the time to compile. And alone, a step's loops would be
-    unrolled for any count, and then never for the count that the kernel knows.
+    That takes about a tenth off the time to compile, and a twentieth off that of the prototype's
+    likelihood.
     """
 
     def define_pipelines(self) -> Any:

@@ -26,7 +26,8 @@ from fastproto.models.stan.programs import learner_data
 from fastproto.models.statistic import Statistic
 from fastproto.models.supports import SUM_TO_ZERO
 
-_OPTIONS = ("lapse", "log_temperature", "bias")
+_SWITCHES = ("lapse", "temperature", "bias")
+_OPTIONS = ("lapse", "log_temperature", "bias")  # their parameters
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +62,7 @@ class Learner(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for option in ("lapse", "temperature", "bias"):
+        for option in _SWITCHES:
             require_choice(option, getattr(self, option), (False, True))
             object.__setattr__(self, option, bool(getattr(self, option)))
 
@@ -78,8 +79,9 @@ class Learner(Model):
 
     @property
     def follows_conditions(self) -> bool:
-        """Whole-array evidence takes one value for each subject, so only these may change."""
-        return self.depends_on.keys() <= {*_OPTIONS, "temperature"}
+        """Whole-array evidence takes one value for each subject, so only the options may change."""
+        switches = (name.removeprefix("log_") for name in self.depends_on)
+        return all(x in _SWITCHES and getattr(self, x) for x in switches)
 
     @property
     def has_options(self) -> bool:

@@ -139,7 +139,7 @@ class StepLearner(Learner):
     def steps(self, layout: Layout) -> Steps:
         """The learner's code as syntax trees, for trials of this layout."""
         steps = read_steps(self, self.declared(layout))
-        mistakes.check_methods(type(self), steps.declared.state, StepLearner)
+        mistakes.check_members(type(self), steps.declared.state, StepLearner)
         mistakes.check_routines(steps.routines, steps.state)
         return steps
 

@@ -128,6 +128,8 @@ def call_library(function: str, arguments: list[Value]) -> Value:
         return Value(f"(_lanes.any_lane({arguments[0].mask}) * 1.0)", False)
     if function == "fp.largest":
         return Value(f"_functions.largest({spread(*arguments).code}, {_SPARE})", False)
+    if library not in ("", "math", "np", "np.linalg"):
+        raise NotOnLanesError(f"it calls an array's method, {own}")
     elementwise = library == "math" or isinstance(getattr(np, own, None), np.ufunc)
     if not (
         elementwise if library else name in ("abs", "min", "max", "pow", "float", "int", "bool")

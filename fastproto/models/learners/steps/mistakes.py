@@ -1,7 +1,7 @@
 """Code that Python would run, but not as its author meant. Each is refused with its line."""
 
 import ast
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import fields
 from types import FunctionType
 from typing import Any
@@ -10,7 +10,7 @@ from fastproto.errors import InputError
 from fastproto.models.learners.steps.declared import GROWING, STEPS, STIMULI, Axes
 from fastproto.models.learners.steps.memory import grows
 from fastproto.models.learners.steps.source import Routine, global_names, quote
-from fastproto.models.learners.steps.trees import called, is_self
+from fastproto.models.learners.steps.trees import called, is_self, items
 from fastproto.models.parameters import Parameter
 
 _AS_DATACLASS = (
@@ -48,16 +48,21 @@ def check_parameters(kind: type, parameters: Sequence[Parameter], base: type) ->
             )
 
 
-def check_methods(kind: type, state: Collection[str], base: type) -> None:
-    """A method that uses the state and is never run may be a missing step under another name."""
+def check_members(kind: type, state: Collection[str], base: type) -> None:
+    """A class constant is no starting value, and a method that is never run may be misnamed."""
     reachable = _reachable(kind, base)
     missing = {len(arguments) + 1 for name, arguments in STEPS.items() if not hasattr(kind, name)}
-    for name, method in _members(kind, base).items():
-        if not isinstance(method, FunctionType) or name in reachable or hasattr(base, name):
-            continue
-        code = method.__code__
-        if code.co_argcount in missing and set(global_names(code)) & set(state):
-            raise _error(method, f"No step calls {name}. The steps are {', '.join(STEPS)}.")
+    for name, member in _members(kind, base).items():
+        if not isinstance(member, FunctionType):
+            if name in state:
+                raise InputError(
+                    f"{kind.__name__} sets {name} in vain, since that is state, which begins at "
+                    "zero. Give it its first value in start. Otherwise rename one of the two."
+                )
+        elif name not in reachable and not hasattr(base, name):
+            code = member.__code__
+            if code.co_argcount in missing and set(global_names(code)) & set(state):
+                raise _error(member, f"No step calls {name}. The steps are {', '.join(STEPS)}.")
 
 
 def _members(kind: type, base: type) -> dict[str, Any]:
@@ -86,14 +91,14 @@ def _error(function: FunctionType, problem: str) -> InputError:
 
 def check_routines(routines: Mapping[str, Routine], state: Mapping[str, Axes]) -> None:
     for name, routine in routines.items():
-        _check_aliases(routine, state)
+        _check_aliases(routine, routines, state)
         _check_sums_of_truths(routine)
         if name in STEPS:
             _check_arguments(routine, name)
             _check_results(routine, routines, routine.arguments[-1] if name == "weigh" else None)
     if "start" in routines:
         absent = {*GROWING, *GROWING.values(), STIMULI, *(x for x in state if grows(state[x]))}
-        _check_start(routines, "start", absent)
+        _check_start(routines, absent)
 
 
 def _check_sums_of_truths(routine: Routine) -> None:
@@ -119,7 +124,7 @@ def _check_results(step: Routine, routines: Mapping[str, Routine], evidence: str
         if isinstance(node, ast.Return) and _gives_value(node, routines):
             raise step.error(node, f"What a step returns is not used. {hint}")
         targets = node.targets if isinstance(node, ast.Assign) else []
-        names = (x for target in targets for x in getattr(target, "elts", [target]))
+        names = (x for target in targets for x in items(target))
         if evidence and any(getattr(x, "id", None) == evidence for x in names):
             raise step.error(node, f"This makes a new array, and leaves the evidence at 0. {hint}")
 
@@ -134,22 +139,26 @@ def _gives_value(node: ast.Return, routines: Mapping[str, Routine]) -> bool:
     )
 
 
-def _check_aliases(routine: Routine, state: Mapping[str, Axes]) -> None:
+def _check_aliases(
+    routine: Routine, routines: Mapping[str, Routine], state: Mapping[str, Axes]
+) -> None:
     """Assigning to an array of the state writes into it, so another name for it changes too."""
-    nodes = list(ast.walk(routine.tree))
-    plain = [x for x in nodes if isinstance(x, ast.Assign)]
-    stored = (
-        x for node in plain for target in node.targets for x in getattr(target, "elts", [target])
-    )
-    replaced = {name for x in stored if (name := is_self(x)) and state.get(name)}
-    for node in plain:
-        several = isinstance(node.targets[0], ast.Tuple)
-        for value in getattr(node.value, "elts", [node.value]):
-            indexed = isinstance(value, ast.Subscript)
-            name = is_self(value.value if isinstance(value, ast.Subscript) else value)
-            indices = len(getattr(value.slice, "elts", [0])) if indexed else 0  # type: ignore[attr-defined]
-            named = several or isinstance(node.targets[0], ast.Name)
-            if named and name in replaced and indices < len(state[str(name)]):
+    replaced = {
+        is_self(target)
+        for each in _with_callees(routine, routines)
+        for node in _assignments(each)
+        for targets in node.targets
+        for target in items(targets)
+    }
+    for node in _assignments(routine):
+        if not isinstance(node.targets[0], ast.Name | ast.Tuple):
+            continue
+        for value in items(node.value):
+            name, indices = is_self(value), 0
+            if isinstance(value, ast.Subscript):
+                name = is_self(value.value)
+                indices = sum(not isinstance(x, ast.Slice) for x in items(value.slice))
+            if name and name in replaced and indices < len(state[name]):
                 raise routine.error(
                     node,
                     f"This is the same memory as self.{name}, and changes when that is assigned. "
@@ -157,13 +166,23 @@ def _check_aliases(routine: Routine, state: Mapping[str, Axes]) -> None:
                 )
 
 
-def _check_start(routines: Mapping[str, Routine], name: str, absent: set[str]) -> None:
-    for node in ast.walk(routines[name].tree):
-        if is_self(node) in absent:
-            raise routines[name].error(
-                node,
-                f"In start there is no trial yet, so nothing in self.{is_self(node)}. Each new "
-                "entry begins at zero: keep the difference from the starting value there.",
-            )
-        if (inner := called(node).removeprefix("self.")) in routines:
-            _check_start(routines, inner, absent)
+def _check_start(routines: Mapping[str, Routine], absent: set[str]) -> None:
+    for routine in _with_callees(routines["start"], routines):
+        for node in ast.walk(routine.tree):
+            if is_self(node) in absent:
+                raise routine.error(
+                    node,
+                    f"In start there is no trial yet, so nothing in self.{is_self(node)}. Each new "
+                    "entry begins at zero: keep the difference from the starting value there.",
+                )
+
+
+def _assignments(routine: Routine) -> list[ast.Assign]:
+    return [node for node in ast.walk(routine.tree) if isinstance(node, ast.Assign)]
+
+
+def _with_callees(routine: Routine, routines: Mapping[str, Routine]) -> Iterator[Routine]:
+    yield routine
+    for node in ast.walk(routine.tree):
+        if inner := routines.get(called(node).removeprefix("self.")):
+            yield from _with_callees(inner, routines)

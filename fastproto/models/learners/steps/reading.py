@@ -34,7 +34,7 @@ from fastproto.models.learners.steps.declared import (
     Axes,
     Declared,
 )
-from fastproto.models.learners.steps.source import Routine, parse
+from fastproto.models.learners.steps.source import Routine, global_names, parse
 from fastproto.models.learners.steps.trees import (
     expression,
     in_simpler_terms,
@@ -311,10 +311,14 @@ class _Resolver(ast.NodeTransformer):
         return ast.Attribute(ast.Name("self", ast.Load()), name, node.ctx)
 
     def getter(self, name: str) -> Any:
-        """The function of a property that has a value only while a step runs, if this is one."""
+        """The function of a property that has its value only while a step runs, if this is one."""
         learner = self.reader.learner
-        found = getattr(type(learner), name, None)
-        return found.fget if isinstance(found, property) and not hasattr(learner, name) else None
+        find = partial(getattr, type(learner), name, None)
+        if not isinstance(find(), property):
+            return None
+        function = self.reader.look_up(find).fget
+        reads_parameter = self.declared.parameters.keys() & global_names(function.__code__)
+        return function if reads_parameter or not hasattr(learner, name) else None
 
     def attribute(self, node: ast.Attribute) -> Any:
         learner, name = self.reader.learner, node.attr

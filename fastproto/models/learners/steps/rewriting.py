@@ -10,7 +10,7 @@ import numpy as np
 from fastproto.models.learners.steps.declared import SIZES, STEPS, STIMULI
 from fastproto.models.learners.steps.memory import TABULATED
 from fastproto.models.learners.steps.reading import Steps
-from fastproto.models.learners.steps.trees import called, expression, is_self, statements
+from fastproto.models.learners.steps.trees import called, expression, is_self, items, statements
 
 _HOISTED = {"math.exp", "math.log", "math.sqrt", "math.log1p", "math.expm1", "math.tanh"}
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.USub)
@@ -149,7 +149,7 @@ def _is_pairwise(steps: Steps, name: str) -> bool:
     nodes = [node for statement in routine.tree.body for node in ast.walk(statement)]
     calls = [x for x in nodes if isinstance(x, ast.Call) and is_self(x.func)]
     rows = [argument for x in calls for argument in x.args] + [
-        getattr(x.slice, "elts", [x.slice])[0]
+        items(x.slice)[0]
         for x in nodes
         if isinstance(x, ast.Subscript) and is_self(x.value) == STIMULI
     ]

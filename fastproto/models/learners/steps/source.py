@@ -65,7 +65,8 @@ def keep_reachable_source(kind: type) -> None:
     pending, seen = [x for base in own for x in vars(base).values()], set()
     while pending:
         function = pending.pop()
-        function = getattr(function, "py_func", getattr(function, "__func__", function))
+        for wrapped in ("fget", "__func__", "py_func"):  # by property, staticmethod and Numba
+            function = getattr(function, wrapped, function)
         if not isinstance(function, FunctionType) or function in seen:
             continue
         if function.__module__ in {base.__module__ for base in own}:

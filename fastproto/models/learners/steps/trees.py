@@ -38,6 +38,11 @@ def called(node: ast.AST) -> str:
     return ast.unparse(node.func) if isinstance(node, ast.Call) else ""
 
 
+def items(node: ast.expr) -> list[ast.expr]:
+    """The members of a tuple, or else the node alone."""
+    return node.elts if isinstance(node, ast.Tuple) else [node]
+
+
 def _real(node: ast.expr) -> ast.expr:
     if isinstance(node, ast.Constant):
         return ast.Constant(float(node.value))  # type: ignore[arg-type]
@@ -135,7 +140,7 @@ class _Reductions(ast.NodeTransformer):
         first = node.test if isinstance(node, ast.IfExp) else node.values[0]
         sure = set(ast.walk(first))
         if any(_is_reduction(x) and x not in sure for x in ast.walk(node)):
-            raise self.routine.error(node, "Work this sum, min or max out on a line of its own.")
+            raise self.routine.error(node, "Work this generator out on a line of its own.")
         self.generic_visit(node)
         return node
 
