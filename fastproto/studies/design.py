@@ -261,10 +261,10 @@ class Design(Estimates):
             )
         if effects:
             table = self.summary().dropna(subset="power")
-            error, rounds = table["power_mcse"].max(), (table["rounds"] - table["failed"]).min()
+            rounds = count(int((table["rounds"] - table["failed"]).min()), "round")
             sentences.append(
-                f"Each of these is from {count(int(rounds), 'round')}, and has a Monte Carlo error of "
-                f"up to {100 * error:.0f} percentage points."
+                f"Each of these is from {rounds}, and has a Monte Carlo error of up to "
+                f"{100 * table['power_mcse'].max():.0f} percentage points."
             )
         return sentences
 

@@ -187,7 +187,12 @@ class Task:
         )
 
     def on_scale(self, layout: Layout) -> "Task":
-        """The same stimuli on the feature scale of another layout, such as ``trials.layout``."""
+        """The same stimuli on the feature scale of another layout.
+
+            task.on_scale(trials.layout)
+
+        Use it to simulate with values that were fitted to those trials.
+        """
         scale = {x: getattr(layout, x) for x in ("features", "feature_slope", "feature_shift")}
         return self._under(replace(self.layout, **scale))
 
