@@ -129,7 +129,7 @@ def panels(
             axes.spines[["left", "bottom"]].set_color(GREY)
             axes.tick_params(labelsize=SMALL, color=GREY, length=2.5, pad=2)
             axes.ticklabel_format(useOffset=False)
-            axes.xaxis.set_major_locator(_round_ticks(axes))
+            axes.xaxis.set_major_locator(MaxNLocator(5 if own > 1.6 else 3, steps=_STEPS))
             axes.yaxis.set_major_locator(MaxNLocator("auto", steps=_STEPS))
     return figure, figure.axes
 
@@ -181,11 +181,8 @@ def name_rows(
 
 
 def whole_ticks(axes: Axes) -> None:
-    axes.xaxis.set_major_locator(_round_ticks(axes, integer=True, min_n_ticks=1))
-
-
-def _round_ticks(axes: Axes, **options: Any) -> MaxNLocator:
-    return MaxNLocator(5 if inches(axes)[0] > 1.6 else 3, steps=_STEPS, **options)
+    bins = 5 if inches(axes)[0] > 1.6 else 4
+    axes.xaxis.set_major_locator(MaxNLocator(bins, steps=_STEPS, integer=True, min_n_ticks=1))
 
 
 def finish(figure: Figure, keys: Mapping[str, Any], title: str = "") -> Figure:

@@ -98,7 +98,7 @@ def _maps(
             if ringed.any() and has_transfer:
                 keys["trained"] = marks.dots(axes, x[ringed], y[ringed], marks.INK, **_RING)
             axes.set(xlim=limits[0], ylim=limits[1])
-            name = f"{curve.statistic.line} {kind}"
+            name = f"{kind} P({curve.statistic.line})"
             canvas.label(axes, features[0], features[1], subset_title(curve), name)
         if each == 3:
             keys |= _agreement(grid[3 * i + 2], [[drawn]], subset_title(curve))
