@@ -39,7 +39,7 @@ PAGE, PAGE_HEIGHT = 7.0, 9.0  # a journal's page. One of its two columns is abou
 BARE = 0.2  # a gap between panels that share the y axis of the first
 _NARROWEST, _WIDEST = 3.0, 40.0
 _Y_AXIS, _RIGHT = 0.6, 0.14  # for a y axis's numbers and label, and beyond the last panel
-_ROOMY, _LEAST_WIDTH, _LEAST_HEIGHT = 1.1, 0.65, 0.55  # of a panel
+_ROOMY, _LEAST_WIDTH, _LEAST_HEIGHT = 1.1, 0.58, 0.55  # of a panel
 _USUAL_LETTERING = 0.6  # above and below a row
 _NAMED_ROW = 0.1  # for each line of the names down a y axis
 _KEY = 0.36  # for a legend's key, without its name
@@ -152,9 +152,9 @@ def label(axes: Axes, x: object, y: object, *titles: str) -> None:
     """Name the axes and the panel, with each of the `titles` on a new line. Long names wrap."""
     width = inches(axes)[0]
     look: dict[str, Any] = {"fontsize": NORMAL, "color": INK, "linespacing": 1.0}
-    axes.set_xlabel(wrapped(x, width + 0.12), labelpad=2, **look)
+    axes.set_xlabel(wrapped(x, width + _RIGHT), labelpad=2, **look)
     axes.set_ylabel(str(y), labelpad=2, **look)  # wrapped by `finish`, which knows the height
-    title = "\n".join(wrapped(line, width + 0.15) for line in titles if line)
+    title = "\n".join(wrapped(line, width + _RIGHT) for line in titles if line)
     axes.set_title(title, loc="left", y=1, pad=4, **look)
 
 
@@ -192,7 +192,7 @@ def finish(figure: Figure, keys: Mapping[str, Any], title: str = "") -> Figure:
     label that the panel below repeats is left out, and then the panels are made lower.
     """
     width = figure.get_figwidth()
-    heading = wrapped(title, 0.78 * width, 3)  # its letters are larger, and bold
+    heading = wrapped(title, 0.73 * width, 3)  # its letters are larger, and bold
     below_title = 0.05 + 1.35 * height_of(heading)
     names = [text(name, int((width - _KEY) / LETTER)) for name in keys]
     columns = _legend_columns(names, width)
@@ -232,7 +232,7 @@ def finish(figure: Figure, keys: Mapping[str, Any], title: str = "") -> Figure:
 
 
 def _legend_columns(names: list[str], width: float) -> int:
-    spans = [0.85 * width_of([name]) + _KEY for name in names]
+    spans = [SMALL / NORMAL * width_of([name]) + _KEY for name in names]
     for columns in range(len(names), 1, -1):
         if sum(column.max() for column in np.array_split(spans, columns)) < width:
             return columns

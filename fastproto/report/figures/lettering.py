@@ -5,12 +5,15 @@ from collections.abc import Iterable
 from unicodedata import east_asian_width
 
 SMALL, NORMAL, LARGE = 7, 8, 9  # font sizes: of ticks and legends, of labels, and of the title
-LETTER = 0.062  # the inches that a letter takes, generously
+LETTER = 0.062  # the inches that an average letter of a label takes
 LINE = 0.115  # the inches that a line of letters takes
-LONGEST = 24  # letters of a tick's name
+_LONGEST = 24  # letters of a tick's name
+_WIDTHS = (
+    dict.fromkeys("il ,.:", 0.55) | dict.fromkeys("fjrt()", 0.72) | {"_": 0.9, "m": 1.75, "w": 1.5}
+)
 
 
-def text(value: object, longest: int = LONGEST) -> str:
+def text(value: object, longest: int = _LONGEST) -> str:
     """A name on one line, cut in the middle if it is long."""
     line = "".join(letter if letter.isprintable() else " " for letter in str(value))
     if len(line) > longest:
@@ -21,18 +24,20 @@ def text(value: object, longest: int = LONGEST) -> str:
 def wrapped(value: object, inches: float, most_lines: int = 4) -> str:
     """`text` on lines of this length, broken after spaces and underscores where possible."""
     longest, lines = max(int(inches / LETTER), 4), [""]
-    for word in re.findall(rf"[^_ ]{{1,{longest}}}[_ ]?|[_ ]", str(value)):
-        if lines[-1] and len(lines) < most_lines and len(lines[-1] + word.rstrip()) > longest:
+    for word in re.findall(rf"[^_ ]{{1,{longest - 1}}}[_ ]?|[_ ]", str(value)):
+        if lines[-1] and len(lines) < most_lines and width_of([lines[-1] + word.rstrip()]) > inches:
             lines.append("")
         lines[-1] += word
-    return "\n".join(text(line.rstrip(), longest + 1) for line in lines)
+    fitting = (len(line) if width_of([line.rstrip()]) <= inches else longest for line in lines)
+    return "\n".join(map(text, map(str.rstrip, lines), fitting))
 
 
 def width_of(labels: Iterable[str]) -> float:
     """The inches that the longest line of these labels takes."""
 
     def width(letter: str) -> float:
-        return 1.6 if east_asian_width(letter) in "WF" else 1.25 if letter.isupper() else 1
+        wide = east_asian_width(letter) in "WF"
+        return 1.8 if wide else 1.3 if letter.isupper() else _WIDTHS.get(letter, 1.12)
 
     lines = (line for label in labels for line in label.splitlines())
     return LETTER * max((sum(map(width, line)) for line in lines), default=0)

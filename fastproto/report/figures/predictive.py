@@ -94,7 +94,8 @@ def _has_points(drawn: Drawn) -> bool:
 
 def subset_title(curve: Curve) -> str:
     """Such as "easy, session 2", where a number would say nothing without its column; or ""."""
-    return ", ".join(f"{name} {x}" if x[:1].isdigit() else x for name, x in curve.subset.items())
+    values = curve.subset.items()
+    return ", ".join(f"{name}\N{NO-BREAK SPACE}{x}" if x[:1].isdigit() else x for name, x in values)
 
 
 def plot_trials(trials: Trials, *, width: float = PAGE) -> Figure:
