@@ -150,11 +150,11 @@ def inches(axes: Axes) -> np.ndarray:
 
 def label(axes: Axes, x: object, y: object, *titles: str) -> None:
     """Name the axes and the panel, with each of the `titles` on a new line. Long names wrap."""
-    width = inches(axes)[0]
+    room = 0.95 * inches(axes)[0] + _RIGHT + 0.04  # the estimate of a long line may be 5% short
     look: dict[str, Any] = {"fontsize": NORMAL, "color": INK, "linespacing": 1.0}
-    axes.set_xlabel(wrapped(x, width + _RIGHT), labelpad=2, **look)
+    axes.set_xlabel(wrapped(x, room), labelpad=2, **look)
     axes.set_ylabel(str(y), labelpad=2, **look)  # wrapped by `finish`, which knows the height
-    title = "\n".join(wrapped(line, width + _RIGHT) for line in titles if line)
+    title = "\n".join(wrapped(line, room) for line in titles if line)
     axes.set_title(title, loc="left", y=1, pad=4, **look)
 
 
