@@ -133,6 +133,14 @@ def test_guessing_matches_the_oracle(seed, on):
     assert_scores(fp.Guessing(**on), trials, options, expected)
 
 
+def test_a_guessers_bias_follows_its_conditions():
+    trials, late = random_trials(1, messy=False), np.arange(40) >= 25
+    trials = replace(trials, table=pd.DataFrame({"part": np.where(late, "B", "A")}))
+    params = {"bias": [0, 0], "bias_part_B_vs_A": [1, -1]}
+    found = fp.Guessing(bias=True, depends_on={"bias": "part"}).log_likelihood(trials, params)
+    assert_allclose(found, oracle.terms(trials, np.outer(late - 0.5, [1, -1])).sum())
+
+
 def test_the_oracle_notices_a_wrong_parameter():
     trials = random_trials(1)
     expected = oracle.terms(trials, oracle.prototype(trials, 1.0, 0.1)[0])

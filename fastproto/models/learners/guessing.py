@@ -23,8 +23,8 @@ class Guessing(StepLearner):
         """The evidence stays at zero."""
 
     def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
-        """All of a subject's trials are alike, so only the count of each response matters."""
-        if not self.keeps_steps_of(Guessing):
+        """Where all of a subject's trials are alike, only the count of each response matters."""
+        if self.depends_on or not self.keeps_steps_of(Guessing):
             return super().score(trials, values, n)
         categories, answered = len(trials.layout.categories), self.scored(trials)
         cells = (trials.owner * categories + trials.column("response"))[answered]
