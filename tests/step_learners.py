@@ -149,6 +149,8 @@ class Idioms(Reinforced):
                 break
         if any(x[f] > 3 for f in range(self.n_features)):
             evidence[0] += 1
+        for code in range(2 ** (self.n_features - 1)):
+            evidence[code] += 0.25
         evidence[1] += all(self.weight[0, f] * x[f] for f in reversed(range(self.n_features)))
 
     def learn(self, x, category):

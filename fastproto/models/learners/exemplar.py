@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from fastproto.data.layout import FEATURE_MEAN, Layout
 from fastproto.errors import require_choice
 from fastproto.models.learners.learner import attention_parameter
 from fastproto.models.learners.mean_similarity import MeanSimilarity
+from fastproto.models.learners.steps.declared import Axes
 from fastproto.models.learners.steps.memory import TABULATED
 from fastproto.models.learners.steps.reading import largest, where
 from fastproto.models.parameters import Parameter
@@ -42,7 +43,7 @@ class Exemplar(MeanSimilarity):
     name: ClassVar[str] = "exemplar"
     has_factors: ClassVar[bool] = False  # unless `constants` says so
     # Equal members share one strength. Their Σ exp(−decay·age) is strength·recency.
-    state: ClassVar = {
+    state: ClassVar[Mapping[str, Axes]] = {
         "strength": ("stimulus", "category"),
         "_recency": ("category",),
         "_total": ("category",),
@@ -50,6 +51,9 @@ class Exemplar(MeanSimilarity):
         "_factored": (),  # how many stimuli have their factors
         "_farthest": (),  # the largest |x − 2.5| among them
     }
+
+    if TYPE_CHECKING:  # the state that is a single number
+        _factored = _farthest = 0.0
 
     attention: bool = False
     metric: str = "cityblock"

@@ -6,9 +6,11 @@ With no background to hold them up, these sums could underflow, so they are take
 """
 
 import math
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from fastproto.models.learners.step_learner import StepLearner
+from fastproto.models.learners.steps.declared import Axes
 
 NOTHING = -1e100  # the logarithm of no weight
 
@@ -16,7 +18,7 @@ NOTHING = -1e100  # the logarithm of no weight
 class MeanSimilarity(StepLearner):
     """Equal members share one u, which is taken at the time of the category's youngest."""
 
-    state: ClassVar = {
+    state: ClassVar[Mapping[str, Axes]] = {
         "_stored": ("stimulus", "category"),
         "_log_u": ("stimulus", "category"),
         "_term": ("stimulus",),

@@ -61,11 +61,20 @@ def small_counts(tree: ast.AST) -> set[str]:
 def make_power_real(power: ast.BinOp, small: Collection[str]) -> None:
     """Compiled whole numbers would overflow in ``2**age``, and give 0 for ``2**-age``.
 
-    A square stays whole, and so does a power to one of the `small` counts, which may be an index.
+    A square stays whole, and so does a power of `small` counts, which may be an index or a length.
     """
-    stays_whole = ast.unparse(power.right) in ("2", *small)
+    stays_whole = ast.unparse(power.right) == "2" or _is_small(power, small)
     if not stays_whole and not _is_real(power.left) and not _is_real(power.right):
         power.left = _real(power.left)
+
+
+def _is_small(node: ast.expr, small: Collection[str]) -> bool:
+    match node:
+        case ast.BinOp(left, _, right):
+            return _is_small(left, small) and _is_small(right, small)
+        case ast.Constant(int(value)):
+            return value >= 0
+    return ast.unparse(node) in small or is_self(node) in SIZES.values()
 
 
 def _is_real(node: ast.expr) -> bool:
