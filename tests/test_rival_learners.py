@@ -84,7 +84,7 @@ def test_a_large_bias_can_outweigh_an_exemplars_evidence():
 
 
 def test_the_exemplars_similarities_are_kept_in_a_table():
-    memory = fp.Exemplar(attention=True)._runner(random_trials(1).layout).program.memory
+    memory = fp.Exemplar(attention=True)._runner(random_trials(1).layout).kernels.memory
     assert "_table_similarity_of" in memory.places
 
 

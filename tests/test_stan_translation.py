@@ -54,7 +54,7 @@ def readings(model, trials, theta):
     """Each trial's log-likelihood as plain Python, on one number, and on lanes if they run it."""
     values, n = model.space(trials.layout).constrain(theta), theta.shape[1]
     single = Compiled(model, trials.layout)
-    single.program = single._on_one_number
+    single.kernels = single._on_one_number
     runners = [Interpreted(model, trials.layout), single, Compiled(model, trials.layout)]
     return [x.score(trials, values, n, "pointwise").pointwise.T for x in runners]
 

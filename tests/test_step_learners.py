@@ -52,7 +52,7 @@ def test_plain_python_one_number_and_lanes_agree(model, seed):
     trials = replace(trials, stimulus=trials.stimulus % 7)
     values, runner = draw(model, trials, seed), model._runner(trials.layout)
     expected = plain_probabilities(model, trials, values, 3)
-    assert runner.program.on_lanes
+    assert runner.kernels.on_lanes
     assert_allclose(model.probabilities(trials, values, 3), expected, atol=1e-10, rtol=0)
     one = runner._score(runner._on_one_number, trials, values, 3, (0,), ["probabilities"])
     assert_allclose(one.probabilities.transpose(2, 0, 1), expected, atol=1e-10, rtol=0)

@@ -25,10 +25,10 @@ from fastproto.kernels.learners.loops import (
     count_stimuli,
     room,
 )
+from fastproto.models.learners.steps.generation import Kernels, Switches
 from fastproto.models.learners.steps.lane_values import NotOnLanesError
 from fastproto.models.learners.steps.plain import run_plainly
 from fastproto.models.learners.steps.probe import kinds_of, probe
-from fastproto.models.learners.steps.program import Program, Switches
 from fastproto.models.learners.steps.source import MissingSourceError
 from fastproto.models.parameters import Values
 
@@ -101,13 +101,13 @@ class Compiled:
             learner.has_options, learner.temperature or learner.bias, bool(learner.depends_on)
         )
         try:
-            self.program = Program(self.steps, self.switches, on_lanes=True)
+            self.kernels = Kernels(self.steps, self.switches, on_lanes=True)
         except NotOnLanesError as error:
-            self.program, self.slow_because = self._on_one_number, f"{error}.\n{error.line}"
+            self.kernels, self.slow_because = self._on_one_number, f"{error}.\n{error.line}"
 
     @cached_property
-    def _on_one_number(self) -> Program:
-        return Program(self.steps, self.switches, on_lanes=False)
+    def _on_one_number(self) -> Kernels:
+        return Kernels(self.steps, self.switches, on_lanes=False)
 
     def is_current(self) -> bool:
         return self.steps.is_current()
@@ -120,21 +120,21 @@ class Compiled:
 
     def score(self, trials: Trials, values: Values, n: int, *wanted: str) -> Scores:
         """`wanted` may have ``"pointwise"``, ``"probabilities"`` and ``"state"``."""
-        program = self.program
-        width = width_for(n) if program.on_lanes else SINGLE
+        kernels = self.kernels
+        width = width_for(n) if kernels.on_lanes else SINGLE
 
         def compiled(few: Trials, some: Values) -> tuple[Trials, np.ndarray]:
-            out = self._score(program, few, some, 1, width, ["probabilities"])
+            out = self._score(kernels, few, some, 1, width, ["probabilities"])
             return few, out.probabilities[np.arange(len(few)), few.column("response"), 0]
 
-        self._check_once(program, width, trials, compiled)
-        return self._score(program, trials, values, n, width, wanted)
+        self._check_once(kernels, width, trials, compiled)
+        return self._score(kernels, trials, values, n, width, wanted)
 
     def trace(
         self, trials: Trials, values: Values, n: int, *, state: bool
     ) -> tuple[np.ndarray, Values]:
         out = self.score(trials, values, n, "probabilities", *["state"] * state)
-        found = self.program.state(out.own, out.shared) if state else {}
+        found = self.kernels.state(out.own, out.shared) if state else {}
         return out.probabilities.transpose(2, 0, 1), found
 
     def simulate(
@@ -156,16 +156,16 @@ class Compiled:
     def _simulate(
         self, trials: Trials, values: Values, plan: Contingencies
     ) -> tuple[np.ndarray, ...]:
-        program, chosen = self._on_one_number, np.ones(len(trials))
-        seen, batch = self._prepare(program, trials, values, 1, SINGLE)
+        kernels, chosen = self._on_one_number, np.ones(len(trials))
+        seen, batch = self._prepare(kernels, trials, values, 1, SINGLE)
         seen = seen._replace(response=seen.response.copy(), feedback=seen.feedback.copy())
-        program.run("simulate", seen, batch, plan, chosen)
+        kernels.run("simulate", seen, batch, plan, chosen)
         return seen.response, seen.feedback, chosen
 
     def _score(
-        self, program: Program, trials: Trials, values: Values, n: int, width: Width, wanted: Any
+        self, kernels: Kernels, trials: Trials, values: Values, n: int, width: Width, wanted: Any
     ) -> Scores:
-        rows, traced = len(trials), program.memory.traced
+        rows, traced = len(trials), kernels.memory.traced
         categories = len(self.layout.categories) * ("probabilities" in wanted)
         out = Scores(
             np.empty((trials.n_subjects, n)),
@@ -174,43 +174,43 @@ class Compiled:
             np.empty((rows, traced[True] * ("state" in wanted), n)),
             np.empty((rows, traced[False] * ("state" in wanted))),
         )
-        program.run("score", *self._prepare(program, trials, values, n, width), out)
+        kernels.run("score", *self._prepare(kernels, trials, values, n, width), out)
         return out
 
     def _prepare(
-        self, program: Program, trials: Trials, values: Values, n: int, width: Width
+        self, kernels: Kernels, trials: Trials, values: Values, n: int, width: Width
     ) -> tuple[Observed, Batch]:
-        seen, space = _observe(trials, counts=program.counts)
-        if program.grows:
-            self._require_room(program, space)
+        seen, space = _observe(trials, counts=kernels.counts)
+        if kernels.grows:
+            self._require_room(kernels, space)
         index, each = _by_condition(self.learner, trials, values)
-        rows = self.learner.option_rows(self.layout, each) + program.rows(each)
+        rows = self.learner.option_rows(self.layout, each) + kernels.rows(each)
         packed = pack(rows, (trials.n_subjects, int(index.max(initial=0)) + 1, n))
-        return seen, program.batch(packed, index, width, space)
+        return seen, kernels.batch(packed, index, width, space)
 
-    def _require_room(self, program: Program, space: dict[str, int]) -> None:
+    def _require_room(self, kernels: Kernels, space: dict[str, int]) -> None:
         title = f"The {self.learner.name} model"
-        stores = any("stimulus" in axes for axes in program.steps.state.values())
+        stores = any("stimulus" in axes for axes in kernels.steps.state.values())
         if stores and space["stimulus"] > limits.EXEMPLARS:
             raise InputError(
                 f"{title} stores up to {limits.EXEMPLARS:,} distinct stimuli for a series, and "
                 f"here one has {space['stimulus']:,}. Round the features, or keep fewer trials "
                 "with where=."
             )
-        if (size := program.state_size(space)) > limits.STATE:
+        if (size := kernels.state_size(space)) > limits.STATE:
             raise InputError(
                 f"{title} may hold up to {limits.STATE:,} numbers of state, and these trials need "
                 f"{size:,}. Keep fewer trials with where=."
             )
 
     def _check_once(
-        self, program: Program, kernel: object, trials: Trials, compiled: Callable[..., Any]
+        self, kernels: Kernels, kernel: object, trials: Trials, compiled: Callable[..., Any]
     ) -> None:
         """Hold a kernel to plain Python, again whenever it meets a new kind of trial.
 
         `compiled` gives the trials that it ran, and the probability of each one's response.
         """
-        checked = program.module.checked.setdefault(kernel, set())
+        checked = kernels.module.checked.setdefault(kernel, set())
         if (kinds := kinds_of(trials)).keys() <= checked:
             return
         few, values = probe(self.learner, trials, kinds)

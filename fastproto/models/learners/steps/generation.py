@@ -78,7 +78,7 @@ class Switches(NamedTuple):
     shifts: bool  # whether a parameter can change within a series
 
 
-class Program:
+class Kernels:
     """A learner's kernels, on lanes or on one number.
 
     Attributes:
