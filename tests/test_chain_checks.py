@@ -5,7 +5,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy import signal
 
-from fastproto.inference.mixing import chain_checks, ebfmi
+from fastproto.inference.convergence.mixing import chain_checks, ebfmi
 
 
 def chains(seed, memory, n=500):

@@ -17,8 +17,8 @@ from model_table import MODELS
 from scipy import optimize, stats
 
 import fastproto as fp
-from fastproto.inference import fitting, mixing
-from fastproto.inference.convergence import Diagnostics
+from fastproto.inference import fitting
+from fastproto.inference.convergence import Diagnostics, mixing
 from fastproto.inference.density import checked_likelihood
 from fastproto.inference.formats import arviz_tree
 from fastproto.inference.posterior import OverBudgetError

@@ -16,8 +16,8 @@ from scipy import special
 from fastproto.checks.wording import count
 from fastproto.data.trials import Trials
 from fastproto.errors import ConvergenceWarning, InputError, require_choice, require_count
+from fastproto.inference.convergence.mixing import chain_checks
 from fastproto.inference.fitting import SAMPLERS, fit
-from fastproto.inference.mixing import chain_checks
 from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.inference.result import Fit
 from fastproto.inference.stan import scoring as stan_scoring

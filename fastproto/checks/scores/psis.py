@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastproto.inference.pareto import fit_tail, tail_length
+from fastproto.inference.convergence.pareto import fit_tail, tail_length
 from fastproto.kernels.sampling.weights import scaled_exp
 
 _VANISHED = 1e-70  # a weight, relative to the largest

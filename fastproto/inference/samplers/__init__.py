@@ -1,1 +1,1 @@
-"""The samplers that run on the compiled likelihood."""
+"""The samplers that run on the compiled likelihood, and what they share with Stan."""

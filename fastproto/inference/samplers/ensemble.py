@@ -17,11 +17,11 @@ import emcee
 import numpy as np
 
 from fastproto.data.trials import Trials
-from fastproto.inference.chains import subject_posterior
 from fastproto.inference.convergence import worth_extending
 from fastproto.inference.density import LogPosterior
 from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.inference.samplers import importance
+from fastproto.inference.samplers.chains import subject_posterior
 from fastproto.inference.samplers.proposal import Proposal
 from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model

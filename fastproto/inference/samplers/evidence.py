@@ -8,8 +8,8 @@ is that of Frühwirth-Schnatter (2004), with the chains' autocorrelation.
 import numpy as np
 from scipy import optimize, special
 
+from fastproto.inference.convergence.mixing import mean_ess
 from fastproto.inference.density import LogPosterior
-from fastproto.inference.mixing import mean_ess
 from fastproto.inference.posterior import CHAINS
 from fastproto.inference.samplers.proposal import Proposal
 from fastproto.kernels.streams import Streams

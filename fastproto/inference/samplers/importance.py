@@ -19,8 +19,8 @@ import numpy as np
 from fastproto.blocks import CACHE_CELLS, blocks, slices
 from fastproto.data.trials import Trials
 from fastproto.inference.convergence import MAX_PARETO_K, MIN_ESS, Diagnostics
+from fastproto.inference.convergence.pareto import pareto_k
 from fastproto.inference.density import checked_likelihood, unusable_likelihood
-from fastproto.inference.pareto import pareto_k
 from fastproto.inference.posterior import Posterior, reported
 from fastproto.inference.samplers.proposal import Proposal
 from fastproto.kernels.sampling.resampling import resample

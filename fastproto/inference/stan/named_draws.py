@@ -10,8 +10,8 @@ import numpy as np
 
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
-from fastproto.inference.chains import population_posterior, subject_posterior
 from fastproto.inference.posterior import CHAINS, Posterior
+from fastproto.inference.samplers.chains import population_posterior, subject_posterior
 from fastproto.inference.stan.csv_files import StanOutput
 from fastproto.models.model import Model
 from fastproto.models.parameters import EFFECT_PREFIX, Parameter

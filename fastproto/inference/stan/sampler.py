@@ -13,8 +13,8 @@ import numpy as np
 
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
-from fastproto.inference.chains import population_posterior, subject_posterior
 from fastproto.inference.posterior import CHAINS, Posterior
+from fastproto.inference.samplers.chains import population_posterior, subject_posterior
 from fastproto.inference.stan import data as stan_data
 from fastproto.inference.stan.cmdstan import executable
 from fastproto.inference.stan.runs import Starts, run_chains

@@ -13,11 +13,11 @@ import numpy as np
 
 from fastproto.blocks import slices
 from fastproto.data.trials import Trials
-from fastproto.inference.chains import population_posterior
 from fastproto.inference.convergence import MIN_ESS, worth_extending
 from fastproto.inference.density import checked_likelihood
 from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.inference.samplers import importance
+from fastproto.inference.samplers.chains import population_posterior
 from fastproto.inference.samplers.gibbs.sweeps import Chains, Likelihood
 from fastproto.inference.samplers.gibbs.tuning import LANES, Draws, to_hyper
 from fastproto.kernels.streams import Streams

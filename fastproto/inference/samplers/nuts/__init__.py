@@ -12,10 +12,10 @@ from functools import partial
 import numpy as np
 
 from fastproto.data.trials import Trials
-from fastproto.inference.chains import population_posterior, subject_posterior
 from fastproto.inference.convergence import MIN_ESS, RULES
 from fastproto.inference.posterior import CHAINS, OverBudgetError, Posterior
 from fastproto.inference.samplers import importance
+from fastproto.inference.samplers.chains import population_posterior, subject_posterior
 from fastproto.inference.samplers.nuts.centring import fit_transform, new_density, to_draws
 from fastproto.inference.samplers.nuts.hamiltonian import Budget, Density, Effort, Trace, run_nuts
 from fastproto.kernels.sampling.hierarchy import Transform

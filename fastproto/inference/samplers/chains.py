@@ -7,7 +7,7 @@ import numpy as np
 
 from fastproto.data.layout import Layout
 from fastproto.inference.convergence import Diagnostics
-from fastproto.inference.mixing import chain_checks, ebfmi
+from fastproto.inference.convergence.mixing import chain_checks, ebfmi
 from fastproto.inference.posterior import CHAINS, Posterior, reported
 from fastproto.models.model import Model
 from fastproto.models.population import Population
