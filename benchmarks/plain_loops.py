@@ -129,16 +129,16 @@ def exemplar(stimuli, stimulus, feedback, response, values):
             else:
                 first, second = summed_similarities(up, down, strength, s, known)
             for k in range(2):
-                recency[k] = max(recency[k] * retention, 1e-150)
+                recency[k] = max(recency[k] * retention, 1e-200)
             first, second = background + recency[0] * first, background + recency[1] * second
             total, product = include(
                 total, product, (second if response[t] else first) / (first + second), t
             )
-            fade, own = recency[y], strength[y]
-            for e in range(known):
-                own[e] = greater(own[e] * fade, 1e-150)
-            strength[y, s] += 1
-            recency[y] = 1
+            if recency[y] < 1e-50:
+                for e in range(known):
+                    strength[y, e] = max(strength[y, e] * recency[y], 1e-150)
+                recency[y] = 1
+            strength[y, s] += 1 / recency[y]
         out[i] = total + math.log(product)
     return out
 
@@ -146,11 +146,6 @@ def exemplar(stimuli, stimulus, feedback, response, values):
 @inline
 def lesser(a, b):
     return a if a < b else b
-
-
-@inline
-def greater(a, b):
-    return a if a > b else b
 
 
 @inline
@@ -204,22 +199,23 @@ def alcove(stimuli, stimulus, feedback, response, values):
         for t in range(len(stimulus)):
             s, first, second, target = stimulus[t], 0.0, 0.0, 1.0 - 2 * feedback[t]
             x, y, known = stimuli[s, 0], stimuli[s, 1], max(known, s + 1)
+            a, b = -c * alpha, -c * beta
             for j in range(known):
-                distance = alpha * abs(stimuli[j, 0] - x) + beta * abs(stimuli[j, 1] - y)
-                activation[j] = math.exp(-c * distance)
+                activation[j] = math.exp(a * abs(stimuli[j, 0] - x) + b * abs(stimuli[j, 1] - y))
                 first += weight[j, 0] * activation[j]
                 second += weight[j, 1] * activation[j]
             p = 1 / (1 + math.exp(phi * (first - second) * (2 * response[t] - 1)))
             total, product = include(total, product, p, t)
             first = target * max(1 - target * first, 0.0)
             second = -target * max(1 + target * second, 0.0)
+            a = b = 0.0
             for j in range(known):
-                change = step * (first * weight[j, 0] + second * weight[j, 1]) * activation[j]
+                blame = (first * weight[j, 0] + second * weight[j, 1]) * activation[j]
                 weight[j, 0] += rate * first * activation[j]
                 weight[j, 1] += rate * second * activation[j]
-                alpha -= change * abs(stimuli[j, 0] - x)
-                beta -= change * abs(stimuli[j, 1] - y)
-            alpha, beta = max(alpha, 0.0), max(beta, 0.0)
+                a += blame * abs(stimuli[j, 0] - x)
+                b += blame * abs(stimuli[j, 1] - y)
+            alpha, beta = max(alpha - step * a, 0.0), max(beta - step * b, 0.0)
         out[i] = total + math.log(product)
     return out
 
