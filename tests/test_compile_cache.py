@@ -15,9 +15,9 @@ import pytest
 from fastproto.kernels import jit
 
 SOURCE = """
-from fastproto.kernels.jit import kernel, step
+from fastproto.kernels.jit import kernel, inlined
 
-@step
+@inlined
 def scaled(x):
     return {factor} * x
 

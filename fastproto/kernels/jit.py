@@ -43,7 +43,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class _Unoptimised(Compiler):
-    """Leaves a step for its kernel to optimise.
+    """Leaves an inlined function for its kernel to optimise.
 
     That takes about a tenth off the time to compile, and a twentieth off that of the prototype's
     likelihood.
@@ -94,12 +94,12 @@ class _Cache(caching.NullCache):
         return Path(config.CACHE_DIR or cache_folder() / "numba", f"{self._name}-{key}")
 
 
-def step(function: Callable[..., Any]) -> Callable[..., Any]:
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a piece of a kernel. It is inlined there, and cannot be called from Python."""
     return numba.njit(function, forceinline=True, pipeline_class=_Unoptimised, **_OPTIONS, **_INNER)
 
 
-def array_step(function: Callable[..., Any]) -> Callable[..., Any]:
+def inlined_with_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a piece of a kernel that may allocate arrays, and whose indices are checked."""
     options: dict[str, Any] = _OPTIONS | _INNER | {"_nrt": True}
     return numba.njit(function, forceinline=True, boundscheck=True, **options)

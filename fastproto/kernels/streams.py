@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastproto.errors import require_count
-from fastproto.kernels.jit import kernel, step
+from fastproto.kernels.jit import inlined, kernel
 from fastproto.kernels.lanes import Lanes, fraction_of_bits, mix_bits
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -27,36 +27,36 @@ def _hash(z: Any) -> Any:
     return z ^ (z >> np.uint64(31))
 
 
-_compiled_hash = step(_hash)
+_compiled_hash = inlined(_hash)
 
 
-@step
+@inlined
 def child(key: np.uint64, i: int) -> np.uint64:
     """The key of a new stream, which uses up uniform i."""
     return _compiled_hash(key + np.uint64(i + 1) * _GOLDEN)
 
 
-@step
+@inlined
 def uniform(key: np.uint64, i: int) -> float:
     """The i-th number of a stream, strictly between 0 and 1."""
     return (np.int64(child(key, i) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
-@step
+@inlined
 def uniforms(keys: Lanes, i: int) -> Lanes:
     """`uniform`, for lanes that hold the bits of a key each."""
     bits = mix_bits(mix_bits(keys, np.uint64(i + 1) * _GOLDEN, 30, _FIRST), 0, 27, _SECOND)
     return fraction_of_bits(mix_bits(bits, 0, 31, 1)) - (1.0 - 2.0**-53)
 
 
-@step
+@inlined
 def normal(key: np.uint64, i: int) -> float:
     """The i-th standard normal of a stream, which uses up uniforms 2i and 2i + 1."""
     radius = math.sqrt(-2.0 * math.log(uniform(key, 2 * i)))
     return radius * math.cos(2.0 * math.pi * uniform(key, 2 * i + 1))
 
 
-@step
+@inlined
 def normal_pair(key: np.uint64, i: int) -> tuple[float, float]:
     """Two standard normals by the polar method, which use up uniform i."""
     own, used = child(key, i), 0
@@ -68,7 +68,7 @@ def normal_pair(key: np.uint64, i: int) -> tuple[float, float]:
             return x * scale, y * scale
 
 
-@step
+@inlined
 def shuffle(key: np.uint64, used: int, items: np.ndarray) -> None:
     """Shuffle up to 2**20 items in place, with at most that many uniforms after the first `used`.
 

@@ -14,7 +14,7 @@ from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.models.simulation import read_given
 from fastproto.studies.grid import Grid
-from fastproto.studies.rounds import Columns, Setup, true_columns
+from fastproto.studies.rounds import RoundColumns, Setup, true_columns
 
 RANKED_DRAWS = 99
 LOG_LIKELIHOOD = "log_likelihood"
@@ -81,7 +81,7 @@ class Estimation(Setup):
             given = read_given(self.model, self.layout, grid[rounds], argument=grid.argument)
         return self.values(rounds, given)
 
-    def measure(self, rounds: np.ndarray) -> Columns:
+    def measure(self, rounds: np.ndarray) -> RoundColumns:
         streams, values = self.streams(rounds), self._values(rounds)
         trials = self.simulate(rounds, values)
         fitted = self.fit_model.settle(trials)
@@ -96,7 +96,7 @@ class Estimation(Setup):
             columns[f"rank_{LOG_LIKELIHOOD}"] = rank(scores[:, 0], scores[:, 1:], streams)
         return columns | {"ess": ess, "converged": posterior.converged}
 
-    def compare(self, true: Values, draws: Values, streams: Streams) -> Columns:
+    def compare(self, true: Values, draws: Values, streams: Streams) -> RoundColumns:
         """The columns of each parameter, from ``true[J]`` and ``draws[J, S]``."""
         columns = true_columns(true)
         for name in self.prior_sd:

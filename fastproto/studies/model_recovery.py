@@ -20,7 +20,7 @@ from fastproto.studies.estimates import mean_and_error
 from fastproto.studies.fitted import FittedSubjects, fit_record, model_and_task, subject_of
 from fastproto.studies.plans import in_scenario, scenario_label, variants
 from fastproto.studies.records import Earlier, fingerprint, model_record, task_record
-from fastproto.studies.rounds import Columns, Setup, true_columns
+from fastproto.studies.rounds import RoundColumns, Setup, true_columns
 from fastproto.studies.running.runner import Plan, Running, run
 from fastproto.studies.study import Cell, Study
 
@@ -136,7 +136,7 @@ class Classification(Setup):
         own = self.model.report(self.layout, self.values(rounds, {}))
         return dict.fromkeys(names, np.full(len(rounds), np.nan)) | own
 
-    def measure(self, rounds: np.ndarray) -> Columns:
+    def measure(self, rounds: np.ndarray) -> RoundColumns:
         streams, trials = self.streams(rounds), self.simulate(rounds, self.values(rounds, {}))
         columns = true_columns(self.truths(rounds))
         ess, converged = np.full(len(rounds), np.nan), np.ones(len(rounds), bool)

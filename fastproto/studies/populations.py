@@ -23,7 +23,7 @@ from fastproto.models.simulation import (
 )
 from fastproto.studies.estimation import LOG_LIKELIHOOD, Estimation, rank
 from fastproto.studies.fitted import FittedPopulation, subject_of
-from fastproto.studies.rounds import Columns
+from fastproto.studies.rounds import RoundColumns
 
 FROM_PRIOR: Final = "from the prior"  # in place of an effect
 _PRIOR_DRAWS = 8192
@@ -104,7 +104,7 @@ class PopulationEstimation(Estimation):
         own = self.model.report(self.layout, values)
         return {name: np.atleast_1d(x)[:1] for name, x in (shared | own).items()}
 
-    def measure(self, rounds: np.ndarray) -> Columns:
+    def measure(self, rounds: np.ndarray) -> RoundColumns:
         stream, (_, values), size = self.streams(rounds), self._draw(rounds), self.subjects
         numbers = subject_of(rounds * size + np.arange(size), self.task.n_sequences)
         if self._copied:

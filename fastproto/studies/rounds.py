@@ -24,7 +24,7 @@ from fastproto.models.parameters import Values
 from fastproto.models.simulation import draw_values, simulate_agents
 from fastproto.studies.fitted import FittedSubjects, subject_of
 
-type Columns = dict[str, np.ndarray]  # [rounds] each: numbers, but for the text of "error"
+type RoundColumns = dict[str, np.ndarray]  # [rounds] each: numbers, but for the text of "error"
 
 _PROBES = 4
 
@@ -52,7 +52,7 @@ class Setup(ABC):
         """The true value of each parameter in these rounds."""
 
     @abstractmethod
-    def measure(self, rounds: np.ndarray) -> Columns:
+    def measure(self, rounds: np.ndarray) -> RoundColumns:
         """Simulate and fit. Gives the columns of `measures`, and ``true_<parameter>``."""
 
     @abstractmethod
@@ -91,11 +91,11 @@ class Setup(ABC):
         """The names of the numbers that `run` gives."""
         return [*true_columns(self.truths(np.arange(1))), *self.measures()]
 
-    def run(self, rounds: np.ndarray) -> Columns:
+    def run(self, rounds: np.ndarray) -> RoundColumns:
         """A row for every round. One that raises keeps its true parameters and the message."""
         return join([self._isolate(rounds[part]) for part in slices(len(rounds), self.batch)])
 
-    def _isolate(self, rounds: np.ndarray) -> Columns:
+    def _isolate(self, rounds: np.ndarray) -> RoundColumns:
         try:
             return self.measure(rounds) | {"error": np.full(len(rounds), None)}
         except Exception as error:
@@ -121,9 +121,9 @@ class Setup(ABC):
         return True
 
 
-def true_columns(truths: Values) -> Columns:
+def true_columns(truths: Values) -> RoundColumns:
     return {f"true_{name}": value for name, value in truths.items()}
 
 
-def join(parts: Sequence[Columns]) -> Columns:
+def join(parts: Sequence[RoundColumns]) -> RoundColumns:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastproto.kernels.copula.bivariate import log_rectangle
 from fastproto.kernels.copula.normal import either
-from fastproto.kernels.jit import step
+from fastproto.kernels.jit import inlined
 from fastproto.kernels.lanes import Lanes, Rows, after, lane_count, splat
 from fastproto.kernels.lanes.elementary import log
 
@@ -21,13 +21,13 @@ SUMS = _P + 1  # the row of each lane's sum of cleared terms
 BACKLOG_ROWS = SUMS + 1
 
 
-@step
+@inlined
 def reset(backlog: Rows) -> None:
     for row in range(BACKLOG_ROWS):
         backlog[row] = 0.0
 
 
-@step
+@inlined
 def add(
     backlog: Rows, added: int, p: Lanes, arguments: tuple[Lanes, ...], trial: int, used: int
 ) -> int:
@@ -50,7 +50,7 @@ def add(
     return added
 
 
-@step
+@inlined
 def clear(
     backlog: Rows, added: int, cleared: int, repeats: np.ndarray, pointwise: np.ndarray, first: int
 ) -> int:

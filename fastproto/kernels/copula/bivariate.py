@@ -18,7 +18,7 @@ from fastproto.kernels.copula.normal import (
     complement,
     plain_above,
 )
-from fastproto.kernels.jit import step
+from fastproto.kernels.jit import inlined
 from fastproto.kernels.lanes import (
     Lanes,
     Rows,
@@ -52,7 +52,7 @@ _RULES = np.array([_legendre(size + 1, _MOST_POINTS) for size in range(_MOST_POI
 _WINDOW = _legendre(40, 40)
 
 
-@step
+@inlined
 def prepare(rule: Rows, r: Lanes) -> None:
     """Describe the correlation r in `RULE_ROWS` rows, with as few points as each lane needs.
 
@@ -77,7 +77,7 @@ def prepare(rule: Rows, r: Lanes) -> None:
         rule[at + 2] = rule[at + 2] * end / (math.pi * more)
 
 
-@step
+@inlined
 def _dependence(rule: Rows, x: Lanes, y: Lanes) -> Lanes:
     """P(X > x, Y > y) − P(X > x)·P(Y > y)."""
     product, squares, total = x * y, x * x + y * y, 0.0 * x
@@ -87,7 +87,7 @@ def _dependence(rule: Rows, x: Lanes, y: Lanes) -> Lanes:
     return total
 
 
-@step
+@inlined
 def rectangle(rule: Rows, low: Lanes, high: Lanes, edge: Lanes, sign: float, closed: bool) -> Lanes:
     """The probability under the correlation sign·r, or 0 in the lanes that need `log_rectangle`.
 
@@ -101,7 +101,7 @@ def rectangle(rule: Rows, low: Lanes, high: Lanes, edge: Lanes, sign: float, clo
     return where(p >= rule[_LEAST], p, 0.0)
 
 
-@step
+@inlined
 def _window(start: Lanes, end: Lanes, base: Lanes, slope: Lanes, top: Lanes) -> Lanes:
     """log ∫ φ(t)·P(base + slope·t < X < top) dt from start to end, for |slope| ≤ 1.
 
@@ -124,7 +124,7 @@ def _window(start: Lanes, end: Lanes, base: Lanes, slope: Lanes, top: Lanes) -> 
     return height + log(at_least(total * length / ROOT_TAU, TINY))
 
 
-@step
+@inlined
 def log_rectangle(r: Lanes, low: Lanes, high: Lanes, edge: Lanes) -> Lanes:
     """With Y = r·X + s·W, integrate over X if |r| is small, and otherwise over W.
 

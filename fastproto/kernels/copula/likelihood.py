@@ -30,7 +30,7 @@ from fastproto.kernels.copula.normal import (
     either,
     probit_of_logit,
 )
-from fastproto.kernels.jit import kernel, step
+from fastproto.kernels.jit import inlined, kernel
 from fastproto.kernels.lanes import (
     WIDE,
     Lanes,
@@ -125,26 +125,26 @@ def score(
     return out.pointwise if pointwise else out.sums
 
 
-@step
+@inlined
 def _cut_off(x: Lanes) -> Lanes:
     return at_most(at_least(x, -_LARGEST), _LARGEST)
 
 
-@step
+@inlined
 def _latent(x: Lanes, logit: bool) -> Lanes:
     """The normal quantile of the link's probability at x."""
     x = _cut_off(x)
     return probit_of_logit(x) if logit else x
 
 
-@step
+@inlined
 def _linear(total: Lanes, theta: Rows, seen: Outcomes, t: int, margin: int) -> Lanes:
     for column in range(seen.columns[margin], seen.columns[margin + 1]):
         total = total + theta[SLOPES + column] * seen.design[t, column]
     return total
 
 
-@step
+@inlined
 def _set_constants(once: Rows, theta: Rows, cutpoints: Rows, seen: Outcomes) -> None:
     once[_PRECISION], once[_LOG_SCALE] = 1.0 / theta[SIGMA], log(theta[SIGMA] * ROOT_TAU)
     for contaminant in range(2 * int(seen.contaminated)):
@@ -156,7 +156,7 @@ def _set_constants(once: Rows, theta: Rows, cutpoints: Rows, seen: Outcomes) -> 
         once[_QUANTILES + c] = _latent(cutpoints[c], seen.logit)
 
 
-@step
+@inlined
 def _set_rules(rules: Rows, theta: Rows) -> None:
     """The correlation of the two outcomes: first given the time, then without it."""
     first, second, partial = theta[RHO], theta[RHO_SECOND], theta[PARTIAL]
@@ -166,7 +166,7 @@ def _set_rules(rules: Rows, theta: Rows) -> None:
         prepare(after(rules, untimed * RULE_ROWS), plain if untimed else partial)
 
 
-@step
+@inlined
 def _residual(theta: Rows, seen: Outcomes, t: int, shifted: bool) -> tuple[Lanes, Lanes]:
     """y − mu − predictors, and log dy/d(time)."""
     mean = _linear(theta[MU], theta, seen, t, TIME)
@@ -177,7 +177,7 @@ def _residual(theta: Rows, seen: Outcomes, t: int, shifted: bool) -> tuple[Lanes
     return y + at_most(_cut_off(rest) * (1 / NEAREST) - 1.0, 0.0) - mean, -y
 
 
-@step
+@inlined
 def _timed_out(
     theta: Rows, once: Rows, seen: Outcomes, t: int, p_timed_out: np.ndarray, start: int
 ) -> tuple[Lanes, Lanes]:
@@ -197,7 +197,7 @@ def _timed_out(
     return mass, power
 
 
-@step
+@inlined
 def _first_limits(
     theta: Rows, once: Rows, seen: Outcomes, t: int, p_term: Lanes, varies: bool
 ) -> tuple[Lanes, Lanes]:
@@ -213,7 +213,7 @@ def _first_limits(
     return low, high
 
 
-@step
+@inlined
 def _second_limit(theta: Rows, once: Rows, seen: Outcomes, t: int) -> Lanes:
     """The start of the second outcome's interval, mirrored in the same way."""
     edge = once[_QUANTILES + seen.levels - 1]
@@ -223,7 +223,7 @@ def _second_limit(theta: Rows, once: Rows, seen: Outcomes, t: int) -> Lanes:
     return edge if seen.codes[t, SECOND] else -edge
 
 
-@step
+@inlined
 def _interval(low: Lanes, high: Lanes, closed: bool) -> tuple[Lanes, Lanes]:
     return between(low, high) if closed else above(low)
 

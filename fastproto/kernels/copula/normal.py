@@ -6,7 +6,7 @@ The coefficients come from scripts/fit_normal_functions.py, from the constant te
 
 import math
 
-from fastproto.kernels.jit import step
+from fastproto.kernels.jit import inlined
 from fastproto.kernels.lanes import Lanes, any_lane, at_least, at_most, sqrt, where
 from fastproto.kernels.lanes.elementary import exp, log
 
@@ -72,7 +72,7 @@ _PROBIT_BOTTOM = (
 _PROBIT_END = 36.0
 
 
-@step
+@inlined
 def _polynomial(x: Lanes, coefficients: tuple[float, ...]) -> Lanes:
     total = x * coefficients[-1] + coefficients[-2]
     for i in range(len(coefficients) - 3, -1, -1):
@@ -80,27 +80,27 @@ def _polynomial(x: Lanes, coefficients: tuple[float, ...]) -> Lanes:
     return total
 
 
-@step
+@inlined
 def scaled_tail(x: Lanes) -> Lanes:
     """P(X > x)·exp(x²/2), which is erfcx(x/√2)/2, for x ≥ 0."""
     x = at_most(x, 1e30)
     return _polynomial(x, _TAIL_TOP) / _polynomial(x, _TAIL_BOTTOM)
 
 
-@step
+@inlined
 def complement(r: Lanes) -> Lanes:
     """√(1 − r²): the SD that a standard normal keeps, given another at correlation r."""
     return sqrt((1.0 - r) * (1.0 + r))
 
 
-@step
+@inlined
 def plain_above(x: Lanes) -> Lanes:
     """P(X > x) as one number, for where 1e-40 is as good as 0."""
     tail = exp(at_least(-0.5 * x * x, -100.0)) * scaled_tail(abs(x))
     return where(x < 0.0, 1.0 - tail, tail)
 
 
-@step
+@inlined
 def above(x: Lanes) -> tuple[Lanes, Lanes]:
     """P(X > x), as mass and power."""
     tail, power = scaled_tail(abs(x)), -0.5 * x * x
@@ -109,7 +109,7 @@ def above(x: Lanes) -> tuple[Lanes, Lanes]:
     return mass, where(x < 0.0, 0.0, power)
 
 
-@step
+@inlined
 def between(low: Lanes, high: Lanes) -> tuple[Lanes, Lanes]:
     """P(low < X < high), as mass and power. It is mirrored to the side where tails are small."""
     near, far = at_least(low, -high), at_least(high, -low)
@@ -119,7 +119,7 @@ def between(low: Lanes, high: Lanes) -> tuple[Lanes, Lanes]:
     return at_least(mass - beyond, TINY), power
 
 
-@step
+@inlined
 def either(mass: Lanes, power: Lanes, other: Lanes, other_power: Lanes) -> tuple[Lanes, Lanes]:
     """The sum of two probabilities, as mass and power. One of the powers may be −∞."""
     ratio = exp(at_least(-abs(power - other_power), -100.0))
@@ -127,7 +127,7 @@ def either(mass: Lanes, power: Lanes, other: Lanes, other_power: Lanes) -> tuple
     return total, at_least(power, other_power)
 
 
-@step
+@inlined
 def probit_of_logit(x: Lanes) -> Lanes:
     """Φ⁻¹(logistic(x)), without forming the probability."""
     square = at_most(x * x, _PROBIT_END**2)

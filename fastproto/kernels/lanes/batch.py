@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastproto.kernels.jit import step
+from fastproto.kernels.jit import inlined
 from fastproto.kernels.lanes import Rows, load
 
 
@@ -17,7 +17,7 @@ def pack(rows: Sequence[Any], shape: tuple[int, ...]) -> np.ndarray:
     return packed
 
 
-@step
+@inlined
 def gather(rows: Rows, values: np.ndarray, first: int) -> None:
     """Put ``values[P, first + k]`` into lane k of P rows. Spare lanes repeat the last value."""
     for p in range(len(values)):

@@ -5,7 +5,7 @@ Each reduces its argument by a power of two and evaluates a Chebyshev fit on wha
 
 import math
 
-from fastproto.kernels.jit import step
+from fastproto.kernels.jit import inlined
 from fastproto.kernels.lanes import Lanes, at_least, at_most, exponent, mantissa, power_of_two
 
 LOG2_E = 1 / math.log(2)
@@ -35,19 +35,19 @@ _L = (
 )
 
 
-@step
+@inlined
 def exp(x: Lanes) -> Lanes:
     """exp(x), with x cut off at about ±700, so the result is never 0 or infinite."""
     return exp2(x * LOG2_E)
 
 
-@step
+@inlined
 def exp2(x: Lanes) -> Lanes:
     """2**x, with x cut off at ±1010."""
     return exp2_within_range(at_most(at_least(x, -1010.0), 1010.0))
 
 
-@step
+@inlined
 def exp2_within_range(x: Lanes) -> Lanes:
     """2**x for x from −1023, which gives 0, to 1024, which gives infinity."""
     biased = x + _ROUNDER
@@ -57,7 +57,7 @@ def exp2_within_range(x: Lanes) -> Lanes:
     return (1.0 + r * series) * power_of_two(biased)
 
 
-@step
+@inlined
 def log(x: Lanes) -> Lanes:
     """log(x), for finite x of at least 2.3e-308. Any other x gives a meaningless finite number."""
     m = mantissa(x)

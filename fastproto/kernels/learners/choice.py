@@ -5,7 +5,7 @@
 The options are rows of lanes: the lapse, the inverse temperature, then the K biases.
 """
 
-from fastproto.kernels.jit import step
+from fastproto.kernels.jit import inlined
 from fastproto.kernels.lanes import Lanes, Rows, at_least, at_most, splat, where
 from fastproto.kernels.lanes.elementary import exp
 
@@ -15,7 +15,7 @@ LARGEST = 1e200  # evidence acts as if cut off here, so that two infinities do n
 LAPSE, SHARPNESS, BIAS = 0, 1, 2
 
 
-@step
+@inlined
 def exponentiate(evidence: Rows, categories: int, options: Rows, has_options: bool) -> Lanes:
     """Replace each category's log evidence by its odds, and give their sum."""
     for c in range(categories):
@@ -34,7 +34,7 @@ def exponentiate(evidence: Rows, categories: int, options: Rows, has_options: bo
     return total
 
 
-@step
+@inlined
 def add_up(odds: Rows, categories: int) -> Lanes:
     """`exponentiate`, for evidence whose logarithm was never taken, with no temperature or bias."""
     total = splat(odds, -0.0)
@@ -44,7 +44,7 @@ def add_up(odds: Rows, categories: int) -> Lanes:
     return total
 
 
-@step
+@inlined
 def probability(share: Lanes, categories: int, options: Rows, has_options: bool) -> Lanes:
     """The bounded probability of a response that has this share of the odds."""
     if has_options:
@@ -52,7 +52,7 @@ def probability(share: Lanes, categories: int, options: Rows, has_options: bool)
     return at_most(at_least(share, FLOOR), 1.0 - FLOOR)
 
 
-@step
+@inlined
 def respond(
     odds: Rows, total: Lanes, categories: int, options: Rows, has_options: bool, chance: Lanes
 ) -> Lanes:

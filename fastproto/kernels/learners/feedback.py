@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastproto.kernels.jit import kernel, step
+from fastproto.kernels.jit import inlined, kernel
 
 
 class Contingencies(NamedTuple):
@@ -18,7 +18,7 @@ class Contingencies(NamedTuple):
     chance: np.ndarray  # the uniform number that picks the response
 
 
-@step
+@inlined
 def give_feedback(
     plan: Contingencies, t: int, response: int, run: int, flips: int, categories: int
 ) -> tuple[int, int, int]:

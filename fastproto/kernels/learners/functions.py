@@ -12,18 +12,18 @@ from numba import types
 from numba.extending import intrinsic, overload
 
 from fastproto.kernels.copula.normal import scaled_tail
-from fastproto.kernels.jit import step
+from fastproto.kernels.jit import inlined
 from fastproto.kernels.lanes import Lanes, Rows, any_lane, at_least, at_most, elementary, where
 
 _SMALLEST = 2.3e-308  # that is not subnormal
 
 
-@step
+@inlined
 def exp(x: Lanes) -> Lanes:
     return elementary.exp2_within_range(at_most(at_least(x * elementary.LOG2_E, -1023.0), 1024.0))
 
 
-@step
+@inlined
 def log(x: Lanes) -> Lanes:
     ordinary, result = (x >= _SMALLEST) & (x < math.inf), elementary.log(x)
     if any_lane(~ordinary):  # a subnormal number counts as 0
@@ -32,13 +32,13 @@ def log(x: Lanes) -> Lanes:
     return result
 
 
-@step
+@inlined
 def erfc(x: Lanes) -> Lanes:
     tail = 2.0 * elementary.exp(at_least(-x * x, -600.0)) * scaled_tail(abs(x) * math.sqrt(2.0))
     return where(x < 0.0, 2.0 - tail, tail)
 
 
-@step
+@inlined
 def power(x: Lanes, y: Lanes, spare: Rows, lanes: int) -> Lanes:
     """``x ** y``, with two `spare` rows for bases that are not positive and finite."""
     result = exp(y * log(x))
@@ -51,7 +51,7 @@ def power(x: Lanes, y: Lanes, spare: Rows, lanes: int) -> Lanes:
     return result
 
 
-@step
+@inlined
 def each_lane(function: Callable[[float], float], x: Lanes, spare: Rows, lanes: int) -> Lanes:
     """A function that has no vector form, applied in a `spare` row."""
     spare[0] = x
@@ -60,7 +60,7 @@ def each_lane(function: Callable[[float], float], x: Lanes, spare: Rows, lanes: 
     return spare[0]
 
 
-@step
+@inlined
 def largest(x: Lanes, spare: Rows, lanes: int) -> float:
     spare[0], most = x, -math.inf
     for k in range(lanes):
@@ -104,7 +104,7 @@ def checked(_: Any, index: Any, length: Any, shared: Any, site: Any) -> Any:
     return types.int64(types.int64, types.int64, shared, types.float64), emit
 
 
-@step
+@inlined
 def clear(rows: Rows, first: int, end: int) -> None:
     for row in range(first, end):
         rows[row] = 0.0

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastproto.kernels.jit import step
+from fastproto.kernels.jit import inlined
 from fastproto.kernels.lanes import (
     Lanes,
     Rows,
@@ -97,7 +97,7 @@ def memory(categories: int, features: int, free: int, width: Width) -> np.ndarra
     return workspace(values + _RATES + categories * features + free, width)
 
 
-@step
+@inlined
 def filter_of(known: Known, batch: FilterBatch) -> Filter:
     categories = len(known.categories) or batch.start_mean.shape[0]
     features = len(known.features) or batch.start_mean.shape[1]
@@ -125,12 +125,12 @@ def filter_of(known: Known, batch: FilterBatch) -> Filter:
     )
 
 
-@step
+@inlined
 def _variance(logarithm: Lanes) -> Lanes:
     return exp(at_most(at_least(logarithm, -_LOG_LIMIT), _LOG_LIMIT))
 
 
-@step
+@inlined
 def set_rates(own: Filter, batch: FilterBatch) -> None:
     """Work out the rates from the values in the lanes."""
     unit = 1.0 / (_variance(own.values[_LOG_R]) * batch.noise)
@@ -140,14 +140,14 @@ def set_rates(own: Filter, batch: FilterBatch) -> None:
     own.rates[FIRST_SPREAD] = _variance(own.values[_LOG_START]) * unit + own.rates[GROWTH] + 1.0
 
 
-@step
+@inlined
 def reset_means(own: Filter, batch: FilterBatch) -> None:
     for c in range(own.categories):
         for f in range(own.features):
             own.mean[c * own.features + f] = batch.start_mean[c, f]
 
 
-@step
+@inlined
 def odds_against(own: Filter, c: int, rival: int, gap: Lanes, ratio: Lanes) -> Lanes:
     """The rival's odds against c, from c's lead in misfit and its spread over the rival's."""
     gap = gap * own.rates[PRECISION]
@@ -170,7 +170,7 @@ def odds_against(own: Filter, c: int, rival: int, gap: Lanes, ratio: Lanes) -> L
     return odds
 
 
-@step
+@inlined
 def inverse_probability(own: Filter, odds: Lanes) -> Lanes:
     """One over the probability of a response that has these odds against it in all."""
     if not own.has_options:

@@ -6,7 +6,7 @@ The filter is bound by its divisions and the odds by their multiplications. So a
 
 import numpy as np
 
-from fastproto.kernels.jit import kernel, step
+from fastproto.kernels.jit import inlined, kernel
 from fastproto.kernels.lanes import Lanes, Rows, after, at_least, at_most, lane_count, splat, store
 from fastproto.kernels.lanes.batch import gather
 from fastproto.kernels.lanes.elementary import log
@@ -33,7 +33,7 @@ def free_rows(categories: int) -> int:
     return 1 + _RING * 2 * categories
 
 
-@step
+@inlined
 def _following(own: Filter, c: int, by: int) -> int:
     """The category `by` places after c, in a circle. This order spares the loops a branch on c."""
     if own.categories == 2:
@@ -41,13 +41,13 @@ def _following(own: Filter, c: int, by: int) -> int:
     return c + by - own.categories if c + by >= own.categories else c + by
 
 
-@step
+@inlined
 def _slot(own: Filter, i: int, c: int) -> Rows:
     """Category c's misfit and spread on trial i, in a ring of the last few trials."""
     return after(own.free, 1 + ((i & (_RING - 1)) * own.categories + c) * 2)
 
 
-@step
+@inlined
 def _filter_step(own: Filter, i: int, x: np.ndarray, c: int, taught: bool) -> None:
     """Note category c's misfit on trial i, learn if it is taught, and predict the next spread."""
     now, coming, mean = _slot(own, i, c), _slot(own, i + 1, c), after(own.mean, c * own.features)
@@ -64,7 +64,7 @@ def _filter_step(own: Filter, i: int, x: np.ndarray, c: int, taught: bool) -> No
     now[_MISFIT] = squared * inverse
 
 
-@step
+@inlined
 def _score_step(own: Filter, i: int, response: int) -> Lanes:
     """One over the bounded probability of trial i's response."""
     chosen, odds = _slot(own, i, response), splat(own.mean, -0.0)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastproto.kernels.jit import kernel, step
+from fastproto.kernels.jit import inlined, kernel
 from fastproto.kernels.lanes import Lanes, Rows, after, lane_count, splat, where
 from fastproto.kernels.lanes.batch import gather
 from fastproto.kernels.lanes.elementary import LOG2_E, log
@@ -46,7 +46,7 @@ def free_rows(categories: int, features: int) -> int:
     return _SPREADS + 2 * categories + RUN * (_STIMULUS + features)
 
 
-@step
+@inlined
 def _lay_out(agents: Agents, first: int, run: int, trials: Rows, features: int) -> int:
     """Lay out the trials from `run` on, and return how many. Spare lanes repeat the last agent."""
     schedule, rows = agents.schedule, _STIMULUS + features
@@ -66,14 +66,14 @@ def _lay_out(agents: Agents, first: int, run: int, trials: Rows, features: int) 
     return length
 
 
-@step
+@inlined
 def _flip(own: Filter, trial: Rows) -> None:
     """Replace a trial's scheduled label by the feedback to show."""
     shown = trial[_LABEL] + own.free[_FLIPS]
     trial[_LABEL] = where(shown >= own.categories, shown - own.categories, shown)
 
 
-@step
+@inlined
 def _filter_step(own: Filter, trial: Rows, c: int) -> tuple[Lanes, Lanes, Lanes]:
     """Category c's spread, its inverse and the misfit. Then learn where taught, and predict."""
     x, mean = after(trial, _STIMULUS), after(own.mean, c * own.features)
@@ -90,7 +90,7 @@ def _filter_step(own: Filter, trial: Rows, c: int) -> tuple[Lanes, Lanes, Lanes]
     return spread, inverse, squared * inverse
 
 
-@step
+@inlined
 def _note_response(own: Filter, trial: Rows, response: Lanes, streak: float) -> None:
     """Pack the response beside the feedback, and move the labels on after a streak."""
     if streak < np.inf:
@@ -101,7 +101,7 @@ def _note_response(own: Filter, trial: Rows, response: Lanes, streak: float) -> 
     trial[_LABEL] = trial[_LABEL] * 65536.0 + response
 
 
-@step
+@inlined
 def _copy_out(agents: Agents, first: int, run: int, trials: Rows, features: int) -> None:
     for k in range(min(lane_count(trials), len(agents.keys) - first)):
         feedback, response = agents.feedback[first + k, run:], agents.response[first + k, run:]
@@ -110,7 +110,7 @@ def _copy_out(agents: Agents, first: int, run: int, trials: Rows, features: int)
             feedback[i], response[i] = both >> 16, both & 65535
 
 
-@step
+@inlined
 def _answer_two(own: Filter, trials: Rows, length: int, streak: float) -> None:
     """Without flips, the filter runs ahead of the responses, which hides its latency."""
     ahead, rows = RUN if streak == np.inf else 1, _STIMULUS + own.features
@@ -128,7 +128,7 @@ def _answer_two(own: Filter, trials: Rows, length: int, streak: float) -> None:
             _note_response(own, trial, where(second, 1.0, 0.0), streak)
 
 
-@step
+@inlined
 def _answer_many(own: Filter, trials: Rows, length: int, streak: float) -> None:
     odds = after(own.free, _SPREADS + own.categories)
     for i in range(length):

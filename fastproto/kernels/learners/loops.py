@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastproto.kernels.jit import kernel, step
+from fastproto.kernels.jit import inlined, kernel
 from fastproto.kernels.lanes import SINGLE, Rows, Width, after, lane_count, rows_of, splat, store
 from fastproto.kernels.lanes.batch import gather
 from fastproto.kernels.learners.choice import RUN, probability, respond
@@ -111,7 +111,7 @@ def room(counters: np.ndarray) -> tuple[int, int]:
     return stimuli, trials
 
 
-@step
+@inlined
 def _begin_trial(
     start: Step, sizes: Sizes, seen: Observed, own: Rows, shared: Rows, head: int, t: int
 ) -> Moment:
@@ -129,7 +129,7 @@ def _begin_trial(
     return Moment(own, shared, t - head, t - head + 1, stimulus, n_stimuli, trials, stimuli, taught)
 
 
-@step
+@inlined
 def score_loop(
     start: Step,
     weigh: Step,
@@ -180,7 +180,7 @@ def score_loop(
             store(total, out.total[j], first)
 
 
-@step
+@inlined
 def simulate_loop(
     start: Step,
     weigh: Step,

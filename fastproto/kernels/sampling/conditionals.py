@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastproto.kernels.jit import step
+from fastproto.kernels.jit import inlined
 
 
 class Quadratics(NamedTuple):
@@ -26,7 +26,7 @@ class Quadratics(NamedTuple):
     slope: np.ndarray  # [J, d] h, the gradient at zero
 
 
-@step
+@inlined
 def solve_lower(factor: np.ndarray, x: np.ndarray) -> None:
     """Replace x by L⁻¹x."""
     for i in range(len(x)):
@@ -36,7 +36,7 @@ def solve_lower(factor: np.ndarray, x: np.ndarray) -> None:
         x[i] = total / factor[i, i]
 
 
-@step
+@inlined
 def solve_upper(factor: np.ndarray, x: np.ndarray) -> None:
     """Replace x by L'⁻¹x."""
     for i in range(len(x) - 1, -1, -1):
@@ -46,7 +46,7 @@ def solve_upper(factor: np.ndarray, x: np.ndarray) -> None:
         x[i] = total / factor[i, i]
 
 
-@step
+@inlined
 def condition(
     quadratics: Quadratics,
     j: int,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastproto.kernels.jit import kernel, step
+from fastproto.kernels.jit import inlined, kernel
 from fastproto.kernels.sampling.conditionals import Quadratics, condition, solve_lower, solve_upper
 
 _ROOT_HALF, _ROOT_TAU = math.sqrt(0.5), math.sqrt(math.tau)
@@ -60,14 +60,14 @@ def new_point(transform: Transform) -> Point:
     )
 
 
-@step
+@inlined
 def _precision(transform: Transform, sd: float, c: int, k: int) -> float:
     return transform.prior_precision[c, k] + transform.sum_of_squares[c] / (
         sd * sd + transform.noise[k]
     )
 
 
-@step
+@inlined
 def _forward(transform: Transform, x: np.ndarray, point: Point) -> float:
     columns, d = transform.centre.shape
     first_sd = columns * d
@@ -135,7 +135,7 @@ def forward_all(
             hyper[i, columns * d + g] = math.log(point.sd[g])
 
 
-@step
+@inlined
 def _back_through_cholesky(factor: np.ndarray, bar: np.ndarray) -> None:
     """Turn the gradient in the lower triangle of L into that in the lower triangle of A."""
     for i in range(len(factor) - 1, -1, -1):

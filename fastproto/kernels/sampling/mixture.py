@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastproto.kernels.jit import kernel, step
+from fastproto.kernels.jit import inlined, kernel
 from fastproto.kernels.lanes import (
     WIDE,
     Lanes,
@@ -52,7 +52,7 @@ def normal_moments(points: np.ndarray, parts: Components) -> np.ndarray:
     return out / points.shape[2]
 
 
-@step
+@inlined
 def _squared_distance(x: Rows, offset: Rows, centre: np.ndarray, whitener: np.ndarray) -> Lanes:
     total = splat(x, 0.0)
     for a in range(len(centre)):
@@ -63,7 +63,7 @@ def _squared_distance(x: Rows, offset: Rows, centre: np.ndarray, whitener: np.nd
     return total
 
 
-@step
+@inlined
 def _exponentiate(terms: Rows, count: int) -> tuple[Lanes, Lanes]:
     """Replace log terms by their size relative to the largest. Returns that, and their sum."""
     largest, total = terms[0], splat(terms, 0.0)

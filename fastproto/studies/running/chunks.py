@@ -13,7 +13,7 @@ import numpy as np
 
 import fastproto
 from fastproto.errors import InputError
-from fastproto.studies.rounds import Columns, Setup
+from fastproto.studies.rounds import RoundColumns, Setup
 
 _SECONDS = 0.5
 _LEAST_SECONDS = 0.05
@@ -23,7 +23,7 @@ _GROWTH = 8  # a chunk is at most this many times the size of one already timed
 class Finished(NamedTuple):
     setup: int
     start: int
-    columns: Columns
+    columns: RoundColumns
     seconds: float
 
 

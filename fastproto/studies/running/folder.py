@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from fastproto.errors import InputError
 from fastproto.files import MANIFEST, PARTIAL, REPORT, SUMMARY, atomic_path
 from fastproto.models.specs import same_fingerprint
-from fastproto.studies.rounds import Columns
+from fastproto.studies.rounds import RoundColumns
 from fastproto.studies.running.table import RoundTable
 
 FORMAT_KEY, FORMAT_VERSION = "fastproto_study_format", 2
@@ -100,7 +100,7 @@ class Folder:
         with atomic_path(self.path / MANIFEST) as scratch:
             scratch.write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
 
-    def write(self, setup: int, start: int, columns: Columns) -> None:
+    def write(self, setup: int, start: int, columns: RoundColumns) -> None:
         count = len(columns["error"])
         table = {"condition": np.full(count, setup), "round": np.arange(start, start + count)}
         table |= {name: x.astype(float) for name, x in columns.items() if name != "error"}
@@ -149,7 +149,7 @@ class Folder:
 
 
 @contextmanager
-def _reading(file: Path) -> Iterator[Columns]:
+def _reading(file: Path) -> Iterator[RoundColumns]:
     """A chunk's columns. One that is missing from it counts as damage too."""
     try:
         with pq.ParquetFile(file, page_checksum_verification=True) as parquet:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fastproto.studies.rounds import Columns
+from fastproto.studies.rounds import RoundColumns
 
 
 class RoundTable:
@@ -21,7 +21,7 @@ class RoundTable:
         self.errors = np.full((setups, n), None)
         self.done = np.zeros((setups, n), bool)
 
-    def put(self, setup: int, start: int, columns: Columns) -> None:
+    def put(self, setup: int, start: int, columns: RoundColumns) -> None:
         """Store the rounds from `start` on. Any past n are left out."""
         count = max(min(len(columns["error"]), self.done.shape[1] - start), 0)
         at = setup, slice(start, start + count)

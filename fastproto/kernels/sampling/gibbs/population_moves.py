@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastproto.kernels.jit import kernel, step
+from fastproto.kernels.jit import inlined, kernel
 from fastproto.kernels.sampling.conditionals import Quadratics, condition, solve_lower, solve_upper
 from fastproto.kernels.sampling.gibbs.state import (
     Hyperprior,
@@ -29,7 +29,7 @@ class Blocks(NamedTuple):
     step_size: np.ndarray  # [K]
 
 
-@step
+@inlined
 def _log_hyperprior(prior: Hyperprior, position: np.ndarray) -> float:
     """Of the effects and the square roots of the SDs, up to a constant."""
     columns, d = prior.centre.shape
@@ -99,7 +99,7 @@ def accept_population(
                 take_subject(state, j, b, proposal.theta[j, b], proposal.log_likelihood[j, b])
 
 
-@step
+@inlined
 def _take_position(state: State, proposal: State, b: int) -> None:
     state.log_prior[b] = proposal.log_prior[b]
     for k in range(state.position.shape[1]):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastproto.kernels.jit import step
+from fastproto.kernels.jit import inlined
 from fastproto.kernels.sampling.conditionals import solve_upper
 from fastproto.kernels.sampling.gibbs.student import squared_norm
 
@@ -34,7 +34,7 @@ def workspace(prior: Hyperprior, state: State) -> np.ndarray:
     return np.empty((max(prior.centre.shape) + 6, state.position.shape[1]))
 
 
-@step
+@inlined
 def subject_prior(
     prior: Hyperprior, position: np.ndarray, j: int, mean: np.ndarray, sd: np.ndarray
 ) -> None:
@@ -47,7 +47,7 @@ def subject_prior(
         mean[k], sd[k] = total, position[columns * d + prior.sd_of[k]] ** 2
 
 
-@step
+@inlined
 def whiten(
     theta: np.ndarray,
     mean: np.ndarray,
@@ -68,7 +68,7 @@ def whiten(
     return squared
 
 
-@step
+@inlined
 def unwhiten(
     theta: np.ndarray,
     mean: np.ndarray,
@@ -86,7 +86,7 @@ def unwhiten(
     return squared_norm(z)
 
 
-@step
+@inlined
 def take_subject(state: State, j: int, b: int, theta: np.ndarray, log_likelihood: float) -> None:
     state.log_likelihood[j, b] = log_likelihood
     for k in range(len(theta)):

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from fastproto.kernels.jit import step
+from fastproto.kernels.jit import inlined
 from fastproto.kernels.streams import child, normal_pair, uniform
 
 DF = 6  # degrees of freedom of every Student-t in the moves
 
 
-@step
+@inlined
 def chi_square(key: np.uint64, df: int) -> float:
     """A draw. Two degrees of freedom are −2·log(uniform), and an odd one a normal squared."""
     total, product = 0.0, 1.0
@@ -22,7 +22,7 @@ def chi_square(key: np.uint64, df: int) -> float:
     return odd - 2.0 * (total + math.log(product))
 
 
-@step
+@inlined
 def add_normals(key: np.uint64, x: np.ndarray, keep: float, scale: float) -> None:
     """Replace x by keep·x + scale·noise."""
     for i in range(0, len(x), 2):
@@ -32,7 +32,7 @@ def add_normals(key: np.uint64, x: np.ndarray, keep: float, scale: float) -> Non
             x[i + 1] = keep * x[i + 1] + scale * second
 
 
-@step
+@inlined
 def squared_norm(x: np.ndarray) -> float:
     total = 0.0
     for i in range(len(x)):
@@ -40,7 +40,7 @@ def squared_norm(x: np.ndarray) -> float:
     return total
 
 
-@step
+@inlined
 def crank_nicolson(key: np.uint64, z: np.ndarray, size: float) -> float:
     """Move z reversibly under a standard Student-t, and return the log ratio of the proposals.
 

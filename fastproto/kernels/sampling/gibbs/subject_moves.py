@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastproto.kernels.jit import kernel, step
+from fastproto.kernels.jit import inlined, kernel
 from fastproto.kernels.sampling.conditionals import Quadratics, condition, solve_lower
 from fastproto.kernels.sampling.gibbs.state import (
     Hyperprior,
@@ -92,7 +92,7 @@ def propose_jumps(key: np.uint64, jumps: Jumps, theta: np.ndarray) -> None:
                 new[k] += jumps.mixture.centre[j, c, k]
 
 
-@step
+@inlined
 def _log_weight(
     mixture: Components, j: int, x: np.ndarray, mean: np.ndarray, sd: np.ndarray
 ) -> float:

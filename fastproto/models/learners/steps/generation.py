@@ -30,31 +30,32 @@ import numpy as _np
 from numba import carray as _carray
 
 from fastproto.kernels import lanes as _lanes
-from fastproto.kernels.jit import array_step as _array_step, kernel as _kernel, step as _step
+from fastproto.kernels.jit import inlined as _inlined, kernel as _kernel
+from fastproto.kernels.jit import inlined_with_arrays as _inlined_with_arrays
 from fastproto.kernels.lanes import address as _address, after as _after
 from fastproto.kernels.learners import choice as _choice, functions as _functions, loops as _loops
 
 _SPARE = {spare}
 """
 _TAIL = """
-@_step
+@_inlined
 def _start(self):
     _functions.clear(self.own, {own[0]}, {own[1]})
     _functions.clear(self.shared, {shared[0]}, {shared[1]})
     {start}
 
-@_step
+@_inlined
 def _weigh(self, x, evidence):
     for c in range({categories}):
         evidence[c] = {neutral}
     {weigh}
     return _choice.{rule}
 
-@_step
+@_inlined
 def _after_response(self, x, response, reward):
     {after_response}
 
-@_step
+@_inlined
 def _learn(self, x, category):
     {learn}
 

@@ -85,7 +85,7 @@ class _Writer:
 
     def write(self, name: str) -> None:
         given = [kind._replace(code=f"_{i}") for i, kind in enumerate(self.form.arguments)]
-        self.emit("@_step", -1)
+        self.emit("@_inlined", -1)
         self.emit(f"def {name}({', '.join(['self', *(x.code for x in given)])}):", -1)
         try:
             for argument, value in zip(self.routine.arguments, given, strict=True):

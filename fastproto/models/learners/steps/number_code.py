@@ -51,7 +51,7 @@ class _Writer(ast.NodeTransformer):
         for key, place in self.arrays.items():
             pointer = f"_after(self.{place.memory}, {place.offset})"
             opening.append(f"_self_{key} = {_view(pointer, place.shape)}")
-        self.listing.add(0, "@_array_step", routine, tree)
+        self.listing.add(0, "@_inlined_with_arrays", routine, tree)
         self.listing.add(0, f"def _run_{name}({', '.join(['self', *arguments])}):", routine, tree)
         for line in opening:
             self.listing.add(1, line, routine, tree)
