@@ -366,3 +366,20 @@ def test_the_tables_of_a_fit_share_their_subjects(columns):
     assert len(table.merge(fit.summary().query("parameter == 'r'"), on="subject")) == 24
     own = table["subject" if columns == "subject" else "subject_input"]
     assert own.astype(int).tolist() == frame["subject"].tolist()
+
+
+def test_digits_are_not_taken_from_codes_that_lost_their_leading_zeros():
+    log = pd.DataFrame({"code": [12, 120, 201, 21] * 2, "cat": list("ABBA") * 2})
+    options = {"features": ["a", "b"], "feedback": "cat"}
+    with pytest.raises(fp.InputError, match="lost leading zeros"):
+        fp.read_trials(log, derive={"a": "code[0]", "b": "code[1]"}, **options)
+    trials = fp.read_trials(log, derive={"a": "code // 100", "b": "code // 10 % 10"}, **options)
+    assert trials.table[["a", "b"]].to_numpy()[:4].tolist() == [[0, 1], [1, 2], [2, 0], [0, 2]]
+
+
+def test_a_derived_column_can_mark_the_missing_cells_of_another():
+    log = pd.DataFrame({"x": [1, 2, 3], "cat": list("ABA"), "ms": [400, None, 900]})
+    derive = {"late": "ms == None", "slow": "ms > 500"}
+    table = fp.read_trials(log, derive=derive, features="x", feedback="cat").table
+    assert table["late"].tolist() == [0, 1, 0]
+    assert table["slow"].isna().tolist() == [False, True, False]

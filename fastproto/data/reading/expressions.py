@@ -34,12 +34,16 @@ def matching_rows(table: Table, expression: str, option: str) -> np.ndarray:
 
 
 def with_derived(table: Table, name: str, expression: str) -> Table:
-    """The table with one more column, which is missing wherever a column that it uses is."""
+    """The table with one more column.
+
+    It is missing wherever a column that it uses is, unless the expression compares that with None.
+    """
     if table.has(name):
         raise InputError(f"{table.name} has a column {name!r}. Give it another name in derive=.")
     evaluator = _Evaluator(table, "derive")
     values = pd.Series(evaluator.run(expression, _Evaluator.value))
-    values = values.mask(table.frame[list(evaluator.used)].isna().any(axis=1))
+    used = list(evaluator.used - evaluator.tested_for_none)
+    values = values.mask(table.frame[used].isna().any(axis=1))
     return table.extended(pd.DataFrame({name: cells.typed(cells.as_text(values))}))
 
 
@@ -50,6 +54,7 @@ class _Evaluator:
         self.table, self.option = table, option
         self.aliases: dict[str, str] = {}
         self.used: set[str] = set()
+        self.tested_for_none: set[str] = set()
 
     def run(self, expression: str, method: Callable[[Self, ast.expr], Any]) -> np.ndarray:
         if not isinstance(expression, str) or len(expression) > _LONGEST:
@@ -96,11 +101,22 @@ class _Evaluator:
         match node:
             case ast.Subscript(text, ast.Constant(int() as place)) if name := self.column(text):
                 codes, distinct = self.table.distinct(name)
-                letters = [cells.name_spelling(x)[place : place + 1] or None for x in distinct]
-                return np.array([*letters, None])[codes]
+                words = [cells.name_spelling(x) for x in distinct]
+                self.require_leading_zeros(name, words)
+                return np.array([*(x[place : place + 1] or None for x in words), None])[codes]
             case ast.BoolOp() | ast.Compare() | ast.UnaryOp(ast.Not()):
                 return 1 * self.truth(node)
         return self.number(node)
+
+    def require_leading_zeros(self, name: str, words: list[str]) -> None:
+        """A code such as 012 that was saved as a number has all its digits in the wrong place."""
+        digits = sorted((x for x in words if x.isdecimal()), key=len)
+        if digits and len(digits[0]) < len(digits[-1]):
+            raise InputError(
+                f"derive= cannot take a digit of {name} by its place, as codes such as {digits[0]} "
+                f"and {digits[-1]} differ in length. They may have lost leading zeros. Count from "
+                f"the right instead: '{name} % 10', '{name} // 10 % 10' and so on."
+            )
 
     def truth(self, node: ast.expr) -> Any:
         match node:
@@ -158,6 +174,7 @@ class _Evaluator:
             result = np.array([*hits, False])[codes]
         if cells.MISSING_WORDS & set(map(str, values)) or keys & self.table.codes.get(name, set()):
             result |= column.isna().to_numpy()
+            self.tested_for_none.add(name)
         elif warn and not result.any():
             self.table.notes.append(f"{self.option}: {name} is never {cells.listing(values)}")
         return result
