@@ -108,11 +108,15 @@ def test_labels_may_name_an_axis():
         fp.Parameter("w", fp.Dirichlet(1), labels="features")
 
 
-@pytest.mark.parametrize("name", ["log_x", "x", "w_height"])
-def test_no_two_reported_rows_share_a_name(name):
-    declared = [*Weighted().space(LAYOUT).parameters, fp.Parameter(name, fp.Normal(0, 1))]
+@pytest.mark.parametrize("name", ["x", "w_height"])
+def test_rows_that_share_a_name_stop_a_new_fit_but_not_the_opening_of_a_stored_one(name):
+    class Clashing(Weighted):
+        def declare(self, layout):
+            return [*super().declare(layout), fp.Parameter(name, fp.Normal(0, 1))]
+
+    assert name in [p.name for p in Clashing().space(LAYOUT).parameters]
     with pytest.raises(fp.InputError, match=f"two parameters named {name},"):
-        Space(declared, {}, {})
+        fp.fit(Clashing(), fp.simulate(fp.Prototype(), seed=1))
 
 
 def test_values_without_names_are_refused():

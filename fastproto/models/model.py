@@ -28,7 +28,14 @@ from fastproto.models.effects import (
     read_depends_on,
 )
 from fastproto.models.gradients import Gradient, by_differences
-from fastproto.models.parameters import EFFECT_PREFIX, Coordinates, Parameter, Space, Values
+from fastproto.models.parameters import (
+    EFFECT_PREFIX,
+    Coordinates,
+    Parameter,
+    Space,
+    Values,
+    require_distinct_rows,
+)
 from fastproto.models.pieces import Split, route
 from fastproto.models.priors import Prior
 from fastproto.models.stan.programs import Variant
@@ -210,7 +217,7 @@ class Model(ABC):
         for column in self.needs:
             trials.column(column)
         model = self._with_codings(trials, self.outcome_columns)
-        model.space(trials.layout)
+        require_distinct_rows(model.space(trials.layout).parameters)
         if model.depends_on:
             Split.of(model, trials).prepare()
         return model

@@ -171,6 +171,16 @@ class Parameter:
         return x[..., 0] if self.labels is None else x
 
 
+def require_distinct_rows(parameters: Sequence[Parameter]) -> None:
+    """Refuse names of which one would hide another in a summary, such as x and log_x."""
+    rows = Counter(x for p in parameters for x in {p.name, p.plain_name, *p.names} if x)
+    if twice := sorted(name for name, count in rows.items() if count > 1):
+        raise InputError(
+            f"The model has two parameters named {twice[0]}, counting the x of each log_x and "
+            "the numbers of each vector. Rename one."
+        )
+
+
 class Space:
     """A model's declared parameters, after the user's priors and fixed values.
 
@@ -190,12 +200,8 @@ class Space:
         contrasts: Mapping[str, Mapping[str, float]] | None = None,
     ) -> None:
         names = [parameter.name for parameter in declared]
-        spellings = Counter(x for p in declared for x in {p.name, p.plain_name, *p.names} if x)
-        if twice := sorted(name for name, count in spellings.items() if count > 1):
-            raise InputError(
-                f"The model has two parameters named {twice[0]}, counting the x of each log_x and "
-                "the numbers of each vector. Rename one."
-            )
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise InputError(f"The model has two parameters named {twice[0]}. Rename one.")
         for name in priors:
             if not any(name in p.priors for p in declared):
                 raise unknown_parameter("priors", name, names)
