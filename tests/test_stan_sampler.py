@@ -62,9 +62,10 @@ def test_a_fit_that_did_not_converge_is_no_agreement(check):
     assert "Stan's fit failed its convergence checks" in failed.verdict()
 
 
-def test_divergences_alone_leave_an_agreement_standing_and_blame_nobody_for_a_difference(check):
+def test_after_divergences_a_match_is_no_agreement_and_a_difference_blames_nobody(check):
     diverged = replace(check, stan_fit=with_checks(check.stan_fit, divergences=200))
-    assert diverged.agrees and "200 steps diverged" in diverged.verdict()
+    assert not diverged.agrees and diverged.verdict().startswith("The posteriors match, but")
+    assert "diverged on 200 steps" in diverged.verdict()
     shifted = fp.Prototype(priors={"log_q": fp.Normal(-1.5, 1)})
     for other in (fp.fit(shifted, check.fit.trials, seed=1), with_checks(check.fit, ess=100)):
         unsure = replace(diverged, fit=other)
@@ -74,9 +75,9 @@ def test_divergences_alone_leave_an_agreement_standing_and_blame_nobody_for_a_di
 
 @pytest.mark.parametrize(
     ("divergences", "apart", "acceptances"),
-    [(0, 0, [0.85]), (3, 0, [0.85, 0.99]), (200, 0, [0.85]), (200, 1, [0.85, 0.85])],
+    [(0, 0, [0.85]), (3, 0, [0.85, 0.99]), (200, 0, [0.85]), (200, 1, [0.85, 0.99])],
 )
-def test_a_failed_run_is_repeated_with_smaller_steps_unless_it_met_a_cliff(
+def test_a_failed_run_is_repeated_with_smaller_steps_unless_it_mixed_and_diverged_often(
     monkeypatch, divergences, apart, acceptances
 ):
     def run(program, data, rng, draws, **settings):

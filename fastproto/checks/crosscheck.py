@@ -91,10 +91,7 @@ class Crosscheck:
 
     @property
     def agrees(self) -> bool:
-        """Whether the likelihoods and every mean and spread agree, and both fits converged.
-
-        Without pooling, Stan's chains may have diverged if they pass every other check.
-        """
+        """Whether the likelihoods and every mean and spread agree, and both fits converged."""
         return not self._differences() and not self._unconverged()
 
     def verdict(self) -> str:
@@ -103,21 +100,12 @@ class Crosscheck:
             said = ["Stan disagrees.", *differences]
         elif self.stan_fit is None:
             said = ["Stan agrees on the likelihood. It jumps, so Stan did not sample it."]
-        elif self._unconverged():
-            said = ["The posteriors cannot be compared."]
+        elif not self._unconverged():
+            said = ["Stan agrees.", self._largest_z()]
+        elif self.fit.converged and has_mixed(self.stan_fit.posterior) and self._table.agrees.all():
+            said = ["The posteriors match, but Stan cannot vouch for its own.", self._largest_z()]
         else:
-            z = _larger_z(self._table).to_numpy()
-            said = [
-                f"Stan agrees. The means and spreads of {count(len(z), 'estimate')} differ by at "
-                f"most {z.max(initial=0):.1f} Monte Carlo errors."
-            ]
-            if not self.stan_fit.converged:
-                steps = int(self.stan_fit.posterior.diagnostics.divergences.max())
-                said.append(
-                    f"Stan's chains mixed, but {count(steps, 'step')} diverged in the worst run, "
-                    "as they do at a cliff in the likelihood. That could keep Stan out of part of "
-                    "the posterior, but fastproto found no such part."
-                )
+            said = ["The posteriors cannot be compared."]
         said += self._unconverged()
         if (apart := self.likelihood_difference) is None:
             said.append("The output has no log_lik, so the likelihoods were not compared.")
@@ -149,27 +137,24 @@ class Crosscheck:
             )
         return found
 
+    def _largest_z(self) -> str:
+        z = _larger_z(self._table).to_numpy()
+        return (
+            f"The means and spreads of {count(len(z), 'estimate')} differ by at most "
+            f"{z.max(initial=0):.1f} Monte Carlo errors."
+        )
+
     def _unconverged(self) -> list[str]:
-        return [
-            f"{name}'s fit failed its convergence checks; "
-            + (
-                "it diverged, as it does at an unstable learning rate or a population SD near zero."
-                if (result.posterior.diagnostics.divergences > 0).any()
-                else "try more draws."
-            )
-            for name, result in (("fastproto", self.fit), ("Stan", self.stan_fit))
-            if result is not None
-            and not result.converged
-            and not (name == "Stan" and self._agrees_despite_divergences(result))
-        ]
-
-    def _agrees_despite_divergences(self, stan_fit: Fit) -> bool:
-        """Divergences say that Stan may have missed a region, which a sound fit would then show.
-
-        Not so for a population, whose narrow neck at a small SD can hold back both samplers.
-        """
-        is_comparable = stan_fit.pooling == "none" and self.fit.converged
-        return is_comparable and has_mixed(stan_fit.posterior) and bool(self._table["agrees"].all())
+        said = []
+        for name, result in (("fastproto", self.fit), ("Stan", self.stan_fit)):
+            if result is not None and not result.converged:
+                steps = int(np.nan_to_num(result.posterior.diagnostics.divergences).max())
+                cause = f"it diverged on {count(steps, 'step')}, which more draws will not cure"
+                said.append(
+                    f"{name}'s fit failed its convergence checks; "
+                    f"{cause if steps else 'try more draws'}."
+                )
+        return said
 
     def __repr__(self) -> str:
         return self.verdict()

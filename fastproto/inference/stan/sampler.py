@@ -1,9 +1,8 @@
 """The reference sampler: Stan's NUTS on the model's twin, which shares no code with the kernels.
 
 A run that fails its checks is repeated once, with smaller steps and three times the length. The
-exception is one subject's chains that diverge often. They are meeting a cliff in the likelihood, as
-where a learning rate turns unstable, and smaller steps meet it too, at many times the cost. So they
-keep their steps, and are run longer only if they have not mixed.
+exception is one subject's chains that mix well and yet diverge often. Smaller steps cut such
+divergences only a few times over, at ten times the cost, and a single one fails the run.
 """
 
 from dataclasses import replace
@@ -25,7 +24,6 @@ from fastproto.models.population import Population
 _TRIED = 4  # draws from the prior, for each chain's start
 _OFTEN = 0.02  # of steps that diverge
 _SUBJECT: dict[str, Any] = {"warmup": 300, "acceptance": 0.85}
-_LONGER: dict[str, Any] = _SUBJECT | {"thin": 5}
 _PILOT: dict[str, Any] = {"warmup": 100, "draws": 200}
 _POPULATION: dict[str, Any] = {"warmup": 500, "acceptance": 0.95}
 _CAREFUL: dict[str, Any] = {"warmup": 1000, "acceptance": 0.99, "thin": 3}
@@ -46,9 +44,8 @@ def sample(
         return subject_posterior("stan", model, trials.layout, theta, **_dynamics(found))
 
     first = run(_SUBJECT)
-    if first.diagnostics.divergences.max() > _OFTEN * draws:
-        return first if has_mixed(first) else run(_LONGER)
-    return first if first.converged.all() else run(_CAREFUL)
+    is_hopeless = first.diagnostics.divergences.max() > _OFTEN * draws and has_mixed(first)
+    return first if first.converged.all() or is_hopeless else run(_CAREFUL)
 
 
 def has_mixed(posterior: Posterior) -> bool:
