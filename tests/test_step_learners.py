@@ -79,8 +79,8 @@ def test_simulation_runs_a_learner_in_the_loop(feedback, scenario):
     plans = [
         Contingencies(trials.answer_key.copy(), every, minimal, streak, chance) for _ in range(2)
     ]
-    compiled = model.answer(trials, values, plans[0])
-    assert np.array_equal(compiled, fp.Learner.answer(model, trials, values, plans[1]))
+    compiled = model.simulate_responses(trials, values, plans[0])
+    assert np.array_equal(compiled, fp.Learner.simulate_responses(model, trials, values, plans[1]))
     assert np.array_equal(plans[0].category, plans[1].category)
 
 

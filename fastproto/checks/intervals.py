@@ -21,9 +21,9 @@ def intervals(batches: Iterable[Values], draws: int) -> Values:
     The mean has the quantity's own name, and the others add ``_sd``, ``_q5`` and ``_q95``. If that
     would give two columns one name, as with the categories A and A_sd, the underscore is doubled.
     """
-    running: dict[str, _Running] = {}
+    running: dict[str, _Accumulator] = {}
     for batch in batches:
-        running = running or {name: _Running(x[:, 0], draws) for name, x in batch.items()}
+        running = running or {name: _Accumulator(x[:, 0], draws) for name, x in batch.items()}
         for name, x in batch.items():
             running[name].add(x)
     joint = _separator(running)
@@ -41,7 +41,7 @@ def _separator(names: Collection[str]) -> str:
     return joint
 
 
-class _Running:
+class _Accumulator:
     """One quantity's sums and extreme draws so far. The sums are about the first draw."""
 
     def __init__(self, first: np.ndarray, draws: int) -> None:

@@ -98,7 +98,7 @@ class LearnerTerms(NamedTuple):
     p_timed_out: np.ndarray  # [M, K, n] each response's probability, on the M trials that timed out
 
 
-class _Scores(NamedTuple):
+class _Totals(NamedTuple):
     sums: np.ndarray  # [C, n]
     pointwise: np.ndarray  # [N, n] terms, written in place of the sums, or [0, n]
 
@@ -115,7 +115,7 @@ def score(
     order = abs(parameters[:, PARTIAL]).argsort() if second and not pointwise else None
     if order is not None:  # a block takes as many points as its strongest correlation needs
         parameters = np.ascontiguousarray(np.take_along_axis(parameters, order[:, None], 2))
-    out = _Scores(np.empty((cells, n)), np.empty((len(seen.time) * pointwise, n)))
+    out = _Totals(np.empty((cells, n)), np.empty((len(seen.time) * pointwise, n)))
     work = workspace(rows + _QUANTILES + seen.levels, WIDE)
     second_work = workspace(BACKLOG_ROWS + 2 * RULE_ROWS, WIDE) if second else None
     robust = seen.shifted or seen.contaminated or seen.censored or None
@@ -233,7 +233,7 @@ def _score(
     seen: Outcomes,
     parameters: np.ndarray,
     learner: LearnerTerms,
-    out: _Scores,
+    out: _Totals,
     work: np.ndarray,
     second_work: np.ndarray | None,
     robust: bool | None,

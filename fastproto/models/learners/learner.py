@@ -166,11 +166,11 @@ class Learner(Model):
             across = {name: value.swapaxes(0, 1) for name, value in values.items()}
             p = self.probabilities(trials.take([0]), across, trials.n_subjects)
             return replace(trials, response=self._pick(trials, values, p, plan))
-        response, feedback = self.answer(trials, values, plan)
+        response, feedback = self.simulate_responses(trials, values, plan)
         category = None if trials.category is None else plan.category
         return replace(trials, response=response, feedback=feedback, category=category)
 
-    def answer(
+    def simulate_responses(
         self, trials: Trials, values: Values, plan: Contingencies
     ) -> tuple[np.ndarray, np.ndarray]:
         """[N] responses and feedback under ``values[J, 1]``. Flips go into ``plan.category``."""

@@ -164,12 +164,12 @@ class StepLearner(Learner):
         """`probabilities`, and [n, N, ...] the state that does not grow, at each response."""
         return self._runner(trials.layout).trace(trials, values, n, state=True)
 
-    def answer(
+    def simulate_responses(
         self, trials: Trials, values: Values, plan: Contingencies
     ) -> tuple[np.ndarray, np.ndarray]:
         runner = self._runner(trials.layout)
         if isinstance(runner, Interpreted):
-            return super().answer(trials, values, plan)
+            return super().simulate_responses(trials, values, plan)
         return runner.simulate(trials, values, plan)
 
     def cost(self, trials: Trials) -> float:
