@@ -1,15 +1,15 @@
 from .checks.contraction import contraction as contraction
 from .checks.crosscheck import crosscheck as crosscheck
-from .checks.prediction import predict as predict
 from .checks.predictive import posterior_predictive as posterior_predictive
 from .checks.predictive import prior_predictive as prior_predictive
-from .checks.regressors import regressors as regressors
 from .checks.scores.classification import classify as classify
 from .checks.scores.comparison import compare as compare
 from .checks.scores.lfo import lfo as lfo
 from .checks.scores.loo import loo as loo
 from .checks.scores.pit import loo_pit as loo_pit
 from .checks.sensitivity import sensitivity as sensitivity
+from .checks.trialwise.prediction import predict as predict
+from .checks.trialwise.regressors import regressors as regressors
 from .data.reading.reader import read_trials as read_trials
 from .data.tasks.task import Task as Task
 from .data.trials import Trials as Trials

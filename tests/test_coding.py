@@ -10,8 +10,8 @@ from cases import random_trials
 from numpy.testing import assert_allclose
 
 import fastproto as fp
-from fastproto.models.covariates import design_for
-from fastproto.models.predictors import Predictor, Predictors, design, slope_parameters
+from fastproto.models.effects.covariates import design_for
+from fastproto.models.effects.predictors import Predictor, Predictors, design, slope_parameters
 
 
 def people(**columns):

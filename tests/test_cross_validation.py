@@ -12,8 +12,8 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import fastproto as fp
-from fastproto.checks import windows
 from fastproto.checks.scores.psis import log_mean, smooth
+from fastproto.checks.trialwise import windows
 from fastproto.kernels.sampling.weights import mean_logs, scaled_exp
 
 lfo_module = import_module("fastproto.checks.scores.lfo")

@@ -18,7 +18,7 @@ from scipy.stats import norm
 import fastproto as fp
 from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams
-from fastproto.models import pieces
+from fastproto.models.effects import pieces
 from fastproto.models.specs import model_from_spec, model_spec
 
 SHIFTED = {

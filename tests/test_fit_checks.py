@@ -16,8 +16,8 @@ from scipy.special import log_expit
 from wrong_models import NormalMean
 
 import fastproto as fp
-from fastproto.checks import windows
-from fastproto.checks.intervals import intervals
+from fastproto.checks.trialwise import windows
+from fastproto.checks.trialwise.intervals import intervals
 from fastproto.kernels.streams import Streams
 
 MODEL = fp.Prototype(priors="chapter")
@@ -176,7 +176,7 @@ def test_runs_of_trials_are_not_called_blocks():
 )
 def test_memory_is_bounded_however_many_the_quantities(check, monkeypatch):
     fit = fitted(random_trials(1, counts=(64,), features=8, categories=8), draws=1000)
-    monkeypatch.setattr("fastproto.checks.prediction.HELD_CELLS", 2**17)
+    monkeypatch.setattr("fastproto.checks.trialwise.prediction.HELD_CELLS", 2**17)
     whole = check(fit)
     monkeypatch.setattr(windows, "HELD_CELLS", 2**16)
     sizes = []

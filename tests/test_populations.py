@@ -14,7 +14,7 @@ import fastproto as fp
 from fastproto.inference.samplers import nuts
 from fastproto.inference.samplers.nuts.centring import fit_transform, new_density
 from fastproto.kernels.sampling.hierarchy import forward, new_point
-from fastproto.models.covariates import code_covariates, design_for
+from fastproto.models.effects.covariates import code_covariates, design_for
 from fastproto.models.population import Population
 
 CASE = reference("population_posterior")

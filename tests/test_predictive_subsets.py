@@ -8,7 +8,7 @@ import pytest
 from report_pages import assert_tidy, has_line, report
 
 import fastproto as fp
-from fastproto.checks.curves import distances, family_p_values, trends
+from fastproto.checks.predictive.curves import distances, family_p_values, trends
 
 QUICK = {"seed": 1, "draws": 1000, "workers": 1}
 KNOWN = fp.Prototype(fixed={"r": 1.5, "q": 0.05})

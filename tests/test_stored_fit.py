@@ -19,7 +19,7 @@ import fastproto as fp
 from fastproto.data.trials import ROW_ARRAYS
 from fastproto.inference.formats import damage, netcdf
 from fastproto.inference.posterior import Posterior
-from fastproto.models.covariates import design_for
+from fastproto.models.effects.covariates import design_for
 
 STORED = Path(__file__).with_name("stored")
 # What 0.1.0 itself made of each file. Their trials have unequal base rates, and far-off stimuli

@@ -7,7 +7,7 @@ from wrong_models import IgnoresTrials, LearnsFromSchedule, NormalMean
 import fastproto as fp
 from fastproto.kernels.streams import Streams
 from fastproto.studies.bands import chance_of_leaving, simultaneous_band
-from fastproto.studies.estimation import rank, thin
+from fastproto.studies.rounds.estimation import rank, thin
 from fastproto.studies.running.table import RoundTable
 
 SCENARIOS = ["static", "contingent_shift", "drift"]

@@ -13,7 +13,7 @@ from wrong_models import NormalMean
 
 import fastproto as fp
 from fastproto.report.record import study_record
-from fastproto.studies.fitted import subject_of
+from fastproto.studies.rounds.fitted import subject_of
 
 MU = np.array([-2.0, 0, 1, 3])
 SHIFT = "log_r_session_B_vs_A"

@@ -6,7 +6,7 @@ from scipy.stats import norm
 from wrong_models import NormalMean
 
 import fastproto as fp
-from fastproto.studies.estimation import _statistics
+from fastproto.studies.rounds.estimation import _statistics
 
 # RMSE and correlation under the prior, from 4,000 simulations fitted by quadrature.
 QUADRATURE = {

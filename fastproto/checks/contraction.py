@@ -8,7 +8,7 @@ import pandas as pd
 from fastproto.checks.draws import declared_draws, first_draw, prior_draws, require_fit, thinned
 from fastproto.checks.scores.psis import log_mean
 from fastproto.checks.tables import parameter_rows
-from fastproto.checks.windows import by_rows
+from fastproto.checks.trialwise.windows import by_rows
 from fastproto.checks.wording import caveat, name_parameters, name_some
 from fastproto.data.trials import Trials
 from fastproto.inference.result import Fit

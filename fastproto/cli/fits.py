@@ -16,7 +16,7 @@ from fastproto.cli.parser import FITTING, TRIALS
 from fastproto.data.trials import CAUTION
 from fastproto.errors import InputError
 from fastproto.files import FIT, SUMMARY
-from fastproto.models.coding import trial_column
+from fastproto.models.effects.coding import trial_column
 from fastproto.parallel import LOG
 
 

@@ -19,7 +19,7 @@ from fastproto.inference.result import Fit
 from fastproto.inference.samplers.evidence import bridge_sample
 from fastproto.inference.samplers.importance import batches
 from fastproto.kernels.streams import Streams, resolve_seed
-from fastproto.models.covariates import design_for
+from fastproto.models.effects.covariates import design_for
 from fastproto.models.model import Model, require_model
 from fastproto.models.population import POOLINGS, Population
 from fastproto.parallel import thread_map, worker_count

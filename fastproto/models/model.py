@@ -19,8 +19,9 @@ from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
 from fastproto.kernels.streams import Streams
-from fastproto.models.coding import Coding
-from fastproto.models.effects import (
+from fastproto.models.effects.coding import Coding
+from fastproto.models.effects.pieces import Split, route
+from fastproto.models.effects.within import (
     Conditions,
     Effects,
     ShiftTable,
@@ -36,7 +37,6 @@ from fastproto.models.parameters import (
     Values,
     require_distinct_rows,
 )
-from fastproto.models.pieces import Split, route
 from fastproto.models.priors import Prior
 from fastproto.models.stan.programs import Variant
 from fastproto.models.statistic import Statistic

@@ -16,8 +16,8 @@ from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.kernels.streams import Streams
-from fastproto.models.coding import DesignMatrix
-from fastproto.models.covariates import design_for
+from fastproto.models.effects.coding import DesignMatrix
+from fastproto.models.effects.covariates import design_for
 from fastproto.models.model import Model
 from fastproto.models.parameters import EFFECT_PREFIX, Values
 from fastproto.models.priors import Exponential, Normal

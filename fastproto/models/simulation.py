@@ -15,7 +15,7 @@ from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice, require_count
 from fastproto.kernels.streams import Streams, resolve_seed
-from fastproto.models.covariates import code_covariates
+from fastproto.models.effects.covariates import code_covariates
 from fastproto.models.model import Model, require_model
 from fastproto.models.parameters import Space, Values
 from fastproto.models.population import POOLINGS, Hyperparameters

@@ -13,7 +13,7 @@ from fastproto.errors import InputError
 from fastproto.inference.result import Fit
 from fastproto.models.model import Model
 from fastproto.models.parameters import EFFECT_PREFIX
-from fastproto.studies.records import recorded_model, recorded_tasks
+from fastproto.studies.rounds.records import recorded_model, recorded_tasks
 from fastproto.studies.running.folder import FORMAT_KEY, LAYOUT
 from fastproto.studies.study import Study
 

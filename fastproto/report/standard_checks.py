@@ -9,16 +9,16 @@ from typing import Any
 from fastproto.checks.contraction import contraction
 from fastproto.checks.draws import thinned
 from fastproto.checks.predictive import posterior_predictive
+from fastproto.checks.predictive.subsets import Columns, read_subsets
 from fastproto.checks.scores.lfo import LFO, lfo
 from fastproto.checks.scores.loo import LOO, loo, response_leak
 from fastproto.checks.scores.pit import loo_pit
 from fastproto.checks.sensitivity import sensitivity
-from fastproto.checks.subsets import Columns, read_subsets
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit
-from fastproto.models.coding import AS_GROUPS
-from fastproto.report import check_sections
+from fastproto.models.effects.coding import AS_GROUPS
 from fastproto.report.page import Section
+from fastproto.report.sections import checks as check_sections
 
 _MOST_WORK = 2**26  # the model's cost × draws, beyond which the slow checks use fewer draws
 _FEWER_DRAWS, _FEWER_REPLAYS = 1000, 200

@@ -8,12 +8,12 @@ from typing import Any
 from fastproto.checks.contraction import Contraction
 from fastproto.checks.crosscheck import Crosscheck
 from fastproto.checks.predictive import Predictive
+from fastproto.checks.predictive.subsets import Columns, read_subsets
 from fastproto.checks.scores.lfo import LFO
 from fastproto.checks.scores.loo import LOO
 from fastproto.checks.scores.pit import LOOPIT
 from fastproto.checks.scores.rivals import Rivals
 from fastproto.checks.sensitivity import Sensitivity
-from fastproto.checks.subsets import Columns, read_subsets
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
@@ -22,10 +22,12 @@ from fastproto.inference.contents import current_versions
 from fastproto.inference.result import Fit
 from fastproto.models.model import require_model
 from fastproto.parallel import worker_count
-from fastproto.report import check_sections, record, study_sections
-from fastproto.report.fit_sections import fit_sections, group_section, trials_section
+from fastproto.report import record
 from fastproto.report.page import Section, render
-from fastproto.report.rival_sections import has_one_winner, rivals_section
+from fastproto.report.sections import checks as check_sections
+from fastproto.report.sections import studies as study_sections
+from fastproto.report.sections.fits import fit_sections, group_section, trials_section
+from fastproto.report.sections.rivals import has_one_winner, rivals_section
 from fastproto.report.standard_checks import standard_sections
 from fastproto.studies.calibration import Calibration
 from fastproto.studies.design import Design

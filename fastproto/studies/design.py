@@ -17,9 +17,9 @@ from fastproto.inference.result import Fit
 from fastproto.models.model import Model
 from fastproto.models.parameters import EFFECT_PREFIX
 from fastproto.studies.estimates import INTERVAL, Estimates
-from fastproto.studies.grid import Grid
-from fastproto.studies.plans import distinct, estimation_plan, in_scenario
 from fastproto.studies.rounds import Setup
+from fastproto.studies.rounds.grid import Grid
+from fastproto.studies.rounds.plans import distinct, estimation_plan, in_scenario
 from fastproto.studies.running.runner import Running, run
 from fastproto.studies.study import Cell
 

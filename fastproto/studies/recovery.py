@@ -12,8 +12,8 @@ from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit
 from fastproto.models.model import Model
 from fastproto.studies.estimates import INTERVAL, Estimates, is_shared
-from fastproto.studies.grid import Grid, GridLike
-from fastproto.studies.plans import estimation_plan
+from fastproto.studies.rounds.grid import Grid, GridLike
+from fastproto.studies.rounds.plans import estimation_plan
 from fastproto.studies.running.runner import Running, run
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from fastproto import limits
+from fastproto.checks.predictive.subsets import Columns, read_subsets, take_rows
 from fastproto.checks.scores.rivals import require_rivals
 from fastproto.checks.scores.selection import Selection
-from fastproto.checks.subsets import Columns, read_subsets, take_rows
 from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_count

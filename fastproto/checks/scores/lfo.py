@@ -20,7 +20,7 @@ from fastproto.checks.draws import require_fit
 from fastproto.checks.scores.membership import Member, leave_subject_out
 from fastproto.checks.scores.psis import log_mean, smooth
 from fastproto.checks.scores.score import Score
-from fastproto.checks.windows import evaluate, log_likelihood, window_rows
+from fastproto.checks.trialwise.windows import evaluate, log_likelihood, window_rows
 from fastproto.checks.wording import count, name_subjects
 from fastproto.errors import InputError, require_choice, require_count
 from fastproto.inference.convergence import MAX_PARETO_K

@@ -9,7 +9,7 @@ from fastproto.blocks import CACHE_CELLS, blocks, slices
 from fastproto.checks.draws import require_fit
 from fastproto.checks.scores.psis import smooth
 from fastproto.checks.scores.score import Score
-from fastproto.checks.windows import (
+from fastproto.checks.trialwise.windows import (
     Quantities,
     by_draws,
     evaluate,

@@ -9,7 +9,7 @@ import pandas as pd
 
 from fastproto.checks.draws import first_draw, require_fit
 from fastproto.checks.predictive import Predictive, posterior_predictive
-from fastproto.checks.subsets import Columns
+from fastproto.checks.predictive.subsets import Columns
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_choice
 from fastproto.inference.result import Fit

@@ -23,7 +23,7 @@ from fastproto.inference.convergence import RULES, Diagnostics
 from fastproto.inference.formats import damage
 from fastproto.inference.formats.arviz_tree import posterior_variables
 from fastproto.inference.posterior import Posterior
-from fastproto.models.covariates import without_order
+from fastproto.models.effects.covariates import without_order
 from fastproto.models.model import Model
 from fastproto.models.priors import Prior
 from fastproto.models.specs import model_fingerprint, model_from_spec, model_spec, same_fingerprint

@@ -13,8 +13,8 @@ import numpy as np
 from fastproto.data.layout import Layout
 from fastproto.kernels.copula import likelihood as kernels
 from fastproto.kernels.copula.likelihood import SECOND, SLOPES, TIME
+from fastproto.models.effects.predictors import Predictor, Predictors, slope_parameters
 from fastproto.models.parameters import Parameter, Values
-from fastproto.models.predictors import Predictor, Predictors, slope_parameters
 from fastproto.models.priors import LKJ, Beta, Exponential, HalfNormal, Normal
 from fastproto.models.supports import ORDERED
 

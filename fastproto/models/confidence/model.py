@@ -19,7 +19,6 @@ from fastproto.errors import InputError, require_choice, require_count
 from fastproto.kernels.copula.likelihood import SECOND, TIME, LearnerTerms, Outcomes, score
 from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams
-from fastproto.models.coding import CORRECT
 from fastproto.models.confidence import simulation
 from fastproto.models.confidence.coordinates import shifted_coordinates
 from fastproto.models.confidence.copula import MARGINS, RT_MARGINS, Copula, plain_correlation
@@ -34,11 +33,12 @@ from fastproto.models.confidence.outcomes import (
 from fastproto.models.confidence.scales import starred_scales, task_scales, trial_scales
 from fastproto.models.confidence.stan_data import stan_data
 from fastproto.models.confidence.statistics import copula_statistics
-from fastproto.models.effects import require_other_than
+from fastproto.models.effects.coding import CORRECT
+from fastproto.models.effects.predictors import Predictors
+from fastproto.models.effects.within import require_other_than
 from fastproto.models.learners.learner import Learner
 from fastproto.models.model import CdfStep, Model, StanTwin, plain, require_trials
 from fastproto.models.parameters import Coordinates, Parameter, Values
-from fastproto.models.predictors import Predictors
 from fastproto.models.priors import Prior
 from fastproto.models.stan.programs import NO_LEARNER, with_learner
 from fastproto.models.statistic import Statistic

@@ -8,11 +8,11 @@ from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError
 from fastproto.kernels.copula import likelihood as kernels
 from fastproto.kernels.copula.likelihood import FIRST, SLOPES, TIME, LearnerTerms, Outcomes
-from fastproto.models.coding import accuracy
 from fastproto.models.confidence.copula import Copula
+from fastproto.models.effects.coding import accuracy
+from fastproto.models.effects.predictors import design
 from fastproto.models.learners.learner import Learner
 from fastproto.models.parameters import Values
-from fastproto.models.predictors import design
 
 # A sampler scores the same trials thousands of times, so the last copula's view of them is kept.
 _KEPT: "WeakKeyDictionary[Trials, tuple[Copula, Outcomes]]" = WeakKeyDictionary()

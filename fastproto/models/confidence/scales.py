@@ -9,10 +9,10 @@ from typing import Any
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
-from fastproto.models.coding import CORRECT, own_columns, repeats, trial_column
 from fastproto.models.confidence.copula import Copula
 from fastproto.models.confidence.outcomes import outcome
-from fastproto.models.predictors import Predictor
+from fastproto.models.effects.coding import CORRECT, own_columns, repeats, trial_column
+from fastproto.models.effects.predictors import Predictor
 
 EVENLY_CORRECT = (("no", "yes"), (0.5, 0.5), ())  # the scale of that predictor without any data
 

@@ -11,12 +11,12 @@ from fastproto.data.cells import matching_columns
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.kernels.copula.likelihood import SECOND, TIME
 from fastproto.kernels.streams import Streams
-from fastproto.models.coding import CORRECT, own_columns
 from fastproto.models.confidence.copula import Copula
 from fastproto.models.confidence.margins import Margins
 from fastproto.models.confidence.outcomes import timed_out
 from fastproto.models.confidence.scales import EVENLY_CORRECT
-from fastproto.models.predictors import Predictor
+from fastproto.models.effects.coding import CORRECT, own_columns
+from fastproto.models.effects.predictors import Predictor
 
 
 def with_predictors(copula: Copula, trials: Trials, streams: Streams) -> Trials:

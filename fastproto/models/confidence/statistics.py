@@ -9,9 +9,9 @@ import pandas as pd
 
 from fastproto.data.cells import as_numbers
 from fastproto.data.trials import ABSENT, Trials
-from fastproto.models.coding import CORRECT, Coding, accuracy, read_groups, trial_column
 from fastproto.models.confidence.copula import Copula
 from fastproto.models.confidence.outcomes import outcome, timed_out
+from fastproto.models.effects.coding import CORRECT, Coding, accuracy, read_groups, trial_column
 from fastproto.models.learners.accuracy import group_means
 from fastproto.models.statistic import Statistic
 

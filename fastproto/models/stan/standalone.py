@@ -12,8 +12,8 @@ from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
 from fastproto.kernels.learners.choice import FLOOR
-from fastproto.models.coding import DesignMatrix
-from fastproto.models.covariates import design_for
+from fastproto.models.effects.coding import DesignMatrix
+from fastproto.models.effects.covariates import design_for
 from fastproto.models.learners.steps.reading import Steps
 from fastproto.models.parameters import EFFECT_PREFIX, Parameter
 from fastproto.models.population import POOLINGS

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from fastproto.checks.curves import Bands, Curve
 from fastproto.checks.predictive import Predictive
+from fastproto.checks.predictive.curves import Bands, Curve
 from fastproto.errors import InputError
 from fastproto.report.figures import canvas, marks
 from fastproto.report.figures.canvas import PAGE

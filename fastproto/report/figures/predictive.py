@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fastproto.checks.curves import Bands, Curve
 from fastproto.checks.predictive import Predictive
+from fastproto.checks.predictive.curves import Bands, Curve
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.models.confidence.statistics import rating_statistics

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fastproto.checks.draws import first_draw, require_fit, thinned
-from fastproto.checks.windows import by_rows
+from fastproto.checks.trialwise.windows import by_rows
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit

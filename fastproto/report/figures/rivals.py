@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from fastproto.checks.predictive.subsets import Columns
 from fastproto.checks.scores.comparison import Comparison
 from fastproto.checks.scores.rivals import Rivals
 from fastproto.checks.scores.selection import Selection
-from fastproto.checks.subsets import Columns
 from fastproto.errors import InputError
 from fastproto.report.figures import canvas, marks
 from fastproto.report.figures.canvas import PAGE

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from fastproto.errors import InputError
-from fastproto.studies.records import Earlier
 from fastproto.studies.rounds import Setup
+from fastproto.studies.rounds.records import Earlier
 from fastproto.studies.running.chunks import Finished
 from fastproto.studies.running.folder import Folder
 from fastproto.studies.running.table import RoundTable

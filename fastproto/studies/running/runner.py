@@ -12,8 +12,8 @@ from fastproto.errors import InputError, require_count
 from fastproto.inference.contents import current_versions
 from fastproto.kernels.streams import resolve_seed
 from fastproto.parallel import LOG, progress_bar, worker_count
-from fastproto.studies.records import Earlier
 from fastproto.studies.rounds import Setup
+from fastproto.studies.rounds.records import Earlier
 from fastproto.studies.running.chunks import Backlog
 from fastproto.studies.running.folder import FORMAT_KEY, FORMAT_VERSION, Folder
 from fastproto.studies.running.resuming import as_stored, replacing, resume

@@ -9,7 +9,7 @@ from fastproto.data.layout import FEATURE_MEAN, FEATURE_VARIANCE
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.kernels.streams import Streams
-from fastproto.models.coding import (
+from fastproto.models.effects.coding import (
     AS_GROUPS,
     Coding,
     coefficient_names,

@@ -10,7 +10,7 @@ import pandas as pd
 from fastproto.data import cells
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
-from fastproto.models.coding import (
+from fastproto.models.effects.coding import (
     AS_GROUPS,
     MOST_PAIRED,
     Coding,

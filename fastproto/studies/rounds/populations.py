@@ -11,7 +11,7 @@ from fastproto.data.trials import Trials
 from fastproto.inference.fitting import infer
 from fastproto.inference.posterior import reported
 from fastproto.kernels.streams import Streams
-from fastproto.models.covariates import design_for
+from fastproto.models.effects.covariates import design_for
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.models.population import Hyperparameters
@@ -21,9 +21,9 @@ from fastproto.models.simulation import (
     two_groups,
     with_covariates,
 )
-from fastproto.studies.estimation import LOG_LIKELIHOOD, Estimation, rank
-from fastproto.studies.fitted import FittedPopulation, subject_of
 from fastproto.studies.rounds import RoundColumns
+from fastproto.studies.rounds.estimation import LOG_LIKELIHOOD, Estimation, rank
+from fastproto.studies.rounds.fitted import FittedPopulation, subject_of
 
 FROM_PRIOR: Final = "from the prior"  # in place of an effect
 _PRIOR_DRAWS = 8192

@@ -25,7 +25,7 @@ from fastproto.data.trials import ROW_ARRAYS, Trials
 from fastproto.errors import InputError
 from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams
-from fastproto.models.coding import counters
+from fastproto.models.effects.coding import counters
 from fastproto.models.gradients import by_differences
 from fastproto.models.parameters import Values
 

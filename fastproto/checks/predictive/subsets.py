@@ -8,7 +8,7 @@ import pandas as pd
 
 from fastproto.data.trials import ROW_ARRAYS, Trials
 from fastproto.errors import InputError
-from fastproto.models.coding import read_groups, trial_column
+from fastproto.models.effects.coding import read_groups, trial_column
 
 type Columns = str | Sequence[str]
 

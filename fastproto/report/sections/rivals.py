@@ -1,13 +1,13 @@
 """What a report says of a comparison of models, starting with whether its winner fits."""
 
+from fastproto.checks.predictive.subsets import Columns
 from fastproto.checks.scores.comparison import METHODS, Comparison
 from fastproto.checks.scores.rivals import Rivals
 from fastproto.checks.scores.selection import Selection
-from fastproto.checks.subsets import Columns
-from fastproto.report.check_sections import draw_generalisation, score_record
 from fastproto.report.figures.predictive import plot_predictive
 from fastproto.report.figures.rivals import plot_comparison, plot_learning_curves
 from fastproto.report.page import Finding, Section, Status
+from fastproto.report.sections.checks import draw_generalisation, score_record
 
 
 def rivals_section(rivals: Rivals, by: Columns | None, workers: int | None) -> Section:

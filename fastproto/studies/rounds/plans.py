@@ -11,11 +11,16 @@ from fastproto.inference.fitting import SAMPLERS, require_draws
 from fastproto.inference.result import Fit
 from fastproto.models.model import Model, plain, require_model
 from fastproto.models.population import POOLINGS
-from fastproto.studies.estimation import Estimation
-from fastproto.studies.fitted import FittedPopulation, FittedSubjects, fit_record, model_and_task
-from fastproto.studies.grid import Grid
-from fastproto.studies.populations import Effect, PopulationEstimation
-from fastproto.studies.records import Earlier, fingerprint, model_record, task_record
+from fastproto.studies.rounds.estimation import Estimation
+from fastproto.studies.rounds.fitted import (
+    FittedPopulation,
+    FittedSubjects,
+    fit_record,
+    model_and_task,
+)
+from fastproto.studies.rounds.grid import Grid
+from fastproto.studies.rounds.populations import Effect, PopulationEstimation
+from fastproto.studies.rounds.records import Earlier, fingerprint, model_record, task_record
 from fastproto.studies.running.runner import Plan, Running
 
 OWN_TRIALS = "own trials"  # in place of a scenario's name

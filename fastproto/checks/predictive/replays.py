@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastproto.blocks import BLOCK_CELLS, CACHE_CELLS, block_size, slices
-from fastproto.checks.curves import (
+from fastproto.checks.predictive.curves import (
     Bands,
     Curve,
     bands,
@@ -15,7 +15,7 @@ from fastproto.checks.curves import (
     mean_present,
     trends,
 )
-from fastproto.checks.subsets import Columns, read_subsets, take_rows
+from fastproto.checks.predictive.subsets import Columns, read_subsets, take_rows
 from fastproto.data.trials import ROW_ARRAYS, Trials
 from fastproto.errors import InputError
 from fastproto.kernels.lanes import WIDE

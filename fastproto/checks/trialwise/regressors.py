@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from fastproto.checks.draws import first_draw, require_fit, thinned
-from fastproto.checks.intervals import intervals
 from fastproto.checks.tables import set_aside
-from fastproto.checks.windows import by_draws
+from fastproto.checks.trialwise.intervals import intervals
+from fastproto.checks.trialwise.windows import by_draws
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit
 from fastproto.models.parameters import Values

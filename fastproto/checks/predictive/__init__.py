@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from fastproto import limits
-from fastproto.checks.curves import QUANTILES, Bands, Curve, bands, mean_present
 from fastproto.checks.draws import require_fit, thinned
-from fastproto.checks.replays import ALPHA, replay_curves, statistics_of
-from fastproto.checks.subsets import Columns
+from fastproto.checks.predictive.curves import QUANTILES, Bands, Curve, bands, mean_present
+from fastproto.checks.predictive.replays import ALPHA, replay_curves, statistics_of
+from fastproto.checks.predictive.subsets import Columns
 from fastproto.checks.tables import set_aside
 from fastproto.checks.wording import beyond_chance, caveat, count, name_some
 from fastproto.data.tasks.task import Task

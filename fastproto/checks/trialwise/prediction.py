@@ -9,13 +9,13 @@ import pandas as pd
 from fastproto import limits
 from fastproto.blocks import HELD_CELLS, blocks, slices
 from fastproto.checks.draws import first_draw, require_fit, thinned
-from fastproto.checks.intervals import intervals
 from fastproto.checks.tables import set_aside
-from fastproto.checks.windows import draws_at_once
+from fastproto.checks.trialwise.intervals import intervals
+from fastproto.checks.trialwise.windows import draws_at_once
 from fastproto.data.trials import ABSENT, ROW_ARRAYS, Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit
-from fastproto.models.coding import trial_column
+from fastproto.models.effects.coding import trial_column
 from fastproto.models.parameters import Values
 from fastproto.parallel import thread_map
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
-from fastproto.models.coding import (
+from fastproto.models.effects.coding import (
     Coding,
     accuracy,
     coefficient_names,

@@ -22,7 +22,7 @@ from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.models.simulation import draw_values, simulate_agents
-from fastproto.studies.fitted import FittedSubjects, subject_of
+from fastproto.studies.rounds.fitted import FittedSubjects, subject_of
 
 type RoundColumns = dict[str, np.ndarray]  # [rounds] each: numbers, but for the text of "error"
 

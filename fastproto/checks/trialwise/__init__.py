@@ -1,0 +1,1 @@
+"""A fit's predictions and inner quantities, trial by trial."""

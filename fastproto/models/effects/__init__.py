@@ -1,0 +1,1 @@
+"""Effects of a user's columns: between subjects, within them, and on an outcome."""
