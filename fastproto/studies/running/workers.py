@@ -6,11 +6,13 @@ Results come back to the calling process, which alone writes, so workers need no
 import os
 import time
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import Any
+
+import cloudpickle
 
 from fastproto.errors import InputError
 from fastproto.parallel import LOG
@@ -48,6 +50,31 @@ class _InFlight:
         self.futures.remove(future)
         with _explained():
             return future.result()
+
+
+class _PickledFirst(Executor):
+    """A pool of processes, each of whose tasks is pickled by the thread that submits it.
+
+    The pool would pickle it later, in a thread of its own. That fails at random if this process
+    meanwhile runs a round with the same objects, whose cached properties change their dicts.
+    """
+
+    def __init__(self, pool: Executor) -> None:
+        self.pool = pool
+
+    def submit[T](self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        try:
+            task = cloudpickle.dumps((function, args, kwargs))
+        except Exception as error:
+            refused: Future[T] = Future()
+            refused.set_exception(error)
+            return refused
+        return self.pool.submit(_run_pickled, task)
+
+
+def _run_pickled(task: bytes) -> Any:
+    function, args, kwargs = cloudpickle.loads(task)
+    return function(*args, **kwargs)
 
 
 @contextmanager
@@ -93,9 +120,9 @@ def _run_with_helpers(backlog: Backlog, workers: int) -> Results:
     pool = loky.ProcessPoolExecutor(
         helpers, env=_ONE_THREAD, initializer=lifeline.attach, initargs=(os.getpid(),)
     )
-    flight = _InFlight(pool)
+    flight = _InFlight(_PickledFirst(pool))
     try:
-        started = pool.submit(len, backlog.setups)  # unpacking them imports what they need
+        started = flight.executor.submit(len, backlog.setups)  # unpickling does their imports
         while backlog.left and not started.done():
             yield run_chunk(backlog.take(workers))
         if backlog.left and started.exception():
