@@ -1,11 +1,13 @@
 """The same rounds from any workers, also when one of them, or the study itself, is killed."""
 
+import itertools
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
@@ -15,7 +17,7 @@ from pandas.testing import assert_frame_equal
 from wrong_models import NormalMean
 
 import fastproto as fp
-from fastproto.studies.running import chunks, workers
+from fastproto.studies.running import chunks, runner, workers
 from fastproto.studies.running.folder import Folder
 
 posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
@@ -116,6 +118,50 @@ def test_a_model_that_cannot_be_sent_runs_here_with_a_warning():
 
     with pytest.warns(RuntimeWarning, match="runs on one core"):
         assert fp.recover(Locked(), n=30, chunk_size=1, workers=2, seed=1).failures().empty
+
+
+def test_a_model_is_never_pickled_while_a_round_here_fills_its_caches(tmp_path):
+    here, helped = os.getpid(), tmp_path / "helped"
+
+    class Slow:
+        """Another thread that pickles this waits, halfway through the model, for its next round."""
+
+        def __init__(self, cache):
+            self.cache = cache
+
+        def __reduce__(self):
+            size, end = len(self.cache), time.monotonic() + 5
+            aside = threading.current_thread() is not threading.main_thread()
+            while aside and len(self.cache) == size and time.monotonic() < end:
+                time.sleep(0.01)
+            return int, ()
+
+    class Caching(NormalMean):
+        def generate(self, *arguments):
+            if os.getpid() != here:
+                helped.touch()
+            elif not helped.exists():
+                vars(self).setdefault("slow", Slow(vars(self)))
+                vars(self)[f"cached {len(vars(self))}"] = None  # as a cached_property does
+                time.sleep(0.2)
+            return super().generate(*arguments)
+
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        study = fp.recover(Caching(), n=300, chunk_size=1, workers=2, seed=1)
+    assert helped.exists() and study.complete and study.failures().empty
+
+
+def test_a_log_without_a_bar_is_told_the_rounds_done_and_the_time_left(monkeypatch, caplog):
+    clock = itertools.count(0, 20)  # a round takes 20 s
+    monkeypatch.setattr(runner, "monotonic", lambda: next(clock))
+    with caplog.at_level("INFO", "fastproto"):
+        fp.recover(NormalMean(), n=8, chunk_size=1, workers=1, seed=1)
+    assert caplog.messages == [
+        "Starting 8 rounds.",
+        "2 of 8 rounds are done, and about 2 minutes are left.",
+        "4 of 8 rounds are done, and about 80 seconds are left.",
+        "6 of 8 rounds are done, and about 40 seconds are left.",
+    ]
 
 
 def test_work_in_flight_is_bounded_and_cancelled_on_a_stop(tmp_path, monkeypatch):

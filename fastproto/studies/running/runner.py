@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from contextlib import closing, nullcontext
 from dataclasses import replace
+from time import monotonic
 from typing import Any, NamedTuple, TypedDict
 
 from fastproto import limits
@@ -19,6 +20,8 @@ from fastproto.studies.running.folder import FORMAT_KEY, FORMAT_VERSION, Folder
 from fastproto.studies.running.resuming import as_stored, replacing, resume
 from fastproto.studies.running.table import RoundTable
 from fastproto.studies.running.workers import Results, run_locally, run_on, run_on_dask
+
+_QUIET_SECONDS = 30  # at least, between a log's lines of progress
 
 
 class Plan(NamedTuple):
@@ -131,10 +134,24 @@ def _spread(backlog: Backlog, running: Running) -> Results:
 
 
 def _counted(results: Results, backlog: Backlog, label: str, total: int) -> Results:
-    """Show progress, and size later chunks by the pace so far."""
-    bar = progress_bar(total, label, initial=total - backlog.left, unit="round")
+    """Show progress, as a bar or else in the log, and size later chunks by the pace so far."""
+    todo, done = backlog.left, 0
+    bar = progress_bar(total, label, initial=total - todo, unit="round")
+    began, due = monotonic(), float(_QUIET_SECONDS)
     with closing(results), bar:
         for finished in results:
             backlog.learn(finished)
-            bar.update(len(finished.columns["error"]))
+            bar.update(size := len(finished.columns["error"]))
+            done, spent = done + size, monotonic() - began
+            if bar.disable and spent >= due and done < todo:
+                due = spent + max(_QUIET_SECONDS, spent / 4)
+                left = _duration(spent * (todo - done) / done)
+                LOG.info(f"{done:,} of {todo:,} rounds are done, and about {left} are left.")
             yield finished
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{max(seconds, 2):.0f} seconds"
