@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from fastproto.checks.wording import count
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
@@ -26,6 +27,7 @@ from fastproto.studies.study import Cell, Study
 
 _TOLD_APART = 0.8  # the share of its own rounds that every model must win, and the least trust
 _CLEAR = 0.9  # the probability of a winner that counts as clear
+_LEAST_ROUNDS, _LEAST_SHARE = 5, 0.01  # of the weight, that a model must win to be given a trust
 
 
 def recover_models(
@@ -169,10 +171,18 @@ class ModelRecovery(Study):
         the question round: of those who go to ``chosen``, the share that ``generating`` made.
 
         For ``trust`` the models are equally common. With unpooled fits, a round counts instead as
-        much as its real subject is likely to follow the model that generated it.
+        much as its real subject is likely to follow the model that generated it. It is NaN where
+        ``chosen`` wins less than five rounds' worth, or less than 1% of all.
         """
         table = self._tabulate(self._choices)
-        table["trust"] /= table.groupby(["scenario", "chosen"])["trust"].transform("sum")
+        scenario, pair = table["scenario"], [table["scenario"], table["chosen"]]
+        won, variance = table.pop("won"), table.pop("won_error") ** 2
+        all_won, all_variance = (x.groupby(pair).transform("sum") for x in (won, variance))
+        rounds = (won * (table["rounds"] - table["failed"])).groupby(pair).transform("sum")
+        share = all_won / won.groupby(scenario).transform("sum")
+        trust = (won / all_won).where((rounds >= _LEAST_ROUNDS - 1e-9) & (share >= _LEAST_SHARE))
+        error = ((1 - trust) ** 2 * variance + trust**2 * (all_variance - variance)) ** 0.5
+        table["trust"], table["trust_mcse"] = trust, error / all_won
         return table
 
     def confusion(self, scenario: str | None = None) -> pd.DataFrame:
@@ -187,40 +197,72 @@ class ModelRecovery(Study):
     def findings(self) -> list[str]:
         sentences = []
         for scenario, rows in self.summary().groupby("scenario", sort=False):
-            own = rows[rows["generating"] == rows["chosen"]].set_index("chosen")
-            tells = "tells" if (own["share"] >= _TOLD_APART).all() else "does not reliably tell"
-            shares = ", ".join(f"{share:.0%} for {name}" for name, share in own["share"].items())
+            own = rows[rows["generating"] == rows["chosen"]].set_index("chosen")["share"]
+            tells = "tells the models apart"
+            if weak := [str(name) for name, share in own.items() if not share >= _TOLD_APART]:
+                tells = f"does not reliably tell {', '.join(weak)} from the other models"
+            shares = ", ".join(f"{share:.0%} for {name}" for name, share in own.items())
             opening = in_scenario(scenario)
             sentences.append(
-                f"{opening[0].upper()}{opening[1:]} this design {tells} the models apart. The "
-                f"share of data sets in which the true model wins is {shares}."
+                f"{opening[0].upper()}{opening[1:]} this design {tells}. The share of its own "
+                f"simulated data sets that a model wins is {shares}."
             )
             if self.has_fits:
-                sentences += self._trust(scenario, rows)
+                sentences += self._classification(scenario) + self._trust(rows)
+        fit = self._record["settings"].get("fit")
+        if fit and self.n < fit["subjects"]:
+            sentences.append(
+                f"Only {self.n:,} of the {count(fit['subjects'], self._unit)} had a turn; "
+                f"n={fit['subjects']} or more takes in all."
+            )
         return sentences
 
-    def _trust(self, scenario: str, rows: pd.DataFrame) -> list[str]:
-        """How often a classification by evidence is right: in all, when clear, and by model."""
-        totals = np.zeros(4)
+    def _classification(self, scenario: str) -> list[str]:
+        """The mix of models that the weights stand for, and how often its winners are right."""
+        totals = {}
         for cell in (cell for cell in self.cells if cell.labels["scenario"] == scenario):
-            evidence, weight = self._evidence(cell), self._weights(cell)
-            right = _wins(evidence)[self.models.index(cell.labels["generating"])]
+            name, evidence = cell.labels["generating"], self._evidence(cell)
+            weight, right = self._weights(cell), _wins(evidence)[self.models.index(name)]
             clear = softmax(evidence, axis=0).max(axis=0) >= _CLEAR
-            totals += [(weight * x).mean() for x in (1, right, clear, clear * right)]
-        _, right, clear, clearly_right = totals / totals[0]
-        sentences = [f"A classification by evidence is right for {right:.0%} of data sets."]
+            totals[name] = np.array([(weight * x).mean() for x in (1, right, clear, clear * right)])
+        whole, right, clear, clearly_right = np.sum(list(totals.values()), axis=0)
+        sentences, basis = [], "If the models are equally common"
+        if self._record.get("weights") is not None:
+            mix = {name: totals[name][0] / whole for name in totals}
+            common = sorted((x for x in mix if mix[x] >= _LEAST_SHARE), key=lambda x: -mix[x])
+            sentences.append(
+                f"Those shares include models fitted to {self._unit}s that they do not describe. "
+                f"The figures from here on weigh each data set by how likely its real {self._unit} "
+                "is to follow the model that made it, which gives a mix of "
+                f"{', '.join(f'{mix[x]:.0%} {x}' for x in common)}"
+                f"{' and next to nothing else' * (len(common) < len(mix))}."
+            )
+            basis = "In that mix"
+        sentences.append(
+            f"{basis}, a classification by evidence is right for {right / whole:.0%} of data sets."
+        )
         if clear:
             sentences.append(
-                f"The winner has a probability of {_CLEAR} or more for {clear:.0%} of them, and is "
-                f"then right for {clearly_right / clear:.0%}."
+                f"The winner has a probability of {_CLEAR} or more for {clear / whole:.0%} of "
+                f"them, and is then right for {clearly_right / clear:.0%}."
             )
-        doubtful = []
-        for name, given in rows.dropna(subset="trust").groupby("chosen", sort=False):
-            trust = given.set_index("generating")["trust"]
-            if trust[name] < _TOLD_APART:
-                rival = trust.drop(name).idxmax()
-                doubtful.append(f"{name} ({trust[name]:.0%} right, most often in place of {rival})")
-        return sentences + [f"Put less trust in a win by {', '.join(doubtful)}."] * bool(doubtful)
+        return sentences
+
+    def _trust(self, rows: pd.DataFrame) -> list[str]:
+        """The models whose wins are often wrong, and those that win too little to tell."""
+        doubtful, rare = [], []
+        for name, given in rows.set_index("generating").groupby("chosen", sort=False):
+            trust, error = given["trust"], given["trust_mcse"][name]
+            if np.isnan(trust[name]):
+                rare.append(str(name))
+            elif trust[name] < _TOLD_APART:
+                doubtful.append(
+                    f"{name} ({trust[name]:.0%} right, with a Monte Carlo error of "
+                    f"{100 * error:.0f} points; most often in place of {trust.drop(name).idxmax()})"
+                )
+        return [f"Put less trust in a win by {', '.join(doubtful)}."] * bool(doubtful) + [
+            f"Too few of them go to {', '.join(rare)} to say how far to trust such a win."
+        ] * bool(rare)
 
     def _evidence(self, cell: Cell) -> np.ndarray:
         return np.array([cell[f"log_evidence_{name}"] for name in self.models])
@@ -240,7 +282,8 @@ class ModelRecovery(Study):
             share, error = mean_and_error(won)
             yield {
                 **{"chosen": name, "share": share, "share_mcse": error},
-                "trust": mean_and_error(won * weight)[0],
+                **dict.fromkeys(("trust", "trust_mcse"), np.nan),  # `summary` finds them from:
+                **dict(zip(("won", "won_error"), mean_and_error(won * weight), strict=True)),
                 "log_bayes_factor": mean_and_error(its - own)[0],
                 **cell.counts,
             }

@@ -5,6 +5,7 @@ from typing import Unpack
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
@@ -15,6 +16,9 @@ from fastproto.studies.estimates import INTERVAL, Estimates, is_shared
 from fastproto.studies.rounds.grid import Grid, GridLike
 from fastproto.studies.rounds.plans import estimation_plan
 from fastproto.studies.running.runner import Running, run
+
+_NOTABLE_BIAS = 0.25  # as a share of the RMSE
+_BIAS_LEVEL = 0.9985  # three Monte Carlo errors, when the rounds are many
 
 
 def recover(
@@ -97,6 +101,7 @@ class Recovery(Estimates):
                 f", and its {INTERVAL:.0%} intervals hold the truth in "
                 f"{_span(rows['coverage'], '.0%')} of rounds."
             )
+            sentences += _biased(str(name), rows)
         vanished = [x for name in self.parameters for x in self._vanished(name)]
         return sentences + vanished + self._how_to_read(table) + self._mostly_prior(table)
 
@@ -129,6 +134,18 @@ class Recovery(Estimates):
             f"bound is typically {np.exp(np.median(bounds)):.2g}. No interval can hold 0, and the "
             f"figures of {name} leave those out."
         ]
+
+
+def _biased(name: str, rows: pd.DataFrame) -> list[str]:
+    """A sentence on a bias that is beyond Monte Carlo error and not slight, in each direction."""
+    chance = stdtrit(rows["rounds"] - rows["failed"] - 1, _BIAS_LEVEL) * rows["bias_mcse"]
+    least, sentences = np.maximum(chance, _NOTABLE_BIAS * rows["rmse"]), []
+    for sign, side in ((-1, "low"), (1, "high")):
+        if len(clear := rows[sign * rows["bias"] > least]):
+            where = f" ({', '.join(clear['scenario'])})" * (len(clear) < len(rows))
+            size = _span(clear["bias"].abs(), ".2g")
+            sentences.append(f"The estimates of {name} are biased: {size} too {side}{where}.")
+    return sentences
 
 
 def _span(values: pd.Series, style: str) -> str:

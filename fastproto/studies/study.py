@@ -130,13 +130,18 @@ class Study(ABC):
             sentences.append(f"All {rounds:,} fits passed their convergence checks.")
         return " ".join(sentences)
 
+    @property
+    def _unit(self) -> str:
+        """What each posterior of the fit behind the study is of: a subject, or a block."""
+        return str((self._record["settings"].get("fit") or {}).get("unit", "subject"))
+
     def _source(self, fit: dict[str, Any]) -> str:
         """Where the true values came from, by the record of the fit that gave them."""
         doubt = "" if fit["converged"] else ", which did not all pass their convergence checks"
         if self._record["settings"].get("pooling") == "partial":
             source = f"the population fitted to {count(fit['subjects'], 'subject')}"
-        else:  # the fit's subjects may be the blocks of classify
-            source = f"the posteriors of {count(fit['subjects'], 'data set')}"
+        else:
+            source = f"the posteriors of {count(fit['subjects'], self._unit)}"
         return f"The true values come from {source}{doubt}."
 
     def rounds(self, *, most: int | None = None) -> pd.DataFrame:

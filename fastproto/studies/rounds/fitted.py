@@ -53,7 +53,8 @@ def fit_record(*fits: Fit) -> dict[str, Any] | None:
     if not fits:
         return None
     draws = b"".join(_thinned(fit.posterior.theta, 1).astype("<f4").tobytes() for fit in fits)
-    return {
+    blocks = all(", block " in str(label) for label in fits[0].trials.subjects)  # from `classify`
+    return ({"unit": "block"} if blocks else {}) | {
         "digest": hashlib.sha256(draws).hexdigest(),
         "subjects": fits[0].trials.n_subjects,
         "pooled": any(fit.pooling == "partial" for fit in fits),
