@@ -185,7 +185,7 @@ def test_design_and_confusion():
     rivals = fp.recover_models({"learning": MODEL, "guessing": fp.Guessing()}, n=20, **QUICK)
     confusion = fp.plot_confusion(rivals)
     written = {text.get_position(): text.get_text() for text in confusion.axes[0].texts}
-    assert written[1, 0] == f"{rivals.confusion().loc['learning', 'guessing']:.0%}"
+    assert written[1, 0] == f"{100 * rivals.confusion().loc['learning', 'guessing']:.0f}"
     assert_tidy(figure)
     assert_tidy(confusion)
 

@@ -5,6 +5,7 @@ from wrong_models import NormalMean
 
 import fastproto as fp
 from fastproto.cli import main
+from fastproto.report.record import study_record
 
 
 def test_widths_match_the_closed_form_and_the_smallest_design_is_chosen(tmp_path):
@@ -57,6 +58,7 @@ def test_a_large_effect_is_detected_and_an_absent_one_is_not():
     assert "power for effect_log_q" not in study.verdict()
     assert "within Monte Carlo error" in study.verdict()
     assert set(study.rounds()["true_pop_log_r_mean"]) == {-0.5}
+    assert "Exponential(rate=0.666667)" in study_record(study)["population priors"]
 
 
 def test_an_effect_too_small_to_detect_does_not_hide_the_design_for_another():
@@ -66,10 +68,18 @@ def test_an_effect_too_small_to_detect_does_not_hide_the_design_for_another():
     study = fp.design(fp.Prototype(), subjects=[2, 16], effect=effect, seed=1, **options)
     large, small = (f"effect_{name}_group_B_vs_A" for name in effect)
     assert study.smallest() is None and study.smallest(small) is None
-    assert study.smallest(large)["subjects"] == 16
+    best = study.smallest(large)
+    assert (best["subjects"], best["meets"], best["clearly"]) == (16, True, False)
+    assert best["trials"] == 16 * best["trials_each"] == 16 * fp.Task.kruschke().n_trials
+    assert not study.designs()["meets"].any()
+    met = study.goals().query("meets")
+    assert met[["subjects", "parameter", "estimate"]].values.tolist() == [[16, large, 1]]
+    figure = fp.plot_design(study, width=3.4)
+    assert max(x[:, 1].max() for x in figure.axes[0].collections[0].get_segments()) == 1
     first, second, *_ = study.verdict().split(". ")
     assert large in first and first.endswith(
-        "100% with 16 subjects, first reaching 80% with 16 subjects"
+        "100% with 16 subjects, first reaching 80% with 16 subjects but within Monte Carlo error "
+        "of it"
     )
     assert small in second and second.endswith("short of 80%")
     assert "No design tried" not in study.verdict()
@@ -100,6 +110,13 @@ def test_the_command_prints_a_table_that_fits_a_terminal(tmp_path, capsys):
     assert main(["design", "--n", "5", "--no-report", "--out", str(tmp_path)]) == 0
     header = capsys.readouterr().out.splitlines()[0]
     assert "width" in header and "power" not in header and len(header) <= 80
+
+
+def test_a_figure_says_how_many_parameters_it_leaves_out():
+    model = fp.Prototype(attention=True, lapse=True, temperature=True)
+    study = fp.design(model, blocks=[1, 2], precision={"lapse": 1}, n=4, seed=1, workers=1)
+    assert fp.plot_design(study).get_suptitle().startswith("1 of ")
+    assert not fp.plot_design(study, parameters=["lapse"]).get_suptitle()
 
 
 def test_an_unknown_truth_is_blamed_on_the_argument_that_gave_it():

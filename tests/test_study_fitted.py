@@ -47,8 +47,9 @@ def test_each_round_has_a_subjects_posterior_and_trials(fit):
     np.testing.assert_allclose(by_subject["true_mu"].mean(), sums / precision, atol=0.14)
     np.testing.assert_allclose(by_subject["true_mu"].std(), precision**-0.5, rtol=0.2)
     np.testing.assert_allclose(by_subject["sd_mu"].mean(), precision**-0.5, rtol=0.02)
-    assert study.verdict().startswith("The true values come from the posteriors of 4 data sets.")
+    assert study.verdict().startswith("The true values come from the posteriors of 4 subjects.")
     assert "50 of 4 subjects" in study_record(study)["own trials"]
+    assert not re.search("[0-9a-f]{13}", str(study_record(study)))
 
 
 def test_every_point_of_a_grid_meets_every_subject(fit):
@@ -146,7 +147,13 @@ def test_trust_is_the_share_of_a_models_winners_that_it_made(fit):
     np.testing.assert_allclose(
         trust, [free / (free + zero), (1 - zero) / (2 - free - zero)], atol=0.04
     )
-    assert f"zero ({trust.iloc[1]:.0%} right, most often in place of free)" in study.verdict()
+    assert f"zero ({trust.iloc[1]:.0%} right, with a Monte Carlo error of 1 " in study.verdict()
+    assert "most often in place of free" in study.verdict()
+    assert "If the models are equally common" in study.verdict()
+    # The error of a ratio of two independent counts, by simulation.
+    wins = np.random.default_rng(1).binomial(1500, [free, zero], (4000, 2))
+    error = study.summary()["trust_mcse"][0]
+    assert error == pytest.approx((wins[:, 0] / wins.sum(axis=1)).std(), rel=0.2)
 
 
 def test_at_fitted_values_a_model_is_trusted_for_the_subjects_who_are_likely_to_follow_it(fit):
@@ -161,13 +168,49 @@ def test_at_fitted_values_a_model_is_trusted_for_the_subjects_who_are_likely_to_
     odds = np.exp(fits["a"].log_evidence.iloc[0] - fits["b"].log_evidence.iloc[0])
     np.testing.assert_allclose(own["share"], [hit, hit, 1], atol=0.07)
     assert own["trust"]["a"] == pytest.approx(odds * hit / (odds * hit + 1 - hit), abs=0.05)
-    assert "subject" not in study.verdict()  # those of classify's fits are blocks
+    assert own["share"]["c"] > 0.9 and np.isnan(own["trust"]["c"])
+    assert "and next to nothing else. In that mix, a classification" in study.verdict()
+    assert "Too few of them go to c to" in study.verdict()
+    assert "does not reliably tell c" not in study.verdict() and "turn" not in study.verdict()
     right = re.search(r"evidence is right for (\d+)%", study.verdict())
     assert int(right[1]) / 100 == pytest.approx(
         hit, abs=0.07
     )  # c, which nobody follows, adds nothing
     with pytest.raises(fp.InputError, match="same trials"):
         fp.recover_models({"a": fit, "b": fits["b"]})
+
+
+def test_the_verdict_knows_blocks_from_subjects_and_says_when_some_had_no_turn():
+    trials = fp.simulate(NormalMean(), fp.Task.without_stimuli(trials=12), n=2, seed=1)
+    models = {"free": NormalMean(), "zero": NormalMean(fixed={"mu": 0})}
+    fits = fp.classify(trials, per=4, models=models, seed=1).fits
+    verdict = fp.recover_models(fits, n=4, seed=1, workers=1).verdict()
+    assert "posteriors of 6 blocks" in verdict and "Only 4 of the 6 blocks had a turn" in verdict
+    assert "subject" not in verdict
+
+
+def test_the_verdict_gives_a_clear_bias_and_no_other():
+    def verdict(**options):
+        return fp.recover(NormalMean(), n=400, seed=1, workers=1, **options).verdict()
+
+    # After three trials the prior takes a quarter off the estimate.
+    assert re.search(r"mu are biased: (0.9\d|1|1.1) too low", verdict(grid={"mu": [4]}))
+    assert "too high" in verdict(grid={"mu": [-4]})
+    assert "biased" not in verdict()
+
+
+def test_an_effect_of_unknown_sign_is_not_said_to_need_more_subjects():
+    model, task = (
+        Replaying(depends_on={"mu": "session"}),
+        sessions(fp.Task.without_stimuli(trials=8)),
+    )
+    shift, options = "mu_session_B_vs_A", {"n": 20, "seed": 1, "workers": 1}
+    trials = fp.simulate(model, task, seed=1)
+    pilot = fp.fit(model, replace(trials, rt=np.zeros(16)), seed=1)
+    verdict = fp.design(pilot, **options).verdict()
+    assert f"The pilot leaves open the sign of {shift}." in verdict and "short of" not in verdict
+    assumed = fp.design(pilot, params={shift: 0.1}, **options).verdict()
+    assert "leaves open" not in assumed and "short of 80%." in assumed
 
 
 def test_an_effect_within_subjects_is_recovered_and_calibrated():
@@ -201,6 +244,4 @@ def test_a_populations_mean_shift_has_a_power():
     params = {name: -0.8, name.replace("mean", "sd"): 0.1}
     study = fp.design(model, task, subjects=10, params=params, n=2, draws=1000, seed=1, workers=1)
     assert study.summary().set_index("parameter")["power"].dropna().to_dict() == {name: 1}
-    assert (
-        f"{name} is 100% with 10 subjects, first reaching 80% with 10 subjects." in study.verdict()
-    )
+    assert "first reaching 80% with 10 subjects but within Monte Carlo error" in study.verdict()

@@ -16,6 +16,7 @@ from fastproto.cli.output import Output, folders
 from fastproto.cli.parser import MODEL, TASK
 from fastproto.errors import InputError
 from fastproto.files import SUMMARY
+from fastproto.studies.design import for_display
 from fastproto.studies.running.folder import Folder, OccupiedError
 
 _ESTIMATION = ("sampler", "pooling", "subjects", "fit_model")
@@ -128,6 +129,8 @@ def _shown(args: Namespace, summary: pd.DataFrame) -> pd.DataFrame:
         asked = getattr(args, "precision", {})  # one number is for every mean
         sized = summary["parameter"].isin(asked) if isinstance(asked, dict) else True
         summary = summary[summary["power"].notna() | sized]
+    if args.command == "design":
+        summary = for_display(summary)
     labels = summary.columns[: summary.columns.get_loc("parameter") + 1]
     return summary.filter([*labels, *_SHOWN[args.command]])
 

@@ -1,5 +1,6 @@
 """What is needed to repeat a result, as lines of text by name."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,7 @@ from fastproto.studies.running.folder import FORMAT_KEY, LAYOUT
 from fastproto.studies.study import Study
 
 _LONGEST = 2000  # letters of one setting
+_DIGEST = 12  # digits shown, of those that a study's folder keeps
 
 
 def model_record(
@@ -25,7 +27,7 @@ def model_record(
 ) -> dict[str, str]:
     """The model, every prior in force, and the fixed values."""
     space = model.space(layout)
-    priors = [f"{p.name} ~ {p.prior}" for p, _ in space.free]
+    priors = [f"{p.name} ~ {_rounded(p.prior)}" for p, _ in space.free]
     fixed = [f"{name} = {np.asarray(value).tolist()}" for name, value in space.fixed.items()]
     record = {
         "model": str(model),
@@ -35,10 +37,14 @@ def model_record(
     if pooled:
         lines = ["each mean has the prior above"]
         for p, _ in space.free:
-            _, sd, effect = (f"{name} ~ {prior}" for name, prior in p.priors.items())
+            _, sd, effect = (f"{name} ~ {_rounded(prior)}" for name, prior in p.priors.items())
             lines += [sd, effect] if effects else [sd]
         record["population priors"] = "\n".join(lines)
     return record
+
+
+def _rounded(prior: object) -> str:
+    return re.sub(r"\d+\.\d{7,}", lambda number: f"{float(number[0]):.6g}", str(prior))
 
 
 def fit_record(fit: Fit) -> dict[str, str]:
@@ -66,7 +72,8 @@ def study_record(study: Study) -> dict[str, str]:
     task = next(iter(recorded_tasks(shared)), None)
     described = task_record(task) if task else _own_record(shared["own"])
     varied = varied if task else {"trials": shared["trials"]}
-    given["true values from the fit"] = given.pop("fit", None)
+    if fit := given.pop("fit", None):
+        given["true values from the fit"] = fit | {"digest": fit["digest"][:_DIGEST]}
     specs = {f" ({name})": spec for name, spec in given.pop("models", {}).items()}
     specs |= {"": given.pop("model", None), " (fitted)": given.pop("fit_model", None)}
     pooling = {
@@ -100,7 +107,8 @@ def task_record(task: Task) -> dict[str, str]:
 
 
 def _own_record(own: Mapping[str, Any]) -> dict[str, str]:
-    return {"own trials": f"{own['rows']:,} of {own['subjects']:,} subjects\n{own['digest']}"}
+    size = f"{own['rows']:,} of {own['subjects']:,} subjects"
+    return {"own trials": f"{size}\ndigest: {own['digest'][:_DIGEST]}"}
 
 
 def _phase_record(phase: Phase, layout: Layout) -> dict[str, str]:

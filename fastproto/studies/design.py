@@ -19,7 +19,7 @@ from fastproto.models.parameters import EFFECT_PREFIX
 from fastproto.studies.estimates import INTERVAL, Estimates
 from fastproto.studies.rounds import Setup
 from fastproto.studies.rounds.grid import Grid
-from fastproto.studies.rounds.plans import distinct, estimation_plan, in_scenario
+from fastproto.studies.rounds.plans import OWN_TRIALS, distinct, estimation_plan, in_scenario
 from fastproto.studies.running.runner import Running, run
 from fastproto.studies.study import Cell
 
@@ -98,17 +98,27 @@ def design(
     shifts = first.model.space(first.layout).shift_rows
     signed = set(shifts) if sizes == [1] else {f"pop_{name}_mean" for name in shifts}
     effects = [name for name in names if name in signed or name.startswith(EFFECT_PREFIX)]
+    settled, open_signs = _signs(effects, first)
     plan.reading.update(
         effects=effects,
+        open_signs=open_signs,
         length="trials"
         if blocks is None and (trials is not None or first.task.is_own)
         else "blocks",
-        goals={"width": _widths(precision, names), "power": _powers(power, effects, first)},
+        goals={"width": _widths(precision, names), "power": _powers(power, effects, settled)},
     )
     return Design(*run(plan, n, seed, running))
 
 
-def _powers(power: Any, effects: list[str], setup: Setup) -> dict[str, float]:
+def _signs(effects: list[str], setup: Setup) -> tuple[list[str], list[str]]:
+    """The effects whose true sign is settled, and those whose true values take either sign."""
+    truths = [setup.truths(np.array([i])) for i in range(_SIGNS if effects else 0)]
+    signs = {x: np.sign([each[x] for each in truths]) for x in effects}
+    settled = [x for x in effects if abs(signs[x].mean()) >= INTERVAL]
+    return settled, [x for x in effects if x not in settled and signs[x].any()]
+
+
+def _powers(power: Any, effects: list[str], settled: list[str]) -> dict[str, float]:
     for chance in power.values() if isinstance(power, Mapping) else [power]:
         if not (power is None or (isinstance(chance, Real) and 0 < float(chance) < 1)):
             raise InputError(f"power must be a number between 0 and 1; got {chance!r}.")
@@ -116,10 +126,6 @@ def _powers(power: Any, effects: list[str], setup: Setup) -> dict[str, float]:
         for name in power:
             require_choice("An effect in power", name, effects)
         return {name: float(chance) for name, chance in power.items()}
-    truths = [setup.truths(np.array([i])) for i in range(_SIGNS if effects else 0)]
-    settled = [
-        x for x in effects if abs(np.mean([np.sign(each[x]) for each in truths])) >= INTERVAL
-    ]
     if power is not None and not settled:
         raise InputError(
             "power is the chance of detecting an effect. Add one that is not zero, such as "
@@ -146,7 +152,8 @@ class Design(Estimates):
 
         fp.design(model, blocks=[4, 8, 16], precision=1.5).smallest()
 
-    In its tables, a design's ``trials`` are counted over all its subjects.
+    In its tables, a design's ``trials`` are counted over all its subjects, and ``trials_each``
+    are one subject's.
     """
 
     @property
@@ -170,36 +177,48 @@ class Design(Estimates):
     def designs(self) -> pd.DataFrame:
         """A row for each design, the smallest first.
 
-        ``meets`` says that its estimates reach every goal, and ``clearly`` that they do so by two
-        Monte Carlo errors. Both are False when no goal was stated. ``power_<effect>`` is given for
-        every effect, and ``width_<parameter>`` where a precision was asked for.
+        ``meets`` says that its estimates reach every goal at once, and ``clearly`` that they do so
+        by two Monte Carlo errors. Both are False when no goal was stated. ``power_<effect>`` is
+        given for every effect, and ``width_<parameter>`` where a precision was asked for.
         """
         table, goals = self.summary(), self._record["goals"]
-        found = table[_KEYS].assign(meets=any(goals.values()), clearly=any(goals.values()))
-        for measure, sign in (("width", -1), ("power", 1)):
-            goal = table["parameter"].map(goals[measure]).astype(float)
-            margin = sign * (table[measure] - goal)
-            found["meets"] &= goal.isna() | (margin >= 0)
-            found["clearly"] &= goal.isna() | (margin >= 2 * table[f"{measure}_mcse"])
-        found = found.groupby(_KEYS, sort=False, as_index=False).all()
+        found = self.goals().groupby(_KEYS, as_index=False)[["meets", "clearly"]].all()
+        found = table[_KEYS].drop_duplicates().merge(found, how="left")
+        found[["meets", "clearly"]] = found[["meets", "clearly"]].eq(True)
         for measure, names in (("power", self._effects), ("width", goals["width"])):
             for name in names:
                 own = table.loc[table["parameter"] == name, [*_KEYS, measure]]
                 found = found.merge(own.rename(columns={measure: f"{measure}_{name}"}), how="left")
-        return found.sort_values(["trials", "subjects"], kind="stable", ignore_index=True)
+        return _smallest_first(found)
+
+    def goals(self) -> pd.DataFrame:
+        """A row for each design and goal, the smallest design first.
+
+        The ``estimate`` of a ``parameter``'s ``measure`` (width or power), with its ``mcse``, is
+        set by the ``goal``. ``meets`` and ``clearly`` judge that goal alone.
+        """
+        table, goals = self.summary(), self._record["goals"]
+        return _smallest_first(pd.concat([_judged(table, x, goals[x]) for x in ("width", "power")]))
 
     def smallest(self, effect: str | None = None) -> dict[str, Any] | None:
         """The first row of `designs` that meets every goal, or has the power for one `effect`.
 
             study.smallest("effect_log_r_group_B_vs_A")["subjects"]
 
-        It is None if no design tried does.
+        With an `effect`, ``meets`` and ``clearly`` are of its power alone. The result is None if
+        no design tried is enough.
         """
         designs = self.designs()
-        if effect is None:
-            return _first(designs[designs["meets"]])
-        require_choice("effect", effect, self._effects)
-        return _first(designs[designs[f"power_{effect}"] >= self._wanted_power(effect)])
+        if effect is not None:
+            require_choice("effect", effect, self._effects)
+            own = self._power_goal(effect).set_index(_KEYS)[["meets", "clearly"]]
+            designs[list(own)] = designs[_KEYS].join(own, on=_KEYS)[list(own)]
+        return _first(designs[designs["meets"]])
+
+    def _power_goal(self, effect: str) -> pd.DataFrame:
+        """The rows of `goals` for an effect, even if it has none."""
+        wanted = {effect: self._wanted_power(effect)}
+        return _smallest_first(_judged(self.summary(), "power", wanted))
 
     def _wanted_power(self, effect: str) -> float:
         return float(self._record["goals"]["power"].get(effect, _USUAL_POWER))
@@ -217,7 +236,7 @@ class Design(Estimates):
                 sentences.append(
                     f"The smallest design that meets every goal is {self._in_words(best)}."
                 )
-            if not best["clearly"]:
+            if not best["clearly"] and (goals["width"] or len(goals["power"]) > 1):
                 sentences.append(
                     "The smallest design's margin is within Monte Carlo error; a larger n settles "
                     "it."
@@ -242,21 +261,20 @@ class Design(Estimates):
         goals = self._record["goals"]["power"]
         real = [x for x in self._effects if any(cell[f"true_{x}"].any() for cell in self.cells)]
         most = {x: designs[f"power_{x}"].max() for x in real or self._effects}
-        effects = sorted(most, key=lambda x: (x not in goals, -most[x]))
+        unsigned = [x for x in self._record.get("open_signs", ()) if x in most]
+        judged = [x for x in most if x in goals or x not in unsigned]
+        effects = sorted(judged, key=lambda x: (x not in goals, -most[x]))
         sentences = []
         for effect in effects[:_MOST_EFFECTS]:
-            chances, wanted = self._chances(designs, effect), self._wanted_power(effect)
-            if not real:
-                sentences.append(f"{effect} is zero, and is falsely detected in {chances}.")
-                continue
-            best = _first(designs[designs[f"power_{effect}"] >= wanted])
-            ending = f"short of {wanted:.0%}"
-            if best:
-                ending = f"first reaching {wanted:.0%} with {self._varied(designs, best)}"
-            sentences.append(f"The power for {effect} is {chances}, {ending}.")
+            chances = self._chances(designs, effect)
+            sentences.append(
+                f"The power for {effect} is {chances}, {self._against_goal(effect)}."
+                if real
+                else f"{effect} is zero, and is falsely detected in {chances}."
+            )
         if others := effects[_MOST_EFFECTS:]:
             sentences.append(
-                f"The table of designs gives {count(len(others), 'more effect')}, whose power is "
+                f"The summary gives {count(len(others), 'more effect')}, whose power is "
                 f"at most {max(most[x] for x in others):.0%}."
             )
         if effects:
@@ -266,7 +284,32 @@ class Design(Estimates):
                 f"Each of these is from {rounds}, and has a Monte Carlo error of up to "
                 f"{100 * table['power_mcse'].max():.0f} percentage points."
             )
-        return sentences
+        return sentences + self._on_open_signs(unsigned)
+
+    def _against_goal(self, effect: str) -> str:
+        """Whether the power is reached, and whether Monte Carlo error could turn that round."""
+        rows, goal = self._power_goal(effect), f"{self._wanted_power(effect):.0%}"
+        if (best := _first(rows[rows["meets"]])) is None:
+            near = (rows["estimate"] + 2 * rows["mcse"] >= rows["goal"]).any()
+            return f"short of {goal}" + " but within Monte Carlo error of it" * bool(near)
+        words = f"first reaching {goal} with {self._varied(rows, best)}"
+        if not best["clearly"]:
+            words += " but within Monte Carlo error of it"
+            if sure := _first(rows[rows["clearly"]]):
+                words += f" (and clearly with {self._varied(rows, sure)})"
+        return words
+
+    def _on_open_signs(self, effects: list[str]) -> list[str]:
+        if not effects:
+            return []
+        source = "prior" if self._record["settings"].get("fit") is None else "pilot"
+        more = len(effects) - _MOST_EFFECTS
+        names = ", ".join(effects[:_MOST_EFFECTS]) + f" and {more:,} more" * (more > 0)
+        return [
+            f"The {source} leaves open the sign of {names}. Such an effect may be next to zero, so "
+            "a low power for it is no reason to run more subjects. To plan for one, give the "
+            "smallest value that matters in params=."
+        ]
 
     def _chances(self, designs: pd.DataFrame, effect: str) -> str:
         """An effect's power in each design, or the least and the most if there are many."""
@@ -280,7 +323,7 @@ class Design(Estimates):
     def _varied(self, designs: pd.DataFrame, design: Mapping[str, Any]) -> str:
         """A design by what sets it apart from the others, such as "40 subjects"."""
         words = count(design["subjects"], "subject")
-        if (designs["trials"] // designs["subjects"]).nunique() > 1:
+        if designs["trials_each"].nunique() > 1:
             words += f" of {self._length_of(design)}"
         if designs["scenario"].nunique() > 1:
             words += f" {in_scenario(design['scenario'])}"
@@ -334,6 +377,32 @@ class Design(Estimates):
                 padded = (hits + 1) / (n + 2)  # so that all or none of a few is not certainty
                 power, error = hits / n, (padded * (1 - padded) / n) ** 0.5
             yield {"parameter": name, "power": power, "power_mcse": error}
+
+
+def _judged(summary: pd.DataFrame, measure: str, goals: Mapping[str, float]) -> pd.DataFrame:
+    """The rows of `Design.goals` for one measure."""
+    rows = summary[summary["parameter"].isin(list(goals))]
+    estimate, error = rows[measure], rows[f"{measure}_mcse"]
+    goal = rows["parameter"].map(goals).astype(float)
+    margin = estimate - goal if measure == "power" else goal - estimate
+    found = rows[[*_KEYS, "parameter"]].assign(measure=measure, estimate=estimate, mcse=error)
+    return found.assign(goal=goal, meets=margin >= 0, clearly=margin >= 2 * error)
+
+
+def _smallest_first(table: pd.DataFrame) -> pd.DataFrame:
+    table = table.sort_values(["trials", "subjects"], kind="stable", ignore_index=True)
+    table.insert(_KEYS.index("trials"), "trials_each", table["trials"] // table["subjects"])
+    return table
+
+
+def for_display(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of designs with one subject's trials, and without the one block of own trials."""
+    if "trials_each" in table:
+        table = table.drop(columns="trials")
+    else:
+        table = table.assign(trials=table["trials"] // table["subjects"])
+        table = table.rename(columns={"trials": "trials_each"})
+    return table.drop(columns=["blocks"] * bool((table["scenario"] == OWN_TRIALS).all()))
 
 
 def _first(designs: pd.DataFrame) -> dict[str, Any] | None:

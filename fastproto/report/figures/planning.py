@@ -9,22 +9,25 @@ from matplotlib.lines import Line2D
 
 from fastproto.report.figures import canvas, marks
 from fastproto.report.figures.canvas import PAGE
-from fastproto.report.figures.draws import (
-    Names,
-)
+from fastproto.report.figures.draws import Names, counted
 from fastproto.report.figures.estimates import quantity_names, require_rounds
 from fastproto.report.figures.lettering import NORMAL, text
 from fastproto.report.figures.marks import INK
 from fastproto.studies.design import Design
 from fastproto.studies.model_recovery import ModelRecovery
+from fastproto.studies.rounds.plans import OWN_TRIALS
 
 _MEASURES = {
     "width": "width of the 90% interval",
     "correlation": "correlation with the truth",
-    "power": "chance of detection",
+    "power": "power",
 }
+_RANGES = {"width": (0, np.inf), "correlation": (-1, 1), "power": (0, 1)}
+_SIZES = {"trials": "trials a subject"}
+_NARROW = 5  # inches, up to which the panels are stacked and so are lower
 _TICK = 0.3  # inches for each size along the x axis
 _MOST_PANELS = 9  # unless the parameters are named
+_DIGIT = 0.64 / 72  # the inches that a digit takes, for each point of its font's size
 
 
 def plot_design(study: Design, *, parameters: Names = None, width: float = PAGE) -> Figure:
@@ -32,9 +35,9 @@ def plot_design(study: Design, *, parameters: Names = None, width: float = PAGE)
 
         fp.plot_design(fp.design(model, blocks=[4, 8, 16]), width=3.4)
 
-    Dotted lines are the goals. A ring marks the smallest design that meets them all or, in a
-    panel of power, that has the power for its effect. Where there would be over nine panels, only
-    the goals are drawn unless `parameters` names others.
+    Dotted lines are the goals, and a ring marks the smallest design that meets its panel's goal.
+    Where there would be over nine panels, only the goals are drawn unless `parameters` names
+    others. The title then says how many are shown.
     """
     require_rounds(study, Design, "design")
     table, goals, length = study.summary(), study.record["goals"], study.length
@@ -51,35 +54,45 @@ def plot_design(study: Design, *, parameters: Names = None, width: float = PAGE)
         shade = marks.colour(sizes.index(size) if len(sizes) > 1 else s)
         return {"color": shade, "ls": marks.dashes(s), "marker": marks.marker(s), "ms": 4}
 
-    keys = {name: Line2D([], [], **look(name, sizes[0])) for name in scenarios}
+    keys = {x: Line2D([], [], **look(x, sizes[0])) for x in scenarios if x != OWN_TRIALS}
     if len(sizes) > 1:
         for line in keys.values():
             line.set_color(marks.GREY)
         keys |= {f"{x} {other}": Line2D([], [], c=marks.colour(i)) for i, x in enumerate(sizes)}
     columns = 3 if len(shown) != 4 else 2
-    figure, grid = canvas.panels(len(shown), columns=columns, height=1.6, width=width)
+    height = 1.6 if width > _NARROW else 0.95
+    figure, grid = canvas.panels(len(shown), columns=columns, height=height, width=width)
+    met = study.goals().query("meets").assign(trials=lambda rows: rows["trials_each"])
+    smallest = met.groupby(["parameter", "measure"]).first().to_dict("index")
     for axes, (name, measure) in zip(grid, shown, strict=True):
-        best = study.smallest(name if measure == "power" else None)
-        best = best and best | {"trials": best["trials"] // best["subjects"]}
+        if (goal := goals.get(measure, {}).get(name)) is not None:
+            dotted = {"color": INK, "linestyle": ":", "linewidth": 1.2}
+            keys["goal"] = marks.reference_line(axes, y=goal, **dotted)
+        best = smallest.get((name, measure))
         for (scenario, size), rows in by_name[name].groupby(["scenario", other]):
             x, y, error = rows.sort_values(across)[[across, measure, f"{measure}_mcse"]].values.T
             style = look(scenario, size)
             axes.plot(x, y, linewidth=1.2, **style)
-            axes.vlines(x, y - 2 * error, y + 2 * error, color=style["color"], linewidth=1)
+            low, high = np.clip([y - 2 * error, y + 2 * error], *_RANGES[measure])
+            axes.vlines(x, low, high, color=style["color"], linewidth=1)
             if best and (scenario, size) == (best["scenario"], best[other]):
                 ring = {"markersize": 11, "mfc": "none", "markeredgewidth": 1.2}
                 at = x == best[across]
-                keys["smallest"] = marks.dots(axes, x[at], y[at], INK, **ring)
-        if (goal := goals.get(measure, {}).get(name)) is not None:
-            keys["goal"] = marks.reference_line(
-                axes, y=goal, color=INK, linestyle=":", linewidth=1.2
-            )
+                keys["smallest to meet it"] = marks.dots(axes, x[at], y[at], INK, **ring)
         if measure == "power":
-            axes.set_ylim(-0.05, 1.05)
+            axes.set_ylim(-0.05, 1.1)
         axes.set_xticks(ticks[marks.spaced(len(ticks), int(canvas.inches(axes)[0] / _TICK))])
         axes.margins(0.08)
-        canvas.label(axes, across, _MEASURES[measure], name)
-    return canvas.finish(figure, keys)
+        canvas.label(axes, _SIZES.get(across, across), _MEASURES[measure], name)
+    return canvas.finish(figure, keys, _left_out(by_name, shown) if parameters is None else "")
+
+
+def _left_out(by_name: dict[str, pd.DataFrame], shown: list[tuple[str, str]]) -> str:
+    """Such as "3 of 8 effects" or "1 of 5 parameters", if not all are drawn."""
+    if {measure for _, measure in shown} == {"power"}:
+        effects = [name for name, rows in by_name.items() if rows["power"].notna().any()]
+        return counted("", shown, effects, "effects")
+    return counted("", dict(shown), quantity_names(list(by_name), None), "parameters")
 
 
 def _design_panels(
@@ -116,18 +129,19 @@ def plot_confusion(study: ModelRecovery, *, width: float = PAGE) -> Figure:
         gap=canvas.BARE,
         width=width,
     )
-    size = min(NORMAL, 25 * side / len(names))  # so that 100% fits its cell
+    size = min(NORMAL, side / len(names) / (3.6 * _DIGIT))  # so that 100 fits its cell
     edges = np.arange(len(names) + 1) - 0.5
     for axes, scenario in zip(grid, scenarios, strict=True):
         shares = study.confusion(scenario).to_numpy()
         axes.pcolormesh(edges, edges, shares, cmap="Blues", vmin=0, vmax=1, edgecolor="white")
         for (row, column), share in np.ndenumerate(shares):
-            words, shade = "none" if np.isnan(share) else f"{share:.0%}", INK
+            words, shade = "–" if np.isnan(share) else f"{100 * share:.0f}", INK
             shade = "white" if share > 0.6 else shade
             axes.text(column, row, words, ha="center", va="center", c=shade, size=size)
         canvas.name_rows(axes, labels)
         canvas.name_columns(axes, names)
         axes.spines[:].set_visible(False)
         axes.tick_params(length=0)
-        canvas.label(axes, "model with the most evidence", "generating model", scenario)
+        title = "% of data sets" + f", {scenario}" * (scenario != OWN_TRIALS)
+        canvas.label(axes, "model with the most evidence", "generating model", title)
     return canvas.finish(figure, {})

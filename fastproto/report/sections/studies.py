@@ -10,7 +10,7 @@ from fastproto.report.figures.planning import plot_confusion, plot_design
 from fastproto.report.page import Section, Status
 from fastproto.report.record import study_record
 from fastproto.studies.calibration import Calibration
-from fastproto.studies.design import Design
+from fastproto.studies.design import Design, for_display
 from fastproto.studies.model_recovery import ModelRecovery
 from fastproto.studies.recovery import Recovery
 from fastproto.studies.study import Study
@@ -19,6 +19,11 @@ _MOST_FAILURES = 20  # listed for each setup
 _RECOVERY = (
     "Posterior means against the truth. The bands hold 50% and 90% of the rounds with like true "
     "values; a flat band means that the prior decides the estimate."
+)
+_WEIGHTED = (
+    "The column share and the figure count every data set alike. The column trust weighs each by "
+    "how likely its real source is to follow the model that made it, and is empty for a model "
+    "that then wins next to nothing."
 )
 _TROUBLE = "Where in parameter space fits had trouble."
 
@@ -47,7 +52,13 @@ def design_section(study: Design) -> Section:
     judged, best = any(study.record["goals"].values()), study.smallest()
     section = _opening("Design", study, "pass" if best and best["clearly"] else "note")
     if judged:
-        section.tabulate("The designs, smallest first", study.designs())
+        designs = study.designs().loc[:, :"clearly"]
+        designs = for_display(designs).assign(trials=designs["trials"])
+        names = {"meets": "meets every goal", "trials": "trials in all"}
+        section.tabulate("The designs, smallest first", designs.rename(columns=names))
+        goals = for_display(study.goals())
+        same = ["scenario"] * (goals["scenario"].nunique() == 1)
+        section.tabulate("Each goal by itself", goals.drop(columns=same))
     section.draw("What each design gives, with two Monte Carlo errors.", plot_design, study)
     return _closing(section, study)
 
@@ -56,6 +67,8 @@ def model_recovery_section(study: ModelRecovery) -> Section:
     section = _opening("Model recovery", study, "note")
     caption = "The confusion matrix. Models that can be told apart leave only the diagonal dark."
     section.draw(caption, plot_confusion, study)
+    if study.record.get("weights") is not None:
+        section.blocks.insert(0, _WEIGHTED)
     return _closing(section, study)
 
 
@@ -67,10 +80,13 @@ def _opening(title: str, study: Study, status: Status) -> Section:
     section, table = Section(title), study.summary()
     doubtful = status != "fail" and (_troubled(study) or not study.complete)
     section.say("caution" if doubtful else status, study.verdict())
+    if isinstance(study, Design):
+        table = for_display(table)
     errors = [name for name in table if name.endswith("_mcse")]
     section.tabulate("Summary", table.drop(columns=errors))
     if errors:
-        keys = [name for name in table if name in (*study.cells[0].labels, "parameter", "chosen")]
+        labels = (*study.cells[0].labels, "trials_each", "parameter", "chosen")
+        keys = [name for name in table if name in labels]
         section.tabulate("Its Monte Carlo errors", table[keys + errors], folded=True)
     return section
 

@@ -55,7 +55,7 @@ def resume(
             f"likelihood: it runs {' and '.join(earlier.kept)}. For today's, name another folder.",
             stacklevel=4,
         )
-    record = stored | {key: wanted[key] for key in ("n", "goals") if key in wanted}
+    record = stored | {key: wanted[key] for key in ("n", "goals", "open_signs") if key in wanted}
     if not table.done.all():
         record.setdefault("fingerprints", wanted["fingerprints"])
         new = [versions for versions in wanted["versions"] if versions not in stored["versions"]]
