@@ -308,7 +308,7 @@ class Design(Estimates):
         return [
             f"The {source} leaves open the sign of {names}. Such an effect may be next to zero, so "
             "a low power for it is no reason to run more subjects. To plan for one, give the "
-            "smallest value that matters in params=."
+            "smallest value that matters in params= or, between groups of subjects, in effect=."
         ]
 
     def _chances(self, designs: pd.DataFrame, effect: str) -> str:
