@@ -128,6 +128,76 @@ def test_correct_refuses_a_column_of_errors_or_of_categories():
         read(frame, feedback=None, correct="cat")
 
 
+def misled():
+    """Learners whose verdicts `k`, and the category that those imply, turn random half way."""
+    frame = experiment(n=3)
+    frame["k"] = frame.k.where(frame.trial < 100, np.random.default_rng(1).integers(2, size=600))
+    return frame.assign(shown=frame.resp ^ (1 - frame.k))
+
+
+FALSE_FEEDBACK = {"feedback": None, "correct": "k", "category": "cat"}
+
+
+@pytest.mark.parametrize("told", [{"feedback": "shown"}, {"feedback": None, "correct": "k"}])
+def test_accuracy_goes_by_the_true_category_and_learning_by_what_was_shown(told, tmp_path):
+    frame = misled()
+    trials = read(frame.sample(frac=1, random_state=0), category="cat", **told)
+    assert f"false feedback: {(frame.cat != frame.shown).sum()}\n" in trials.describe()
+    right = (frame.cat == frame.resp).groupby(frame.subject).mean()
+    np.testing.assert_allclose(trials.summary()["accuracy"], right)
+    log_p, without = (
+        fp.log_posterior(fp.Prototype(), x.select("1")) for x in (trials, read(frame, **told))
+    )
+    np.testing.assert_array_equal(log_p(theta := log_p.draw_prior(8, seed=1)), without(theta))
+    fp.fit(fp.Prototype(), trials, seed=1).save(tmp_path / "fit.nc")
+    saved = fp.load(tmp_path / "fit.nc").trials
+    np.testing.assert_array_equal(saved.answer_key, frame.cat)
+    np.testing.assert_array_equal(saved.feedback, frame.shown)
+
+
+@pytest.mark.parametrize("model", [fp.Prototype(), fp.Delta(), fp.Guessing()], ids=lambda x: x.name)
+def test_agents_are_shown_the_false_feedback_and_keep_the_true_category(model):
+    frame = misled()
+    agents = fp.simulate(model, read(frame, **FALSE_FEEDBACK), n=3, seed=1)
+    np.testing.assert_array_equal(agents.feedback, frame.shown)
+    np.testing.assert_array_equal(agents.answer_key, frame.cat)
+    without = fp.simulate(model, read(frame, feedback="shown"), n=3, seed=1)
+    np.testing.assert_array_equal(agents.response, without.response)
+
+
+def test_the_verdicts_shown_remain_an_outcome_when_they_are_not_the_accuracy():
+    trials = read(misled(), **FALSE_FEEDBACK)
+    assert "k" not in fp.simulate(fp.Prototype(), trials, seed=1).table
+
+
+def test_a_true_category_may_be_empty_but_not_unknown():
+    frame = misled()
+    trials = read(edited(frame, 5, "cat", None), **FALSE_FEEDBACK)
+    assert (trials.answer_key[5], trials.feedback[5]) == (-1, frame.shown[5])
+    probe = edited(frame, 5, "cat", "probe")
+    trials = read(probe, no_feedback_where="trial in [5, 6]", **FALSE_FEEDBACK)
+    assert trials.answer_key[5:7].tolist() == [-1, frame.cat[6]]
+    assert trials.feedback[5:7].tolist() == [-1, -1]
+    for table, options, message in [
+        (probe, {}, "'cat', row 5: 'probe' is not among"),
+        (frame.assign(cat=None), {}, "'cat' holds no category"),
+        (frame, {"correct": None}, "category= does nothing without feedback= or correct="),
+        (frame, {"minimal_feedback": True}, "does not go with category="),
+        (frame, {"feedback": "cat", "category": None}, "true category in category="),
+    ]:
+        with pytest.raises(fp.InputError, match=message):
+            read(table, **FALSE_FEEDBACK | options)
+
+
+def test_a_subject_with_a_large_share_of_the_missed_responses_is_named():
+    frame = experiment()
+    frame["resp"] = frame.resp.mask(frame.trial < 12)
+    assert "missed responses: 144\n" in read(frame).describe()
+    assert "missed responses: 12\n" in read(frame).select("3").describe()
+    frame["resp"] = frame.resp.mask((frame.subject == 7) & (frame.trial < 90))
+    assert "missed responses: 222 (90 of them by subject 7)\n" in read(frame).describe()
+
+
 def test_a_category_that_was_not_shown_stays_in_the_answer_key():
     frame = edited(edited(study(), 10, "cat", None), 11, "cat", "probe")
     trials = read(frame, no_feedback_where="trial > 8").select("02")

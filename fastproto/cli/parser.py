@@ -71,6 +71,7 @@ TRIALS: Flags = {
     "features": _columns("the numbers that describe the stimulus"),
     "feedback": _column("the category shown as correct"),
     "correct": _column("or, with two categories, whether the response was right"),
+    "category": _column("the true category, for accuracy, if the feedback could be false"),
     "minimal_feedback": _switch("people were told only right or wrong"),
     "response": _column("the category chosen"),
     "subject": _columns("what identifies a person (default: each file is one)"),

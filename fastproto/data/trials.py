@@ -49,8 +49,8 @@ class Trials:
         stimulus: [N] the row of `stimuli` shown.
         feedback: [N] the category that the person came to know, as an index into
             ``layout.categories``, or `ABSENT`.
-        category: [N] the right answer, also where it was not shown, and `ABSENT` for transfer
-            items. Read it as `answer_key`, since it may be left out where it equals `feedback`.
+        category: [N] the right answer, also where the feedback was none or false, and `ABSENT` for
+            transfer items. Read it as `answer_key`, since it may be left out if it is `feedback`.
         minimal: [N] True where the person was told only right or wrong. Each has a `category`.
         response: [N] the category chosen, or `ABSENT`.
         confidence: [N] indices into ``layout.levels``, or `ABSENT`.
@@ -125,6 +125,15 @@ class Trials:
     def answer_key(self) -> np.ndarray:
         """[N] the right answer, shown or not, and `ABSENT` where there is none."""
         return self.column("feedback") if self.category is None else self.category
+
+    @property
+    def has_false_feedback(self) -> bool:
+        """Whether any feedback differs from the right answer."""
+        return self.category is not None and bool(self._misled().any())
+
+    def _misled(self) -> np.ndarray:
+        feedback, key = self.column("feedback"), self.answer_key
+        return np.asarray((feedback != key) & (feedback != ABSENT) & (key != ABSENT))
 
     @property
     def reward(self) -> np.ndarray:
@@ -296,7 +305,7 @@ class Trials:
         if layout.categories:
             lines.append(f"categories: {', '.join(layout.categories)}")
         if self.response is not None:
-            lines.append(f"missed responses: {np.sum(self.response == ABSENT):,}")
+            lines.append(f"missed responses: {self._missed()}")
             if len(silent := np.delete(self.subjects, self.owner[self.response != ABSENT])):
                 lines.append(f"subjects without any response: {listing(silent)}")
         if self.feedback is not None:
@@ -305,6 +314,8 @@ class Trials:
                 untold &= ~self.minimal
                 lines.append(f"trials that told only right or wrong: {self.minimal.sum():,}")
             lines.append(f"trials without feedback: {untold.sum():,}")
+            if self.has_false_feedback:
+                lines.append(f"trials with false feedback: {self._misled().sum():,}")
         for name, slope, shift in zip(
             layout.features, layout.feature_slope, layout.feature_shift, strict=True
         ):
@@ -319,6 +330,14 @@ class Trials:
             if layout.deadline is not None:
                 lines.append(f"timed out at {layout.deadline:g}: {late:,}")
         return "\n".join([*lines, *self.notes])
+
+    def _missed(self) -> str:
+        """How many responses were missed, and by whom if one subject has a large share."""
+        each = np.bincount(self.owner[self.response == ABSENT], minlength=self.n_subjects)
+        total, most, j = each.sum(), each.max(), each.argmax()
+        if most >= max(10, total / 10) and most * (self.n_subjects - 1) > 3 * (total - most):
+            return f"{total:,} ({most:,} of them by subject {self.subjects[j]})"
+        return f"{total:,}"
 
     def __repr__(self) -> str:
         return "Trials\n  " + self.describe().replace("\n", "\n  ")

@@ -62,6 +62,20 @@ def read_choices(
     return tuple(categories), arrays
 
 
+def read_answer_key(
+    table: Table, name: str, categories: Sequence[str], withheld: np.ndarray
+) -> np.ndarray:
+    """[N] the true categories, from a column of their own. `withheld` is as in `read_choices`."""
+    codes, labels = table.labels(name, most=limits.CATEGORIES)
+    key = recoded(codes, labels, categories)
+    bad = (key == ABSENT) & (codes != ABSENT) & ~withheld
+    way_out = "Use the responses' labels, or list it in missing= if it means no right answer."
+    table.refuse(bad, name, f"is not among the categories {listing(categories)}", way_out)
+    if (key == ABSENT).all():
+        raise InputError(f"{table.name}: {name!r} holds no category. Check category=.")
+    return key
+
+
 def _mismatch(answered: np.ndarray, bad: np.ndarray, categories: Sequence[str], given: bool) -> str:
     """What to say if the `bad` responses are too many to be stray keys, and else nothing."""
     chosen = tally(answered, len(categories))

@@ -26,7 +26,7 @@ _PARTNERS = {  # each option, and those of which it needs one
     "scale": "standardize",
     "correct minimal_feedback": "response",
     "categories": "feedback response",
-    "no_feedback_where minimal_feedback": "feedback correct",
+    "category no_feedback_where minimal_feedback": "feedback correct",
 }
 
 
@@ -55,7 +55,15 @@ def check_values(options: Mapping[str, Any]) -> None:
             needed = partners.replace(" ", "= or ")
             raise InputError(f"{min(alone)}= does nothing without {needed}=.")
     if {"feedback", "correct"} <= given:
-        raise InputError("correct= stands in for feedback=. Give the one that people were shown.")
+        raise InputError(
+            "correct= stands in for feedback=. Give the one that people were shown and, if that "
+            "could be false, name the true category in category=."
+        )
+    if {"category", "minimal_feedback"} <= given:
+        raise InputError(
+            "With minimal_feedback=True the feedback is taken as true, so it does not go with "
+            "category=. For false verdicts on two categories, give correct= and category= alone."
+        )
 
 
 def column_names(options: Mapping[str, object]) -> dict[str, list[str]]:

@@ -10,7 +10,7 @@ from fastproto import limits
 from fastproto.data.layout import Layout
 from fastproto.data.reading import options
 from fastproto.data.reading.catalogue import stimuli_shown, with_stimulus_columns
-from fastproto.data.reading.choices import read_choices
+from fastproto.data.reading.choices import read_answer_key, read_choices
 from fastproto.data.reading.expressions import matching_rows, with_derived
 from fastproto.data.reading.features import distinct_rows, read_features
 from fastproto.data.reading.joining import load_table
@@ -30,6 +30,7 @@ def read_trials(
     features: OneOrMore = None,
     feedback: str | None = None,
     correct: str | None = None,
+    category: str | None = None,
     response: str | None = None,
     subject: OneOrMore = None,
     trial: str | None = None,
@@ -66,6 +67,8 @@ def read_trials(
         features: the columns that describe the stimulus, as numbers or as two words.
         feedback: the column of the category shown as correct. Empty means no feedback.
         correct: in place of `feedback`, for two categories: the column of right or wrong.
+        category: the column of the true category, if the feedback could be false. Accuracy goes
+            by it, and learners by the feedback.
         response: the column of the category chosen. Empty means a missed response.
         subject: the column or columns that identify a person. Without it, each file is one.
         trial: the column that orders the trials. Without it, row order is trial order.
@@ -147,6 +150,8 @@ def read_trials(
     if named["response"] and told.any():
         check_columns(table, trials)
         trials = trials.with_responses(arrays["response"])
+    for name in named["category"]:  # only now, as the columns above are checked by what was shown
+        trials = replace(trials, category=read_answer_key(table, name, kinds, withheld)[rows])
     return replace(trials, notes=tuple(dict.fromkeys(table.notes)))
 
 

@@ -154,9 +154,10 @@ class Learner(Model):
         """New responses where the trials have one, and the feedback that they earn."""
         minimal = np.zeros(len(trials), bool) if trials.minimal is None else trials.minimal
         chance = streams.fork("response").uniform(int(trials.counts.max()))
+        shown = trials.column("feedback")
         plan = Contingencies(
-            category=trials.answer_key.copy(),
-            told=minimal | (trials.column("feedback") != ABSENT),
+            category=np.where(shown != ABSENT, shown, trials.answer_key),  # even if it is false
+            told=minimal | (shown != ABSENT),
             minimal=minimal,
             streak=np.full(len(trials), np.inf) if streaks is None else streaks[trials.position],
             chance=chance[trials.owner, trials.position],
@@ -167,7 +168,7 @@ class Learner(Model):
             p = self.probabilities(trials.take([0]), across, trials.n_subjects)
             return replace(trials, response=self._pick(trials, values, p, plan))
         response, feedback = self.simulate_responses(trials, values, plan)
-        category = None if trials.category is None else plan.category
+        category = trials.category if streaks is None or trials.category is None else plan.category
         return replace(trials, response=response, feedback=feedback, category=category)
 
     def simulate_responses(
