@@ -92,7 +92,7 @@ def test_a_study_resumes_in_its_default_folder_and_another_takes_the_next(capsys
     other = "--stimuli s.csv --features size --category kind --blocks 2,4"
     assert run(f"{design} {other} --out fastproto-design-2") == 2
     err = capsys.readouterr().err
-    assert "its stimuli differ" in err and err.endswith("On the command line: --overwrite\n")
+    assert "its stimuli differ" in err and err.endswith("line: --out DIR; --overwrite\n")
 
 
 def test_each_stage_is_announced_and_the_reports_cautions_are_printed(capsys):
@@ -104,6 +104,12 @@ def test_each_stage_is_announced_and_the_reports_cautions_are_printed(capsys):
     assert "Only convergence" not in out and "population" not in err
     assert run("fit trials.csv --no-report " + COLUMNS.replace("--subject", "--series")) == 0
     assert "Only convergence was checked" in capsys.readouterr().out
+
+
+def test_a_log_file_is_told_when_the_sampler_runs_longer(monkeypatch, capsys):
+    monkeypatch.setattr(convergence, "MIN_ESS", 900)  # out of reach without thinning
+    run(f"{FIT} --pooling partial --sampler gibbs --draws 1000 --workers 1 --no-report")
+    assert "Not converged yet. Trying a run of " in capsys.readouterr().err
 
 
 def test_slow_work_on_populations_is_announced_before_it_starts(monkeypatch, capsys):
@@ -130,7 +136,19 @@ def test_a_message_keeps_the_users_text_and_is_followed_by_the_flags_to_type(cap
     assert run(f"fit 'my where=1 file.csv' {COLUMNS} --where trial>0 --seed 1") == 2
     message, flags = capsys.readouterr().err.splitlines()
     assert "my where=1 file.csv" in message and "'a seed=3 b'" in message
-    assert flags == "On the command line: --categories LABELS; --other-responses error|missing"
+    assert flags.startswith("On the command line: --categories LABELS; ")
+    assert "--other-responses error|missing" in flags
+
+
+def test_the_flags_below_a_message_include_those_that_need_changing(capsys):
+    frame = pd.read_csv("trials.csv")
+    pd.concat([frame.assign(group=x) for x in "ab"]).to_csv("trials.csv", index=False)
+    assert run(f"{FIT} --trial trial") == 2
+    assert capsys.readouterr().err.splitlines()[-1] == (
+        "On the command line: --subject COLUMNS; --series COLUMNS; --block COLUMNS; --where FILTER"
+    )
+    assert run(f"{FIT} --where trial<0") == 2
+    assert "On the command line" not in capsys.readouterr().err
 
 
 def test_a_commands_folder_opens_as_its_fit():

@@ -24,10 +24,12 @@ def with_flags(args: argparse.Namespace, message: str) -> str:
     """A message of the library's, as it is, and below it the flags for the options that it names.
 
     Messages are written for Python, and may quote the user's own text, so they are never reworded.
+    A flag in use is listed with the rest, since the way out may be to change it.
     """
-    unused = (name for name in args.flags if name not in args)
-    usages = [args.flags[name] for name in unused if f" {name}=" in f" {message}"]
-    return f"{message}\nOn the command line: {'; '.join(usages)}" if usages else message
+    named = [name for name in args.flags if f" {name}=" in f" {message}"]
+    if all(name in args for name in named):
+        return message
+    return f"{message}\nOn the command line: {'; '.join(args.flags[name] for name in named)}"
 
 
 def _usage(option: str, settings: dict[str, Any]) -> str:

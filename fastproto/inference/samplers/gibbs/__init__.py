@@ -23,7 +23,7 @@ from fastproto.inference.samplers.gibbs.tuning import LANES, Draws, to_hyper
 from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model
 from fastproto.models.population import Population
-from fastproto.parallel import progress_bar, threads_for
+from fastproto.parallel import LOG, progress_bar, threads_for
 
 MOST_SWEEPS = 32_000  # of each chain, over the draws that are kept
 
@@ -55,11 +55,14 @@ def sample_population(
         for sweeps in _WINDOWS:
             chains.tune(chains.run(sweeps * max(population.space.dimension, 2), adapt=True))
         chains.run(_SETTLING, adapt=True)
-        return _until_converged(chains, draws)
+        return _until_converged(chains, draws, announce=bar is not None and bar.disable)
 
 
-def _until_converged(chains: Chains, draws: int) -> Posterior:
-    """A run that nearly passes is thinned and extended. A worse one tunes the next."""
+def _until_converged(chains: Chains, draws: int, *, announce: bool) -> Posterior:
+    """A run that nearly passes is thinned and extended. A worse one tunes the next.
+
+    With `announce`, each further run is logged, for output that gets no progress bar.
+    """
     length, thinning = -(-draws // LANES), 1
     kept = chains.run(length)
     while True:
@@ -76,6 +79,8 @@ def _until_converged(chains: Chains, draws: int) -> Posterior:
         # For stuck subjects, every second retuning is tried at the same length.
         if not (retune and subjects_lag and chains.additions % 2):
             thinning *= 2
+        if announce:
+            LOG.info(f"Not converged yet. Trying a run of {thinning * length:,} sweeps.")
         if not retune:
             more = chains.run(length - length // 2, thinning)
             kept = Draws(*(np.concatenate([x[1::2], y]) for x, y in zip(kept, more, strict=True)))
