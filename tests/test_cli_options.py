@@ -179,6 +179,13 @@ def test_crosscheck_takes_a_stan_fit_of_the_users_own(trials, tmp_path):
     flags = "--stan-output 'chain-*.csv' --stan-names log_r=noise --subjects 2"
     assert run(f"crosscheck trials.csv {COLUMNS} {flags} {QUICK} --out a") == 0
     assert fp.load("a/stan.nc").draws["log_r"] == pytest.approx(theirs["log_r"], abs=1e-4)
+    ours, stan = fp.load("a/fit.nc"), fp.load("a/stan.nc")
+    every_difference = fp.plot_crosscheck((ours, stan), width=3.4).axes[-1].lines[0]
+    assert every_difference.get_ydata() == pytest.approx(pd.read_csv("a/summary.csv")["z"])
+    with pytest.raises(fp.InputError, match="and then Stan's"):
+        fp.plot_crosscheck((stan, ours))
+    with pytest.raises(fp.InputError, match="same trials"):
+        fp.plot_crosscheck((fp.fit(fp.Prototype(), trials.select("1"), seed=1), stan))
 
 
 def test_bounds_on_different_features_are_rivals(trials):

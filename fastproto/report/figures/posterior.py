@@ -202,8 +202,21 @@ def _following_contrasts(draws: dict[str, np.ndarray]) -> set[str]:
     return {name for name, gain in zip(names, np.diff(ranks), strict=True) if not gain}
 
 
+def _of_saved_fits(fits: tuple[Fit, ...]) -> Crosscheck:
+    """As much of a crosscheck as its two fits hold, which is all that the figure needs."""
+    if [isinstance(fit, Fit) and fit.sampler == "stan" for fit in fits] != [False, True]:
+        raise InputError("check must be two fits, fastproto's and then Stan's, or a crosscheck.")
+    ours, theirs = fits
+    require_result("check[0]", ours, Fit, "fit")
+    if len({(x.trials.digest(), *x.draws, *x.posterior.population) for x in fits}) > 1:
+        raise InputError("The two fits in check must have the same trials and parameters.")
+    return Crosscheck(
+        fit=ours, stan_fit=theirs, likelihood_difference=None, seconds=np.nan, stan_seconds=np.nan
+    )
+
+
 def plot_crosscheck(
-    check: Crosscheck,
+    check: Crosscheck | tuple[Fit, Fit],
     *,
     subject: object = None,
     parameters: Names = None,
@@ -212,11 +225,14 @@ def plot_crosscheck(
     """fastproto's posterior over Stan's, and all their differences in Monte Carlo errors.
 
         fp.plot_crosscheck(fp.crosscheck(model, trials))
+        fp.plot_crosscheck((fp.load("checked/fit.nc"), fp.load("checked/stan.nc")))
 
     Args:
+        check: the result of `crosscheck`, or its two fits, Stan's second.
         subject: one subject's label. By default the population, or else the subject on whom
             the two differ most.
     """
+    check = _of_saved_fits(check) if isinstance(check, tuple) else check
     require_result("check", check, Crosscheck, "crosscheck")
     if check.stan_fit is None:
         raise InputError("Only the likelihoods were compared, so there are no posteriors to draw.")
