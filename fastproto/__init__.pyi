@@ -42,6 +42,7 @@ from .models.priors import Normal as Normal
 from .models.simulation import simulate as simulate
 from .report.figures.chains import plot_ranks as plot_ranks
 from .report.figures.chains import plot_traces as plot_traces
+from .report.figures.effects import plot_effects as plot_effects
 from .report.figures.estimates import plot_recovery as plot_recovery
 from .report.figures.estimates import plot_sbc_ecdf as plot_sbc_ecdf
 from .report.figures.estimates import plot_sbc_ranks as plot_sbc_ranks

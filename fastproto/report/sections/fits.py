@@ -8,6 +8,7 @@ from fastproto.data.cells import listing
 from fastproto.data.trials import Trials
 from fastproto.inference.result import Fit
 from fastproto.report.figures.chains import has_chains, plot_ranks, plot_traces
+from fastproto.report.figures.effects import plot_effects
 from fastproto.report.figures.posterior import (
     plot_pairs,
     plot_posterior,
@@ -91,6 +92,12 @@ def _estimates(fit: Fit, name: str) -> Section:
 
 def _draw_posteriors(section: Section, fit: Fit) -> None:
     trials = fit.trials
+    if fit.covariates or fit.model.condition_columns:
+        caption = (
+            "Each parameter by condition and group. Judge a difference by its own row in the "
+            "estimates: intervals that overlap here may still differ clearly."
+        )
+        section.draw(caption, plot_effects, fit)
     caption = "Prior against posterior. A posterior that looks like its prior has learnt little."
     section.draw(caption, plot_posterior, fit)
     subject, typical = _typical_subject(fit), ""

@@ -1,0 +1,121 @@
+"""A parameter in each condition and group: what `depends_on` and covariates add up to."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy.special import stdtrit
+
+from fastproto.checks.draws import require_fit
+from fastproto.errors import InputError
+from fastproto.inference.result import Fit
+from fastproto.models.effects.coding import Coding, expand, own_columns, trial_column
+from fastproto.models.effects.within import ShiftTable
+from fastproto.report.figures import canvas, marks
+from fastproto.report.figures.canvas import PAGE
+from fastproto.report.figures.draws import Names, choose, counted
+
+
+class _Levels(NamedTuple):
+    """A column's groups, or two of its numbers, and the row of a design matrix for each."""
+
+    column: str
+    names: list[str]
+    rows: np.ndarray
+
+
+def plot_effects(fit: Fit, *, parameters: Names = None, width: float = PAGE) -> Figure:
+    """Each parameter in each condition of `depends_on`, and in each group of a covariate.
+
+        fp.plot_effects(fit, parameters="log_r", width=3.4)
+
+    A panel shows one column, or one of each kind, and averages over the others as a main effect
+    does. The estimates and their 90% intervals are of the kind that `Fit.group_summary` gives.
+    """
+    require_fit(fit)
+    shifts, space = fit.model.shift_table(fit.trials), fit.model.space(fit.trials.layout)
+    within, between = _conditions(fit, shifts), _covariates(fit)
+    everyone = _Levels("", [""], np.ones((1, 1)))
+    throughout = _Levels("", [""], np.zeros((1, len(shifts.target))))
+    pairs: dict[str, list[tuple[_Levels, _Levels]]] = {}
+    for p, at in space.free:
+        own = [x for x in within if x.rows[:, shifts.target == at.start].any()]
+        for name in p.names:
+            if name in fit.draws and not p.shift_of and (own or between):
+                pairs[name] = [(a, b) for a in own or [throughout] for b in between or [everyone]]
+    if not pairs:
+        raise InputError("There are no effects to draw. Fit with depends_on= or covariates=.")
+    usual = sorted(pairs, key=lambda name: pairs[name][0][0] is throughout)
+    every = [(name, *pair) for name in choose(pairs, usual, parameters) for pair in pairs[name]]
+    shown = every[: canvas.most_panels(width, rows=4)] if parameters is None else every
+
+    figure, grid = canvas.panels(len(shown), height=1.6, widest=2.8, width=width)
+    keys: dict[str, Any] = {}
+    for axes, (name, conditions, groups) in zip(grid, shown, strict=True):
+        found = np.array(
+            [[_estimate(fit, name, shifts, a, b) for a in conditions.rows] for b in groups.rows]
+        )
+        along = groups if conditions is throughout else conditions
+        for g, (group, (low, middle, high)) in enumerate(zip(groups.names, found.mT, strict=True)):
+            key = f"{groups.column} {group}"
+            i = [*keys, key].index(key)
+            offset = (g - (len(found) - 1) / 2) * 0.3 / len(found)
+            x = np.arange(len(middle)) + (g if along is groups else offset)
+            axes.vlines(x, low, high, color=marks.colour(i), linewidth=1.2)
+            look: dict[str, Any] = {"marker": marks.marker(i), "markersize": 4, "linewidth": 1}
+            (keys[key],) = axes.plot(x, middle, color=marks.colour(i), **look)
+        canvas.name_columns(axes, along.names)
+        canvas.label(axes, along.column, name)
+    whose = "Population" if fit.population is not None else "Mean of subjects"
+    whose = whose if fit.trials.n_subjects > 1 else f"Subject {fit.trials.subjects[0]}"
+    title = counted(f"{whose}, with 90% intervals", shown, every, "panels")
+    return canvas.finish(figure, keys if within and between else {}, title)
+
+
+def _conditions(fit: Fit, shifts: ShiftTable) -> list[_Levels]:
+    models = (*fit.model.inner_models.values(), fit.model)
+    codings = {name: Coding(name, *x) for model in models for name, x in model.codings.items()}
+    return [
+        _levels(coding, coding.read_trials("column", fit.trials, True), shifts.design)
+        for coding in codings.values()
+    ]
+
+
+def _covariates(fit: Fit) -> list[_Levels]:
+    found, trials = [], fit.trials
+    for given, *crossed in expand("covariates", fit.covariates, own_columns(trials)):
+        if fit.population is not None and not crossed:
+            cells = trial_column("covariates", given, trials).groupby(trials.owner).first()
+            coding = Coding.from_cells("covariate", given, cells, two_are_groups=True)
+            found.append(_levels(coding, coding.read(cells), fit.population.design))
+    return found
+
+
+def _levels(coding: Coding, x: np.ndarray, design: np.ndarray) -> _Levels:
+    """The design's terms that follow from the coded column `x` alone, with the rest at zero."""
+    names, at = list(coding.groups), np.eye(len(coding.groups))
+    if not names:
+        at = np.array([[-1.0], [1.0]])
+        names = [f"{value:.4g}" for value in (coding.means + at * coding.sds).flat]
+    x, at = (np.column_stack([np.ones(len(each)), each]) for each in (x, at))
+    weights = np.linalg.lstsq(x, design)[0]
+    return _Levels(coding.column, names, at @ weights * np.isclose(x @ weights, design).all(axis=0))
+
+
+def _estimate(
+    fit: Fit, name: str, shifts: ShiftTable, condition: np.ndarray, group: np.ndarray
+) -> np.ndarray:
+    """[3] the interval's low end, the estimate and its high end, at these rows of the designs."""
+    model, trials = fit.model, fit.trials
+    if fit.population is not None and fit.posterior.hyper is not None:
+        theta = (group @ fit.population.split(fit.posterior.hyper)[0])[None]
+    else:
+        theta = fit.posterior.theta[np.unique(trials.owner[model.scored(trials)])]
+    moves = condition * np.where(shifts.source < 0, shifts.held, theta[..., shifts.source])
+    theta = theta + moves @ np.eye(theta.shape[-1])[shifts.target]
+    draws = model.report(trials.layout, model.space(trials.layout).constrain(theta))[name]
+    if len(draws) == 1:
+        return np.quantile(draws, [0.05, 0.5, 0.95])
+    means = draws.mean(axis=1)
+    error = means.std(ddof=1) / np.sqrt(len(means))
+    return means.mean() + stdtrit(len(means) - 1, [0.05, 0.5, 0.95]) * error
