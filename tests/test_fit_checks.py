@@ -11,6 +11,7 @@ import pytest
 from arviz_stats.base import array_stats
 from cases import random_trials, reference, reference_trials
 from model_table import MODELS
+from report_pages import report
 from scipy import stats
 from scipy.special import log_expit
 from wrong_models import NormalMean
@@ -330,7 +331,7 @@ def test_sensitivity_tells_conflict_from_a_strong_prior_and_from_neither():
     assert diagnosis(fp.Normal(-0.6, 0.005)) == "strong prior, weak likelihood"
 
 
-def test_a_right_prior_is_seldom_said_to_conflict_and_a_wrong_one_is():
+def test_a_right_prior_is_seldom_said_to_conflict_and_a_wrong_one_is(tmp_path):
     task = fp.Task.kruschke(blocks=38)
     trials = fp.simulate(MODEL, task, n=60, seed=1)
     right = [
@@ -339,9 +340,12 @@ def test_a_right_prior_is_seldom_said_to_conflict_and_a_wrong_one_is():
     assert sum(x.table["diagnosis"].eq("prior-data conflict").any() for x in right) >= 8
     assert sum(bool(x.conflicts) for x in right) <= 1
     assert "no clear sign of conflict" in right[0].verdict()
+    page = report(right[0], tmp_path).text()
+    assert "prior and data both matter" in page and "prior-data conflict" not in page
     steady = fp.simulate(MODEL, task, n=6, params={"r": 1, "q": 0.002}, seed=1)
     wrong = fp.sensitivity(fitted(steady, draws=1000))
     assert wrong.conflicts == ["log_q"] and "conflict with the prior of log_q" in wrong.verdict()
+    assert "prior-data conflict" in report(wrong, tmp_path).text()
 
 
 def test_the_long_tail_of_a_skewed_prior_is_no_conflict():

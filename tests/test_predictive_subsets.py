@@ -36,6 +36,10 @@ def test_opposite_misses_hide_in_the_average_and_show_by_condition(tmp_path):
         "sharp": "too low throughout",
     }
     assert "With group = sharp, the posterior predictions miss" in check.verdict()
+    assert "In every" not in check.verdict()
+    every = pd.concat([check.tests(), checked(frame_of(1.5), by="block").tests()])
+    assert every["missed"].equals(every.eval("p_value < 0.01 and p_adjusted < 0.05"))
+    assert every.eval("p_adjusted >= p_value").all() and every.eval("p_adjusted > p_value").any()
     assert len(check.by_subject().groupby(["subject", "group"])) == 20
     assert "group = blunt" in report(check, tmp_path).text("verdict")
 
@@ -67,6 +71,20 @@ def test_subsets_within_subjects_are_the_same_replays_taken_apart():
             checked(frame, by=by)
 
 
+def test_panels_follow_two_columns_even_where_a_combination_is_missing():
+    frame = frame_of(1.5, n=5).assign(phase=lambda t: t["trial"] // 22)
+    frame["group"] = np.where(frame["subject"] > 2, "b", "a")
+    check = checked(frame.query("group == 'b' or phase < 2"), by=["phase", "group"])
+    figure = fp.plot_predictive(check, statistics=["cumulative accuracy", "learning curve"])
+    corners = np.array([axes.get_position().min * [1, -1] for axes in figure.axes])
+    columns, rows = (np.unique(x, return_inverse=True)[1].tolist() for x in corners.T)
+    titles = [axes.get_title("left").split() for axes in figure.axes]
+    assert columns == [int(phase[0]) for _, phase, _ in titles] == [0, 1, 0, 1, 2] * 2
+    assert rows == [0, 0, 1, 1, 1, 2, 2, 3, 3, 3] and [x[2] for x in titles] == [*"aabbb"] * 2
+    assert figure.get_suptitle() == "Means of 2 to 3 subjects each, by phase and group"
+    assert_tidy(fp.plot_predictive(check, width=3.4))
+
+
 def test_subsets_come_in_the_order_of_an_ordered_categorical():
     frame, phases = frame_of(1.5, n=2), ["learn", "intervene", "test", "unused"]
     codes = np.digitize(frame["trial"], [9, 25, 57])
@@ -96,7 +114,7 @@ def test_the_verdict_tells_early_from_late_and_lists_no_crowd():
         (
             "accuracy by stimulus",
             dict.fromkeys(range(8), 0.2),
-            "too low overall, and most at stimulus (",
+            "too low overall, and most at stimulus (height = ",
         ),
     ],
 )
@@ -128,7 +146,7 @@ def test_a_wrong_slope_is_found_more_often_than_by_distance_at_no_more_false_ala
 def test_subsets_that_are_missed_alike_share_a_sentence():
     frame = frame_of(0.1).assign(group=lambda t: np.where(t["subject"] % 2, "a", "b"))
     verdict = checked(frame, by="group").verdict()
-    assert "With group = a; group = b, the" in verdict and verdict.count("too low") == 1
+    assert "In every group, the" in verdict and verdict.count("too low") == 1
 
 
 def test_many_statistics_raise_no_more_false_alarms_than_a_few():
@@ -195,6 +213,17 @@ def test_accuracy_is_by_the_answer_key_where_none_was_shown():
     (curve,) = fp.posterior_predictive(fit, n=20).learning_curves
     expected = (trials.response == trials.feedback).reshape(4, 8, 8).mean((0, 2))
     np.testing.assert_allclose(curve.group.observed, expected)
+
+
+def test_test_trials_have_points_of_their_own_however_long_training_was():
+    trials = fp.simulate(KNOWN, n=2, seed=1)
+    key, taught = trials.feedback, trials.position < np.array([59, 61])[trials.owner]
+    shown, response = np.where(taught, key, -1), np.where(taught, key, 1 - key)
+    trials = replace(trials, feedback=shown, category=key, response=response, block=None)
+    check = fp.posterior_predictive(fp.fit(KNOWN, trials, **QUICK), n=20)
+    (curve,) = check.learning_curves
+    assert curve.group.observed.tolist() == [1] * 8 + [0] and curve.x[-3:].tolist() == [56, 61, 64]
+    assert has_line(fp.plot_predictive(check).axes[1], [64], [0])
 
 
 def test_statistics_that_share_a_panel_are_drawn_together():

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.text import Text
-from report_pages import assert_tidy, has_line
+from report_pages import assert_tidy, has_line, report
 from scipy import stats
 
 import fastproto as fp
 from fastproto.checks.crosscheck import Crosscheck
 from fastproto.report.figures import marks
+from fastproto.report.figures.lettering import wrapped
 from fastproto.studies.running.table import RoundTable
 
 MODEL, SHORT = fp.Prototype(priors="chapter"), fp.Task.kruschke(blocks=4)
@@ -267,7 +268,7 @@ def test_every_stimulus_with_feedback_is_named():
 def test_of_many_categories_a_few_are_drawn_and_each_can_be_told_apart():
     fit = many_kinds(6, 40)
     figure = fp.plot_prototypes(fit)
-    assert figure.get_suptitle() == "Subject 1, 6 of 40 categories"
+    assert figure.get_suptitle() == "Subject 1, 6 of 40 categories, 2 of 6 features"
     (legend,) = figure.legends
     assert [key.get_text() for key in legend.texts] == [f"category c0{i}" for i in range(6)]
     assert len({line.get_color() for line in legend.legend_handles}) == 6
@@ -295,6 +296,12 @@ def test_a_long_name_is_shown_whole(chained):
     ):
         assert_tidy(figure)
         assert name in [text.get_text().replace("\n", "") for text in figure.findobj(Text)]
+
+
+@pytest.mark.parametrize("inches", [1.0, 1.2, 1.4, 1.6, 1.8])
+def test_a_name_is_broken_between_its_phrases(inches):
+    lines = wrapped("effect_log_r_phase_2_vs_0_group_B_vs_A", inches)
+    assert "\n" in lines and all(x in lines for x in ("log_r", "phase_2_vs_0", "group_B_vs_A"))
 
 
 def test_figures_fit_a_journals_column(fit, chained):
@@ -331,6 +338,37 @@ def with_effects():
     trials = replace(trials, table=trials.to_frame().replace({"A": "relearn", "B": "new_learn"}))
     with warnings.catch_warnings(action="ignore", category=fp.ConvergenceWarning):
         return fp.fit(model, trials, pooling="partial", covariates=["group"], **QUICK)
+
+
+def test_effects_add_up_to_the_rows_that_are_reported(with_effects, tmp_path):
+    rows = with_effects.posterior.population
+    figure = fp.plot_effects(with_effects, width=3.4)
+    for sign in (-0.5, 0.5):
+        log_r, log_q, *shifts = (
+            rows[f"pop_{x}_mean"] + sign * rows[f"effect_{x}_group_relearn_vs_new_learn"]
+            for x in ["log_r", "log_q"]
+            + [f"log_r_stage_{stage}_vs_intervention" for stage in ("learning", "test")]
+        )
+        stages = log_r + np.array([0 * log_r, *shifts]) - sum(shifts) / 3
+        assert has_line(figure.axes[0], y=np.median(stages, axis=1))
+        assert has_line(figure.axes[1], y=[np.median(log_q)])
+        drawn = np.array(figure.axes[0].collections[sign > 0].get_segments())[..., 1]
+        np.testing.assert_allclose(drawn.T, np.quantile(stages, [0.05, 0.95], axis=1))
+    assert_tidy(figure)
+    assert "by condition and group" in report(with_effects, tmp_path, checks=False).text()
+
+
+def test_effects_of_numbers_without_pooling(fit):
+    with pytest.raises(fp.InputError, match="no effects to draw"):
+        fp.plot_effects(fit)
+    model = fp.Prototype(fixed={"q": 0}, depends_on={"log_r": "trial"})
+    sloped = fp.fit(model, fit.trials, **QUICK)
+    (axes,) = fp.plot_effects(sloped).axes
+    means = {name: x.mean(axis=1) for name, x in sloped.draws.items()}
+    for sign, drawn in zip((-1, 1), axes.collections[0].get_segments(), strict=True):
+        each = means["log_r"] + sign * means["log_r_trial"]
+        np.testing.assert_allclose(drawn[:, 1], stats.ttest_1samp(each, 0).confidence_interval(0.9))
+    assert [x.get_text() for x in axes.get_xticklabels()] == ["7.267", "25.73"]
 
 
 def test_a_population_with_effects_fits_one_column_of_one_page(with_effects):

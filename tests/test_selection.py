@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from cases import reference
 from report_pages import assert_tidy, has_line, report
+from scipy import stats
 
 import fastproto as fp
 from fastproto.checks.scores.selection import Selection, random_effects
@@ -127,7 +128,17 @@ def test_a_report_says_first_that_the_winner_misses(fits, tmp_path):
         np.sqrt(np.mean((observed - 0.5) ** 2)), abs=0.01
     )
     assert table["consistent"].to_dict() == {"sharp": True, "blunt": False, "chance": False}
-    (axes,) = fp.plot_learning_curves(good).axes
+    halves = good.goodness_of_fit(by="feedback").query("model == 'blunt'")
+    curves = good.predictive("blunt", by="feedback").learning_curves
+    assert halves["feedback"].tolist() == ["0", "1"]
+    np.testing.assert_allclose(halves["rmsd"] ** 2, [np.mean(x.group.excess**2) for x in curves])
+    text = report([good, *rivals.values()], tmp_path, checks=False).text("verdict")
+    assert text.index("The blunt model") < text.index("The chance model")
+    shares = good.overall()["frequency"].to_numpy() * 12
+    ends = np.column_stack(stats.beta(shares, 12 - shares).interval(0.9))
+    assert has_line(fp.plot_comparison(good).axes[0], x=ends.ravel())
+    (axes,) = (figure := fp.plot_learning_curves(good)).axes
+    assert "90% band of sharp" in [key.get_text() for key in figure.legends[0].texts]
     assert has_line(axes, y=observed)
     assert has_line(axes, y=good.predictive("blunt").learning_curves[0].group.quantiles[2])
 

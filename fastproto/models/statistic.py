@@ -18,6 +18,7 @@ class Statistic(NamedTuple):
         series: for a curve over the course of learning, [G] the series of each point.
         stimuli: for the share of a response, named by `line`, [G, F] the points' features in the
             user's units.
+        test: for a learning curve, [G] whether the point is of trials after the last feedback.
     """
 
     name: str
@@ -29,3 +30,4 @@ class Statistic(NamedTuple):
     line: str = ""
     series: np.ndarray | None = None
     stimuli: np.ndarray | None = None
+    test: np.ndarray | None = None

@@ -113,6 +113,10 @@ def _sections(
 ) -> tuple[Section | None, list[Section]]:
     """What stands above the verdict, and the rest. Comparisons lead, to say if a winner misses."""
     comparisons = [x for x in results if isinstance(x, Rivals)]
+    names = {id(fit): name for x in comparisons for name, fit in x.fits.items()}
+    compared = [x for x in results if id(x) in names]
+    ranked = iter(sorted(compared, key=lambda fit: list(names).index(id(fit))))
+    results = [next(ranked) if id(x) in names else x for x in results]
     fits = [i for i, x in enumerate(results) if isinstance(x, Fit)]
     if by is not None:
         checked = [results[i] for i in fits if checks]
@@ -124,7 +128,6 @@ def _sections(
         for fit in checked:
             read_subsets(fit.trials, by, "by")
     sections = [rivals_section(x, by, workers) for x in comparisons]
-    names = {id(fit): name for x in comparisons for name, fit in x.fits.items()}
     others = {i: _SECTIONS[type(x)](x) for i, x in enumerate(results) if type(x) in _SECTIONS}
     given = [section.title for section in others.values()] if len(fits) == 1 else []
     opening = None

@@ -1,7 +1,8 @@
 """Prior and posterior predictive checks of the statistics that a model names."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -88,6 +89,11 @@ class Predictive:
         missed = len(self.missed_subjects)
         return bool(missed) and beyond_chance(missed, len(self.subjects), self._chance)
 
+    def split(self) -> list[tuple[dict[str, str], Self]]:
+        """Each subset's values of the `by` columns, and its part of the check."""
+        subsets = groupby(self.curves.values(), lambda curve: curve.subset)
+        return [(where, replace(self, curves={x.name: x for x in own})) for where, own in subsets]
+
     def summary(self) -> pd.DataFrame:
         """The group's bands: any `by` columns, statistic, x, observed, q5, q25, q50, q75, q95."""
         return _table([(curve, curve.group) for curve in self.curves.values()])
@@ -103,12 +109,16 @@ class Predictive:
         return table.dropna(subset="q50", ignore_index=True)
 
     def tests(self) -> pd.DataFrame:
-        """A row for each statistic of the group: p_value, missed, and the model's direction."""
+        """A row for each statistic of the group, with the model's `direction` if it is `missed`.
+
+        That takes a `p_value` under 0.01 and, to allow for the other rows, `p_adjusted` under 0.05.
+        """
         curves = list(self.curves.values())
         table = pd.DataFrame(
             {
                 "statistic": curve.statistic.name,
                 "p_value": curve.group.p_value,
+                "p_adjusted": curve.p_adjusted,
                 "missed": curve.missed,
                 "direction": curve.direction() if curve.missed else "",
                 "subjects_missed": sum(x.p_value < ALPHA for x in curve.subjects),
@@ -142,8 +152,9 @@ class Predictive:
     def _of_the_group(self) -> list[str]:
         curves = list(self.curves.values())
         whose = "the group's" if len(self.subjects) > 1 else "the observed"
+        columns = " and ".join(curves[0].subset)
         if not (missed := [curve for curve in curves if curve.missed]):
-            each = f", for each {' and '.join(curves[0].subset)}" * bool(curves[0].subset)
+            each = f", for each {columns}" * bool(columns)
             return [
                 f"The {self.kind} predictions are consistent with {whose} {_list(curves)}{each}."
             ]
@@ -164,6 +175,8 @@ class Predictive:
             named, more = places[:_MOST_TOLD], len(places) - _MOST_TOLD
             named += [f"in {count(more, 'more subset')}"] * (more > 0)
             opening = f"With {'; '.join(named)}, the" if places[0] else "The"
+            if len(places) == len(self.split()) > 1:
+                opening = f"In every {columns}, the"
             found.append(f"{opening} {self.kind} predictions miss {whose} {finding}")
         more = sum(map(len, list(alike.values())[_MOST_TOLD:]))
         return found + [f"They miss {count(more, 'other subset')} too."] * (more > 0)

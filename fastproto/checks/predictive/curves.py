@@ -44,6 +44,7 @@ class Curve:
         group: the bands of the mean over subjects or, for a simulated task, of single agents.
         subjects: the bands of each subject, all NaN for one outside the subset. Empty for a
             simulated task.
+        p_adjusted: the share of simulations that stray as far on any of the check's curves.
         missed: whether the group's values are further from the simulations than chance explains.
     """
 
@@ -51,6 +52,7 @@ class Curve:
     group: Bands
     subjects: list[Bands] = field(default_factory=list)
     subset: dict[str, str] = field(default_factory=dict)
+    p_adjusted: float = np.nan
     missed: bool = False
 
     @property
@@ -97,10 +99,14 @@ class Curve:
         )
 
     def _point(self, index: np.intp) -> str:
-        """Such as "block 3" or "stimulus (1, 4)"."""
-        x = self.x[index]
-        noun = re.split(r" \(|,", self.statistic.x_label.removeprefix("up to "))[0]
-        return f"{noun} " + (f"{x:.4g}" if not isinstance(x, str) else f"({x})" if ", " in x else x)
+        """Such as "block 3" or "stimulus (height = 1, position = 4)"."""
+        x, label = self.x[index], self.statistic.x_label.removeprefix("up to ")
+        noun, *features = re.split(r" \(|, ", label.removesuffix(")"))
+        if not isinstance(x, str):
+            return f"{noun} {x:.4g}"
+        if len(features) == len(values := x.split(", ")):
+            return f"{noun} ({', '.join(map('{} = {}'.format, features, values))})"
+        return f"{noun} {x}"
 
 
 def _course(statistic: Statistic, z: np.ndarray) -> str:

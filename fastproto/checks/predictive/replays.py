@@ -25,7 +25,7 @@ from fastproto.models.statistic import Statistic
 from fastproto.parallel import thread_map, worker_count
 
 ALPHA = 0.01  # a statistic is missed if a smaller share of simulations strays as far as the data
-_FAMILY_ALPHA = 0.05  # and if fewer than this stray as far on any of the check's statistics
+FAMILY_ALPHA = 0.05  # and if fewer than this stray as far on any of the check's statistics
 _MOST_SUBSETS = 64
 _NUMBERS_PER_ROW = 4  # roughly, that a replayed trial takes
 
@@ -157,8 +157,11 @@ def _curves(subsets: list[_Subset], subjects: int) -> dict[str, Curve]:
             curves.append(curve)
             each.append(ways)
     starts = np.cumsum([0, *map(len, each[:-1])])
-    rare = np.minimum.reduceat(family_p_values(np.concatenate(each)), starts) < _FAMILY_ALPHA
+    adjusted = np.minimum.reduceat(family_p_values(np.concatenate(each)), starts)
+    tested = [not np.isnan(curve.group.p_value) for curve in curves]
     return {
-        curve.name: replace(curve, missed=bool(stands_out and curve.group.p_value < ALPHA))
-        for curve, stands_out in zip(curves, rare, strict=True)
+        curve.name: replace(
+            curve, p_adjusted=p, missed=p < FAMILY_ALPHA and curve.group.p_value < ALPHA
+        )
+        for curve, p in zip(curves, np.where(tested, adjusted, np.nan).tolist(), strict=True)
     }

@@ -10,6 +10,7 @@ import pandas as pd
 from fastproto.checks.draws import first_draw, require_fit
 from fastproto.checks.predictive import Predictive, posterior_predictive
 from fastproto.checks.predictive.subsets import Columns
+from fastproto.checks.tables import set_aside
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_choice
 from fastproto.inference.result import Fit
@@ -80,7 +81,7 @@ class Rivals(ABC):
     def goodness_of_fit(
         self, *, by: Columns | None = None, workers: int | None = None
     ) -> pd.DataFrame:
-        """A row for each model, from its predictive check: a winner may still miss the data.
+        """A row for each model, and each subset `by` these columns: a winner may still miss.
 
             fp.compare(fits).goodness_of_fit(by="condition")
 
@@ -88,8 +89,13 @@ class Rivals(ABC):
         out.
         """
         checks = self.predictive_checks(by=by, workers=workers)
-        rows = [(name, check.rmsd, check.consistent) for name, check in checks.items()]
-        return pd.DataFrame(rows, columns=["model", "rmsd", "consistent"])
+        subsets, rows = [], []
+        for name, check in checks.items():
+            for subset, part in check.split():
+                subsets.append(subset)
+                rows.append((name, part.rmsd, part.consistent or check.consistent))
+        table = pd.DataFrame(rows, columns=["model", "rmsd", "consistent"])
+        return set_aside(pd.DataFrame(subsets), table).join(table)
 
     def predictive_checks(
         self, *, by: Columns | None = None, workers: int | None = None

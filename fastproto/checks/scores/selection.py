@@ -42,6 +42,10 @@ class RandomEffects(NamedTuple):
     def frequency(self) -> np.ndarray:
         return self.concentration / self.concentration.sum()
 
+    def frequency_quantile(self, level: float) -> np.ndarray:
+        alpha = self.concentration
+        return special.betaincinv(alpha, alpha.sum() - alpha, level)
+
     @property
     def protected_exceedance(self) -> np.ndarray:
         return (1 - self.risk) * self.exceedance + self.risk / len(self.exceedance)
@@ -128,8 +132,9 @@ class Selection(Rivals):
     def overall(self) -> pd.DataFrame:
         """A row for each model, or for each block and model.
 
-        `frequency` is the share of the population that follows it, and `protected_exceedance` the
-        probability that no other is more frequent, allowing that all may be equally so.
+        `frequency` is the share of the population that follows it, with its 90% interval.
+        `protected_exceedance` is the probability that no other is more frequent, allowing that all
+        may be equally so.
         `subjects_best` counts those whom `assignments` gives to it, and `log_evidence` is the sum
         over subjects, with the Monte Carlo error `mcse`.
         """
@@ -139,6 +144,8 @@ class Selection(Rivals):
             table = {
                 "model": list(self.fits),
                 "frequency": posterior.frequency,
+                "frequency_q5": posterior.frequency_quantile(0.05),
+                "frequency_q95": posterior.frequency_quantile(0.95),
                 "protected_exceedance": posterior.protected_exceedance,
                 "exceedance": posterior.exceedance,
                 "subjects_best": np.bincount(assigned, minlength=len(self.fits)),

@@ -45,10 +45,20 @@ def series_places(trials: Trials) -> tuple[np.ndarray, np.ndarray]:
     return started - first, np.arange(len(trials)) - np.flatnonzero(begins)[started]
 
 
+def _test_places(trials: Trials, place: np.ndarray) -> np.ndarray:
+    """[N] each row's place after its series' last feedback, from 0. It is negative until then."""
+    told = trials.column("feedback") != ABSENT
+    if trials.minimal is not None:
+        told |= trials.minimal
+    firsts = np.flatnonzero(place == 0)
+    taught = np.maximum.reduceat((place + 1) * told, firsts)
+    return place - np.repeat(taught, np.diff(firsts, append=len(place)))
+
+
 def accuracy_statistics(trials: Trials, observed: Trials) -> list[Statistic]:
     """Agreement with the answer key, over trials and by stimulus, and the share of each response.
 
-    No point mixes two series.
+    No point mixes two series, and no run mixes training with the test trials that follow it.
     """
     if (bins := _BINS.get(observed)) is None:
         bins = _BINS[observed] = _Bins(proxy(observed))
@@ -62,6 +72,7 @@ class _Course(NamedTuple):
     x_label: str
     x: np.ndarray
     series: np.ndarray
+    test: np.ndarray
     codes: np.ndarray  # sorted
 
 
@@ -71,31 +82,40 @@ class _Bins:
     def __init__(self, observed: Trials) -> None:
         self.observed, self.keyed = observed, observed.answer_key != ABSENT
         series, place = series_places(observed)
-        self.lengths, self.trained = np.zeros((2, series.max() + 1), np.int64)
+        self.lengths = np.zeros(series.max() + 1, np.int64)
         np.maximum.at(self.lengths, series, place + 1)
-        np.maximum.at(self.trained, series[self.keyed], place[self.keyed] + 1)
         self.starts = np.cumsum(self.lengths) - self.lengths  # where each series is drawn from
         runs = np.clip(_MOST_RUNS // len(self.lengths), 1, _RUNS)
-        self.run_length = max(-(-int(self.trained.max()) // runs), 1)
+        self.run_length = int(place[self.keyed].max(initial=0)) // runs + 1
+        self.in_test = _test_places(observed, place) >= 0
+        self.has_test = bool((self.in_test & self.keyed).any())
 
     def code(self, trials: Trials, series: np.ndarray, place: np.ndarray) -> np.ndarray:
         within = place // self.run_length if trials.block is None else trials.block
+        if trials.block is None and self.has_test:
+            after = _test_places(trials, place)
+            within = np.where(after < 0, within, (1 << 31) + after // self.run_length)
         return (series << 32) + within
 
     @cached_property
     def course(self) -> _Course:
         observed, length = self.observed, self.run_length
-        codes = np.unique(self.code(observed, *series_places(observed))[self.keyed])
+        series, place = series_places(observed)
+        kept = self.keyed & ~(self.in_test & (observed.column("response") == ABSENT))
+        kept = kept if kept.any() else self.keyed
+        codes, point = np.unique(self.code(observed, series, place)[kept], return_inverse=True)
         series, within = np.divmod(codes, 1 << 32)
+        test = np.bincount(point, ~self.in_test[kept]) == 0
         if observed.block is None:
-            ends = self.starts[series] + np.minimum((within + 1) * length, self.trained[series])
+            ends = np.zeros(len(codes), np.int64)
+            np.maximum.at(ends, point, place[kept] + 1)
+            ends = np.maximum.accumulate(self.starts[series] + ends)
             name = f"per {length:,} trials" if length > 1 else "per trial"
-            return _Course(name, "up to trial", ends, series, codes)
+            return _Course(name, "up to trial", ends, series, test, codes)
         if (np.diff(within) > 0).all():
-            return _Course("by block", "block", within, series, codes)
-        return _Course(
-            "by block", "block, over all series", np.arange(len(codes)) + 1, series, codes
-        )
+            return _Course("by block", "block", within, series, test, codes)
+        numbers = np.arange(len(codes)) + 1
+        return _Course("by block", "block, over all series", numbers, series, test, codes)
 
     @cached_property
     def by_region(self) -> bool:
@@ -149,11 +169,11 @@ def _accuracy(trials: Trials, bins: _Bins) -> list[Statistic]:
         values = group_means(trials, np.where(counted, group, -1), correct, len(x))
         return Statistic(f"accuracy {name}", x_label, "accuracy", x, values)
 
-    name, x_label, x, of_point, codes = bins.course
+    name, x_label, x, of_point, test, codes = bins.course
     curve = by(name, x_label, codes.searchsorted(bins.code(trials, series, place)), x)
     found = [
         _cumulative(trials, bins, bins.starts[series] + place, correct, counted),
-        curve._replace(series=of_point),
+        curve._replace(series=of_point, test=test),
     ]
     if bins.points and not bins.by_region and len(bins.points[1]) <= _MOST_NAMED:
         point = bins.points[0][trials.column("stimulus")]

@@ -91,6 +91,7 @@ def panels(
     wide: Collection[int] = (),
     left: float = _Y_AXIS,
     gap: float = _Y_AXIS,
+    places: Sequence[tuple[int, int]] = (),
 ) -> tuple[Figure, list[Axes]]:
     """A figure `width` inches wide and its axes, to be drawn on and then passed to `finish`.
 
@@ -100,6 +101,7 @@ def panels(
             its own is never much higher than it is wide.
         wide: the indices of the panels that get a whole row.
         left, gap: before the first panel of a row, and between its panels.
+        places: each panel's row and column, in reading order, in place of `columns`.
     """
     require_width(width)
     heights = np.broadcast_to(height, count)
@@ -119,18 +121,19 @@ def panels(
     columns = -(-narrow // -(-narrow // columns))  # as even as the rows allow
     figure = QuietFigure(figsize=(width, 1), facecolor="white")  # so y is in inches until `finish`
     figure.set_layout_engine("none")
-    for r, row in enumerate(_rows(count, columns, wide)):
-        own = span(1) if row[0] in wide else min(span(columns), widest)
-        tall = min(heights[row[0]], 1.25 * own) if gap > BARE else heights[row[0]]
-        for i in range(len(row)):
-            x = left + i * (own + gap)
-            axes = figure.add_axes((x / width, -r, own / width, tall))
-            axes.spines[["top", "right"]].set_visible(False)
-            axes.spines[["left", "bottom"]].set_color(GREY)
-            axes.tick_params(labelsize=SMALL, color=GREY, length=2.5, pad=2)
-            axes.ticklabel_format(useOffset=False)
-            axes.xaxis.set_major_locator(MaxNLocator(5 if own > 1.6 else 3, steps=_STEPS))
-            axes.yaxis.set_major_locator(MaxNLocator("auto", steps=_STEPS))
+    rows = _rows(count, columns, wide)
+    places = places or [(r, c) for r, row in enumerate(rows) for c in range(len(row))]
+    columns = 1 + max(c for _, c in places)
+    for i, (r, c) in enumerate(places):
+        own = span(1) if i in wide else min(span(columns), widest)
+        tall = min(heights[i], 1.25 * own) if gap > BARE else heights[i]
+        axes = figure.add_axes(((left + c * (own + gap)) / width, -r, own / width, tall))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.spines[["left", "bottom"]].set_color(GREY)
+        axes.tick_params(labelsize=SMALL, color=GREY, length=2.5, pad=2)
+        axes.ticklabel_format(useOffset=False)
+        axes.xaxis.set_major_locator(MaxNLocator(5 if own > 1.6 else 3, steps=_STEPS))
+        axes.yaxis.set_major_locator(MaxNLocator("auto", steps=_STEPS))
     return figure, figure.axes
 
 
@@ -196,7 +199,7 @@ def finish(figure: Figure, keys: Mapping[str, Any], title: str = "") -> Figure:
     below_title = 0.05 + 1.35 * height_of(heading)
     names = [text(name, int((width - _KEY) / LETTER)) for name in keys]
     columns = _legend_columns(names, width)
-    top = below_title + 1.3 * LINE * -(-len(names) // columns)
+    top = below_title + 1.35 * LINE * -(-len(names) // columns)
 
     rows = [list(row) for _, row in groupby(figure.axes, lambda axes: axes.get_position().y0)]
     wanted = np.array([inches(row[0])[1] for row in rows])

@@ -8,6 +8,8 @@ SMALL, NORMAL, LARGE = 7, 8, 9  # font sizes: of ticks and legends, of labels, a
 LETTER = 0.062  # the inches that an average letter of a label takes
 LINE = 0.115  # the inches that a line of letters takes
 _LONGEST = 24  # letters of a tick's name
+# After a space or an underscore, but not within the likes of log_r and phase_2_vs_0.
+_BETWEEN_PHRASES = re.compile(r"(?<= )|(?<=_)(?<!_vs_)(?!(?:vs|\d+|.)(?:_|$))")
 _WIDTHS = (
     dict.fromkeys("il ,.:", 0.55) | dict.fromkeys("fjrt()", 0.72) | {"_": 0.9, "m": 1.75, "w": 1.5}
 )
@@ -22,14 +24,28 @@ def text(value: object, longest: int = _LONGEST) -> str:
 
 
 def wrapped(value: object, inches: float, most_lines: int = 4) -> str:
-    """`text` on lines of this length, broken after spaces and underscores where possible."""
-    longest, lines = max(int(inches / LETTER), 4), [""]
-    for word in re.findall(rf"[^_ ]{{1,{longest - 1}}}[_ ]?|[_ ]", str(value)):
-        if lines[-1] and len(lines) < most_lines and width_of([lines[-1] + word.rstrip()]) > inches:
-            lines.append("")
-        lines[-1] += word
+    """`text` on lines of this length, broken between phrases or else words, where possible."""
+    longest = max(int(inches / LETTER), 4)
+    words = re.compile(rf"[^_ ]{{1,{longest - 1}}}[_ ]?|[_ ]").findall
+    phrases = [
+        part
+        for phrase in _BETWEEN_PHRASES.split(str(value))
+        for part in ([phrase] if width_of([phrase.rstrip()]) <= inches else words(phrase))
+    ]
+    if len(lines := _filled(phrases, inches)) > most_lines:
+        lines = _filled(words(str(value)), inches)
+        lines[most_lines - 1 :] = filter(None, ["".join(lines[most_lines - 1 :])])
     fitting = (len(line) if width_of([line.rstrip()]) <= inches else longest for line in lines)
     return "\n".join(map(text, map(str.rstrip, lines), fitting))
+
+
+def _filled(words: list[str], inches: float) -> list[str]:
+    lines = [""]
+    for word in filter(None, words):
+        if lines[-1] and width_of([lines[-1] + word.rstrip()]) > inches:
+            lines.append("")
+        lines[-1] += word
+    return lines
 
 
 def width_of(labels: Iterable[str]) -> float:

@@ -1,7 +1,7 @@
 """Predictive checks, and the plain summaries of a set of trials."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from fastproto.checks.predictive import Predictive
 from fastproto.checks.predictive.curves import Bands, Curve
+from fastproto.checks.wording import count
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.models.confidence.statistics import rating_statistics
@@ -26,6 +27,7 @@ from fastproto.report.figures.draws import (
 
 _NARROW_TICKS = 16  # names that fit under a panel. More get a whole row.
 _MOST_MARKED = 40  # points of a curve that get a marker each
+_BESIDE, _ACROSS = 0.5, 0.95  # the inches that a row of subsets needs: once, and for each
 
 
 class Drawn(NamedTuple):
@@ -80,12 +82,22 @@ def chosen_bands(check: Predictive, subject: object) -> tuple[str, list[Drawn]]:
     curves, labels = list(check.curves.values()), [str(x) for x in check.subjects]
     by = f", by {' and '.join(curves[0].subset)}" * bool(curves[0].subset)
     if subject is None:
-        title = f"Mean of {len(labels):,} subjects{by}" * (len(labels) > 1)
+        title = f"{_means_of(curves)}{by}" if len(labels) > 1 else ""
         return title, [Drawn(curve, curve.group) for curve in curves]
     if str(subject) not in labels:
         raise InputError(f"No subject {subject!r}. The first are: {', '.join(labels[:10])}.")
     found = [Drawn(curve, curve.subjects[labels.index(str(subject))]) for curve in curves]
     return f"Subject {subject}", [x for x in found if _has_points(x)] or found
+
+
+def _means_of(curves: list[Curve]) -> str:
+    """Such as "Means of 12 subjects each", counting those who have trials in each subset."""
+    sizes = Counter[str]()
+    for curve in curves:
+        sizes |= {curve.where: sum(_has_points(Drawn(curve, x)) for x in curve.subjects)}
+    least, most = min(sizes.values(), default=0), max(sizes.values(), default=0)
+    whom = f"{least:,} to " * (least < most) + count(most, "subject")
+    return f"Means of {whom} each" if len(sizes) > 1 else f"Mean of {whom}"
 
 
 def _has_points(drawn: Drawn) -> bool:
@@ -133,24 +145,54 @@ def _by_panel(found: Sequence[Drawn]) -> list[list[Drawn]]:
 
 def _draw(found: Sequence[Drawn], width: float) -> tuple[Figure, dict[str, Any]]:
     """The unfinished figure and its legend. The panels of one statistic share a scale."""
-    panels, subsets = sorted(_by_panel(found), key=_is_wide), len({x.curve.where for x in found})
-    figure, grid = canvas.panels(
-        len(panels),
-        columns=subsets if 1 < subsets <= 4 else 3,
-        height=1.5,
-        wide=[i for i, lines in enumerate(panels) if _is_wide(lines)],
-        width=width,
-    )
+    panels = sorted(_by_panel(found), key=_is_wide)
+    wide = [i for i, lines in enumerate(panels) if _is_wide(lines)]
+    figure, grid = subset_panels([lines[0].curve for lines in panels], width, wide=wide)
     keys: dict[str, Any] = {}
-    first: dict[str, Axes] = {}
     for axes, lines in zip(grid, panels, strict=True):
         curve = lines[0].curve
-        if (other := first.setdefault(curve.kind, axes)) is not axes:
-            axes.sharey(other)
         keys |= draw_lines(axes, lines)
         statistic = curve.statistic
         canvas.label(axes, statistic.x_label, statistic.y_label, subset_title(curve) or curve.title)
     return figure, keys
+
+
+def subset_panels(
+    curves: list[Curve], width: float, *, wide: Collection[int] = (), height: float = 1.5
+) -> tuple[Figure, list[Axes]]:
+    """A panel for each curve. Each statistic of a split check has its own rows, and one scale.
+
+    The values of one of the `by` columns go across: that with the most, of those that fit.
+    """
+    if len({curve.where for curve in curves}) == 1:
+        return canvas.panels(len(curves), height=height, wide=wide, width=width)
+    canvas.require_width(width)
+    most = int((width - _BESIDE) / _ACROSS)
+    values = {name: [*dict.fromkeys(x.subset[name] for x in curves)] for name in curves[0].subset}
+    across = max(reversed(values), key=lambda name: len(values[name]) * (len(values[name]) <= most))
+    columns = -(-len(values[across]) // -(-len(values[across]) // most))  # in even rows
+    rows: dict[object, int] = {}
+    places = []
+    for i, curve in enumerate(curves):
+        line, column = divmod(values[across].index(curve.subset[across]), columns)
+        row = i if i in wide else (curve.kind, line, *(curve.subset | {across: ""}).values())
+        places.append((rows.setdefault(row, len(rows)), 0 if i in wide else column))
+    ordered = sorted(places)
+    figure, axes = canvas.panels(
+        len(curves),
+        height=min(height, 1.1 * width / columns),
+        wide=[ordered.index(places[i]) for i in wide],
+        gap=canvas.BARE,
+        places=ordered,
+        width=width,
+    )
+    for each, (row, _), (before, _) in zip(axes[1:], ordered[1:], ordered, strict=False):
+        each.tick_params(labelleft=row != before)
+    grid, first = [axes[ordered.index(place)] for place in places], dict[str, Axes]()
+    for each, curve in zip(grid, curves, strict=True):
+        if (other := first.setdefault(curve.kind, each)) is not each:
+            each.sharey(other)
+    return figure, grid
 
 
 def _kept(lines: list[Drawn]) -> np.ndarray:
@@ -166,6 +208,15 @@ def _is_wide(lines: list[Drawn]) -> bool:
 
 def _is_text(x: Any) -> bool:
     return np.asarray(x).dtype.kind not in "iuf"
+
+
+def mark_test(axes: Axes, curve: Curve, observed: np.ndarray) -> dict[str, Any]:
+    """Open markers on the points of test trials, if there are any, and their legend's key."""
+    if (test := curve.statistic.test) is None or not test.any():
+        return {}
+    look: dict[str, Any] = {"mfc": "white", "markeredgewidth": 0.9, "markersize": 4, "alpha": 1}
+    points = marks.dots(axes, curve.x[test], observed[test], marks.INK, zorder=4, **look)
+    return {"test, without feedback": points}
 
 
 def draw_lines(axes: Axes, lines: list[Drawn]) -> dict[str, Any]:
@@ -199,6 +250,8 @@ def draw_lines(axes: Axes, lines: list[Drawn]) -> dict[str, Any]:
                 marker=marks.marker(i) if separate or len(x) <= _MOST_MARKED else "",
                 markersize=3 if len(x) <= _MOST_MARKED else 2,
             )
+            if not separate:
+                drawn |= mark_test(axes, curve, bands.observed)
         if not i:
             keys |= drawn
         if len(lines) > 1:

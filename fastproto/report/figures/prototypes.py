@@ -77,8 +77,9 @@ def plot_prototypes(
         doubt = np.array(last) * np.square(layout.feature_slope)
         names = [names[f] for f in sorted(doubt.argsort(kind="stable")[:2])]
 
-    title = f"Subject {trials.subjects[0]}" + f", series {series}" * int(number[-1] > 1)
+    title = f"Subject {trials.subjects[0]}" + f" (series {series})" * int(number[-1] > 1)
     title = counted(title, drawn, taught, "categories")
+    title = counted(title, names, layout.features, "features")
     figure, keys = _draw(trials, every, rows, found, drawn, names, width)
     return canvas.finish(figure, keys, title)
 

@@ -17,9 +17,9 @@ from fastproto.report.figures.canvas import PAGE
 from fastproto.report.figures.draws import (
     require_result,
 )
-from fastproto.report.figures.lettering import LINE, SMALL, text
+from fastproto.report.figures.lettering import LINE, text
 from fastproto.report.figures.marks import BLUE, INK
-from fastproto.report.figures.predictive import subset_title
+from fastproto.report.figures.predictive import mark_test, subset_panels, subset_title
 
 
 def plot_comparison(comparison: Comparison | Selection, *, width: float = PAGE) -> Figure:
@@ -45,23 +45,24 @@ def plot_learning_curves(
     if not checks:
         raise InputError("These models have no learning curves to draw.")
     leading = next(iter(checks.values())).learning_curves
-    figure, grid = canvas.panels(len(leading), height=2.0, widest=4.5, width=width)
+    figure, grid = subset_panels(leading, width, height=2.0)
     colours = dict(zip(comparison.fits, marks.distinct_colours(len(comparison.fits)), strict=True))
     keys: dict[str, Any] = {}
     for i, (axes, curve) in enumerate(zip(grid, leading, strict=True)):
         statistic = curve.statistic
-        if i:
-            axes.sharey(grid[0])
         x, (seen,) = marks.with_gaps(
             curve.x, np.asarray(curve.group.observed)[None], statistic.series
         )
         (keys["observed"],) = axes.plot(x, seen, "o-", color=INK, markersize=3, lw=1, zorder=3)
+        keys |= mark_test(axes, curve, np.asarray(curve.group.observed))
         for m, (name, check) in enumerate(checks.items()):
             x, rows = marks.with_gaps(
                 curve.x, check.learning_curves[i].group.quantiles, statistic.series
             )
             if not m:
-                axes.fill_between(x, rows[0], rows[4], color=colours[name], alpha=0.15, linewidth=0)
+                keys[f"90% band of {name}"] = axes.fill_between(
+                    x, rows[0], rows[4], color=colours[name], alpha=0.15, linewidth=0
+                )
             look: dict[str, Any] = {"ls": marks.dashes(m), "marker": "_" if len(x) < 2 else ""}
             (keys[f"{name} (RMSD {check.rmsd:.3f})"],) = axes.plot(
                 x, rows[2], color=colours[name], linewidth=1.4, **look
@@ -87,38 +88,38 @@ def _selection(chosen: Selection, width: float) -> Figure:
     canvas.name_columns(each, subjects[order] if named else [])
     each.set_xlim(-0.5, len(subjects) - 0.5)
     each.set_xlabel("subject" if named else f"{len(subjects):,} subjects, sorted")
-    return canvas.finish(
-        figure, {name: Patch(color=x) for name, x in zip(names, colours, strict=True)}
-    )
+    keys = {name: Patch(color=x) for name, x in zip(names, colours, strict=True)}
+    return canvas.finish(figure, keys if chosen.blocks else {})  # or else the bars are the key
 
 
 def _at_once(chosen: Selection, group: Axes, each: Axes, colours: list[Any]) -> np.ndarray:
     """Frequencies, and a stack of probabilities for each subject. Returns the subjects' order."""
     table, p = chosen.overall(), chosen.probability
-    bars = group.barh(range(len(table)), table["frequency"], 0.75, color=colours)
-    chances = [f"{x:.2f}" for x in table["protected_exceedance"]]
-    group.bar_label(bars, chances, padding=2, fontsize=SMALL)
-    group.set_xlim(0, 1.22 * table["frequency"].max())
+    rows = np.arange(len(table))
+    group.barh(rows, table["frequency"], 0.75, color=colours)
+    marks.intervals(group, rows, table["frequency_q5"], table["frequency_q95"], color=INK, lw=1)
     canvas.name_rows(group, [text(name) for name in table["model"]])
-    canvas.label(group, "frequency", "model", "numbers: protected exceedance")
+    canvas.label(group, "frequency, with 90% interval", "model", "the population")
     order = np.lexsort([-p.max(axis=1), p.argmax(axis=1)])
     tops, edges = np.pad(p[order].cumsum(axis=1), [(0, 0), (1, 0)]).T, np.arange(len(p) + 1) - 0.5
     for low, high, colour in zip(tops, tops[1:], colours, strict=False):
         each.stairs(high, edges, baseline=low, fill=True, color=colour, linewidth=0)
     each.set_ylim(0, 1)
-    canvas.label(each, "subject", "probability", "who is described by what")
+    canvas.label(each, "subject", "probability", "each subject")
     return order
 
 
 def _by_block(chosen: Selection, group: Axes, each: Axes, colours: list[Any]) -> np.ndarray:
     """Frequencies over blocks, and a cell for each subject and block. Returns their order."""
     blocks, p = chosen.blocks, chosen.probability
-    frequencies = chosen.overall()["frequency"].to_numpy().reshape(len(blocks), -1)
-    for m, (shares, colour) in enumerate(zip(frequencies.T, colours, strict=True)):
+    table = chosen.overall()[["frequency", "frequency_q5", "frequency_q95"]]
+    for m, colour in enumerate(colours):
+        shares, low, high = table.to_numpy()[m :: len(colours)].T
+        group.fill_between(range(len(blocks)), low, high, color=colour, alpha=0.15, linewidth=0)
         group.plot(shares, color=colour, marker=marks.marker(m), markersize=3.5, linewidth=1.2)
     canvas.name_columns(group, blocks)
     group.set_ylim(bottom=0)
-    canvas.label(group, "block", "frequency", "the group")
+    canvas.label(group, "block", "frequency", "the population, with 90% intervals")
     subject, block = chosen.labels["subject"].factorize()[0], chosen.labels["block"].cat.codes
     model = np.full((len(blocks), subject.max() + 1), len(colours))
     model[block, subject] = p.argmax(axis=1)

@@ -6,11 +6,12 @@ import pandas as pd
 from fastproto.checks.contraction import LEAST_GAIN, Contraction
 from fastproto.checks.crosscheck import Crosscheck
 from fastproto.checks.predictive import Predictive
+from fastproto.checks.predictive.replays import ALPHA, FAMILY_ALPHA
 from fastproto.checks.scores.lfo import LFO
 from fastproto.checks.scores.loo import LOO
 from fastproto.checks.scores.pit import LOOPIT
 from fastproto.checks.scores.score import Score
-from fastproto.checks.sensitivity import UNKNOWN, Sensitivity
+from fastproto.checks.sensitivity import CONFLICT, UNKNOWN, Sensitivity
 from fastproto.report.figures.generalisation import plot_generalisation
 from fastproto.report.figures.posterior import plot_crosscheck
 from fastproto.report.figures.predictive import plot_predictive
@@ -18,6 +19,8 @@ from fastproto.report.figures.scores import plot_lfo, plot_loo, plot_pit
 from fastproto.report.figures.sensitivity import plot_sensitivity
 from fastproto.report.page import Section, Status
 from fastproto.report.record import fit_record
+
+_BOTH_MATTER = "prior and data both matter"  # all that power-scaling shows, without the verdict
 
 
 def _status(good: object) -> Status:
@@ -46,7 +49,8 @@ def predictive_section(check: Predictive) -> Section:
     section.draw(caption + ", beside the data" * observed + ".", plot_predictive, check)
     if observed:
         draw_generalisation(section, check)
-        section.tabulate("Each statistic's test", check.tests())
+        caption = f"Tests: a miss has p_value under {ALPHA} and p_adjusted under {FAMILY_ALPHA}"
+        section.tabulate(caption, check.tests())
     if len(check.subjects) > 1:
         missed = pd.DataFrame({"subject": check.missed_subjects})
         section.tabulate("Subjects who are missed on some statistic", missed, folded=True)
@@ -105,6 +109,8 @@ def sensitivity_section(check: Sensitivity) -> Section:
     good = check.converged and not check.conflicts and not table["diagnosis"].eq(UNKNOWN).any()
     section.say("note" if good and table["flagged"].any() else _status(good), check.verdict())
     if len(table):
+        borne_out = table["in_tail"] & table["parameter"].isin(check.conflicts)
+        table.loc[table["diagnosis"].eq(CONFLICT) & ~borne_out, "diagnosis"] = _BOTH_MATTER
         section.tabulate("Sensitivity to power-scaling", table)
         caption = "How far each posterior moves when the prior, or the likelihood, is strengthened."
         section.draw(caption, plot_sensitivity, check)
