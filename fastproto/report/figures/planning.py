@@ -66,7 +66,7 @@ def plot_design(study: Design, *, parameters: Names = None, width: float = PAGE)
     smallest = met.groupby(["parameter", "measure"]).first().to_dict("index")
     for axes, (name, measure) in zip(grid, shown, strict=True):
         if (goal := goals.get(measure, {}).get(name)) is not None:
-            dotted = {"color": INK, "linestyle": ":", "linewidth": 1.2}
+            dotted: dict[str, Any] = {"color": INK, "linestyle": ":", "linewidth": 1.2}
             keys["goal"] = marks.reference_line(axes, y=goal, **dotted)
         best = smallest.get((name, measure))
         for (scenario, size), rows in by_name[name].groupby(["scenario", other]):
