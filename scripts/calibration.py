@@ -28,8 +28,8 @@ RATINGS = fp.Task.without_stimuli(trials=100)
 ROBUST = fp.Confidence(rt_margin="shifted_lognormal", contaminants=True, deadline=2.5)
 EFFECTS = fp.Confidence(predictors={"confidence": "a*b"}, depends_on={"sigma": "trial"})
 SHIFTING = fp.Prototype(depends_on={"log_r": "session"})
-SESSION = fp.Task.kruschke(blocks=12, conditions={"session": "A"})
-SESSIONS = {"task": SESSION.then(SESSION.replace(conditions={"session": "B"}))}
+A, B, C = (fp.Task.kruschke(blocks=8, conditions={"session": name}) for name in "ABC")
+SESSIONS = {"task": A.then(B).then(C)}
 
 # The model, the rounds in each scenario at full size and with --quick, and the other options.
 STUDIES = {

@@ -101,11 +101,13 @@ def test_stans_gradient_of_three_margins_is_that_of_our_density():
     np.testing.assert_allclose(slopes, ours, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("options", [{"binary": "choice"}, {"learner": fp.Prototype()}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"binary": "choice"}, {"learner": fp.Prototype(attention=True)}], ids=str
+)
 def test_parameters_that_vary_within_a_subject_agree(options):
     varied = {"cutpoint": "load", "sigma": "trial", "rho": "load*trial"}
-    varied |= {"log_r": "load"} if "learner" in options else {"binary_intercept": "load"}
-    task = fp.Task.kruschke(blocks=3, conditions={"load": ["low", "high"]})
+    varied |= {"w": "load"} if "learner" in options else {"binary_intercept": "load"}
+    task = fp.Task.kruschke(blocks=3, conditions={"load": ["low", "mid", "high"]})
     model = fp.Confidence(**options, depends_on=varied, deadline=2).settle_task(task)
     trials = fp.simulate(model, task, n=2, seed=1)
     theta = np.random.default_rng(1).normal(0, 0.5, (2, 10, model.space(trials.layout).dimension))

@@ -19,7 +19,9 @@ import fastproto as fp
 from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams
 from fastproto.models.effects import pieces
+from fastproto.models.population import Population
 from fastproto.models.specs import model_from_spec, model_spec
+from fastproto.models.supports import Differences
 
 SHIFTED = {
     "log_r": 0.2,
@@ -30,8 +32,7 @@ SHIFTED = {
     "log_r_part_c_vs_a": -0.5,
     "lapse_part_b_vs_a": 1.0,
     "lapse_part_c_vs_a": 0.3,
-    "w_part_b_vs_a": [-0.6, 0.6],
-    "w_part_c_vs_a": [0.2, -0.2],
+    "w_part": [-0.6, 0.6, 0.2, -0.2],
 }
 BY_PART = fp.Prototype(
     lapse=True, attention=True, depends_on={"r": "part", "lapse": "part", "w": "part"}
@@ -58,7 +59,8 @@ def study(*, series, counts=(30, 24, 36)):
 
 def by_part(trials, name):
     """[N, ...] a parameter's shift on each row, relative to the average of the three parts."""
-    b, c = (np.array(SHIFTED[f"{name}_part_{x}_vs_a"]) for x in "bc")
+    pairs = SHIFTED.get(f"{name}_part") or [SHIFTED[f"{name}_part_{x}_vs_a"] for x in "bc"]
+    b, c = np.reshape(pairs, (2, -1)).squeeze()
     return np.array([{"a": 0 * b, "b": b, "c": c}[x] - (b + c) / 3 for x in trials.table["part"]])
 
 
@@ -273,20 +275,72 @@ def test_simulated_shifts_are_recovered_and_can_be_handed_back():
 
 def test_a_shift_is_an_ordinary_parameter():
     trials = study(series=True)
-    priors = {"effect_log_r": fp.Normal(0, 2), "log_r_part_c_vs_a": fp.Normal(1, 3)}
-    model = fp.Prototype(depends_on={"log_r": "part"}, priors=priors).settle(trials)
+    priors = {"effect_log_r": fp.Normal(0, 2), "log_r_dose": fp.Normal(1, 3)}
+    model = fp.Prototype(depends_on={"log_r": ["part", "dose"]}, priors=priors).settle(trials)
     space = model.space(trials.layout)
     assert [p.prior for p in space.parameters[2:]] == [fp.Normal(0, 2), fp.Normal(1, 3)]
-    assert space.shift_rows == [f"log_r_part_{x}" for x in ("b_vs_a", "c_vs_a", "c_vs_b")]
+    assert space.shift_rows == [
+        f"log_r_{x}" for x in ("part_b_vs_a", "part_c_vs_a", "dose", "part_c_vs_b")
+    ]
     stored = json.loads(json.dumps(model_spec(model, trials.layout)))
     assert model_from_spec(stored, layout=trials.layout) == model
-    assert pickle.loads(pickle.dumps(model)).space(trials.layout).dimension == 4
+    assert pickle.loads(pickle.dumps(model)).space(trials.layout).dimension == 5
 
-    none = replace(model, priors={}, fixed=dict.fromkeys(space.shift_rows[:2], 0))
+    none = replace(model, priors={}, fixed=dict.fromkeys(space.shift_rows[:3], 0))
     params = {"r": 1.0, "q": 0.0}
     assert_allclose(
         none.log_likelihood(trials, params), fp.Prototype().log_likelihood(trials, params)
     )
+
+
+def pooled_density(order, cells, sd):
+    """Of three subjects, whose shifts are `cells[J, part, load, feature]` about half of those."""
+    trials = study(series=False)
+    table = trials.table.assign(
+        part=pd.Categorical(trials.table["part"], list(order), ordered=True)
+    )
+    trials = replace(trials, table=table)
+    model = fp.Prototype(attention=True, depends_on={"w": "part*load"}).settle(trials)
+    population = Population(model, trials)
+    cells = cells[:, ["abc".index(x) for x in order]]
+    by_part = cells[:, 1:] - cells[:, :1]
+    values = {"log_r": np.zeros(3), "log_q": np.zeros(3), "w": np.full((3, 2), 0.5)}
+    values["w_part"] = by_part.mean(axis=2).reshape(3, -1)
+    values["w_load_low_vs_high"] = np.diff(cells, axis=2).mean(axis=(1, 2))
+    values["w_part_by_load"] = np.diff(by_part, axis=2).reshape(3, -1)
+    theta = population.space.unconstrain(values)
+    mean, sds = theta[:1] / 2, np.full(len(population.sd_names), sd)
+    total = population.log_prior(population.join(mean, sds)) + norm.logpdf(theta, mean, sd).sum()
+    return total + model.likelihood(trials, theta[:, None]).sum(), population.sd_names
+
+
+def test_no_density_depends_on_which_group_comes_first(monkeypatch):
+    cells = np.random.default_rng(1).normal(size=(3, 3, 2, 1)) * [1, -1]
+    (first, names), *others = (pooled_density(x, cells, 0.7) for x in ("abc", "bca", "cba"))
+    assert_allclose([density for density, _ in others], first)
+    assert names[3:] == [f"pop_w_{x}_sd" for x in ("part", "load_low_vs_high", "part_by_load")]
+
+    monkeypatch.setattr(Differences, "mixing", np.eye(2))  # independent shifts from the first
+    assert abs(pooled_density("abc", cells, 0.7)[0] - pooled_density("bca", cells, 0.7)[0]) > 1
+
+
+def test_every_pair_of_groups_has_the_effect_prior():
+    trials = study(series=False)
+    model = fp.Prototype(depends_on={"log_r": "part*load"}).settle(trials)
+    space = model.space(trials.layout)
+    rows = space.flatten(space.constrain(space.prior_points))
+    assert len(space.shift_rows) == 7
+    assert_allclose([rows[name].std() for name in space.shift_rows], 0.5, rtol=0.01)
+    with pytest.raises(fp.InputError, match="mean must be 0"):
+        replace(model, priors={"log_r_part": fp.Normal(1, 1)}).settle(trials)
+
+
+def test_an_ordered_categorical_of_numbers_is_groups():
+    trials = study(series=False)
+    number = trials.table["part"].map({"a": 1, "b": 2, "c": 3})
+    table = trials.table.assign(part=pd.Categorical(number, [2, 1, 3], ordered=True))
+    model = Times(depends_on={"mu": "part"}).settle(replace(trials, table=table))
+    assert model.space(trials.layout).shift_rows[:2] == ["mu_part_1_vs_2", "mu_part_3_vs_2"]
 
 
 def test_an_ordered_categorical_says_which_group_comes_first():

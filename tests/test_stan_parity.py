@@ -133,7 +133,7 @@ def test_the_2x2_closed_form_is_the_dense_filter(data):
     check_prototype(data, 2, matrices(), filter="2x2")
 
 
-@pytest.mark.parametrize("fixed", [{}, {"log_r_load": 0.4, "w_session_B_vs_A": [0.3, -0.3]}])
+@pytest.mark.parametrize("fixed", [{}, {"log_r_load": 0.4, "w_session": [0.3, -0.3, -0.1, 0.1]}])
 def test_the_hand_written_program_follows_conditions(fixed):
     trials = with_conditions(random_trials(5, counts=(30, 7), categories=3))
     options = dict.fromkeys(("attention", "lapse", "temperature", "bias"), True)

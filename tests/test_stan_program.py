@@ -92,7 +92,7 @@ def test_a_population_sampled_by_hand_is_the_same_model(tmp_path):
     """One build, with every support, a fixed value, shifts and covariates."""
     from cmdstanpy import CmdStanModel
 
-    shifts = {"gain": "load", "w": "load", "lapse": "load", "bias": "load"}
+    shifts = {"gain": "load", "w": "session", "lapse": "session", "bias": "load"}
     fixed = {"loss": 0.3, "gain_load": 0.2}
     model = EveryKind(lapse=True, temperature=True, bias=True, fixed=fixed, depends_on=shifts)
     options = {"pooling": "partial", "covariates": ["arm"]}

@@ -222,7 +222,10 @@ def _population_rows(fit: FitContents, contrasts: list[str], derived: dict[str, 
             linear = scales.get(parameter) == ""
             rows.append(_from_draws(parameter, "mean" if linear else "typical", draws))
     # A vector whose numbers share one SD has that after the last of them.
-    last = {p.name: p.names[-1] for p, _ in fit.model.space(fit.trials.layout).free}
+    space = fit.model.space(fit.trials.layout)
+    last = {p.name: p.names[-1] for p, _ in space.free}
+    owner = {name: p.name for p, _ in space.free for name in p.names}
+    last |= {owner[next(iter(parts))]: name for name, parts in space.contrasts.items()}
     order = {name: i for i, name in enumerate(dict.fromkeys(row.parameter for row in rows))}
     rows.sort(
         key=lambda row: (order[last.get(row.parameter, row.parameter)], row.parameter in last)

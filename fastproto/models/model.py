@@ -330,15 +330,19 @@ class Model(ABC):
         given = [name for model in (*self.inner_models.values(), self) for name in model.codings]
         return list(dict.fromkeys(Coding(name).column for name in given))
 
-    def shift_table(self, trials: Trials) -> ShiftTable:
-        """How theta moves from row to row, under this model's shifts and those of any inside it."""
+    def shift_columns(self, trials: Trials) -> Values:
+        """[N, k] the coded columns of this model's shifts, and of those of any inside it."""
         columns: Values = {}
         for model in (*self.inner_models.values(), self):
             if model.depends_on:
                 split = Split.of(model, trials)
                 rows = split.table.design[trials.owner, split.table.index]
-                columns |= dict(zip((p.name for p in split.effects.shifts), rows.T, strict=True))
-        return ShiftTable.of(self.space(trials.layout), columns, len(trials))
+                columns |= {name: rows[:, at] for name, at in split.effects.columns.items()}
+        return columns
+
+    def shift_table(self, trials: Trials) -> ShiftTable:
+        """How theta moves from row to row."""
+        return ShiftTable.of(self.space(trials.layout), self.shift_columns(trials), len(trials))
 
     def free_chapter_priors(self) -> dict[str, Prior]:
         """`chapter_priors`, without those of the parameters that are held."""

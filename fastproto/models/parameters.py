@@ -20,7 +20,7 @@ from fastproto.data.layout import Layout
 from fastproto.errors import InputError, require_choice
 from fastproto.kernels.streams import Streams, lattice
 from fastproto.models.priors import Dirichlet, Exponential, Normal, Prior
-from fastproto.models.supports import REAL, Support, implied_by
+from fastproto.models.supports import REAL, Differences, Support, implied_by
 
 type Values = dict[str, np.ndarray]
 
@@ -46,6 +46,7 @@ class Parameter:
         sd_prior: the prior of each of its SDs in a population.
         effect_prior: the prior of each effect on it, of a covariate or through `depends_on`.
         shift_of: for a shift that `depends_on` adds, the name of the parameter that it moves.
+            The names of its numbers begin with that.
     """
 
     name: str
@@ -89,12 +90,13 @@ class Parameter:
     @property
     def dimension(self) -> int:
         """The number of unconstrained coordinates."""
-        return self.size - self.support.tied
+        return self.support.dimension(self.size)
 
     @property
     def names(self) -> list[str]:
         """The name of each number."""
-        return [self.name] if self.labels is None else [f"{self.name}_{x}" for x in self.labels]
+        stem = self.shift_of or self.name
+        return [self.name] if self.labels is None else [f"{stem}_{x}" for x in self.labels]
 
     @property
     def plain_name(self) -> str | None:
@@ -120,6 +122,11 @@ class Parameter:
             raise InputError(f"The prior of {self.name} must be {kinds}; got {prior!r}.")
         if isinstance(prior, Dirichlet) and np.size(prior.concentration) not in (1, self.size):
             raise InputError(f"The prior of {self.name} needs 1 or {self.size} concentrations.")
+        if isinstance(self.support, Differences) and isinstance(prior, Normal) and prior.mean:
+            raise InputError(
+                f"The prior of {self.name} is that of the difference between any two groups, so "
+                f"its mean must be 0; got {prior!r}."
+            )
         # Such a prior is nearly all where the likelihood is flat, and samplers miss the peak.
         if self.plain_name and isinstance(prior, Normal) and prior.sd > limits.LOG_PRIOR_SD:
             raise InputError(

@@ -21,7 +21,6 @@ from fastproto.models.effects.covariates import design_for
 from fastproto.models.model import Model
 from fastproto.models.parameters import EFFECT_PREFIX, Values
 from fastproto.models.priors import Exponential, Normal
-from fastproto.models.supports import SUM_TO_ZERO
 
 POOLINGS = ("none", "partial")
 _NORMAL, _EXPONENTIAL = Normal(), Exponential()  # the standard ones
@@ -96,7 +95,7 @@ class Hyperparameters:
         for label, weights in self.contrasts.items():
             shift = weights @ coefficients * unit
             for p, at in self.space.free:
-                each = SUM_TO_ZERO.constrain(shift[..., at]) if p.support.tied else shift[..., at]
+                each = p.support.of_effects.constrain(shift[..., at])
                 for i, name in enumerate(p.names):
                     rows[f"{EFFECT_PREFIX}{name}_{label}"] = each[..., i]
             for name, parts in self.space.contrasts.items():

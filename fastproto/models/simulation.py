@@ -19,7 +19,6 @@ from fastproto.models.effects.covariates import code_covariates
 from fastproto.models.model import Model, require_model
 from fastproto.models.parameters import Space, Values
 from fastproto.models.population import POOLINGS, Hyperparameters
-from fastproto.models.supports import SUM_TO_ZERO
 
 GROUP = "group"  # the covariate of a population simulated with an effect
 
@@ -214,7 +213,7 @@ def _read_effect(space: Space, effect: Mapping[str, Any]) -> np.ndarray:
     for name, value in effect.items():
         p, at = free[name]
         each = _numbers(f"The effect on {name}", value, p.size)
-        difference[at] = SUM_TO_ZERO.unconstrain(each) if p.support.tied else each
+        difference[at] = p.support.of_effects.unconstrain(each)
     return difference
 
 

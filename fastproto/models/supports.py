@@ -5,7 +5,8 @@ The coordinates are part of the model, because a population is normal on them.
 """
 
 import math
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property, reduce
 from typing import ClassVar
 
 import numpy as np
@@ -23,9 +24,18 @@ class Support:
     description: ClassVar[str] = "finite"
     scale: ClassVar[str] = ""  # what tables call u, where it is not linear in x
     priors: ClassVar[tuple[type[Prior], ...]] = (Normal,)
-    # Whether the numbers have a fixed sum. They then have one coordinate fewer, the coordinates
-    # treat them all alike, and a population has one SD for all of them.
+    # Whether the coordinates mix the numbers and treat them all alike, as where they have a fixed
+    # sum. A population then has one SD for all of them.
     tied: ClassVar[bool] = False
+
+    def dimension(self, size: int) -> int:
+        """How many coordinates so many numbers have."""
+        return size - self.tied
+
+    @property
+    def of_effects(self) -> "Support":
+        """Where an effect on the coordinates lies, once it is told number by number."""
+        return SUM_TO_ZERO if self.tied else REAL
 
     def constrain(self, u: np.ndarray) -> np.ndarray:
         return u
@@ -205,6 +215,64 @@ class Simplex(Support):
     def draw(self, prior: Prior, uniforms: np.ndarray) -> np.ndarray:
         x = np.maximum(prior.quantile(uniforms), _TINY)
         return x / x.sum(-1, keepdims=True)
+
+
+@dataclass(frozen=True)
+class Differences(Support):
+    """Each group less the first, on coordinates that favour no group: x = u·basis.
+
+    The prior is that of each coordinate. It gives the difference of any two groups that same prior,
+    so no result depends on which group comes first.
+
+    Attributes:
+        groups: how many groups each of the crossed columns has. A slope counts as two.
+        numbers: how many numbers each difference has, which come last in x.
+        centred: whether those sum to zero.
+    """
+
+    groups: tuple[int, ...]
+    numbers: int
+    centred: bool
+
+    description = "finite, and for weights or biases sum to zero in each difference"
+    tied = True
+
+    @cached_property
+    def mixing(self) -> np.ndarray:
+        """[k, k] a row for each coordinate, of the k differences that it makes."""
+        rows = (helmert(size) for size in self.groups)
+        return reduce(np.kron, [(x[:, :1] - x[:, 1:]) / math.sqrt(2) for x in rows])
+
+    @cached_property
+    def basis(self) -> np.ndarray:
+        own = helmert(self.numbers) if self.centred else np.eye(self.numbers)
+        return np.kron(self.mixing, own)
+
+    @cached_property
+    def _inverse(self) -> np.ndarray:
+        return np.linalg.pinv(self.basis)
+
+    def dimension(self, size: int) -> int:
+        return len(self.basis)
+
+    @property
+    def of_effects(self) -> Support:
+        return self
+
+    def constrain(self, u: np.ndarray) -> np.ndarray:
+        return _combine(u, self.basis)
+
+    def unconstrain(self, x: np.ndarray) -> np.ndarray:
+        return _combine(x, self._inverse)
+
+    def contains(self, x: np.ndarray) -> bool:
+        return (SUM_TO_ZERO if self.centred else REAL).contains(x.reshape(-1, self.numbers))
+
+    def log_prior(self, prior: Prior, x: np.ndarray) -> np.ndarray:
+        return super().log_prior(prior, self.unconstrain(x))
+
+    def draw(self, prior: Prior, uniforms: np.ndarray) -> np.ndarray:
+        return self.constrain(prior.quantile(uniforms[..., : len(self.basis)]))
 
 
 REAL = Support()

@@ -12,7 +12,7 @@ from fastproto.models import priors, supports
 from fastproto.models.model import Model, StanTwin
 from fastproto.models.parameters import Parameter
 from fastproto.models.population import Population
-from fastproto.models.stan.declarations import scale
+from fastproto.models.stan.declarations import on_coordinates, scale
 
 # The codes of stan/include/space_functions.stan, which count from 1.
 SUPPORTS = (
@@ -47,6 +47,9 @@ def unpooled(model: Model, trials: Trials, *, pointwise: bool = False) -> StanTw
     numbers: list[tuple[float, float, float]] = []
     for p in space.parameters:
         fixed = space.fixed.get(p.name)
+        if isinstance(p.support, supports.Differences):  # the programs read only its coordinates
+            fixed = None if fixed is None else p.support.unconstrain(fixed)
+            p = on_coordinates(p)
         declared.append([*_codes(p), p.size, p.dimension if fixed is None else 0])
         settings = astuple(p.prior)
         columns = (settings[0], settings[-1], 0.0 if fixed is None else fixed)

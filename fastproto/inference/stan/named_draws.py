@@ -17,7 +17,6 @@ from fastproto.models.model import Model
 from fastproto.models.parameters import EFFECT_PREFIX, Parameter
 from fastproto.models.population import Population
 from fastproto.models.stan.names import identifier
-from fastproto.models.supports import SIMPLEX, SUM_TO_ZERO
 
 
 def posterior_from(
@@ -107,9 +106,8 @@ class _Reader:
                     "Is that variable on another scale?"
                 )
             if p.support.tied:  # take out the rounding of the file, and no more
-                total = x.sum(-1, keepdims=True)
-                if np.allclose(total, float(p.support is SIMPLEX), atol=1e-4):
-                    x = x / total if p.support is SIMPLEX else x - total / p.size
+                exact = p.support.constrain(p.support.unconstrain(x))
+                x = exact if np.allclose(x, exact, rtol=0, atol=1e-4) else x
             given[p.name] = p.unboxed(x)
         try:
             values, _ = self.model.read_params(self.trials.take(slice(sets)), given)
@@ -142,4 +140,4 @@ class _Reader:
         """[S, d] one contrast's shift of each coordinate."""
         form = EFFECT_PREFIX + "{}_" + label.replace("{", "{{").replace("}", "}}")
         each = [(p, self.numbers(p, form, 1)[:, 0]) for p, _ in self.space.free]
-        return np.hstack([SUM_TO_ZERO.unconstrain(x) if p.support.tied else x for p, x in each])
+        return np.hstack([p.support.of_effects.unconstrain(x) for p, x in each])

@@ -66,7 +66,8 @@ class Coding(NamedTuple):
 
         `role` names the column in errors. With `two_are_groups`, two distinct numbers are groups.
         """
-        column, asked = column.dropna(), given.endswith(AS_GROUPS)
+        column = column.dropna()
+        asked = given.endswith(AS_GROUPS) or getattr(column.dtype, "ordered", False)
         numbers = cells.as_numbers(column)
         is_number = np.isfinite(numbers)
         distinct = len(pd.unique(numbers[is_number]))

@@ -94,7 +94,8 @@ def _by_subject(trials: Trials, name: str) -> pd.Categorical:
                     else "has none. Fill it in, or leave that subject out with where=."
                 )
             )
-    return pd.Categorical([own.pop() for own in values], groups, ordered=True)
+    ordered = getattr(trials.table[name].dtype, "ordered", False)
+    return pd.Categorical([own.pop() for own in values], groups, ordered=ordered)
 
 
 def _code(given: str, values: pd.Series) -> DesignMatrix:

@@ -2,6 +2,7 @@
 
 On a trial whose coded columns are x, a parameter's unconstrained coordinates are
 ``u + x[1]·shift[1] + … + x[k]·shift[k]``. A subject's trials with the same x are one *condition*.
+Each term is one parameter, which for three groups or more holds several differences.
 """
 
 from collections.abc import Mapping, Sequence
@@ -25,7 +26,7 @@ from fastproto.models.effects.coding import (
     trial_column,
 )
 from fastproto.models.parameters import Parameter, Space, Values, unknown_parameter
-from fastproto.models.supports import REAL, SUM_TO_ZERO
+from fastproto.models.supports import Differences
 
 _ROLE = "depends_on column"
 
@@ -63,14 +64,17 @@ class ShiftTable(NamedTuple):
 
     @classmethod
     def of(cls, space: Space, columns: Values, rows: int) -> Self:
-        """The table of the shifts that have these [N] columns."""
+        """The table of the shifts that have these [N, k] columns."""
         starts = {p.name: at.start for p, at in space.free}
         design, target, source, held = [], [], [], []
         for p in (p for p in space.parameters if p.shift_of):
             fixed = p.boxed(space.fixed[p.name]) if p.name in space.fixed else np.zeros(p.size)
+            coded = columns[p.name].T
+            coded = p.support.mixing @ coded if isinstance(p.support, Differences) else coded
             for i, value in enumerate(p.support.unconstrain(fixed)):
-                design.append(columns[p.name])
-                target.append(starts[str(p.shift_of)] + i)
+                column, coordinate = divmod(i, p.dimension // len(coded))
+                design.append(coded[column])
+                target.append(starts[str(p.shift_of)] + coordinate)
                 source.append(starts[p.name] + i if p.name in starts else -1)
                 held.append(value)
         matrix = np.reshape(design, (len(held), rows)).T
@@ -78,7 +82,7 @@ class ShiftTable(NamedTuple):
 
 
 class ConditionTable(NamedTuple):
-    """The conditions of some trials: `index` as in `Conditions`, and ``design[J, C, shifts]``."""
+    """The conditions of some trials: `index` as in `Conditions`, and ``design[J, C, columns]``."""
 
     index: np.ndarray  # type: ignore[assignment]
     design: np.ndarray
@@ -135,7 +139,8 @@ class Effects:
 
     Attributes:
         declared: the model's other parameters.
-        shifts: a parameter for each coded column of each parameter that varies.
+        shifts: a parameter for each term of each parameter that varies.
+        columns: by name, where each shift's coded columns are in a `ConditionTable`.
         contrasts: the other pairs of groups by name, as weights on the numbers of the shifts.
     """
 
@@ -149,6 +154,8 @@ class Effects:
         self._varying: dict[str, Parameter] = {}
         self._terms: list[tuple[str, list[Coding]]] = []
         self.shifts: list[Parameter] = []
+        self.columns: dict[str, range] = {}
+        self._width = 0
         self.contrasts: dict[str, dict[str, float]] = {}
         for name, given in depends_on.items():
             p = _find(parameters, name)
@@ -164,16 +171,34 @@ class Effects:
                 self._add(p, [Coding(column, *codings[column]) for column in term])
 
     def _add(self, p: Parameter, term: list[Coding]) -> None:
-        coded, support = differences(term), SUM_TO_ZERO if p.support.tied else REAL
-        shift = replace(p, prior=p.effect_prior, support=support, may_vanish=False, shift_of=p.name)
-        each = {label: replace(shift, name=f"{p.name}_{label}") for label in coded.contrasts}
-        own = [each.pop(label) for label in coefficient_names(coded)]
-        for label, implied in each.items():
-            weights = list(zip(own, coded.contrasts[label].tolist(), strict=True))
-            for i, name in enumerate(implied.names):
-                self.contrasts[name] = {x.names[i]: weight for x, weight in weights if weight}
+        coded, support = differences(term), p.support.of_effects
+        own = coefficient_names(coded)
+        endings = [""] if p.labels is None else [f"_{x}" for x in p.labels]
+        for label, weights in coded.contrasts.items():
+            for end in endings if label not in own else ():
+                parts = zip(own, weights.tolist(), strict=True)
+                self.contrasts[f"{p.name}_{label}{end}"] = {
+                    f"{p.name}_{x}{end}": weight for x, weight in parts if weight
+                }
+        title = own[0]
+        if len(own) > 1:
+            title = "_by_".join(coding.column for coding in term)
+            groups = tuple(len(coding.groups) or 2 for coding in term)
+            support = Differences(groups, p.size, centred=p.support.tied)
+        is_vector = len(own) > 1 or p.labels is not None
+        shift = replace(
+            p,
+            name=f"{p.name}_{title}",
+            prior=p.effect_prior,
+            support=support,
+            labels=[x + end for x in own for end in endings] if is_vector else None,
+            may_vanish=False,
+            shift_of=p.name,
+        )
         self._terms.append((p.name, term))
-        self.shifts += own
+        self.shifts.append(shift)
+        self.columns[shift.name] = range(self._width, self._width + len(own))
+        self._width += len(own)
 
     def table(self, trials: Trials) -> ConditionTable:
         """Each row's condition, and the coded columns of each condition."""
@@ -185,7 +210,7 @@ class Effects:
             cell = pd.factorize(cell * len(distinct) + codes)[0]  # numbered as they first occur
         index = (cell - cell[trials.offsets[trials.owner]]).astype(np.int32)
         first = np.unique(cell, return_index=True)[1]
-        design = np.zeros((trials.n_subjects, index.max(initial=0) + 1, len(self.shifts)))
+        design = np.zeros((trials.n_subjects, index.max(initial=0) + 1, self._width))
         blocks = [differences(term, lambda c: x[c][first]).matrix for _, term in self._terms]
         design[trials.owner[first], index[first]] = np.hstack(blocks)
         return ConditionTable(index, design)
@@ -195,10 +220,9 @@ class Effects:
         index, design = self.table(trials)
         rows = design[trials.owner, index]
         rows -= rows[trials.offsets[trials.owner]]
-        gram, seen, stop = rows.T @ rows, {name: list[int]() for name in self._varying}, 0
-        for name, term in self._terms:
-            start, stop = stop, stop + differences(term).matrix.shape[1]
-            mine = seen[name] = [*seen[name], *range(start, stop)]
+        gram, seen = rows.T @ rows, {name: list[int]() for name in self._varying}
+        for (name, term), shift in zip(self._terms, self.shifts, strict=True):
+            mine = seen[name] = [*seen[name], *self.columns[shift.name]]
             if np.linalg.matrix_rank(gram[np.ix_(mine, mine)], rtol=1e-10) < len(mine):
                 raise InputError(
                     f"Within subjects, the term {'*'.join(x.column for x in term)!r} of {name} is "
@@ -213,10 +237,11 @@ class Effects:
             name: p.support.unconstrain(p.boxed(values[name]))[:, None]
             for name, p in self._varying.items()
         }
-        for shift, x in zip(self.shifts, table.design.transpose(2, 0, 1), strict=True):
-            u, name = shift.support.unconstrain(shift.boxed(values[shift.name])), shift.shift_of
-            assert name is not None
-            moved[name] = moved[name] + x[:, :, None, None] * u[:, None]
+        for (name, _), shift in zip(self._terms, self.shifts, strict=True):
+            p, numbers = self._varying[name], shift.boxed(values[shift.name])
+            for i, column in enumerate(self.columns[shift.name]):
+                u = p.support.of_effects.unconstrain(numbers[..., i * p.size : (i + 1) * p.size])
+                moved[name] = moved[name] + table.design[:, :, column, None, None] * u[:, None]
         found = {
             name: np.broadcast_to(value[:, None], (subjects, count, *value.shape[1:]))
             for name, value in self.without_shifts(values).items()

@@ -1,5 +1,6 @@
 """A parameter's type, prior and unconstrained scale, as a Stan user would write them."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,13 @@ def scale(p: Parameter) -> Scale:
             "Choose a built-in one, or another sampler."
         )
     return _SCALES[type(p.support)]
+
+
+def on_coordinates(p: Parameter) -> Parameter:
+    """The parameter as Stan has it, which for `Differences` is the vector of its coordinates."""
+    if not isinstance(p.support, supports.Differences):
+        return p
+    return replace(p, support=supports.REAL, labels=[str(i + 1) for i in range(p.dimension)])
 
 
 def declaration(kind: Scale, size: str, name: str, count: str = "") -> str:

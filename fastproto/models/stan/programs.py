@@ -8,6 +8,7 @@ import numpy as np
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.models.parameters import Space
+from fastproto.models.stan.declarations import on_coordinates
 
 if TYPE_CHECKING:
     from fastproto.models.learners.learner import Learner
@@ -37,7 +38,7 @@ def with_learner(program: str, twin: "StanTwin", learner: str) -> str | Variant:
 
 def places(space: Space, *names: str) -> list[int]:
     """Where each of these parameters begins in Stan's `values`, from 1, or 0 if there is none."""
-    starts = np.cumsum([1, *(p.size for p in space.parameters)]).tolist()
+    starts = np.cumsum([1, *(on_coordinates(p).size for p in space.parameters)]).tolist()
     found = {p.name: start for p, start in zip(space.parameters, starts, strict=False)}
     return [found.get(name, 0) for name in names]
 

@@ -19,9 +19,16 @@ from fastproto.models.parameters import EFFECT_PREFIX, Parameter
 from fastproto.models.population import POOLINGS
 from fastproto.models.priors import Normal
 from fastproto.models.stan import text
-from fastproto.models.stan.declarations import Scale, declaration, prior_statement, scale
+from fastproto.models.stan.declarations import (
+    Scale,
+    declaration,
+    on_coordinates,
+    prior_statement,
+    scale,
+)
 from fastproto.models.stan.evidence import COLUMNS, column, translate, with_helpers
 from fastproto.models.stan.names import Identifiers
+from fastproto.models.supports import Differences
 
 if TYPE_CHECKING:
     from fastproto.models.learners.step_learner import StepLearner
@@ -104,6 +111,7 @@ class Standalone:
         self.conditions = {
             p.name: names.new(p.name.removeprefix(f"{p.shift_of}_")) for p in self.shifts
         }
+        self.widths = {name: len(at) for name, at in learner.effects(self.layout).columns.items()}
         self.constants = {name: names.new(name) for name in self.evidence.constants}
 
         for name, value in self.evidence.constants.items():
@@ -112,6 +120,8 @@ class Standalone:
         for p in self.space.parameters:
             if p.name in self.space.fixed:
                 self.hold(self.spelled[p.name], self.space.fixed[p.name], "fixed")
+            elif isinstance(p.support, Differences):
+                self.add_differences(p, p.support.basis)
             else:
                 (self.add_pooled if pooled else self.add_separate)(p)
         self.add("generated quantities", *(
@@ -130,7 +140,9 @@ class Standalone:
         axes = {self.layout.categories: "n_categories", self.layout.features: "n_features"}
         if p.labels is None:
             return ""
-        return self.ours[axes[tuple(p.labels)]] if tuple(p.labels) in axes else str(p.size)
+        if self.widths.get(p.name) == 1:  # a shift is as long as what it moves
+            (p,) = (x for x in self.space.parameters if x.name == p.shift_of)
+        return self.ours[axes[tuple(p.labels)]] if p.labels in axes else str(p.size)
 
     def hold(self, name: str, value: np.ndarray, remark: str = "") -> None:
         kind = text.real_type(tuple(map(str, value.shape)))
@@ -179,8 +191,31 @@ class Standalone:
         self.add("transformed parameters", declaration(Scale(), size, name, subjects))
         self.subject.append(f"{name}[{j}] = {kind.bound.format(' + '.join(parts))};")
 
-    def add_effects(self, p: Parameter, free: Scale) -> list[str]:
-        """What the covariates add to a subject's mean."""
+    def add_differences(self, p: Parameter, basis: np.ndarray) -> None:
+        """Sample its coordinates, on which the groups are alike, and give its numbers as well."""
+        name, subjects, j = self.spelled[p.name], self.ours["n_subjects"], self.ours["j"]
+        raw, size = on_coordinates(p), str(p.dimension)
+        matrix, z = (self.names.new(x.format(p.name)) for x in ("basis_{}", "z_{}"))
+        self.hold(matrix, basis.T, "so that every pair of groups has the same prior")
+        self.add("parameters", declaration(Scale(), size, z, subjects))
+        total = f"{z}[{j}]"
+        if self.pooled:
+            forms = ("pop_{}_raw", "pop_{}_mean", "pop_{}_sd")
+            centre, mean, sd = (self.names.new(x.format(p.name)) for x in forms)
+            self.add("parameters", declaration(Scale(), size, centre), f"real<lower=0> {sd};")
+            self.add("model", prior_statement(centre, p.prior), prior_statement(sd, p.sd_prior))
+            self.add("generated quantities", f"vector[{p.size}] {mean} = {matrix} * {centre};")
+            effects = self.add_effects(raw, Scale(), (matrix, str(p.size)))
+            total = f"({' + '.join([centre, *effects, f'{sd} * {total}'])})"
+        prior = Normal(0, 1) if self.pooled else p.prior
+        self.each(raw, z, subjects, lambda x: prior_statement(x, prior))
+        self.add("transformed parameters", declaration(Scale(), str(p.size), name, subjects))
+        self.subject.append(f"{name}[{j}] = {matrix} * {total};")
+
+    def add_effects(
+        self, p: Parameter, free: Scale, mapped: tuple[str, str] | None = None
+    ) -> list[str]:
+        """What the covariates add to a subject's mean. `mapped` is a basis and its rows."""
         if self.design is None:
             return []
         count, size = self.design.matrix.shape[1] - 1, self.size(p)
@@ -194,7 +229,8 @@ class Standalone:
             name = self.names.new(f"{EFFECT_PREFIX}{p.name}_{label}")
             parts = [f"{text.real(w)} * {slopes}[{k}]" for k, w in enumerate(weights) if k and w]
             total = " + ".join(parts).replace("+ -", "- ")
-            self.add("generated quantities", f"{declaration(Scale(), size, name)[:-1]} = {total};")
+            total, rows = (f"{mapped[0]} * ({total})", mapped[1]) if mapped else (total, size)
+            self.add("generated quantities", f"{declaration(Scale(), rows, name)[:-1]} = {total};")
         if not size:
             return [f"{row}] * {slopes}"]
         return [f"{row}, {k}] * {slopes}[{k}]" for k in range(1, count + 1)]
@@ -215,7 +251,13 @@ class Standalone:
             self.subject.append(f"array[{n}] {kind} {name};")
             parts = [scale(p).free.format(self.value(p))]
             for shift in (x for x in self.shifts if x.shift_of == p.name):
-                parts.append(f"{self.value(shift)} * {self.conditions[shift.name]}[{row}]")
+                value, coded = self.value(shift), f"{self.conditions[shift.name]}[{row}]"
+                if (width := self.widths[shift.name]) == 1:
+                    parts.append(f"{value} * {coded}")
+                elif p.labels is None:
+                    parts.append(f"dot_product({value}, {coded})")
+                else:
+                    parts.append(f"to_matrix({value}, {p.size}, {width}) * {coded}")
             lines.append(f"{name}[{t}] = {scale(p).bound.format(' + '.join(parts))};")
         self.subject += text.block(f"for ({t} in 1 : {n})", lines) if lines else []
         return names
@@ -286,7 +328,9 @@ class Standalone:
             bounds = _BOUNDS.get(name, f"<lower=0, upper={ours['n_categories']}>")
             bounds = "<lower=1>" if name == "stimulus_number" else bounds
             lines.append(text.remarked(f"array[{trials}] int{bounds} {ours[name]};", COLUMNS[name]))
-        lines += [f"vector[{trials}] {name};  // centred" for name in self.conditions.values()]
+        for shift, name in self.conditions.items():
+            width = str(self.widths[shift]) if self.widths[shift] > 1 else ""
+            lines.append(f"{declaration(Scale(), width, name, trials)}  // centred")
         if self.design is not None:
             count = self.design.matrix.shape[1] - 1
             lines.append(
@@ -328,7 +372,6 @@ class Standalone:
             **({} if self.design is None else {"covariates": self.design.matrix[:, 1:]}),
         }
         found = {self.ours[name]: value for name, value in found.items()}
-        firsts = np.cumsum([0, *(p.dimension for p in self.shifts)])[:-1]
-        columns = self.learner.shift_table(trials).design.T[firsts]
-        found |= dict(zip(self.conditions.values(), columns, strict=True))
+        for shift, x in self.learner.shift_columns(trials).items():
+            found[self.conditions[shift]] = x if x.shape[1] > 1 else x[:, 0]
         return {name: np.asarray(value).tolist() for name, value in found.items()}
