@@ -168,6 +168,8 @@ def test_agents_are_shown_the_false_feedback_and_keep_the_true_category(model):
 def test_the_verdicts_shown_remain_an_outcome_when_they_are_not_the_accuracy():
     trials = read(misled(), **FALSE_FEEDBACK)
     assert "k" not in fp.simulate(fp.Prototype(), trials, seed=1).table
+    with pytest.raises(fp.InputError, match="'k' repeats each trial's own verdict"):
+        fp.fit(fp.Prototype(depends_on={"log_r": "k"}), trials)
 
 
 def test_a_true_category_may_be_empty_but_not_unknown():

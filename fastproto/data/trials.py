@@ -146,6 +146,12 @@ class Trials:
             told & (response != ABSENT)
         )
 
+    @property
+    def told_right(self) -> np.ndarray:
+        """[N] 1 where told right, 0 where told wrong, and `ABSENT` elsewhere."""
+        reward = self.reward
+        return np.where(reward != 0, reward > 0, ABSENT)
+
     @cached_property
     def stimuli_shown(self) -> np.ndarray:
         """The rows of `stimuli` that occur, in order."""

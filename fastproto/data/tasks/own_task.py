@@ -138,7 +138,7 @@ def _without_outcomes(trials: Trials) -> pd.DataFrame | None:
         judged = (trials.response != ABSENT) & (trials.answer_key != ABSENT)
         outcomes.append(np.where(judged, trials.response == trials.answer_key, ABSENT))
         if trials.has_false_feedback:
-            outcomes.append(np.where(trials.reward != 0, trials.reward > 0, ABSENT))
+            outcomes.append(trials.told_right)
     copies = [
         name
         for name, cells in table.items()

@@ -126,6 +126,7 @@ def require_other_than(outcomes: Sequence[str], given: str, trials: Trials) -> N
     found = {name: x for name in outcomes if (x := getattr(trials, name)) is not None}
     if "response" in found and trials.feedback is not None:
         found["accuracy"] = accuracy(trials)
+        found["verdict"] = trials.told_right
     for name, outcome in found.items():
         if repeats(outcome, trial_column("depends_on", given, trials)):
             raise InputError(
