@@ -374,6 +374,10 @@ def test_an_ordered_categorical_says_which_group_comes_first():
         ({"depends_on": {"log_r": ["part", "stage"]}}, "'stage' of log_r is confounded"),
         ({"depends_on": {"log_r": "gap"}}, "trial 3 of subject 2"),
         ({"depends_on": {"log_r": "trial:group*part"}}, "limited to 64 effects"),
+        (
+            {"depends_on": {"r": "part"}, "fixed": {"log_r_part_b_vs_a": 0}},
+            "only part of the vector log_r_part. Give log_r_part_c_vs_a as well",
+        ),
         ({"depends_on": {"q": "part"}, "fixed": {"q": 0}}, "both fixed and in depends_on"),
     ],
 )

@@ -255,7 +255,12 @@ class Space:
             ):
                 raise InputError(f"{name} follows from {' and '.join(weights)}. Give those.")
         for p in self.parameters:
-            if p.labels is not None and all(name in left for name in p.names):
+            if p.labels is not None and any(name in left for name in p.names):
+                if lacking := [name for name in p.names if name not in left]:
+                    raise InputError(
+                        f"{argument} gives only part of the vector {p.name}. Give "
+                        f"{', '.join(lacking)} as well."
+                    )
                 numbers = np.broadcast_arrays(*(left.pop(name) for name in p.names))
                 left.setdefault(p.name, np.stack(numbers, axis=-1))
             found = [
