@@ -335,6 +335,26 @@ def test_every_pair_of_groups_has_the_effect_prior():
         replace(model, priors={"log_r_part": fp.Normal(1, 1)}).settle(trials)
 
 
+@pytest.mark.parametrize(("shifts", "null"), [([1, 0], "c_vs_a"), ([0.3, 0.3], "c_vs_b")])
+def test_a_population_with_no_difference_has_exactly_none_and_can_be_handed_back(shifts, null):
+    task = fp.Task.kruschke(blocks=3, conditions={"part": list("abc")})
+    model, options = Times(depends_on={"mu": "part"}), {"n": 3, "pooling": "partial", "seed": 1}
+    truth = fp.simulate(
+        model, task, params={"pop_mu_part_mean": shifts}, **options
+    ).population_truth
+    assert [name for name, x in truth.items() if x == 0] == [f"pop_mu_part_{null}_mean"]
+    again = fp.simulate(model, task, params=truth, **options | {"seed": 2}).population_truth
+    assert again == pytest.approx(truth)
+
+
+def test_the_first_cutpoint_shifts_on_its_own_scale_in_every_pair():
+    task = fp.Task.without_stimuli(trials=30, conditions={"part": list("abc")})
+    model = fp.Confidence(levels=3, depends_on={"cutpoint": "part"})
+    table = fp.fit(model, fp.simulate(model, task, seed=1), seed=1).group_summary()
+    shifts = table[table["parameter"].str.contains("_vs_")]
+    assert shifts["scale"].tolist() == ["", "log gap"] * 3
+
+
 def test_an_ordered_categorical_of_numbers_is_groups():
     trials = study(series=False)
     number = trials.table["part"].map({"a": 1, "b": 2, "c": 3})

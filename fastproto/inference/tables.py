@@ -170,12 +170,12 @@ def _merge_features(derived: Values, features: Sequence[str]) -> tuple[dict[str,
 def _scales(fit: FitContents) -> dict[str, str]:
     """For each free parameter and each of its numbers, the scale on which effects add."""
     space, scales = fit.model.space(fit.trials.layout), dict[str, str]()
-    supports = {p.name: p.support for p in space.parameters}
+    declared = {p.name: p for p in space.parameters}
     for p, _ in space.free:
-        support = supports[p.shift_of or p.name]
-        scales |= dict.fromkeys([p.name, *p.names], support.scale)
-        if support is ORDERED:
-            scales[p.names[0]] = ""
+        moved = declared[p.shift_of or p.name]
+        scales |= dict.fromkeys([p.name, *p.names], moved.support.scale)
+        if moved.support is ORDERED:
+            scales |= dict.fromkeys(p.names[:: moved.size], "")
     return scales | {name: scales[next(iter(parts))] for name, parts in space.contrasts.items()}
 
 

@@ -358,6 +358,8 @@ def _weighted(weights: Mapping[str, float], numbers: Mapping[str, Any]) -> np.nd
 
 def unknown_parameter(argument: str, name: str, known: Sequence[str]) -> InputError:
     hint = "A parameter that belongs to an option, such as lapse, needs that option switched on."
+    if whole := [x for x in known if name.startswith(f"{x}_")]:
+        hint = f"If it belongs to {max(whole, key=len)}, give that as a whole."
     if argument == "priors" and name.startswith(("pop_", EFFECT_PREFIX)):
         hint = "In a population, x names the prior of x's mean, beside pop_x_sd and effect_x."
     return InputError(

@@ -20,6 +20,7 @@ from fastproto.models.model import Model, require_model
 from fastproto.models.parameters import Space, Values
 from fastproto.models.population import POOLINGS, Hyperparameters
 
+_ROUNDING = 1e-14  # relative to the largest coefficient
 GROUP = "group"  # the covariate of a population simulated with an effect
 
 
@@ -165,7 +166,10 @@ def draw_population(
         coefficients[1] = _read_effect(space, effect) / difference[1] / _units(population)
     hyper, streams = population.join(coefficients, sd), stream.split(len(population.design))
     theta = population.subjects(hyper, streams.fork("truth").normal(space.dimension))
-    truth = {name: float(value) for name, value in population.report(hyper).items()}
+    rows = population.report(hyper)
+    # A zero comes back from a vector's coordinates as a rounding error, whose sign would count.
+    rounding = _ROUNDING * np.abs(coefficients * _units(population)).max(initial=0)
+    truth = {name: float(x) if abs(x) > rounding else 0.0 for name, x in rows.items()}
     return truth, space.constrain(theta)
 
 
@@ -183,6 +187,7 @@ def _put_params(
     """Overwrite ``mean[d]`` and ``sd[G]`` with what the user gave."""
     space, means = population.space, {}
     known = {f"pop_{x}_mean": x for p, _ in space.free for x in (*p.names, p.name)}
+    known |= {f"pop_{x}_mean": x for x in space.contrasts}
     for name, value in params.items():
         if name in known:
             means[known[name]] = value
