@@ -386,5 +386,5 @@ def test_a_population_with_effects_fits_one_column_of_one_page(with_effects):
     assert names == list(with_effects.posterior.population)
     assert figures[fp.plot_traces].get_suptitle() == "Population, 12 of 13 parameters"
     assert "2 of 3 statistics" in figures[fp.plot_predictive].get_suptitle().replace("\n", " ")
-    assert len(fp.plot_traces(with_effects, parameters=names, width=3.4).axes) == 14
+    assert len(fp.plot_traces(with_effects, parameters=names, width=3.4).axes) == 13
     assert len(fp.plot_predictive(check).axes) == 18
