@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from threadpoolctl import threadpool_limits
+
 
 class Result(NamedTuple):
     name: str
@@ -77,7 +79,8 @@ def cores(count: int) -> Iterator[None]:
     allowed = os.sched_getaffinity(0)
     pin(sorted(allowed)[:count])
     try:
-        yield
+        with threadpool_limits(count):  # more BLAS threads than cores would spin against each other
+            yield
     finally:
         pin(allowed)
 

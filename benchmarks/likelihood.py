@@ -11,7 +11,7 @@ from plain_loops import FLOOR
 
 import fastproto as fp
 
-JAX_BLOCK = 128  # parameter values; the fastest power of two
+JAX_BLOCK = 128  # parameter values; as fast as any power of two
 
 
 def jax_peer(trials, attention=False, tuned=True):
