@@ -55,6 +55,14 @@ class Hyperparameters:
         self.effect_sd = np.array([p.effect_prior.sd for p in each], float)
         self.size = self.design.shape[1] * self.space.dimension + len(distinct)
 
+    @cached_property
+    def units(self) -> np.ndarray:
+        """[d] what each coordinate's SD and effects are multiplied by in a summary."""
+        given = self.model.units(self.layout)
+        return np.array(
+            [given.get(p.name, 1.0) for p, _ in self.space.free for _ in range(p.dimension)]
+        )
+
     def split(self, hyper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients ``[..., C, d]`` and the SDs ``[..., G]``."""
         columns, d = self.design.shape[1], self.space.dimension
@@ -78,10 +86,7 @@ class Hyperparameters:
         ``effect_x_<contrast>`` are on the unconstrained scale, in the model's `units`.
         """
         coefficients, sd = self.split(hyper)
-        given, unit = self.model.units(self.layout), np.ones(self.space.dimension)
-        for p, at in self.space.free:
-            unit[at] = given.get(p.name, 1.0)
-        sd = sd * unit[np.unique(self.sd_of, return_index=True)[1]]
+        sd = sd * self.units[np.unique(self.sd_of, return_index=True)[1]]
         means = self.model.report(self.layout, self.space.constrain(coefficients[..., 0, :]))
         derived = {p.plain_name for p, _ in self.space.free}
         sds = dict(zip(self.sd_names, np.moveaxis(sd, -1, 0), strict=True))
@@ -93,7 +98,7 @@ class Hyperparameters:
                 rows[own] = sds[own]
         rows |= sds
         for label, weights in self.contrasts.items():
-            shift = weights @ coefficients * unit
+            shift = weights @ coefficients * self.units
             for p, at in self.space.free:
                 each = p.support.of_effects.constrain(shift[..., at])
                 for i, name in enumerate(p.names):

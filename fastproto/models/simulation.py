@@ -163,22 +163,14 @@ def draw_population(
     _put_params(population, params, coefficients[0], sd)
     if effect is not None:
         (difference,) = population.contrasts.values()
-        coefficients[1] = _read_effect(space, effect) / difference[1] / _units(population)
+        coefficients[1] = _read_effect(space, effect) / difference[1] / population.units
     hyper, streams = population.join(coefficients, sd), stream.split(len(population.design))
     theta = population.subjects(hyper, streams.fork("truth").normal(space.dimension))
     rows = population.report(hyper)
     # A zero comes back from a vector's coordinates as a rounding error, whose sign would count.
-    rounding = _ROUNDING * np.abs(coefficients * _units(population)).max(initial=0)
+    rounding = _ROUNDING * np.abs(coefficients * population.units).max(initial=0)
     truth = {name: float(x) if abs(x) > rounding else 0.0 for name, x in rows.items()}
     return truth, space.constrain(theta)
-
-
-def _units(population: Hyperparameters) -> np.ndarray:
-    """[d] what each coordinate's SD and effects are multiplied by in a summary."""
-    units = population.model.units(population.layout)
-    return np.array(
-        [units.get(p.name, 1.0) for p, _ in population.space.free for _ in range(p.dimension)]
-    )
 
 
 def _put_params(
@@ -194,7 +186,7 @@ def _put_params(
         elif name in population.sd_names:
             g = population.sd_names.index(name)
             sd[g] = (
-                _numbers(name, value, 1, least=0)[0] / _units(population)[population.sd_of == g][0]
+                _numbers(name, value, 1, least=0)[0] / population.units[population.sd_of == g][0]
             )
         else:
             raise InputError(

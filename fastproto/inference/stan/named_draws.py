@@ -119,7 +119,6 @@ class _Reader:
         """[S, h], undoing `Population.report`."""
         means = self.coordinates("pop_{}_mean", 1)[0]
         units = self.model.units(self.trials.layout)
-        unit = [units.get(p.name, 1.0) for p, _ in self.space.free for _ in range(p.dimension)]
         sds = [x for p, _ in self.space.free for x in self.sds(p) / units.get(p.name, 1.0)]
         if not (np.array(sds) > 0).all():
             raise InputError("The Stan output gives a population SD that is not positive.")
@@ -127,7 +126,7 @@ class _Reader:
         if population.contrasts:
             shifts = np.stack([self.effects(label) for label in population.contrasts], axis=1)
             weights = np.array(list(population.contrasts.values()))[:, 1:]
-            effects = np.linalg.pinv(weights) @ (shifts / unit)
+            effects = np.linalg.pinv(weights) @ (shifts / population.units)
             coefficients = np.concatenate([coefficients, effects], axis=1)
         return population.join(coefficients, np.transpose(sds))
 

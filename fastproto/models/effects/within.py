@@ -156,7 +156,6 @@ class Effects:
         self._terms: list[tuple[str, list[Coding]]] = []
         self.shifts: list[Parameter] = []
         self.columns: dict[str, range] = {}
-        self._width = 0
         self.contrasts: dict[str, dict[str, float]] = {}
         for name, given in depends_on.items():
             p = _find(parameters, name)
@@ -176,7 +175,9 @@ class Effects:
         own = coefficient_names(coded)
         endings = [""] if p.labels is None else [f"_{x}" for x in p.labels]
         for label, weights in coded.contrasts.items():
-            for end in endings if label not in own else ():
+            if label in own:
+                continue
+            for end in endings:
                 parts = zip(own, weights.tolist(), strict=True)
                 self.contrasts[f"{p.name}_{label}{end}"] = {
                     f"{p.name}_{x}{end}": weight for x, weight in parts if weight
@@ -198,8 +199,8 @@ class Effects:
         )
         self._terms.append((p.name, term))
         self.shifts.append(shift)
-        self.columns[shift.name] = range(self._width, self._width + len(own))
-        self._width += len(own)
+        start = sum(map(len, self.columns.values()))
+        self.columns[shift.name] = range(start, start + len(own))
 
     def table(self, trials: Trials) -> ConditionTable:
         """Each row's condition, and the coded columns of each condition."""
@@ -211,9 +212,10 @@ class Effects:
             cell = pd.factorize(cell * len(distinct) + codes)[0]  # numbered as they first occur
         index = (cell - cell[trials.offsets[trials.owner]]).astype(np.int32)
         first = np.unique(cell, return_index=True)[1]
-        design = np.zeros((trials.n_subjects, index.max(initial=0) + 1, self._width))
         blocks = [differences(term, lambda c: x[c][first]).matrix for _, term in self._terms]
-        design[trials.owner[first], index[first]] = np.hstack(blocks)
+        coded = np.hstack(blocks)
+        design = np.zeros((trials.n_subjects, index.max(initial=0) + 1, coded.shape[1]))
+        design[trials.owner[first], index[first]] = coded
         return ConditionTable(index, design)
 
     def require_separable(self, trials: Trials) -> None:
