@@ -107,7 +107,7 @@ class _Reader:
                 )
             if p.support.tied:  # take out the rounding of the file, and no more
                 exact = p.support.constrain(p.support.unconstrain(x))
-                x = exact if np.allclose(x, exact, rtol=0, atol=1e-4) else x
+                x = exact if np.abs(x - exact).sum(-1).max() <= 1e-4 else x
             given[p.name] = p.unboxed(x)
         try:
             values, _ = self.model.read_params(self.trials.take(slice(sets)), given)
