@@ -28,6 +28,21 @@ def test_widths_match_the_closed_form_and_the_smallest_design_is_chosen(tmp_path
     assert "no parameter mostly prior is 1 subject with 3 blocks" in unstated.verdict()
 
 
+@pytest.mark.parametrize("precision", [{"log_q": 50}, None])
+def test_the_better_of_two_scenarios_is_recommended_in_any_order(precision):
+    scenarios, found = ["static", "contingent_shift"], []
+    for order in (scenarios, scenarios[::-1]):
+        options = {"precision": precision, "n": 30, "seed": 1, "workers": 1}
+        study = fp.design(fp.Prototype(fixed={"r": 1}), blocks=32, scenarios=order, **options)
+        better = study.summary().sort_values("width")["scenario"].iloc[0]
+        assert study.designs()["scenario"][0] == better
+        assert f"32 blocks in the {better} scenario" in study.verdict()
+        if precision:
+            assert study.designs()["meets"].all() and study.smallest()["scenario"] == better
+        found.append(study.verdict())
+    assert found[0] == found[1]
+
+
 def test_the_verdict_names_the_truths_that_came_from_the_prior():
     def verdict(**params):
         return fp.design(fp.Prototype(), params=params, n=4, seed=1, workers=1).verdict()

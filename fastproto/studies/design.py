@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from numbers import Real
 from typing import Any, Unpack
 
@@ -22,6 +23,8 @@ from fastproto.studies.rounds.grid import Grid
 from fastproto.studies.rounds.plans import OWN_TRIALS, distinct, estimation_plan, in_scenario
 from fastproto.studies.running.runner import Running, run
 from fastproto.studies.study import Cell
+
+type Goals = Mapping[str, Mapping[str, float]]  # by measure (width or power), then by parameter
 
 _KEYS = ["scenario", "blocks", "subjects", "trials"]
 _USUAL_POWER = 0.8
@@ -175,30 +178,23 @@ class Design(Estimates):
         return self.accuracy().merge(self._tabulate(self._power), on=[*_KEYS, "parameter"])
 
     def designs(self) -> pd.DataFrame:
-        """A row for each design, the smallest first.
+        """A row for each design, the smallest first and, among those of one size, the best.
 
+        The best has the largest margin, relative to the goal, on the goal that it meets worst.
         ``meets`` says that its estimates reach every goal at once, and ``clearly`` that they do so
         by two Monte Carlo errors. Both are False when no goal was stated. ``power_<effect>`` is
         given for every effect, and ``width_<parameter>`` where a precision was asked for.
         """
-        table, goals = self.summary(), self._record["goals"]
-        found = self.goals().groupby(_KEYS, as_index=False)[["meets", "clearly"]].all()
-        found = table[_KEYS].drop_duplicates().merge(found, how="left")
-        found[["meets", "clearly"]] = found[["meets", "clearly"]].eq(True)
-        for measure, names in (("power", self._effects), ("width", goals["width"])):
-            for name in names:
-                own = table.loc[table["parameter"] == name, [*_KEYS, measure]]
-                found = found.merge(own.rename(columns={measure: f"{measure}_{name}"}), how="left")
-        return _smallest_first(found)
+        return self._ranked(self._record["goals"])
 
     def goals(self) -> pd.DataFrame:
         """A row for each design and goal, the smallest design first.
 
         The ``estimate`` of a ``parameter``'s ``measure`` (width or power), with its ``mcse``, is
-        set by the ``goal``. ``meets`` and ``clearly`` judge that goal alone.
+        compared with the ``goal``. ``meets`` and ``clearly`` judge that goal alone.
         """
-        table, goals = self.summary(), self._record["goals"]
-        return _smallest_first(pd.concat([_judged(table, x, goals[x]) for x in ("width", "power")]))
+        judged = _judged(self._summary, self._record["goals"])
+        return _smallest_first(judged.drop(columns="margin"))
 
     def smallest(self, effect: str | None = None) -> dict[str, Any] | None:
         """The first row of `designs` that meets every goal, or has the power for one `effect`.
@@ -208,30 +204,56 @@ class Design(Estimates):
         With an `effect`, ``meets`` and ``clearly`` are of its power alone. The result is None if
         no design tried is enough.
         """
-        designs = self.designs()
-        if effect is not None:
-            require_choice("effect", effect, self._effects)
-            own = self._power_goal(effect).set_index(_KEYS)[["meets", "clearly"]]
-            designs[list(own)] = designs[_KEYS].join(own, on=_KEYS)[list(own)]
-        return _first(designs[designs["meets"]])
+        if effect is None:
+            return self.smallest_meeting(self._record["goals"])
+        require_choice("effect", effect, self._effects)
+        return self.smallest_meeting(self._power_goal(effect))
 
-    def _power_goal(self, effect: str) -> pd.DataFrame:
-        """The rows of `goals` for an effect, even if it has none."""
-        wanted = {effect: self._wanted_power(effect)}
-        return _smallest_first(_judged(self.summary(), "power", wanted))
+    def smallest_meeting(self, goals: Goals, *, clearly: bool = False) -> dict[str, Any] | None:
+        """The best of the smallest designs that meet goals such as ``{"width": {"log_r": 1}}``."""
+        designs = self._ranked(goals)
+        return next(
+            iter(designs[designs["clearly" if clearly else "meets"]].to_dict("records")), None
+        )
 
-    def _wanted_power(self, effect: str) -> float:
-        return float(self._record["goals"]["power"].get(effect, _USUAL_POWER))
+    @cached_property
+    def _summary(self) -> pd.DataFrame:
+        return self.summary()
+
+    def _ranked(self, goals: Goals) -> pd.DataFrame:
+        """`designs`, judged by these goals. The order of the scenarios in the call has no effect.
+
+        Equal margins, as when two scenarios have a power of 100%, go to the narrower intervals.
+        """
+        table = self._summary
+        judged = _judged(table, goals)
+        concerned = table[table["parameter"].isin(judged["parameter"])] if len(judged) else table
+        found = concerned.groupby(_KEYS)[["width"]].agg(lambda width: np.log(width).mean())
+        found = found.join(judged.groupby(_KEYS)[["meets", "clearly", "margin"]].min())
+        found = found.reset_index().sort_values(
+            ["margin", "width", "scenario"], ascending=[False, True, True]
+        )
+        found = found[_KEYS].join(found[["meets", "clearly"]].eq(True))
+        widths = self._record["goals"]["width"]
+        for measure, names in (("power", self._effects), ("width", widths)):
+            for name in names:
+                own = table.loc[table["parameter"] == name, [*_KEYS, measure]]
+                found = found.merge(own.rename(columns={measure: f"{measure}_{name}"}), how="left")
+        return _smallest_first(found)
+
+    def _power_goal(self, effect: str) -> Goals:
+        """The power that was asked for, or the usual one if the effect has no goal."""
+        return {"power": {effect: float(self._record["goals"]["power"].get(effect, _USUAL_POWER))}}
 
     def findings(self) -> list[str]:
         goals, designs = self._record["goals"], self.designs()
-        sentences = self._on_precision(designs) + self._on_power(designs)
+        sentences = self._on_precision() + self._on_power(designs)
         if not sentences:
             sentences = [
                 *self._informative(),
                 "To choose by precision, give the widest acceptable interval, as in precision=1.5.",
             ]
-        if best := _first(designs[designs["meets"]]):
+        if best := self.smallest():
             if bool(goals["width"]) + len(goals["power"]) > 1:
                 sentences.append(
                     f"The smallest design that meets every goal is {self._in_words(best)}."
@@ -243,15 +265,14 @@ class Design(Estimates):
                 )
         return sentences + self._mostly_prior(self.accuracy()) + self._truths()
 
-    def _on_precision(self, designs: pd.DataFrame) -> list[str]:
+    def _on_precision(self) -> list[str]:
         if not (widths := self._record["goals"]["width"]):
             return []
         wanted = " and ".join(
             f"a {INTERVAL:.0%} interval of {name} at most {width:g} wide (±{width / 2:g})"
             for name, width in widths.items()
         )
-        narrow = np.all([designs[f"width_{name}"] <= width for name, width in widths.items()], 0)
-        if best := _first(designs[narrow]):
+        if best := self.smallest_meeting({"width": widths}):
             return [f"The smallest design that gives {wanted} is {self._in_words(best)}."]
         more = self.length + " or subjects" * (self._record["settings"]["pooling"] == "partial")
         return [f"No design tried gives {wanted}. Try more {more}, as a new study."]
@@ -268,7 +289,7 @@ class Design(Estimates):
         for effect in effects[:_MOST_EFFECTS]:
             chances = self._chances(designs, effect)
             sentences.append(
-                f"The power for {effect} is {chances}, {self._against_goal(effect)}."
+                f"The power for {effect} is {chances}, {self._against_goal(designs, effect)}."
                 if real
                 else f"{effect} is zero, and is falsely detected in {chances}."
             )
@@ -286,17 +307,19 @@ class Design(Estimates):
             )
         return sentences + self._on_open_signs(unsigned)
 
-    def _against_goal(self, effect: str) -> str:
-        """Whether the power is reached, and whether Monte Carlo error could turn that round."""
-        rows, goal = self._power_goal(effect), f"{self._wanted_power(effect):.0%}"
-        if (best := _first(rows[rows["meets"]])) is None:
+    def _against_goal(self, designs: pd.DataFrame, effect: str) -> str:
+        """Whether the power is reached, and whether Monte Carlo error could reverse that."""
+        goals, doubt = self._power_goal(effect), " but within Monte Carlo error of it"
+        wanted = f"{goals['power'][effect]:.0%}"
+        if (best := self.smallest_meeting(goals)) is None:
+            rows = _judged(self._summary, goals)
             near = (rows["estimate"] + 2 * rows["mcse"] >= rows["goal"]).any()
-            return f"short of {goal}" + " but within Monte Carlo error of it" * bool(near)
-        words = f"first reaching {goal} with {self._varied(rows, best)}"
+            return f"short of {wanted}{doubt if near else ''}"
+        words = f"first reaching {wanted} with {self._varied(designs, best)}"
         if not best["clearly"]:
-            words += " but within Monte Carlo error of it"
-            if sure := _first(rows[rows["clearly"]]):
-                words += f" (and clearly with {self._varied(rows, sure)})"
+            words += doubt
+            if sure := self.smallest_meeting(goals, clearly=True):
+                words += f" (and clearly with {self._varied(designs, sure)})"
         return words
 
     def _on_open_signs(self, effects: list[str]) -> list[str]:
@@ -345,7 +368,8 @@ class Design(Estimates):
         table = self.accuracy()
         table = table[~("log_" + table["parameter"]).isin(self.parameters)]
         least = table.groupby(_KEYS, sort=False, as_index=False)["contraction"].min()
-        enough = least[least["contraction"] >= LEAST_CONTRACTION].nsmallest(1, "trials")
+        least = least.sort_values(["contraction", "scenario"], ascending=[False, True])
+        enough = _smallest_first(least[least["contraction"] >= LEAST_CONTRACTION]).head(1)
         return [
             f"The smallest design that leaves no parameter mostly prior is {self._in_words(row)}."
             for row in enough.to_dict("records")
@@ -379,14 +403,19 @@ class Design(Estimates):
             yield {"parameter": name, "power": power, "power_mcse": error}
 
 
-def _judged(summary: pd.DataFrame, measure: str, goals: Mapping[str, float]) -> pd.DataFrame:
-    """The rows of `Design.goals` for one measure."""
-    rows = summary[summary["parameter"].isin(list(goals))]
-    estimate, error = rows[measure], rows[f"{measure}_mcse"]
-    goal = rows["parameter"].map(goals).astype(float)
-    margin = estimate - goal if measure == "power" else goal - estimate
-    found = rows[[*_KEYS, "parameter"]].assign(measure=measure, estimate=estimate, mcse=error)
-    return found.assign(goal=goal, meets=margin >= 0, clearly=margin >= 2 * error)
+def _judged(summary: pd.DataFrame, goals: Goals) -> pd.DataFrame:
+    """The rows of `Design.goals`, with each one's ``margin`` as a share of its goal."""
+    parts = []
+    for measure in ("width", "power"):
+        wanted = goals.get(measure, {})
+        rows = summary[summary["parameter"].isin(list(wanted))]
+        estimate, error = rows[measure], rows[f"{measure}_mcse"]
+        goal = rows["parameter"].map(wanted).astype(float)
+        margin = estimate - goal if measure == "power" else goal - estimate
+        found = rows[[*_KEYS, "parameter"]].assign(measure=measure, estimate=estimate, mcse=error)
+        found = found.assign(goal=goal, meets=margin >= 0, clearly=margin >= 2 * error)
+        parts.append(found.assign(margin=margin / goal))
+    return pd.concat(parts)
 
 
 def _smallest_first(table: pd.DataFrame) -> pd.DataFrame:
@@ -403,7 +432,3 @@ def for_display(table: pd.DataFrame) -> pd.DataFrame:
         table = table.assign(trials=table["trials"] // table["subjects"])
         table = table.rename(columns={"trials": "trials_each"})
     return table.drop(columns=["blocks"] * bool((table["scenario"] == OWN_TRIALS).all()))
-
-
-def _first(designs: pd.DataFrame) -> dict[str, Any] | None:
-    return next(iter(designs.to_dict("records")), None)

@@ -62,13 +62,13 @@ def plot_design(study: Design, *, parameters: Names = None, width: float = PAGE)
     columns = 3 if len(shown) != 4 else 2
     height = 1.6 if width > _NARROW else 0.95
     figure, grid = canvas.panels(len(shown), columns=columns, height=height, width=width)
-    met = study.goals().query("meets").assign(trials=lambda rows: rows["trials_each"])
-    smallest = met.groupby(["parameter", "measure"]).first().to_dict("index")
     for axes, (name, measure) in zip(grid, shown, strict=True):
+        best = None
         if (goal := goals.get(measure, {}).get(name)) is not None:
+            if best := study.smallest_meeting({measure: {name: goal}}):
+                best["trials"] = best["trials_each"]
             dotted: dict[str, Any] = {"color": INK, "linestyle": ":", "linewidth": 1.2}
             keys["goal"] = marks.reference_line(axes, y=goal, **dotted)
-        best = smallest.get((name, measure))
         for (scenario, size), rows in by_name[name].groupby(["scenario", other]):
             x, y, error = rows.sort_values(across)[[across, measure, f"{measure}_mcse"]].values.T
             style = look(scenario, size)
