@@ -151,16 +151,18 @@ def draw_population(
     params: Mapping[str, Any],
     effect: Mapping[str, Any] | None,
     hyper: np.ndarray | None = None,
+    argument: str = "params",
 ) -> tuple[dict[str, float], Values]:
     """The true rows of a pooled fit, and the subjects' ``values[J]``, from one stream.
 
     `params` and `effect` are as in `simulate`. The rest is that of `hyper`, or from the prior.
+    `argument` is the user's name for `params`.
     """
     space = population.space
     if hyper is None:
         hyper = population.draw(stream.fork("population"))[0, 0]
     coefficients, sd = population.split(hyper.copy())
-    _put_params(population, params, coefficients[0], sd)
+    _put_params(population, params, coefficients[0], sd, argument)
     if effect is not None:
         (difference,) = population.contrasts.values()
         coefficients[1] = _read_effect(space, effect) / difference[1] / population.units
@@ -174,7 +176,11 @@ def draw_population(
 
 
 def _put_params(
-    population: Hyperparameters, params: Mapping[str, Any], mean: np.ndarray, sd: np.ndarray
+    population: Hyperparameters,
+    params: Mapping[str, Any],
+    mean: np.ndarray,
+    sd: np.ndarray,
+    argument: str,
 ) -> None:
     """Overwrite ``mean[d]`` and ``sd[G]`` with what the user gave."""
     space, means = population.space, {}
@@ -190,7 +196,7 @@ def _put_params(
             )
         else:
             raise InputError(
-                f"params names {name!r}; this population has: "
+                f"{argument} names {name!r}; this population has: "
                 f"{', '.join([*known, *population.sd_names]) or 'no parameters'}."
             )
     given = space.read(means)

@@ -15,12 +15,18 @@ from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
 from fastproto.inference.result import Fit
+from fastproto.models.grid import Grid
 from fastproto.models.model import Model
 from fastproto.models.parameters import EFFECT_PREFIX
 from fastproto.studies.estimates import INTERVAL, Estimates
 from fastproto.studies.rounds import Setup
-from fastproto.studies.rounds.grid import Grid
-from fastproto.studies.rounds.plans import OWN_TRIALS, distinct, estimation_plan, in_scenario
+from fastproto.studies.rounds.plans import (
+    OWN_TRIALS,
+    distinct,
+    estimation_plan,
+    in_scenario,
+    read_length,
+)
 from fastproto.studies.running.runner import Running, run
 from fastproto.studies.study import Cell
 
@@ -76,8 +82,6 @@ def design(
     """
     usual = model.trials.n_subjects if isinstance(model, Fit) and model.pooling == "partial" else 1
     sizes = distinct("subjects", subjects, usual)
-    if blocks is not None and trials is not None:
-        raise InputError("Give the lengths as blocks or as trials, not both.")
     if effect is not None and sizes == [1]:
         raise InputError("effect is a difference between groups. Add, say, subjects=[10, 20].")
     if not isinstance(params, Mapping | None):
@@ -88,7 +92,7 @@ def design(
         task,
         running,
         scenarios=scenarios,
-        length=("blocks", blocks) if trials is None else ("trials", trials),
+        length=read_length(blocks, trials),
         fit_model=None,
         pooling="none" if sizes == [1] else "partial",
         subjects=sizes,

@@ -11,12 +11,13 @@ from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit
+from fastproto.models.grid import Grid, GridLike
 from fastproto.models.model import Model
 from fastproto.studies.estimates import INTERVAL, Estimates, is_shared
-from fastproto.studies.rounds.grid import Grid, GridLike
-from fastproto.studies.rounds.plans import estimation_plan
+from fastproto.studies.rounds.plans import estimation_plan, read_length
 from fastproto.studies.running.runner import Running, run
 
+_USUAL_ROUNDS = 1000
 _NOTABLE_BIAS = 0.25  # as a share of the RMSE
 _BIAS_LEVEL = 0.9985  # three Monte Carlo errors, when the rounds are many
 
@@ -25,9 +26,12 @@ def recover(
     model: Model | Fit,
     task: Task | Trials | None = None,
     *,
-    n: int = 1000,
+    n: int | None = None,
+    repeats: int | None = None,
     seed: int | None = None,
     grid: GridLike | None = None,
+    trials: int | Sequence[int] | None = None,
+    blocks: int | Sequence[int] | None = None,
     scenarios: str | Sequence[str] | None = None,
     fit_model: Model | None = None,
     pooling: str = "none",
@@ -36,17 +40,22 @@ def recover(
     draws: int = 2000,
     **running: Unpack[Running],
 ) -> "Recovery":
-    """Simulate and fit n rounds in each scenario, and set the estimates by the truth.
+    """Simulate and fit n rounds at each length in each scenario, and compare with the truth.
 
         fp.recover(fp.Prototype(), fp.Task.shepard(2), n=1000, seed=1)
+        fp.recover(model, grid={"r": [0.5, 3], "q": [0.02, 0.6]}, trials=[64, 256], repeats=200)
         fp.recover(fit, n=1000, seed=1)  # each subject fitted alone, even from a pooled fit
         fp.recover(fit, n=200, pooling="partial", seed=1)  # the population and its effects
 
     Args:
         model: a model, whose prior gives the true values, or a fit, whose posterior does.
         task: a task or trials. By default the fit's trials, or the model's own task.
+        n: the rounds at each length in each scenario; by default 1,000.
+        repeats: in place of n, the rounds at each point of the grid.
         grid: true values in place of those draws: lists by parameter, which are crossed, or a
             table with a row for each point. The n rounds cycle through the points.
+        trials: the lengths to try, in one subject's trials with feedback, as in `design`.
+        blocks: the same in blocks.
         scenarios: by default the task's own.
         fit_model: the model to fit, if not the one that generates.
         pooling: with ``"partial"``, each round is a population of `subjects`: by default as many
@@ -55,17 +64,14 @@ def recover(
         running: ``workers``, ``out`` and the other options of `Running`.
     """
     points = None if grid is None else Grid(grid)
-    if points is not None and require_count("n", n) < points.size:
-        raise InputError(
-            f"n counts rounds over the whole grid, which has {points.size:,} points; got {n}. "
-            f"For 5 repeats of each point, use n={5 * points.size}."
-        )
+    n = _count_rounds(n, repeats, points)
     plan = estimation_plan(
         "recover",
         model,
         task,
         running,
         grid=points,
+        length=read_length(blocks, trials),
         scenarios=scenarios,
         fit_model=fit_model,
         pooling=pooling,
@@ -74,6 +80,24 @@ def recover(
         draws=draws,
     )
     return Recovery(*run(plan, n, seed, running))
+
+
+def _count_rounds(n: int | None, repeats: int | None, grid: Grid | None) -> int:
+    """The rounds of each setup, from either of the two ways to ask for them."""
+    if repeats is not None:
+        if n is not None or grid is None:
+            raise InputError(
+                "repeats= counts the rounds at each point of a grid=, and replaces n=. "
+                + ("Give a grid." if n is None else "Give only one of the two.")
+            )
+        return require_count("repeats", repeats) * grid.size
+    n = _USUAL_ROUNDS if n is None else require_count("n", n)
+    if grid is not None and n < grid.size:
+        raise InputError(
+            f"n counts rounds over the whole grid, which has {grid.size:,} points; got {n}. "
+            f"For 5 rounds at each point, use repeats=5 or n={5 * grid.size}."
+        )
+    return n
 
 
 class Recovery(Estimates):

@@ -10,11 +10,11 @@ from fastproto.errors import InputError
 from fastproto.inference.fitting import infer
 from fastproto.inference.posterior import Posterior, reported
 from fastproto.kernels.streams import Streams
+from fastproto.models.grid import Grid
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.models.simulation import read_given
 from fastproto.studies.rounds import RoundColumns, Setup, true_columns
-from fastproto.studies.rounds.grid import Grid
 
 RANKED_DRAWS = 99
 LOG_LIKELIHOOD = "log_likelihood"

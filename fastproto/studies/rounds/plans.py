@@ -9,6 +9,7 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice, require_count
 from fastproto.inference.fitting import SAMPLERS, require_draws
 from fastproto.inference.result import Fit
+from fastproto.models.grid import Grid
 from fastproto.models.model import Model, plain, require_model
 from fastproto.models.population import POOLINGS
 from fastproto.studies.rounds.estimation import Estimation
@@ -18,7 +19,6 @@ from fastproto.studies.rounds.fitted import (
     fit_record,
     model_and_task,
 )
-from fastproto.studies.rounds.grid import Grid
 from fastproto.studies.rounds.populations import Effect, PopulationEstimation
 from fastproto.studies.rounds.records import Earlier, fingerprint, model_record, task_record
 from fastproto.studies.running.runner import Plan, Running
@@ -44,6 +44,13 @@ def variants(task: Task, setting: str, argument: str, given: Any) -> list[Task]:
     if given is None:
         return [task]
     return [task.replace(**{setting: value}) for value in distinct(argument, given, None)]
+
+
+def read_length(blocks: Any, trials: Any) -> tuple[str, Any]:
+    """The setting in which the user gave the lengths, and what they gave."""
+    if blocks is not None and trials is not None:
+        raise InputError("Give the lengths as blocks or as trials, not both.")
+    return ("blocks", blocks) if trials is None else ("trials", trials)
 
 
 def scenario_label(task: Task) -> str:
@@ -74,11 +81,9 @@ def estimation_plan(
     """A setup for each scenario, length (in blocks or trials) and number of subjects."""
     fit = source if isinstance(source, Fit) else None
     model, task = model_and_task(source, task)
-    tasks = [
-        each
-        for scenario in variants(task, "scenario", "scenarios", scenarios)
-        for each in variants(scenario, length[0], *length)
-    ]
+    in_scenarios = variants(task, "scenario", "scenarios", scenarios)
+    tasks = [each for scenario in in_scenarios for each in variants(scenario, length[0], *length)]
+    lengths = distinct(*length, None) * len(in_scenarios)
     if fit_model is not None:
         require_model(fit_model, "fit_model")
     require_choice("sampler", sampler, SAMPLERS)
@@ -102,17 +107,20 @@ def estimation_plan(
             fit, with_covariates=effect is None, workers=running.get("workers")
         )
 
-    def setup(task: Task, size: int) -> Estimation:
+    def setup(task: Task, asked: int | None, size: int) -> Estimation:
         labels: dict[str, Any] = {"scenario": scenario_label(task)}
         if kind == "design":
             labels |= {"blocks": task.blocks, "subjects": size, "trials": size * task.n_trials}
+        elif asked is not None:
+            labels[length[0]] = int(asked)
         if pooling == "none":
             return Estimation(labels=labels, task=task, **options)
         return PopulationEstimation(
             labels=labels, task=task, subjects=size, effect=effect, **options
         )
 
-    first, *others = setups = [setup(each, size) for each in tasks for size in sizes]
+    setups = [setup(*each, size) for each in zip(tasks, lengths, strict=True) for size in sizes]
+    first, *others = setups
     if grid is not None:
         if kind != "design":  # whose grid is one point, made of its params
             grid.require_vectors(model.space(layout).parameters)

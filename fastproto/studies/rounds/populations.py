@@ -97,6 +97,7 @@ class PopulationEstimation(Estimation):
             params={name: value[0] for name, value in point.items()},
             effect=None if self.effect == FROM_PRIOR else self.effect,
             hyper=None if fitted is None else fitted.draw(self._population, stream),
+            argument="params" if self.grid is None else self.grid.argument,
         )
 
     def truths(self, rounds: np.ndarray) -> Values:

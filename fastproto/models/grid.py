@@ -1,8 +1,8 @@
-"""True parameter values that a study steps through, in place of draws from the prior."""
+"""True parameter values to step through, in place of draws from the prior."""
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,8 @@ class Grid:
         self.crossed = not isinstance(given, pd.DataFrame)
         try:
             self.axes = {
-                str(name): np.atleast_1d(np.array(values, float)) for name, values in given.items()
+                str(name): np.atleast_1d(np.array(values if self.crossed else list(values), float))
+                for name, values in given.items()
             }
         except (AttributeError, TypeError, ValueError):
             self.axes = {}
@@ -37,9 +38,22 @@ class Grid:
         self.size = math.prod(self.lengths) if self.crossed else self.lengths[0]
 
     def __getitem__(self, rounds: np.ndarray) -> Values:
+        return {name: self.axes[name][i] for name, i in self._indices(rounds).items()}
+
+    def _indices(self, rounds: np.ndarray) -> Values:
         point = rounds % self.size
         at = np.unravel_index(point, self.lengths) if self.crossed else [point] * len(self.axes)
-        return {name: axis[i] for (name, axis), i in zip(self.axes.items(), at, strict=True)}
+        return dict(zip(self.axes, at, strict=True))
+
+    def labels(self) -> pd.DataFrame:
+        """A row for each point, with the values as they were given. A vector becomes text."""
+        columns = {}
+        for name, index in self._indices(np.arange(self.size)).items():
+            axis = self.axes[name]
+            if axis.ndim > 1:
+                axis = np.array([f"({', '.join(f'{x:g}' for x in row)})" for row in axis])
+            columns[name] = axis[index]
+        return pd.DataFrame(columns)
 
     def require_vectors(self, parameters: Iterable[Parameter]) -> None:
         """Refuse a list of numbers where a list of vectors is due."""
@@ -61,3 +75,8 @@ class Grid:
     def spec(self) -> dict[str, Any]:
         axes = [[name, axis.tolist()] for name, axis in self.axes.items()]
         return {"crossed": self.crossed, "axes": axes}
+
+    @classmethod
+    def from_spec(cls, spec: Mapping[str, Any]) -> Self:
+        axes = dict(spec["axes"])
+        return cls(axes if spec["crossed"] else pd.DataFrame(axes))
