@@ -147,6 +147,17 @@ def test_the_hand_written_program_follows_conditions(fixed):
     check_what_is_sampled(model, trials, theta, theirs)
 
 
+@pytest.mark.parametrize("name", TWINS)
+def test_stan_scores_only_the_selected_trials(name):
+    trials = simulated(MODELS[name]).score_where("trial > 9 and trial % 4 != 0")
+    model = MODELS[name].settle(trials)
+    theta = model.space(trials.layout).draw(Streams.from_seed(1, trials.n_subjects), 3) / 2
+    theirs = stan_scoring.pointwise(model, trials, theta)
+    np.testing.assert_allclose(model.pointwise(trials, theta), theirs, rtol=0, atol=1e-6)
+    assert theirs[:, trials.scored].any()
+    assert not theirs[:, ~trials.scored].any()
+
+
 def test_both_bounds_are_reached_and_agree():
     model, trials = fp.Prototype(), random_trials(3, counts=(80,))
     theta = np.array([[[-7.0, -9.0]]])

@@ -136,7 +136,7 @@ def test_any_damage_to_a_fit_is_refused(fit, tmp_path):
 
 def test_a_newer_format_is_named(fit, tmp_path, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(netcdf, "FORMAT_VERSION", 3)
+        later.setattr(netcdf, "FORMAT_VERSION", 4)
         fit.save(tmp_path / "a.nc")
     with pytest.raises(fp.InputError, match="Upgrade fastproto"):
         fp.load(tmp_path / "a.nc")

@@ -90,6 +90,7 @@ TRIALS: Flags = {
         "new columns, such as 'phase=trial//300,arms=image[0]'", v.expressions, "NAME=EXPRESSION"
     ),
     "where": _flag("keep these rows, such as 'trial < 300'", str, "FILTER"),
+    "score_where": _flag("score only these rows; the others still teach", str, "FILTER"),
     "no_feedback_where": _flag("rows that list a category but did not show it", str, "FILTER"),
     "missing": _flag("codes for no value: -10,none, or rt=0", v.names_or_lists, "[COLUMN=]CODES"),
     "other_responses": _choice("what a response that is no category is", "error", "missing"),

@@ -29,6 +29,7 @@ ROW_ARRAYS: dict[str, type] = {
     "timed_out": np.bool_,
     "block": np.int32,
     "taught": np.int16,
+    "scored": np.bool_,
 }
 _ROW_BY_ROW: dict[str, Any] = {"left_index": True, "right_index": True}
 
@@ -58,6 +59,8 @@ class Trials:
         timed_out: [N] True where ``layout.deadline`` passed without a response. `rt` is NaN there.
         block: [N] block numbers, from 1.
         taught: [N] `categories_taught` as it was before the series were cut short.
+        scored: [N] False on the trials that teach but add nothing to the likelihood. Read it as
+            `selected`, since it is left out if every trial is scored.
         table: the user's own columns, row for row.
         truth: for simulated trials, each reported parameter's [J] true values.
         population_truth: for a simulated population, the true value of each of its parameters.
@@ -80,6 +83,7 @@ class Trials:
     timed_out: np.ndarray | None = None
     block: np.ndarray | None = None
     taught: np.ndarray | None = None
+    scored: np.ndarray | None = None
     table: pd.DataFrame | None = None
     truth: Mapping[str, np.ndarray] | None = None
     population_truth: Mapping[str, float] | None = None
@@ -115,6 +119,16 @@ class Trials:
     def position(self) -> np.ndarray:
         """[N] each row's place among its subject's trials, from 0, with series joined in order."""
         return np.arange(len(self)) - self.offsets[self.owner]
+
+    @cached_property
+    def selected(self) -> np.ndarray:
+        """[N] the trials that `score_where` selected for scoring; by default all."""
+        return np.ones(len(self), bool) if self.scored is None else self.scored
+
+    @cached_property
+    def unrestricted(self) -> Self:
+        """The same trials, with all of them scored."""
+        return replace(self, scored=None)
 
     @property
     def features(self) -> np.ndarray:
@@ -199,6 +213,25 @@ class Trials:
         feedback = np.where(self.minimal, np.where(revealed, key, ABSENT), self.column("feedback"))
         return replace(self, response=response, feedback=feedback)
 
+    def score_where(self, expression: str | None) -> Self:
+        """The same trials, of which only those that meet a filter are scored.
+
+            fp.fit(fp.Exemplar(), trials.score_where("phase == 'test'"))
+
+        A model still learns from every trial. The filter replaces any earlier one, and ``None``
+        scores all trials again. It is written like `where` of `read_trials`.
+        """
+        # The reader imports this module.
+        from fastproto.data.reading.expressions import scored_rows
+        from fastproto.data.reading.table import Table
+
+        if expression is None:
+            return self.unrestricted
+        table = Table.of_frame("The trials' table", self.with_columns({}))
+        scored = scored_rows(table, expression)
+        notes = tuple(dict.fromkeys([*self.notes, *table.notes]))
+        return replace(self, scored=None if scored.all() else scored, notes=notes)
+
     def digest(self) -> str:
         """A hex digest of the codes and scaled values: the same in any units, on any machine."""
         arrays = {name: getattr(self, name) for name in ("offsets", "stimuli", *ROW_ARRAYS)}
@@ -277,6 +310,8 @@ class Trials:
             labelled["rt"] = self.rt * layout.rt_scale
         if self.timed_out is not None:
             labelled["timed_out"] = self.timed_out
+        if self.scored is not None:
+            labelled["scored"] = self.scored
         if self.stimuli is not None:
             for name, values in zip(layout.features, layout.unscale(self.features).T, strict=True):
                 columns[f"feature_{name}" if name in columns or name in labelled else name] = values
@@ -308,6 +343,10 @@ class Trials:
         lines = [f"subjects: {self.n_subjects:,}", f"trials: {len(self):,} ({each} per subject)"]
         if (series := int(self.restart.sum())) > self.n_subjects:
             lines.append(f"series: {series:,}")
+        if self.scored is not None:
+            lines.append(f"trials selected by score_where: {self.scored.sum():,}")
+            if len(unscored := np.delete(self.subjects, self.owner[self.scored])):
+                lines.append(f"subjects without any selected trial: {listing(unscored)}")
         if layout.categories:
             lines.append(f"categories: {', '.join(layout.categories)}")
         if self.response is not None:

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from fastproto.blocks import BLOCK_CELLS, CACHE_CELLS, block_size, blocks, slices
+from fastproto.blocks import BLOCK_CELLS, CACHE_CELLS, block_size, slices
 from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
@@ -38,6 +38,7 @@ from fastproto.models.parameters import (
     require_distinct_rows,
 )
 from fastproto.models.priors import Prior
+from fastproto.models.restriction import restrict, summed_terms
 from fastproto.models.stan.programs import Variant
 from fastproto.models.statistic import Statistic
 from fastproto.parallel import thread_map, worker_count
@@ -90,6 +91,7 @@ class Model(ABC):
         if "name" in vars(cls):
             Model.registry[cls.name] = cls
         route(cls)
+        restrict(cls)
 
     def __post_init__(self) -> None:
         for option in ("fixed", "depends_on", "codings"):
@@ -121,13 +123,7 @@ class Model(ABC):
 
     def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         """[J, n] each subject's log-likelihood under ``values[J, n]``."""
-        total = np.zeros((trials.n_subjects, n))
-        started = trials.counts > 0
-        for part in blocks(n, len(trials), BLOCK_CELLS):
-            some = {name: value[:, part] for name, value in values.items()}
-            terms = self.score_trials(trials, some, part.stop - part.start)
-            total[started, part] = np.add.reduceat(terms, trials.offsets[:-1][started], axis=1).T
-        return total
+        return summed_terms(self, trials, values, n)
 
     @property
     def reads_responses(self) -> bool:
@@ -443,6 +439,7 @@ class Model(ABC):
 
 
 route(Model)
+restrict(Model)
 
 
 def require_model(given: object, argument: str = "model") -> None:

@@ -2,6 +2,7 @@ int<lower=1> J;  // subjects
 int<lower=0> N;  // trials
 array[J] int<lower=1> first_row;  // subject j owns rows first_row[j] to last_row[j]
 array[J] int<lower=0, upper=N> last_row;
+array[N] int<lower=0, upper=1> is_scored;  // 0 on the trials that score_where left out
 int<lower=0, upper=1> pointwise;  // whether to write log_lik
 
 int<lower=0> n_parameters;

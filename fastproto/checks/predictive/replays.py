@@ -61,7 +61,10 @@ def replay_curves(
 
     def run(j: int) -> dict[int, list[tuple[np.ndarray, Bands]]]:
         own, own_member = streams[[j]].split(n), member[trials.offsets[j] : trials.offsets[j + 1]]
-        pieces: dict[int, list[list[np.ndarray]]] = {s: [] for s in np.unique(own_member).tolist()}
+        pieces: dict[int, list[list[np.ndarray]]] = {
+            s: [] for s in np.unique(own_member[own_member >= 0]).tolist()
+        }
+        is_divided = len(pieces) > 1 or (own_member < 0).any()
         copies = None
         for part in slices(n, _copies_at_once(len(own_member))):
             if copies is None or copies.n_subjects != part.stop - part.start:
@@ -69,7 +72,7 @@ def replay_curves(
                 rows = {
                     s: np.flatnonzero(np.tile(own_member == s, copies.n_subjects)) for s in pieces
                 }
-                blank = {s: take_rows(copies, rows[s]) for s in pieces if len(pieces) > 1}
+                blank = {s: take_rows(copies, rows[s]) for s in pieces if is_divided}
             again = model.replay(copies, space.constrain(theta[j, part, None]), own[part])
             for s, kept in pieces.items():
                 some = _refilled(blank[s], again, rows[s]) if blank else again
@@ -98,7 +101,7 @@ def replay_curves(
 def _divide(
     model: Model, trials: Trials, by: Columns | None, n: int
 ) -> tuple[np.ndarray, list[_Subset]]:
-    """[N] each row's subset, and the subsets with nothing summed yet."""
+    """[N] each row's subset, or −1 if it is not scored, and the subsets with nothing summed yet."""
     member, subsets = np.zeros(len(trials), np.int64), []
     labels: list[dict[str, str]] = [{}]
     if by is not None:
@@ -109,9 +112,12 @@ def _divide(
                 f"{', '.join(table)} gives {len(table):,}. Name a column of conditions."
             )
         labels = table.to_dict("records")
-    for s, label in enumerate(labels):
+    present, selected = np.unique(member[trials.selected], return_inverse=True)
+    member = np.full(len(trials), -1)
+    member[trials.selected] = selected
+    for s, label in enumerate(labels[i] for i in present):
         rows = np.flatnonzero(member == s)
-        some = trials if len(labels) == 1 else take_rows(trials, rows)
+        some = trials if len(rows) == len(trials) else take_rows(trials, rows)
         places = {j: i for i, j in enumerate(np.unique(trials.owner[rows]).tolist())}
         observed = model.statistics(some, some)
         totals = [np.zeros((2, n, len(x.x))) for x in observed]

@@ -33,6 +33,16 @@ def matching_rows(table: Table, expression: str, option: str) -> np.ndarray:
     return _Evaluator(table, option).run(expression, _Evaluator.truth)
 
 
+def scored_rows(table: Table, expression: str) -> np.ndarray:
+    """[N] whether each row meets the filter of score_where=, as some row must."""
+    scored = matching_rows(table, expression, "score_where")
+    if not scored.any():
+        raise InputError(
+            f"{table.name}: no row meets score_where={expression!r}. Check its values."
+        )
+    return scored
+
+
 def with_derived(table: Table, name: str, expression: str) -> Table:
     """The table with one more column.
 

@@ -11,7 +11,7 @@ from fastproto.data.layout import Layout
 from fastproto.data.reading import options
 from fastproto.data.reading.catalogue import stimuli_shown, with_stimulus_columns
 from fastproto.data.reading.choices import read_answer_key, read_choices
-from fastproto.data.reading.expressions import matching_rows, with_derived
+from fastproto.data.reading.expressions import matching_rows, scored_rows, with_derived
 from fastproto.data.reading.features import distinct_rows, read_features
 from fastproto.data.reading.joining import load_table
 from fastproto.data.reading.mixups import check_columns
@@ -44,6 +44,7 @@ def read_trials(
     categories: Iterable[object] | None = None,
     derive: Mapping[str, str] | None = None,
     where: str | None = None,
+    score_where: str | None = None,
     no_feedback_where: str | None = None,
     minimal_feedback: bool = False,
     missing: object = None,
@@ -81,6 +82,7 @@ def read_trials(
         categories: the categories, in order. By default, those given as feedback.
         derive: new columns, such as ``{"phase": "trial // 300", "arms": "image[0]"}``.
         where: keeps only the rows that meet it, such as ``"trial < 300 and task == 'A'"``.
+        score_where: scores only the rows that meet it. A model still learns from the others.
         no_feedback_where: marks the rows that list a category but did not show it.
         minimal_feedback: people were told only right or wrong.
         missing: a code for no value, a list of them, or ``{column: codes}``.
@@ -142,6 +144,8 @@ def read_trials(
         unit = unit if scale is None or scale.rt is None else like.rt_scale
         layout = replace(layout, rt_scale=unit, deadline=deadline and float(deadline))
         arrays["rt"] = times / unit
+    if score_where is not None and not (scored := scored_rows(table, score_where)).all():
+        arrays["scored"] = scored
     arrays = {name: array[rows] for name, array in arrays.items() if array is not None}
     if named["features"]:
         distinct, arrays["stimulus"] = distinct_rows(raw.T.take(rows, axis=1).T)

@@ -36,6 +36,23 @@ class Table:
     codes: Mapping[str, set[str]] = field(default_factory=dict)  # the keys of missing=, by column
     _factors: dict[str, tuple[np.ndarray, pd.Index]] = field(default_factory=dict, init=False)
 
+    @classmethod
+    def of_frame(cls, name: str, frame: pd.DataFrame) -> Self:
+        """The table of a frame whose cells have been read already."""
+        return cls(
+            frame=frame,
+            origin=np.zeros(len(frame), int),
+            row=np.arange(len(frame)),
+            files=[name],
+            stems=[name],
+            headers=[set(frame.columns)],
+            identifiers=set(),
+            repeated=set(),
+            doubtful=set(),
+            notes=[],
+            named={},
+        )
+
     def __len__(self) -> int:
         return len(self.row)
 

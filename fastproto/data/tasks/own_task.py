@@ -41,7 +41,7 @@ class OwnTask(Task):
         left_out: dict[str, Any] = dict.fromkeys([*without, "truth", "population_truth"])
         blank = replace(trials, table=_without_outcomes(trials), notes=(), **left_out)
         if trials.response is None and trials.stimulus is not None:
-            blank = replace(blank, response=np.zeros(len(trials), np.int16))
+            blank = replace(blank, response=np.where(trials.selected, 0, ABSENT))
         if trials.minimal is not None:
             told = np.where(trials.minimal, trials.answer_key, trials.column("feedback"))
             blank = replace(blank, feedback=told)

@@ -28,7 +28,7 @@ from fastproto.models.model import Model
 from fastproto.models.priors import Prior
 from fastproto.models.specs import model_fingerprint, model_from_spec, model_spec, same_fingerprint
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _SETTINGS = ("seed", "sampler", "pooling", "covariates", "versions")
 _DIAGNOSTICS = ("diagnostics", "population_diagnostics")

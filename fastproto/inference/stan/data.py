@@ -38,7 +38,13 @@ def unpooled(model: Model, trials: Trials, *, pointwise: bool = False) -> StanTw
     """A settled model's program, with all its data, for subjects that share nothing."""
     program, own = model.stan_twin(trials)
     space, shifts = model.space(trials.layout), model.shift_table(trials)
-    if len(shifts.target) and "trial_values" not in source_file(program).read_text("utf-8"):
+    source = source_file(program).read_text("utf-8")
+    if trials.scored is not None and not ("subject_end.stan" in source or "is_scored" in source):
+        raise InputError(
+            f"The {model.name} model's Stan program would ignore score_where. Have it include "
+            "subject_end.stan or read is_scored, or choose another sampler."
+        )
+    if len(shifts.target) and "trial_values" not in source:
         raise InputError(
             f"The {model.name} model's Stan program would ignore depends_on. Have it read "
             "trial_values in place of values, or choose another sampler."
@@ -60,6 +66,7 @@ def unpooled(model: Model, trials: Trials, *, pointwise: bool = False) -> StanTw
         "N": len(trials),
         "first_row": trials.offsets[:-1] + 1,
         "last_row": trials.offsets[1:],
+        "is_scored": trials.selected.astype(int),
         "pointwise": int(pointwise),
         "n_parameters": len(declared),
         "n_values": len(numbers),

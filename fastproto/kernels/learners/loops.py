@@ -37,6 +37,7 @@ class Observed(NamedTuple):
     feedback: np.ndarray
     response: np.ndarray
     reward: np.ndarray
+    scored: np.ndarray  # False where the response teaches, but is neither scored nor simulated
     counters: np.ndarray  # [N, COUNTERS], or no rows if the learner has no use for them
 
 
@@ -63,7 +64,7 @@ class Scores(NamedTuple):
     """Where `score_loop` writes. An empty array, apart from `total`, is not wanted."""
 
     total: np.ndarray  # [J, n] log-likelihood
-    pointwise: np.ndarray  # [N, n] its terms; rows of missed responses are left as they are
+    pointwise: np.ndarray  # [N, n] its terms; rows that are not scored are left as they are
     probabilities: np.ndarray  # [N, K, n] bounded
     own: np.ndarray  # [N, rows, n] the first rows of each memory, when the response is made
     shared: np.ndarray  # [N, rows]
@@ -167,12 +168,13 @@ def score_loop(
                         for i in range(out.shared.shape[1]):
                             out.shared[row, i] = shared[i, 0]
                     response, category = np.int64(seen.response[row]), np.int64(seen.feedback[row])
-                    if response >= 0:
+                    if response >= 0 and seen.scored[row]:
                         share = own[response] / odds
                         p = probability(share, categories, options, sizes.has_options)
                         product = product * p
                         if len(out.pointwise):
                             store(log(p), out.pointwise[row], first)
+                    if response >= 0:
                         after_response(now, x, response, np.int64(seen.reward[row]))
                     if category >= 0:
                         learn(now, x, category)
@@ -209,14 +211,14 @@ def simulate_loop(
             if seen.restart[t]:
                 head, run, flips = t, 0, 0
             now = _begin_trial(start, sizes, seen, own, shared, head, t)
-            odds, response = weigh(now, x, own), -1
-            if seen.response[t] >= 0:
+            odds, response = weigh(now, x, own), np.int64(seen.response[t])
+            if response >= 0 and seen.scored[t]:
                 chance = splat(own, plan.chance[t])
                 store(respond(own, odds, categories, options, sizes.has_options, chance), chosen, t)
-                response = int(chosen[t])
+                response = np.int64(chosen[t])
                 p = probability(own[response] / odds, categories, options, sizes.has_options)
                 store(p, chosen, t)
-            category, run, flips = give_feedback(plan, t, response, run, flips, categories)
+            category, run, flips = give_feedback(plan, t, int(response), run, flips, categories)
             seen.response[t], seen.feedback[t] = response, category
             if response >= 0:
                 after_response(now, x, response, plan.told[t] * (1 if response == category else -1))

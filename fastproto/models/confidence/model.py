@@ -40,6 +40,7 @@ from fastproto.models.learners.learner import Learner
 from fastproto.models.model import CdfStep, Model, StanTwin, plain, require_trials
 from fastproto.models.parameters import Coordinates, Parameter, Values
 from fastproto.models.priors import Prior
+from fastproto.models.restriction import skips_unscored
 from fastproto.models.stan.programs import NO_LEARNER, with_learner
 from fastproto.models.statistic import Statistic
 
@@ -225,6 +226,7 @@ class Confidence(Model):
             return super().predictions(trials, values, n)
         return self.learner.predictions(trials, values, n)
 
+    @skips_unscored
     def over_guessing(self, trials: Trials, values: Values, n: int) -> np.ndarray | None:
         return None if self.learner is None else self.learner.over_guessing(trials, values, n)
 
@@ -349,9 +351,11 @@ class Confidence(Model):
         found = score(seen, rows, terms, second=SECOND in self._copula.roles, pointwise=pointwise)
         return found.T if pointwise else found.reshape(trials.n_subjects, -1, n).sum(axis=1)
 
+    @skips_unscored
     def score_trials(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         return self._score(trials, values, n, pointwise=True)
 
+    @skips_unscored
     def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         if self.learner is None:
             return self._score(trials, values, n, pointwise=False)

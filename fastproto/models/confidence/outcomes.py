@@ -22,7 +22,7 @@ def timed_out(copula: Copula, trials: Trials) -> np.ndarray:
     """[N] which trials count only for having missed the deadline."""
     if trials.timed_out is None or trials.layout.deadline is None or TIME not in copula.roles:
         return np.zeros(len(trials), bool)
-    return trials.timed_out
+    return trials.timed_out & trials.selected
 
 
 def outcome(copula: Copula, trials: Trials, margin: str) -> np.ndarray:
@@ -40,7 +40,7 @@ def outcome(copula: Copula, trials: Trials, margin: str) -> np.ndarray:
             )
     else:
         found = accuracy(trials)
-    dropped = timed_out(copula, trials)
+    dropped = timed_out(copula, trials) | ~trials.selected
     if copula.joint:
         dropped = dropped | (trials.column("response") == ABSENT)
     return np.where(dropped, np.nan if margin == "rt" else ABSENT, found)

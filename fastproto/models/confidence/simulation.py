@@ -52,9 +52,13 @@ def with_placeholders(copula: Copula, trials: Trials) -> Trials:
     `redraw` fills those in. A rating stays missing if its predictors were lost with it.
     """
     late, columns = timed_out(copula, trials), dict[str, Any](timed_out=None)
+    if trials.scored is not None and trials.timed_out is not None:
+        columns["timed_out"] = trials.timed_out & ~trials.scored
     for name in copula.outcomes + ["response"] * copula.joint:
         placeholder, column = int(name == "rt"), getattr(trials, name)
-        columns[name] = np.where(late, placeholder, placeholder if column is None else column)
+        if column is None:
+            column = np.where(trials.selected, placeholder, np.nan if name == "rt" else ABSENT)
+        columns[name] = np.where(late, placeholder, column)
     trials = replace(trials, **columns)
     for p in copula.predictors.get("confidence", ()) if late.any() else ():
         unknown = np.isnan(p.coded(trials, np.zeros_like(late))).any(axis=1)
@@ -63,7 +67,10 @@ def with_placeholders(copula: Copula, trials: Trials) -> Trials:
 
 
 def redraw(copula: Copula, trials: Trials, margins: Margins, streams: Streams) -> Trials:
-    """New outcomes wherever the trials have one that counts. Those too slow are left empty."""
+    """New outcomes wherever the trials have one that counts. Those too slow are left empty.
+
+    Trials that `score_where` left out keep their outcomes.
+    """
     seen, longest = margins.seen, int(trials.counts.max())
 
     def normal(purpose: str) -> np.ndarray:
@@ -86,8 +93,14 @@ def redraw(copula: Copula, trials: Trials, margins: Margins, streams: Streams) -
         if copula.binary == "accuracy":
             new = (trials.answer_key + 1 - new) % len(layout.categories)
         response = np.where(dropped, ABSENT, new)
+    if response is not None:
+        columns["response"] = response
+    if trials.scored is not None:
+        for name, new in columns.items():
+            if (observed := getattr(trials, name)) is not None:
+                columns[name] = np.where(trials.scored, new, observed)
     trials = replace(trials, **columns)
-    return trials if response is None else trials.with_responses(response)
+    return trials if response is None else trials.with_responses(columns["response"])
 
 
 def redraw_with_responses(
@@ -106,13 +119,14 @@ def redraw_with_responses(
         finish: `redraw`, given trials and the [N] log probabilities of their responses.
     """
     chance = streams.fork("response").uniform(int(trials.counts.max()))
-    chance, due = chance[trials.owner, trials.position], trials.column("response") != ABSENT
+    chance, observed = chance[trials.owner, trials.position], trials.column("response")
+    due = (observed != ABSENT) & trials.selected
     history = trials
     while True:
         p = probabilities(history)
         meant = (chance[:, None] > p.cumsum(axis=1)[:, :-1]).sum(axis=1)
         log_p = np.log(p[np.arange(len(p)), meant])
-        new = finish(trials.with_responses(np.where(due, meant, ABSENT)), log_p)
+        new = finish(trials.with_responses(np.where(due, meant, observed)), log_p)
         if history is not trials and (new.column("response") == history.response).all():
             return new
         history = new

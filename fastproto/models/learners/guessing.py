@@ -8,6 +8,7 @@ import numpy as np
 from fastproto.data.trials import Trials
 from fastproto.models.learners.step_learner import StepLearner
 from fastproto.models.parameters import Values
+from fastproto.models.restriction import skips_unscored
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +23,7 @@ class Guessing(StepLearner):
     def weigh(self, x: Any, evidence: Any) -> None:
         """The evidence stays at zero."""
 
+    @skips_unscored
     def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         """Where all of a subject's trials are alike, only the count of each response matters."""
         if self.depends_on or not self.keeps_steps_of(Guessing):

@@ -151,7 +151,10 @@ class Learner(Model):
     def _simulate(
         self, trials: Trials, values: Values, streams: Streams, streaks: np.ndarray | None
     ) -> Trials:
-        """New responses where the trials have one, and the feedback that they earn."""
+        """New responses where the trials have a scored one, and the feedback that they earn.
+
+        The likelihood is conditional on the responses that `score_where` left out, so those stay.
+        """
         minimal = np.zeros(len(trials), bool) if trials.minimal is None else trials.minimal
         chance = streams.fork("response").uniform(int(trials.counts.max()))
         shown = trials.column("feedback")
@@ -204,7 +207,8 @@ class Learner(Model):
         response = np.zeros(len(trials), np.int16)
         for step in accumulate(np.moveaxis(p, -1, 0)[:-1]):
             response += plan.chance > step.ravel()
-        return np.where(self.scored(trials), response, np.int16(ABSENT))
+        response = np.where(self.scored(trials), response, np.int16(ABSENT))
+        return np.where(trials.selected, response, trials.column("response"))
 
     def statistics(self, trials: Trials, observed: Trials) -> list[Statistic]:
         return accuracy_statistics(trials, observed)

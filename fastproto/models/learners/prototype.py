@@ -21,6 +21,7 @@ from fastproto.models.learners.step_learner import StepLearner
 from fastproto.models.model import StanTwin, plain
 from fastproto.models.parameters import Parameter, Values
 from fastproto.models.priors import Exponential, Normal, Prior
+from fastproto.models.restriction import skips_unscored
 from fastproto.models.stan.programs import prototype_data
 
 _LEAST_WEIGHT = 1e-100  # which can be divided by
@@ -206,11 +207,13 @@ class Prototype(StepLearner):
     def has_shortcuts(self) -> bool:
         return not (self.is_full or self.depends_on) and self.keeps_steps_of(Prototype)
 
+    @skips_unscored
     def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         if self.has_shortcuts:
             return shortcuts.score(self, trials, values, n, pointwise=False)
         return super().score(trials, values, n)
 
+    @skips_unscored
     def score_trials(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         if self.has_shortcuts:
             return shortcuts.score(self, trials, values, n, pointwise=True).T

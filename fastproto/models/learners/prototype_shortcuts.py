@@ -7,14 +7,14 @@ import numpy as np
 
 from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
-from fastproto.data.trials import Trials
+from fastproto.data.trials import ABSENT, Trials
 from fastproto.kernels.lanes import WIDE, Width, width_for
 from fastproto.kernels.lanes.batch import pack
 from fastproto.kernels.learners import kalman, kalman_scoring, kalman_simulation
 from fastproto.kernels.streams import Streams
 from fastproto.models.parameters import Values
 
-_COLUMNS = ("offsets", "restart", "stimuli", "stimulus", "feedback", "response")
+_COLUMNS = ("offsets", "restart", "stimuli", "stimulus", "feedback")
 
 
 def score(model: Any, trials: Trials, values: Values, n: int, *, pointwise: bool) -> np.ndarray:
@@ -23,7 +23,10 @@ def score(model: Any, trials: Trials, values: Values, n: int, *, pointwise: bool
     free = kalman_scoring.free_rows(len(layout.categories))
     total, terms = np.empty(shape), np.zeros((len(trials) * pointwise, n))
     known, batch = _batch(model, layout, values, shape, width_for(n), free)
-    kalman_scoring.score(known, batch, tuple(map(trials.column, _COLUMNS)), total, terms)
+    response = trials.column("response")
+    if trials.scored is not None:  # the filter reads no responses, so it may take these as missed
+        response = np.where(trials.scored, response, np.int16(ABSENT))
+    kalman_scoring.score(known, batch, (*map(trials.column, _COLUMNS), response), total, terms)
     return terms if pointwise else total
 
 

@@ -25,6 +25,7 @@ from fastproto.models.learners.steps.runner import Compiled, Interpreted, runner
 from fastproto.models.learners.steps.source import keep_reachable_source
 from fastproto.models.model import Model, StanTwin
 from fastproto.models.parameters import Parameter, Values
+from fastproto.models.restriction import skips_unscored
 from fastproto.models.stan.standalone import standalone
 from fastproto.models.stan.twin import translated_twin
 
@@ -151,9 +152,11 @@ class StepLearner(Learner):
         layout = (self.default_task() if trials is None else trials).layout
         return runner_for(self, layout).explain()
 
+    @skips_unscored
     def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         return self._runner(trials.layout).score(trials, values, n).total
 
+    @skips_unscored
     def score_trials(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         return self._runner(trials.layout).score(trials, values, n, "pointwise").pointwise.T
 

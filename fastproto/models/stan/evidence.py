@@ -40,6 +40,7 @@ COLUMNS = {
     "response": "the category chosen; 0 if missed",
     "reward": "1 if told right, -1 if told wrong, 0 if told nothing",
     "stimulus_number": "the series' distinct stimuli, numbered as they first appear",
+    "scored": "0 where the trial teaches but adds nothing to the likelihood",
     "taught": "how many categories get feedback in the series",
 }
 
@@ -55,7 +56,8 @@ def column(trials: Trials, name: str) -> np.ndarray:
         return np.array(numbers, int)
     if name in ("feedback", "response"):
         return trials.column(name) + 1
-    return getattr(trials, "categories_taught" if name == "taught" else name).astype(int)
+    attribute = {"taught": "categories_taught", "scored": "selected"}.get(name, name)
+    return getattr(trials, attribute).astype(int)
 
 
 class Evidence(NamedTuple):
@@ -151,7 +153,7 @@ class _Translator:
             "stimulus_number": "stimulus" in self.grows,
             "taught": steps.uses("_categories_taught"),
         }
-        columns = [name for name in COLUMNS if needs[name]]
+        columns = [name for name in COLUMNS if needs.get(name)]
         # Our own names give way to the user's.
         spare = Identifiers(
             self.names.taken | names_in((x.tree for x in routines.values()), ast.Store)

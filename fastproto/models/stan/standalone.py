@@ -39,7 +39,8 @@ _BLOCKS = (
 )
 _OURS = "n_subjects n_trials n_categories n_features first_trial last_trial stimulus log_lik"
 _LOCAL = "covariates j t first last n evidence p row"
-_BOUNDS = {"restart": "<lower=0, upper=1>", "reward": "<lower=-1, upper=1>"}
+_FLAG = "<lower=0, upper=1>"
+_BOUNDS = {"restart": _FLAG, "scored": _FLAG, "reward": "<lower=-1, upper=1>"}
 
 
 def standalone(
@@ -100,7 +101,7 @@ class Standalone:
         self.shifts = [p for p in self.space.parameters if p.shift_of]
         self.varying = {p.shift_of for p in self.shifts if p.shift_of}
         self.evidence = translate(steps, learner.name, self.varying)
-        self.columns = list(dict.fromkeys([*self.evidence.columns, "response"]))
+        self.columns = list(dict.fromkeys([*self.evidence.columns, "response", "scored"]))
         self.blocks: dict[str, list[str]] = {name: [] for name in _BLOCKS}
 
         names = self.names = Identifiers()
@@ -297,13 +298,13 @@ class Standalone:
         choice.append(f"{log_lik}[{row}] = log(clip({p}, {FLOOR}, 1 - {FLOOR}));")
         trial = [
             f"int {row} = {first} + {t} - 1;",
-            *text.block(f"if ({ours['response']}[{row}] > 0)", choice),
+            *text.block(f"if ({ours['scored']}[{row}] && {ours['response']}[{row}] > 0)", choice),
         ]
         self.subject += text.block(f"for ({t} in 1 : {n})", trial)
         self.add(
             "transformed parameters",
             f"vector[{ours['n_trials']}] {log_lik} = zeros_vector({ours['n_trials']});"
-            "  // stays 0 where the response was missed",
+            "  // stays 0 where the response was missed or is not scored",
             *text.block(f"for ({ours['j']} in 1 : {ours['n_subjects']})", self.subject),
         )
         self.add("model", f"target += sum({log_lik});")

@@ -33,7 +33,7 @@ def probe(learner: Any, trials: Trials, kinds: dict[int, int]) -> tuple[Trials, 
     own = np.arange(*trials.offsets[longest : longest + 2])
     each = [np.r_[own[:length], list(kinds.values()), own[:_SECOND_SERIES]] for length in _LENGTHS]
     rows, offsets = np.concatenate(each), np.cumsum([0, *map(len, each)])
-    whole = replace(trials, taught=trials.categories_taught)
+    whole = replace(trials, taught=trials.categories_taught, scored=None)
     arrays: dict[str, Any] = {
         name: x[rows] for name in ROW_ARRAYS if (x := getattr(whole, name)) is not None
     }

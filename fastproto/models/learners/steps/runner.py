@@ -242,7 +242,7 @@ def _observe(trials: Trials, *, counts: bool) -> tuple[Observed, dict[str, int]]
             distinct, same = np.unique(trials.column("stimuli"), axis=0, return_inverse=True)
             counters = count_stimuli(trials.restart, same[trials.column("stimulus")], len(distinct))
             counters[:, TAUGHT] = trials.categories_taught
-        columns = map(trials.column, Observed._fields[:-2])
-        seen = Observed(*columns, trials.reward.astype(np.int8), counters)  # type: ignore[call-arg]
+        columns = map(trials.column, Observed._fields[:-3])
+        seen = Observed(*columns, trials.reward.astype(np.int8), trials.selected, counters)  # type: ignore[call-arg]
         kept[counts] = seen, dict(zip(("stimulus", "trial"), room(counters), strict=True))
     return kept[counts]
