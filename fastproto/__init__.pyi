@@ -63,6 +63,8 @@ from .report.figures.scores import plot_lfo as plot_lfo
 from .report.figures.scores import plot_loo as plot_loo
 from .report.figures.scores import plot_pit as plot_pit
 from .report.figures.sensitivity import plot_sensitivity as plot_sensitivity
+from .report.figures.sweeps import plot_recovery_map as plot_recovery_map
+from .report.figures.sweeps import plot_tradeoffs as plot_tradeoffs
 from .report.writing import write_report as write_report
 from .studies.calibration import Calibration as Calibration
 from .studies.calibration import sbc as sbc

@@ -1,17 +1,24 @@
 """Estimates beside true values, reduced to tables that stay small at any number of rounds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fastproto.checks.contraction import LEAST_CONTRACTION
-from fastproto.errors import require_choice, require_count
+from fastproto.errors import InputError, require_choice, require_count
+from fastproto.models.grid import Grid
 from fastproto.models.parameters import EFFECT_PREFIX
+from fastproto.studies.moments import Estimate, Groups
 from fastproto.studies.study import Cell, Study
 
 INTERVAL = 0.9  # the share of a posterior between its q5 and q95
+MEASURES = ("bias", "rmse", "correlation", "coverage", "contraction", "width")
+_USUAL_BINS = 5  # of true values that were drawn at random
+_OWN_COLUMNS = {*MEASURES, "parameter", "rounds", "failed", "unconverged", "recovered"}
 
 
 class Estimates(Study):
@@ -25,21 +32,115 @@ class Estimates(Study):
         """
         return list(self._record["prior_sd"])
 
-    def accuracy(self) -> pd.DataFrame:
-        """A row for each setup and parameter.
+    @property
+    def main_parameters(self) -> list[str]:
+        """`parameters`, without the x that repeats each ``log_x``."""
+        names = self.parameters
+        return [name for name in names if f"log_{name}" not in names]
+
+    @cached_property
+    def grid(self) -> pd.DataFrame:
+        """A row for each point of the grid, in the user's terms. It is empty without a grid."""
+        spec = self._record["settings"].get("grid")
+        return pd.DataFrame() if spec is None else Grid.from_spec(spec).labels()
+
+    @property
+    def swept(self) -> list[str]:
+        """The names in the grid that take more than one value."""
+        return [str(name) for name in self.grid if self.grid[name].nunique() > 1]
+
+    def column_of(self, name: str) -> str:
+        """The column in which `accuracy` lists the true values of a name in `by`."""
+        return f"true_{name}" if name in _OWN_COLUMNS else name
+
+    def accuracy(
+        self, *, by: str | Sequence[str] | None = None, bins: int | None = None
+    ) -> pd.DataFrame:
+        """A row for each setup and parameter, and for each combination of the true values `by`.
 
         ``bias``, ``rmse`` and ``correlation`` set the posterior mean by the truth. ``coverage``
         and ``width`` are those of the 90% interval. ``contraction`` is 1 − the mean posterior
         variance over the prior's. Each ``_mcse`` is a Monte Carlo standard error.
 
         A true x of 0 has no logarithm, so the first four leave those rounds out for ``log_x``.
+
+        Args:
+            by: names of true values, such as ``["r", "q"]``. Those of the grid keep their values.
+                Others are cut into bins of equal counts, each labelled by its median.
+            bins: the most bins. By default 5 for values that were drawn, and no limit for a grid's.
         """
+        if not isinstance(by, str | list | tuple | None):
+            raise InputError(f"by must be a parameter's name, or a list of them; got {by!r}.")
+        if bins is not None:
+            require_count("bins", bins, most=1000)
+        setup = list(self.cells[0].labels)
+        names = [by] if isinstance(by, str) else list(by or ())
+        for name in names:
+            require_choice(
+                "Each of by", name, dict.fromkeys([*self.grid, *self.true_names, *setup])
+            )
+        factors = {self.column_of(x): self._levels(x, bins) for x in names if x not in setup}
+        parts = []
+        for i, cell in enumerate(self.cells):
+            groups, keys = Groups(np.zeros(cell.counts["rounds"], int), 1), pd.DataFrame(index=[0])
+            if factors:
+                rounds = pd.DataFrame({name: x[i][cell.done] for name, x in factors.items()})
+                grouped = rounds.groupby(list(factors))
+                groups = Groups(grouped.ngroup().to_numpy(), grouped.ngroups)
+                keys = grouped.size().index.to_frame(index=False)
+            fitted = groups[cell.fitted[cell.done]]
+            counts = {"rounds": groups.sizes, "failed": groups.sizes - fitted.sizes}
+            counts["unconverged"] = fitted[cell["converged"] == 0].sizes
+            labels = {name: keys[name].array for name in keys} | cell.labels
+            each = [
+                pd.DataFrame(
+                    labels | {"parameter": name} | _accuracy(cell, fitted, name, sd) | counts
+                )
+                for name, sd in self._record["prior_sd"].items()
+            ]
+            parts.append(pd.concat(each).sort_index(kind="stable"))
+        return pd.concat([x for x in parts if len(x)] or parts, ignore_index=True)
 
-        def rows(cell: Cell) -> Iterator[dict[str, Any]]:
-            for name, prior_sd in self._record["prior_sd"].items():
-                yield {"parameter": name, **_accuracy(cell, name, prior_sd), **cell.counts}
+    def _levels(self, name: str, bins: int | None) -> np.ndarray:
+        """[setups, n] the true value of each round, or the median of its bin."""
+        done = self._table.done
+        if name in self.grid:
+            given = self.grid[name].to_numpy()
+            values = np.broadcast_to(given[np.arange(self.n) % len(given)], done.shape)
+        else:
+            values = self._table.numbers[f"true_{name}"]
+        vectors = tuple(f"{x}_" for x in self.grid if self.grid[x].dtype.kind != "f")
+        spellings = {name, f"log_{name}", name.removeprefix("log_")}
+        if bins is None and not (spellings & set(self.grid) or name.startswith(vectors)):
+            bins = _USUAL_BINS
+        if bins is None or values.dtype.kind != "f" or len(np.unique(values[done])) <= bins:
+            return values
+        place, _ = _bin(values[done], bins, even=False)
+        medians = np.zeros(done.shape)
+        medians[done] = pd.Series(values[done]).groupby(place).transform("median")
+        return medians
 
-        return self._tabulate(rows)
+    def tradeoffs(self) -> pd.DataFrame:
+        """Which parameters trade off: a row for each setup and ordered pair of parameters.
+
+        ``error_correlation`` is the correlation of the errors (posterior mean − truth) of
+        ``parameter`` and ``other``. ``cross_correlation`` is that of the true ``parameter`` with
+        the estimate of ``other``. Perfect recovery would make it ``true_correlation``, that of the
+        two true values. Each ``_mcse`` is a Monte Carlo standard error.
+        """
+        measures = ("error_correlation", "cross_correlation", "true_correlation")
+        rows = []
+        for cell in self.cells:
+            for pair in permutations(self.main_parameters, 2):
+                true, mean = (np.array([cell[f"{x}_{y}"] for y in pair]) for x in ("true", "mean"))
+                finite = np.isfinite(true).all(axis=0)
+                true, mean = true[:, finite], mean[:, finite]
+                together = Groups(np.zeros(finite.sum(), int), 1)
+                pairs = (mean - true, (true[0], mean[1]), true)
+                found = np.array([together.correlation(*x) for x in pairs])[..., 0]
+                rows.append([*cell.labels.values(), *pair, *found[:, 0], *found[:2, 1]])
+        columns = [*self.cells[0].labels, "parameter", "other", *measures]
+        return pd.DataFrame(rows, columns=columns + [f"{x}_mcse" for x in measures[:2]])
 
     def binned(self, *, bins: int = 20) -> pd.DataFrame:
         """The posterior means of rounds with like true values: a row a parameter and bin.
@@ -106,9 +207,13 @@ class Estimates(Study):
 
         return self._stack(blocks)
 
+    @property
+    def true_names(self) -> list[str]:
+        """The parameters whose true values are recorded, estimated or not."""
+        return [x.removeprefix("true_") for x in self._table.numbers if x.startswith("true_")]
+
     def _true_column(self, argument: str, parameter: str) -> str:
-        names = [name[5:] for name in self._table.numbers if name.startswith("true_")]
-        require_choice(argument, parameter, names)
+        require_choice(argument, parameter, self.true_names)
         return f"true_{parameter}"
 
     def _mostly_prior(self, table: pd.DataFrame) -> list[str]:
@@ -129,8 +234,8 @@ def is_shared(parameter: str) -> bool:
 
 def mean_and_error(x: np.ndarray) -> tuple[float, float]:
     """The mean over rounds and its Monte Carlo standard error. NaN where there are too few."""
-    error = x.std(ddof=1) / len(x) ** 0.5 if len(x) > 1 else np.nan
-    return float(x.mean()) if len(x) else np.nan, float(error)
+    mean, error = Groups(np.zeros(len(x), int), 1).mean(x)
+    return float(mean[0]), float(error[0])
 
 
 def _against_truth(cell: Cell, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -143,29 +248,20 @@ def _against_truth(cell: Cell, name: str) -> tuple[np.ndarray, np.ndarray, np.nd
     return true[finite], cell[f"mean_{name}"][finite], covered[finite]
 
 
-@np.errstate(all="ignore")
-def _accuracy(cell: Cell, name: str, prior_sd: float) -> dict[str, float]:
+def _accuracy(cell: Cell, fitted: Groups, name: str, prior_sd: float) -> dict[str, np.ndarray]:
+    """[groups] each of `MEASURES`, and then their errors."""
     true, mean, covered = _against_truth(cell, name)
-    square, square_error = mean_and_error((mean - true) ** 2)
-    found = {
-        "bias": mean_and_error(mean - true),
-        "rmse": (square**0.5, square_error / (2 * np.sqrt(square))),
-        "correlation": _correlation(true, mean),
-        "coverage": mean_and_error(covered),
-        "contraction": mean_and_error(1 - (cell[f"sd_{name}"] / prior_sd) ** 2),
-        "width": mean_and_error(cell[f"q95_{name}"] - cell[f"q5_{name}"]),
+    finite = fitted[np.isfinite(cell[f"true_{name}"])]
+    found: dict[str, Estimate] = {
+        "bias": finite.mean(mean - true),
+        "rmse": finite.root_mean_square(mean - true),
+        "correlation": finite.correlation(true, mean),
+        "coverage": finite.mean(covered),
+        "contraction": fitted.mean(1 - (cell[f"sd_{name}"] / prior_sd) ** 2),
+        "width": fitted.mean(cell[f"q95_{name}"] - cell[f"q5_{name}"]),
     }
     errors = {f"{measure}_mcse": error for measure, (_, error) in found.items()}
     return {measure: value for measure, (value, _) in found.items()} | errors
-
-
-def _correlation(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
-    """Pearson's r, and its error from each round's influence, which assumes no normality."""
-    if len(x) < 3 or not np.ptp(x) > 0 or not np.ptp(y) > 0:
-        return np.nan, np.nan
-    x, y = (x - x.mean()) / x.std(), (y - y.mean()) / y.std()
-    r = float((x * y).mean())
-    return r, mean_and_error(x * y - r * (x**2 + y**2) / 2)[1]
 
 
 def _bin(x: np.ndarray, bins: int, *, even: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -91,6 +91,7 @@ def panels(
     wide: Collection[int] = (),
     left: float = _Y_AXIS,
     gap: float = _Y_AXIS,
+    right: float = 0.0,
     places: Sequence[tuple[int, int]] = (),
 ) -> tuple[Figure, list[Axes]]:
     """A figure `width` inches wide and its axes, to be drawn on and then passed to `finish`.
@@ -101,13 +102,14 @@ def panels(
             its own is never much higher than it is wide.
         wide: the indices of the panels that get a whole row.
         left, gap: before the first panel of a row, and between its panels.
+        right: extra room after the last panel of a row.
         places: each panel's row and column, in reading order, in place of `columns`.
     """
     require_width(width)
     heights = np.broadcast_to(height, count)
 
     def span(columns: int) -> float:
-        return (width - left - _RIGHT + gap) / columns - gap
+        return (width - left - _RIGHT - right + gap) / columns - gap
 
     def cramped(columns: int) -> bool:
         fewer = [

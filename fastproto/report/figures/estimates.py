@@ -1,13 +1,15 @@
 """Recovery and calibration studies. No figure grows with the number of rounds."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from fastproto.errors import InputError
 from fastproto.report.figures import canvas, marks
@@ -27,15 +29,21 @@ from fastproto.studies.estimates import Estimates
 from fastproto.studies.study import Study
 
 _MOST_QUANTITIES = 16
-_BAR = 0.6  # inches, for a colour bar and its labels
+BAR = 0.6  # inches, for a colour bar and its labels
 _MOST_DOTS = 400
 _LEAST_BANDED = 100  # rounds; with fewer, the points say it all
 
 
-def plot_recovery(study: Estimates, *, parameters: Names = None, width: float = PAGE) -> Figure:
+def plot_recovery(
+    study: Estimates, *, parameters: Names = None, natural_scale: bool = False, width: float = PAGE
+) -> Figure:
     """Posterior means against true values: the first 400 rounds, and bands from all of them.
 
-    fp.plot_recovery(fp.recover(fit), width=3.4).savefig("recovery.pdf")
+        fp.plot_recovery(fp.recover(fit), width=3.4).savefig("recovery.pdf")
+
+    Args:
+        natural_scale: draw each ``log_x`` as x, on logarithmic axes. Its estimate is then the
+            geometric posterior mean. ``parameters="r"`` draws the plain mean on linear axes.
     """
     require_rounds(study, Estimates, "recover or sbc")
     names = quantity_names(study.parameters, parameters)
@@ -48,15 +56,20 @@ def plot_recovery(study: Estimates, *, parameters: Names = None, width: float = 
     for axes, c, name in places:
         cell = study.cells[c]
         first = np.flatnonzero(cell.fitted)[:_MOST_DOTS]
+        label, convert = on_natural_scale(study, name, natural_scale)
         true, mean = (cell.numbers[f"{x}_{name}"][first] for x in ("true", "mean"))
+        true, mean = convert(true[np.isfinite(true)]), convert(mean[np.isfinite(true)])
         keys["a round"] = marks.dots(axes, true, mean, GREY, zorder=0.5)
-        if len(rows := _rows(binned, study, c, name)) > 1:
+        if len(rows := setup_rows(binned, study, c, name)) > 1:
             quantiles = rows[["q5", "q25", "q50", "q75", "q95"]].to_numpy().T
-            keys |= marks.bands(axes, rows["true"].to_numpy(), quantiles)
-        if len(finite := true[np.isfinite(true)]):
-            ends = [finite.min(), finite.max()]
+            keys |= marks.bands(axes, convert(rows["true"].to_numpy()), convert(quantiles))
+        if len(true):
+            ends = [true.min(), true.max()]
             (keys["perfect recovery"],) = axes.plot(ends, ends, color=INK, lw=0.8, linestyle="--")
-        canvas.label(axes, f"true {name}", "posterior mean", _setup(study, c))
+        if label != name:
+            use_natural_axis(axes, "xy")
+        estimate = "posterior mean" if label == name else "geometric posterior mean"
+        canvas.label(axes, f"true {label}", estimate, setup_title(study, c))
     return canvas.finish(figure, keys, title)
 
 
@@ -71,7 +84,7 @@ def plot_sbc_ranks(study: Calibration, *, parameters: Names = None, width: float
     figure, places = _grid(study, names, width, height=1.3)
     keys: dict[str, Any] = {}
     for axes, c, name in places:
-        rows = _rows(table, study, c, name)
+        rows = setup_rows(table, study, c, name)
         count, edges = rows["count"].to_numpy(), np.append(rows["start"], RANKS)
         expected, lower, upper = rows[["expected", "lower", "upper"]].iloc[0]
         band = axes.fill_between([0, RANKS], lower, upper, color=PALE, linewidth=0)
@@ -83,7 +96,7 @@ def plot_sbc_ranks(study: Calibration, *, parameters: Names = None, width: float
         if (outside := (count < lower) | (count > upper)).any():
             middles = (edges[1:] + edges[:-1]) / 2
             keys["outside"] = marks.dots(axes, middles[outside], count[outside], RED, marker="D")
-        canvas.label(axes, f"rank of {name}", "rounds", _setup(study, c))
+        canvas.label(axes, f"rank of {name}", "rounds", setup_title(study, c))
     return canvas.finish(figure, keys, title)
 
 
@@ -98,7 +111,7 @@ def plot_sbc_ecdf(study: Calibration, *, parameters: Names = None, width: float 
     figure, places = _grid(study, names, width, height=1.3)
     keys: dict[str, Any] = {}
     for axes, c, name in places:
-        rows = _rows(table, study, c, name)
+        rows = setup_rows(table, study, c, name)
         x, y, lower, upper = rows[["x", "difference", "lower", "upper"]].to_numpy().T
         keys[f"{1 - LEVEL:.0%} band"] = axes.fill_between(x, lower, upper, color=PALE, linewidth=0)
         keys["uniform"] = marks.reference_line(axes, y=0)
@@ -106,7 +119,7 @@ def plot_sbc_ecdf(study: Calibration, *, parameters: Names = None, width: float 
         if (outside := (y < lower) | (y > upper)).any():
             look = {"marker": "D", "markersize": 2.5, "alpha": 1}
             keys["outside"] = marks.dots(axes, x[outside], y[outside], RED, **look)
-        canvas.label(axes, f"relative rank of {name}", "ECDF − uniform", _setup(study, c))
+        canvas.label(axes, f"relative rank of {name}", "ECDF − uniform", setup_title(study, c))
     return canvas.finish(figure, keys, title)
 
 
@@ -132,11 +145,11 @@ def plot_trouble(
         2 * len(study.cells), columns=columns, height=2.0, widest=3.6, width=width
     )
     for i, axes in enumerate(grid):
-        rows = _rows(table, study, i // 2)
+        rows = setup_rows(table, study, i // 2)
         column, (title, colours, low, high) = list(measures.items())[i % 2]
-        setup = _setup(study, i // 2)
+        setup = setup_title(study, i // 2)
         box = axes.get_position()
-        axes.set_position((box.x0, box.y0, box.width - _BAR / width, box.height))
+        axes.set_position((box.x0, box.y0, box.width - BAR / width, box.height))
         canvas.label(axes, f"true {table['x'][0]}", f"true {table['y'][0]}", setup)
         if rows.empty:
             continue
@@ -146,11 +159,40 @@ def plot_trouble(
         axes.set_facecolor(PALE)
         mesh = axes.pcolormesh(across, up, tiles, cmap=colours, norm=Normalize(low, high))
         mesh.set(edgecolor="face", linewidth=0.3)
-        side = axes.inset_axes((1.03, 0, 0.04, 1))
-        bar = figure.colorbar(mesh, cax=side, ticks=MaxNLocator(4, steps=[1, 2, 5, 10]))
-        bar.set_label(title, fontsize=SMALL)
-        side.tick_params(labelsize=SMALL)
+        add_colour_bar(axes, mesh, title)
     return canvas.finish(figure, {"no round, or no fit": grid[0].fill([], [], color=PALE)[0]})
+
+
+def add_colour_bar(axes: Axes, mesh: QuadMesh, title: str) -> None:
+    """Put a colour bar in the `BAR` inches to the right of a panel."""
+    width = canvas.inches(axes)[0]
+    side = axes.inset_axes((1 + 0.08 / width, 0, 0.1 / width, 1))
+    bar = axes.figure.colorbar(mesh, cax=side)
+    bar.set_label(title, fontsize=SMALL)
+    side.set_yscale("linear")
+    side.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    side.tick_params(labelsize=SMALL)
+
+
+def on_natural_scale(study: Estimates, name: str, wanted: bool) -> tuple[str, Callable[[Any], Any]]:
+    """The name under which a parameter is drawn, and the function that converts its values."""
+    own = name.removeprefix("pop_").removesuffix("_mean") if name.endswith("_mean") else name
+    plain = own.removeprefix("log_")
+    if not (wanted and plain != own and plain in study.true_names):
+        return name, np.asarray
+    return plain if own == name else f"population median of {plain}", np.exp
+
+
+def use_natural_axis(axes: Axes, which: Literal["x", "y", "xy"]) -> None:
+    """Make these axes logarithmic, with ticks at plain numbers."""
+    for name in which:
+        low, high = getattr(axes.dataLim, f"interval{name}")
+        steps = (1,) if high > 300 * low else (1, 3) if high > 20 * low else (1, 2, 5)
+        getattr(axes, f"set_{name}scale")("log")
+        axis = getattr(axes, f"{name}axis")
+        axis.set_major_locator(LogLocator(subs=steps, numticks=5))
+        axis.set_minor_locator(NullLocator())
+        axis.set_major_formatter("{x:g}")
 
 
 def require_rounds(study: Study, kind: type, source: str) -> None:
@@ -183,21 +225,24 @@ def _grid(
 ) -> tuple[Figure, list[tuple[Axes, int, str]]]:
     """A panel for each quantity and setup, with several setups side by side."""
     setups = len(study.cells)
-    columns = setups if 1 < setups <= 4 else 4
+    lengths = setups // len({cell.labels["scenario"] for cell in study.cells})
+    columns = next((x for x in (setups, lengths) if 1 < x <= 4), 4)
     figure, grid = canvas.panels(len(names) * setups, columns=columns, width=width, **options)
     return figure, [(axes, i % setups, names[i // setups]) for i, axes in enumerate(grid)]
 
 
-def _rows(table: pd.DataFrame, study: Estimates, c: int, name: str | None = None) -> pd.DataFrame:
+def setup_rows(
+    table: pd.DataFrame, study: Estimates, c: int, name: str | None = None
+) -> pd.DataFrame:
     wanted = study.cells[c].labels | ({} if name is None else {"parameter": name})
     return table[np.all([table[key] == value for key, value in wanted.items()], axis=0)]
 
 
-def _setup(study: Estimates, c: int) -> str:
+def setup_title(study: Estimates, c: int) -> str:
     """What tells setup c from the study's others."""
     labels = study.cells[c].labels
     varied = len({cell.labels["scenario"] for cell in study.cells}) > 1
-    sizes = []
+    sizes = [f"{labels[x]:,}\N{NO-BREAK SPACE}{x}" for x in ("trials", "blocks") if x in labels]
     if isinstance(study, Design):
         each = (
             labels["blocks"] if study.length == "blocks" else labels["trials"] // labels["subjects"]

@@ -7,6 +7,7 @@ from fastproto.report.figures.estimates import (
     plot_trouble,
 )
 from fastproto.report.figures.planning import plot_confusion, plot_design
+from fastproto.report.figures.sweeps import plot_recovery_map, plot_tradeoffs
 from fastproto.report.page import Section, Status
 from fastproto.report.record import study_record
 from fastproto.studies.calibration import Calibration
@@ -25,12 +26,26 @@ _WEIGHTED = (
     "how likely its real source is to follow the model that made it, and is empty for a model "
     "that then wins next to nothing."
 )
+_MAP = (
+    "The root mean square error at each pair of true values. Outlined cells are not recovered: "
+    "the prior decides the estimate, the error is large, or the intervals miss the truth."
+)
+_TRADEOFFS = (
+    "Each true value against every estimate, and the correlations of the errors. A slope off the "
+    "diagonal, or a correlation far from zero, means that two parameters trade off."
+)
 _TROUBLE = "Where in parameter space fits had trouble."
 
 
 def recovery_section(study: Recovery) -> Section:
     section = _opening("Parameter recovery", study, "note")
+    if study.swept:
+        section.draw(_MAP, plot_recovery_map, study)
+        section.tabulate("Each cell of the grid", study.summary(by=study.swept), folded=True)
     section.draw(_RECOVERY, plot_recovery, study)
+    if len(study.main_parameters) > 1:
+        section.draw(_TRADEOFFS, plot_tradeoffs, study)
+        section.tabulate("Trade-offs", study.tradeoffs(), folded=True)
     if _troubled(study):
         section.draw(_TROUBLE, plot_trouble, study)
     return _closing(section, study)

@@ -1,0 +1,296 @@
+"""Where in parameter space recovery fails, and which parameters trade off."""
+
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
+from matplotlib.colors import CenteredNorm, Normalize, TwoSlopeNorm
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from fastproto.errors import InputError, require_choice
+from fastproto.report.figures import canvas, marks
+from fastproto.report.figures.canvas import PAGE
+from fastproto.report.figures.draws import Names, at_most, choose, counted
+from fastproto.report.figures.estimates import (
+    BAR,
+    add_colour_bar,
+    on_natural_scale,
+    quantity_names,
+    require_rounds,
+    setup_rows,
+    setup_title,
+    use_natural_axis,
+)
+from fastproto.report.figures.lettering import SMALL, text
+from fastproto.report.figures.marks import GREY, INK, PALE
+from fastproto.studies.estimates import INTERVAL, MEASURES
+from fastproto.studies.recovery import Recovery
+
+_STATISTICS = (*MEASURES, *(f"{x}_mcse" for x in MEASURES), "rounds", "failed", "unconverged")
+_MOST_MAPS = 36  # panels, unless the parameters are named
+_MOST_LEVELS, _FEWER_LEVELS = 50, 10  # along one side: more than the first are put into bins
+_NUMBER_SIZE = (0.27, 0.13)  # the inches that a tile needs to show its number
+_MOST_COMPARED, _MOST_PAIRS, _MOST_DOTS = 4, 10, 300
+
+
+def plot_recovery_map(
+    study: Recovery,
+    *,
+    x: str | None = None,
+    y: str | None = None,
+    statistic: str = "rmse",
+    parameters: Names = None,
+    bins: int | None = None,
+    width: float = PAGE,
+) -> Figure:
+    """A statistic over two true values, with a panel for each parameter, length and scenario.
+
+        fp.plot_recovery_map(study, x="r", y="q", statistic="coverage")
+
+    A tile has an outline where ``study.summary(by=[x, y])`` says that it is not recovered. The
+    panels of one parameter share their colour scale.
+
+    Args:
+        x, y: by default the first two that the grid varies, or else the first parameters.
+        statistic: any numeric column of the summary.
+        parameters: those whose estimates are judged. ``"r"`` gives errors on the natural scale.
+        bins: as in the summary.
+    """
+    require_rounds(study, Recovery, "recover")
+    require_choice("statistic", statistic, _STATISTICS)
+    names = quantity_names(study.parameters, parameters)
+    if parameters is None:
+        names.sort(key=lambda name: not {name, name.removeprefix("log_")} & set(study.swept))
+    most = min(_MOST_MAPS, canvas.most_panels(width)) // len(study.cells)
+    shown, by = at_most(most, names, parameters), _map_axes(study, x, y)
+    if bins is None and any(study.grid[z].nunique() > _MOST_LEVELS for z in by if z in study.grid):
+        bins = _FEWER_LEVELS
+    table = study.summary(by=by, bins=bins)
+    sides = [table[study.column_of(name)] for name in by] + [pd.Series("", table.index)]
+    (table["column"], across), (table["row"], up) = (pd.factorize(z, sort=True) for z in sides[:2])
+
+    figure, places = _map_panels(study, shown, width, flat=len(by) == 1)
+    keys: dict[str, Any] = {}
+    for axes, c, name, (first, last) in places:
+        rows = setup_rows(table, study, c, name)
+        tiles = np.full((len(up), len(across)), np.nan)
+        tiles[rows["row"], rows["column"]] = rows[statistic]
+        edges = [np.arange(size + 1) - 0.5 for size in tiles.shape[::-1]]
+        colours = _colour_scale(statistic, table.loc[table["parameter"] == name, statistic])
+        mesh = axes.pcolormesh(*edges, tiles, edgecolor="face", linewidth=0.3, **colours)
+        _write_numbers(axes, mesh, tiles)
+        keys |= _outline(axes, rows[~rows["recovered"].fillna(True)])
+        if np.isnan(tiles).any():
+            axes.set_facecolor(PALE)
+            keys["no value"] = axes.fill([], [], color=PALE)[0]
+        canvas.name_columns(axes, [_level(z) for z in across])
+        ticks = marks.spaced(len(up), 8 if first else 0)
+        axes.set_yticks(ticks, [text(_level(up[i])) for i in ticks])
+        axes.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
+        y_label = f"true {by[1]}" if len(by) > 1 else ""
+        heading = ", ".join(filter(None, [name, setup_title(study, c)]))
+        canvas.label(axes, f"true {by[0]}", y_label, heading)
+        if last:
+            add_colour_bar(axes, mesh, statistic)
+    return canvas.finish(
+        figure, keys, counted(f"Recovery: {statistic}", shown, names, "parameters")
+    )
+
+
+def _map_axes(study: Recovery, x: str | None, y: str | None) -> list[str]:
+    """The names along the x and y axes, or one name if only one true value varies."""
+    if x is not None and x == y:
+        raise InputError(f"x and y must name two different parameters; got {x!r} for both.")
+    for argument, name in (("x", x), ("y", y)):
+        if name is not None:
+            require_choice(argument, name, dict.fromkeys([*study.grid, *study.true_names]))
+
+    def is_new(name: str, taken: list[Any]) -> bool:
+        """Whether this is neither another spelling of a name that is taken, nor a part of one."""
+        return not any(name in (z, f"log_{z}") or z == f"log_{name}" for z in taken)
+
+    vectors = tuple(f"{z}_" for z in study.grid if study.grid[z].dtype.kind != "f")
+    drawn = [z for z in study.main_parameters if is_new(z, [*study.grid])]
+    offered = [*study.swept, *(z for z in drawn if not z.startswith(vectors))] or [*study.grid]
+    spare = (name for name in offered if is_new(name, [x, y]))
+    return [name for given in (x, y) if (name := given or next(spare, None))]
+
+
+def _map_panels(
+    study: Recovery, names: list[str], width: float, *, flat: bool
+) -> tuple[Figure, list[tuple[Axes, int, str, tuple[bool, bool]]]]:
+    """Each panel with its setup, its parameter, and whether it begins and ends its row.
+
+    The lengths go across and the scenarios down. With one length, the scenarios go across.
+    """
+    canvas.require_width(width)
+    setups, scenarios = len(study.cells), len({cell.labels["scenario"] for cell in study.cells})
+    run = setups // scenarios if setups > scenarios else setups
+    columns = min(run, max(int((width - BAR) / 1.3), 1))
+    columns = -(-run // -(-run // columns))  # in even rows
+    count = setups * len(names)
+    lines = [(i // run, i % run // columns) for i in range(count)]
+    rows = list(dict.fromkeys(lines))
+    places = [(rows.index(line), i % run % columns) for i, line in enumerate(lines)]
+    figure, grid = canvas.panels(
+        count,
+        places=places,
+        height=0.4 if flat else 1.2 if len(rows) > 3 else 1.9,
+        widest=3.6,
+        gap=canvas.BARE,
+        left=0.75,
+        right=BAR,
+        width=width,
+    )
+    ends = [(c == 0, (r, c + 1) not in places) for r, c in places]
+    return figure, [(x, i % setups, names[i // setups], ends[i]) for i, x in enumerate(grid)]
+
+
+def _colour_scale(statistic: str, values: pd.Series) -> dict[str, Any]:
+    """Darker is worse. Bias and coverage diverge from their ideal values."""
+    largest = float(np.nan_to_num(values.abs().max())) or 1.0
+    if statistic == "bias":
+        return {"cmap": "RdBu_r", "norm": CenteredNorm(0, largest)}
+    if statistic == "coverage":
+        return {"cmap": "RdBu", "norm": TwoSlopeNorm(INTERVAL, 0, 1)}
+    if statistic in ("correlation", "contraction"):
+        return {"cmap": "Oranges_r", "norm": Normalize(0, 1)}
+    return {"cmap": "Oranges", "norm": Normalize(0, largest)}
+
+
+def _level(value: Any) -> str:
+    return value if isinstance(value, str) else f"{value:.3g}"
+
+
+def _write_numbers(axes: Axes, mesh: QuadMesh, tiles: np.ndarray) -> None:
+    if (canvas.inches(axes) / tiles.shape[::-1] < _NUMBER_SIZE).any():
+        return
+    dark = mesh.to_rgba(tiles)[..., :3] @ [0.3, 0.6, 0.1] < 0.45
+    for row, column in np.argwhere(np.isfinite(tiles)):
+        value, shade = tiles[row, column], "white" if dark[row, column] else INK
+        words = f"{value:.0f}" if abs(value) >= 10 else f"{value:.2f}"
+        words = f"{value:.3f}" if np.nanmax(np.abs(tiles)) < 0.1 else words
+        axes.text(column, row, words, ha="center", va="center", c=shade, size=SMALL - 1)
+
+
+def _outline(axes: Axes, rows: pd.DataFrame) -> dict[str, Any]:
+    """Draw the border of the region that these tiles make up, and give its legend entry."""
+    if rows.empty:
+        return {}
+    tiles, points = set(zip(rows["column"], rows["row"], strict=True)), []
+    for (x, y), (dx, dy) in product(sorted(tiles), [(1, 0), (-1, 0), (0, 1), (0, -1)]):
+        if (x + dx, y + dy) not in tiles:
+            points += [
+                (x + (dx + end * dy) / 2, y + (dy + end * dx) / 2) for end in (-1, 1, np.nan)
+            ]
+    axes.plot(*np.transpose(points), color=INK, linewidth=1.5, clip_on=False, zorder=4)
+    return {"not recovered": axes.fill([], [], facecolor="none", edgecolor=INK, linewidth=1.5)[0]}
+
+
+def plot_tradeoffs(
+    study: Recovery, *, parameters: Names = None, natural_scale: bool = False, width: float = PAGE
+) -> Figure:
+    """Each true value against every parameter's estimate, and the correlations of the errors.
+
+        fp.plot_tradeoffs(fp.recover(fp.Prototype(lapse=True)))
+
+    Each line is one setup's median estimate. Off the diagonal, a slope means that one parameter's
+    estimate follows another's true value. The correlations are ± 2 Monte Carlo errors.
+
+    Args:
+        parameters: by default at most four, those with the strongest correlations.
+        natural_scale: as in `plot_recovery`.
+    """
+    require_rounds(study, Recovery, "recover")
+    offered = choose(study.main_parameters, study.main_parameters, parameters)
+    if len(offered) < 2:
+        raise InputError("A trade-off takes two parameters or more, and there is only one.")
+    table = study.tradeoffs()
+    table = table[table["parameter"].isin(offered) & table["other"].isin(offered)]
+    table = table[table["parameter"].map(offered.index) < table["other"].map(offered.index)]
+    strength = table["error_correlation"].abs().groupby([table["parameter"], table["other"]]).max()
+    pairs = list(strength.sort_values(ascending=False).index[:_MOST_PAIRS])
+    names = offered
+    if parameters is None:
+        strongest = list(dict.fromkeys(name for pair in pairs for name in pair))
+        most = min(_MOST_COMPARED, max(int(width / 1.5), 2))
+        names = [name for name in offered if name in strongest[:most]]
+    size = len(names)
+    figure, (*grid, last) = canvas.panels(
+        size**2 + 1,
+        places=[divmod(i, size) for i in range(size**2 + 1)],
+        wide=[size**2],
+        height=[min(1.7, 5 / size)] * size**2 + [1.2],
+        gap=canvas.BARE,
+        width=width,
+    )
+    styles = _setup_styles(study)
+    for i, axes in enumerate(grid):
+        row, column = divmod(i, size)
+        _draw_cross(axes, study, names[column], names[row], styles, natural_scale)
+        axes.tick_params(labelleft=not column)
+        if column:
+            axes.sharey(grid[i - column])
+        if row < size - 1:
+            axes.set_xlabel("")
+    for c, style in enumerate(styles):
+        rows = setup_rows(table, study, c).set_index(["parameter", "other"]).loc[pairs]
+        at = np.arange(len(pairs)) + 0.7 * ((c + 0.5) / len(styles) - 0.5)
+        r, error = rows["error_correlation"], 2 * rows["error_correlation_mcse"]
+        last.vlines(at, r - error, r + error, color=style["color"], linewidth=1)
+        last.plot(at, r, **style)[0].set_linestyle("none")
+    marks.reference_line(last, y=0)
+    last.set_ylim(-1.05, 1.05)
+    canvas.name_columns(last, [" & ".join(pair) for pair in pairs])
+    canvas.label(last, "", "correlation", "Errors of two parameters")
+    keys = {setup_title(study, c) or "median": Line2D([], [], **x) for c, x in enumerate(styles)}
+    return canvas.finish(figure, keys, counted("", names, offered, "parameters"))
+
+
+def _setup_styles(study: Recovery) -> list[dict[str, Any]]:
+    """A colour for each length or else scenario, and dashes and a marker for each scenario."""
+    scenarios = list(dict.fromkeys(cell.labels["scenario"] for cell in study.cells))
+    lengths = len(study.cells) // len(scenarios)
+    return [
+        {
+            "color": marks.colour(length if lengths > 1 else scenario),
+            "linestyle": marks.dashes(scenario),
+            "marker": marks.marker(scenario),
+            "markersize": 3,
+            "linewidth": 1.1,
+        }
+        for scenario, length in product(range(len(scenarios)), range(lengths))
+    ]
+
+
+def _draw_cross(
+    axes: Axes,
+    study: Recovery,
+    generating: str,
+    estimated: str,
+    styles: list[dict[str, Any]],
+    natural_scale: bool,
+) -> None:
+    """One parameter's estimates against a true value: some rounds, and each setup's medians."""
+    (x_name, to_x), (y_name, to_y) = (
+        on_natural_scale(study, name, natural_scale) for name in (generating, estimated)
+    )
+    for cell, style in zip(study.cells, styles, strict=True):
+        true, mean = cell[f"true_{generating}"], cell[f"mean_{estimated}"]
+        rounds = pd.DataFrame({"true": true, "mean": mean})[np.isfinite(true)]
+        some = rounds.head(max(_MOST_DOTS // len(styles), len(study.grid))).head(_MOST_DOTS)
+        marks.dots(axes, to_x(some["true"]), to_y(some["mean"]), GREY, alpha=0.3, markersize=2)
+        bins, places = int(np.clip(len(rounds) // 20, 2, 12)), rounds["true"]
+        if places.nunique() > 12:
+            places = pd.qcut(places, bins, labels=False, duplicates="drop")
+        medians = rounds.groupby(places.to_numpy()).median()
+        axes.plot(to_x(medians["true"]), to_y(medians["mean"]), **style)
+    if x_name != generating:
+        use_natural_axis(axes, "x")
+    if y_name != estimated:
+        use_natural_axis(axes, "y")
+    canvas.label(axes, f"true {x_name}", f"estimated {y_name}")

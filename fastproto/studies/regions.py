@@ -1,0 +1,77 @@
+"""Describing the cells of a sweep in which recovery fails, as a few rectangular regions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from fastproto.checks.wording import count
+
+_MOST_REGIONS = 3
+_STARTS = 24  # cells from which a region is grown
+
+
+def describe_regions(cells: pd.DataFrame, failing: np.ndarray, noun: str = "cell") -> str:
+    """Such as "where q ≤ 0.02 and trials = 64; where r = 8; and in 2 other cells".
+
+    `cells` has a column for each factor of the sweep. A region holds failing cells only. Regions
+    are chosen greedily, each time the one that adds the most cells to those already described.
+    """
+    cells = cells[sorted(cells, key=lambda name: cells[name].dtype.kind not in "iuf")]
+    factors = [pd.factorize(cells[name], sort=True) for name in cells]
+    codes = np.array([own for own, _ in factors])
+    ordered = [cells[name].dtype.kind in "iuf" for name in cells]
+    left, phrases = failing.copy(), list[str]()
+    while left.any() and len(phrases) < _MOST_REGIONS:
+        starts = np.flatnonzero(left)[:: -(-int(left.sum()) // _STARTS)]
+        orders = [np.roll(np.arange(len(codes)), shift) for shift in range(len(codes))]
+        grown = [_grow(codes, failing, ordered, i, order) for i in starts for order in orders]
+        inside = max(grown, key=lambda inside: ((inside & left).sum(), inside.sum()))
+        left &= ~inside
+        conditions = [
+            _condition(str(name), levels, np.unique(own[inside]), is_ordered)
+            for name, (own, levels), is_ordered in zip(cells, factors, ordered, strict=True)
+        ]
+        phrases.append(f"where {_joined([x for x in conditions if x], ', ', ' and ')}")
+    if left.any():
+        phrases.append(f"in {count(int(left.sum()), f'other {noun}')}")
+    return _joined(phrases, "; ", "; and ")
+
+
+def _joined(phrases: list[str], separator: str, before_last: str) -> str:
+    *others, last = phrases
+    return separator.join(others) + before_last + last if others else last
+
+
+def _grow(
+    codes: np.ndarray, failing: np.ndarray, ordered: Sequence[bool], start: int, order: np.ndarray
+) -> np.ndarray:
+    """[cells] the region around one cell, widened as far as possible along each factor in turn."""
+    within = codes == codes[:, [start]]
+    for factor in order:
+        own = codes[factor]
+        within[factor] = True
+        blocked = own[within.all(axis=0) & ~failing]
+        if ordered[factor]:
+            below = blocked[blocked < own[start]].max(initial=-1)
+            above = blocked[blocked > own[start]].min(initial=len(own))
+            within[factor] = (below < own) & (own < above)
+        else:
+            within[factor] = ~np.isin(own, blocked)
+    return np.asarray(within.all(axis=0))
+
+
+def _condition(name: str, levels: pd.Index, taken: np.ndarray, ordered: bool) -> str:
+    """What restricts a factor to the levels with these indices, or "" if that is all of them."""
+    if len(taken) == len(levels):
+        return ""
+    if not ordered:
+        return f"{name} is {' or '.join(levels[taken])}"
+    low, high = (
+        f"{levels[i]:.4g}" if levels[i] % 1 else f"{levels[i]:.0f}" for i in taken[[0, -1]]
+    )
+    if len(taken) == 1:
+        return f"{name} = {low}"
+    if taken[0] == 0:
+        return f"{name} ≤ {high}"
+    return f"{name} ≥ {low}" if taken[-1] == len(levels) - 1 else f"{low} ≤ {name} ≤ {high}"
