@@ -14,6 +14,7 @@ from test_stan_output import write
 import fastproto as fp
 from fastproto.cli import models, parser
 from fastproto.inference.fitting import SAMPLERS
+from fastproto.models.registry import built_in_class
 
 pytestmark = pytest.mark.usefixtures("trials")
 trials = pytest.fixture(simulated_trials)
@@ -63,7 +64,7 @@ def test_every_sampler_can_be_named():
 
 @pytest.mark.parametrize("name", ["prototype", "exemplar", "confidence"])
 def test_a_models_options_all_have_flags(name):
-    options = {field.name for field in fields(fp.Model.named(name)) if field.repr}
+    options = {field.name for field in fields(built_in_class(name)) if field.repr}
     assert options <= {*parser.MODEL, *parser.TRIALS}
 
 
@@ -194,8 +195,7 @@ def test_bounds_on_different_features_are_rivals(trials):
     assert found == {"h": fp.Bound(features=["height"]), "both": both}
 
 
-def test_a_learner_in_a_file_is_fitted_reopened_and_translated(monkeypatch):
-    monkeypatch.setattr(fp.Model, "registry", dict(fp.Model.registry))
+def test_a_learner_in_a_file_is_fitted_reopened_and_translated():
     Path("sticky.py").write_text(STICKY)
     assert run(f"{FIT} --model sticky.py+lapse --no-report --out a") == 0
     assert list(fp.load("a").draws) == ["pull", "lapse"]

@@ -12,8 +12,9 @@ from scipy import stats
 import fastproto as fp
 from fastproto.kernels.streams import Streams
 from fastproto.models import supports
+from fastproto.models.fingerprints import fit_fingerprint, same_fingerprint
 from fastproto.models.parameters import Space
-from fastproto.models.specs import model_fingerprint, model_from_spec, model_spec, same_fingerprint
+from fastproto.models.specs import model_from_spec, model_spec
 
 ABC = ("a", "b", "c")
 PARAMETERS = {
@@ -151,12 +152,13 @@ def test_a_later_default_does_not_reach_a_stored_model(layout, monkeypatch):
 
 def test_a_fingerprint_follows_the_likelihood_and_not_the_priors():
     trials = fp.simulate(fp.Guessing(), n=3, seed=1)
-    mine = model_fingerprint(fp.Guessing(bias=True), trials)
+    draws = np.linspace(-1, 1, 30).reshape(3, 10, 1)
+    mine = fit_fingerprint(fp.Guessing(bias=True), trials, draws)
     rounded = {name: np.multiply(x, 1 + 1e-12) for name, x in mine.items()}
-    other = model_fingerprint(fp.Guessing(bias=True, priors={"bias": fp.Normal(0, 3)}), trials)
+    other = fit_fingerprint(fp.Guessing(bias=True, priors={"bias": fp.Normal(0, 3)}), trials, draws)
     assert same_fingerprint(mine, rounded)
     assert same_fingerprint(mine, other)
-    assert not same_fingerprint(mine, model_fingerprint(fp.Guessing(lapse=True), trials))
+    assert not same_fingerprint(mine, fit_fingerprint(fp.Guessing(lapse=True), trials, draws))
 
 
 def test_format_1_keeps_the_prior_that_a_nested_learner_was_given():

@@ -193,8 +193,7 @@ def define(*, slope=1.0, prior=0.0, parameter="pull"):
     return Edited()
 
 
-def test_a_fit_whose_class_has_changed_says_so(fit, tmp_path, monkeypatch):
-    monkeypatch.setattr(fp.Model, "registry", dict(fp.Model.registry))
+def test_a_fit_whose_class_has_changed_says_so(fit, tmp_path):
     fp.fit(define(), fit.trials, seed=1, workers=1).save(path := tmp_path / "a.nc")
     with warnings.catch_warnings(action="error", category=UserWarning):
         define(prior=3.0)

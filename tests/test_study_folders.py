@@ -141,7 +141,7 @@ def test_a_damaged_chunk_is_named_and_can_be_redone(tmp_path):
 def test_a_later_format_and_a_missing_study_are_refused(tmp_path):
     with pytest.raises(fp.InputError, match="holds no study"):
         fp.load_study(tmp_path)
-    (tmp_path / "study.json").write_text(json.dumps({"fastproto_study_format": 3}))
+    (tmp_path / "study.json").write_text(json.dumps({"fastproto_study_format": 99}))
     with pytest.raises(fp.InputError, match="Upgrade fastproto"):
         fp.load_study(tmp_path)
     (tmp_path / "study.json").write_text(json.dumps({"fastproto_study_format": 1}))

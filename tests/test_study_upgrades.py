@@ -1,8 +1,7 @@
 """A stored study keeps its meaning when defaults change, and is refused when its code does."""
 
-import json
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -15,21 +14,18 @@ from wrong_models import NormalMean
 import fastproto as fp
 from fastproto.report.record import study_record
 
-# Each was written by version 0.1.0, with the call below, and its summary.csv too.
+# Version 0.1.0 wrote each folder and its summary.csv. The calls below name its defaults.
 RELEASED = Path(__file__).with_name("stored") / "studies_format_1"
+PROTOTYPE, EXEMPLAR = fp.Prototype(priors="chapter"), fp.Exemplar(similarity="mean")
 CALLS = {
-    "sbc_prototype": lambda **more: fp.sbc(fp.Prototype(), **more),
-    "sbc_confidence": lambda **more: fp.sbc(
-        fp.Confidence(learner=fp.Prototype()), draws=1000, **more
-    ),
-    "recover_exemplar": lambda **more: fp.recover(
-        fp.Exemplar(), scenarios=["static", "drift"], **more
-    ),
+    "sbc_prototype": lambda **more: fp.sbc(PROTOTYPE, **more),
+    "sbc_confidence": lambda **more: fp.sbc(fp.Confidence(learner=PROTOTYPE), draws=1000, **more),
+    "recover_exemplar": lambda **more: fp.recover(EXEMPLAR, scenarios=["static", "drift"], **more),
     "recover_models": lambda **more: fp.recover_models(
-        {"prototype": fp.Prototype(), "exemplar": fp.Exemplar()}, **more
+        {"prototype": PROTOTYPE, "exemplar": EXEMPLAR}, sampler="importance", **more
     ),
     "design_pooled": lambda **more: fp.design(
-        fp.Prototype(), blocks=[4], subjects=[4], effect={"log_r": 1}, draws=1000, **more
+        PROTOTYPE, blocks=[4], subjects=[4], effect={"log_r": 1}, draws=1000, **more
     ),
 }
 
@@ -44,7 +40,7 @@ def test_a_released_folder_opens_with_the_figures_that_it_had(name):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_the_call_that_made_a_released_folder_resumes_it_under_the_old_defaults(name, tmp_path):
+def test_a_call_that_names_the_old_defaults_extends_a_released_folder(name, tmp_path):
     out, stored = shutil.copytree(RELEASED / name, tmp_path / name), fp.load_study(RELEASED / name)
     for chunk in (out / "rounds").iterdir():  # make round 1 the first, so that round 0 is redone
         rows = pd.read_parquet(chunk)
@@ -53,8 +49,7 @@ def test_the_call_that_made_a_released_folder_resumes_it_under_the_old_defaults(
         start = f"{rows['condition'][0]:04}-{rows['round'][0]:09}"
         rows.to_parquet(chunk.with_name(f"{start}.parquet"))
     for _ in range(2):
-        with pytest.warns(UserWarning, match="earlier defaults"):
-            resumed = CALLS[name](n=stored.n + 1, out=out, workers=1)
+        resumed = CALLS[name](n=stored.n + 1, out=out, workers=1)
     new, old = resumed.rounds(most=1), stored.rounds(most=1)
     assert_frame_equal(new.filter(like="true_"), old.filter(like="true_"), check_like=True)
     assert_frame_equal(new.filter(like="log_ev"), old.filter(like="log_ev"), atol=0.2)
@@ -63,12 +58,25 @@ def test_the_call_that_made_a_released_folder_resumes_it_under_the_old_defaults(
     assert resumed.record["settings"] == stored.record["settings"]
 
 
-def test_the_old_priors_may_be_named_and_others_are_refused(tmp_path, recwarn):
+def test_a_call_with_todays_defaults_is_refused_with_the_old_value(tmp_path):
     out = shutil.copytree(RELEASED / "sbc_prototype", tmp_path / "copy")
-    assert fp.sbc(fp.Prototype(priors="chapter"), n=9, out=out).complete
-    with pytest.raises(fp.InputError, match=r"model\.priors\.log_q"):
-        fp.sbc(fp.Prototype(priors={"log_q": fp.Normal(-5, 3)}), n=10, out=out)
-    assert not recwarn
+    with pytest.raises(fp.InputError, match=r"model\.priors\.log_q\.mean is -2\.0 there"):
+        fp.sbc(fp.Prototype(), n=10, out=out)
+
+
+def test_the_call_that_made_a_folder_of_format_2_extends_it(tmp_path):
+    def run(name, study, *arguments, **options):
+        folder = RELEASED.with_name("studies_format_2") / name
+        out, stored = shutil.copytree(folder, tmp_path / name), fp.load_study(folder)
+        extended = study(*arguments, n=stored.n + 1, out=out, workers=1, **options)
+        assert extended.complete
+        assert_frame_equal(extended.rounds(most=stored.n), stored.rounds())
+
+    run("sbc_prototype", fp.sbc, fp.Prototype())
+    run("recover_own_learner", fp.recover, Recency())
+    run("design_lengths", fp.design, fp.Prototype(), blocks=[2, 8], precision={"log_r": 2.5})
+    models = {"prototype": fp.Prototype(), "exemplar": fp.Exemplar()}
+    run("recover_models", fp.recover_models, models)
 
 
 def edited(model, **members):
@@ -77,17 +85,14 @@ def edited(model, **members):
     return dataclass(frozen=True, kw_only=True)(kind)()
 
 
-def test_a_new_folder_keeps_its_priors_in_a_later_version(tmp_path):
+def test_a_folder_keeps_its_priors_when_the_default_changes(tmp_path):
     expected = fp.recover(NormalMean(), n=4, seed=1)
     fp.recover(NormalMean(), n=2, seed=1, out=tmp_path)
     later = edited(NormalMean(), declare=lambda *_: [fp.Parameter("mu", fp.Normal(3, 1))])
-    with pytest.raises(fp.InputError, match=r"model\.priors\.mu"):  # the user's edit, in this one
+    with pytest.raises(fp.InputError, match=r"model\.priors\.mu"):
         fp.recover(later, n=4, out=tmp_path)
-    record = json.loads((tmp_path / "study.json").read_text())
-    record["versions"][0]["fastproto"] = "0.0.1"
-    (tmp_path / "study.json").write_text(json.dumps(record))
-    with pytest.warns(UserWarning, match="earlier defaults"):
-        assert_frame_equal(fp.recover(later, n=4, out=tmp_path).rounds(), expected.rounds())
+    pinned = replace(later, priors=NormalMean().priors_in_force(fp.Task.without_stimuli().layout))
+    assert_frame_equal(fp.recover(pinned, n=4, out=tmp_path).rounds(), expected.rounds())
 
 
 @pytest.mark.parametrize("released", [False, True])

@@ -8,7 +8,7 @@ import re
 import sys
 import traceback
 from argparse import ArgumentTypeError, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import Field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from fastproto.cli import values
 from fastproto.cli.inputs import given, refuse
 from fastproto.cli.parser import MODEL, flag
 from fastproto.errors import InputError, require_choice
+from fastproto.models import registry
 from fastproto.models.parameters import Space
 from fastproto.models.priors import Prior
 
@@ -35,9 +36,9 @@ def read_model(args: Namespace) -> fp.Model:
     return model
 
 
-def model_from(text: str) -> fp.Model:
+def model_from(args: Namespace, text: str) -> fp.Model:
     """A model with no options but those written with it."""
-    return _model(text, {}, set())[1]
+    return _model(text, {}, set(), getattr(args, "import", ()))[1]
 
 
 def read_rivals(args: Namespace) -> dict[str, fp.Model]:
@@ -87,7 +88,9 @@ def import_file(name: str) -> list[type[fp.Model]]:
     if not path.is_file() or path.suffix != ".py":
         raise InputError(f"{name} is not a Python file.")
     title = "_file_" + re.sub(r"\W", "_", path.stem)  # which hides no other module
-    if getattr(sys.modules.get(title), "__file__", None) != str(path):
+    while title in sys.modules and sys.modules[title].__file__ != str(path):
+        title += "_"  # another folder has a file of the same name
+    if title not in sys.modules:
         spec: Any = importlib.util.spec_from_file_location(title, path)
         module = sys.modules[title] = importlib.util.module_from_spec(spec)
         sys.path.append(str(path.parent))  # for the modules beside it
@@ -99,7 +102,9 @@ def import_file(name: str) -> list[type[fp.Model]]:
             where = [f", line {x.lineno}" for x in frames if x.filename == str(path)][-1:]
             raise InputError(f"{name}{''.join(where)}: {type(error).__name__}: {error}") from error
         cloudpickle.register_pickle_by_value(module)  # a study's workers cannot import it
-    return [kind for kind in fp.Model.registry.values() if kind.__module__ == title]
+    kinds = [kind for kind in registry.user_classes() if kind.__module__ == title]
+    named = [kind for kind in kinds if registry.own_name(kind)]
+    return named or [kind for kind in kinds if hasattr(kind, "name")]
 
 
 def _parameter_names(model: fp.Model, on: fp.Trials | fp.Task) -> set[str]:
@@ -123,7 +128,12 @@ def _read(args: Namespace, texts: list[str]) -> dict[str, fp.Model]:
     if "scenario" in args.flags:  # these two are the reader's where there is no task
         options |= given(args, "levels", "deadline")
     used: set[str] = set()
-    models = dict(_model(text, options, used) for text in texts)
+    found = [_model(text, options, used, getattr(args, "import", ())) for text in texts]
+    # Different classes of one name are labelled as they were written, such as delta and mine.py.
+    models = {
+        text if any(x == label and type(y) is not type(model) for x, y in found) else label: model
+        for text, (label, model) in zip(texts, found, strict=True)
+    }
     refuse(args, sorted(options.keys() - used), f"is no option of {' or '.join(models)}.")
     for column in ("confidence", "rt"):  # a model that lists no needs takes what it finds
         if all(model.needs and column not in model.needs for model in models.values()):
@@ -131,28 +141,50 @@ def _read(args: Namespace, texts: list[str]) -> dict[str, fp.Model]:
     return models
 
 
-def _model(text: str, shared: dict[str, Any], used: set[str]) -> tuple[str, fp.Model]:
+def _model(
+    text: str, shared: dict[str, Any], used: set[str], imported: Sequence[str]
+) -> tuple[str, fp.Model]:
     """A label and its model. A model with a learner passes on the flags that it lacks."""
     head, *settings = values.parts(text, "+") or [""]
     label, _, name = head.rpartition("=")
-    kind = _kind(name)
+    kind = _class_in_file(name) if name.endswith(".py") else _class_named(name, imported)
     known = {field.name: field for field in fields(kind) if field.repr}
     options = {key: value for key, value in shared.items() if key in known}
     used.update(options)
     options |= dict(_setting(kind.name, known, setting) for setting in settings)
     if "learner" in options:
         rest = {key: value for key, value in shared.items() if key not in known}
-        options["learner"] = _model(options["learner"], rest, used)[1]
+        options["learner"] = _model(options["learner"], rest, used, imported)[1]
     later = {option: dict(options.pop(option)) for option in _BY_PARAMETER if option in options}
     model = kind(**options)
     for option, entries in later.items():
         model = _with(model, option, entries)
-    return label or "+".join([kind.name if name.endswith(".py") else name, *settings]), model
+    if name.endswith(".py") and not registry.built_in_class(kind.name):
+        name = kind.name
+    return label or "+".join([name, *settings]), model
 
 
-def _kind(name: str) -> type[fp.Model]:
-    if not name.endswith(".py"):
-        return fp.Model.named(name if name in fp.Model.registry else name.lower())
+def _class_named(name: str, imported: Sequence[str]) -> type[fp.Model]:
+    """The built-in or imported model with this `name`, or else the imported class so called."""
+    spellings = (name, name.lower())
+    own = [kind for file in imported for kind in import_file(file)]
+    found = [kind for kind in dict.fromkeys(own) if registry.own_name(kind) in spellings]
+    if built_in := registry.built_in_class(name.lower()):
+        found.append(built_in)
+    if len(found) > 1:
+        raise InputError(
+            f"{name} could mean {' or '.join(map(registry.class_label, found))}. Leave out "
+            "--import and give the file as the model, or give each model a name of its own."
+        )
+    defined = registry.user_classes()
+    found = found or [kind for kind in defined if registry.own_name(kind) in spellings]
+    found = found or [kind for kind in defined if kind.__name__ == name and hasattr(kind, "name")]
+    if not found:
+        raise registry.unknown_model(name.lower())
+    return found[0]
+
+
+def _class_in_file(name: str) -> type[fp.Model]:
     if len(kinds := import_file(name)) != 1:
         raise InputError(
             f"{name} must define one model with a name; it defines {len(kinds)}. To choose among "

@@ -103,7 +103,7 @@ def _run(args: Namespace, study: Callable[..., Any], source: Any, task: Any, *fl
     options = given(args, "n", "seed", "draws", "workers", "scheduler", "overwrite", *flags)
     options["scenarios"] = getattr(args, "scenario", None)
     if "fit_model" in options:
-        options["fit_model"] = model_from(args.fit_model)
+        options["fit_model"] = model_from(args, args.fit_model)
     for folder in folders(args):  # the first that holds this study, or nothing
         try:
             with claimed(folder, new=False):

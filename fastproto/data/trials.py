@@ -189,7 +189,8 @@ class Trials:
         """The true parameters of simulated subjects, a row each."""
         if self.truth is None:
             raise InputError("Only simulated trials have true parameters.")
-        return pd.DataFrame({"subject": self.subjects, **self.truth})
+        truth = {"subject_" if name == "subject" else name: x for name, x in self.truth.items()}
+        return pd.DataFrame({"subject": self.subjects, **truth})
 
     def column(self, name: str) -> np.ndarray:
         """One of the optional arrays, or an error that says how to supply it."""

@@ -38,6 +38,7 @@ from fastproto.models.parameters import (
     require_distinct_rows,
 )
 from fastproto.models.priors import Prior
+from fastproto.models.registry import register
 from fastproto.models.restriction import restrict, summed_terms
 from fastproto.models.stan.programs import Variant
 from fastproto.models.statistic import Statistic
@@ -80,7 +81,6 @@ class Model(ABC):
     name: ClassVar[str]
     needs: ClassVar[tuple[str, ...]] = ()  # the columns of `Trials` that must be there
     has_jumps: ClassVar[bool] = False  # whether the likelihood jumps, which misleads NUTS
-    registry: ClassVar[dict[str, type["Model"]]] = {}
 
     priors: Mapping[str, Prior] = field(default_factory=dict)
     fixed: Mapping[str, Any] = field(default_factory=dict)
@@ -88,12 +88,16 @@ class Model(ABC):
     codings: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def __init_subclass__(cls) -> None:
-        if "name" in vars(cls):
-            Model.registry[cls.name] = cls
+        register(cls)
+        if "__eq__" not in vars(cls):  # or the dataclass writes one that cannot compare arrays
+            cls.__eq__ = Model.__eq__  # type: ignore[method-assign]
         route(cls)
         restrict(cls)
 
     def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray):  # the caller may go on to change theirs
+                vars(self)[name] = value.copy()
         for option in ("fixed", "depends_on", "codings"):
             object.__setattr__(self, option, _by_name(option, getattr(self, option)))
         priors = self.priors
@@ -145,8 +149,8 @@ class Model(ABC):
         return {}
 
     @classmethod
-    def upgrade_spec(cls, spec: dict[str, Any]) -> dict[str, Any]:
-        """A spec of format 1, with the options that keep its meaning under today's defaults."""
+    def upgrade_spec(cls, spec: dict[str, Any], stored_format: int) -> dict[str, Any]:
+        """Stored options, changed so that they keep their meaning under today's defaults."""
         return spec
 
     @property
@@ -412,26 +416,19 @@ class Model(ABC):
         n = next((shape[-1] for shape in shapes if shape and shape[-1] != 1), 1)
         return space.broadcast(given, (trials.n_subjects, n)), n
 
-    @staticmethod
-    def named(name: str) -> type["Model"]:
-        """The class of the model with this `name`."""
-        import fastproto
-
-        # A built-in model registers when first imported. The likeliest is tried first.
-        for public in (name.title(), *(x for x in dir(fastproto) if x[0].isupper())):
-            getattr(fastproto, public, None)
-            if name in Model.registry:
-                return Model.registry[name]
-        raise InputError(
-            f"No model is named {name!r}. Choose from {', '.join(sorted(Model.registry))}; for a "
-            "model of your own, import the module that defines it (in a command, --import FILE.py)."
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and all(
+            plain(getattr(self, option.name)) == plain(getattr(other, option.name))
+            for option in fields(self)
+            if option.compare
         )
 
     def __str__(self) -> str:
         changed = {
             option.name: value
             for option in fields(self)
-            if option.repr and (value := getattr(self, option.name)) not in (option.default, {})
+            if option.repr
+            and plain(value := getattr(self, option.name)) not in (plain(option.default), {})
         }
         if self.priors and self.priors == self.free_chapter_priors():
             changed["priors"] = "chapter"

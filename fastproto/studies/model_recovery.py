@@ -21,7 +21,7 @@ from fastproto.studies.estimates import mean_and_error
 from fastproto.studies.rounds import RoundColumns, Setup, true_columns
 from fastproto.studies.rounds.fitted import FittedSubjects, fit_record, model_and_task, subject_of
 from fastproto.studies.rounds.plans import in_scenario, scenario_label, variants
-from fastproto.studies.rounds.records import Earlier, fingerprint, model_record, task_record
+from fastproto.studies.rounds.records import model_record, task_record
 from fastproto.studies.running.runner import Plan, Running, run
 from fastproto.studies.study import Cell, Study
 
@@ -65,11 +65,7 @@ def recover_models(
             "and categories. To leave features out of a model, use its own option."
         )
     _, task = model_and_task(next(iter((fits or models).values())), task)
-    earlier = Earlier(running.get("out"), running.get("overwrite"))
-    rivals = {
-        name: earlier.model(model_and_task(source, task)[0], task, "models", name)
-        for name, source in models.items()
-    }
+    rivals = {name: model_and_task(source, task)[0] for name, source in models.items()}
     outcomes = {name: _outcomes(model, task) for name, model in rivals.items()}
     if len(set(outcomes.values())) > 1:
         raise InputError(
@@ -77,8 +73,6 @@ def recover_models(
             f"{'; '.join(f'{name}: {columns}' for name, columns in outcomes.items())}."
         )
     tasks, draws = variants(task, "scenario", "scenarios", scenarios), require_draws(draws)
-    if sampler == "auto" and earlier.format == 1:
-        sampler = earlier.settings["sampler"]
     setups = [
         Classification(
             labels={"scenario": scenario_label(each), "generating": name},
@@ -100,9 +94,9 @@ def recover_models(
         "sampler": sampler,
         "draws": draws,
     }
-    probed = {f"model {name!r}": fingerprint(model, tasks[0]) for name, model in rivals.items()}
+    in_use = {f"model {name!r}": model for name, model in rivals.items()}
     reading = {"weights": _probabilities(list(fits.values()))} if len(fits) == len(models) else {}
-    plan = Plan("recover_models", setups, settings, probed, earlier, reading)
+    plan = Plan("recover_models", setups, settings, in_use, reading)
     return ModelRecovery(*run(plan, n, seed, running))
 
 

@@ -1,5 +1,6 @@
 """A fit in the shapes that ArviZ reads."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _OUTCOMES = ("response", "confidence", "rt")
+_DIMENSIONS = ("chain", "draw", "subject", "sample")  # ArviZ stacks the first two as "sample"
 _TIE_BREAK = 1e-10
 
 
@@ -22,8 +24,16 @@ def posterior_variables(fit: FitContents) -> dict[str, Any]:
     """The dimensions and values of each reported parameter, and of the coordinates."""
     variables = {name: _by_chain(x) for name, x in fit.posterior.population.items()}
     variables |= {name: _by_chain(x.T, "subject") for name, x in fit.draws.items()}
-    named = {name.replace("/", "∕"): x for name, x in variables.items()}  # "/" parts a tree's paths
+    named = {_variable_name(name, variables): x for name, x in variables.items()}
     return _draw_coordinates(fit) | {"subject": (("subject",), fit.trials.subjects)} | named
+
+
+def _variable_name(parameter: str, parameters: Collection[str]) -> str:
+    """A name that a tree can hold: it has no slash, and is not the name of a dimension."""
+    name = parameter.replace("/", "∕")
+    while name in _DIMENSIONS or (name != parameter and name in parameters):
+        name += "_"
+    return name
 
 
 def to_tree(fit: FitContents, *, log_likelihood: bool, predictive: bool) -> "xr.DataTree":

@@ -24,9 +24,10 @@ from fastproto.inference.formats import damage
 from fastproto.inference.formats.arviz_tree import posterior_variables
 from fastproto.inference.posterior import Posterior
 from fastproto.models.effects.covariates import without_order
+from fastproto.models.fingerprints import fit_fingerprint, same_fingerprint
 from fastproto.models.model import Model
 from fastproto.models.priors import Prior
-from fastproto.models.specs import model_fingerprint, model_from_spec, model_spec, same_fingerprint
+from fastproto.models.specs import Spec, candidate_specs, model_from_spec, model_spec
 
 FORMAT_VERSION = 3
 
@@ -54,7 +55,7 @@ def write(fit: FitContents, path: str | os.PathLike[str], *, overwrite: bool = F
     trials, posterior = fit.trials, fit.posterior
     record: dict[str, Any] = {
         "model": model_spec(fit.model, trials.layout),
-        "fingerprint": model_fingerprint(fit.model, trials),
+        "fingerprint": fit_fingerprint(fit.model, trials, posterior.theta),
         "parameters": {p.name: p.prior.spec() for p, _ in fit.model.space(trials.layout).free},
         "layout": asdict(trials.layout),
         "subjects": trials.subjects.tolist(),
@@ -102,7 +103,7 @@ def read[F: FitContents](path: str | os.PathLike[str], kind: type[F]) -> F:
         if version == 1:
             trials = without_order(trials, settings["covariates"])
         posterior = _posterior(record, groups)
-        model = _model(record, trials.layout, version)
+        model, same = _stored_model(record, trials, posterior, version)
         fit = kind(model=model, trials=trials, posterior=posterior, **settings)
         if version == 1:
             damage.check_consistency(fit)
@@ -114,11 +115,9 @@ def read[F: FitContents](path: str | os.PathLike[str], kind: type[F]) -> F:
             f"{file} is damaged, or is no fit written by fastproto: {error}. Restore it from a "
             "copy, or fit again."
         ) from error
-    if version > 1:
-        same = same_fingerprint(record["fingerprint"], model_fingerprint(model, trials))
     if not same:
         warnings.warn(
-            f"The {model.name} model now computes something else than when {file} was saved. The "
+            f"{type(model).__name__} now computes something else than when {file} was saved. The "
             "estimates belong to the old code, and any check would use the new. Restore the class, "
             "or fit again.",
             stacklevel=3,
@@ -224,10 +223,33 @@ def _posterior(record: dict[str, Any], groups: _Groups) -> Posterior:
     return Posterior(population=population, **draws, **checks)
 
 
-def _model(record: dict[str, Any], layout: Layout, version: int) -> Model:
+def _stored_model(
+    record: dict[str, Any], trials: Trials, posterior: Posterior, version: int
+) -> tuple[Model, bool]:
+    """The fit's model, and whether it still computes what it did.
+
+    If several classes could be meant, the fingerprint decides between them.
+    """
+    changed, errors = [], []
+    for spec in candidate_specs(record["model"]):
+        try:
+            model = _model(spec, record, trials.layout, version)
+            if version == 1 or same_fingerprint(
+                record["fingerprint"], fit_fingerprint(model, trials, posterior.theta)
+            ):
+                return model, True
+            changed.append(model)
+        except InputError as error:
+            errors.append(error)
+    if not changed:
+        raise errors[0]
+    return changed[0], False
+
+
+def _model(spec: Spec, record: dict[str, Any], layout: Layout, version: int) -> Model:
     """The model as it was fitted, with the priors of that time whatever the defaults are now."""
-    model = model_from_spec(record["model"], layout=layout, stored_format=version)
-    then = {name: Prior.from_spec(spec) for name, spec in record["parameters"].items()}
+    model = model_from_spec(spec, layout=layout, stored_format=version)
+    then = {name: Prior.from_spec(x) for name, x in record["parameters"].items()}
     now = {p.name: p.prior for p, _ in model.space(layout).free}
     if list(then) != list(now):
         raise InputError(

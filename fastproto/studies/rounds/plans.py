@@ -20,7 +20,7 @@ from fastproto.studies.rounds.fitted import (
     model_and_task,
 )
 from fastproto.studies.rounds.populations import Effect, PopulationEstimation
-from fastproto.studies.rounds.records import Earlier, fingerprint, model_record, task_record
+from fastproto.studies.rounds.records import model_record, task_record
 from fastproto.studies.running.runner import Plan, Running
 
 OWN_TRIALS = "own trials"  # in place of a scenario's name
@@ -91,11 +91,8 @@ def estimation_plan(
     usual = task.n_sequences if task.is_own else fit.trials.n_subjects if fit else 1
     sizes = _population_sizes(pooling, subjects, usual, max(each.n_trials for each in tasks))
 
-    earlier = Earlier(running.get("out"), running.get("overwrite"))
     fit_model = model if fit_model is None else fit_model.settle_task(task)
     differs = fit_model != model
-    model = earlier.model(model, task, "model")
-    fit_model = earlier.model(fit_model, task, "fit_model") if differs else model
     layout = model.task_layout(task)
 
     options: dict[str, Any] = {"model": model, "fit_model": fit_model, "ranked": kind == "sbc"}
@@ -147,8 +144,7 @@ def estimation_plan(
         kind,
         setups,
         settings,
-        fingerprints={name: fingerprint(each, tasks[0]) for name, each in models.items()},
-        earlier=earlier,
+        models,
         reading={"prior_sd": shown},
     )
 

@@ -15,15 +15,17 @@ import pyarrow.parquet as pq
 
 from fastproto.errors import InputError
 from fastproto.files import MANIFEST, PARTIAL, REPORT, SUMMARY, atomic_path
-from fastproto.models.specs import same_fingerprint
+from fastproto.models.fingerprints import same_fingerprint
+from fastproto.models.specs import CLASS, IN_FORCE, NAME
 from fastproto.studies.rounds import RoundColumns
 from fastproto.studies.running.table import RoundTable
 
-FORMAT_KEY, FORMAT_VERSION = "fastproto_study_format", 2
-PINNED, LAYOUT = "__priors__", "__layout__"  # of a model's record: every prior, and its labels
+FORMAT_KEY, FORMAT_VERSION = "fastproto_study_format", 3
+LAYOUT = "__layout__"  # the labels of the trials, in a model's record
 
 _ROUNDS, _LOCK = "rounds", ".study.lock"
 _KEYS = ("kind", "n", "seed", "settings", "conditions", "columns", "versions")
+_SPOKEN = {NAME: "name", CLASS: "class", IN_FORCE: "priors"}  # in messages
 _BULKY = {  # settings that are too long to quote, by a pattern for their dotted names
     r"task\.own": "its trials differ",
     r"task\.(layout|phases\.\d+\.(stimuli|labels|covariances))": "its stimuli differ",
@@ -167,8 +169,8 @@ def _differences(name: str, stored: Any, wanted: Any) -> Iterator[str]:
         stored, wanted = dict(enumerate(stored, 1)), dict(enumerate(wanted, 1))
     if isinstance(stored, dict) and isinstance(wanted, dict):
         for key in wanted | stored:
-            if "__model__" not in wanted or key not in ("priors", LAYOUT):  # others cover these
-                inner = f"{name}.{'priors' if key == PINNED else key}".removeprefix("settings.")
+            if NAME not in wanted or key not in ("priors", LAYOUT):  # other keys cover these
+                inner = f"{name}.{_SPOKEN.get(key, key)}".removeprefix("settings.")
                 yield from _differences(inner, stored.get(key), wanted.get(key))
     elif stored != wanted:
         quoted = f"{name} is {stored!r:.120} there and {wanted!r:.120} here"

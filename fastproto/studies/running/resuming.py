@@ -1,22 +1,20 @@
-"""Going on with the study that a folder holds, or replacing it."""
+"""Continuing the study that a folder holds, or replacing it."""
 
 import json
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from fastproto.errors import InputError
+from fastproto.models.model import Model
+from fastproto.models.registry import is_built_in
 from fastproto.studies.rounds import Setup
-from fastproto.studies.rounds.records import Earlier
 from fastproto.studies.running.chunks import Finished
 from fastproto.studies.running.folder import Folder
+from fastproto.studies.running.identity import migrated_settings, repeats_its_rounds
 from fastproto.studies.running.table import RoundTable
-
-_REPEATED = 8  # rounds run again, to check a model that its folder has no fingerprint of
 
 
 def as_stored(data: dict[str, Any]) -> dict[str, Any]:
@@ -26,7 +24,7 @@ def as_stored(data: dict[str, Any]) -> dict[str, Any]:
 
 def resume(
     folder: Folder,
-    earlier: Earlier,
+    models: Sequence[Model],
     setups: Sequence[Setup],
     wanted: dict[str, Any],
     table: RoundTable,
@@ -41,23 +39,17 @@ def resume(
     if stored is None or not folder.chunks():
         folder.write_manifest(wanted)
         return wanted
-    settings = as_stored(earlier.settings) if stored == earlier.record else stored["settings"]
+    settings = as_stored(migrated_settings(stored, wanted, models))
     seed = stored["seed"] if keep_seed else wanted["seed"]
     folder.require_same(stored | {"settings": settings}, wanted | {"seed": seed})
     folder.read_into(table)
-    if earlier.has_users_code and "fingerprints" not in stored:
+    if _has_users_code(models) and _probes(stored) != _probes(wanted):  # as in formats 1 and 2
         seeded = (replace(setup, seed=seed) for setup in setups)
-        if not all(_repeats(setup, i, table) for i, setup in enumerate(seeded)):
+        if not all(repeats_its_rounds(setup, i, table) for i, setup in enumerate(seeded)):
             folder.refuse("its model now computes something else, as its first rounds show")
-    if earlier.kept:
-        warnings.warn(
-            f"{folder.path} was begun under earlier defaults, and keeps their priors and "
-            f"likelihood: it runs {' and '.join(earlier.kept)}. For today's, name another folder.",
-            stacklevel=4,
-        )
     record = stored | {key: wanted[key] for key in ("n", "goals", "open_signs") if key in wanted}
     if not table.done.all():
-        record.setdefault("fingerprints", wanted["fingerprints"])
+        record["fingerprints"] = wanted["fingerprints"]
         new = [versions for versions in wanted["versions"] if versions not in stored["versions"]]
         record["versions"] = stored["versions"] + new
     # A smaller n returns the first rounds, and must not hide the others from later readers.
@@ -67,17 +59,15 @@ def resume(
     return record
 
 
-def _repeats(setup: Setup, position: int, table: RoundTable) -> bool:
-    """Whether the first fitted rounds come out as stored, well within any sampler's error."""
-    old = {name: x[position] for name, x in table.numbers.items()}
-    rounds = np.flatnonzero(old["converged"] == 1)[: min(setup.batch, _REPEATED)]
-    for name, new in setup.run(rounds).items() if len(rounds) else ():
-        statistic, _, parameter = name.partition("_")
-        if statistic in ("true", "mean", "log"):
-            error = old[f"sd_{parameter}"][rounds] if statistic == "mean" else statistic == "log"
-            if not np.isclose(new, old[name][rounds], atol=1e-9 + error / 2, equal_nan=True).all():
-                return False
-    return True
+def _has_users_code(models: Sequence[Model]) -> bool:
+    return any(
+        not is_built_in(type(model)) or _has_users_code(list(model.inner_models.values()))
+        for model in models
+    )
+
+
+def _probes(record: dict[str, Any]) -> dict[str, set[str]]:
+    return {name: set(probes) for name, probes in record.get("fingerprints", {}).items()}
 
 
 def replacing(

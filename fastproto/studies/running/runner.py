@@ -1,7 +1,7 @@
 """The one runner: it finds the rounds still to do, spreads them, and stores each chunk."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing, nullcontext
 from dataclasses import replace
@@ -12,11 +12,12 @@ from fastproto import limits
 from fastproto.errors import InputError, require_count
 from fastproto.inference.contents import current_versions
 from fastproto.kernels.streams import resolve_seed
+from fastproto.models.model import Model
 from fastproto.parallel import LOG, progress_bar, worker_count
 from fastproto.studies.rounds import Setup
-from fastproto.studies.rounds.records import Earlier
 from fastproto.studies.running.chunks import Backlog
 from fastproto.studies.running.folder import FORMAT_KEY, FORMAT_VERSION, Folder
+from fastproto.studies.running.identity import study_fingerprint
 from fastproto.studies.running.resuming import as_stored, replacing, resume
 from fastproto.studies.running.table import RoundTable
 from fastproto.studies.running.workers import Results, run_locally, run_on, run_on_dask
@@ -30,8 +31,7 @@ class Plan(NamedTuple):
     kind: str  # the name of the function that runs it
     setups: Sequence[Setup]
     settings: dict[str, Any]  # all that decides a round's numbers, apart from the seed
-    fingerprints: dict[str, Any]  # of each model, which show a change in its code
-    earlier: Earlier
+    models: Mapping[str, Model]  # each one that generates or is fitted, by its name in messages
     reading: dict[str, Any]  # what the summaries need besides the rounds
 
 
@@ -70,21 +70,22 @@ def run(
         "n": n,
         "seed": resolve_seed(seed),
         "settings": plan.settings,
-        "fingerprints": plan.fingerprints,
         "conditions": [setup.labels for setup in plan.setups],
         "columns": columns,
         "versions": [current_versions()],
         **plan.reading,
     }
-    record = as_stored(record)
-    table = RoundTable(columns, len(plan.setups), n)
     folder = None if (out := running.get("out")) is None else Folder(out)
+    if folder:
+        record["fingerprints"] = {
+            name: study_fingerprint(model, plan.setups) for name, model in plan.models.items()
+        }
+    record, table = as_stored(record), RoundTable(columns, len(plan.setups), n)
     with folder.writing() if folder else nullcontext():
         replaces = folder is not None and running.get("overwrite") and bool(folder.chunks())
         if folder and not replaces:
-            record = resume(
-                folder, plan.earlier, plan.setups, record, table, keep_seed=seed is None
-            )
+            models = list(plan.models.values())
+            record = resume(folder, models, plan.setups, record, table, keep_seed=seed is None)
         setups = [replace(setup, seed=record["seed"]) for setup in plan.setups]
         backlog = Backlog(setups, table.gaps(), running.get("chunk_size"))
         if backlog.left:
