@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from wrong_models import NormalMean
 
 import fastproto as fp
+from fastproto.inference.convergence import RULES
+from fastproto.inference.samplers import gibbs
 
 
 @pytest.fixture(scope="module")
@@ -23,14 +26,47 @@ def row(table, parameter, quantity):
     return [found.estimate, found.q5, found.q95], getattr(found, "p_positive", None)
 
 
-def test_without_pooling_the_group_has_t_intervals_over_those_who_answered(fit):
-    table, means = fit.group_summary(), fit.draws["log_r"][:5].mean(axis=1)
-    interval = stats.ttest_1samp(means, 0).confidence_interval(0.9)
-    assert_allclose(row(table, "log_r", "mean")[0], [means.mean(), *interval])
-    assert row(table, "log_r", "sd")[0][0] == pytest.approx(means.std(ddof=1))
-    assert min(row(table, "lapse", "mean")[0]) > 0 and "q" not in set(table["parameter"])
-    assert "5 subjects" in fit.group_note()
-    assert list(table) == ["parameter", "quantity", "estimate", "q5", "q95", "converged"]
+def test_an_unpooled_table_is_that_of_the_population(fit):
+    table = fit.group_summary()
+    pooled = fp.fit(fit.model, fit.trials, pooling="partial", seed=2, workers=1).group_summary()
+    assert list(table) == list(pooled) and list(table["parameter"]) == list(pooled["parameter"])
+    columns, width = ["estimate", "q5", "q95"], pooled["q95"] - pooled["q5"]
+    assert (table[columns] - pooled[columns]).abs().max(axis=1).lt(0.2 * width).all()
+    assert "5 subjects" in fit.group_note() and "fitted again" in fit.group_note()
+    assert replace(fit).group_summary(workers=2).equals(table)
+
+
+class Replayable(NormalMean):
+    def replay(self, trials, values, streams):
+        noise = streams.normal(trials.counts.max())[trials.owner, trials.position]
+        return replace(trials, rt=values["mu"][trials.owner, 0] + noise)
+
+
+def test_group_intervals_cover_means_and_shifts_with_dropouts_and_t_intervals_do_not():
+    model = Replayable(depends_on={"mu": "session"})
+    half = fp.Task.without_stimuli(trials=2)
+    task = half.replace(conditions={"session": "A"}).then(half.replace(conditions={"session": "B"}))
+    runs, covered = 40, np.zeros((2, 2))
+    for seed in range(runs):
+        trials = fp.simulate(model, task, n=30, pooling="partial", seed=seed)
+        truth = trials.population_truth
+        fit = fp.fit(model, trials.head(np.tile([4, 4, 2], 10)), draws=1000, seed=1, workers=1)
+        table = fit.group_summary(workers=1)
+        for i, name in enumerate(["mu", "mu_session_B_vs_A"]):
+            averaged = stats.ttest_1samp(fit.draws[name].mean(axis=1), 0).confidence_interval(0.9)
+            for k, (low, high) in enumerate([row(table, name, "mean")[0][1:], averaged]):
+                covered[k, i] += low < truth[f"pop_{name}_mean"] < high
+    least = stats.binom.ppf(0.001, runs, 0.9)
+    assert covered[0].min() >= least > covered[1].min()
+
+
+def test_a_population_that_does_not_converge_gives_no_interval(fit, monkeypatch):
+    monkeypatch.setitem(RULES, "r_hat", lambda x: x < 0)
+    monkeypatch.setattr(gibbs, "MOST_GROUP_SWEEPS", 1)
+    again = replace(fit)
+    table = again.group_summary(workers=1)
+    assert again.converged and not table["converged"].any()
+    assert table[["q5", "q95"]].isna().all(axis=None) and "no intervals" in again.group_note()
 
 
 def test_the_table_of_a_failed_fit_says_so(fit):
@@ -106,8 +142,6 @@ def test_derived_rows_follow_each_subjects_parameters(fit, monkeypatch):
     assert list(table["parameter"][: len(fit.draws) + 1]) == [*fit.draws, "size"]
     assert_allclose(table.query("parameter == 'size'")["mean"], sizes.mean(axis=1))
     assert list(again.summary(derived=False)["ess"]) == list(fit.convergence()["ess"])
-    medians = np.median(sizes[:5], axis=1)
-    interval = stats.quantile_test(medians).confidence_interval(0.9)
-    assert_allclose(
-        row(again.group_summary(), "size", "median")[0], [np.median(medians), *interval]
-    )
+    typical = np.exp(again.group_fit().posterior.population["pop_log_r_mean"] / 2)
+    expected = np.quantile(typical, [0.5, 0.05, 0.95])
+    assert_allclose(row(again.group_summary(), "size", "typical")[0], expected)

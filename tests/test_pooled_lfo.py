@@ -1,7 +1,6 @@
-"""Leave-future-out under partial pooling, against quadrature and against refits."""
+"""Out-of-sample scores under partial pooling, against quadrature and against refits."""
 
 from dataclasses import replace
-from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -11,9 +10,9 @@ from scipy.special import logsumexp
 from wrong_models import NormalMean
 
 import fastproto as fp
+from fastproto.checks.scores import membership
 from fastproto.checks.scores.membership import Member, Mixture
 
-lfo_module = import_module("fastproto.checks.scores.lfo")
 MODEL = NormalMean()
 
 
@@ -22,8 +21,8 @@ def people(means, trials=6, seed=1):
     return fp.simulate(MODEL, task, n=len(means), params={"mu": means}, seed=seed)
 
 
-def exact_scores(times, shift=None):
-    """[J, T − 1] from a grid over the population, within which each subject is conjugate."""
+def exact_scores(times, shift=None, first=1):
+    """[J, T − first] from a grid over the population, within which each subject is conjugate."""
     mean, sd, effect = np.meshgrid(
         np.linspace(-4, 4, 65),
         np.arange(0.025, 5, 0.05),
@@ -37,20 +36,21 @@ def exact_scores(times, shift=None):
             terms[j, t] = -((y - centre) ** 2) / (2 * variance + 2) - np.log(variance + 1) / 2
             centre, variance = (centre + variance * y) / (variance + 1), variance / (variance + 1)
     others = prior + terms.sum((0, 1)) - terms.sum(1)
-    return np.diff(logsumexp(others[:, None] + terms.cumsum(1), axis=(2, 3, 4)), axis=1)
+    seen = np.insert(terms.cumsum(1), 0, 0, axis=1)[:, first:]
+    return np.diff(logsumexp(others[:, None] + seen, axis=(2, 3, 4)), axis=1)
 
 
 @pytest.fixture
 def population_fits(monkeypatch):
     """The trial counts of every population that LFO fits."""
-    calls, infer = [], lfo_module.infer
+    calls, infer = [], membership.infer
 
     def record(model, trials, streams, **settings):
         if settings.get("pooling") == "partial":
             calls.append(trials.counts.tolist())
         return infer(model, trials, streams, **settings)
 
-    monkeypatch.setattr(lfo_module, "infer", record)
+    monkeypatch.setattr(membership, "infer", record)
     return calls
 
 
@@ -78,6 +78,36 @@ def test_a_group_shifts_its_members_prior():
     found, times = fp.lfo(fit, min_trials=1, workers=1).pointwise, trials.rt.reshape(8, -1)
     np.testing.assert_allclose(found, exact_scores(times, side).ravel(), atol=0.08)
     assert np.abs(found - exact_scores(times).ravel()).max() > 0.15
+
+
+def test_pooled_fits_are_compared_by_whole_subjects_which_see_a_group_effect():
+    side = np.tile([-0.5, 0.5], 12)
+    means = 1.5 * side + 0.4 * np.random.default_rng(0).normal(size=24)
+    trials = replace(people(means, 20), table=pd.DataFrame({"g": np.repeat(side > 0, 20)}))
+    fits = {
+        name: fp.fit(MODEL, trials, pooling="partial", covariates=given, seed=1, workers=1)
+        for name, given in (("groups", ["g"]), ("one", []))
+    }
+    found, times = fp.compare(fits, workers=1), trials.rt.reshape(24, -1)
+    for name, shift in (("groups", side), ("one", None)):
+        exact = exact_scores(times, shift, first=0).sum(axis=1)
+        np.testing.assert_allclose(found.scores[name].pointwise, exact, atol=0.15)
+    assert found.best == "groups" and found.decisive and "a new subject" in found.verdict()
+    assert list(found.overall()["trials"]) == [480, 480] and len(found.to_frame()) == 48
+    assert fp.compare(fits, workers=2).by_subject().equals(found.by_subject())
+    blind = fp.compare(fits, min_trials=16, workers=1)
+    assert not blind.decisive and "cannot show whether a covariate matters" in blind.verdict()
+
+
+def test_without_pooling_a_left_out_subject_scores_their_evidence():
+    trials = people([0, 1, 2])
+    fits = {
+        "free": fp.fit(MODEL, trials, seed=1, workers=1),
+        "fixed": fp.fit(NormalMean(fixed={"mu": 0}), trials, pooling="partial", seed=1),
+    }
+    found = fp.compare(fits, method="subjects", workers=1)
+    for name, fit in fits.items():
+        assert list(found.scores[name].pointwise) == list(fit.log_evidence)
 
 
 def test_the_population_is_refitted_only_without_a_subject_who_sways_it(population_fits):

@@ -100,6 +100,18 @@ def test_posteriors_and_intervals(fit):
         assert_tidy(each)
 
 
+def test_a_posterior_is_drawn_on_the_scale_that_was_named(fit):
+    figure = fp.plot_posterior(fit, subject=3, parameters=["r", "log_q"])
+    assert [(x.get_xlabel(), x.get_xscale()) for x in figure.axes] == [
+        ("r", "log"),
+        ("log_q", "linear"),
+    ]
+    r, density = figure.axes[0].lines[1].get_data()
+    mean = np.trapezoid(np.log(r) * density, np.log(r))
+    assert mean == pytest.approx(fit.draws["log_r"][2].mean(), abs=0.03)
+    assert_tidy(figure)
+
+
 @pytest.mark.filterwarnings("ignore::fastproto.ConvergenceWarning")
 def test_a_population_is_drawn_behind_its_subjects(fit):
     pooled = fp.fit(MODEL, fit.trials, pooling="partial", seed=1, draws=1000)
@@ -364,10 +376,10 @@ def test_effects_of_numbers_without_pooling(fit):
     model = fp.Prototype(fixed={"q": 0}, depends_on={"log_r": "trial"})
     sloped = fp.fit(model, fit.trials, **QUICK)
     (axes,) = fp.plot_effects(sloped).axes
-    means = {name: x.mean(axis=1) for name, x in sloped.draws.items()}
+    means = sloped.group_fit().posterior.population
     for sign, drawn in zip((-1, 1), axes.collections[0].get_segments(), strict=True):
-        each = means["log_r"] + sign * means["log_r_trial"]
-        np.testing.assert_allclose(drawn[:, 1], stats.ttest_1samp(each, 0).confidence_interval(0.9))
+        each = means["pop_log_r_mean"] + sign * means["pop_log_r_trial_mean"]
+        np.testing.assert_allclose(drawn[:, 1], np.quantile(each, [0.05, 0.95]))
     assert [x.get_text() for x in axes.get_xticklabels()] == ["7.267", "25.73"]
 
 

@@ -20,12 +20,12 @@ from fastproto.kernels.streams import resolve_seed
 from fastproto.parallel import LOG
 
 _TABLES = ("overall.csv", "by_subject.csv")
-_METHODS = {"lfo": "leave-future-out", "loo": "leave-one-out", "evidence": "the evidence"}
 
 
 def compare(args: Namespace) -> bool:
     if (method := getattr(args, "method", "lfo")) != "lfo":
-        refuse(args, ["min_trials", "exact"], f"does not go with --method {method}.")
+        unused = ["min_trials"] if method == "subjects" else ["min_trials", "exact"]
+        refuse(args, unused, f"does not go with --method {method}.")
     if method == "evidence" and getattr(args, "pooling", None) == "partial":
         raise InputError("--method evidence takes each subject apart. Leave out --pooling partial.")
     own: dict[str, fp.Fit] = {}
@@ -33,7 +33,7 @@ def compare(args: Namespace) -> bool:
     with output_for(args, *_TABLES, "pointwise.csv", *_file_names(rivals)) as out:
         try:
             fits = _fit_rivals(args, rivals, own) if rivals else _saved_fits(args)
-            LOG.info(f"Scoring by {_METHODS[method]}.")
+            LOG.info("Scoring the models.")
             options = given(args, "method", "min_trials", "exact", "seed", "workers")
             comparison = fp.compare(fits, **options)
             show(comparison.overall(), whole=True)

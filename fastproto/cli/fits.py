@@ -30,7 +30,7 @@ def fit(args: Namespace) -> bool:
         trusted = result.converged
         try:
             files[SUMMARY], files["convergence.csv"] = result.summary(), result.convergence()
-            files["group.csv"] = group = result.group_summary()
+            files["group.csv"] = group = result.group_summary(**given(args, "workers"))
             if len(group):
                 show(group, whole=True)
                 say(args, result.group_note())

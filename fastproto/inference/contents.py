@@ -65,6 +65,11 @@ class FitContents:
         mean = self.population.split(self.posterior.hyper)[0][:, 0]
         return {f"pop_{name}_mean": x for name, x in self._derived_at(mean).items()}
 
+    @property
+    def shift_rows(self) -> set[str]:
+        """The reported parameters that are differences within a subject."""
+        return set(self.model.space(self.trials.layout).shift_rows)
+
     def log_likelihood(self) -> np.ndarray:
         """[draws, trials] pointwise log-likelihoods, computed now. An unscored trial's is 0."""
         return self.model.pointwise(self.trials, self.posterior.theta)

@@ -1,21 +1,25 @@
 """`Fit`: what `fit` returns, and what `load` opens."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from fastproto.data.cells import listing
-from fastproto.inference import tables, vanishing
+from fastproto.inference import group_table, tables, vanishing
 from fastproto.inference.contents import FitContents
 from fastproto.inference.formats import arviz_tree, netcdf
+from fastproto.kernels.streams import Streams
+from fastproto.models.population import Population
+from fastproto.parallel import worker_count
 
 if TYPE_CHECKING:
     import xarray as xr
 
 _MOST_NAMED = 50  # subjects in a verdict
+_GROUP_DRAWS = 4000
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -28,6 +32,8 @@ class Fit(FitContents):
         print(result.verdict(), result.group_summary())
         result.save("fit.nc")
     """
+
+    _group_fit: list["Fit"] = field(default_factory=list, init=False)  # filled on first use
 
     @property
     def log_evidence(self) -> pd.Series:
@@ -58,18 +64,44 @@ class Fit(FitContents):
         """
         return tables.summary_table(self, derived=derived)
 
-    def group_summary(self) -> pd.DataFrame:
-        """The table for a paper: each parameter's mean, SD and effects, with 90% intervals.
+    def group_fit(self, *, workers: int | None = None) -> "Fit":
+        """The fit from which every statement about the group is taken.
 
-        A pooled fit gives the population's posterior, and an unpooled one t intervals over its
-        subjects' estimates. `group_note` says which, for the caption. ``converged`` is false on
-        every row if the fit failed its checks.
+        Separate estimates are all pulled towards the prior, so their average is biased. The
+        subjects of an unpooled fit are therefore fitted again as one population, once, starting
+        from their own draws. That run is only as long as the population's parameters need. A pooled
+        fit, or a fit of one subject, is its own group fit.
         """
-        return tables.group_table(self)[0]
+        answered = group_table.subjects_with_outcomes(self)
+        if self.population is not None or len(answered) < 2 or not self.draws:
+            return self
+        if not self._group_fit:
+            from fastproto.inference.samplers import gibbs  # on first use, to keep start-up quick
+
+            posterior = gibbs.sample_population(
+                Population(self.model, self.trials),
+                Streams.from_seed(self.seed, 1).fork(f"group {self.model} {self.trials.digest()}"),
+                _GROUP_DRAWS,
+                workers=worker_count(workers),
+                progress="fitting the group",
+                separate_draws=self.posterior.theta,
+            )
+            pooled = replace(self, posterior=posterior, pooling="partial", sampler="gibbs")
+            self._group_fit.append(pooled)
+        return self._group_fit[0]
+
+    def group_summary(self, *, workers: int | None = None) -> pd.DataFrame:
+        """The table for a paper: the population's means, SDs and effects, with 90% intervals.
+
+        It comes from a population model, also for an unpooled fit (see `group_fit`). There are no
+        intervals if that model's parameters did not converge, and `group_note` then says why.
+        ``converged`` is false on every row if any check failed.
+        """
+        return group_table.table_and_note(self, self.group_fit(workers=workers))[0]
 
     def group_note(self) -> str:
-        """How `group_summary` was made, in a sentence or two."""
-        return tables.group_table(self)[1]
+        """How `group_summary` was made, in a sentence or two, for its caption."""
+        return group_table.table_and_note(self, self.group_fit())[1]
 
     def convergence(self) -> pd.DataFrame:
         """The checks, row for row with ``summary(derived=False)``. NaN where a sampler has none."""

@@ -114,6 +114,7 @@ def _sections(
     """What stands above the verdict, and the rest. Comparisons lead, to say if a winner misses."""
     comparisons = [x for x in results if isinstance(x, Rivals)]
     names = {id(fit): name for x in comparisons for name, fit in x.fits.items()}
+    losers = names.keys() - {id(x.fits[x.best]) for x in comparisons}
     compared = [x for x in results if id(x) in names]
     ranked = iter(sorted(compared, key=lambda fit: list(names).index(id(fit))))
     results = [next(ranked) if id(x) in names else x for x in results]
@@ -138,11 +139,13 @@ def _sections(
             found = fit_sections(result, names.get(id(result), result.model.name))
             if checks:
                 found += standard_sections(result, given=given, by=by, workers=workers)
-            group = group_section(result)
             if len(fits) == 1 and not comparisons:
+                group = group_section(result, workers)
                 opening = group if group.blocks else None
             else:
-                found[0].blocks[:0] = group.blocks
+                # The group table of an unpooled fit takes a further fit, which only a winner earns.
+                if result.population is not None or id(result) not in losers:
+                    found[0].blocks[:0] = group_section(result, workers).blocks
                 for section in found:
                     section.qualify(
                         names.get(id(result), f"fit {fits.index(i) + 1}, {result.model.name}")

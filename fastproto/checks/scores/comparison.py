@@ -6,16 +6,22 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fastproto.checks.scores.lfo import lfo
+from fastproto.checks.scores.lfo import MIN_TRIALS, lfo
 from fastproto.checks.scores.loo import loo
 from fastproto.checks.scores.rivals import Rivals, require_rivals
 from fastproto.checks.scores.score import Score, sum_error
 from fastproto.checks.scores.selection import Selection
+from fastproto.checks.scores.subjects import score_subjects
 from fastproto.checks.wording import count
 from fastproto.errors import InputError, require_choice
 from fastproto.inference.result import Fit
 
-METHODS = {"lfo": "leave-future-out", "loo": "leave-one-out"}
+METHODS = {"lfo": "leave-future-out", "loo": "leave-one-out", "subjects": "leave-one-subject-out"}
+_QUESTIONS = {
+    "lfo": "a subject's next trial from their earlier trials",
+    "loo": "a subject's trial from their other trials",
+    "subjects": "a new subject's trials",
+}
 LEAST_DIFFERENCE = 4.0  # below this, standard errors of score differences are not dependable
 
 
@@ -26,8 +32,8 @@ class Comparison(Rivals):
         fp.compare(fits).overall()
 
     Attributes:
-        scores: each model's `LFO` or `LOO` result, the best first.
-        method: ``"lfo"`` or ``"loo"``.
+        scores: each model's score, the best first.
+        method: ``"lfo"``, ``"loo"`` or ``"subjects"``.
     """
 
     scores: dict[str, Score]
@@ -43,7 +49,8 @@ class Comparison(Rivals):
 
         `elpd_diff` is the model's score less the best's. `se_diff` is its standard error from the
         paired differences of trials, and `se_diff_subjects` from those of subjects, which is the
-        one that speaks for other people. `subjects_best` counts those whom it predicts best.
+        one that speaks for other people. The two are equal when whole subjects are left out.
+        `subjects_best` counts those whom the model predicts best.
         """
         best, rows = self.scores[self.best], []
         tested = np.array([len(x) > 0 for x in best.split(best.rows)])
@@ -52,26 +59,31 @@ class Comparison(Rivals):
         wins = np.bincount(totals.argmax(axis=0), minlength=len(totals))
         for (name, score), total, won in zip(self.scores.items(), totals, wins, strict=True):
             between = {"se_diff_subjects": sum_error(total - totals[0]), "subjects_best": won}
-            rows.append(_row(name, score.pointwise, best.pointwise) | between)
+            rows.append(_row(name, score.pointwise, best.pointwise, best.trial_counts) | between)
         return pd.DataFrame(rows)
 
     def by_subject(self) -> pd.DataFrame:
         """A row for each subject and model. Differences are from the model that is best overall."""
         each = {name: score.split(score.pointwise) for name, score in self.scores.items()}
+        best = self.scores[self.best]
+        counts = best.split(best.trial_counts)
         return pd.DataFrame(
-            {"subject": subject} | _row(name, scores[j], each[self.best][j])
-            for j, subject in enumerate(self.scores[self.best].trials.subjects)
+            {"subject": subject} | _row(name, scores[j], each[self.best][j], counts[j])
+            for j, subject in enumerate(best.trials.subjects)
             for name, scores in each.items()
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each model and scored trial."""
+        """A row for each model and scored trial, or each model and left-out subject."""
         tables = {name: score.to_frame() for name, score in self.scores.items()}
         return pd.concat(tables, names=["model"]).reset_index("model").reset_index(drop=True)
 
     def verdict(self) -> str:
         table = self.overall()
-        found = [f"By the {METHODS[self.method]} score, {self.best} predicts best."]
+        found = [
+            f"The {METHODS[self.method]} score asks which model best predicts "
+            f"{_QUESTIONS[self.method]}. By that score, {self.best} predicts best."
+        ]
         gaps = zip(table["model"], table["elpd_diff"], _error(table), _clear(table), strict=True)
         for name, difference, error, clear in list(gaps)[1:]:
             ending = "a clear difference" if clear else "too little to tell the two apart"
@@ -79,6 +91,11 @@ class Comparison(Rivals):
         if (subjects := int(table["subjects_best"].sum())) > 1:
             won = table["subjects_best"].iloc[0]
             found.append(f"It is the best for {won:,} of {count(subjects, 'subject')}.")
+        if self.method != "subjects" and any(fit.covariates for fit in self.fits.values()):
+            found.append(
+                "A subject's own trials already reveal their group, so this score cannot show "
+                "whether a covariate matters. For that, use method='subjects'."
+            )
         return " ".join(found + self.problems())
 
     def problems(self) -> list[str]:
@@ -88,8 +105,8 @@ class Comparison(Rivals):
 def compare(
     fits: Mapping[str, Fit],
     *,
-    method: str = "lfo",
-    min_trials: int = 16,
+    method: str | None = None,
+    min_trials: int | None = None,
     exact: bool = False,
     seed: int | None = None,
     workers: int | None = None,
@@ -100,22 +117,33 @@ def compare(
 
     Args:
         fits: two or more, by name.
-        method: ``"lfo"`` or ``"loo"`` asks which model predicts best, by paired differences of
-            scores. ``"evidence"`` asks which describes whom, and how frequent each is.
-        min_trials, exact, seed: those of `lfo`.
+        method: ``"subjects"`` asks which model best predicts a new subject, and is the default if
+            any fit is pooled. ``"lfo"``, the default otherwise, and ``"loo"`` ask which best
+            predicts a further trial of the same subject. ``"evidence"`` asks which model describes
+            whom, and how frequent each is.
+        min_trials, exact, seed: those of `lfo`. Giving `min_trials` selects ``"lfo"``.
     """
-    require_choice("method", method, [*METHODS, "evidence"])
-    if method != "lfo" and (min_trials != 16 or exact):
-        raise InputError(f'min_trials and exact apply to method="lfo" only; got method="{method}".')
     fits = require_rivals(fits)
+    if method is None:
+        pooled = any(fit.population is not None for fit in fits.values())
+        method = "subjects" if pooled and min_trials is None else "lfo"
+    require_choice("method", method, [*METHODS, "evidence"])
+    if min_trials is not None and method != "lfo":
+        raise InputError(f'min_trials applies to method="lfo" only; got method="{method}".')
+    if exact and method not in ("lfo", "subjects"):
+        raise InputError(f'exact applies to method="lfo" or "subjects"; got method="{method}".')
     if method == "evidence":
         return Selection.of(fits)
-    scores = {
-        name: loo(fit, workers=workers)
-        if method == "loo"
-        else lfo(fit, min_trials=min_trials, exact=exact, seed=seed, workers=workers)
-        for name, fit in fits.items()
-    }
+
+    def score(fit: Fit) -> Score:
+        if method == "subjects":
+            return score_subjects(fit, exact=exact, seed=seed, workers=workers)
+        if method == "loo":
+            return loo(fit, workers=workers)
+        first = MIN_TRIALS if min_trials is None else min_trials
+        return lfo(fit, min_trials=first, exact=exact, seed=seed, workers=workers)
+
+    scores = {name: score(fit) for name, fit in fits.items()}
     ranked = sorted(scores, key=lambda name: np.nan_to_num(-scores[name].elpd, nan=np.inf))
     return Comparison(
         fits={name: fits[name] for name in ranked},
@@ -124,10 +152,10 @@ def compare(
     )
 
 
-def _row(name: str, scores: np.ndarray, best: np.ndarray) -> dict[str, object]:
+def _row(name: str, scores: np.ndarray, best: np.ndarray, counts: np.ndarray) -> dict[str, object]:
     return {
         "model": name,
-        "trials": len(scores),
+        "trials": int(counts.sum()),
         "elpd": scores.sum(),
         "se": sum_error(scores),
         "elpd_diff": (scores - best).sum(),

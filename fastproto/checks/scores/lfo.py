@@ -17,7 +17,7 @@ import pandas as pd
 
 from fastproto.blocks import slices
 from fastproto.checks.draws import require_fit
-from fastproto.checks.scores.membership import Member, leave_subject_out
+from fastproto.checks.scores.membership import leave_out
 from fastproto.checks.scores.psis import log_mean, smooth
 from fastproto.checks.scores.score import Score
 from fastproto.checks.trialwise.windows import evaluate, log_likelihood, window_rows
@@ -27,9 +27,9 @@ from fastproto.inference.convergence import MAX_PARETO_K
 from fastproto.inference.fitting import infer
 from fastproto.inference.result import Fit
 from fastproto.kernels.streams import Streams, resolve_seed
-from fastproto.models.population import Population
 from fastproto.parallel import progress_bar, thread_map
 
+MIN_TRIALS = 16  # of each subject that are only learned from, by default
 _SMOOTHED = 16  # trials smoothed at once. Those after a refit among them are wasted.
 _LEAST_WINDOW = 128  # trials scored ahead of a fit, unless it has scored more than that
 
@@ -99,7 +99,7 @@ class LFO(Score):
 def lfo(
     fit: Fit,
     *,
-    min_trials: int = 16,
+    min_trials: int = MIN_TRIALS,
     exact: bool = False,
     seed: int | None = None,
     workers: int | None = None,
@@ -165,8 +165,11 @@ class _Forecast:
         model, sampler = self.fit.model, self.fit.sampler
         to_theta: Callable[[np.ndarray], np.ndarray] = np.asarray
         if self.fit.population is not None:
-            model = self._member(self.fit.population, exact, workers)
-            sampler, to_theta = "auto", model.theta
+            others = self.stream.fork("others")
+            left_out = leave_out(self.fit, self.j, others, exact=exact, workers=workers)
+            self._record(left_out.converged, slice(None))
+            self.refitted_population = left_out.refitted
+            model, sampler, to_theta = left_out.member, "auto", left_out.member.theta
         elif self.fit.pooling != "none":  # of a model without parameters
             sampler = "auto"
         step, steps = 0, len(self.rows)
@@ -182,31 +185,6 @@ class _Forecast:
     def _record(self, converged: bool, served: slice) -> None:
         self.converged[served] &= converged
         self.failed_fits += not converged
-
-    def _member(self, population: Population, exact: bool, workers: int | None) -> Member:
-        """The subject's model, with the prior that the others give it."""
-        fit, stream = self.fit, self.stream.fork("others")
-        mixture, k = leave_subject_out(population, fit.posterior, self.j, stream)
-        converged = fit.converged
-        if exact or not k <= MAX_PARETO_K:
-            # One trial keeps the subject's place in the design, and is then weighted away.
-            counts = np.where(np.arange(fit.trials.n_subjects) == self.j, 1, fit.trials.counts)
-            others = fit.trials.head(counts)
-            posterior = infer(
-                fit.model,
-                others,
-                stream.split(others.n_subjects),
-                pooling=fit.pooling,
-                covariates=fit.covariates,
-                sampler=fit.sampler,
-                draws=self.draws,
-                workers=workers,
-            )
-            population = Population(fit.model, others, fit.covariates)
-            mixture, _ = leave_subject_out(population, posterior, self.j, stream)
-            converged, self.refitted_population = bool(posterior.converged.all()), True
-        self._record(converged, slice(None))
-        return Member.of(fit.model, mixture)
 
     def _advance(self, theta: np.ndarray, first: int, last: int) -> int:
         """Score steps from `first` while these draws serve. Returns the first that they do not."""

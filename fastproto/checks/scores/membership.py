@@ -18,15 +18,19 @@ from fastproto.checks.scores.psis import log_mean, smooth
 from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
+from fastproto.inference.convergence import MAX_PARETO_K
+from fastproto.inference.fitting import infer
 from fastproto.inference.posterior import Posterior
+from fastproto.inference.result import Fit
 from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model
 from fastproto.models.parameters import Parameter, Values
 from fastproto.models.population import Population
 from fastproto.models.priors import Normal
+from fastproto.models.restriction import skips_unscored
 
 _COMPONENTS = 1000  # draws of the population
-_POINTS = 12  # for the marginal likelihood at each
+_POINTS = (12, 96)  # for the marginal likelihood at each; more while the weights are unstable
 _DEFENSIVE = 0.25  # the share of those that come from the population's own normal
 
 
@@ -44,7 +48,38 @@ class Mixture(NamedTuple):
         return centre, between, between + np.diag(self.weights @ self.sd**2)
 
 
-def leave_subject_out(
+class LeftOut(NamedTuple):
+    """A subject's model, under the prior that the other subjects give it."""
+
+    member: "Member"
+    pareto_k: float  # of the weights that remove the subject from the fit, before any refit
+    converged: bool  # whether the population's fit passed its checks
+    refitted: bool  # whether the population had to be fitted again without the subject
+
+
+def leave_out(fit: Fit, j: int, stream: Streams, *, exact: bool, workers: int | None) -> LeftOut:
+    """Remove subject j from a pooled fit, by weights or, if those are unstable, by a refit."""
+    assert fit.population is not None
+    mixture, k = _reweighted(fit.population, fit.posterior, j, stream)
+    if not exact and k <= MAX_PARETO_K:
+        return LeftOut(Member.of(fit.model, mixture), k, fit.converged, False)
+    # One trial keeps the subject's place in the design, and is then weighted away.
+    others = fit.trials.head(np.where(np.arange(fit.trials.n_subjects) == j, 1, fit.trials.counts))
+    posterior = infer(
+        fit.model,
+        others,
+        stream.split(others.n_subjects),
+        pooling=fit.pooling,
+        covariates=fit.covariates,
+        sampler=fit.sampler,
+        draws=fit.posterior.theta.shape[1],
+        workers=workers,
+    )
+    mixture, _ = _reweighted(Population(fit.model, others, fit.covariates), posterior, j, stream)
+    return LeftOut(Member.of(fit.model, mixture), k, bool(posterior.converged.all()), True)
+
+
+def _reweighted(
     population: Population, posterior: Posterior, j: int, stream: Streams
 ) -> tuple[Mixture, float]:
     """Subject j's prior given the others' trials, and the Pareto k of its weights.
@@ -59,17 +94,21 @@ def leave_subject_out(
     everyone = Mixture(mean, sd, np.full(_COMPONENTS, 1 / _COMPONENTS))
     centre, root = _conditional(everyone, posterior.theta[j])
 
-    rng, shape = stream.generator(), (_COMPONENTS, _POINTS, mean.shape[1])
-    noise = rng.normal(size=shape)
-    guided = centre[:, None] + noise @ np.linalg.inv(root)
-    z = np.where(rng.random((*shape[:2], 1)) < _DEFENSIVE, noise, guided)
-    z[:, 0] = (posterior.theta[j, kept] - mean) / sd
-    log_ratio = np.square(z).sum(-1) / 2 - np.square((z - centre[:, None]) @ root).sum(-1) / 2
-    log_ratio += np.log(np.diagonal(root, axis1=1, axis2=2)).sum(-1, keepdims=True)
-    theta = (mean[:, None] + sd[:, None] * z).reshape(1, -1, shape[2])
-    terms = population.model.likelihood(population.trials.take([j]), theta).reshape(shape[:2])
-    terms -= np.logaddexp(np.log(_DEFENSIVE), np.log(1 - _DEFENSIVE) + log_ratio)
-    weights, k = smooth(-logsumexp(terms, axis=1)[None])
+    rng, subject = stream.generator(), population.trials.take([j])
+    for points in _POINTS:
+        shape = (_COMPONENTS, points, mean.shape[1])
+        noise = rng.normal(size=shape)
+        guided = centre[:, None] + noise @ np.linalg.inv(root)
+        z = np.where(rng.random((*shape[:2], 1)) < _DEFENSIVE, noise, guided)
+        z[:, 0] = (posterior.theta[j, kept] - mean) / sd
+        log_ratio = np.square(z).sum(-1) / 2 - np.square((z - centre[:, None]) @ root).sum(-1) / 2
+        log_ratio += np.log(np.diagonal(root, axis1=1, axis2=2)).sum(-1, keepdims=True)
+        theta = (mean[:, None] + sd[:, None] * z).reshape(1, -1, shape[2])
+        terms = population.model.likelihood(subject, theta).reshape(shape[:2])
+        terms -= np.logaddexp(np.log(_DEFENSIVE), np.log(1 - _DEFENSIVE) + log_ratio)
+        weights, k = smooth(-logsumexp(terms, axis=1)[None])
+        if k[0] <= MAX_PARETO_K:
+            break
     return everyone._replace(weights=weights[0]), float(k[0])
 
 
@@ -154,6 +193,7 @@ class Member(Model):
     def cost(self, trials: Trials) -> float:
         return self.model.cost(trials)
 
+    @skips_unscored
     def score_trials(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         u = self.space(trials.layout).unconstrain(values)
         terms = self.model.pointwise(trials, self.theta(u))

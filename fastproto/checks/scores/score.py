@@ -1,4 +1,4 @@
-"""What leave-one-out and leave-future-out scores have in common."""
+"""What all out-of-sample scores have in common."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -35,6 +35,11 @@ class Score(ABC):
         return sum_error(self.pointwise)
 
     @property
+    def trial_counts(self) -> np.ndarray:
+        """[R] how many trials each score covers."""
+        return np.ones(len(self.rows), int)
+
+    @property
     def reliable(self) -> bool:
         return not self.problems()
 
@@ -58,7 +63,7 @@ class Score(ABC):
         return pd.DataFrame(
             {
                 "subject": self.trials.subjects,
-                "trials": [len(x) for x in scores],
+                "trials": [x.sum() for x in self.split(self.trial_counts)],
                 "elpd": [x.sum() for x in scores],
                 "se": [sum_error(x) for x in scores],
                 "max_pareto_k": [k.max(initial=-np.inf) for k in self.split(self.pareto_k)],

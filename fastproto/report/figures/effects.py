@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.special import stdtrit
 
 from fastproto.checks.draws import require_fit
 from fastproto.errors import InputError
+from fastproto.inference.group_table import has_intervals, subjects_with_outcomes
 from fastproto.inference.result import Fit
 from fastproto.models.effects.coding import Coding, expand, own_columns, trial_column
 from fastproto.models.effects.within import ShiftTable
@@ -30,7 +30,7 @@ def plot_effects(fit: Fit, *, parameters: Names = None, width: float = PAGE) -> 
         fp.plot_effects(fit, parameters="log_r", width=3.4)
 
     A panel shows one column, or one of each kind, and averages over the others as a main effect
-    does. The estimates and their 90% intervals are of the kind that `Fit.group_summary` gives.
+    does. The estimates and their 90% intervals are the population's, as in `Fit.group_summary`.
     """
     require_fit(fit)
     shifts, space = fit.model.shift_table(fit.trials), fit.model.space(fit.trials.layout)
@@ -45,6 +45,12 @@ def plot_effects(fit: Fit, *, parameters: Names = None, width: float = PAGE) -> 
                 pairs[name] = [(a, b) for a in own or [throughout] for b in between or [everyone]]
     if not pairs:
         raise InputError("There are no effects to draw. Fit with depends_on= or covariates=.")
+    fit = fit.group_fit()
+    if not has_intervals(fit):
+        raise InputError(
+            "The population's parameters failed their convergence checks, so there are no "
+            "intervals to draw. Fit with pooling='partial' and more draws."
+        )
     usual = sorted(pairs, key=lambda name: pairs[name][0][0] is throughout)
     every = [(name, *pair) for name in choose(pairs, usual, parameters) for pair in pairs[name]]
     shown = every[: canvas.most_panels(width, rows=4)] if parameters is None else every
@@ -66,8 +72,8 @@ def plot_effects(fit: Fit, *, parameters: Names = None, width: float = PAGE) -> 
             (keys[key],) = axes.plot(x, middle, color=marks.colour(i), **look)
         canvas.name_columns(axes, along.names)
         canvas.label(axes, along.column, name)
-    whose = "Population" if fit.population is not None else "Mean of subjects"
-    whose = whose if fit.trials.n_subjects > 1 else f"Subject {fit.trials.subjects[0]}"
+    subject = fit.trials.subjects[_lone_subject(fit)]
+    whose = "Population" if fit.population is not None else f"Subject {subject}"
     title = counted(f"{whose}, with 90% intervals", shown, every, "panels")
     return canvas.finish(figure, keys if within and between else {}, title)
 
@@ -110,12 +116,12 @@ def _estimate(
     if fit.population is not None and fit.posterior.hyper is not None:
         theta = (group @ fit.population.split(fit.posterior.hyper)[0])[None]
     else:
-        theta = fit.posterior.theta[np.unique(trials.owner[model.scored(trials)])]
+        theta = fit.posterior.theta[[_lone_subject(fit)]]
     moves = condition * np.where(shifts.source < 0, shifts.held, theta[..., shifts.source])
     theta = theta + moves @ np.eye(theta.shape[-1])[shifts.target]
     draws = model.report(trials.layout, model.space(trials.layout).constrain(theta))[name]
-    if len(draws) == 1:
-        return np.quantile(draws, [0.05, 0.5, 0.95])
-    means = draws.mean(axis=1)
-    error = means.std(ddof=1) / np.sqrt(len(means))
-    return means.mean() + stdtrit(len(means) - 1, [0.05, 0.5, 0.95]) * error
+    return np.quantile(draws, [0.05, 0.5, 0.95])
+
+
+def _lone_subject(fit: Fit) -> int:
+    return int(subjects_with_outcomes(fit).max(initial=0))

@@ -93,8 +93,14 @@ def reference_line(axes: Axes, *, x: float | None = None, y: float = 0.0, **styl
     return axes.axhline(y, **look) if x is None else axes.axvline(x, **look)
 
 
-def density(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A Gaussian kernel estimate on a grid, reflected at the ends so that bounds stay sharp."""
+def density(draws: np.ndarray, *, log: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """A Gaussian kernel estimate on a grid, reflected at the ends so that bounds stay sharp.
+
+    With `log`, it is the density of the logarithm, to be drawn on a logarithmic axis.
+    """
+    if log:
+        x, y = density(np.log(draws.clip(1e-300)))
+        return np.exp(x), y
     low, q25, q75, high = np.quantile(draws, [0.001, 0.25, 0.75, 0.999])
     if not high - low > 1e-12 * max(abs(low), abs(high)):
         return np.array([low, low]), np.array([0.0, 1.0])
@@ -107,7 +113,9 @@ def density(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return edges[:-1] + step / 2, smooth / (len(draws) * step)
 
 
-def filled_density(axes: Axes, draws: np.ndarray, colour: str, *, alpha: float = 0.25) -> Any:
-    x, y = density(draws)
+def filled_density(
+    axes: Axes, draws: np.ndarray, colour: str, *, alpha: float = 0.25, log: bool = False
+) -> Any:
+    x, y = density(draws, log=log)
     (line,) = axes.plot(x, y, color=colour, linewidth=1.4)
     return axes.fill_between(x, y, color=to_rgba(colour, alpha), linewidth=0), line

@@ -43,16 +43,15 @@ def plot_posterior(
 
         fp.plot_posterior(fit, parameters="log_q")
 
-    A parameter such as q is drawn as its logarithm, since its tail would hide the rest.
+    A parameter such as q is drawn as log_q. If you name q, it gets a logarithmic axis.
 
     Args:
         subject: one subject's label. By default the population is shown or, without pooling, a
-            line for each of up to 30 subjects, spread from the lowest mean to the highest.
+            line for each of up to 30 subjects, spread from the lowest median to the highest.
     """
     title, every = one_posterior(fit, subject, parameters)
     shown = at_most(_most_densities(width), every, parameters)
-    logged = [f"log_{name}" if f"log_{name}" in fit.draws else name for name in shown]
-    _, draws = one_posterior(fit, subject, logged)
+    draws = {name: every[name] for name in shown}
     trials, prior = fit.trials, prior_draws(fit)
     crowd = subject is None and fit.population is None and trials.n_subjects > 1
     j = 0 if subject is None else trials.index(subject)
@@ -61,18 +60,20 @@ def plot_posterior(
     figure, grid = _density_panels(len(draws), width, left=0.3)
     keys: dict[str, Any] = {}
     for axes, (name, x) in zip(grid, draws.items(), strict=True):
-        keys["prior"] = marks.filled_density(axes, prior[name], GREY, alpha=0.2)
+        if log := f"log_{name}" in fit.draws:
+            axes.set_xscale("log")
+        keys["prior"] = marks.filled_density(axes, prior[name], GREY, alpha=0.2, log=log)
         if crowd:
             each = fit.draws[name]
-            chosen = each.mean(axis=1).argsort()[marks.spaced(len(each), _MOST_CURVES)]
-            curves = np.array([np.array(marks.density(each[i]), float) for i in chosen])
+            chosen = np.median(each, axis=1).argsort()[marks.spaced(len(each), _MOST_CURVES)]
+            curves = np.array([np.array(marks.density(each[i], log=log), float) for i in chosen])
             apart = np.pad(curves, [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)
             some = f"{len(chosen)} of " * (len(chosen) < len(each))
             (keys[f"posteriors of {some}{len(each):,} subjects"],) = axes.plot(
                 *np.hstack(list(apart)), color=BLUE, linewidth=0.7, alpha=0.6, zorder=0.5
             )
         else:
-            keys["posterior"] = marks.filled_density(axes, x, BLUE)
+            keys["posterior"] = marks.filled_density(axes, x, BLUE, log=log)
             if np.isfinite(truth.get(name, np.nan)):
                 keys["true value"] = marks.reference_line(
                     axes, x=truth[name], color=RED, linewidth=1.2
@@ -95,10 +96,14 @@ def _most_densities(width: float) -> int:
 
 def _zoom(axes: Axes, draws: np.ndarray, truth: float) -> None:
     """Cut off the far tails of a prior beside which the posterior would be a mere line."""
-    low, high = np.fmin(draws.min(), truth), np.fmax(draws.max(), truth)
+    scale = axes.xaxis.get_transform()
+    low, high = scale.transform(
+        np.array([np.fmin(draws.min(), truth), np.fmax(draws.max(), truth)])
+    )
     if 0 < (margin := _ZOOM * (high - low)) < np.inf:
         left, right = axes.get_xlim()
-        axes.set_xlim(max(left, low - margin), min(right, high + margin))
+        low, high = scale.inverted().transform(np.array([low - margin, high + margin]))
+        axes.set_xlim(max(left, low), min(right, high))
 
 
 def _label_density(axes: Axes, name: str) -> None:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from fastproto.checks.predictive.subsets import Columns
-from fastproto.checks.scores.comparison import Comparison
+from fastproto.checks.scores.comparison import METHODS, Comparison
 from fastproto.checks.scores.rivals import Rivals
 from fastproto.checks.scores.selection import Selection
 from fastproto.errors import InputError
@@ -156,7 +156,7 @@ def _scores(comparison: Comparison, width: float) -> Figure:
     error = np.fmax(overall["se_diff"], overall["se_diff_subjects"])
     keys = _differences(first, overall["elpd_diff"].to_numpy(), error.to_numpy())
     canvas.name_rows(first, models)
-    canvas.label(first, f"{comparison.method.upper()} score − best", "model", "all trials")
+    canvas.label(first, f"{METHODS[comparison.method]} score − best", "model", "all trials")
     for axes, rival in zip(grid, rivals, strict=True):
         rows = each[each["model"] == rival]
         rows = rows if named else rows.sort_values("elpd_diff")

@@ -42,10 +42,10 @@ def fit_sections(fit: Fit, name: str) -> list[Section]:
     return [_estimates(fit, name), _convergence(fit)]
 
 
-def group_section(fit: Fit) -> Section:
+def group_section(fit: Fit, workers: int | None) -> Section:
     """The table for a paper."""
     section = Section("Estimates")
-    if len(table := fit.group_summary()):
+    if len(table := fit.group_summary(workers=workers)):
         caption = "The group" if fit.trials.n_subjects > 1 else "The subject"
         shown = table.drop(columns="converged") if table["converged"].all() else table
         section.tabulate(caption, shown, folded=False)

@@ -26,8 +26,10 @@ from fastproto.models.population import Population
 from fastproto.parallel import LOG, progress_bar, threads_for
 
 MOST_SWEEPS = 32_000  # of each chain, over the draws that are kept
+MOST_GROUP_SWEEPS = 4_000  # the same, when only the population's parameters are wanted
 
 _WINDOWS = (8, 12, 20)  # the sweeps of each part of the warm-up, for each coordinate
+_STARTING_DRAWS = 128  # for each coordinate, taken from an unpooled fit
 _SETTLING = 12  # sweeps in which the step sizes adapt to the last tuning
 
 
@@ -38,11 +40,23 @@ def sample_population(
     *,
     workers: int = 1,
     progress: str | None = None,
+    separate_draws: np.ndarray | None = None,
 ) -> Posterior:
-    """The joint posterior of a population and its subjects, from one stream."""
+    """The joint posterior of a population and its subjects, from one stream.
+
+    Args:
+        separate_draws: ``theta[J, S, d]`` of an unpooled fit that needs statements about its
+            group. The chains start from those draws, and stop as soon as the population's own
+            parameters have converged, or after `MOST_GROUP_SWEEPS`.
+    """
     model, trials = population.model, population.trials
-    own = streams.fork("scout").split(trials.n_subjects)
-    unpooled = importance.rough_draws(model, trials, own, workers=workers, progress=progress)
+    if separate_draws is None:
+        own = streams.fork("scout").split(trials.n_subjects)
+        unpooled = importance.rough_draws(model, trials, own, workers=workers, progress=progress)
+    else:
+        wanted, held = _STARTING_DRAWS * population.space.dimension, separate_draws.shape[1]
+        order = streams.fork("start").generator().permutation(held)
+        unpooled = separate_draws.take(order[:wanted], axis=1)
     with (
         ThreadPoolExecutor(workers) as pool,
         progress_bar(0, progress, unit=" sweeps") if progress else nullcontext() as bar,
@@ -55,10 +69,11 @@ def sample_population(
         for sweeps in _WINDOWS:
             chains.tune(chains.run(sweeps * max(population.space.dimension, 2), adapt=True))
         chains.run(_SETTLING, adapt=True)
-        return _until_converged(chains, draws, announce=bar is not None and bar.disable)
+        announce, group_only = bar is not None and bar.disable, separate_draws is not None
+        return _until_converged(chains, draws, announce=announce, group_only=group_only)
 
 
-def _until_converged(chains: Chains, draws: int, *, announce: bool) -> Posterior:
+def _until_converged(chains: Chains, draws: int, *, announce: bool, group_only: bool) -> Posterior:
     """A run that nearly passes is thinned and extended. A worse one tunes the next.
 
     With `announce`, each further run is logged, for output that gets no progress bar.
@@ -70,8 +85,10 @@ def _until_converged(chains: Chains, draws: int, *, announce: bool) -> Posterior
         assert posterior.population_diagnostics is not None
         ess, shared = posterior.least_ess, posterior.population_diagnostics.least_ess
         independent = thinning > 8 and ess > 0.6 * draws  # then only more draws could help
-        hopeful = worth_extending(shared, MOST_SWEEPS / (thinning * length))
-        if posterior.converged.all() or independent or not hopeful:
+        most = MOST_GROUP_SWEEPS if group_only else MOST_SWEEPS
+        hopeful = worth_extending(shared, most / (thinning * length))
+        passed = posterior.population_diagnostics.passed if group_only else posterior.converged
+        if passed.all() or independent or not hopeful:
             return posterior
         # Tuning again can free a subject that is stuck. It helps the population only at first.
         subjects_lag = ess < shared / 2
