@@ -1,7 +1,7 @@
 from .checks.contraction import contraction as contraction
 from .checks.crosscheck import crosscheck as crosscheck
 from .checks.predictive import posterior_predictive as posterior_predictive
-from .checks.predictive import prior_predictive as prior_predictive
+from .checks.predictive.prior import prior_predictive as prior_predictive
 from .checks.scores.classification import classify as classify
 from .checks.scores.comparison import compare as compare
 from .checks.scores.lfo import lfo as lfo
@@ -48,6 +48,8 @@ from .report.figures.estimates import plot_sbc_ecdf as plot_sbc_ecdf
 from .report.figures.estimates import plot_sbc_ranks as plot_sbc_ranks
 from .report.figures.estimates import plot_trouble as plot_trouble
 from .report.figures.generalisation import plot_generalisation as plot_generalisation
+from .report.figures.means import plot_prior_curves as plot_prior_curves
+from .report.figures.means import plot_trials as plot_trials
 from .report.figures.planning import plot_confusion as plot_confusion
 from .report.figures.planning import plot_design as plot_design
 from .report.figures.posterior import plot_crosscheck as plot_crosscheck
@@ -55,7 +57,6 @@ from .report.figures.posterior import plot_pairs as plot_pairs
 from .report.figures.posterior import plot_posterior as plot_posterior
 from .report.figures.posterior import plot_subjects as plot_subjects
 from .report.figures.predictive import plot_predictive as plot_predictive
-from .report.figures.predictive import plot_trials as plot_trials
 from .report.figures.prototypes import plot_prototypes as plot_prototypes
 from .report.figures.rivals import plot_comparison as plot_comparison
 from .report.figures.rivals import plot_learning_curves as plot_learning_curves

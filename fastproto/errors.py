@@ -1,7 +1,8 @@
 """The errors and warnings that users meet, and the argument checks that raise them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from numbers import Integral
+from typing import Any
 
 
 class InputError(ValueError):
@@ -29,3 +30,13 @@ def require_choice(name: str, value: object, choices: Collection[object]) -> Non
     """Refuse a `value` that is not among `choices`."""
     if value not in list(choices):
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def require_distinct(name: str, given: Any, default: Any) -> list[Any]:
+    """An option that takes one value or several, as a list."""
+    if given is None:
+        return [default]
+    values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not values or any(value in values[:i] for i, value in enumerate(values)):
+        raise InputError(f"{name} must list one value or more, each once; got {given!r}.")
+    return values

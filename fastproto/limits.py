@@ -12,4 +12,6 @@ GROUPS = 64  # of one covariate or predictor
 LOG_PRIOR_SD = 20  # of the prior of a parameter log_x
 POSTERIOR_CELLS = 2**30  # subjects × draws × parameters in one fit, which is 8 GB
 DRAWS = 1_000_000  # posterior draws for one subject
+AGENTS = 100_000_000  # of one case of a prior predictive simulation, which keeps none of them
+CASES = 10_000  # models × scenarios × grid points of a prior predictive simulation
 STUDY_NUMBERS = 1_000_000_000  # of one study: conditions × rounds × the numbers kept of each

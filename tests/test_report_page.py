@@ -165,7 +165,7 @@ def test_an_existing_page_is_kept(fit, tmp_path, monkeypatch):
 
 
 def test_mistakes_are_explained(fit, tmp_path):
-    for results, words in (([], "an empty list"), ([fit, fit.summary()], "got DataFrame")):
+    for results, words in (([], "an empty list"), ([fit, fit.model], "got Prototype")):
         with pytest.raises(fp.InputError, match=words):
             fp.write_report(results, tmp_path / "report.html")
     with pytest.raises(fp.InputError, match="is a folder"):

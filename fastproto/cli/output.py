@@ -84,10 +84,13 @@ class Output:
                     write_csv(content, staged / name)
                 else:
                     content.save(staged / name)
-        print(f"Wrote {', '.join(files)} in {self.folder}", flush=True)
+        if files:
+            print(f"Wrote {', '.join(files)} in {self.folder}", flush=True)
         if report is not None and "no_report" not in self.args:
-            LOG.info("Writing the report; --no-report skips it.")
-            page |= {"title": f"fastproto {self.args.command}", "command": self.args.line}
+            LOG.info(
+                "Writing the report; --no-report skips it." if files else "Writing the report."
+            )
+            page = {"title": f"fastproto {self.args.command}", "command": self.args.line} | page
             page |= given(self.args, "workers", "by")
             fp.write_report(report, self.folder / REPORT, **page)
             print(f"Wrote {self.folder / REPORT}")

@@ -194,6 +194,18 @@ _TRUTH: Flags = {
     "params": _values("true values, such as r=2,q=0.1; the rest come from the prior"),
     "effect": _values("a difference between two groups, such as log_r=0.5"),
 }
+_GRID: Flags = {
+    "grid": _values("values to cross, such as r=0.5,1.5,q=0.02,0.6 (default: the prior)")
+}
+_SWEEP: Flags = _GRID | {
+    "repeats": _flag("in place of --n, the rounds at each point of the grid", v.count),
+    "by": _flag(
+        "summarise each cell of these true values, and map the first two", v.names, "NAMES"
+    ),
+    "bins": _flag("of the values in --by (default: 5, unless on the grid)", v.count),
+    "statistic": _flag("add maps of these to the report, such as bias,coverage", v.names, "NAMES"),
+    "natural_scale": _switch("add a figure of r in place of log_r to the report"),
+}
 _SEED: Flags = {"seed": _flag("the same seed gives the same result", int)}
 _BY: Flags = {"by": _columns("split the report's predictive check by these")}
 _IMPORT: Flags = {
@@ -206,8 +218,15 @@ _OUTPUT: Flags = {
     "workers": _flag("(default: one for each core)", v.count),
     **_SEED,
 }
+_FEWER_OUTPUTS = {  # of the commands that take no seed
+    "stan": ("out", "overwrite"),
+    "describe": ("out", "overwrite", "no_report"),
+    "report": ("out", "overwrite", "workers"),
+}
 _TABLES = "CSV, TSV, xlsx, parquet, JSON, .rds or .RData"
 _FILES = {  # how many a command takes, and of what
+    "describe": ("+", _TABLES),
+    "report": ("+", "saved fits and study folders, each with any label, as in pilot=fit.nc"),
     "fit": ("+", _TABLES),
     "compare": ("+", f"saved fits or, with --models, trials: {_TABLES}"),
     "classify": ("+", _TABLES),
@@ -228,6 +247,25 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Flags]]] = {
             "task": _TASK,
             "model": _MODEL_NAME | MODEL,
         },
+    ),
+    "prior": (
+        "simulation",
+        "what do the priors expect, and how does behaviour depend on the parameters?",
+        {
+            "agents": {"n": _flag("in each case (default: 500)", v.count)} | _GRID,
+            "task": _TASK,
+            "model": _MODEL_NAME | _MODEL_NAMES | MODEL,
+        },
+    ),
+    "describe": (
+        "reports",
+        "draw the raw learning curves, ratings and times, before any fit",
+        {"trials": TRIALS, "figure": {"by": _columns("draw a line for each group of these")}},
+    ),
+    "report": (
+        "reports",
+        "put saved fits and studies on one page",
+        {"page": {"title": _flag("its heading", str, "TEXT")} | _BY | _IMPORT},
     ),
     "fit": (
         "fits",
@@ -300,14 +338,13 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Flags]]] = {
         "studies",
         "can the parameters be recovered, or --models told apart?",
         {
-            "study": _ROUNDS
-            | _ESTIMATION
+            "study": _ROUNDS | _ESTIMATION,
+            "sweep": _SWEEP,
+            "task": _TASK
             | {
-                "grid": _values(
-                    "truths to cross, such as r=0.5,1.5,q=0.02,0.6 (default: the prior)"
-                )
+                "blocks": _flag("the lengths to try (default: 8)", v.counts),
+                "trials": _flag("or the trials of one subject to try", v.counts),
             },
-            "task": _TASK,
             "model": _MODEL_NAME | _MODEL_NAMES | MODEL,
         },
     ),
@@ -371,8 +408,8 @@ def parse(words: list[str]) -> argparse.Namespace:
         sections = groups | {"output": _OUTPUT}
         if "model" in groups:
             sections["model"] = groups["model"] | _IMPORT
-        if name == "stan":
-            sections["output"] = {key: _OUTPUT[key] for key in ("out", "overwrite")}
+        if name in _FEWER_OUTPUTS:
+            sections["output"] = {key: _OUTPUT[key] for key in _FEWER_OUTPUTS[name]}
         usages = {x: _usage(x, flags[x]) for flags in sections.values() for x in flags}
         command.set_defaults(module=module, flags=usages)
         if how_many:

@@ -1,11 +1,11 @@
-"""``fastproto simulate``."""
+"""The commands that simulate without fitting: ``simulate`` and ``prior``."""
 
 from argparse import Namespace
 
 import fastproto as fp
-from fastproto.cli.console import show
+from fastproto.cli.console import say, show
 from fastproto.cli.inputs import given, read_task
-from fastproto.cli.models import read_model
+from fastproto.cli.models import constrain, read_model, read_rivals
 from fastproto.cli.output import output_for
 from fastproto.files import SUMMARY
 from fastproto.kernels.streams import resolve_seed
@@ -24,4 +24,27 @@ def simulate(args: Namespace) -> bool:
         print(f"Simulated {len(trials):,} trials of {model} on {on}, with seed {seed}.\n")
         settings = {"model": model, "task": on, "seed": seed}
         out.write({SUMMARY: summary, "trials.csv": trials.to_frame()}, trials, settings=settings)
+    return True
+
+
+def prior(args: Namespace) -> bool:
+    with output_for(args) as out:
+        models: fp.Model | dict[str, fp.Model]
+        if "models" in args:
+            rivals = read_rivals(args)
+            task = read_task(args, next(iter(rivals.values())), varied=("scenario",))
+            models = constrain(args, rivals, task)
+        else:
+            models = read_model(args)
+            task = read_task(args, models, varied=("scenario",))
+        LOG.info("Simulating.")
+        options = given(args, "n", "grid", "seed", "workers")
+        check = fp.prior_predictive(
+            models, task, scenarios=getattr(args, "scenario", None), **options
+        )
+        summary = check.summary()
+        first = [curve.statistic.name for curve in check.learning_curves]
+        show(summary.sort_values("statistic", key=lambda x: ~x.isin(first), kind="stable"))
+        say(args, f"{check.verdict()} The seed was {check.seed}.")
+        out.write({SUMMARY: summary}, check)
     return True

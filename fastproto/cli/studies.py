@@ -1,9 +1,9 @@
 """The commands that run studies: ``recover``, ``sbc`` and ``design``."""
 
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
@@ -14,15 +14,17 @@ from fastproto.cli.inputs import given, read_fits, read_task, refuse
 from fastproto.cli.models import constrain, model_from, read_model, read_rivals
 from fastproto.cli.output import Output, folders
 from fastproto.cli.parser import MODEL, TASK
-from fastproto.errors import InputError
+from fastproto.errors import InputError, require_choice
 from fastproto.files import SUMMARY
+from fastproto.models.grid import Grid
 from fastproto.studies.design import for_display
+from fastproto.studies.estimates import STATISTICS
 from fastproto.studies.running.folder import Folder, OccupiedError
 
 _ESTIMATION = ("sampler", "pooling", "subjects", "fit_model")
 _LENGTHS = (64, 256, 1024)  # the trials of one subject that a design tries by default
 _SHOWN = {
-    "recover": ["bias", "rmse", "correlation", "coverage", "contraction"],
+    "recover": ["bias", "rmse", "correlation", "coverage", "contraction", "recovered"],
     "sbc": ["calibrated", "contraction"],
     "design": ["width", "width_mcse", "correlation", "power"],
 }
@@ -33,23 +35,19 @@ def recover(args: Namespace) -> bool:
         args.files = [*getattr(args, "files", ()), *vars(args).pop("models")]
     fits = _saved_fits(args)
     if len(fits) > 1 or "models" in args:
-        refuse(
-            args, ["pooling", "subjects", "fit_model", "grid"], "does not go with several models."
-        )
+        own = ["pooling", "subjects", "fit_model", "grid", "repeats", *_RecoveryView._fields]
+        refuse(args, own, "does not go with several models.")
     if len(fits) > 1:
         task = _task_of_fits(args, fits)
         study = _run(args, fp.recover_models, fits, task, "sampler")
-    elif fits:
-        (fit,), task = fits.values(), _task_of_fits(args, fits)
-        study = _run(args, fp.recover, fit, task, *_ESTIMATION, "grid")
     elif "models" in args:
         rivals = read_rivals(args)
         task = read_task(args, next(iter(rivals.values())), varied=("scenario",))
         study = _run(args, fp.recover_models, constrain(args, rivals, task), task, "sampler")
     else:
-        model = read_model(args)
-        task = read_task(args, model, varied=("scenario",))
-        study = _run(args, fp.recover, model, task, *_ESTIMATION, "grid")
+        source, task = _source_and_task(args, fits)
+        flags = (*_ESTIMATION, "grid", "repeats", "blocks", "trials")
+        study = _run(args, fp.recover, source, task, *flags, view=_RecoveryView.of(args))
     return bool(study.has_fits)
 
 
@@ -61,14 +59,9 @@ def sbc(args: Namespace) -> bool:
 
 
 def design(args: Namespace) -> bool:
-    varied = ("scenario", "blocks", "trials")
     if len(fits := _saved_fits(args)) > 1:
         raise InputError(f"design takes one pilot's fit; got {len(fits)}.")
-    source = next(iter(fits.values())) if fits else read_model(args)
-    if isinstance(source, fp.Fit):
-        task = _task_of_fits(args, fits, varied)
-    else:
-        task = read_task(args, source, varied=varied)
+    source, task = _source_and_task(args, fits)
     if isinstance(task, fp.Task):
         if "trials" in args and not task.layout.features:  # stored as blocks, of one trial each
             args.blocks = vars(args).pop("trials")
@@ -77,6 +70,49 @@ def design(args: Namespace) -> bool:
             args.blocks = sorted({max(round(trials / block), 1) for trials in _LENGTHS})
     flags = ("sampler", "subjects", "blocks", "trials", "effect", "params", "precision", "power")
     return bool(_run(args, fp.design, source, task, *flags).has_fits)
+
+
+def _source_and_task(args: Namespace, fits: dict[str, fp.Fit]) -> tuple[Any, Any]:
+    """The model or the one saved fit, and a task whose scenario and length are left to vary."""
+    varied = ("scenario", "blocks", "trials")
+    if fits:
+        return next(iter(fits.values())), _task_of_fits(args, fits, varied)
+    model = read_model(args)
+    return model, read_task(args, model, varied=varied)
+
+
+class _RecoveryView(NamedTuple):
+    """The rows of a recovery study's summary, and the figures that its report gains."""
+
+    by: list[str] | None = None
+    bins: int | None = None
+    statistic: Sequence[str] = ()
+    natural_scale: bool = False
+
+    @classmethod
+    def of(cls, args: Namespace) -> Self:
+        if "no_report" in args:
+            reason = "adds to the report, so it does not go with --no-report."
+            refuse(args, ["statistic", "natural_scale"], reason)
+        if "by" not in args and "statistic" not in args:
+            refuse(args, ["bins"], "needs --by or --statistic.")
+        view = cls(**{name: vars(args).pop(name) for name in given(args, *cls._fields)})
+        for name in view.statistic:
+            require_choice("Each of --statistic", name, STATISTICS)
+        return view
+
+    def results(self, study: fp.Recovery) -> dict[str, Any]:
+        """The study, with any figures that were asked for."""
+        sides = [name for name in self.by or () if name not in study.cells[0].labels]
+        axes: dict[str, Any] = dict(zip("xy", sides, strict=False)) | {"bins": self.bins}
+        is_usual = sides[:2] in ([], study.swept[:2]) and self.bins is None
+        figures = {
+            f"Map of {name}": fp.plot_recovery_map(study, statistic=name, **axes)
+            for name in self.statistic or (() if is_usual else ["rmse"])
+        }
+        if self.natural_scale:
+            figures["Recovery on the natural scale"] = fp.plot_recovery(study, natural_scale=True)
+        return {"": study} | figures
 
 
 def _saved_fits(args: Namespace) -> dict[str, fp.Fit]:
@@ -98,7 +134,14 @@ def _task_of_fits(
     return None
 
 
-def _run(args: Namespace, study: Callable[..., Any], source: Any, task: Any, *flags: str) -> Any:
+def _run(
+    args: Namespace,
+    study: Callable[..., Any],
+    source: Any,
+    task: Any,
+    *flags: str,
+    view: _RecoveryView | None = None,
+) -> Any:
     """Run, resume or extend the `study`, with the options named in `flags`, and write it."""
     options = given(args, "n", "seed", "draws", "workers", "scheduler", "overwrite", *flags)
     options["scenarios"] = getattr(args, "scenario", None)
@@ -109,10 +152,11 @@ def _run(args: Namespace, study: Callable[..., Any], source: Any, task: Any, *fl
             with claimed(folder, new=False):
                 (out := Output(args, folder)).require_apart_from_inputs()
                 result = study(source, task, out=folder, **(_stored_size(args, folder) | options))
-                summary = result.summary()
+                summary = result.summary(by=view.by, bins=view.bins) if view else result.summary()
                 show(_shown(args, summary))
                 say(args, f"{result.verdict()} The seed was {result.seed}.")
-                out.write({SUMMARY: summary}, result)
+                draws = result.has_fits and "no_report" not in args
+                out.write({SUMMARY: summary}, view.results(result) if view and draws else result)
                 return result
         except (OccupiedError, TakenError):
             if "out" in args:
@@ -141,9 +185,12 @@ def _stored_size(args: Namespace, path: Path) -> dict[str, int]:
     stored = None if "overwrite" in args else folder.manifest()
     if not stored or not (reach := folder.reach()):
         return {}
-    if getattr(args, "n", reach) < reach:
+    asked = getattr(args, "n", reach)
+    if "repeats" in args and "grid" in args:
+        asked = args.repeats * Grid(args.grid).size
+    if asked < reach:
         raise OccupiedError(
             f"{path} holds a study of {reach:,} rounds. Ask for that many or more, "
             "choose another --out, or add --overwrite to start afresh."
         )
-    return {"n": stored["n"]}
+    return {} if "repeats" in args else {"n": stored["n"]}

@@ -60,7 +60,9 @@ class Section:
         self.findings.append(Finding(topic or self.title, status, text))
 
     def qualify(self, words: str) -> None:
-        """Tell this section from its like, in the title and the verdict."""
+        """Tell this section from its like, in the title and the verdict, if there are words."""
+        if not words:
+            return
         self.title += f" ({words})"
         self.findings = [x._replace(topic=f"{x.topic} ({words})") for x in self.findings]
 

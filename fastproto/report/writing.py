@@ -5,9 +5,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+from matplotlib.figure import Figure
+
 from fastproto.checks.contraction import Contraction
 from fastproto.checks.crosscheck import Crosscheck
 from fastproto.checks.predictive import Predictive
+from fastproto.checks.predictive.prior import PriorPredictive
 from fastproto.checks.predictive.subsets import Columns, read_subsets
 from fastproto.checks.scores.lfo import LFO
 from fastproto.checks.scores.loo import LOO
@@ -27,6 +31,7 @@ from fastproto.report.page import Section, render
 from fastproto.report.sections import checks as check_sections
 from fastproto.report.sections import studies as study_sections
 from fastproto.report.sections.fits import fit_sections, group_section, trials_section
+from fastproto.report.sections.priors import prior_section
 from fastproto.report.sections.rivals import has_one_winner, rivals_section
 from fastproto.report.standard_checks import standard_sections
 from fastproto.studies.calibration import Calibration
@@ -35,7 +40,7 @@ from fastproto.studies.model_recovery import ModelRecovery
 from fastproto.studies.recovery import Recovery
 
 _SECTIONS: dict[type, Callable[[Any], Section]] = {
-    Trials: trials_section,
+    PriorPredictive: prior_section,
     Predictive: check_sections.predictive_section,
     Contraction: check_sections.contraction_section,
     LOO: check_sections.loo_section,
@@ -48,6 +53,9 @@ _SECTIONS: dict[type, Callable[[Any], Section]] = {
     Design: study_sections.design_section,
     ModelRecovery: study_sections.model_recovery_section,
 }
+
+
+_OTHER_RESULTS = (Trials, Fit, Rivals, Figure, pd.DataFrame)
 
 
 def write_report(
@@ -66,28 +74,23 @@ def write_report(
     """Write one HTML file that opens offline: the verdict, tables and figures, and the record.
 
         fp.write_report([fit, fp.lfo(fit)], "report.html", by="condition")
+        fp.write_report({"pilot": fit, "sweep": study}, "report.html")
 
     Args:
-        results: one result or a list: trials, fits, the results of checks, of `compare` and of
-            `crosscheck`, and studies.
+        results: one result, a list, or a dict by label: trials, fits, the results of checks, of
+            `compare` and of `crosscheck`, studies, and any figures and tables of your own.
         command: the command line that made them, for the record.
-        settings: more for the record, by name. Simulated trials and prior predictive checks do
-            not know their ``model``, ``task`` or ``seed``, so give those here.
+        settings: more for the record, by name. Simulated trials do not know their ``model``,
+            ``task`` or ``seed``, so give those here.
         checks: whether to run each fit's standard checks: contraction, posterior predictive,
             LOO, PIT and sensitivity. One that is among the results of a lone fit is not run again.
             A comparison's best model has its predictive check in any case.
-        by: columns by which to split the predictive checks. A fit's is otherwise split by its
-            covariates and `depends_on` columns, where those make at most six subsets.
+        by: columns by which to split the figure of trials, and the predictive checks. A fit's is
+            otherwise split by its covariates and `depends_on` columns, if into at most six subsets.
         workers: threads for those checks; by default one per core.
         on_caution: called with the text of each caution in the verdict, such as `print`.
     """
-    results = list(results) if isinstance(results, list | tuple) else [results]
-    for result in results or [results]:
-        if type(result) not in _SECTIONS and not isinstance(result, Fit | Rivals):
-            raise InputError(
-                "results must be trials, a fit, or the result of a check or study, or a list of "
-                f"them; got {'an empty list' if not results else type(result).__name__}."
-            )
+    labelled = _labelled(results)
     if not isinstance(settings, Mapping | None):
         raise InputError(f"settings must be a dict, such as {{'seed': 1}}; got {settings!r}.")
     worker_count(workers)
@@ -97,7 +100,7 @@ def write_report(
     if target.exists() and not overwrite:
         raise InputError(f"{target} exists. Choose another path, or pass overwrite=True.")
     closing = _closing(command, settings or {})
-    opening, sections = _sections(results, checks, by, workers)
+    opening, sections = _sections(labelled, checks, by, workers)
     pieces = render(title, opening, sections, closing)
     # A file name that is not valid text reaches the command line as lone surrogates.
     with atomic_path(target) as scratch, scratch.open("w", -1, "utf-8", "replace") as page:
@@ -108,48 +111,91 @@ def write_report(
     return target
 
 
+def _labelled(given: Any) -> list[tuple[str, Any]]:
+    """Each result with its label, which is "" where it has none."""
+    if isinstance(given, Mapping):
+        labelled = [(str(label), result) for label, result in given.items()]
+    else:
+        labelled = [("", x) for x in (given if isinstance(given, list | tuple) else [given])]
+    for label, result in labelled or [("", given)]:
+        if type(result) not in _SECTIONS and not isinstance(result, _OTHER_RESULTS):
+            kind = type(result).__name__ if labelled else f"an empty {type(result).__name__}"
+            raise InputError(
+                "results must be trials, a fit, the result of a check or study, a figure or a "
+                f"table, or a list or dict of them; got {kind}{f' for {label!r}' if label else ''}."
+            )
+    return labelled
+
+
+def _plain_section(label: str, result: Any, by: Columns | None) -> Section:
+    """The section of anything but a fit or a comparison."""
+    if isinstance(result, Figure):
+        section = Section(label or "Figure")
+        section.draw(section.title, lambda figure: figure, result)
+    elif isinstance(result, pd.DataFrame):
+        section = Section(label or "Table")
+        has_labels = any(result.index.names) or result.index.dtype.kind not in "iu"
+        table = result.reset_index(drop=not has_labels, allow_duplicates=True)
+        section.tabulate(section.title, table)
+    else:
+        is_trials = isinstance(result, Trials)
+        section = trials_section(result, by) if is_trials else _SECTIONS[type(result)](result)
+        section.qualify(label)
+    return section
+
+
 def _sections(
-    results: list[Any], checks: bool, by: Columns | None, workers: int | None
+    labelled: list[tuple[str, Any]], checks: bool, by: Columns | None, workers: int | None
 ) -> tuple[Section | None, list[Section]]:
     """What stands above the verdict, and the rest. Comparisons lead, to say if a winner misses."""
-    comparisons = [x for x in results if isinstance(x, Rivals)]
+    comparisons = [x for _, x in labelled if isinstance(x, Rivals)]
     names = {id(fit): name for x in comparisons for name, fit in x.fits.items()}
     losers = names.keys() - {id(x.fits[x.best]) for x in comparisons}
-    compared = [x for x in results if id(x) in names]
-    ranked = iter(sorted(compared, key=lambda fit: list(names).index(id(fit))))
-    results = [next(ranked) if id(x) in names else x for x in results]
+    compared = [pair for pair in labelled if id(pair[1]) in names]
+    ranked = iter(sorted(compared, key=lambda pair: list(names).index(id(pair[1]))))
+    labels, results = zip(
+        *(next(ranked) if id(x[1]) in names else x for x in labelled), strict=True
+    )
     fits = [i for i, x in enumerate(results) if isinstance(x, Fit)]
     if by is not None:
-        checked = [results[i] for i in fits if checks]
-        checked += [x.fits[x.best] for x in comparisons if has_one_winner(x)]
-        if not checked:
+        split = [results[i].trials for i in fits if checks]
+        split += [x.fits[x.best].trials for x in comparisons if has_one_winner(x)]
+        split += [x for x in results if isinstance(x, Trials)]
+        if not split:
             raise InputError(
-                "by splits predictive checks, and this report runs none. Leave it out."
+                "by splits predictive checks, and this report runs none, nor does it draw trials. "
+                "Leave it out."
             )
-        for fit in checked:
-            read_subsets(fit.trials, by, "by")
-    sections = [rivals_section(x, by, workers) for x in comparisons]
-    others = {i: _SECTIONS[type(x)](x) for i, x in enumerate(results) if type(x) in _SECTIONS}
-    given = [section.title for section in others.values()] if len(fits) == 1 else []
+        for trials in split:
+            read_subsets(trials, by, "by")
+    sections, others = [], {}
+    for i, (label, result) in enumerate(zip(labels, results, strict=True)):
+        if isinstance(result, Rivals):
+            sections.append(rivals_section(result, by, workers))
+            sections[-1].qualify(label)
+        elif i not in fits:
+            others[i] = _plain_section(label, result, by)
+    given = [x.title.removesuffix(f" ({labels[i]})") for i, x in others.items() if len(fits) == 1]
     opening = None
     for i, result in enumerate(results):
         if i in others:
             sections.append(others[i])
         elif i in fits:
-            found = fit_sections(result, names.get(id(result), result.model.name))
+            name = labels[i] or names.get(id(result), "")
+            found = fit_sections(result, name or result.model.name)
             if checks:
                 found += standard_sections(result, given=given, by=by, workers=workers)
             if len(fits) == 1 and not comparisons:
                 group = group_section(result, workers)
+                group.qualify(name)
                 opening = group if group.blocks else None
             else:
                 # The group table of an unpooled fit takes a further fit, which only a winner earns.
                 if result.population is not None or id(result) not in losers:
                     found[0].blocks[:0] = group_section(result, workers).blocks
-                for section in found:
-                    section.qualify(
-                        names.get(id(result), f"fit {fits.index(i) + 1}, {result.model.name}")
-                    )
+                name = name or f"fit {fits.index(i) + 1}, {result.model.name}"
+            for section in found:
+                section.qualify(name)
             sections += found
     return opening, sections
 

@@ -13,7 +13,7 @@ from fastproto.checks.contraction import LEAST_CONTRACTION
 from fastproto.checks.wording import count
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
-from fastproto.errors import InputError, require_choice
+from fastproto.errors import InputError, require_choice, require_distinct
 from fastproto.inference.result import Fit
 from fastproto.models.grid import Grid
 from fastproto.models.model import Model
@@ -22,7 +22,6 @@ from fastproto.studies.estimates import INTERVAL, Estimates
 from fastproto.studies.rounds import Setup
 from fastproto.studies.rounds.plans import (
     OWN_TRIALS,
-    distinct,
     estimation_plan,
     in_scenario,
     read_length,
@@ -81,7 +80,7 @@ def design(
     they may change between runs on one folder.
     """
     usual = model.trials.n_subjects if isinstance(model, Fit) and model.pooling == "partial" else 1
-    sizes = distinct("subjects", subjects, usual)
+    sizes = require_distinct("subjects", subjects, usual)
     if effect is not None and sizes == [1]:
         raise InputError("effect is a difference between groups. Add, say, subjects=[10, 20].")
     if not isinstance(params, Mapping | None):

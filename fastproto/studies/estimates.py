@@ -17,8 +17,9 @@ from fastproto.studies.study import Cell, Study
 
 INTERVAL = 0.9  # the share of a posterior between its q5 and q95
 MEASURES = ("bias", "rmse", "correlation", "coverage", "contraction", "width")
+STATISTICS = (*MEASURES, *(f"{x}_mcse" for x in MEASURES), "rounds", "failed", "unconverged")
 _USUAL_BINS = 5  # of true values that were drawn at random
-_OWN_COLUMNS = {*MEASURES, "parameter", "rounds", "failed", "unconverged", "recovered"}
+_OWN_COLUMNS = {*STATISTICS, "parameter", "recovered"}
 
 
 class Estimates(Study):

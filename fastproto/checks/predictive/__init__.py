@@ -1,26 +1,21 @@
-"""Prior and posterior predictive checks of the statistics that a model names."""
+"""Predictive checks of the statistics that a model names."""
 
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from fastproto import limits
 from fastproto.checks.draws import require_fit, thinned
-from fastproto.checks.predictive.curves import QUANTILES, Bands, Curve, bands, mean_present
-from fastproto.checks.predictive.replays import ALPHA, replay_curves, statistics_of
+from fastproto.checks.predictive.curves import QUANTILES, Bands, Curve, mean_present
+from fastproto.checks.predictive.replays import ALPHA, replay_curves
 from fastproto.checks.predictive.subsets import Columns
 from fastproto.checks.tables import set_aside
 from fastproto.checks.wording import beyond_chance, caveat, count, name_some
-from fastproto.data.tasks.task import Task
-from fastproto.data.trials import Trials
-from fastproto.errors import InputError, require_count
+from fastproto.errors import InputError
 from fastproto.inference.result import Fit
-from fastproto.kernels.streams import Streams, resolve_seed
-from fastproto.models.model import Model, require_model
-from fastproto.models.simulation import simulate
+from fastproto.kernels.streams import resolve_seed
 
 _MOST_TOLD = 6  # kinds of miss that the verdict spells out, and subsets that it names for each
 
@@ -89,7 +84,7 @@ class Predictive:
         missed = len(self.missed_subjects)
         return bool(missed) and beyond_chance(missed, len(self.subjects), self._chance)
 
-    def split(self) -> list[tuple[dict[str, str], Self]]:
+    def split(self) -> list[tuple[dict[str, Any], Self]]:
         """Each subset's values of the `by` columns, and its part of the check."""
         subsets = groupby(self.curves.values(), lambda curve: curve.subset)
         return [(where, replace(self, curves={x.name: x for x in own})) for where, own in subsets]
@@ -183,46 +178,6 @@ class Predictive:
 
     def __repr__(self) -> str:
         return self.verdict()
-
-
-def prior_predictive(
-    model: Model,
-    task: Task | Trials | None = None,
-    *,
-    n: int = 500,
-    seed: int | None = None,
-    workers: int | None = None,
-) -> Predictive:
-    """What the model expects before it has seen any outcome.
-
-        fp.prior_predictive(fp.Prototype(), fp.Task.kruschke(), seed=1)
-
-    Args:
-        task: a task, for n agents to do; by default the model's own. Or trials, to be replayed n
-            times and set beside what was observed. All subjects then share each draw from the
-            prior, so the group's bands do not shrink with its size.
-    """
-    n, seed = require_count("n", n, least=20, most=limits.DRAWS), resolve_seed(seed)
-    if isinstance(task, Trials):
-        require_model(model)
-        model = model.settle(task)
-        theta = model.space(task.layout).draw(Streams.from_seed(seed, 1).fork("prior"), n)
-        theta = np.broadcast_to(theta, (task.n_subjects, *theta.shape[1:]))
-        trials, subjects = task, task.subjects
-        curves = replay_curves(model, task, theta, seed, None, workers)
-    else:
-        trials = simulate(model, task, n=n, seed=seed)
-        subjects = trials.subjects[:0]
-        curves = {
-            x.name: Curve(
-                statistic=x._replace(values=x.values[:0].copy()), group=bands(x.values, None)
-            )
-            for x in statistics_of(model.settle(trials), trials)
-        }
-    features = trials.layout.features
-    return Predictive(
-        kind="prior", curves=curves, subjects=subjects, features=features, n=n, seed=seed
-    )
 
 
 def posterior_predictive(

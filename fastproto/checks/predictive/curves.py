@@ -40,7 +40,9 @@ class Curve:
 
     Attributes:
         statistic: its names and points. Its values are not kept.
-        subset: the value of each column that the check was split `by`.
+        subset: the value of each column that the check was split `by` or, in a prior check, its
+            model, scenario and point of the grid.
+        mean: [G] of the simulations behind `group`.
         group: the bands of the mean over subjects or, for a simulated task, of single agents.
         subjects: the bands of each subject, all NaN for one outside the subset. Empty for a
             simulated task.
@@ -51,7 +53,8 @@ class Curve:
     statistic: Statistic
     group: Bands
     subjects: list[Bands] = field(default_factory=list)
-    subset: dict[str, str] = field(default_factory=dict)
+    subset: dict[str, Any] = field(default_factory=dict)
+    mean: np.ndarray = field(default_factory=lambda: np.empty(0))
     p_adjusted: float = np.nan
     missed: bool = False
 

@@ -153,6 +153,7 @@ def _curves(subsets: list[_Subset], subjects: int) -> dict[str, Curve]:
                 statistic=seen._replace(values=seen.values[:0].copy()),
                 subset=subset.labels,
                 group=bands(simulated, observed),
+                mean=mean_present(simulated),
                 subjects=[own.get(j, absent) for j in range(subjects)],
             )
             ways = [distances(simulated, observed)]

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary, proxy
 import numpy as np
 
 from fastproto.data.trials import ABSENT, Trials
+from fastproto.kernels.accuracy import SERIES_SHIFT, Answers, learning_curves, responses_by_point
 from fastproto.models.statistic import Statistic
 
 _RUNS = 8  # of equal length in a series, which stand in when the trials have no blocks
@@ -20,21 +21,16 @@ _MOST_SHARES = 2048  # stimuli × categories
 
 def group_means(trials: Trials, group: np.ndarray, value: np.ndarray, groups: int) -> np.ndarray:
     """[J, groups] each subject's mean of ``value[N]`` by ``group[N]``, where that is 0 or more."""
-    totals, counts = _group_sums(trials, group, value, groups)
-    return _ratio(totals, counts)
-
-
-def _group_sums(
-    trials: Trials, group: np.ndarray, value: np.ndarray, groups: int
-) -> tuple[np.ndarray, np.ndarray]:
     kept = group >= 0
     cell, cells = (trials.owner * groups + group)[kept], trials.n_subjects * groups
     totals, counts = np.bincount(cell, value[kept], cells), np.bincount(cell, minlength=cells)
-    return totals.reshape(-1, groups), counts.reshape(-1, groups)
+    return _ratio(totals, counts).reshape(-1, groups)
 
 
+@np.errstate(invalid="ignore")
 def _ratio(totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    return np.divide(totals, counts, out=np.full(np.shape(totals), np.nan), where=counts > 0)
+    """NaN where both are zero."""
+    return np.true_divide(totals, counts)
 
 
 def series_places(trials: Trials) -> tuple[np.ndarray, np.ndarray]:
@@ -62,7 +58,9 @@ def accuracy_statistics(trials: Trials, observed: Trials) -> list[Statistic]:
     """
     if (bins := _BINS.get(observed)) is None:
         bins = _BINS[observed] = _Bins(proxy(observed))
-    return (_accuracy(trials, bins) if bins.keyed.any() else []) + _shares(trials, bins)
+    answers = Answers(trials.offsets, trials.restart, trials.answer_key, trials.column("response"))
+    accuracy, shares = _by_stimulus(trials, answers, bins)
+    return [*_over_trials(trials, answers, bins), accuracy, *shares] if bins.has_key else shares
 
 
 class _Course(NamedTuple):
@@ -81,21 +79,25 @@ class _Bins:
 
     def __init__(self, observed: Trials) -> None:
         self.observed, self.keyed = observed, observed.answer_key != ABSENT
+        self.has_key = bool(self.keyed.any())
         series, place = series_places(observed)
         self.lengths = np.zeros(series.max() + 1, np.int64)
         np.maximum.at(self.lengths, series, place + 1)
-        self.starts = np.cumsum(self.lengths) - self.lengths  # where each series is drawn from
+        self.starts = np.append(0, np.cumsum(self.lengths))  # where each series is drawn from
         runs = np.clip(_MOST_RUNS // len(self.lengths), 1, _RUNS)
         self.run_length = int(place[self.keyed].max(initial=0)) // runs + 1
         self.in_test = _test_places(observed, place) >= 0
         self.has_test = bool((self.in_test & self.keyed).any())
 
-    def code(self, trials: Trials, series: np.ndarray, place: np.ndarray) -> np.ndarray:
-        within = place // self.run_length if trials.block is None else trials.block
-        if trials.block is None and self.has_test:
-            after = _test_places(trials, place)
-            within = np.where(after < 0, within, (1 << 31) + after // self.run_length)
-        return (series << 32) + within
+    def within(self, trials: Trials) -> np.ndarray:
+        """[N] each row's block, or else its run, within its series."""
+        if trials.block is not None:
+            return trials.block
+        _, place = series_places(trials)
+        if not self.has_test:
+            return place // self.run_length
+        after = _test_places(trials, place)
+        return np.where(after < 0, place // self.run_length, (1 << 31) + after // self.run_length)
 
     @cached_property
     def course(self) -> _Course:
@@ -103,8 +105,9 @@ class _Bins:
         series, place = series_places(observed)
         kept = self.keyed & ~(self.in_test & (observed.column("response") == ABSENT))
         kept = kept if kept.any() else self.keyed
-        codes, point = np.unique(self.code(observed, series, place)[kept], return_inverse=True)
-        series, within = np.divmod(codes, 1 << 32)
+        each = (series << SERIES_SHIFT) + self.within(observed)
+        codes, point = np.unique(each[kept], return_inverse=True)
+        series, within = np.divmod(codes, 1 << SERIES_SHIFT)
         test = np.bincount(point, ~self.in_test[kept]) == 0
         if observed.block is None:
             ends = np.zeros(len(codes), np.int64)
@@ -132,19 +135,35 @@ class _Bins:
         shown, stimuli = self.observed.stimuli_shown, self.observed.column("stimuli")
         raw = self.observed.layout.unscale(stimuli[shown])
         raw[np.abs(raw) < 1e-12 * np.abs(raw).max(axis=0)] = 0  # rounding left by the scale
-        point = np.zeros(len(stimuli), np.int64)
+        point = np.full(len(stimuli), ABSENT)
         if not self.by_region:
             order = np.lexsort(raw.T[::-1])
             point[shown[order]] = np.arange(len(shown))
             return point, raw[order]
-        if not (cuts := _REGIONS.get(raw.shape[1])):
+        if raw.shape[1] not in _REGIONS:
             return None
-        fractions = (raw - raw.min(axis=0)) / np.maximum(np.ptp(raw, axis=0), 1e-300)
-        digits = np.minimum(fractions * cuts + 1e-9, cuts - 1).astype(int)
-        cells = digits @ cuts ** np.arange(raw.shape[1])
-        _, cell, counts = np.unique(cells, return_inverse=True, return_counts=True)
-        point[shown] = cell
+        self._low, self._span = raw.min(axis=0), np.maximum(np.ptp(raw, axis=0), 1e-300)
+        cells, cell, counts = np.unique(self._cells(raw), return_inverse=True, return_counts=True)
+        self._point_of_cell = np.full(_REGIONS[raw.shape[1]] ** raw.shape[1], ABSENT)
+        self._point_of_cell[cells], point[shown] = np.arange(len(cells)), cell
         return point, np.column_stack([np.bincount(cell, x) / counts for x in raw.T])
+
+    def _cells(self, raw: np.ndarray) -> np.ndarray:
+        """[S] the cell of the grid that is nearest to each of the stimuli ``raw[S, F]``."""
+        cuts = _REGIONS[raw.shape[1]]
+        digits = np.clip((raw - self._low) / self._span * cuts + 1e-9, 0, cuts - 1).astype(int)
+        return np.asarray(digits @ cuts ** np.arange(raw.shape[1]))
+
+    def points_of(self, trials: Trials) -> np.ndarray:
+        """[S] the point of each of these trials' stimuli, which a Gaussian task samples anew."""
+        assert self.points is not None
+        stimuli, known = trials.column("stimuli"), self.observed.column("stimuli")
+        if stimuli is known or np.array_equal(stimuli, known):
+            return self.points[0]
+        if self.by_region:
+            return self._point_of_cell[self._cells(trials.layout.unscale(stimuli))]
+        places = {known[i].tobytes(): point for i, point in enumerate(self.points[0])}
+        return np.array([places.get(row.tobytes(), ABSENT) for row in stimuli])
 
     @cached_property
     def labels(self) -> list[str]:
@@ -160,65 +179,61 @@ class _Bins:
 _BINS: WeakKeyDictionary[Trials, _Bins] = WeakKeyDictionary()
 
 
-def _accuracy(trials: Trials, bins: _Bins) -> list[Statistic]:
-    key, response = trials.answer_key, trials.column("response")
-    correct, counted = key == response, (key != ABSENT) & (response != ABSENT)
-    series, place = series_places(trials)
-
-    def by(name: str, x_label: str, group: np.ndarray, x: np.ndarray | list[str]) -> Statistic:
-        values = group_means(trials, np.where(counted, group, -1), correct, len(x))
-        return Statistic(f"accuracy {name}", x_label, "accuracy", x, values)
-
-    name, x_label, x, of_point, test, codes = bins.course
-    curve = by(name, x_label, codes.searchsorted(bins.code(trials, series, place)), x)
-    found = [
-        _cumulative(trials, bins, bins.starts[series] + place, correct, counted),
-        curve._replace(series=of_point, test=test),
-    ]
-    if bins.points and not bins.by_region and len(bins.points[1]) <= _MOST_NAMED:
-        point = bins.points[0][trials.column("stimulus")]
-        return [*found, by("by stimulus", bins.named("stimulus"), point, bins.labels)]
-    return [*found, by("by category", "category", key, list(trials.layout.categories))]
-
-
-def _cumulative(
-    trials: Trials, bins: _Bins, column: np.ndarray, correct: np.ndarray, counted: np.ndarray
-) -> Statistic:
-    """Accuracy so far in the series, where ``column[N]`` is each row's point."""
-    series = np.repeat(np.arange(len(bins.lengths)), bins.lengths)
-    sums = np.zeros((2, trials.n_subjects, len(series) + 1))
-    sums[:, trials.owner, column + 1] = correct & counted, counted
-    sums = sums.cumsum(axis=2)
-    totals, counts = sums[..., 1:] - sums[..., bins.starts[series]]
-    values = np.full(totals.shape, np.nan)
-    values[trials.owner, column] = _ratio(totals, counts)[trials.owner, column]
+def _over_trials(trials: Trials, answers: Answers, bins: _Bins) -> list[Statistic]:
+    """Accuracy so far in each series, and the learning curve."""
+    course, series = bins.course, np.repeat(np.arange(len(bins.lengths)), bins.lengths)
+    cumulative = np.full((trials.n_subjects, len(series)), np.nan)
+    tallies = np.zeros((2, trials.n_subjects, len(course.codes)), np.int32)
+    learning_curves(answers, bins.within(trials), course.codes, bins.starts, cumulative, tallies)
     trial = np.arange(len(series)) + 1
-    return Statistic(
-        "cumulative accuracy", "trial", "accuracy so far", trial, values, series=series
+    curve = Statistic(
+        f"accuracy {course.name}", course.x_label, "accuracy", course.x, _ratio(*tallies)
     )
-
-
-def _shares(trials: Trials, bins: _Bins) -> list[Statistic]:
-    """A statistic for each response or, of two, for the first."""
-    categories, response = trials.layout.categories, trials.column("response")
-    if bins.points is None or len(bins.points[1]) * len(categories) > _MOST_SHARES:
-        return []
-    point, stimuli = bins.points
-    shape = (trials.n_subjects, len(stimuli), len(categories))
-    cell = (trials.owner * shape[1] + point[trials.column("stimulus")]) * shape[2] + response
-    counts = np.bincount(cell[response != ABSENT], minlength=np.prod(shape)).reshape(shape)
-    shares = _ratio(counts, counts.sum(axis=2, keepdims=True))
-    noun = "region" if bins.by_region else "stimulus"
     return [
         Statistic(
-            f"share of {label} by {noun}",
-            bins.named(noun),
-            "share of responses",
-            bins.labels,
-            shares[..., c],
-            panel=f"responses by {noun}",
-            line=label,
-            stimuli=stimuli,
-        )
-        for c, label in enumerate(categories[: 1 if len(categories) == 2 else None])
+            "cumulative accuracy", "trial", "accuracy so far", trial, cumulative, series=series
+        ),
+        curve._replace(series=course.series, test=course.test),
     ]
+
+
+def _by_stimulus(
+    trials: Trials, answers: Answers, bins: _Bins
+) -> tuple[Statistic, list[Statistic]]:
+    """Accuracy by stimulus or category, and the share of each response or, of two, the first."""
+
+    def tally(item: np.ndarray, point: np.ndarray, points: int, responses: int) -> np.ndarray:
+        """[2 + responses, J, points] the right answers, all answers, and each response."""
+        found = np.zeros((2 + responses, trials.n_subjects, points), np.int32)
+        responses_by_point(answers, item, point, found[:2], found[2:])
+        return found
+
+    categories, shares = list(trials.layout.categories), []
+    if bins.points is not None:
+        stimuli, noun = bins.points[1], "region" if bins.by_region else "stimulus"
+        responses = len(categories) if len(stimuli) * len(categories) <= _MOST_SHARES else 0
+        found = tally(trials.column("stimulus"), bins.points_of(trials), len(stimuli), responses)
+        shares = [
+            Statistic(
+                f"share of {label} by {noun}",
+                bins.named(noun),
+                "share of responses",
+                bins.labels,
+                values,
+                panel=f"responses by {noun}",
+                line=label,
+                stimuli=stimuli,
+            )
+            for label, values in zip(
+                categories,
+                _ratio(found[2 : 3 if responses == 2 else None], found[2:].sum(axis=0)),
+                strict=False,
+            )
+        ]
+        if not bins.by_region and len(stimuli) <= _MOST_NAMED:
+            name, accuracy = bins.named("stimulus"), _ratio(*found[:2])
+            return Statistic(
+                "accuracy by stimulus", name, "accuracy", bins.labels, accuracy
+            ), shares
+    accuracy = _ratio(*tally(answers.key, np.arange(len(categories)), len(categories), 0))
+    return Statistic("accuracy by category", "category", "accuracy", categories, accuracy), shares

@@ -1,21 +1,19 @@
-"""Predictive checks, and the plain summaries of a set of trials."""
+"""Predictive checks."""
 
+import sys
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fastproto.checks.predictive import Predictive
 from fastproto.checks.predictive.curves import Bands, Curve
+from fastproto.checks.predictive.prior import MODEL
 from fastproto.checks.wording import count
-from fastproto.data.trials import Trials
 from fastproto.errors import InputError
-from fastproto.models.confidence.statistics import rating_statistics
-from fastproto.models.learners.accuracy import accuracy_statistics
 from fastproto.report.figures import canvas, marks
 from fastproto.report.figures.canvas import PAGE
 from fastproto.report.figures.draws import (
@@ -25,7 +23,8 @@ from fastproto.report.figures.draws import (
     require_result,
 )
 
-_NARROW_TICKS = 16  # names that fit under a panel. More get a whole row.
+NARROW_TICKS = 16  # names that fit under a panel. More get a whole row.
+_MOST_PANELS = {"prior": 30, "posterior": sys.maxsize}  # unless the statistics are named
 _MOST_MARKED = 40  # points of a curve that get a marker each
 _BESIDE, _ACROSS = 0.5, 0.95  # the inches that a row of subsets needs: once, and for each
 
@@ -57,22 +56,24 @@ def plot_predictive(
     found = [x for x in found if x.curve.statistic.stimuli is None] or found
     kinds = list(dict.fromkeys(x.curve.kind for x in found))
     if statistics is None:
-        wanted = _fitting_a_page(found, width)
+        wanted = _fitting_a_page(found, min(canvas.most_panels(width), _MOST_PANELS[check.kind]))
         title = counted(title, wanted, kinds, "statistics")
     else:
         offered = dict.fromkeys([*kinds, *(x.curve.title for x in found)])
         wanted = require_names("statistics", statistics, offered)
-    figure, keys = _draw([x for x in found if {x.curve.kind, x.curve.title} & set(wanted)], width)
+    figure, keys = draw_bands(
+        [x for x in found if {x.curve.kind, x.curve.title} & set(wanted)], width
+    )
     keys = {f"{check.kind} median" if name == "median" else name: x for name, x in keys.items()}
     return canvas.finish(figure, keys, title)
 
 
-def _fitting_a_page(found: list[Drawn], width: float) -> list[str]:
+def _fitting_a_page(found: list[Drawn], most: int) -> list[str]:
     """The statistics whose panels fit, starting with the learning curve, which is always drawn."""
     sizes: Counter[str] = Counter()
     for lines in _by_panel(sorted(found, key=lambda x: not x.curve.is_learning_curve)):
         sizes[lines[0].curve.kind] += 2 if _is_wide(lines) else 1
-    fitting = np.cumsum(list(sizes.values())) <= canvas.most_panels(width)
+    fitting = np.cumsum(list(sizes.values())) <= most
     return list(sizes)[: max(int(fitting.sum()), 1)]
 
 
@@ -106,32 +107,13 @@ def _has_points(drawn: Drawn) -> bool:
 
 def subset_title(curve: Curve) -> str:
     """Such as "easy, session 2", where a number would say nothing without its column; or ""."""
-    values = curve.subset.items()
-    return ", ".join(f"{name}\N{NO-BREAK SPACE}{x}" if x[:1].isdigit() else x for name, x in values)
-
-
-def plot_trials(trials: Trials, *, width: float = PAGE) -> Figure:
-    """Accuracy, ratings and times as observed: the median subject, and where 50% and 90% lie.
-
-    fp.plot_trials(trials)
-    """
-    require_result("trials", trials, Trials, "read_trials or simulate")
-    found = []
-    if all(x is not None for x in (trials.feedback, trials.response, trials.stimuli)):
-        found += [x for x in accuracy_statistics(trials, trials) if x.stimuli is None]
-    columns = {"confidence": trials.confidence, "rt": trials.rt}
-    found += rating_statistics(trials, trials, {k: x for k, x in columns.items() if x is not None})
-    if not found:
-        raise InputError("These trials have no accuracy, ratings or times to draw.")
-    spreads = [pd.DataFrame(x.values).quantile(list(marks.LEVELS)).to_numpy() for x in found]
-    curves = [
-        Curve(statistic=x, group=Bands(y, None, np.nan))
-        for x, y in zip(found, spreads, strict=True)
-    ]
-    figure, keys = _draw([Drawn(curve, curve.group) for curve in curves], width)
-    names = {"median": "median subject", "50%": "50% of subjects", "90%": "90% of subjects"}
-    shown = [key for key in keys if trials.n_subjects > 1 or not key.endswith("0%")]
-    return canvas.finish(figure, {names.get(key, key): keys[key] for key in shown})
+    words = []
+    for name, x in curve.subset.items():
+        if not isinstance(x, str):
+            words.append(f"{name} = {x:.4g}".replace(" ", "\N{NO-BREAK SPACE}"))
+        else:
+            words.append(f"{name}\N{NO-BREAK SPACE}{x}" if x[:1].isdigit() else x)
+    return ", ".join(words)
 
 
 def _by_panel(found: Sequence[Drawn]) -> list[list[Drawn]]:
@@ -143,7 +125,7 @@ def _by_panel(found: Sequence[Drawn]) -> list[list[Drawn]]:
     return list(grouped.values())
 
 
-def _draw(found: Sequence[Drawn], width: float) -> tuple[Figure, dict[str, Any]]:
+def draw_bands(found: Sequence[Drawn], width: float) -> tuple[Figure, dict[str, Any]]:
     """The unfinished figure and its legend. The panels of one statistic share a scale."""
     panels = sorted(_by_panel(found), key=_is_wide)
     wide = [i for i, lines in enumerate(panels) if _is_wide(lines)]
@@ -162,14 +144,16 @@ def subset_panels(
 ) -> tuple[Figure, list[Axes]]:
     """A panel for each curve. Each statistic of a split check has its own rows, and one scale.
 
-    The values of one of the `by` columns go across: that with the most, of those that fit.
+    The values of one of the `by` columns go across: the model, or else that with the most, of
+    those that fit.
     """
     if len({curve.where for curve in curves}) == 1:
         return canvas.panels(len(curves), height=height, wide=wide, width=width)
     canvas.require_width(width)
     most = int((width - _BESIDE) / _ACROSS)
     values = {name: [*dict.fromkeys(x.subset[name] for x in curves)] for name in curves[0].subset}
-    across = max(reversed(values), key=lambda name: len(values[name]) * (len(values[name]) <= most))
+    fitting = {name: len(own) if len(own) <= most else 0 for name, own in values.items()}
+    across = MODEL if fitting.get(MODEL, 0) > 1 else max(reversed(values), key=fitting.__getitem__)
     columns = -(-len(values[across]) // -(-len(values[across]) // most))  # in even rows
     rows: dict[object, int] = {}
     places = []
@@ -198,15 +182,15 @@ def subset_panels(
 def _kept(lines: list[Drawn]) -> np.ndarray:
     """Which points to draw. Of many named ones, only those with trials, so no transfer items."""
     present = np.any([~np.isnan(x.bands.quantiles[2]) for x in lines], axis=0)
-    many = _is_text(lines[0].curve.x) and len(present) > _NARROW_TICKS
+    many = is_text(lines[0].curve.x) and len(present) > NARROW_TICKS
     return present if many and present.any() else np.ones(len(present), bool)
 
 
 def _is_wide(lines: list[Drawn]) -> bool:
-    return _is_text(lines[0].curve.x) and bool(_kept(lines).sum() > _NARROW_TICKS)
+    return is_text(lines[0].curve.x) and bool(_kept(lines).sum() > NARROW_TICKS)
 
 
-def _is_text(x: Any) -> bool:
+def is_text(x: Any) -> bool:
     return np.asarray(x).dtype.kind not in "iuf"
 
 
@@ -224,7 +208,7 @@ def draw_lines(axes: Axes, lines: list[Drawn]) -> dict[str, Any]:
     statistic, kept = lines[0].curve.statistic, _kept(lines)
     keys: dict[str, Any] = {}
     at = np.array(statistic.x)[kept]
-    separate = _is_text(at) or len(at) == 1
+    separate = is_text(at) or len(at) == 1
     x = np.arange(len(at)) if separate else at
     for i, (curve, bands) in enumerate(lines):
         colour = marks.colour(i)

@@ -27,13 +27,12 @@ from fastproto.report.figures.estimates import (
 )
 from fastproto.report.figures.lettering import SMALL, text
 from fastproto.report.figures.marks import GREY, INK, PALE
-from fastproto.studies.estimates import INTERVAL, MEASURES
+from fastproto.studies.estimates import INTERVAL, STATISTICS
 from fastproto.studies.recovery import Recovery
 
-_STATISTICS = (*MEASURES, *(f"{x}_mcse" for x in MEASURES), "rounds", "failed", "unconverged")
 _MOST_MAPS = 36  # panels, unless the parameters are named
 _MOST_LEVELS, _FEWER_LEVELS = 50, 10  # along one side: more than the first are put into bins
-_NUMBER_SIZE = (0.27, 0.13)  # the inches that a tile needs to show its number
+_NUMBER_SIZE = (0.32, 0.13)  # the inches that a tile needs to show its number
 _MOST_COMPARED, _MOST_PAIRS, _MOST_DOTS = 4, 10, 300
 
 
@@ -61,7 +60,7 @@ def plot_recovery_map(
         bins: as in the summary.
     """
     require_rounds(study, Recovery, "recover")
-    require_choice("statistic", statistic, _STATISTICS)
+    require_choice("statistic", statistic, STATISTICS)
     names = quantity_names(study.parameters, parameters)
     if parameters is None:
         names.sort(key=lambda name: not {name, name.removeprefix("log_")} & set(study.swept))
@@ -174,7 +173,7 @@ def _write_numbers(axes: Axes, mesh: QuadMesh, tiles: np.ndarray) -> None:
         value, shade = tiles[row, column], "white" if dark[row, column] else INK
         words = f"{value:.0f}" if abs(value) >= 10 else f"{value:.2f}"
         words = f"{value:.3f}" if np.nanmax(np.abs(tiles)) < 0.1 else words
-        axes.text(column, row, words, ha="center", va="center", c=shade, size=SMALL - 1)
+        axes.text(column, row, words, ha="center", va="center", c=shade, size=SMALL)
 
 
 def _outline(axes: Axes, rows: pd.DataFrame) -> dict[str, Any]:
@@ -246,7 +245,7 @@ def plot_tradeoffs(
     marks.reference_line(last, y=0)
     last.set_ylim(-1.05, 1.05)
     canvas.name_columns(last, [" & ".join(pair) for pair in pairs])
-    canvas.label(last, "", "correlation", "Errors of two parameters")
+    canvas.label(last, "pair of parameters", "correlation of errors")
     keys = {setup_title(study, c) or "median": Line2D([], [], **x) for c, x in enumerate(styles)}
     return canvas.finish(figure, keys, counted("", names, offered, "parameters"))
 

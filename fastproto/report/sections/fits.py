@@ -3,18 +3,19 @@
 import numpy as np
 import pandas as pd
 
+from fastproto.checks.predictive.subsets import Columns
 from fastproto.checks.wording import count
 from fastproto.data.cells import listing
 from fastproto.data.trials import Trials
 from fastproto.inference.result import Fit
 from fastproto.report.figures.chains import has_chains, plot_ranks, plot_traces
 from fastproto.report.figures.effects import plot_effects
+from fastproto.report.figures.means import plot_trials
 from fastproto.report.figures.posterior import (
     plot_pairs,
     plot_posterior,
     plot_subjects,
 )
-from fastproto.report.figures.predictive import plot_trials
 from fastproto.report.figures.prototypes import plot_prototypes
 from fastproto.report.page import Section
 from fastproto.report.record import fit_record
@@ -23,10 +24,12 @@ _ON_FEATURE_SCALE = ("log_r", "log_q", "log_c")
 _MOMENTS = ["mean", "sd", "mcse"]
 
 
-def trials_section(trials: Trials) -> Section:
+def trials_section(trials: Trials, by: Columns | None) -> Section:
     simulated = trials.truth is not None
     section = Section("Simulated trials" if simulated else "Trials")
     section.say("note", " ".join([f"There are {_size(trials)}.", *trials.notes]))
+    if by is not None:
+        section.draw("The observed means, group by group.", plot_trials, trials, by=by)
     section.draw("How the subjects did.", plot_trials, trials)
     if trials.population_truth:
         rows = list(trials.population_truth.items())

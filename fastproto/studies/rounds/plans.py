@@ -1,12 +1,12 @@
 """From a user's options to the setups of a study and its record."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from fastproto import limits
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
-from fastproto.errors import InputError, require_choice, require_count
+from fastproto.errors import InputError, require_choice, require_count, require_distinct
 from fastproto.inference.fitting import SAMPLERS, require_draws
 from fastproto.inference.result import Fit
 from fastproto.models.grid import Grid
@@ -29,21 +29,11 @@ _USUAL_SUBJECTS = 10
 _WIDEST_LOGARITHM = 1.2
 
 
-def distinct(name: str, given: Any, default: Any) -> list[Any]:
-    """An option that takes one value or several, as a list."""
-    if given is None:
-        return [default]
-    values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not values or any(value in values[:i] for i, value in enumerate(values)):
-        raise InputError(f"{name} must list one value or more, each once; got {given!r}.")
-    return values
-
-
 def variants(task: Task, setting: str, argument: str, given: Any) -> list[Task]:
     """The task at each value that the user's argument lists for a setting, or else as it is."""
     if given is None:
         return [task]
-    return [task.replace(**{setting: value}) for value in distinct(argument, given, None)]
+    return [task.replace(**{setting: value}) for value in require_distinct(argument, given, None)]
 
 
 def read_length(blocks: Any, trials: Any) -> tuple[str, Any]:
@@ -83,7 +73,7 @@ def estimation_plan(
     model, task = model_and_task(source, task)
     in_scenarios = variants(task, "scenario", "scenarios", scenarios)
     tasks = [each for scenario in in_scenarios for each in variants(scenario, length[0], *length)]
-    lengths = distinct(*length, None) * len(in_scenarios)
+    lengths = require_distinct(*length, None) * len(in_scenarios)
     if fit_model is not None:
         require_model(fit_model, "fit_model")
     require_choice("sampler", sampler, SAMPLERS)

@@ -1,0 +1,246 @@
+"""Prior predictive simulation: what models expect, under their priors or at chosen values."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastproto import limits
+from fastproto.blocks import CACHE_CELLS, block_size, slices
+from fastproto.checks.predictive import Predictive
+from fastproto.checks.predictive.curves import QUANTILES, Bands, Curve
+from fastproto.checks.predictive.replays import replay_curves, statistics_of
+from fastproto.checks.predictive.streaming import StreamingQuantiles
+from fastproto.checks.wording import count
+from fastproto.data.layout import Layout
+from fastproto.data.tasks.task import Task
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError, require_count, require_distinct
+from fastproto.kernels.lanes import WIDE
+from fastproto.kernels.streams import Streams, resolve_seed
+from fastproto.models.grid import Grid, GridLike
+from fastproto.models.model import Model, require_model
+from fastproto.models.parameters import Values
+from fastproto.models.simulation import draw_values, read_given, simulate_agents, task_for
+from fastproto.parallel import progress_bar, thread_map, worker_count
+
+MODEL, SCENARIO = "model", "scenario"  # the columns that label the cases, besides the grid's
+_BATCHES_EACH = 4  # that a thread simulates before the results are counted
+_MOST_DESCRIBED = 9  # combinations of model and scenario that the verdict goes through
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PriorPredictive(Predictive):
+    """The result of `prior_predictive`. Each model, scenario and grid point is a subset of it.
+
+    Attributes:
+        models: each model by its label, or by "" if it has none, with the layout of its trials.
+        tasks: each model's task in the first scenario. Empty if trials were replayed.
+        varied: the names in the grid.
+    """
+
+    models: dict[str, tuple[Model, Layout]]
+    tasks: dict[str, Task]
+    varied: tuple[str, ...]
+
+    def summary(self) -> pd.DataFrame:
+        """The bands and the ``mean``, after columns for the model, the scenario and the grid."""
+        return super().summary().assign(mean=np.hstack([x.mean for x in self.curves.values()]))
+
+    def verdict(self) -> str:
+        """What each model does in each scenario, and how that changes along the grid."""
+        cases: dict[str, list[Predictive]] = {}
+        for where, part in self.split():
+            label = ", ".join(f"{k} = {x}" for k, x in where.items() if k not in self.varied)
+            cases.setdefault(label, []).append(part)
+        sentences = []
+        for label, parts in list(cases.items())[:_MOST_DESCRIBED]:
+            words = self._along_grid(parts) if self.varied else _verdict_alone(parts[0])
+            sentences.append(f"With {label}: {words[0].lower()}{words[1:]}" if label else words)
+        if len(cases) > _MOST_DESCRIBED:
+            sentences.append(f"The summary has {count(len(cases) - _MOST_DESCRIBED, 'more case')}.")
+        return " ".join(sentences)
+
+    def _along_grid(self, parts: list[Predictive]) -> str:
+        """The main statistic at the ends of each axis, averaged over the rest of the grid."""
+        curves = [(x.learning_curves or [*x.curves.values()])[0] for x in parts]
+        last = np.flatnonzero(~np.isnan(curves[0].mean))[-1]
+        table, statistic = pd.DataFrame([x.subset for x in curves]), curves[0].statistic
+        means = pd.Series([x.mean[min(last, len(x.mean) - 1)] for x in curves])
+        changes = []
+        for name in self.varied:
+            ends = means.groupby(table[name]).mean().iloc[[0, -1]].items()
+            each = (
+                f"{y:.2f} at {name} = {x if isinstance(x, str) else f'{x:.4g}'}" for x, y in ends
+            )
+            changes.append(" and ".join(dict.fromkeys(each)))
+        others = ", each averaged over the rest of the grid" if len(self.varied) > 1 else ""
+        return (
+            f"The mean {statistic.y_label} at {statistic.x_label} {curves[0].x[last]} is "
+            f"{'; '.join(changes)}{others}."
+        )
+
+
+def _verdict_alone(part: Predictive) -> str:
+    """The verdict on one case, without the labels that set it apart from the others."""
+    curves = {name: replace(curve, subset={}) for name, curve in part.curves.items()}
+    return Predictive.verdict(replace(part, curves=curves))
+
+
+def prior_predictive(
+    model: Model | Mapping[str, Model],
+    task: Task | Trials | None = None,
+    *,
+    n: int = 500,
+    grid: GridLike | None = None,
+    scenarios: str | Sequence[str] | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+) -> PriorPredictive:
+    """What a model expects before it has seen any outcome.
+
+        fp.prior_predictive({"chapter": fp.Prototype(priors="chapter"), "default": fp.Prototype()})
+        fp.prior_predictive(model, grid={"r": [0.5, 3], "q": [0, 0.5]}, scenarios="drift")
+
+    Every case uses the same random numbers, which sharpens the comparisons between them. A task's
+    agents are reduced to their statistics batch by batch, so memory does not grow with n. Above
+    4,096 agents the quantiles have the accuracy that `StreamingQuantiles` states.
+
+    Args:
+        model: one model, or a dict of models by label.
+        task: a task, for n agents to do; by default the model's own. Or trials, to be replayed n
+            times and compared with what was observed. All subjects then share each draw from the
+            prior, so the group's bands do not shrink with its size.
+        n: the agents for each model, in each scenario, at each point of the grid.
+        grid: parameter values in place of draws from the prior: lists by parameter, which are
+            crossed, or a table with a row for each point. Other parameters keep their priors.
+        scenarios: by default the task's own.
+    """
+    replays = isinstance(task, Trials)
+    n = require_count("n", n, least=20, most=limits.DRAWS if replays else limits.AGENTS)
+    seed, workers = resolve_seed(seed), worker_count(workers)
+    points = None if grid is None else Grid(grid)
+    if replays and scenarios is not None:
+        raise InputError("Trials keep the feedback that was shown, so scenarios= needs a task.")
+    named, each_scenario = _labelled(model), require_distinct("scenarios", scenarios, None)
+    size = len(named) * len(each_scenario) * (points.size if points else 1)
+    require_count("The number of models × scenarios × grid points", size, most=limits.CASES)
+
+    models, tasks, cases = {}, {}, []
+    for label, each in named.items():  # all is checked before anything is simulated
+        if isinstance(task, Trials):
+            each, layout, variants = each.settle(task), task.layout, list[Task | Trials]([task])
+        else:
+            own = task_for(each, task)
+            varied = [own if x is None else own.replace(scenario=x) for x in each_scenario]
+            each, tasks[label], variants = each.settle_task(own), varied[0], [*varied]
+            layout = each.task_layout(own)
+        models[label], values = (each, layout), _grid_values(each, layout, points, label)
+        for (scenario, on), (point, given) in product(
+            zip(each_scenario, variants, strict=True), values
+        ):
+            labels = {name: x for name, x in ((MODEL, label), (SCENARIO, scenario)) if x}
+            cases.append((labels | point, each, on, given))
+
+    curves: dict[str, Curve] = {}
+    with progress_bar(n * len(cases), "prior predictive", unit="agent") as bar:
+        for labels, each, on, given in cases:
+            if isinstance(on, Trials):
+                found = _replayed(each, on, given, n, seed, workers)
+                bar.update(n)
+            else:
+                found = _simulated(each, on, given, n, seed, workers, bar.update)
+            curves |= {x.name: x for x in (replace(curve, subset=labels) for curve in found)}
+    return PriorPredictive(
+        kind="prior",
+        curves=curves,
+        subjects=task.subjects if isinstance(task, Trials) else np.arange(0),
+        features=layout.features,
+        n=n,
+        seed=seed,
+        models=models,
+        tasks=tasks,
+        varied=tuple(points.axes) if points else (),
+    )
+
+
+def _labelled(given: Model | Mapping[str, Model]) -> dict[str, Model]:
+    if not isinstance(given, Mapping):
+        require_model(given)
+        return {"": given}
+    if not given or not all(isinstance(label, str) and label for label in given):
+        raise InputError(
+            f"Several models must be a dict with text as labels; got the labels {list(given)}."
+        )
+    for label, model in given.items():
+        require_model(model, f"The model {label!r}")
+    return dict(given)
+
+
+def _grid_values(
+    model: Model, layout: Layout, grid: Grid | None, label: str
+) -> list[tuple[dict[str, Any], Values]]:
+    """Each point in the user's terms, with its values on the model's scale."""
+    if grid is None:
+        return [({}, {})]
+    grid.require_vectors(model.space(layout).parameters)
+    argument = f"grid, for the model {label!r}," if label else "grid"
+    return [
+        (point, read_given(model, layout, grid[np.array([i])], argument=argument))
+        for i, point in enumerate(grid.labels().to_dict("records"))
+    ]
+
+
+def _replayed(
+    model: Model, trials: Trials, given: Values, n: int, seed: int, workers: int
+) -> list[Curve]:
+    space = model.space(trials.layout)
+    theta = space.draw(Streams.from_seed(seed, 1).fork("prior"), n)
+    for p, at in space.free:
+        if p.name in given:
+            theta[..., at] = p.support.unconstrain(p.boxed(given[p.name]))
+    theta = np.broadcast_to(theta, (trials.n_subjects, *theta.shape[1:]))
+    return list(replay_curves(model, trials, theta, seed, None, workers).values())
+
+
+def _simulated(
+    model: Model,
+    task: Task,
+    given: Values,
+    n: int,
+    seed: int,
+    workers: int,
+    advance: Callable[[int], object],
+) -> list[Curve]:
+    """The curves of the agents that `simulate` would make. The first batch sets their bins."""
+
+    def agents(batch: slice) -> Trials:
+        streams = Streams.from_seed(seed, np.arange(batch.start, batch.stop))
+        return simulate_agents(model, task, draw_values(model, task, streams, given), streams)
+
+    def measure(batch: slice) -> list[np.ndarray]:
+        return [x.values for x in settled.statistics(agents(batch), first)]
+
+    def record(results: list[np.ndarray]) -> None:
+        for distribution, values in zip(distributions, results, strict=True):
+            distribution.add(values)
+        advance(len(results[0]))
+
+    batches = slices(n, block_size(task.n_trials, 2 * CACHE_CELLS, multiple=len(WIDE)))
+    first = agents(batches.pop(0))
+    settled = model.settle(first)
+    statistics = statistics_of(settled, first)
+    distributions = [StreamingQuantiles() for _ in statistics]
+    record([x.values for x in statistics])
+    for some in slices(len(batches), 1 if workers == 1 else _BATCHES_EACH * workers):
+        for results in thread_map(measure, batches[some], workers=workers):
+            record(results)
+    curves = []
+    for statistic, distribution in zip(statistics, distributions, strict=True):
+        quantiles, mean = distribution.summarise(list(QUANTILES.values()))
+        statistic = statistic._replace(values=statistic.values[:0].copy())
+        curves.append(Curve(statistic=statistic, group=Bands(quantiles, None, np.nan), mean=mean))
+    return curves

@@ -1,0 +1,212 @@
+"""Mean curves laid over one another: simulated under a prior or on a grid, or observed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from fastproto.checks.predictive.curves import Bands, Curve
+from fastproto.checks.predictive.prior import PriorPredictive
+from fastproto.checks.predictive.subsets import Columns, read_subsets, take_rows
+from fastproto.checks.wording import count
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError, require_choice
+from fastproto.models.confidence.statistics import rating_statistics
+from fastproto.models.learners.accuracy import accuracy_statistics
+from fastproto.models.statistic import Statistic
+from fastproto.report.figures import canvas, marks
+from fastproto.report.figures.canvas import PAGE
+from fastproto.report.figures.draws import Names, counted, require_names, require_result
+from fastproto.report.figures.predictive import (
+    NARROW_TICKS,
+    Drawn,
+    draw_bands,
+    is_text,
+    subset_panels,
+    subset_title,
+)
+
+_NOTHING = "These trials have no accuracy, ratings or times to draw."
+_MOST_LINES, _MOST_PANELS = 24, 48
+_MOST_MARKED = 20  # points of a line that get a marker each
+
+
+class Line(NamedTuple):
+    """A mean at each point of a statistic, with its standard error if that is to be drawn."""
+
+    statistic: Statistic
+    mean: np.ndarray
+    error: np.ndarray | None
+    name: str
+    colour: Any
+
+
+def plot_prior_curves(
+    check: PriorPredictive, *, hue: str | None = None, statistics: Names = None, width: float = PAGE
+) -> Figure:
+    """The agents' mean learning curve at each point of a grid, or under each model's priors.
+
+        fp.plot_prior_curves(fp.prior_predictive(model, grid={"r": [0.5, 1, 3], "q": [0, 0.5]}))
+
+    Args:
+        hue: the column of the summary that has a line for each value; by default the grid's first
+            parameter, or else the model or the scenario. The other columns get panels.
+        statistics: the names of those to draw. By default the learning curve or, for a model
+            without one, its first statistic.
+    """
+    require_result("check", check, PriorPredictive, "prior_predictive")
+    curves = list(check.curves.values())
+    columns = list(dict.fromkeys([*check.varied, *curves[0].subset]))
+    if hue is not None:
+        require_choice("hue", hue, columns)
+    several = (name for name in columns if len({x.subset[name] for x in curves}) > 1)
+    hue = hue or next(several, "")
+    if statistics is None:
+        wanted = [
+            (part.learning_curves or [*part.curves.values()])[0].kind for _, part in check.split()
+        ]
+    else:
+        offered = dict.fromkeys(name for x in curves for name in (x.kind, x.statistic.name))
+        wanted = require_names("statistics", statistics, offered)
+    levels = list(dict.fromkeys(x.subset.get(hue, "mean") for x in curves))
+    colours = marks.distinct_colours(len(levels))
+    if numeric := not isinstance(levels[0], str):
+        levels = [sorted(levels)[i] for i in marks.spaced(len(levels), _MOST_LINES)]
+        colours = list(colormaps["viridis"](np.linspace(0, 0.85, len(levels))))
+
+    panels: dict[tuple[str, str], tuple[Curve, list[Line]]] = {}
+    for curve in (x for x in curves if {x.kind, x.statistic.name} & set(wanted)):
+        if (level := curve.subset.get(hue, "mean")) in levels:
+            rest = replace(curve, subset={k: x for k, x in curve.subset.items() if k != hue})
+            name = f"{hue} = {level:.4g}" if numeric else level
+            line = Line(curve.statistic, curve.mean, None, name, colours[levels.index(level)])
+            panels.setdefault((curve.statistic.name, rest.where), (rest, []))[1].append(line)
+    shown = list(panels.values())[:_MOST_PANELS]
+    # Each statistic needs rows of its own, even if it shares a panel in other figures.
+    heads = [replace(x, statistic=x.statistic._replace(panel="")) for x, _ in shown]
+    figure, grid = subset_panels(heads, width, height=1.5 if len(shown) > 3 else 2.4)
+    keys: dict[str, Any] = {}
+    for axes, (curve, lines) in zip(grid, shown, strict=True):
+        if (observed := curve.group.observed) is not None:
+            lines = [
+                *lines,
+                Line(
+                    curve.statistic, observed, None, "observed", marks.RED if numeric else marks.INK
+                ),
+            ]
+        keys |= _draw_means(axes, lines, curve.statistic.line, subset_title(curve))
+    title = f"Means of {count(check.n, 'simulation')}"
+    title = counted(title, levels, {x.subset.get(hue) for x in curves}, f"values of {hue}")
+    return canvas.finish(figure, keys, counted(title, shown, panels, "panels"))
+
+
+def plot_trials(trials: Trials, *, by: Columns | None = None, width: float = PAGE) -> Figure:
+    """Accuracy, ratings and times as observed: the median subject, and where 50% and 90% lie.
+
+        fp.plot_trials(trials, by="group")
+
+    Args:
+        by: columns of the trials, between or within subjects. Each combination of their values is
+            drawn as the mean over its subjects ± 1 standard error, with its trials counted from 1.
+    """
+    require_result("trials", trials, Trials, "read_trials or simulate")
+    if by is not None:
+        return _by_subset(trials, by, width)
+    drawn = []
+    for statistic in _observed(trials, trials):
+        quantiles = pd.DataFrame(statistic.values).quantile(list(marks.LEVELS)).to_numpy()
+        bands = Bands(quantiles, None, np.nan)
+        drawn.append(Drawn(Curve(statistic=statistic, group=bands), bands))
+    if not drawn:
+        raise InputError(_NOTHING)
+    figure, keys = draw_bands(drawn, width)
+    names = {"median": "median subject", "50%": "50% of subjects", "90%": "90% of subjects"}
+    shown = [key for key in keys if trials.n_subjects > 1 or not key.endswith("0%")]
+    return canvas.finish(figure, {names.get(key, key): keys[key] for key in shown})
+
+
+def _observed(trials: Trials, whole: Trials) -> list[Statistic]:
+    """The statistics of some of the `whole` trials. Times are binned alike in every part."""
+    found = []
+    if all(x is not None for x in (trials.feedback, trials.response, trials.stimuli)):
+        found += [x for x in accuracy_statistics(trials, trials) if x.stimuli is None]
+    columns = {"confidence": trials.confidence, "rt": trials.rt}
+    found += rating_statistics(trials, whole, {k: x for k, x in columns.items() if x is not None})
+    return found
+
+
+def _by_subset(trials: Trials, by: Columns, width: float) -> Figure:
+    member, subsets = read_subsets(trials, by, "by")
+    if len(subsets) > _MOST_LINES:
+        raise InputError(
+            f"by is limited to {_MOST_LINES} combinations of values in a figure; "
+            f"{', '.join(subsets)} gives {len(subsets):,}. Name a column of conditions."
+        )
+    panels: dict[str, list[Line]] = {}
+    colours = marks.distinct_colours(len(subsets))
+    for i, subset in enumerate(subsets.to_dict("records")):
+        some = take_rows(trials, np.flatnonzero(member == i))
+        for statistic in _observed(some, trials):
+            values = pd.DataFrame(statistic.values)
+            curve = Curve(
+                statistic=statistic, group=Bands(np.empty(0), None, np.nan), subset=subset
+            )
+            name = f"{subset_title(curve)} (n = {some.n_subjects:,})"
+            line = Line(
+                statistic, values.mean().to_numpy(), values.sem().to_numpy(), name, colours[i]
+            )
+            panels.setdefault(curve.kind, []).append(line)
+    if not panels:
+        raise InputError(_NOTHING)
+    is_wide = {kind: len(_names_along(lines)) > NARROW_TICKS for kind, lines in panels.items()}
+    kinds = sorted(panels, key=lambda kind: (is_wide[kind], kind != "learning curve"))
+    wide = [i for i, kind in enumerate(kinds) if is_wide[kind]]
+    figure, grid = canvas.panels(len(kinds), columns=2, height=1.9, wide=wide, width=width)
+    keys: dict[str, Any] = {}
+    for axes, kind in zip(grid, kinds, strict=True):
+        keys |= _draw_means(axes, panels[kind], kind)
+    return canvas.finish(figure, keys, f"Mean ± 1 SE over subjects, by {' and '.join(subsets)}")
+
+
+def _names_along(lines: Sequence[Line]) -> list[str]:
+    """The separate points at which any line has a value. Empty for a curve over numbers."""
+    names = [
+        str(name)
+        for line in lines
+        if is_text(line.statistic.x)
+        for name in np.array(line.statistic.x)[~np.isnan(line.mean)]
+    ]
+    return list(dict.fromkeys(names))
+
+
+def _draw_means(axes: Axes, lines: Sequence[Line], *titles: str) -> dict[str, Any]:
+    """Draw and label one panel, and give its legend's keys."""
+    keys, names = {}, pd.Index(_names_along(lines))
+    for i, (statistic, mean, error, name, colour) in enumerate(lines):
+        rows = np.array([mean, np.nan * mean if error is None else error])
+        style: dict[str, Any] = {"color": colour, "linewidth": 1.3, "markersize": 3}
+        if is_text(statistic.x):
+            x = names.get_indexer(list(map(str, statistic.x))) + 0.6 * (
+                (i + 0.5) / len(lines) - 0.5
+            )
+            y, error = rows
+            axes.vlines(x, y - error, y + error, color=colour, linewidth=1)
+            axes.plot(x, y, marker="o", linestyle="none", **style)
+        else:
+            x, (y, error) = marks.with_gaps(statistic.x, rows, statistic.series)
+            axes.fill_between(x, y - error, y + error, color=colour, alpha=0.2, linewidth=0)
+            axes.plot(x, y, marker="o" if len(x) <= _MOST_MARKED else "", **style)
+        keys[name] = Line2D([], [], marker="o", **style)
+    first = lines[0].statistic
+    if len(names):
+        canvas.name_columns(axes, list(names))
+    elif np.asarray(first.x).dtype.kind in "iu":
+        canvas.whole_ticks(axes)
+    canvas.label(axes, first.x_label, first.y_label, *titles)
+    return keys

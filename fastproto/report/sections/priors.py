@@ -1,0 +1,56 @@
+"""What a report says of a prior predictive simulation."""
+
+import numpy as np
+import pandas as pd
+
+from fastproto.checks.predictive.prior import MODEL, PriorPredictive
+from fastproto.checks.tables import set_aside
+from fastproto.report.figures.means import plot_prior_curves
+from fastproto.report.page import Section
+from fastproto.report.record import model_record, prior_texts, settings, task_record
+from fastproto.report.sections.checks import predictive_section
+
+_ON_GRID = "set by the grid"
+
+
+def prior_section(check: PriorPredictive) -> Section:
+    cases = [where for where, _ in check.split()]
+    section = Section("Prior predictive check")
+    section.tabulate("The priors", _priors(check), folded=False)
+    if check.varied:
+        section.say("note", check.verdict())
+    else:
+        bands = predictive_section(check)
+        section.findings += bands.findings
+        section.blocks += bands.blocks
+    if len(cases) > 1 or check.varied:
+        section.draw("The mean of the simulations in each case.", plot_prior_curves, check)
+    section.tabulate("Quantiles and means of the simulations", check.summary(), folded=True)
+    section.record = {"simulations": str(check.n), "seed": str(check.seed)}
+    same_task = all(task == next(iter(check.tasks.values())) for task in check.tasks.values())
+    for label, (model, layout) in check.models.items():
+        suffix = f" ({label})" if label else ""
+        section.record |= {name + suffix: x for name, x in model_record(model, layout).items()}
+        if label in check.tasks:
+            found = task_record(check.tasks[label])
+            section.record |= {name + ("" if same_task else suffix): x for name, x in found.items()}
+    varied = [name for name in cases[0] if name != MODEL]
+    section.record |= settings({x: [*dict.fromkeys(case[x] for case in cases)] for x in varied})
+    return section
+
+
+def _priors(check: PriorPredictive) -> pd.DataFrame:
+    """A row for each parameter, and a column for each model."""
+    columns = {}
+    for label, (model, layout) in check.models.items():
+        space = model.space(layout)
+        texts = prior_texts(space)
+        for p in space.parameters:
+            if (value := space.fixed.get(p.name)) is not None:
+                name, value = (p.plain_name, np.exp(value)) if p.plain_name else (p.name, value)
+                texts[p.name] = f"fixed at {name} = {', '.join(f'{x:g}' for x in np.ravel(value))}"
+            elif {p.name, p.plain_name, *p.names} & set(check.varied):
+                texts[p.name] = _ON_GRID
+        columns[label or "prior"] = pd.Series(texts, dtype=str)
+    table = pd.concat(columns, axis=1)
+    return set_aside(table, ["parameter"]).rename_axis("parameter").reset_index()
