@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from model_table import Recency
+from test_coding import crossed
 from test_confidence_likelihood import rows
 from test_stan_parity import stan_density
 
@@ -119,3 +120,13 @@ def test_a_learner_without_a_program_says_so():
     model = fp.Confidence(learner=Recency())
     with pytest.raises(fp.InputError, match="no Stan program"):
         model.stan_twin(fp.simulate(model, seed=1))
+
+
+@pytest.mark.parametrize("contrasts", ["orthonormal", "weighted"])
+def test_an_interaction_of_three_groups(contrasts):
+    model, trials, *_ = crossed("cab", contrasts=contrasts, depends_on={"rt_slope_cue": "load"})
+    space = model.space(trials.layout)
+    theta = np.random.default_rng(0).normal(0, 0.5, (1, 5, space.dimension))
+    theirs, _ = stan_density(unpooled(model, trials), theta[0])
+    ours = model.likelihood(trials, theta) + space.log_prior(theta)
+    np.testing.assert_allclose(ours[0], theirs, rtol=1e-9)

@@ -43,7 +43,7 @@ def test_the_hyperprior_is_the_plain_sum(name):
         for i in range(p.dimension)
     ]
     assert list(population.sd_of) == list(pd.Series(shared).factorize()[0])
-    np.testing.assert_allclose(population.design, [[1, 0.5], [1, -0.5]] * 2)
+    np.testing.assert_allclose(population.design, [[1, -0.5], [1, 0.5]] * 2)
     x = np.random.default_rng(1).normal(-0.2, 0.4, size + 4 * d)
     theta = population.subjects(x[:size], x[size:].reshape(4, d))
     rest = population.model.likelihood(population.trials, theta[:, None]).sum()

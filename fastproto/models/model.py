@@ -277,12 +277,7 @@ class Model(ABC):
         """The declared parameters with the user's priors and fixed values applied."""
         if (space := self._spaces.get(layout)) is None:
             effects = self.effects(layout)
-            contrasts = {
-                name: weights
-                for model in (*self.inner_models.values(), self)
-                for name, weights in model.effects(layout).contrasts.items()
-            }
-            space = Space([*effects.declared, *effects.shifts], self.priors, self.held, contrasts)
+            space = Space([*effects.declared, *effects.shifts], self.priors, self.held)
             if held := [p.shift_of for p in space.parameters if p.shift_of in space.fixed]:
                 raise InputError(f"{held[0]} is both fixed and in depends_on. Choose one.")
             self._spaces[layout] = space

@@ -9,7 +9,7 @@ Two spellings of the same point run through the package:
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -46,7 +46,8 @@ class Parameter:
         sd_prior: the prior of each of its SDs in a population.
         effect_prior: the prior of each effect on it, of a covariate or through `depends_on`.
         shift_of: for a shift that `depends_on` adds, the name of the parameter that it moves.
-            The names of its numbers begin with that.
+        stem: what the names of a vector's numbers begin with, if not its own name.
+        contrasts: further reported rows by name, as weights on its numbers.
     """
 
     name: str
@@ -57,6 +58,8 @@ class Parameter:
     sd_prior: Exponential = _SD_PRIOR
     effect_prior: Normal = _EFFECT_PRIOR
     shift_of: str | None = None
+    stem: str | None = None
+    contrasts: Mapping[str, Mapping[str, float]] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.prior, Prior):
@@ -95,7 +98,7 @@ class Parameter:
     @property
     def names(self) -> list[str]:
         """The name of each number."""
-        stem = self.shift_of or self.name
+        stem = self.stem or self.name
         return [self.name] if self.labels is None else [f"{stem}_{x}" for x in self.labels]
 
     @property
@@ -200,11 +203,7 @@ class Space:
     """
 
     def __init__(
-        self,
-        declared: Sequence[Parameter],
-        priors: Mapping[str, Prior],
-        fixed: Mapping[str, Any],
-        contrasts: Mapping[str, Mapping[str, float]] | None = None,
+        self, declared: Sequence[Parameter], priors: Mapping[str, Prior], fixed: Mapping[str, Any]
     ) -> None:
         names = [parameter.name for parameter in declared]
         if twice := [name for name, count in Counter(names).items() if count > 1]:
@@ -226,13 +225,13 @@ class Space:
                 raise InputError(f"{p.name} is both fixed and given a prior. Choose one.")
             elif p.boxed(self.fixed[p.name]).ndim > 1:
                 raise InputError(f"fixed takes one value for {p.name}; got several.")
-        numbers = {name for p, _ in self.free for name in p.names}
-        self.contrasts = {k: x for k, x in (contrasts or {}).items() if x.keys() <= numbers}
+        self.contrasts = {name: x for p, _ in self.free for name, x in p.contrasts.items()}
 
     @property
     def shift_rows(self) -> list[str]:
         """The reported rows that are effects within subjects."""
-        return [*(name for p, _ in self.free if p.shift_of for name in p.names), *self.contrasts]
+        shifts = [p for p, _ in self.free if p.shift_of]
+        return [x for p in shifts for x in p.names] + [x for p in shifts for x in p.contrasts]
 
     def probes(self, subjects: int, n: int) -> Values:
         """``values[J, n]`` that are unremarkable, and the same whatever the priors."""

@@ -5,7 +5,7 @@ The coordinates are part of the model, because a population is normal on them.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, reduce
 from typing import ClassVar
 
@@ -147,14 +147,23 @@ class Ordered(Support):
 
 
 @cache
-def helmert(size: int) -> np.ndarray:
-    """[size − 1, size] an orthonormal basis of the vectors that sum to zero.
+def helmert(size: int, squared_norm: float = 1.0) -> np.ndarray:
+    """[size − 1, size] an orthogonal basis of the vectors that sum to zero.
 
-    Row i (from 1) is i ones, then −i, then zeros, over √(i·(i + 1)).
+    Row i (from 1) is proportional to i ones, then −i, then zeros.
     """
     i = np.arange(1, size)
     rows = np.tri(size - 1, size) - np.eye(size - 1, size, 1) * i[:, None]
-    return rows / np.sqrt(i * (i + 1))[:, None]
+    return rows / np.sqrt(i * (i + 1) / squared_norm)[:, None]
+
+
+def contrast_basis(size: int) -> np.ndarray:
+    """[size, size − 1] the coding of a factor: orthonormal contrasts, divided by √2.
+
+    Any two rows are a distance of 1 apart, so independent coefficients with one normal prior give
+    that prior to the difference of every pair of groups. Two groups are coded −0.5 and 0.5.
+    """
+    return -helmert(size, 0.5).T
 
 
 def _combine(weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -219,34 +228,35 @@ class Simplex(Support):
 
 @dataclass(frozen=True)
 class Differences(Support):
-    """Each group less the first, on coordinates that favour no group: x = u·basis.
+    """Each group less the first, where u holds the coefficients of `contrast_basis`.
 
-    The prior is that of each coordinate. It gives the difference of any two groups that same prior,
-    so no result depends on which group comes first.
+    The prior is that of each coefficient, so no result depends on which group comes first.
 
     Attributes:
         groups: how many groups each of the crossed columns has. A slope counts as two.
         numbers: how many numbers each difference has, which come last in x.
-        centred: whether those sum to zero.
+        each: the support of one difference, which is linear.
     """
 
     groups: tuple[int, ...]
-    numbers: int
-    centred: bool
+    numbers: int = 1
+    each: Support = field(default_factory=Support)
 
     description = "finite, and for weights or biases sum to zero in each difference"
     tied = True
 
     @cached_property
     def mixing(self) -> np.ndarray:
-        """[k, k] a row for each coordinate, of the k differences that it makes."""
-        rows = (helmert(size) for size in self.groups)
-        return reduce(np.kron, [(x[:, :1] - x[:, 1:]) / math.sqrt(2) for x in rows])
+        """[k, k] a row for each coefficient, of the k differences that it makes."""
+        return reduce(np.kron, [(x[1:] - x[0]).T for x in map(contrast_basis, self.groups)])
 
     @cached_property
     def basis(self) -> np.ndarray:
-        own = helmert(self.numbers) if self.centred else np.eye(self.numbers)
-        return np.kron(self.mixing, own)
+        return np.kron(self.mixing, self.each.constrain(np.eye(self.each.dimension(self.numbers))))
+
+    def per_difference(self, columns: np.ndarray) -> np.ndarray:
+        """[rows, k] coded columns, recoded to multiply the differences instead of coefficients."""
+        return np.linalg.solve(self.mixing, columns.T).T
 
     @cached_property
     def _inverse(self) -> np.ndarray:
@@ -266,7 +276,7 @@ class Differences(Support):
         return _combine(x, self._inverse)
 
     def contains(self, x: np.ndarray) -> bool:
-        return (SUM_TO_ZERO if self.centred else REAL).contains(x.reshape(-1, self.numbers))
+        return self.each.contains(x.reshape(-1, self.numbers))
 
     def log_prior(self, prior: Prior, x: np.ndarray) -> np.ndarray:
         return super().log_prior(prior, self.unconstrain(x))

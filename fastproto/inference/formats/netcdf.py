@@ -23,7 +23,7 @@ from fastproto.inference.convergence import RULES, Diagnostics
 from fastproto.inference.formats import damage
 from fastproto.inference.formats.arviz_tree import posterior_variables
 from fastproto.inference.posterior import Posterior
-from fastproto.models.effects.covariates import without_order
+from fastproto.models.effects.covariates import from_format_2, without_order
 from fastproto.models.fingerprints import fit_fingerprint, same_fingerprint
 from fastproto.models.model import Model
 from fastproto.models.priors import Prior
@@ -102,6 +102,8 @@ def read[F: FitContents](path: str | os.PathLike[str], kind: type[F]) -> F:
         settings["covariates"] = tuple(settings["covariates"])
         if version == 1:
             trials = without_order(trials, settings["covariates"])
+        if version < 3 and settings["covariates"]:
+            from_format_2(groups["draws"], trials, settings["covariates"])
         posterior = _posterior(record, groups)
         model, same = _stored_model(record, trials, posterior, version)
         fit = kind(model=model, trials=trials, posterior=posterior, **settings)

@@ -13,7 +13,7 @@ import numpy as np
 from fastproto.data.layout import Layout
 from fastproto.kernels.copula import likelihood as kernels
 from fastproto.kernels.copula.likelihood import SECOND, SLOPES, TIME
-from fastproto.models.effects.predictors import Predictor, Predictors, slope_parameters
+from fastproto.models.effects.predictors import Predictor, Predictors
 from fastproto.models.parameters import Parameter, Values
 from fastproto.models.priors import LKJ, Beta, Exponential, HalfNormal, Normal
 from fastproto.models.supports import ORDERED
@@ -56,7 +56,7 @@ class Copula:
     @cached_property
     def slopes(self) -> dict[str, list[Parameter]]:
         """Each margin's parameters for its predictors, in the order of the design's columns."""
-        return {margin: slope_parameters(margin, x) for margin, x in self.predictors.items()}
+        return {margin: x.parameters(margin) for margin, x in self.predictors.items()}
 
     @cached_property
     def columns(self) -> dict[str, Predictor]:

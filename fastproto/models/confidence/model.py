@@ -70,6 +70,8 @@ class Confidence(Model):
             ``"accuracy"`` (a response that equals the answer key).
         predictors: columns that move every margin, or a dict of them by margin. Text, and numbers
             named as ``"site:group"``, are groups, and ``"a*b"`` adds an interaction.
+        contrasts: ``"orthonormal"``, or ``"weighted"`` for the coding of groups that fits and
+            studies of version 0.2.0 and earlier have.
         learner: a model of the choices, such as ``Prototype()``.
         levels: the rating scale to simulate, as a count or as labels; by default 3.
         deadline: the time at which a simulated trial ends. A fit takes that of its trials.
@@ -85,6 +87,7 @@ class Confidence(Model):
     contaminants: bool = False
     binary: str | None = None
     predictors: Any = field(default_factory=dict)
+    contrasts: str = "orthonormal"
     learner: Learner | None = None
     levels: Any = None
     deadline: float | None = None
@@ -99,6 +102,7 @@ class Confidence(Model):
         require_choice("rt_margin", self.rt_margin, RT_MARGINS)
         require_choice("contaminants", self.contaminants, (False, True))
         require_choice("binary", self.binary, (None, "choice", "accuracy"))
+        require_choice("contrasts", self.contrasts, ("orthonormal", "weighted"))
         if isinstance(self.predictors, Mapping):
             predictors: Any = {m: _names("predictors", x) for m, x in self.predictors.items()}
         else:
@@ -128,6 +132,12 @@ class Confidence(Model):
                 learner=replace(self.learner, depends_on={**self.learner.depends_on, **theirs}),
                 depends_on={k: x for k, x in self.depends_on.items() if k not in theirs},
             )
+
+    @classmethod
+    def upgrade_spec(cls, spec: dict[str, Any], stored_format: int) -> dict[str, Any]:
+        # The two codings agree for numeric predictors, and for two groups of equal size.
+        differs = any(groups and list(x) != [0.5, 0.5] for groups, x, _ in spec["scales"].values())
+        return {"contrasts": "weighted"} | spec if stored_format < 3 and differs else spec
 
     def _set(self, **options: Any) -> None:
         for option, value in options.items():
@@ -180,9 +190,10 @@ class Confidence(Model):
 
     @cached_property
     def _copula(self) -> Copula:
+        weighted = self.contrasts == "weighted"
         return Copula(
             predictors={
-                margin: Predictors(self._named.get(margin, ()), self.scales)
+                margin: Predictors(self._named.get(margin, ()), self.scales, weighted=weighted)
                 for margin in self._margins
             },
             link=self.link,

@@ -10,9 +10,9 @@ from fastproto.kernels.copula import likelihood as kernels
 from fastproto.kernels.copula.likelihood import FIRST, SLOPES, TIME, LearnerTerms, Outcomes
 from fastproto.models.confidence.copula import Copula
 from fastproto.models.effects.coding import accuracy
-from fastproto.models.effects.predictors import design
 from fastproto.models.learners.learner import Learner
 from fastproto.models.parameters import Values
+from fastproto.models.supports import Differences
 
 # A sampler scores the same trials thousands of times, so the last copula's view of them is kept.
 _KEPT: "WeakKeyDictionary[Trials, tuple[Copula, Outcomes]]" = WeakKeyDictionary()
@@ -67,6 +67,8 @@ def parameter_rows(copula: Copula, seen: Outcomes, values: Values, n: int) -> np
     """[C, R, n] the cells' ``values[C, n]`` in the kernels' order."""
     rows = np.zeros((len(seen.offsets) - 1, SLOPES + seen.design.shape[1] + seen.levels, n))
     rows[:, kernels.SIGMA] = 1
+    wide = (p for x in copula.slopes.values() for p in x if isinstance(p.support, Differences))
+    values = values | {p.name: p.support.unconstrain(values[p.name]) for p in wide}  # coefficients
     for name, at in copula.places(seen.levels).items():
         value = -values[name] if name == "binary_intercept" else values[name]
         value = value[:, None] if value.ndim == 2 else value.swapaxes(1, 2)
@@ -110,7 +112,7 @@ def _code(copula: Copula, trials: Trials) -> Outcomes:
             present = ~np.isnan(time)
         else:
             codes[:, role], present = found, found != ABSENT
-        designs[role] = design(copula.predictors[margin], trials, present)
+        designs[role] = copula.predictors[margin].design(trials, present)
     if copula.logged and (time <= 0).any():
         raise InputError("Lognormal times must be positive. Use rt_margin='normal' for these.")
     levels = len(layout.levels) if "confidence" in copula.predictors else 2

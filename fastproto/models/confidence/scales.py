@@ -4,6 +4,7 @@ Each function takes the scales that are known, by the predictor's name as given,
 """
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from fastproto.data.tasks.task import Task
@@ -11,10 +12,17 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.models.confidence.copula import Copula
 from fastproto.models.confidence.outcomes import outcome
-from fastproto.models.effects.coding import CORRECT, own_columns, repeats, trial_column
-from fastproto.models.effects.predictors import Predictor
+from fastproto.models.effects.coding import (
+    CORRECT,
+    measure_within,
+    own_columns,
+    repeats,
+    trial_column,
+)
 
 EVENLY_CORRECT = (("no", "yes"), (0.5, 0.5), ())  # the scale of that predictor without any data
+
+_measure = partial(measure_within, "predictor", two_are_groups=False)
 
 type Scales = Mapping[str, Any]
 
@@ -22,7 +30,7 @@ type Scales = Mapping[str, Any]
 def starred_scales(names: Iterable[str], known: Scales, trials: Trials) -> Scales:
     """Those of any columns whose own names would otherwise read as interactions."""
     starred = {name for name in names if "*" in name} & set(own_columns(trials)) - known.keys()
-    return {**known, **{name: Predictor.measure(name, trials)[1:] for name in sorted(starred)}}
+    return {**known, **{name: _measure(name, trials) for name in sorted(starred)}}
 
 
 def trial_scales(copula: Copula, known: Scales, trials: Trials) -> Scales:
@@ -41,7 +49,7 @@ def trial_scales(copula: Copula, known: Scales, trials: Trials) -> Scales:
                     "link the outcomes."
                 )
             if given not in scales:
-                scales[given] = Predictor.measure(given, trials)[1:]
+                scales[given] = _measure(given, trials)
     return scales
 
 
@@ -53,7 +61,7 @@ def task_scales(copula: Copula, known: Scales, task: Task) -> Scales:
         if given in known:
             continue
         if task.is_own or column in own_columns(example):
-            scales[given] = Predictor.measure(given, example)[1:]
+            scales[given] = _measure(given, example)
         elif given == CORRECT:
             scales[given] = EVENLY_CORRECT
     return scales

@@ -1,15 +1,18 @@
-"""A user's columns as the numbers of a linear model: for covariates, predictors and `depends_on`.
+"""The one coding of a user's columns, for covariates, predictors and `depends_on`.
 
-A column is numbers, which are standardised, or groups. Its `Coding` is measured once and then kept,
-so that any subset of the trials is coded alike. A *term* is one column or an interaction of
-several, and ``"a*b"`` stands for the three terms a, b and their product.
+A column is either numeric, and is then standardised, or a factor, which is coded by orthonormal
+contrasts (`contrast_basis`). No group is a baseline, and the intercept is the unweighted average of
+the groups. A column's `Coding` is measured once and then kept, so that any subset of the trials is
+coded alike. A `Term` is one column or an interaction, and ``"a*b"`` stands for three terms: a, b
+and their product.
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import reduce
-from itertools import combinations, product
+from itertools import combinations, islice, product
 from math import prod
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -18,17 +21,19 @@ from fastproto import limits
 from fastproto.data import cells
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError
+from fastproto.models.parameters import Parameter
+from fastproto.models.supports import Differences, contrast_basis
 
 AS_GROUPS = ":group"  # after a column's name, makes its numbers into groups
 CORRECT = "correct"  # a column that all trials with responses have, unless it is the user's own
-MOST_PAIRED = 6  # groups of which every pair is reported
 
+_MOST_PAIRED = 6  # groups of which every pair is reported
 _MOST_CROSSED = 4  # columns in one interaction
 _MOST_PAIRS = 2000  # of a code and a cell, that `repeats` looks at; a copy has far fewer
 
 
 class DesignMatrix(NamedTuple):
-    """A term's coded columns, and what is reported of their coefficients.
+    """Coded columns, and what is reported of their coefficients.
 
     Attributes:
         matrix: [rows, k].
@@ -105,26 +110,75 @@ class Coding(NamedTuple):
             )
         return x
 
-    def pairs(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Each later group less each earlier one, by name, given each group's row of weights."""
+    def contrasts(self, *, on_differences: bool) -> dict[str, np.ndarray]:
+        """The reported effects by name, as in `Term.contrasts`."""
+        if not (size := len(self.groups)):
+            return {self.column: np.ones(1)}
+        rows = np.eye(size)[:, 1:] if on_differences else contrast_basis(size)
+        groups = list(zip(self.groups, rows, strict=True))
+        if size > _MOST_PAIRED and not on_differences:
+            return {f"{self.column}_{group}_vs_average": row for group, row in groups}
+        pairs = islice(combinations(groups, 2), size - 1 if size > _MOST_PAIRED else None)
+        return {f"{self.column}_{b}_vs_{a}": second - first for (a, first), (b, second) in pairs}
+
+
+class Term(tuple[Coding, ...]):
+    """One column, or the interaction of several. Its `width`, k, counts its coefficients."""
+
+    def __init__(self, _: Iterable[Coding]) -> None:
+        self.sizes = tuple(len(x.groups) or 2 for x in self)  # a slope counts as two groups
+        self.width = prod(size - 1 for size in self.sizes)
+        if self.width > limits.GROUPS:
+            raise InputError(f"A term is limited to {limits.GROUPS} effects; '{self}' has more.")
+
+    def __str__(self) -> str:
+        return "*".join(coding.column for coding in self)
+
+    def matrix(self, read: Callable[[Coding], np.ndarray]) -> np.ndarray:
+        """[rows, k] the coded columns, given a function that returns `Coding.read` of each."""
+        parts = [read(c) @ contrast_basis(len(c.groups)) if c.groups else read(c) for c in self]
+        shape = (len(parts[0]), self.width)
+        return reduce(lambda x, y: np.einsum("r...,rk->r...k", x, y), parts).reshape(shape)
+
+    def contrasts(self, *, on_differences: bool = False) -> dict[str, np.ndarray]:
+        """Each reported effect by name, as [k] weights on the coefficients.
+
+        With `on_differences`, they are weights on the k differences from the first groups instead.
+        """
+        columns = (coding.contrasts(on_differences=on_differences).items() for coding in self)
         return {
-            f"{self.column}_{b}_vs_{a}": second - first
-            for (a, first), (b, second) in combinations(zip(self.groups, rows, strict=True), 2)
+            "_by_".join(name for name, _ in each): reduce(np.kron, [w for _, w in each])
+            for each in product(*columns)
         }
 
-    def against_first(self, x: np.ndarray | None = None) -> DesignMatrix:
-        """What `read` gave, coded so that each coefficient is a group less the first, or a slope.
+    def effects_on(self, p: Parameter, **fields: Any) -> Parameter:
+        """The parameter that holds this term's effects on `p`, with any other `fields` given.
 
-        The groups' rows sum to zero, which leaves the intercept as their average.
+        Its values are the differences from the first groups, and its coordinates the coefficients.
         """
-        size = len(self.groups)
-        x = np.empty((0, size or 1)) if x is None else x
-        if not size:
-            return DesignMatrix(x, {self.column: np.ones(1)})
-        rows = np.eye(size)[:, 1:]
-        pairs = list(self.pairs(rows).items())
-        return DesignMatrix(
-            x @ rows - 1 / size, dict(pairs if size <= MOST_PAIRED else pairs[: size - 1])
+        reported, support = self.contrasts(on_differences=True), p.support.of_effects
+        own = [label for label, weights in reported.items() if np.count_nonzero(weights) == 1]
+        endings = [""] if p.labels is None else [f"_{x}" for x in p.labels]
+        contrasts = {
+            f"{p.name}_{label}{end}": {
+                f"{p.name}_{own[i]}{end}": float(weights[i]) for i in np.flatnonzero(weights)
+            }
+            for label, weights in reported.items()
+            if label not in own
+            for end in endings
+        }
+        title, labels = own[0], [x + end for x in own for end in endings]
+        if len(own) > 1:
+            title = "_by_".join(coding.column for coding in self)
+            support = Differences(self.sizes, p.size, support)
+        return replace(
+            p,
+            name=f"{p.name}_{title}",
+            support=support,
+            labels=None if len(own) == 1 and p.labels is None else labels,
+            stem=p.name,
+            contrasts=contrasts,
+            **fields,
         )
 
 
@@ -150,35 +204,6 @@ def expand(option: str, given: Sequence[str], whole: Collection[str] = ()) -> li
             for term in combinations(names, size):
                 terms.setdefault(frozenset(term), term)
     return list(terms.values())
-
-
-def cross(parts: Sequence[DesignMatrix]) -> DesignMatrix:
-    """The interaction of some coded columns: every product of one number from each."""
-    if (size := prod(part.matrix.shape[1] for part in parts)) > limits.GROUPS:
-        names = " by ".join(next(iter(part.contrasts)) for part in parts)
-        raise InputError(
-            f"An interaction is limited to {limits.GROUPS} effects; {names} is one of {size:,}."
-        )
-    matrix = np.ones((len(parts[0].matrix), 1))
-    for x, _ in parts:
-        matrix = (matrix[:, :, None] * x[:, None]).reshape(len(x), matrix.shape[1] * x.shape[1])
-    weights = {
-        "_by_".join(name for name, _ in each): reduce(np.kron, [w for _, w in each])
-        for each in product(*(part.contrasts.items() for part in parts))
-    }
-    return DesignMatrix(matrix, weights)
-
-
-def differences(
-    term: Sequence[Coding], read: Callable[[Coding], np.ndarray] | None = None
-) -> DesignMatrix:
-    """A term coded `against_first`, with no rows unless there is a way to `read` them."""
-    return cross([coding.against_first(read and read(coding)) for coding in term])
-
-
-def coefficient_names(coded: DesignMatrix) -> list[str]:
-    """The name of each column of `differences`."""
-    return [name for name, weights in coded.contrasts.items() if np.count_nonzero(weights) == 1]
 
 
 def find_column(option: str, columns: Iterable[str], given: str) -> str:
@@ -224,8 +249,8 @@ def accuracy(trials: Trials) -> np.ndarray:
     return np.where((response != ABSENT) & (key != ABSENT), response == key, ABSENT)
 
 
-def measure_within(role: str, given: str, trials: Trials, *, two_are_groups: bool) -> Coding:
-    """The coding of a column of the trials, which must vary within a subject."""
+def measure_within(role: str, given: str, trials: Trials, *, two_are_groups: bool) -> Any:
+    """The groups, means and SDs of a column of the trials, which must vary within a subject."""
     column = trial_column(f"Each {role}", given, trials)
     coding = Coding.from_cells(role, given, column, two_are_groups=two_are_groups)
     x, owner = coding.read(column.dropna()), trials.owner[column.notna().to_numpy()]
@@ -234,7 +259,7 @@ def measure_within(role: str, given: str, trials: Trials, *, two_are_groups: boo
             f"The {role} {given!r} varies only between subjects, so its effect cannot be told "
             "from their own levels. Name it in covariates= with pooling='partial' instead."
         )
-    return coding
+    return coding[1:]
 
 
 def repeats(outcome: np.ndarray, column: pd.Series) -> bool:

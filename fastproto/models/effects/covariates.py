@@ -1,8 +1,8 @@
 """Subject-level columns as a design matrix, and the contrasts that report their effects."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,57 +12,64 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.models.effects.coding import (
     AS_GROUPS,
-    MOST_PAIRED,
     Coding,
     DesignMatrix,
-    cross,
+    Term,
     expand,
     find_column,
     own_columns,
     read_groups,
 )
-from fastproto.models.supports import helmert
 
 
 def design_for(trials: Trials, covariates: Sequence[str]) -> DesignMatrix:
-    """`code_covariates`, for these columns of the trials and their interactions."""
-    own = own_columns(trials)
-    if twice := [given for given in covariates if covariates.count(given) > 1]:
-        raise InputError(f"covariates names {twice[0]!r} twice. Keep one.")
-    terms = expand("covariates", covariates, own)
-    names, columns = {}, {}
-    for given in (term[0] for term in terms if len(term) == 1):
-        name = find_column("covariates", own, given)
-        names[given] = name + AS_GROUPS * given.endswith(AS_GROUPS)
-        columns[names[given]] = _by_subject(trials, name)
-    return code_covariates(trials.n_subjects, columns, [[names[x] for x in term] for term in terms])
+    """[J, C] ones, then the coded columns of these covariates and of their interactions."""
+    return code_covariates(trials.n_subjects, *read_covariates(trials, covariates))
 
 
 def code_covariates(
-    subjects: int,
-    columns: Mapping[str, list[str] | pd.Categorical],
-    terms: Sequence[Sequence[str]] = (),
+    subjects: int, columns: Mapping[str, Sequence[str]], terms: Sequence[Term] = ()
 ) -> DesignMatrix:
-    """[J, C] ones and then each term's columns, by default a term for each of `columns`.
-
-    Neither units nor the names of groups matter. Numbers are standardised. The shifts of groups sum
-    to zero, with every difference between two as wide as one coefficient.
-    """
-    coded = {given: _code(given, pd.Series(values)) for given, values in columns.items()}
+    """`design_for`, from each subject's value in each column. By default, each is one term."""
+    terms = terms or [Term([_coding(given, values)]) for given, values in columns.items()]
     matrix, contrasts = np.ones((subjects, 1)), dict[str, np.ndarray]()
-    for term in terms or [[given] for given in columns]:
-        block, own = cross([coded[given] for given in term])
-        contrasts |= {name: np.pad(weights, (matrix.shape[1], 0)) for name, weights in own.items()}
-        matrix = np.hstack([matrix, block])
+    for i, term in enumerate(terms):
+        padding = (matrix.shape[1], sum(later.width for later in terms[i + 1 :]))
+        contrasts |= {name: np.pad(weights, padding) for name, weights in term.contrasts().items()}
+        matrix = np.hstack([matrix, term.matrix(lambda x: x.read(pd.Series(columns[x.given])))])
         if np.linalg.matrix_rank(matrix) < matrix.shape[1]:
-            name = "*".join(given.removesuffix(AS_GROUPS) for given in term)
             raise InputError(
-                f"Among these {subjects:,} subjects, the covariate {name!r} is confounded with "
+                f"Among these {subjects:,} subjects, the covariate '{term}' is confounded with "
                 "those named before it, so only the priors would divide their effects. Leave one "
                 "out."
             )
-    padded = {name: np.pad(w, (0, matrix.shape[1] - len(w))) for name, w in contrasts.items()}
-    return DesignMatrix(matrix, padded)
+    return DesignMatrix(matrix, contrasts)
+
+
+def read_covariates(trials: Trials, covariates: Sequence[str]) -> tuple[dict[str, Any], list[Term]]:
+    """Each column's value for each subject, and the terms."""
+    own = own_columns(trials)
+    if twice := [given for given in covariates if covariates.count(given) > 1]:
+        raise InputError(f"covariates names {twice[0]!r} twice. Keep one.")
+    terms, codings, columns = expand("covariates", covariates, own), {}, {}
+    for given in (term[0] for term in terms if len(term) == 1):
+        name = find_column("covariates", own, given)
+        spelling = name + AS_GROUPS if given.endswith(AS_GROUPS) else name
+        columns[spelling] = pd.Series(_by_subject(trials, name))
+        codings[given] = _coding(spelling, columns[spelling])
+    return columns, [Term(codings[given] for given in term) for term in terms]
+
+
+def _coding(given: str, values: Any) -> Coding:
+    return Coding.from_cells("covariate", given, pd.Series(values), two_are_groups=True)
+
+
+def from_format_2(draws: dict[str, np.ndarray], trials: Trials, covariates: Sequence[str]) -> None:
+    """Recode a stored `hyper` in place. Formats 1 and 2 gave a factor's columns the other sign."""
+    _, terms = read_covariates(trials, covariates)
+    signs = [1, *((-1) ** sum(bool(x.groups) for x in t) for t in terms for _ in range(t.width))]
+    each = np.repeat(signs, draws["theta"].shape[-1])
+    draws["hyper"][:, : len(each)] *= each
 
 
 def without_order(trials: Trials, covariates: Sequence[str]) -> Trials:
@@ -96,16 +103,3 @@ def _by_subject(trials: Trials, name: str) -> pd.Categorical:
             )
     ordered = getattr(trials.table[name].dtype, "ordered", False)
     return pd.Categorical([own.pop() for own in values], groups, ordered=ordered)
-
-
-def _code(given: str, values: pd.Series) -> DesignMatrix:
-    coding = Coding.from_cells("covariate", given, values, two_are_groups=True)
-    if not coding.groups:
-        return coding.against_first(coding.read(values))
-    rows = helmert(len(coding.groups)).T / math.sqrt(2)
-    if len(rows) <= MOST_PAIRED:
-        weights = coding.pairs(rows)
-    else:
-        names = (f"{coding.column}_{group}_vs_average" for group in coding.groups)
-        weights = dict(zip(names, rows, strict=True))
-    return DesignMatrix(coding.read(values) @ rows, weights)

@@ -1,6 +1,7 @@
 """Trial-level predictors of an outcome: their slopes, their design and their simulation."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,28 +10,14 @@ from fastproto.data.layout import FEATURE_MEAN, FEATURE_VARIANCE
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.kernels.streams import Streams
-from fastproto.models.effects.coding import (
-    AS_GROUPS,
-    Coding,
-    coefficient_names,
-    differences,
-    expand,
-    measure_within,
-)
+from fastproto.models.effects.coding import AS_GROUPS, Coding, Term, expand
 from fastproto.models.parameters import Parameter
 from fastproto.models.priors import Normal
-from fastproto.models.supports import SUM_TO_ZERO
-
-_ROLE = "predictor"
+from fastproto.models.supports import SUM_TO_ZERO, Differences
 
 
 class Predictor(Coding):
     """A column that predicts an outcome. Simulated ones have no scale, being standard already."""
-
-    @classmethod
-    def measure(cls, given: str, trials: Trials) -> "Predictor":
-        """The predictor with the groups or the scale that this column has in these trials."""
-        return cls(*measure_within(_ROLE, given, trials, two_are_groups=False))
 
     def coded(self, trials: Trials, needed: np.ndarray) -> np.ndarray:
         """[N, 1] standardised numbers or [N, L] indicators, with a value on the `needed` rows."""
@@ -38,7 +25,7 @@ class Predictor(Coding):
         if not self.means and self.column in features:
             scaled = trials.features[:, [features.index(self.column)]]
             return (scaled - FEATURE_MEAN) / FEATURE_VARIANCE**0.5
-        return self.read_trials(_ROLE, trials, needed)
+        return self.read_trials("predictor", trials, needed)
 
     def draw(self, streams: Streams, n: int) -> np.ndarray:
         """[J·n] independent values for a simulation: normal numbers, or groups by their shares."""
@@ -55,43 +42,47 @@ class Predictor(Coding):
 
 
 class Predictors(list[Predictor]):
-    """The columns that one outcome's predictors name, each once.
+    """The columns that one outcome's predictors name, each once, and the terms that they make.
 
-    Attributes:
-        interactions: the columns of each product among them.
+    A factor's own effects are one for each group, and sum to zero. `weighted` is the coding of
+    formats 1 and 2: the intercept then weights the groups by their shares, and an interaction's
+    differences from the first group are independent slopes.
     """
 
-    def __init__(self, names: Sequence[str], scales: Mapping[str, Any]) -> None:
+    def __init__(self, names: Sequence[str], scales: Mapping[str, Any], *, weighted: bool) -> None:
         terms = [
             [Predictor(given, *scales.get(given, ())) for given in term]
             for term in expand("predictors", names, scales)
         ]
         super().__init__(term[0] for term in terms if len(term) == 1)
-        self.interactions = [term for term in terms if len(term) > 1]
+        self._weighted, self._factors = weighted, [p for p in self if p.groups]
+        others = [Term([p]) for p in self if not p.groups] + [Term(x) for x in terms if len(x) > 1]
+        self._slopes = [term for term in others if term.width == 1 or weighted]
+        self._vectors = [term for term in others if term not in self._slopes]
 
+    def parameters(self, margin: str) -> list[Parameter]:
+        """The vector of single slopes, then one for each factor and each wider interaction."""
+        slope = Parameter(f"{margin}_slope", Normal(0, 1))
+        labels = [x for term in self._slopes for x in term.effects_on(slope).names]
+        labels = [x.removeprefix(f"{slope.name}_") for x in labels]
+        return [
+            *([replace(slope, labels=labels)] if labels else []),
+            *(
+                Parameter(f"{slope.name}_{p.column}", slope.prior, SUM_TO_ZERO, p.groups)
+                for p in self._factors
+            ),
+            *(term.effects_on(slope) for term in self._vectors),
+        ]
 
-def slope_parameters(margin: str, predictors: Predictors) -> list[Parameter]:
-    """One parameter for the numbers and interactions, then one for each set of groups."""
-    name, prior = f"{margin}_slope", Normal(0, 1)
-    labels = [p.column for p in predictors if not p.groups]
-    for term in predictors.interactions:
-        labels += coefficient_names(differences(term))
-    return [
-        *([Parameter(name, prior, labels=labels)] if labels else []),
-        *(
-            Parameter(f"{name}_{p.column}", prior, SUM_TO_ZERO, p.groups)
-            for p in predictors
-            if p.groups
-        ),
-    ]
+    def design(self, trials: Trials, needed: np.ndarray) -> np.ndarray:
+        """[N, slopes] in the order of `parameters`. Only the `needed` rows must have values.
 
-
-def design(predictors: Predictors, trials: Trials, needed: np.ndarray) -> np.ndarray:
-    """[N, slopes] in the order of `slope_parameters`. Only the `needed` rows must have values."""
-    x: dict[Coding, np.ndarray] = {p: p.coded(trials, needed) for p in predictors}
-    blocks = [
-        *(x[p] for p in predictors if not p.groups),
-        *(differences(term, x.__getitem__).matrix for term in predictors.interactions),
-        *(x[p] - p.means for p in predictors if p.groups),
-    ]
-    return np.nan_to_num(np.hstack([np.empty((len(trials), 0)), *blocks]), posinf=0, neginf=0)
+        The columns of a wider interaction multiply its coefficients, and the others their values.
+        """
+        x: dict[Coding, np.ndarray] = {p: p.coded(trials, needed) for p in self}
+        blocks = [
+            *(Differences(t.sizes).per_difference(t.matrix(x.__getitem__)) for t in self._slopes),
+            *(x[p] - p.means if self._weighted else x[p] for p in self._factors),
+            *(term.matrix(x.__getitem__) for term in self._vectors),
+        ]
+        return np.nan_to_num(np.hstack([np.empty((len(trials), 0)), *blocks]), posinf=0, neginf=0)

@@ -1,12 +1,11 @@
 """Effects within subjects: the shifts that `depends_on` adds, and the values that they lead to.
 
 On a trial whose coded columns are x, a parameter's unconstrained coordinates are
-``u + x[1]·shift[1] + … + x[k]·shift[k]``. A subject's trials with the same x are one *condition*.
-Each term is one parameter, which for three groups or more holds several differences.
+``u + x[1]·b[1] + … + x[k]·b[k]``. Each term is one parameter, a *shift*, whose own unconstrained
+coordinates are those coefficients b. A subject's trials with the same x are one *condition*.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,9 +15,8 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.models.effects.coding import (
     Coding,
+    Term,
     accuracy,
-    coefficient_names,
-    differences,
     expand,
     measure_within,
     own_columns,
@@ -26,7 +24,6 @@ from fastproto.models.effects.coding import (
     trial_column,
 )
 from fastproto.models.parameters import Parameter, Space, Values, unknown_parameter
-from fastproto.models.supports import Differences
 
 _ROLE = "depends_on column"
 
@@ -66,19 +63,14 @@ class ShiftTable(NamedTuple):
     def of(cls, space: Space, columns: Values, rows: int) -> Self:
         """The table of the shifts that have these [N, k] columns."""
         starts = {p.name: at.start for p, at in space.free}
-        design, target, source, held = [], [], [], []
+        design, target, source, held = [np.empty((rows, 0))], [], [], []
         for p in (p for p in space.parameters if p.shift_of):
-            fixed = p.boxed(space.fixed[p.name]) if p.name in space.fixed else np.zeros(p.size)
-            coded = columns[p.name].T
-            coded = p.support.mixing @ coded if isinstance(p.support, Differences) else coded
-            for i, value in enumerate(p.support.unconstrain(fixed)):
-                column, coordinate = divmod(i, p.dimension // len(coded))
-                design.append(coded[column])
-                target.append(starts[str(p.shift_of)] + coordinate)
-                source.append(starts[p.name] + i if p.name in starts else -1)
-                held.append(value)
-        matrix = np.reshape(design, (len(held), rows)).T
-        return cls(matrix, np.array(target, int), np.array(source, int), np.array(held, float))
+            moved = p.dimension // columns[p.name].shape[1]  # the coordinates of its target
+            design.append(columns[p.name].repeat(moved, axis=1))
+            target += [starts[str(p.shift_of)] + i % moved for i in range(p.dimension)]
+            source += [starts[p.name] + i if p.name in starts else -1 for i in range(p.dimension)]
+            held += list(p.support.unconstrain(np.resize(space.fixed.get(p.name, 0.0), p.size)))
+        return cls(np.hstack(design), np.array(target, int), np.array(source, int), np.array(held))
 
 
 class ConditionTable(NamedTuple):
@@ -116,7 +108,7 @@ def measure_codings(
     for given in (given for given in named if given not in known):
         require_other_than(outcomes, given, trials)
     return {
-        given: known.get(given) or measure_within(_ROLE, given, trials, two_are_groups=True)[1:]
+        given: known.get(given) or measure_within(_ROLE, given, trials, two_are_groups=True)
         for given in named
     }
 
@@ -142,7 +134,6 @@ class Effects:
         declared: the model's other parameters.
         shifts: a parameter for each term of each parameter that varies.
         columns: by name, where each shift's coded columns are in a `ConditionTable`.
-        contrasts: the other pairs of groups by name, as weights on the numbers of the shifts.
     """
 
     def __init__(
@@ -153,10 +144,8 @@ class Effects:
     ) -> None:
         self.declared = parameters
         self._varying: dict[str, Parameter] = {}
-        self._terms: list[tuple[str, list[Coding]]] = []
-        self.shifts: list[Parameter] = []
+        self._terms: list[tuple[Parameter, Term]] = []  # each with its shift
         self.columns: dict[str, range] = {}
-        self.contrasts: dict[str, dict[str, float]] = {}
         for name, given in depends_on.items():
             p = _find(parameters, name)
             if p.name in self._varying:
@@ -168,39 +157,12 @@ class Effects:
                         f"The shifts of {p.name} follow from the column {unknown[0]!r}, which this "
                         "model has not seen. Use model.settle(trials), or a fit's model."
                     )
-                self._add(p, [Coding(column, *codings[column]) for column in term])
-
-    def _add(self, p: Parameter, term: list[Coding]) -> None:
-        coded, support = differences(term), p.support.of_effects
-        own = coefficient_names(coded)
-        endings = [""] if p.labels is None else [f"_{x}" for x in p.labels]
-        for label, weights in coded.contrasts.items():
-            if label in own:
-                continue
-            for end in endings:
-                parts = zip(own, weights.tolist(), strict=True)
-                self.contrasts[f"{p.name}_{label}{end}"] = {
-                    f"{p.name}_{x}{end}": weight for x, weight in parts if weight
-                }
-        title = own[0]
-        if len(own) > 1:
-            title = "_by_".join(coding.column for coding in term)
-            groups = tuple(len(coding.groups) or 2 for coding in term)
-            support = Differences(groups, p.size, centred=p.support.tied)
-        is_vector = len(own) > 1 or p.labels is not None
-        shift = replace(
-            p,
-            name=f"{p.name}_{title}",
-            prior=p.effect_prior,
-            support=support,
-            labels=[x + end for x in own for end in endings] if is_vector else None,
-            may_vanish=False,
-            shift_of=p.name,
-        )
-        self._terms.append((p.name, term))
-        self.shifts.append(shift)
-        start = sum(map(len, self.columns.values()))
-        self.columns[shift.name] = range(start, start + len(own))
+                coded = Term(Coding(column, *codings[column]) for column in term)
+                shift = coded.effects_on(p, prior=p.effect_prior, may_vanish=False, shift_of=p.name)
+                start = sum(map(len, self.columns.values()))
+                self.columns[shift.name] = range(start, start + coded.width)
+                self._terms.append((shift, coded))
+        self.shifts = [shift for shift, _ in self._terms]
 
     def table(self, trials: Trials) -> ConditionTable:
         """Each row's condition, and the coded columns of each condition."""
@@ -212,8 +174,7 @@ class Effects:
             cell = pd.factorize(cell * len(distinct) + codes)[0]  # numbered as they first occur
         index = (cell - cell[trials.offsets[trials.owner]]).astype(np.int32)
         first = np.unique(cell, return_index=True)[1]
-        blocks = [differences(term, lambda c: x[c][first]).matrix for _, term in self._terms]
-        coded = np.hstack(blocks)
+        coded = np.hstack([term.matrix(lambda c: x[c][first]) for _, term in self._terms])
         design = np.zeros((trials.n_subjects, index.max(initial=0) + 1, coded.shape[1]))
         design[trials.owner[first], index[first]] = coded
         return ConditionTable(index, design)
@@ -224,13 +185,14 @@ class Effects:
         rows = design[trials.owner, index]
         rows -= rows[trials.offsets[trials.owner]]
         gram, seen = rows.T @ rows, {name: list[int]() for name in self._varying}
-        for (name, term), shift in zip(self._terms, self.shifts, strict=True):
+        for shift, term in self._terms:
+            name = str(shift.shift_of)
             mine = seen[name] = [*seen[name], *self.columns[shift.name]]
             if np.linalg.matrix_rank(gram[np.ix_(mine, mine)], rtol=1e-10) < len(mine):
                 raise InputError(
-                    f"Within subjects, the term {'*'.join(x.column for x in term)!r} of {name} is "
-                    "confounded with those before it, or some of its groups never meet. Only the "
-                    "priors would divide their effects, so leave one out."
+                    f"Within subjects, the term '{term}' of {name} is confounded with those "
+                    "before it, or some of its groups never meet. Only the priors would divide "
+                    "their effects, so leave one out."
                 )
 
     def apply(self, table: ConditionTable, values: Values) -> Conditions:
@@ -240,11 +202,11 @@ class Effects:
             name: p.support.unconstrain(p.boxed(values[name]))[:, None]
             for name, p in self._varying.items()
         }
-        for (name, _), shift in zip(self._terms, self.shifts, strict=True):
-            p, numbers = self._varying[name], shift.boxed(values[shift.name])
-            for i, column in enumerate(self.columns[shift.name]):
-                u = p.support.of_effects.unconstrain(numbers[..., i * p.size : (i + 1) * p.size])
-                moved[name] = moved[name] + table.design[:, :, column, None, None] * u[:, None]
+        for shift, term in self._terms:
+            name, columns = str(shift.shift_of), self.columns[shift.name]
+            coefficients = shift.support.unconstrain(shift.boxed(values[shift.name]))
+            for column, b in zip(columns, np.split(coefficients, term.width, -1), strict=True):
+                moved[name] = moved[name] + table.design[:, :, column, None, None] * b[:, None]
         found = {
             name: np.broadcast_to(value[:, None], (subjects, count, *value.shape[1:]))
             for name, value in self.without_shifts(values).items()

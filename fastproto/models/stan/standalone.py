@@ -373,6 +373,7 @@ class Standalone:
             **({} if self.design is None else {"covariates": self.design.matrix[:, 1:]}),
         }
         found = {self.ours[name]: value for name, value in found.items()}
-        for shift, x in self.learner.shift_columns(trials).items():
-            found[self.conditions[shift]] = x if x.shape[1] > 1 else x[:, 0]
+        for p, x in zip(self.shifts, self.learner.shift_columns(trials).values(), strict=True):
+            coded = p.support.per_difference(x) if isinstance(p.support, Differences) else x[:, 0]
+            found[self.conditions[p.name]] = coded
         return {name: np.asarray(value).tolist() for name, value in found.items()}

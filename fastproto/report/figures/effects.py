@@ -9,7 +9,8 @@ from fastproto.checks.draws import require_fit
 from fastproto.errors import InputError
 from fastproto.inference.group_table import has_intervals, subjects_with_outcomes
 from fastproto.inference.result import Fit
-from fastproto.models.effects.coding import Coding, expand, own_columns, trial_column
+from fastproto.models.effects.coding import Coding
+from fastproto.models.effects.covariates import read_covariates
 from fastproto.models.effects.within import ShiftTable
 from fastproto.report.figures import canvas, marks
 from fastproto.report.figures.canvas import PAGE
@@ -88,13 +89,11 @@ def _conditions(fit: Fit, shifts: ShiftTable) -> list[_Levels]:
 
 
 def _covariates(fit: Fit) -> list[_Levels]:
-    found, trials = [], fit.trials
-    for given, *crossed in expand("covariates", fit.covariates, own_columns(trials)):
-        if fit.population is not None and not crossed:
-            cells = trial_column("covariates", given, trials).groupby(trials.owner).first()
-            coding = Coding.from_cells("covariate", given, cells, two_are_groups=True)
-            found.append(_levels(coding, coding.read(cells), fit.population.design))
-    return found
+    if fit.population is None:
+        return []
+    columns, terms = read_covariates(fit.trials, fit.covariates)
+    main = [term[0] for term in terms if len(term) == 1]
+    return [_levels(x, x.read(columns[x.given]), fit.population.design) for x in main]
 
 
 def _levels(coding: Coding, x: np.ndarray, design: np.ndarray) -> _Levels:
