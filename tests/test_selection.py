@@ -5,12 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from cases import reference
 from report_pages import assert_tidy, has_line, report
-from scipy import stats
 
 import fastproto as fp
-from fastproto.checks.scores.selection import Selection, random_effects
+from fastproto.checks.scores.selection import Selection
 
 QUICK = {"seed": 1, "draws": 1000, "workers": 1}
 LEARNER = fp.Prototype(fixed={"q": 0.05})
@@ -26,29 +24,6 @@ def fits():
         "chance": fp.fit(fp.Guessing(), trials, **QUICK),
         "mine": fp.fit(LEARNER, trials, **QUICK),
     }
-
-
-def test_random_effects_match_the_reference():
-    case = reference("model_selection")
-    found, expected = random_effects(np.array(case["log_evidence"])), case["expected"]
-    names = {"concentration": "alpha", "frequency": "frequency", "exceedance": "xp", "risk": "bor"}
-    for ours, theirs in (names | {"protected_exceedance": "pxp"}).items():
-        np.testing.assert_allclose(getattr(found, ours), expected[theirs], atol=1e-6)
-
-
-@pytest.mark.parametrize("subjects", [3, 3000])
-def test_exceedance_matches_dirichlet_draws(subjects):
-    rng = np.random.default_rng(1)
-    found = random_effects(rng.normal(0, 8, (subjects, 5)) - [0, 0, 0, 0, np.inf])
-    wins = np.bincount(rng.dirichlet(found.concentration, 200_000).argmax(1), minlength=5)
-    np.testing.assert_allclose(found.exceedance, wins / 200_000, atol=0.005)
-
-
-def test_equal_frequencies_are_not_called_a_lead():
-    rng = np.random.default_rng(2)
-    found = [random_effects(30 * np.eye(3)[rng.integers(3, size=20)]) for _ in range(200)]
-    assert np.mean([x.protected_exceedance.max() > 0.95 for x in found]) < 0.02
-    assert np.mean([x.exceedance.max() > 0.8 for x in found]) > 0.15  # the twin, unprotected
 
 
 def test_evidence_finds_who_guesses(fits):
@@ -134,8 +109,7 @@ def test_a_report_says_first_that_the_winner_misses(fits, tmp_path):
     np.testing.assert_allclose(halves["rmsd"] ** 2, [np.mean(x.group.excess**2) for x in curves])
     text = report([good, *rivals.values()], tmp_path, checks=False).text("verdict")
     assert text.index("The blunt model") < text.index("The chance model")
-    shares = good.overall()["frequency"].to_numpy() * 12
-    ends = np.column_stack(stats.beta(shares, 12 - shares).interval(0.9))
+    ends = good.overall()[["frequency_q5", "frequency_q95"]].to_numpy()
     assert has_line(fp.plot_comparison(good).axes[0], x=ends.ravel())
     (axes,) = (figure := fp.plot_learning_curves(good)).axes
     assert "90% band of sharp" in [key.get_text() for key in figure.legends[0].texts]
@@ -192,6 +166,38 @@ def test_blocks_may_be_runs_or_columns():
     for per in (1, "nothing", 2.5):
         with pytest.raises(fp.InputError, match="per"):
             fp.classify(trials, models, per=per)
+
+
+def test_steady_learners_are_classed_as_learners_in_every_block():
+    rng = np.random.default_rng(1)
+    stimuli = pd.DataFrame(np.indices([2, 16]).reshape(2, -1).T, columns=["a", "b"])
+    stimuli["kind"] = stimuli["a"] ^ (rng.random(32) < 0.25)  # a rule with exceptions
+    task = fp.Task.from_table(stimuli, features=["a", "b"], category="kind").replace(blocks=4)
+    models = {"exemplar": fp.Exemplar(), "rule": fp.Bound(features=["a"])}
+    trials = fp.simulate(models["exemplar"], task, n=8, params={"c": 20}, seed=1)
+    later = fp.classify(trials, models, per=32, **QUICK).assignments().query("block != '1'")
+    assert (later["model"] == "exemplar").all()
+    restarted = replace(trials, restart=trials.position % 32 == 0)  # the negative control
+    later = fp.classify(restarted, models, per=32, **QUICK).assignments().query("block != '1'")
+    assert (later["model"] == "rule").mean() > 0.5
+
+
+@pytest.mark.parametrize("per", [16, "feedback"])
+def test_a_block_has_the_terms_that_its_trials_have_in_the_whole_sequence(per):
+    trials = fp.simulate(LEARNER, n=2, seed=1)
+    trials = replace(trials, restart=trials.position % 32 == 0).score_where("trial > 16")
+    models = {"learner": LEARNER, "bound": fp.Bound(), "chance": fp.Guessing()}
+    found = fp.classify(trials, models, per=per, **QUICK)
+    block = trials.position // 16 + 1 if per == 16 else trials.feedback
+    terms = LEARNER.log_likelihood(trials.score_where(None), {"r": 2}, pointwise=True)[0]
+    expected = pd.Series(terms)[trials.scored].groupby([pd.Series(trials.owner), pd.Series(block)])
+    blocks = found.fits["learner"].trials
+    totals = LEARNER.log_likelihood(blocks, {"r": 2}, by_subject=True)[0]
+    np.testing.assert_allclose(totals, expected.sum())
+    assert found.blocks == (["2", "3", "4"] if per == 16 else ["0", "1"])
+    # The bound was fitted to the blocks without their history, which must make no difference.
+    again = fp.fit(fp.Bound(), blocks, **QUICK).posterior.log_evidence
+    np.testing.assert_allclose(found.fits["bound"].posterior.log_evidence, again, atol=0.3)
 
 
 def test_every_block_is_classified_by_its_bound(tmp_path):

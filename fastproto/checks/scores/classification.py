@@ -1,4 +1,4 @@
-"""Which strategy each person used in each block, by fitting every block apart."""
+"""Which strategy each person used in each block, from the evidence of that block's trials."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from fastproto import limits
-from fastproto.checks.predictive.subsets import Columns, read_subsets, take_rows
+from fastproto.checks.predictive.subsets import Columns, detachable, read_subsets, take_rows
 from fastproto.checks.scores.rivals import require_rivals
-from fastproto.checks.scores.selection import Selection
+from fastproto.checks.scores.selection import Selection, subject_labels
 from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_count
@@ -20,28 +20,33 @@ from fastproto.models.learners.bound import Bound
 from fastproto.models.learners.guessing import Guessing
 from fastproto.models.model import Model, require_model
 
+_PROBES = 8  # parameter values at which a model is tested for memory
+
 
 def classify(
     trials: Trials,
     models: Mapping[str, Model] | None = None,
     *,
     per: int | Columns = 100,
+    by: Columns | None = None,
     draws: int = 4000,
     seed: int | None = None,
     workers: int | None = None,
 ) -> Selection:
-    """Fit every model to each block of each subject apart, and compare them by evidence.
+    """Fit every model to each block of each subject, and compare them by evidence.
 
         fp.classify(trials, per=100).assignments()
 
-    A model that learns starts afresh in each block. In the result's `fits`, each block is a
-    subject, named like ``"7, block 2"``.
+    Each block has parameters of its own. A model that learns runs over all earlier trials of the
+    series, and only the block's are scored. In the result's `fits`, each block is a subject, named
+    like ``"7, block 2"``.
 
     Args:
         models: by name. By default the decision bounds: a rule on each feature, the linear bound,
             with two features a conjunction for each category, and guessing with and without bias.
         per: the trials in a block, counted within each series. A remainder of under half a block
             joins the block before it. Or the columns that mark the blocks.
+        by: columns that divide the subjects into groups, each with frequencies of its own.
     """
     if not isinstance(trials, Trials):
         raise InputError(
@@ -50,21 +55,60 @@ def classify(
     models = decision_bounds(trials.layout) if models is None else models
     if not isinstance(models, Mapping) or len(models) < 2:
         raise InputError(f"models must be a dict of two or more models by name; got {models!r}.")
-    block, names = _blocks(trials, per)
-    unit = trials.owner * len(names) + block
-    rows = np.argsort(unit, kind="stable")
-    apart = take_rows(trials, rows, unit[rows])
-    blocks = pd.Categorical.from_codes(block[rows[apart.offsets[:-1]]], names, ordered=True)
-    labels = pd.DataFrame({"subject": apart.subjects, "block": blocks})
-    own = [f"{subject}, block {name}" for subject, name in zip(apart.subjects, blocks, strict=True)]
-    apart, seed = replace(apart, subjects=np.array(own)), resolve_seed(seed)
     for name, model in models.items():  # before any is fitted
         require_model(model, f"models[{name!r}]")
-        model.settle(apart)
-    fits = {
-        x: fit(model, apart, draws=draws, seed=seed, workers=workers) for x, model in models.items()
-    }
-    return Selection.of(require_rivals(fits), labels)
+    settled = {name: model.settle(trials) for name, model in models.items()}
+    people, seed = subject_labels(trials, by), resolve_seed(seed)
+
+    block, names = _blocks(trials, per)
+    rows = np.flatnonzero(trials.selected)
+    unit = (trials.owner * len(names) + block)[rows]
+    rows, unit = rows[np.argsort(unit, kind="stable")], np.sort(unit)
+    subject, own = np.divmod(np.unique(unit), len(names))
+    labels = people.take(subject).reset_index(drop=True)
+    blocks = pd.Categorical.from_codes(own, names, ordered=True)
+    labels.insert(1, "block", blocks.remove_unused_categories())
+    titles = np.array(
+        [f"{x}, block {name}" for x, name in zip(labels["subject"], blocks, strict=True)]
+    )
+
+    whole = detachable(trials.unrestricted)
+    alone = replace(take_rows(whole, rows, unit), subjects=titles)
+    learners = [x for x, model in settled.items() if _has_memory(model, trials, alone, rows)]
+    shared = replace(_with_history(whole, rows, unit), subjects=titles) if learners else alone
+    fits = {}
+    for name, model in settled.items():
+        # A model without memory has the same likelihood on the blocks alone, at less cost.
+        some = shared if name in learners else alone
+        found = fit(model, some, draws=draws, seed=seed, workers=workers)
+        fits[name] = replace(found, trials=shared)
+    return Selection.of(require_rivals(fits), labels, seed=seed, workers=workers)
+
+
+def _has_memory(model: Model, trials: Trials, alone: Trials, rows: np.ndarray) -> bool:
+    """Whether any term of these `rows` of the trials changes when they are scored `alone`."""
+    values = model.space(trials.layout).probes(trials.n_subjects, _PROBES)
+    owner = trials.owner[rows[alone.offsets[:-1]]]
+    apart = model.score_trials(alone, {name: x[owner] for name, x in values.items()}, _PROBES)
+    return not np.allclose(model.score_trials(trials, values, _PROBES)[:, rows], apart, 0, 1e-12)
+
+
+def _with_history(trials: Trials, rows: np.ndarray, unit: np.ndarray) -> Trials:
+    """A subject for each unit, whose `rows` are scored and follow the rest of their series."""
+    starts = np.flatnonzero(trials.restart)
+    first = starts[np.cumsum(trials.restart)[rows] - 1]
+    is_last = np.append((np.diff(unit) != 0) | (np.diff(first) != 0), True)  # of a unit's series
+    lengths = (rows - first + 1)[is_last]
+    if lengths.sum() > limits.ROWS:
+        raise InputError(
+            f"With their histories, these blocks have {lengths.sum():,} trials, and the limit is "
+            f"{limits.ROWS:,}. Choose longer blocks with per=."
+        )
+    shift = np.cumsum(lengths) - lengths - first[is_last]  # from a row to its place in the result
+    history = np.arange(lengths.sum()) - np.repeat(shift, lengths)
+    scored = np.zeros(len(history), bool)
+    scored[rows + shift[np.cumsum(is_last) - is_last]] = True
+    return replace(take_rows(trials, history, np.repeat(unit[is_last], lengths)), scored=scored)
 
 
 def decision_bounds(layout: Layout) -> dict[str, Model]:

@@ -1,7 +1,7 @@
 """Who uses which model: random-effects selection (Stephan et al. 2009; Rigoux et al. 2014).
 
 Each subject is taken to follow one of the models, drawn from frequencies with a uniform Dirichlet
-prior. The posterior is the variational one, from each subject's log evidence for each model.
+prior. Each block and each group of subjects has frequencies of its own.
 """
 
 from dataclasses import dataclass
@@ -12,92 +12,88 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from fastproto import limits
+from fastproto.checks.predictive.subsets import Columns, read_subsets
+from fastproto.checks.scores.frequencies import RandomEffects, random_effects
 from fastproto.checks.scores.rivals import Rivals
 from fastproto.checks.wording import count, name_subjects
+from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit
+from fastproto.kernels.streams import Streams, resolve_seed
+from fastproto.parallel import thread_map
 
 CLEAR = 0.95  # a probability that settles a question
 _MOST_ERROR = 0.5  # of a log evidence, which then moves no odds by much
-_MOST_STEPS, _SETTLED = 100_000, 1e-10
-_NODES = 4001
+_MOST_SAMPLING_ERROR = 0.01  # of a probability or a frequency
+_SOME_EVIDENCE = 3.0  # a Bayes factor below this, and above its inverse, favours neither side
 
 
-class RandomEffects(NamedTuple):
-    """The posterior over M models, for n subjects.
+class Sample(NamedTuple):
+    """The subjects who share one set of frequencies, and their posterior.
 
     Attributes:
-        probability: [n, M] that each subject follows each model.
-        concentration: [M] of the frequencies' Dirichlet distribution.
-        exceedance: [M] the probability that each model is the most frequent.
-        risk: the probability that all are equally frequent (the Bayesian omnibus risk).
+        where: its `block` and its `group`, as far as there are any.
+        rows: those of `Selection.labels`.
     """
 
-    probability: np.ndarray
-    concentration: np.ndarray
-    exceedance: np.ndarray
-    risk: float
-
-    @property
-    def frequency(self) -> np.ndarray:
-        return self.concentration / self.concentration.sum()
-
-    def frequency_quantile(self, level: float) -> np.ndarray:
-        alpha = self.concentration
-        return special.betaincinv(alpha, alpha.sum() - alpha, level)
-
-    @property
-    def protected_exceedance(self) -> np.ndarray:
-        return (1 - self.risk) * self.exceedance + self.risk / len(self.exceedance)
-
-
-def random_effects(log_evidence: np.ndarray) -> RandomEffects:
-    """From ``log_evidence[n, M]``."""
-    relative = np.maximum(log_evidence - log_evidence.max(axis=1, keepdims=True), -1e6)
-    models, alpha = relative.shape[1], np.ones(relative.shape[1])
-    for _ in range(_MOST_STEPS):
-        g = special.softmax(relative + special.digamma(alpha), axis=1)
-        before, alpha = alpha, 1 + g.sum(axis=0)
-        if np.abs(alpha - before).max() < _SETTLED:
-            break
-    log_beta = special.gammaln(alpha).sum() - special.gammaln(alpha.sum())
-    varied = (g * relative + special.entr(g)).sum() + log_beta + special.gammaln(models)
-    equal = (special.logsumexp(relative, axis=1) - np.log(models)).sum()
-    return RandomEffects(g, alpha, _exceedance(alpha), float(special.expit(equal - varied)))
-
-
-def _exceedance(alpha: np.ndarray) -> np.ndarray:
-    """The chance that each of independent Gamma(alpha) is the largest, by quadrature in log t."""
-    low, high = special.gammaincinv(alpha.max(), 1e-14), special.gammainccinv(alpha.max(), 1e-14)
-    log_t = np.linspace(np.log(low), np.log(high), _NODES)[:, None]
-    density = np.exp(alpha * log_t - np.exp(log_t) - special.gammaln(alpha))
-    below = special.gammainc(alpha, np.exp(log_t))
-    found = (density / below * below.prod(axis=1, keepdims=True)).sum(axis=0)
-    return found / found.sum()
+    where: dict[str, str]
+    rows: np.ndarray
+    posterior: RandomEffects
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Selection(Rivals):
     """Which model describes whom. The models are in order of frequency.
 
-        fp.compare(fits, method="evidence").assignments()
+        fp.compare(fits, method="evidence", by="group").assignments()
 
     Attributes:
-        labels: a row for each subject of the fits, with its `subject` and, from `classify`, its
-            `block`. The group is then judged block by block.
+        labels: a row for each subject of the fits, with its `subject`, its `block` if it is from
+            `classify`, and its `group` if there was a `by`.
+        samples: one for each block and group.
+        ungrouped: with groups, one for each block, in which all groups share their frequencies.
     """
 
     labels: pd.DataFrame
+    samples: list[Sample]
+    ungrouped: list[Sample]
 
     @classmethod
-    def of(cls, fits: dict[str, Fit], labels: pd.DataFrame | None = None) -> Self:
+    def of(
+        cls,
+        fits: dict[str, Fit],
+        labels: pd.DataFrame | None = None,
+        *,
+        by: Columns | None = None,
+        seed: int | None = None,
+        workers: int | None = None,
+    ) -> Self:
+        """The selection among these fits. `seed` is by default the first one's."""
         for name, fit in fits.items():
             _require_evidence(name, fit)
-        if labels is None:
-            labels = pd.DataFrame({"subject": next(iter(fits.values())).trials.subjects})
-        names, shares = list(fits), cls(fits=fits, labels=labels).probability.sum(axis=0)
-        order = np.argsort(-shares, kind="stable")
-        return cls(fits={names[m]: fits[names[m]] for m in order}, labels=labels)
+        first = next(iter(fits.values()))
+        labels = subject_labels(first.trials, by) if labels is None else labels
+        evidence = np.column_stack([fit.posterior.log_evidence for fit in fits.values()])
+        own = _divide(labels, ["block", "group"])
+        parts = own + (_divide(labels, ["block"]) if "group" in labels else [])
+        streams = Streams.from_seed(resolve_seed(first.seed if seed is None else seed), len(parts))
+
+        def sample(i: int) -> RandomEffects:
+            return random_effects(evidence[parts[i][1]], streams[[i]].fork("frequencies"))
+
+        posteriors = thread_map(sample, range(len(parts)), workers=workers)
+        shares = np.sum([x.probability.sum(axis=0) for x in posteriors[: len(own)]], axis=0)
+        names, order = list(fits), np.argsort(-shares, kind="stable")
+        found = [
+            Sample(*part, x.in_order(order)) for part, x in zip(parts, posteriors, strict=True)
+        ]
+        return cls(
+            fits={names[m]: fits[names[m]] for m in order},
+            labels=labels,
+            samples=found[: len(own)],
+            ungrouped=found[len(own) :],
+        )
 
     @cached_property
     def log_evidence(self) -> np.ndarray:
@@ -109,28 +105,26 @@ class Selection(Rivals):
         """The blocks' labels, in order. Empty unless the result is from `classify`."""
         return list(self.labels["block"].cat.categories) if "block" in self.labels else []
 
-    @cached_property
-    def _groups(self) -> list[tuple[np.ndarray, RandomEffects]]:
-        """The rows of each block, and their posterior."""
-        codes = self.labels["block"].cat.codes if self.blocks else np.zeros(len(self.labels))
-        each = [np.flatnonzero(codes == code) for code in range(max(len(self.blocks), 1))]
-        return [(rows, random_effects(self.log_evidence[rows])) for rows in each]
+    @property
+    def groups(self) -> list[str]:
+        """The groups' labels, in order. Empty unless there was a `by`."""
+        return list(self.labels["group"].cat.categories) if "group" in self.labels else []
 
     @cached_property
     def probability(self) -> np.ndarray:
         """[subjects, models] that each follows each, given the group's frequencies too."""
         found = np.empty(self.log_evidence.shape)
-        for rows, posterior in self._groups:
+        for _, rows, posterior in self.samples:
             found[rows] = posterior.probability
         return found
 
     @property
     def decisive(self) -> bool:
-        """Whether the best model is clearly the most frequent, in every block."""
-        return all(posterior.protected_exceedance[0] > CLEAR for _, posterior in self._groups)
+        """Whether the best model is clearly the most frequent, in every block and group."""
+        return all(x.posterior.protected_exceedance[0] > CLEAR for x in self.samples)
 
     def overall(self) -> pd.DataFrame:
-        """A row for each model, or for each block and model.
+        """A row for each model, in each block and group.
 
         `frequency` is the share of the population that follows it, with its 90% interval.
         `protected_exceedance` is the probability that no other is more frequent, allowing that all
@@ -139,22 +133,43 @@ class Selection(Rivals):
         over subjects, with the Monte Carlo error `mcse`.
         """
         errors, tables = self._errors, []
-        for rows, posterior in self._groups:
+        for where, rows, posterior in self.samples:
             assigned = posterior.probability.argmax(axis=1)
             table = {
                 "model": list(self.fits),
                 "frequency": posterior.frequency,
-                "frequency_q5": posterior.frequency_quantile(0.05),
-                "frequency_q95": posterior.frequency_quantile(0.95),
+                "frequency_q5": posterior.interval[0],
+                "frequency_q95": posterior.interval[1],
                 "protected_exceedance": posterior.protected_exceedance,
                 "exceedance": posterior.exceedance,
                 "subjects_best": np.bincount(assigned, minlength=len(self.fits)),
                 "log_evidence": self.log_evidence[rows].sum(axis=0),
                 "mcse": np.linalg.norm(errors[rows], axis=0),
             }
-            block = {"block": self.labels["block"].iloc[rows[0]]} if self.blocks else {}
-            tables.append(pd.DataFrame(block | table))
+            tables.append(pd.DataFrame(where | table))
         return pd.concat(tables, ignore_index=True)
+
+    def group_differences(self) -> pd.DataFrame:
+        """Whether the groups differ in their frequencies: one row, or one for each block.
+
+        `bayes_factor` sets separate frequencies for each group against one set for all.
+        `p_differ` is the probability of the first, if both were equally likely beforehand. `mcse`
+        is the error that sampling the frequencies adds to `log_bayes_factor`.
+        """
+        if not self.groups:
+            raise InputError("There are no groups to compare. Name their column with by=.")
+        rows = []
+        for where, _, together in self.ungrouped:
+            apart = [x.posterior for x in self.samples if where.items() <= x.where.items()]
+            # Each factor is against equal frequencies, whose evidence cancels.
+            log_factor = sum(x.log_bayes_factor for x in apart) - together.log_bayes_factor
+            errors = [x.log_bayes_factor_mcse for x in (*apart, together)]
+            mcse = np.linalg.norm(errors)
+            rows.append(where | {"log_bayes_factor": log_factor, "mcse": mcse})
+        table = pd.DataFrame(rows)
+        with np.errstate(over="ignore"):
+            factor = np.exp(table["log_bayes_factor"])
+        return table.assign(bayes_factor=factor, p_differ=special.expit(table["log_bayes_factor"]))
 
     def by_subject(self) -> pd.DataFrame:
         """A row for each subject and model, or for each subject, block and model.
@@ -198,6 +213,11 @@ class Selection(Rivals):
                     f"The evidence for {name} cannot be trusted for {whom}: the fit failed its "
                     f"convergence checks, or has a Monte Carlo error above {_MOST_ERROR}."
                 )
+        if (error := max(x.posterior.mcse for x in self.samples)) > _MOST_SAMPLING_ERROR:
+            found.append(
+                f"The models' frequencies and exceedance probabilities have a Monte Carlo error of "
+                f"up to {error:.2f}. Compare fewer models."
+            )
         return found
 
     def verdict(self) -> str:
@@ -206,8 +226,14 @@ class Selection(Rivals):
             alone = special.softmax(self.log_evidence[0])[0]
             found = [f"By the evidence, {self.best} is the most probable model, at {alone:.2f}."]
             return " ".join(found + self.problems())
-        ends = sorted({0, len(self._groups) - 1})
-        found = [self._most_frequent(group) for group in ends]
+        ends = [{"block": x} for x in dict.fromkeys(self.blocks[:1] + self.blocks[-1:])] or [{}]
+        found = []
+        for end in ends:
+            found += [
+                self._most_frequent(x) for x in self.samples if end.items() <= x.where.items()
+            ]
+            if self.groups:
+                found.append(self._difference(end))
         wins = np.bincount(self.probability.argmax(axis=1), minlength=len(names))
         shares = ", ".join(f"{name} for {n:,}" for name, n in zip(names, wins, strict=True) if n)
         sure = int(np.sum(self.probability.max(axis=1) > CLEAR))
@@ -217,16 +243,60 @@ class Selection(Rivals):
         )
         return " ".join(found + self.problems())
 
-    def _most_frequent(self, group: int) -> str:
-        posterior = self._groups[group][1]
+    def _most_frequent(self, sample: Sample) -> str:
+        where, _, posterior = sample
         top = int(posterior.frequency.argmax())
         chance = posterior.protected_exceedance[top]
-        opening = f"In block {self.blocks[group]}" if self.blocks else "By the evidence"
+        place = " and ".join(f"{name} {label}" for name, label in where.items())
         return (
-            f"{opening}, {list(self.fits)[top]} is the most frequent model, at "
-            f"{posterior.frequency[top]:.0%}: {'a' if chance > CLEAR else 'no'} clear lead "
-            f"(protected exceedance {chance:.2f})."
+            f"{f'In {place}' if place else 'By the evidence'}, {list(self.fits)[top]} is the most "
+            f"frequent model, at {posterior.frequency[top]:.0%}: "
+            f"{'a' if chance > CLEAR else 'no'} clear lead (protected exceedance {chance:.2f})."
         )
+
+    def _difference(self, where: dict[str, str]) -> str:
+        row = [x.where for x in self.ungrouped].index(where)
+        factor = self.group_differences()["bayes_factor"].iloc[row]
+        if factor > _SOME_EVIDENCE:
+            finding = "favours different frequencies in the groups"
+        elif factor < 1 / _SOME_EVIDENCE:
+            finding = "favours the same frequencies in all groups"
+        else:
+            finding = "does not tell whether the groups differ"
+        opening = f"In block {where['block']}, the" if where else "The"
+        return f"{opening} evidence {finding} (Bayes factor {factor:.3g} for a difference)."
+
+
+def subject_labels(trials: Trials, by: Columns | None) -> pd.DataFrame:
+    """A row for each subject, with its `group` if there are columns to divide them `by`."""
+    labels = pd.DataFrame({"subject": trials.subjects})
+    if by is None:
+        return labels
+    member, table = read_subsets(trials, by, "by")
+    own, columns = member[trials.offsets[:-1]], ", ".join(table)
+    if len(mixed := np.unique(trials.owner[member != own[trials.owner]])):
+        raise InputError(
+            f"by must put each subject in one group, and {columns} changes within "
+            f"{name_subjects(trials.subjects[mixed])}. To compare parts of each subject's trials, "
+            "use classify with per=."
+        )
+    if not 2 <= len(table) <= limits.GROUPS:
+        raise InputError(
+            f"by must divide the subjects into 2 to {limits.GROUPS} groups; {columns} gives "
+            f"{len(table):,}."
+        )
+    names = [", ".join(row) for row in table.to_numpy()]
+    return labels.assign(group=pd.Categorical.from_codes(own, names))
+
+
+def _divide(labels: pd.DataFrame, columns: list[str]) -> list[tuple[dict[str, str], np.ndarray]]:
+    """The values and the rows of each combination of those `columns` that the labels have."""
+    if not (present := [name for name in columns if name in labels]):
+        return [({}, np.arange(len(labels)))]
+    return [
+        (dict(zip(present, values, strict=True)), rows.index.to_numpy())
+        for values, rows in labels.groupby(present, observed=True)
+    ]
 
 
 def _require_evidence(name: str, fit: Fit) -> None:

@@ -29,6 +29,15 @@ def bridge_sample(density: LogPosterior, theta: np.ndarray, stream: Streams) -> 
     sampled = (density(held) - mixture.log_density(held.mT))[0] + log_sizes
     if not np.isfinite(sampled).all():
         return np.nan, np.nan
+    return bridge_estimate(drawn, sampled)
+
+
+def bridge_estimate(drawn: np.ndarray, sampled: np.ndarray) -> tuple[float, float]:
+    """The log of a density's normalising constant, and its Monte Carlo error.
+
+    The arguments are the log ratios of the density to a proposal, at the proposal's draws and at
+    those of `CHAINS` chains end to end. Both include the log of the ratio of the two sample sizes.
+    """
 
     def misassigned(log_evidence: float) -> tuple[np.ndarray, np.ndarray]:
         return special.expit(drawn - log_evidence), special.expit(log_evidence - sampled)
