@@ -167,6 +167,15 @@ def test_studies_start_from_saved_fits():
     assert run("recover a/prototype.nc --lapse") == run("recover a/prototype.nc --blocks 2") == 2
 
 
+def test_frequencies_are_given_by_the_columns_that_divide_the_subjects(trials):
+    line = f"compare trials.csv {COLUMNS} --models prototype,guessing --method evidence {QUICK}"
+    assert run(f"{line} --by subject --out a") == 0
+    fits = {name: fp.load(f"a/{name}.nc") for name in ("prototype", "guessing")}
+    expected = fp.compare(fits, method="evidence", by="subject", seed=1).group_differences()
+    pd.testing.assert_frame_equal(pd.read_csv("a/group_differences.csv"), expected)
+    assert run(f"{line} --by feedback --out b") == 2  # it could only split the absent report
+
+
 def test_each_block_is_classified_in_one_command(trials):
     assert run(f"classify trials.csv {COLUMNS} --per 32 {QUICK} --out a") == 0
     assert_summary("a", fp.classify(trials, per=32, seed=1, workers=1))

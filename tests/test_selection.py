@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from report_pages import assert_tidy, has_line, report
+from scipy import special
 
 import fastproto as fp
 from fastproto.checks.scores.selection import Selection
@@ -37,6 +38,52 @@ def test_evidence_finds_who_guesses(fits):
     assert overall["log_evidence"]["chance"] == pytest.approx(12 * 64 * np.log(0.5))
     np.testing.assert_allclose(each.groupby("subject")["probability"].sum(), 1)
     assert len(chosen.summary()) == 2 + 24
+
+
+def with_groups(fits, **columns):
+    trials = fits["mine"].trials
+    table = pd.DataFrame({name: np.repeat(list(x), trials.counts) for name, x in columns.items()})
+    return {name: replace(fit, trials=replace(trials, table=table)) for name, fit in fits.items()}
+
+
+def test_groups_get_their_own_frequencies_and_a_bayes_factor(fits, tmp_path):
+    fits = with_groups(fits, arm="a" * 9 + "b" * 3, site="xyz" * 4, lab="l" * 12)
+    sure = np.where(np.arange(12) < 9, 0.0, -200.0)  # so that the posteriors are beta distributions
+    fits["mine"] = replace(
+        fits["mine"], posterior=replace(fits["mine"].posterior, log_evidence=sure)
+    )
+    for by, counts in (("arm", [(9, 0), (0, 3)]), ("site", [(3, 1)] * 3)):
+        chosen = fp.compare(fits, method="evidence", by=by)
+        alpha = np.add(counts, 1)
+        expected = special.beta(*alpha.T).prod() / special.beta(10, 4)
+        assert chosen.group_differences()["bayes_factor"].item() == pytest.approx(
+            expected, rel=0.02
+        )
+        shares = chosen.overall().query("model == 'mine'")["frequency"]
+        np.testing.assert_allclose(shares, alpha[:, 0] / alpha.sum(axis=1), atol=0.01)
+        assert ("favours different frequencies" in chosen.verdict()) == (by == "arm")
+        assert_tidy(fp.plot_comparison(chosen, width=3.4))
+    assert chosen.assignments()["group"].tolist() == list("xyz" * 4)
+    assert "Bayes factor" in report(chosen, tmp_path).text("verdict")
+    again = fp.compare(fits, method="evidence", by="site", workers=1)
+    pd.testing.assert_frame_equal(again.summary(), chosen.summary())
+    for options, message in (
+        ({"method": "evidence", "by": "feedback"}, "feedback changes within"),
+        ({"method": "evidence", "by": "lab"}, "2 to 64 groups"),
+        ({"method": "loo", "by": "arm"}, "by applies to"),
+    ):
+        with pytest.raises(fp.InputError, match=message):
+            fp.compare(fits, **options)
+
+
+def test_groups_are_compared_in_each_block():
+    models = {"chance": fp.Guessing(), "bound": fp.Bound()}
+    found = fp.classify(switching(), models, by="subject", **QUICK)
+    assert len(found.overall()) == 3 * 4 * 2
+    # Four people who each use the same strategy, apart against together: (1/2)^4 / (1/5).
+    np.testing.assert_allclose(found.group_differences()["bayes_factor"][1:], 5 / 16, rtol=0.02)
+    assert "In block 3 and group 2, bound is" in found.verdict()
+    assert_tidy(fp.plot_comparison(found))
 
 
 def test_evidence_that_is_missing_or_poor_is_named(fits):

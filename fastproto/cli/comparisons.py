@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import fastproto as fp
+from fastproto.checks.scores.selection import Selection, divides_subjects, subject_labels
 from fastproto.cli.console import caution, say, show
 from fastproto.cli.fits import fit_announced, repeat_cautions, require_by
 from fastproto.cli.inputs import given, read_fits, read_trials, refuse
@@ -20,6 +21,7 @@ from fastproto.kernels.streams import resolve_seed
 from fastproto.parallel import LOG
 
 _TABLES = ("overall.csv", "by_subject.csv")
+_DIFFERENCES = "group_differences.csv"
 
 
 def compare(args: Namespace) -> bool:
@@ -30,12 +32,13 @@ def compare(args: Namespace) -> bool:
         raise InputError("--method evidence takes each subject apart. Leave out --pooling partial.")
     own: dict[str, fp.Fit] = {}
     rivals = read_rivals(args) if "models" in args else {}
-    with output_for(args, *_TABLES, "pointwise.csv", *_file_names(rivals)) as out:
+    with output_for(args, *_TABLES, "pointwise.csv", _DIFFERENCES, *_file_names(rivals)) as out:
         try:
             fits = _fit_rivals(args, rivals, own) if rivals else _saved_fits(args)
             LOG.info("Scoring the models.")
             options = given(args, "method", "min_trials", "exact", "seed", "workers")
-            comparison = fp.compare(fits, **options)
+            groups = _groups(args, next(iter(fits.values())).trials)
+            comparison = fp.compare(fits, by=groups, **options)
             show(comparison.overall(), whole=True)
             say(args, comparison.verdict())
         except BaseException:  # Ctrl-C or a refusal does not cost the finished fits
@@ -52,13 +55,15 @@ def compare(args: Namespace) -> bool:
 
 
 def classify(args: Namespace) -> bool:
-    with output_for(args, *_TABLES) as out:
+    with output_for(args, *_TABLES, _DIFFERENCES) as out:
         if "models" not in args:
             refuse(args, MODEL, "needs --models, such as bound,bound+features=x,guessing.")
         trials = read_trials(args)
         rivals = constrain(args, read_rivals(args), trials) if "models" in args else None
         LOG.info("Fitting each model to each block of each subject.")
-        chosen = fp.classify(trials, rivals, **given(args, "per", "draws", "seed", "workers"))
+        options = given(args, "per", "draws", "seed", "workers")
+        groups = vars(args).pop("by", None)  # this report has no predictive check to split
+        chosen = fp.classify(trials, rivals, by=groups, **options)
         out.require_free(*_file_names(chosen.fits))
         try:
             show(chosen.overall(), whole=True)
@@ -79,12 +84,29 @@ def _keep_unfinished(out: Output, fits: dict[str, fp.Fit]) -> None:
     print(f"To compare those: fastproto compare {shlex.quote(str(out.folder))}")
 
 
+def _groups(args: Namespace, trials: fp.Trials) -> list[str] | None:
+    """The columns of ``--by`` that divide the subjects, if the comparison is by evidence.
+
+    All of them split the report's predictive check, also those that change within a subject.
+    """
+    names = list(getattr(args, "by", [])) if getattr(args, "method", None) == "evidence" else []
+    between = [name for name in names if divides_subjects(trials, name)]
+    if not names or between != names:
+        require_by(args, trials)
+    if between:
+        subject_labels(trials, between)  # refuses too many groups
+    return between or None
+
+
 def _tables(comparison: Any) -> dict[str, Any]:
-    return {
+    tables = {
         SUMMARY: comparison.summary(),
         "overall.csv": comparison.overall(),
         "by_subject.csv": comparison.by_subject(),
     }
+    if isinstance(comparison, Selection) and comparison.groups:
+        tables[_DIFFERENCES] = comparison.group_differences()
+    return tables
 
 
 def _fit_rivals(
@@ -92,7 +114,7 @@ def _fit_rivals(
 ) -> dict[str, fp.Fit]:
     """Fill `fits`. Covariates skip a model without parameters, so that guessing can be a rival."""
     trials, seed = read_trials(args), resolve_seed(getattr(args, "seed", None))
-    require_by(args, trials)
+    _groups(args, trials)  # checks --by before any fit
     models = constrain(args, rivals, trials)
     free = [name for name, model in models.items() if space(model, trials).dimension]
     for name, model in models.items():
@@ -108,7 +130,6 @@ def _saved_fits(args: Namespace) -> dict[str, fp.Fit]:
     table = len(args.files) == 1 and re.search(r"\.(?!nc$)[A-Za-z]+$", args.files[0])
     if table or len(fits := read_fits(args.files)) < 2:
         raise InputError("compare takes two or more different saved fits, or trials and --models.")
-    require_by(args, next(iter(fits.values())).trials)
     return fits
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from fastproto.checks.predictive.subsets import Columns
 from fastproto.checks.scores.lfo import MIN_TRIALS, lfo
 from fastproto.checks.scores.loo import loo
 from fastproto.checks.scores.rivals import Rivals, require_rivals
@@ -106,6 +107,7 @@ def compare(
     fits: Mapping[str, Fit],
     *,
     method: str | None = None,
+    by: Columns | None = None,
     min_trials: int | None = None,
     exact: bool = False,
     seed: int | None = None,
@@ -121,6 +123,8 @@ def compare(
             any fit is pooled. ``"lfo"``, the default otherwise, and ``"loo"`` ask which best
             predicts a further trial of the same subject. ``"evidence"`` asks which model describes
             whom, and how frequent each is.
+        by: for ``"evidence"``, columns that divide the subjects into groups. Each group gets its
+            own frequencies, and `group_differences` has the Bayes factor that those differ.
         min_trials, exact, seed: those of `lfo`. Giving `min_trials` selects ``"lfo"``.
     """
     fits = require_rivals(fits)
@@ -133,7 +137,9 @@ def compare(
     if exact and method not in ("lfo", "subjects"):
         raise InputError(f'exact applies to method="lfo" or "subjects"; got method="{method}".')
     if method == "evidence":
-        return Selection.of(fits)
+        return Selection.of(fits, by=by, seed=seed, workers=workers)
+    if by is not None:
+        raise InputError(f'by applies to method="evidence" only; got method="{method}".')
 
     def score(fit: Fit) -> Score:
         if method == "subjects":

@@ -267,6 +267,12 @@ class Selection(Rivals):
         return f"{opening} evidence {finding} (Bayes factor {factor:.3g} for a difference)."
 
 
+def divides_subjects(trials: Trials, column: str) -> bool:
+    """Whether a column has one value for each subject, and more than one in all."""
+    member, _ = read_subsets(trials, column, "by")
+    return bool(member.any() and (member == member[trials.offsets[trials.owner]]).all())
+
+
 def subject_labels(trials: Trials, by: Columns | None) -> pd.DataFrame:
     """A row for each subject, with its `group` if there are columns to divide them `by`."""
     labels = pd.DataFrame({"subject": trials.subjects})

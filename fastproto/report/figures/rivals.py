@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -73,34 +74,70 @@ def plot_learning_curves(
 
 
 def _selection(chosen: Selection, width: float) -> Figure:
-    names = list(chosen.fits)
-    colours, subjects = marks.distinct_colours(len(names)), chosen.labels["subject"].unique()
+    """The frequencies of each group, or of everyone, and below them the subjects' own models."""
+    names, people = list(chosen.fits), chosen.labels.drop_duplicates("subject")
+    colours, subjects = marks.distinct_colours(len(names)), people["subject"].to_numpy()
     row_names = [text(name, 12) for name in chosen.blocks] or [text(name) for name in names]
-    figure, (group, each) = canvas.panels(
-        2,
+    table, last = chosen.overall(), max(len(chosen.groups), 1)
+    figure, (*grid, each) = canvas.panels(
+        last + 1,
         height=max(0.15 * len(names), 1.2),
         left=canvas.left_of(row_names),
-        wide=[0, 1],
+        wide=[last] if chosen.groups else [0, 1],
+        gap=canvas.BARE,
         width=width,
     )
-    order = (_by_block if chosen.blocks else _at_once)(chosen, group, each, colours)
+    draw = _frequencies_by_block if chosen.blocks else _frequencies
+    for axes, name in zip(grid, chosen.groups or [""], strict=True):
+        own = table[table["group"] == name] if chosen.groups else table
+        draw(chosen, axes, own, colours, f"group {name}" if chosen.groups else "the population")
+        if chosen.groups:  # on one scale, which the first panel of each row shows
+            (axes.set_ylim if chosen.blocks else axes.set_xlim)(0, 1)
+            axes.tick_params(labelleft=axes.get_position().x0 == grid[0].get_position().x0)
+    group = people["group"].cat.codes.to_numpy() if chosen.groups else np.zeros(len(people), int)
+    order = (_by_block if chosen.blocks else _at_once)(chosen, each, group, colours)
     named = len(subjects) * LINE < canvas.inches(each)[0]
     canvas.name_columns(each, subjects[order] if named else [])
+    for edge in np.bincount(group).cumsum()[:-1] - 0.5:
+        each.axvline(edge, color=INK, linewidth=1)
     each.set_xlim(-0.5, len(subjects) - 0.5)
-    each.set_xlabel("subject" if named else f"{len(subjects):,} subjects, sorted")
+    x_label = "subject" if named else f"{len(subjects):,} subjects, sorted"
+    each.set_xlabel(f"{x_label}, by group" if chosen.groups else x_label)
     keys = {name: Patch(color=x) for name, x in zip(names, colours, strict=True)}
-    return canvas.finish(figure, keys if chosen.blocks else {})  # or else the bars are the key
+    title = ""
+    if chosen.groups and not chosen.blocks:
+        factor = chosen.group_differences()["bayes_factor"].item()
+        title = f"Bayes factor that the groups differ: {factor:.3g}"
+    return canvas.finish(figure, keys if chosen.blocks else {}, title)  # else the bars are the key
 
 
-def _at_once(chosen: Selection, group: Axes, each: Axes, colours: list[Any]) -> np.ndarray:
-    """Frequencies, and a stack of probabilities for each subject. Returns the subjects' order."""
-    table, p = chosen.overall(), chosen.probability
+def _frequencies(
+    chosen: Selection, axes: Axes, table: pd.DataFrame, colours: list[Any], title: str
+) -> None:
     rows = np.arange(len(table))
-    group.barh(rows, table["frequency"], 0.75, color=colours)
-    marks.intervals(group, rows, table["frequency_q5"], table["frequency_q95"], color=INK, lw=1)
-    canvas.name_rows(group, [text(name) for name in table["model"]])
-    canvas.label(group, "frequency, with 90% interval", "model", "the population")
-    order = np.lexsort([-p.max(axis=1), p.argmax(axis=1)])
+    axes.barh(rows, table["frequency"], 0.75, color=colours)
+    marks.intervals(axes, rows, table["frequency_q5"], table["frequency_q95"], color=INK, lw=1)
+    canvas.name_rows(axes, [text(name) for name in chosen.fits])
+    canvas.label(axes, "frequency, with 90% interval", "model", title)
+
+
+def _frequencies_by_block(
+    chosen: Selection, axes: Axes, table: pd.DataFrame, colours: list[Any], title: str
+) -> None:
+    for m, (name, colour) in enumerate(zip(chosen.fits, colours, strict=True)):
+        own = table[table["model"] == name].set_index("block").reindex(chosen.blocks)
+        shares, low, high = own[["frequency", "frequency_q5", "frequency_q95"]].to_numpy().T
+        axes.fill_between(range(len(own)), low, high, color=colour, alpha=0.15, linewidth=0)
+        axes.plot(shares, color=colour, marker=marks.marker(m), markersize=3.5, linewidth=1.2)
+    canvas.name_columns(axes, chosen.blocks)
+    axes.set_ylim(bottom=0)
+    canvas.label(axes, "block", "frequency", f"{title}, with 90% intervals")
+
+
+def _at_once(chosen: Selection, each: Axes, group: np.ndarray, colours: list[Any]) -> np.ndarray:
+    """A stack of probabilities for each subject, by ``group[subjects]``. Returns their order."""
+    p = chosen.probability
+    order = np.lexsort([-p.max(axis=1), p.argmax(axis=1), group])
     tops, edges = np.pad(p[order].cumsum(axis=1), [(0, 0), (1, 0)]).T, np.arange(len(p) + 1) - 0.5
     for low, high, colour in zip(tops, tops[1:], colours, strict=False):
         each.stairs(high, edges, baseline=low, fill=True, color=colour, linewidth=0)
@@ -109,23 +146,16 @@ def _at_once(chosen: Selection, group: Axes, each: Axes, colours: list[Any]) -> 
     return order
 
 
-def _by_block(chosen: Selection, group: Axes, each: Axes, colours: list[Any]) -> np.ndarray:
-    """Frequencies over blocks, and a cell for each subject and block. Returns their order."""
+def _by_block(chosen: Selection, each: Axes, group: np.ndarray, colours: list[Any]) -> np.ndarray:
+    """A cell for each subject and block, by ``group[subjects]``. Returns the subjects' order."""
     blocks, p = chosen.blocks, chosen.probability
-    table = chosen.overall()[["frequency", "frequency_q5", "frequency_q95"]]
-    for m, colour in enumerate(colours):
-        shares, low, high = table.to_numpy()[m :: len(colours)].T
-        group.fill_between(range(len(blocks)), low, high, color=colour, alpha=0.15, linewidth=0)
-        group.plot(shares, color=colour, marker=marks.marker(m), markersize=3.5, linewidth=1.2)
-    canvas.name_columns(group, blocks)
-    group.set_ylim(bottom=0)
-    canvas.label(group, "block", "frequency", "the population, with 90% intervals")
     subject, block = chosen.labels["subject"].factorize()[0], chosen.labels["block"].cat.codes
     model = np.full((len(blocks), subject.max() + 1), len(colours))
     model[block, subject] = p.argmax(axis=1)
     chance = np.zeros(model.shape)
     chance[block, subject] = p.max(axis=1)
-    order, edges = np.lexsort(model), np.arange(model.shape[1] + 1) - 0.5  # the last block leads
+    order = np.lexsort([*model, group])  # within a group, the last block leads
+    edges = np.arange(model.shape[1] + 1) - 0.5
     for row, m in np.ndindex(len(blocks), len(colours)):
         if (heights := np.where(model[row] == m, chance[row], 0)[order]).any():
             look: dict[str, Any] = {"fill": True, "color": colours[m], "linewidth": 0}

@@ -19,6 +19,8 @@ def rivals_section(rivals: Rivals, by: Columns | None, workers: int | None) -> S
         section.record["method"] = "log evidence, with random effects"
         caption = "How frequent each model is, and whom it describes."
         section.draw(caption, plot_comparison, rivals)
+        if rivals.groups:
+            section.tabulate("Whether the groups differ", rivals.group_differences())
         section.tabulate("The most probable model of each", rivals.assignments())
     elif isinstance(rivals, Comparison):
         section.record |= {"method": METHODS[rivals.method]} | score_record(
