@@ -11,6 +11,7 @@ from scipy import stats
 
 import fastproto as fp
 from fastproto.cli import main
+from fastproto.data.tasks.own_task import OwnTask
 from fastproto.kernels.streams import Streams
 
 LATE = "trial > 24 and trial % 5 != 0"
@@ -158,6 +159,11 @@ def test_a_study_on_ones_own_trials_scores_the_same_ones():
         for x in (whole, whole.score_where("trial > 46"))
     ]
     assert errors[1] > 1.2 * errors[0]
+
+
+def test_a_shorter_version_of_ones_own_trials_keeps_its_share_of_scored_ones():
+    task = OwnTask.of(agents(fp.Guessing()).score_where("trial > 36")).replace(trials=24)
+    np.testing.assert_array_equal(task.example.scored, task.example.position >= 18)
 
 
 def test_fits_that_score_other_trials_are_not_compared():

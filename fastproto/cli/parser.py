@@ -286,11 +286,20 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Flags]]] = {
         "compare saved fits, or --models on trials",
         {
             "comparison": {
-                "method": _choice("(default: lfo)", "lfo", "loo", "evidence"),
+                "method": _choice(
+                    "(default: subjects if a fit is pooled, and otherwise lfo)",
+                    "lfo",
+                    "loo",
+                    "evidence",
+                    "subjects",
+                ),
                 "min_trials": _flag("trials that are only learned from (default: 16)", v.count),
-                "exact": _switch("refit before every trial"),
-            }
-            | _BY,
+                "exact": _switch("refit before every trial, or without every subject"),
+                "by": _columns(
+                    "split the report's predictive check by these; with --method evidence, those "
+                    "that divide the subjects also give frequencies by group"
+                ),
+            },
             "trials": TRIALS,
             "model": _MODEL_NAMES | MODEL,
             "fitting": FITTING,
@@ -302,6 +311,7 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Flags]]] = {
         {
             "classification": {
                 "per": _flag("trials a block, or its columns (default: 100)", v.count_or_names),
+                "by": _columns("groups of subjects, each with its own frequencies"),
                 "draws": _SAMPLING["draws"],
             },
             "trials": TRIALS,

@@ -74,13 +74,7 @@ class RandomEffects(NamedTuple):
 def random_effects(log_evidence: np.ndarray, stream: Streams) -> RandomEffects:
     """The posterior, from ``log_evidence[n, M]``."""
     evidence = special.softmax(log_evidence, axis=1)
-    counts = np.ones(evidence.shape[1])
-    for _ in range(_EM_STEPS):
-        counts = 1 + counts * ((1 / (evidence @ counts)) @ evidence)
-    # With the rare models first, no later direction moves a frequency that is close to zero.
-    order = np.argsort(counts, kind="stable")
-    evidence = evidence[:, order]
-    draws, exceedance, error = _sample(evidence, counts[order], stream.fork("draws"))
+    draws, exceedance, error = sample_frequencies(evidence, stream.fork("draws"))
 
     kept = draws[:: len(draws) // _RUN_DRAWS]
     probability = np.zeros(evidence.shape)
@@ -96,17 +90,24 @@ def random_effects(log_evidence: np.ndarray, stream: Streams) -> RandomEffects:
         log_bayes_factor=log_factor,
         log_bayes_factor_mcse=log_factor_error,
         mcse=max(error, risk * (1 - risk) * log_factor_error),
-    ).in_order(np.argsort(order))
+    )
 
 
-def _sample(
-    evidence: np.ndarray, counts: np.ndarray, stream: Streams
+def sample_frequencies(
+    evidence: np.ndarray, stream: Streams
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Draws [S, M], the exceedance probabilities, and the largest Monte Carlo error.
 
-    The first pilot run takes the covariance of a Dirichlet distribution with these `counts`.
+    Each row of ``evidence[n, M]`` sums to one. The first pilot run takes its covariance from the
+    Dirichlet distribution of the expected counts.
     """
-    models, keys = len(counts), iter(stream.split(_PILOT_RUNS + _MOST_RUNS).keys)
+    models, keys = evidence.shape[1], iter(stream.split(_PILOT_RUNS + _MOST_RUNS).keys)
+    counts = np.ones(models)
+    for _ in range(_EM_STEPS):
+        counts = 1 + counts * ((1 / (evidence @ counts)) @ evidence)
+    # With the rare models first, no later direction moves a frequency that is close to zero.
+    order = np.argsort(counts, kind="stable")
+    evidence, counts, back = evidence[:, order], counts[order], np.argsort(order)
     state = counts / counts.sum()
     covariance = (np.diag(state) - np.outer(state, state)) / (counts.sum() + 1)
     for _ in range(_PILOT_RUNS):
@@ -121,7 +122,7 @@ def _sample(
         error = float(by_batch.std(axis=1, ddof=1).max() / np.sqrt(by_batch.shape[1]))
         if error <= _TARGET_ERROR:
             break
-    return np.concatenate(runs), by_batch[0].mean(axis=0), error
+    return np.concatenate(runs)[:, back], by_batch[0].mean(axis=0)[back], error
 
 
 def _run(
@@ -145,8 +146,9 @@ def _log_bayes_factor(
     evidence: np.ndarray, draws: np.ndarray, rng: np.random.Generator
 ) -> tuple[float, float]:
     """That of free frequencies against equal ones, and its Monte Carlo error."""
-    models = evidence.shape[1]
-    fitted, bridged = np.split(draws, [len(draws) // 6])
+    order = np.argsort(draws.mean(axis=0))  # the proposal fits best with the rare models first
+    evidence, models = evidence[:, order], len(order)
+    fitted, bridged = np.split(draws[:, order], [len(draws) // 6])
     proposal = _StickBreaking.fit(fitted)
 
     def log_ratio(f: np.ndarray) -> np.ndarray:

@@ -170,7 +170,7 @@ def _stretched(trials: Trials, factor: float) -> Trials:
     starts = trials.restart.copy()
     columns = [] if trials.table is None else [cells for _, cells in trials.table.items()]
     told = [] if trials.feedback is None else [trials.feedback == ABSENT]
-    for cells in (*columns, *told):
+    for cells in (*columns, *told, trials.selected):
         changes = (np.diff(pd.factorize(cells)[0], prepend=0) != 0) & ~trials.restart
         if changes.sum() * _LEAST_STRETCH <= len(trials):
             starts |= changes
