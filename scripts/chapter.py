@@ -2,20 +2,17 @@
 
     python scripts/chapter.py results/chapter [--no-population-sbc]
 
-Each part prints its table and writes it as CSV, and three reports hold the figures. The same
-command resumes the studies after a stop. The exit status is 1 if a fit or a calibration fails.
+Each part prints its verdicts and writes a report with its tables and figures. The same command
+resumes the studies after a stop. The exit status is 1 if a fit or a calibration fails.
 """
 
 import argparse
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 import fastproto as fp
-from fastproto.data.export import write_csv
 
 SEED = 1
 SCENARIOS = ["static", "contingent_shift", "drift"]
@@ -36,76 +33,71 @@ AGENTS = {
 }
 
 
-def worked_agents() -> tuple[list, dict[str, pd.DataFrame]]:
-    """The prior check, then each agent's fit, LFO and sensitivity. The report adds PPC and PIT."""
-    results, tables = [fp.prior_predictive(PLAIN, n=500, seed=SEED)], {}
+def priors() -> dict:
+    return {
+        "priors": fp.prior_predictive({"chapter": PLAIN, "default": fp.Prototype()}, seed=SEED),
+        "grid": fp.prior_predictive(PLAIN, grid=GRID, scenarios=SCENARIOS, seed=SEED),
+    }
+
+
+def agents() -> dict:
+    """Each agent's truth, fit and LFO. The report adds predictive checks, PIT and sensitivity."""
+    results = {}
     for name, (model, scenario, params) in AGENTS.items():
         trials = fp.simulate(model, fp.Task.kruschke(scenario=scenario), params=params, seed=SEED)
         fit = fp.fit(model, trials, seed=SEED)
-        score, sensitivity = fp.lfo(fit), fp.sensitivity(fit)
-        results += [fit, score]
-        table = fit.summary(derived=False)[["parameter", "mean", "q5", "q95", "converged"]]
-        table.insert(1, "truth", [trials.truth[x][0] for x in table["parameter"]])
-        table = table.merge(sensitivity.summary().drop(columns="subject"), how="left")
-        tables[name] = table.assign(elpd_lfo=score.elpd, refits=score.refit.sum())
-    return results, tables
+        results |= {f"Truth ({name})": trials.params, name: fit, f"{name} agent": fp.lfo(fit)}
+    return results
 
 
-def populations() -> tuple[list, dict[str, pd.DataFrame]]:
+def populations() -> dict:
     """Ten subjects in each scenario, fitted together."""
-    results, tables = [], {}
+    results = {}
     for scenario in SCENARIOS:
         task = fp.Task.kruschke(scenario=scenario)
         trials = fp.simulate(PLAIN, task, n=10, pooling="partial", params=POPULATION, seed=SEED)
-        results.append(fit := fp.fit(PLAIN, trials, pooling="partial", seed=SEED))
-        table = fit.summary().set_index("parameter").loc[list(POPULATION)]
-        table.insert(0, "truth", POPULATION)
-        tables[scenario] = table[["truth", "mean", "q5", "q95", "converged"]].reset_index()
-    return results, tables
+        fit = fp.fit(PLAIN, trials, pooling="partial", seed=SEED)
+        results |= {f"{scenario} population": trials, scenario: fit}
+    return results
 
 
-def studies(out: Path, *, population_sbc: bool) -> tuple[list, dict[str, pd.DataFrame]]:
-    each = {"scenarios": SCENARIOS}
-    plans = {
-        "grid recovery": (fp.recover, PLAIN, {"n": 45, "grid": GRID, **each}),
-        "prior recovery": (fp.recover, PLAIN, {"n": 200, **each}),
-        "plain sbc": (fp.sbc, PLAIN, {"n": 500}),
-        "attention sbc": (fp.sbc, ATTENTIVE, {"n": 500}),
-        "scenario sbc": (fp.sbc, PLAIN, {"n": 200, **each}),
-    }
+def studies(out: Path, *, population_sbc: bool) -> dict:
+    def run(name, study, model=PLAIN, **options):
+        return {name: study(model, seed=SEED, out=out / name.replace(" ", "-"), **options)}
+
+    results = run("grid recovery", fp.recover, grid=GRID, repeats=5, scenarios=SCENARIOS)
+    results |= run("prior recovery", fp.recover, n=200, scenarios=SCENARIOS)
+    results["Recovery of r and q"] = fp.plot_recovery(results["prior recovery"], natural_scale=True)
+    results |= run("plain sbc", fp.sbc, n=500)
+    results |= run("attention sbc", fp.sbc, ATTENTIVE, n=500)
+    results |= run("scenario sbc", fp.sbc, n=200, scenarios=SCENARIOS)
     if population_sbc:
-        pooled = {"n": 200, "pooling": "partial", "subjects": 10, **each}
-        plans["population sbc"] = (fp.sbc, PLAIN, pooled)
-    results = {
-        name: study(model, seed=SEED, out=out / name.replace(" ", "-"), **options)
-        for name, (study, model, options) in plans.items()
-    }
-    columns = ["scenario", "parameter", "rmse", "correlation", "coverage", "calibrated"]
-    columns += ["contraction", "failed", "unconverged"]
-    return list(results.values()), {
-        name: x.summary().filter(columns) for name, x in results.items()
-    }
+        pooled = {"pooling": "partial", "subjects": 10}
+        results |= run("population sbc", fp.sbc, n=200, scenarios=SCENARIOS, **pooled)
+    return results
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("out", type=Path, help="the folder for the tables, reports and studies")
+    parser.add_argument("out", type=Path, help="the folder for the reports and studies")
     parser.add_argument("--no-population-sbc", action="store_true", help="skip the one long part")
     args = parser.parse_args()
     parts = {
-        "agents": worked_agents,
+        "priors": priors,
+        "agents": agents,
         "populations": populations,
         "studies": lambda: studies(args.out, population_sbc=not args.no_population_sbc),
     }
-    passed, began = True, time.perf_counter()
+    passed = True
     for part, run in parts.items():
-        results, tables = run()
-        table = pd.concat(tables, names=["case"]).reset_index("case")
-        passed &= bool(table.filter(["converged", "calibrated"]).all(axis=None))
-        write_csv(table, args.out / f"{part}.csv")
-        fp.write_report(results, args.out / f"{part}.html", title=part.title(), overwrite=True)
-        print(table.to_string(index=False, float_format="{:.3f}".format, na_rep=""))
-        print(f"{part}: done after {time.perf_counter() - began:,.0f} s\n", flush=True)
+        results = run()
+        for label, result in results.items():
+            passed &= getattr(result, "converged", True) and getattr(result, "calibrated", True)
+            if hasattr(result, "verdict"):
+                print(f"{label}: {result.verdict()}\n")
+        page = args.out / f"{part}.html"
+        fp.write_report(results, page, title=part.title(), overwrite=True)
+        print(f"Wrote {page}\n", flush=True)
     return 0 if passed else 1
 
 
