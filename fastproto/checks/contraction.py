@@ -10,8 +10,8 @@ from fastproto.checks.scores.psis import log_mean
 from fastproto.checks.tables import parameter_rows
 from fastproto.checks.trialwise.windows import by_rows
 from fastproto.checks.wording import caveat, name_parameters, name_some
-from fastproto.data.trials import Trials
 from fastproto.inference.result import Fit
+from fastproto.models.binding import BoundModel
 from fastproto.models.parameters import Values
 from fastproto.parallel import thread_map
 
@@ -107,8 +107,8 @@ def _against_guessing(fit: Fit, workers: int | None) -> pd.DataFrame:
     model, trials, theta = fit.model, fit.trials, thinned(fit, _DRAWS)
     even = np.full(_DRAWS, 1 / _DRAWS)
 
-    def quantities(subject: Trials, values: Values, n: int) -> Values:
-        terms = model.over_guessing(subject, values, n)
+    def quantities(subject: BoundModel, values: Values, n: int) -> Values:
+        terms = subject.over_guessing(values, n)
         return {} if terms is None else {"terms": terms}
 
     def gain(j: int) -> float:

@@ -305,7 +305,7 @@ def _difference_at_draws(
     terms, given = model.pointwise(trials, posterior.theta[:, some]), given[some]
     given = given.reshape(len(given), -1)
     by_subject = np.transpose([part.sum(1) for part in np.split(terms, trials.offsets[1:-1], 1)])
-    forms = [terms, terms[:, model.scored(trials)], by_subject, terms.sum(1, keepdims=True)]
+    forms = [terms, terms[:, model.bind(trials).scored], by_subject, terms.sum(1, keepdims=True)]
     for ours in forms:
         if ours.shape == given.shape:
             return _largest_difference(ours, given)

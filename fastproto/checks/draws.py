@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.posterior import reported
 from fastproto.inference.result import Fit
 from fastproto.kernels.streams import Streams, lattice
+from fastproto.models.binding import BoundModel
 from fastproto.models.parameters import Space, Values
 
 _PRIOR_DRAWS = 8192
@@ -24,10 +24,10 @@ def thinned(fit: Fit, draws: int, name: str = "draws") -> np.ndarray:
     return fit.posterior.theta[:, np.arange(n) * held // n]
 
 
-def first_draw(fit: Fit) -> tuple[Trials, Values, int]:
-    """The arguments of a small call to the model, by which to see what it offers."""
+def first_draw(fit: Fit) -> tuple[BoundModel, Values, int]:
+    """The arguments of a small call to a `BoundModel` method, to see what the model offers."""
     values = fit.model.space(fit.trials.layout).constrain(fit.posterior.theta[:1, :1])
-    return fit.trials.take([0]), values, 1
+    return fit.model.bind(fit.trials.take([0])), values, 1
 
 
 def declared_draws(fit: Fit) -> tuple[Values, Values]:

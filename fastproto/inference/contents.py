@@ -10,6 +10,7 @@ import numpy as np
 import fastproto
 from fastproto.data.trials import Trials
 from fastproto.inference.posterior import Posterior, reported
+from fastproto.models.binding import BoundModel
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.models.population import Population
@@ -42,6 +43,11 @@ class FitContents:
     versions: dict[str, str] = field(default_factory=current_versions)
 
     @cached_property
+    def bound(self) -> BoundModel:
+        """The model bound to the trials."""
+        return self.model.bind(self.trials)
+
+    @cached_property
     def draws(self) -> Values:
         """[subjects, draws] of each reported parameter. `posterior.population` has the rest."""
         return reported(self.model, self.trials.layout, self.posterior.theta)
@@ -72,7 +78,7 @@ class FitContents:
 
     def log_likelihood(self) -> np.ndarray:
         """[draws, trials] pointwise log-likelihoods, computed now. An unscored trial's is 0."""
-        return self.model.pointwise(self.trials, self.posterior.theta)
+        return self.bound.pointwise(self.posterior.theta)
 
     def _derived_at(self, theta: np.ndarray) -> Values:
         layout = self.trials.layout

@@ -67,7 +67,7 @@ def has_intervals(group: FitContents) -> bool:
 
 def subjects_with_outcomes(fit: FitContents) -> np.ndarray:
     """The indices of the subjects who have a scored trial."""
-    return np.unique(fit.trials.owner[fit.model.scored(fit.trials)])
+    return np.unique(fit.trials.owner[fit.bound.scored])
 
 
 def _merge_features(derived: Values, features: Sequence[str]) -> tuple[dict[str, str], list[str]]:

@@ -20,7 +20,7 @@ def probe_all_trials(model: Model, trials: Trials, theta: np.ndarray) -> list[fl
 
     A sum is None where rounding decides it, as in a network that diverges at those values.
     """
-    totals = model.likelihood(trials, np.concatenate([theta, theta + _PERTURBATION], axis=1))
+    totals = model.bind(trials).likelihood(np.concatenate([theta, theta + _PERTURBATION], axis=1))
     totals = np.nan_to_num(totals, nan=1.0, posinf=2.0, neginf=3.0)
     starts = np.arange(0, len(totals), -(-len(totals) // _MOST_GROUPS))
     sums, perturbed = np.split(np.add.reduceat(totals, starts), 2, axis=1)
@@ -32,7 +32,7 @@ def probe_first_trials(model: Model, trials: Trials) -> list[float | None]:
     """The log-likelihood of the first trials at fixed points, which is what format 2 stored."""
     few = trials.take(slice(_FIRST_SUBJECTS)).head(_FIRST_TRIALS)
     values = model.space(few.layout).probes(few.n_subjects, _FIRST_POINTS)
-    totals = model.score(few, values, _FIRST_POINTS)
+    totals = model.bind(few).score(values, _FIRST_POINTS)
     return list(np.nan_to_num(totals, nan=1e300, posinf=1e300, neginf=-1e300).ravel().tolist())
 
 

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
 from fastproto.kernels.streams import Streams
+from fastproto.models.binding import BoundModel, summed_terms
 from fastproto.models.effects.coding import Coding
+from fastproto.models.effects.conditioned import ConditionedModel
 from fastproto.models.effects.pieces import Split, route
 from fastproto.models.effects.within import (
     Conditions,
@@ -37,28 +39,16 @@ from fastproto.models.parameters import (
     Values,
     require_distinct_rows,
 )
+from fastproto.models.prepared import prepared
 from fastproto.models.priors import Prior
 from fastproto.models.registry import register
-from fastproto.models.restriction import restrict, summed_terms
-from fastproto.models.stan.programs import Variant
+from fastproto.models.restriction import restrict
+from fastproto.models.stan.programs import StanTwin as StanTwin
+from fastproto.models.statistic import CdfStep as CdfStep
 from fastproto.models.statistic import Statistic
 from fastproto.parallel import thread_map, worker_count
 
 _OUTCOMES = ("response", "confidence", "rt")
-
-
-class CdfStep(NamedTuple):
-    """An outcome's step of the distribution function: [n, N] each, NaN where it is missing."""
-
-    below: np.ndarray  # the probability of a smaller outcome
-    through: np.ndarray  # of this one or a smaller; the same as `below` for a continuous outcome
-
-
-class StanTwin(NamedTuple):
-    """The reference program of a model, and its data apart from parameters and pooling."""
-
-    program: str | Variant  # a name in stan/, a path, or a program with some includes replaced
-    data: dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,7 +117,7 @@ class Model(ABC):
 
     def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         """[J, n] each subject's log-likelihood under ``values[J, n]``."""
-        return summed_terms(self, trials, values, n)
+        return summed_terms(partial(self.score_trials, trials), trials, values, n)
 
     @property
     def reads_responses(self) -> bool:
@@ -249,10 +239,17 @@ class Model(ABC):
 
         NUTS asks for one per chain. The default takes differences of `likelihood`.
         """
-        d = self.space(trials.layout).dimension
-        return by_differences(partial(self.likelihood, trials), trials.n_subjects, d)
+        bound = self.bind(trials)
+        return by_differences(bound.likelihood, trials.n_subjects, bound.space.dimension)
 
     # What every model gets.
+
+    def bind(self, trials: Trials) -> BoundModel:
+        """This settled model and these trials, ready to be evaluated many times.
+
+        A model that contains another calls this from its own methods, which binds it only once.
+        """
+        return prepared(trials, _bind, self)
 
     def _with_codings(self, trials: Trials, outcomes: Sequence[str]) -> Self:
         """The model with its `depends_on` columns measured. None may repeat the `outcomes`."""
@@ -355,7 +352,7 @@ class Model(ABC):
 
     def pointwise(self, trials: Trials, theta: np.ndarray) -> np.ndarray:
         """[n, N] the terms of `likelihood`."""
-        return self.score_trials(trials, self.space(trials.layout).constrain(theta), theta.shape[1])
+        return self.bind(trials).pointwise(theta)
 
     def log_likelihood(
         self,
@@ -383,7 +380,7 @@ class Model(ABC):
         if pointwise and by_subject:
             raise InputError("Choose pointwise=True or by_subject=True, not both.")
         model = self.settle(trials)
-        values, n = model.read_params(trials, params)
+        bound, (values, n) = model.bind(trials), model.read_params(trials, params)
         threads = worker_count(workers)
         # Less than a block is not worth a thread.
         size = max(-(-n // threads), block_size(model.cost(trials), BLOCK_CELLS, multiple=64))
@@ -395,9 +392,9 @@ class Model(ABC):
         def fill(part: slice) -> None:
             some = {name: value[:, part] for name, value in values.items()}
             if pointwise:
-                out[part] = model.score_trials(trials, some, part.stop - part.start)
+                out[part] = bound.score_trials(some, part.stop - part.start)
             else:
-                totals = model.score(trials, some, part.stop - part.start)
+                totals = bound.score(some, part.stop - part.start)
                 out[part] = totals.T if by_subject else sum(totals)
 
         thread_map(fill, slices(n, size), workers=threads)
@@ -432,6 +429,10 @@ class Model(ABC):
 
 route(Model)
 restrict(Model)
+
+
+def _bind(trials: Trials, model: Model) -> BoundModel:
+    return (ConditionedModel if model.depends_on else BoundModel)(model, trials)
 
 
 def require_model(given: object, argument: str = "model") -> None:

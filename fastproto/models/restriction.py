@@ -12,35 +12,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastproto.blocks import BLOCK_CELLS, blocks
 from fastproto.data.trials import Trials
+from fastproto.models.binding import skips_unscored, summed_terms
 from fastproto.models.gradients import Gradient, by_differences
 from fastproto.models.parameters import Values
 
 if TYPE_CHECKING:
     from fastproto.models.model import Model
 
+__all__ = ["restrict", "skips_unscored"]
+
 type Method = Callable[..., Any]
-
-
-def skips_unscored[M: Method](method: M) -> M:
-    """Mark a method that leaves out unscored trials by itself, and so is called as it is.
-
-    The mark is on the function, so a subclass that overrides the method does not inherit it.
-    """
-    vars(method)["skips_unscored"] = True
-    return method
-
-
-def summed_terms(model: "Model", trials: Trials, values: Values, n: int) -> np.ndarray:
-    """[J, n] each subject's sum of `Model.score_trials`."""
-    total = np.zeros((trials.n_subjects, n))
-    started = trials.counts > 0
-    for part in blocks(n, len(trials), BLOCK_CELLS):
-        some = {name: value[:, part] for name, value in values.items()}
-        terms = model.score_trials(trials, some, part.stop - part.start)
-        total[started, part] = np.add.reduceat(terms, trials.offsets[:-1][started], axis=1).T
-    return total
 
 
 def _rows(method: Method, model: "Model", trials: Trials) -> np.ndarray:
@@ -54,7 +36,7 @@ def _terms(method: Method, model: "Model", trials: Trials, values: Values, n: in
 
 
 def _total(_: Method, model: "Model", trials: Trials, values: Values, n: int) -> np.ndarray:
-    return summed_terms(model, trials, values, n)
+    return summed_terms(partial(model.score_trials, trials), trials, values, n)
 
 
 def _gradient(_: Method, model: "Model", trials: Trials) -> Gradient:

@@ -15,6 +15,7 @@ from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice, require_count
 from fastproto.kernels.streams import Streams, resolve_seed
+from fastproto.models.effects.conditioned import generate
 from fastproto.models.effects.covariates import code_covariates
 from fastproto.models.model import Model, require_model
 from fastproto.models.parameters import Space, Values
@@ -124,7 +125,7 @@ def draw_values(model: Model, task: Task, streams: Streams, given: Values) -> Va
 def simulate_agents(model: Model, task: Task, values: Values, streams: Streams) -> Trials:
     """The trials of J agents with parameters ``values[J]``, which are recorded as the truth."""
     each = {name: value[:, None] for name, value in values.items()}
-    trials = model.generate(task, each, streams.fork("agent"))
+    trials = generate(model, task, each, streams.fork("agent"))
     return replace(trials, truth=model.report(trials.layout, values))
 
 

@@ -6,6 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 
+class CdfStep(NamedTuple):
+    """An outcome's step of the distribution function: [n, N] each, NaN where it is missing."""
+
+    below: np.ndarray  # the probability of a smaller outcome
+    through: np.ndarray  # of this one or a smaller; the same as `below` for a continuous outcome
+
+
 class Statistic(NamedTuple):
     """A summary of J subjects' trials at G points, to be compared with simulations.
 

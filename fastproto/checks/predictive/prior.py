@@ -222,7 +222,7 @@ def _simulated(
         return simulate_agents(model, task, draw_values(model, task, streams, given), streams)
 
     def measure(batch: slice) -> list[np.ndarray]:
-        return [x.values for x in settled.statistics(agents(batch), first)]
+        return [x.values for x in bound.statistics(agents(batch))]
 
     def record(results: list[np.ndarray]) -> None:
         for distribution, values in zip(distributions, results, strict=True):
@@ -232,7 +232,7 @@ def _simulated(
     batches = slices(n, block_size(task.n_trials, 2 * CACHE_CELLS, multiple=len(WIDE)))
     first = agents(batches.pop(0))
     settled = model.settle(first)
-    statistics = statistics_of(settled, first)
+    bound, statistics = settled.bind(first), statistics_of(settled, first)
     distributions = [StreamingQuantiles() for _ in statistics]
     record([x.values for x in statistics])
     for some in slices(len(batches), 1 if workers == 1 else _BATCHES_EACH * workers):

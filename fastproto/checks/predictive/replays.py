@@ -20,6 +20,7 @@ from fastproto.data.trials import ROW_ARRAYS, Trials
 from fastproto.errors import InputError
 from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams
+from fastproto.models.binding import BoundModel
 from fastproto.models.model import Model
 from fastproto.models.statistic import Statistic
 from fastproto.parallel import thread_map, worker_count
@@ -31,14 +32,14 @@ _NUMBERS_PER_ROW = 4  # roughly, that a replayed trial takes
 
 
 def statistics_of(model: Model, trials: Trials) -> list[Statistic]:
-    if not (found := model.statistics(trials, trials)):
+    if not (found := model.bind(trials).statistics()):
         raise InputError(f"The {model.name} model has no statistics(), so no predictive check.")
     return found
 
 
 class _Subset(NamedTuple):
     labels: dict[str, str]
-    trials: Trials
+    bound: BoundModel  # to the subset's observed trials
     places: dict[int, int]  # of each subject among these trials' own
     observed: list[Statistic]
     totals: list[np.ndarray]  # [2, n, G] for each statistic: sums over subjects, and counts
@@ -69,14 +70,15 @@ def replay_curves(
         for part in slices(n, _copies_at_once(len(own_member))):
             if copies is None or copies.n_subjects != part.stop - part.start:
                 copies = source.take([j] * (part.stop - part.start))
+                bound = model.bind(copies)
                 rows = {
                     s: np.flatnonzero(np.tile(own_member == s, copies.n_subjects)) for s in pieces
                 }
                 blank = {s: take_rows(copies, rows[s]) for s in pieces if is_divided}
-            again = model.replay(copies, space.constrain(theta[j, part, None]), own[part])
+            again = bound.replay(space.constrain(theta[j, part, None]), own[part])
             for s, kept in pieces.items():
                 some = _refilled(blank[s], again, rows[s]) if blank else again
-                kept.append([x.values for x in model.statistics(some, subsets[s].trials)])
+                kept.append([x.values for x in subsets[s].bound.statistics(some)])
         found = {}
         for s, kept in pieces.items():
             each, place = map(np.concatenate, zip(*kept, strict=True)), subsets[s].places[j]
@@ -119,11 +121,12 @@ def _divide(
         rows = np.flatnonzero(member == s)
         some = trials if len(rows) == len(trials) else take_rows(trials, rows)
         places = {j: i for i, j in enumerate(np.unique(trials.owner[rows]).tolist())}
-        observed = model.statistics(some, some)
+        bound = model.bind(some)
+        observed = bound.statistics()
         totals = [np.zeros((2, n, len(x.x))) for x in observed]
-        subsets.append(_Subset(label, some, places, observed, totals, [{} for _ in observed]))
+        subsets.append(_Subset(label, bound, places, observed, totals, [{} for _ in observed]))
     if not any(subset.observed for subset in subsets):
-        statistics_of(model, subsets[0].trials)
+        statistics_of(model, subsets[0].bound.trials)
     return member, subsets
 
 

@@ -122,7 +122,7 @@ def lfo(
     min_trials = require_count("min_trials", min_trials)
     require_choice("exact", exact, (False, True))
     seed, trials = resolve_seed(fit.seed if seed is None else seed), fit.trials
-    scored = fit.model.scored(trials)
+    scored = fit.model.bind(trials).scored
     answered = [np.flatnonzero(x) for x in np.split(scored, trials.offsets[1:-1])]
     if (most := max(map(len, answered))) <= min_trials:
         raise InputError(
@@ -193,7 +193,7 @@ class _Forecast:
         while start < last:
             stop = min(start + min(max(start, _LEAST_WINDOW), most), last)
             rows = self.rows[start:stop]
-            window = evaluate(model, log_likelihood(model), self.subject, theta, rows)["terms"]
+            window = evaluate(model, log_likelihood, self.subject, theta, rows)["terms"]
             for part in slices(stop - start, _SMOOTHED):
                 terms, at = window[part], start + part.start
                 log_weights = np.empty(terms.shape)

@@ -124,7 +124,7 @@ def leave_out(fit: Fit, quantities: Quantities | None, workers: int | None) -> t
             f"{leak}, so later trials give a left-out response away and leave-one-out is unsound. "
             "Use the leave-future-out score."
         )
-    scored = model.scored(trials)
+    scored = fit.bound.scored
     if not scored.any():
         raise InputError("No trial has an outcome to score, so there is none to leave out.")
 
@@ -132,7 +132,7 @@ def leave_out(fit: Fit, quantities: Quantities | None, workers: int | None) -> t
         subject, theta, pieces = trials.take([j]), fit.posterior.theta[j], []
         rows = np.flatnonzero(scored[trials.offsets[j] : trials.offsets[j + 1]])
         for window in slices(len(rows), window_rows(len(rows), len(theta), room=_ROOM)):
-            terms = evaluate(model, log_likelihood(model), subject, theta, rows[window])["terms"]
+            terms = evaluate(model, log_likelihood, subject, theta, rows[window])["terms"]
             weights = np.require(terms, requirements="O")
             found = _reweigh(weights)
             if quantities is not None:

@@ -23,11 +23,11 @@ from fastproto.inference.fitting import infer
 from fastproto.inference.posterior import Posterior
 from fastproto.inference.result import Fit
 from fastproto.kernels.streams import Streams
+from fastproto.models.binding import skips_unscored
 from fastproto.models.model import Model
 from fastproto.models.parameters import Parameter, Values
 from fastproto.models.population import Population
 from fastproto.models.priors import Normal
-from fastproto.models.restriction import skips_unscored
 
 _COMPONENTS = 1000  # draws of the population
 _POINTS = (12, 96)  # for the marginal likelihood at each; more while the weights are unstable
@@ -104,7 +104,7 @@ def _reweighted(
         log_ratio = np.square(z).sum(-1) / 2 - np.square((z - centre[:, None]) @ root).sum(-1) / 2
         log_ratio += np.log(np.diagonal(root, axis1=1, axis2=2)).sum(-1, keepdims=True)
         theta = (mean[:, None] + sd[:, None] * z).reshape(1, -1, shape[2])
-        terms = population.model.likelihood(subject, theta).reshape(shape[:2])
+        terms = population.model.bind(subject).likelihood(theta).reshape(shape[:2])
         terms -= np.logaddexp(np.log(_DEFENSIVE), np.log(1 - _DEFENSIVE) + log_ratio)
         weights, k = smooth(-logsumexp(terms, axis=1)[None])
         if k[0] <= MAX_PARETO_K:
@@ -196,7 +196,7 @@ class Member(Model):
     @skips_unscored
     def score_trials(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         u = self.space(trials.layout).unconstrain(values)
-        terms = self.model.pointwise(trials, self.theta(u))
+        terms = self.model.bind(trials).pointwise(self.theta(u))
         terms[:, 0] += self.log_prior_ratio(u[0])
         return terms
 

@@ -12,10 +12,10 @@ from scipy.special import kolmogi, kolmogorov
 
 from fastproto.checks.draws import first_draw, require_fit
 from fastproto.checks.scores.loo import LOO, leave_out
-from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit
 from fastproto.kernels.streams import Streams, resolve_seed
+from fastproto.models.binding import BoundModel
 from fastproto.models.parameters import Values
 
 ALPHA = 0.01  # the chance that a calibrated model is flagged, over all its outcomes together
@@ -83,12 +83,13 @@ def loo_pit(fit: Fit, *, seed: int | None = None, workers: int | None = None) ->
     """
     require_fit(fit)
     model, seed = fit.model, resolve_seed(fit.seed if seed is None else seed)
-    if not (outcomes := list(model.cumulative(*first_draw(fit)))):
+    first, at, n = first_draw(fit)
+    if not (outcomes := list(first.cumulative(at, n))):
         raise InputError(f"The {model.name} model has no cumulative(), so no PIT values.")
 
-    def quantities(subject: Trials, values: Values, n: int) -> Values:
+    def quantities(subject: BoundModel, values: Values, n: int) -> Values:
         found: Values = {}
-        for name, step in model.cumulative(subject, values, n).items():
+        for name, step in subject.cumulative(values, n).items():
             found |= {f"below {name}": step.below, f"through {name}": step.through}
         return found
 

@@ -104,7 +104,7 @@ class Rivals(ABC):
         return {
             name: self.predictive(name, by=by, workers=workers)
             for name, fit in self.fits.items()
-            if fit.model.statistics(one := fit.trials.take([0]), one)
+            if fit.bound.take([0]).statistics()
         }
 
     def __repr__(self) -> str:
@@ -148,7 +148,7 @@ def _difference(one: Fit, other: Fit) -> str | None:
         return "confidence columns"
     if "rt" in columns and not np.allclose(a.column("rt"), b.column("rt"), 1e-6, 0, equal_nan=True):
         return "rt columns, as scaled by the reader,"
-    if not np.array_equal(one.model.scored(a), other.model.scored(b)):
+    if not np.array_equal(one.model.bind(a).scored, other.model.bind(b).scored):
         return "scored trials"
     return None if a.stimuli is None or b.stimuli is None or _same_stimuli(a, b) else "stimuli"
 
@@ -179,6 +179,7 @@ def _same_stimuli(a: Trials, b: Trials) -> bool:
 
 def _outcomes(fit: Fit) -> list[str]:
     """What the model's score is a probability of."""
-    names = fit.model.cumulative(*first_draw(fit)).keys() or set(fit.model.needs) & set(_OUTCOMES)
+    bound, values, n = first_draw(fit)
+    names = bound.cumulative(values, n).keys() or set(fit.model.needs) & set(_OUTCOMES)
     is_pair = len(fit.trials.layout.categories) == 2  # a binary margin is then the response itself
     return sorted("response" if name == "binary" and is_pair else name for name in names)

@@ -76,7 +76,7 @@ def score_subjects(
         exact: refit the population without each subject, instead of when Pareto k passes 0.7.
     """
     seed, trials = resolve_seed(fit.seed if seed is None else seed), fit.trials
-    scored = np.flatnonzero(fit.model.scored(trials))
+    scored = np.flatnonzero(fit.bound.scored)
     subjects, first, sizes = np.unique(trials.owner[scored], return_index=True, return_counts=True)
     streams = Streams.from_seed(seed, trials.n_subjects).fork("left-out subjects")
 

@@ -54,7 +54,8 @@ def predict(
     """
     require_fit(fit)
     model, trials, theta = fit.model, fit.trials, thinned(fit, draws)
-    count = len(model.predictions(*first_draw(fit)))  # a model without stimuli refuses here
+    first, values, _ = first_draw(fit)
+    count = len(first.predictions(values, 1))  # a model without stimuli refuses here
     if after is not None:
         trials = trials.head(min(require_count("after", after), limits.TRIALS))
     table, raw = _read(stimuli, trials.layout.features)
@@ -73,7 +74,7 @@ def predict(
 
     def at_ends(probes: Trials, some: np.ndarray) -> Values:
         shared = np.broadcast_to(some, (probes.n_subjects, *some.shape))
-        found = model.predictions(probes, space.constrain(shared), len(some))
+        found = model.bind(probes).predictions(space.constrain(shared), len(some))
         return {name: x.T[probes.offsets[1:] - 1] for name, x in found.items()}
 
     def run(j: int) -> list[Values]:

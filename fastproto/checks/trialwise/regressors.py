@@ -7,6 +7,7 @@ from fastproto.checks.draws import first_draw, require_fit, thinned
 from fastproto.checks.tables import set_aside
 from fastproto.checks.trialwise.intervals import intervals
 from fastproto.checks.trialwise.windows import by_draws
+from fastproto.checks.trialwise.windows import regressors as regressors_of
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit
 from fastproto.models.parameters import Values
@@ -28,12 +29,12 @@ def regressors(fit: Fit, *, draws: int = 400, workers: int | None = None) -> pd.
     """
     require_fit(fit)
     model, trials, theta = fit.model, fit.trials, thinned(fit, draws)
-    if not (count := len(model.regressors(*first_draw(fit)))):
+    if not (count := len(regressors_of(*first_draw(fit)))):
         raise InputError(f"The {model.name} model has no trial-by-trial regressors.")
 
     def run(j: int) -> Values:
         rows = np.arange(trials.counts[j])
-        found = by_draws(model, model.regressors, trials.take([j]), theta[j], rows, count)
+        found = by_draws(model, regressors_of, trials.take([j]), theta[j], rows, count)
         return intervals((batch for _, batch in found), theta.shape[1])
 
     each = thread_map(run, range(trials.n_subjects), workers=workers, progress="regressors")

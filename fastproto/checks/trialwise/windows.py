@@ -10,16 +10,21 @@ import numpy as np
 
 from fastproto.blocks import CACHE_CELLS, HELD_CELLS, block_size, blocks, slices
 from fastproto.data.trials import Trials
+from fastproto.models.binding import BoundModel
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 
 _MOST_WINDOWS = 16  # each window reruns the chain, so very long subjects get larger windows
 
-type Quantities = Callable[[Trials, Values, int], Mapping[str, np.ndarray]]
+type Quantities = Callable[[BoundModel, Values, int], Mapping[str, np.ndarray]]
 
 
-def log_likelihood(model: Model) -> Quantities:
-    return lambda trials, values, n: {"terms": model.score_trials(trials, values, n)}
+def log_likelihood(bound: BoundModel, values: Values, n: int) -> Values:
+    return {"terms": bound.score_trials(values, n)}
+
+
+def regressors(bound: BoundModel, values: Values, n: int) -> Values:
+    return bound.regressors(values, n)
 
 
 def window_rows(rows: int, cells_per_row: int, *, room: int = 1) -> int:
@@ -51,11 +56,12 @@ def by_draws(
         return
     if (needed := int(rows[-1]) + 1) < len(subject):
         subject = subject.head(needed)
-    values = model.space(subject.layout).constrain(theta[None])
+    bound = model.bind(subject)
+    values = bound.space.constrain(theta[None])
     chosen = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
     for part in slices(len(theta), draws_at_once(needed, count)):
         some = {name: value[:, part] for name, value in values.items()}
-        found = quantities(subject, some, part.stop - part.start)
+        found = quantities(bound, some, part.stop - part.start)
         yield part, {name: x.T[chosen] for name, x in found.items()}
 
 
@@ -92,8 +98,8 @@ def by_rows(
     offered = evaluate(model, quantities, subject, theta[:1], rows[:1])
     kept = list(offered if names is None else names)
 
-    def chosen(trials: Trials, values: Values, n: int) -> Values:
-        found = quantities(trials, values, n)
+    def chosen(bound: BoundModel, values: Values, n: int) -> Values:
+        found = quantities(bound, values, n)
         return {name: found[name] for name in kept}
 
     for window in slices(len(rows), window_rows(len(rows), len(theta) * len(kept))):

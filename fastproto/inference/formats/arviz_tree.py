@@ -41,7 +41,7 @@ def to_tree(fit: FitContents, *, log_likelihood: bool, predictive: bool) -> "xr.
     import xarray as xr
 
     trials, draws = fit.trials, _draw_coordinates(fit)
-    scored = np.flatnonzero(fit.model.scored(trials))
+    scored = np.flatnonzero(fit.bound.scored)
     rows = {"row": scored, "row_subject": ("row", trials.subjects[trials.owner[scored]])}
     present = [name for name in ROW_ARRAYS if getattr(trials, name) is not None]
     columns = {name: ("row", trials.column(name)[scored]) for name in present}
@@ -107,7 +107,7 @@ def _replayed(fit: FitContents) -> dict[str, np.ndarray]:
         own, rows = streams[[j]].split(n), slice(*trials.offsets[j : j + 2])
         for part in blocks(n, count, CACHE_CELLS):
             copies = trials.take([j] * (part.stop - part.start))
-            again = model.replay(copies, space.constrain(theta[j, part, None]), own[part])
+            again = model.bind(copies).replay(space.constrain(theta[j, part, None]), own[part])
             for name, x in found.items():
                 x[part, rows] = again.column(name).reshape(copies.n_subjects, count)
     return found

@@ -47,7 +47,7 @@ def check_consistency(fit: FitContents) -> None:
     posterior = fit.posterior
     for draws in (posterior.theta, posterior.hyper, *posterior.population.values()):
         _require(draws is None or not _has_zero_run(draws), "some draws are zeroed")
-    answered = np.unique(fit.trials.owner[fit.model.scored(fit.trials)])
+    answered = np.unique(fit.trials.owner[fit.bound.scored])
     _require(posterior.log_evidence[answered].all(), "a log evidence is zeroed")
     for diagnostics in (posterior.diagnostics, posterior.population_diagnostics):
         _require(diagnostics is None or _possible(diagnostics, answered), "a check is zeroed")

@@ -90,7 +90,7 @@ def _origins(model: Model, trials: Trials, streams: Streams) -> np.ndarray:
     Stan's own starts, from −2 to 2, can lie where a learning rule diverges, and never leave.
     """
     theta = model.space(trials.layout).draw(streams.fork("origins"), CHAINS * _TRIED)
-    totals = model.likelihood(trials, theta.repeat(trials.n_subjects, axis=0)).sum(axis=0)
+    totals = model.bind(trials).likelihood(theta.repeat(trials.n_subjects, axis=0)).sum(axis=0)
     best = np.nan_to_num(totals, nan=-np.inf).reshape(CHAINS, _TRIED).argmax(axis=1)
     return theta.reshape(CHAINS, _TRIED, -1)[np.arange(CHAINS), best]
 

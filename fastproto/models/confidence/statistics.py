@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -13,14 +12,12 @@ from fastproto.models.confidence.copula import Copula
 from fastproto.models.confidence.outcomes import outcome, timed_out
 from fastproto.models.effects.coding import CORRECT, Coding, accuracy, read_groups, trial_column
 from fastproto.models.learners.accuracy import group_means
+from fastproto.models.prepared import prepared
 from fastproto.models.statistic import Statistic
 
 _QUANTILES = np.array([0.01, 0.025, *np.arange(1, 20) / 20, 0.975, 0.99])
 _EDGE_ROWS = 20_000  # enough to place those, which is done again for every subject
 _MOST_VALUES, _BINS = 10, 6  # a predictor with more values than the first is shown in so many bins
-
-# Every batch of every subject's replays is summarised on the axes of the same observed trials.
-_AXES: "WeakKeyDictionary[Trials, dict[str, tuple[Any, np.ndarray | None]]]" = WeakKeyDictionary()
 
 
 def copula_statistics(
@@ -70,13 +67,15 @@ def _mean_ratings(
 
 def _points(column: str, trials: Trials, observed: Trials) -> tuple[Any, np.ndarray]:
     """The points at which a column is shown, and [N] each row's, or `ABSENT`."""
-    axes = _AXES.setdefault(observed, {})
-    if column not in axes:
-        axes[column] = _axis(trial_column("predictors", column, observed).dropna())
-    (x, edges), cells = axes[column], trial_column("predictors", column, trials)
+    x, edges = prepared(observed, _observed_axis, column)
+    cells = trial_column("predictors", column, trials)
     values = Coding(column, tuple(x) if edges is None else ()).read(cells)
     point = values.argmax(axis=1) if edges is None else edges.searchsorted(values[:, 0])
     return x, np.where(np.isnan(values[:, 0]), ABSENT, point)
+
+
+def _observed_axis(observed: Trials, column: str) -> tuple[Any, np.ndarray | None]:
+    return _axis(trial_column("predictors", column, observed).dropna())
 
 
 def _axis(cells: pd.Series) -> tuple[Any, np.ndarray | None]:

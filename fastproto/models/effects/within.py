@@ -134,6 +134,7 @@ class Effects:
         declared: the model's other parameters.
         shifts: a parameter for each term of each parameter that varies.
         columns: by name, where each shift's coded columns are in a `ConditionTable`.
+        plain_model: the model without its `depends_on`, once that has been needed.
     """
 
     def __init__(
@@ -143,6 +144,7 @@ class Effects:
         codings: Mapping[str, Any],
     ) -> None:
         self.declared = parameters
+        self.plain_model: Any = None
         self._varying: dict[str, Parameter] = {}
         self._terms: list[tuple[Parameter, Term]] = []  # each with its shift
         self.columns: dict[str, range] = {}

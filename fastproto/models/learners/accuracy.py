@@ -2,12 +2,12 @@
 
 from functools import cached_property
 from typing import NamedTuple
-from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
 
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.kernels.accuracy import SERIES_SHIFT, Answers, learning_curves, responses_by_point
+from fastproto.models.prepared import prepared, without_store
 from fastproto.models.statistic import Statistic
 
 _RUNS = 8  # of equal length in a series, which stand in when the trials have no blocks
@@ -56,8 +56,7 @@ def accuracy_statistics(trials: Trials, observed: Trials) -> list[Statistic]:
 
     No point mixes two series, and no run mixes training with the test trials that follow it.
     """
-    if (bins := _BINS.get(observed)) is None:
-        bins = _BINS[observed] = _Bins(proxy(observed))
+    bins = prepared(observed, _Bins)
     answers = Answers(trials.offsets, trials.restart, trials.answer_key, trials.column("response"))
     accuracy, shares = _by_stimulus(trials, answers, bins)
     return [*_over_trials(trials, answers, bins), accuracy, *shares] if bins.has_key else shares
@@ -78,7 +77,7 @@ class _Bins:
     """The points that the observed trials define, kept since every batch of replays needs them."""
 
     def __init__(self, observed: Trials) -> None:
-        self.observed, self.keyed = observed, observed.answer_key != ABSENT
+        self.observed, self.keyed = without_store(observed), observed.answer_key != ABSENT
         self.has_key = bool(self.keyed.any())
         series, place = series_places(observed)
         self.lengths = np.zeros(series.max() + 1, np.int64)
@@ -174,9 +173,6 @@ class _Bins:
 
     def named(self, noun: str) -> str:
         return f"{noun} ({', '.join(self.observed.layout.features)})"
-
-
-_BINS: WeakKeyDictionary[Trials, _Bins] = WeakKeyDictionary()
 
 
 def _over_trials(trials: Trials, answers: Answers, bins: _Bins) -> list[Statistic]:

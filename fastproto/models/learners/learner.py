@@ -136,7 +136,7 @@ class Learner(Model):
         return p.clip(FLOOR, 1 - FLOOR)
 
     def scored(self, trials: Trials) -> np.ndarray:
-        return trials.column("response") != ABSENT
+        return (trials.column("response") != ABSENT) & trials.selected
 
     def score_trials(self, trials: Trials, values: Values, n: int) -> np.ndarray:
         p = self.probabilities(trials, values, n)[:, np.arange(len(trials)), trials.response]

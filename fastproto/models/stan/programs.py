@@ -1,7 +1,7 @@
 """Naming a program of stan/, and the data that its includes declare for a learner."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,10 +9,6 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.models.parameters import Space
 from fastproto.models.stan.declarations import on_coordinates
-
-if TYPE_CHECKING:
-    from fastproto.models.learners.learner import Learner
-    from fastproto.models.model import StanTwin
 
 NO_LEARNER = {"K": 0, "F": 0, "response_options": [0, 0, 0], "attention_scale": 0}
 
@@ -24,7 +20,14 @@ class Variant(NamedTuple):
     includes: Mapping[str, str]
 
 
-def with_learner(program: str, twin: "StanTwin", learner: str) -> str | Variant:
+class StanTwin(NamedTuple):
+    """The reference program of a model, and its data apart from parameters and pooling."""
+
+    program: str | Variant  # a name in stan/, a path, or a program with some includes replaced
+    data: dict[str, Any]
+
+
+def with_learner(program: str, twin: StanTwin, learner: str) -> str | Variant:
     """A program that includes stan/include/evidence*.stan, with a learner's twin put in there."""
     if isinstance(twin.program, Variant):
         return Variant(program, twin.program.includes)
@@ -43,8 +46,8 @@ def places(space: Space, *names: str) -> list[int]:
     return [found.get(name, 0) for name in names]
 
 
-def learner_data(learner: "Learner", trials: Trials) -> dict[str, Any]:
-    """The data of stan/include/learner_data.stan."""
+def learner_data(learner: Any, trials: Trials) -> dict[str, Any]:
+    """The data of stan/include/learner_data.stan, for a `Learner`."""
     options = places(learner.space(trials.layout), "lapse", "log_temperature", "bias")
     switches = (learner.lapse, learner.temperature, learner.bias)
     return {

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fastproto.checks.draws import first_draw, require_fit, thinned
-from fastproto.checks.trialwise.windows import by_rows
+from fastproto.checks.trialwise.windows import by_rows, regressors
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit
@@ -62,7 +62,7 @@ def plot_prototypes(
     require_count("series", series, most=int(number[-1]))
     every = np.flatnonzero(number == series)
     rows = every[marks.spaced(len(every), marks.MOST_POINTS)]
-    offered = set(fit.model.regressors(*first_draw(fit)))
+    offered = set(regressors(*first_draw(fit)))
     if not (needed := _beliefs(layout.categories, names)) or not needed <= offered:
         raise InputError(f"The {fit.model.name} model keeps no prototypes to draw.")
     taught = np.setdiff1d(trials.column("feedback")[every], ABSENT).tolist()
@@ -143,7 +143,7 @@ def _medians(fit: Fit, j: int, rows: np.ndarray, names: set[str]) -> Values:
     model, subject, theta = fit.model, fit.trials.take([j]), thinned(fit, _DRAWS)[j]
     pieces = [
         {name: np.median(x, axis=1) for name, x in some.items()}
-        for some in by_rows(model, model.regressors, subject, theta, rows, names)
+        for some in by_rows(model, regressors, subject, theta, rows, names)
     ]
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 

@@ -118,7 +118,7 @@ class Estimation(Setup):
         for name, value in true.items():
             values[name] = np.repeat(value[:, None], RANKED_DRAWS + 1, axis=1)
             values[name][:, 1:] = drawn.get(name, value[:, None])
-        return self.model.settle(trials).score(trials, values, RANKED_DRAWS + 1)
+        return self.model.settle(trials).bind(trials).score(values, RANKED_DRAWS + 1)
 
 
 def _statistics(draws: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -43,7 +43,7 @@ def study_fingerprint(model: Model, setups: Sequence[Setup]) -> Fingerprint:
         settled = model.settle(trials)
         theta = np.full((1, 1, settled.space(trials.layout).dimension), _SIMULATED_AT)
         found["log_likelihood"] = probe_first_trials(settled, trials)
-        found["all_trials"] = np.nan_to_num(settled.likelihood(trials, theta))[0].tolist()
+        found["all_trials"] = np.nan_to_num(settled.bind(trials).likelihood(theta))[0].tolist()
     for number, task in enumerate(tasks):
         with suppress(Exception):
             trials = _simulate(model, task, max(task.n_sequences, _AGENTS))

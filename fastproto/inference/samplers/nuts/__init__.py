@@ -58,7 +58,7 @@ def sample(
         root = np.linalg.cholesky(covariance + np.diag(1e-6 * np.diag(covariance) + 1e-12)).T
 
         def whitened() -> Density:
-            likelihood, prior = model.gradient(trials), prior_gradient(space)
+            likelihood, prior = model.bind(trials).gradient(), prior_gradient(space)
 
             def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
                 theta = (centre + x @ root)[None]
@@ -185,5 +185,5 @@ def _by_chain(draws: np.ndarray) -> np.ndarray:
 
 def _threads(model: Model, trials: Trials, theta: np.ndarray, workers: int) -> int:
     """How many chains to run at once, by the time of a gradient near ``theta[J, S, d]``."""
-    gradient = partial(model.gradient(trials), theta[:, 0].copy())
+    gradient = partial(model.bind(trials).gradient(), theta[:, 0].copy())
     return threads_for(gradient, workers, copies=CHAINS)

@@ -52,7 +52,7 @@ def fit_transform(population: Population, theta: np.ndarray, sd: np.ndarray) -> 
 def new_density(population: Population, transform: Transform) -> Density:
     """The log posterior at a position, up to a constant. Each thread needs its own."""
     point = new_point(transform)
-    likelihood = population.model.gradient(population.trials)
+    likelihood = population.model.bind(population.trials).gradient()
     prior = prior_gradient(population.space)
 
     def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
@@ -75,7 +75,7 @@ def to_draws(transform: Transform, positions: np.ndarray) -> tuple[np.ndarray, n
 
 def _quadratics(population: Population, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each subject's Λ [J, d, d] and h [J, d], by regressing its gradient on ``theta[n, J, d]``."""
-    gradient = population.model.gradient(population.trials)
+    gradient = population.model.bind(population.trials).gradient()
     slopes = np.array([gradient(np.ascontiguousarray(point))[1].copy() for point in theta])
     slopes = np.nan_to_num(slopes, nan=0, posinf=0, neginf=0)
     centre, scale = theta.mean(axis=0), theta.std(axis=0).clip(1e-9)

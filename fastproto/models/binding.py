@@ -1,0 +1,137 @@
+"""A model bound to its trials: what samplers, checks and studies evaluate."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from fastproto.blocks import BLOCK_CELLS, blocks
+from fastproto.data.trials import Trials
+from fastproto.kernels.streams import Streams
+from fastproto.models.gradients import Gradient, by_differences
+from fastproto.models.parameters import Space, Values
+from fastproto.models.prepared import with_store, without_store
+from fastproto.models.statistic import CdfStep, Statistic
+
+
+class BoundModel:
+    """A settled model and its trials, from `Model.bind`.
+
+    Its methods are those of `Model` without the argument `trials`, and they also apply
+    `score_where`: the model runs over every trial, and the terms of the unselected ones are
+    dropped. Keep it while you evaluate the same trials, since it holds what the model's kernel has
+    prepared from them.
+
+    Attributes:
+        model: a `Model`, which this module does not import because that class imports this one.
+        space: the parameters.
+    """
+
+    def __init__(self, model: Any, trials: Trials) -> None:
+        self.model, self.trials = model, without_store(trials)
+        self.space: Space = model.space(trials.layout)
+        self._trials = with_store(trials)  # what the model's methods receive
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.model, self.trials)
+
+    def take(self, index: slice | Sequence[int] | np.ndarray) -> Self:
+        """The same model, bound to some of the subjects."""
+        return type(self)(self.model, self.trials.take(index))
+
+    # At unconstrained points.
+
+    def likelihood(self, theta: np.ndarray) -> np.ndarray:
+        """[J, n] each subject's log-likelihood at its own ``theta[J, n, d]``."""
+        return self.score(self.space.constrain(theta), theta.shape[1])
+
+    def pointwise(self, theta: np.ndarray) -> np.ndarray:
+        """[n, N] the terms of `likelihood`."""
+        return self.score_trials(self.space.constrain(theta), theta.shape[1])
+
+    def gradient(self) -> Gradient:
+        """A function from ``theta[J, d]`` to the log-likelihood and its gradient, for one thread.
+
+        A model's own gradient knows nothing of `score_where` or `depends_on`.
+        """
+        if self.trials.scored is None and not self.model.depends_on:
+            return self.model.gradient(self._trials)  # type: ignore[no-any-return]
+        return by_differences(self.likelihood, self.trials.n_subjects, self.space.dimension)
+
+    # At ``values[J, n]``.
+
+    @cached_property
+    def scored(self) -> np.ndarray:
+        """[N] which rows add a term to the likelihood."""
+        return np.logical_and(self.model.scored(self._trials), self.trials.selected)
+
+    def score(self, values: Values, n: int) -> np.ndarray:
+        if self._needs_masking(self.model.score):
+            return summed_terms(self.score_trials, self.trials, values, n)
+        return self.model.score(self._trials, values, n)  # type: ignore[no-any-return]
+
+    def score_trials(self, values: Values, n: int) -> np.ndarray:
+        return np.asarray(self._selected_terms(self.model.score_trials, values, n))
+
+    def over_guessing(self, values: Values, n: int) -> np.ndarray | None:
+        return self._selected_terms(self.model.over_guessing, values, n)
+
+    def probabilities(self, values: Values, n: int) -> np.ndarray:
+        """Only a learner has these."""
+        return np.asarray(self.model.probabilities(self._trials, values, n))
+
+    def predictions(self, values: Values, n: int) -> Values:
+        return dict(self.model.predictions(self._trials, values, n))
+
+    def regressors(self, values: Values, n: int) -> Values:
+        return dict(self.model.regressors(self._trials, values, n))
+
+    def cumulative(self, values: Values, n: int) -> dict[str, CdfStep]:
+        return dict(self.model.cumulative(self._trials, values, n))
+
+    def replay(self, values: Values, streams: Streams) -> Trials:
+        return self.model.replay(self._trials, values, streams)  # type: ignore[no-any-return]
+
+    def statistics(self, replicated: Trials | None = None) -> list[Statistic]:
+        """The statistics of these trials, or of replications of them in the same bins."""
+        trials = self._trials if replicated is None else replicated
+        return list(self.model.statistics(trials, self._trials))
+
+    def _needs_masking(self, method: Callable[..., Any]) -> bool:
+        return self.trials.scored is not None and not hasattr(method, "skips_unscored")
+
+    def _selected_terms(
+        self, method: Callable[..., np.ndarray | None], values: Values, n: int
+    ) -> np.ndarray | None:
+        if not self._needs_masking(method):
+            return method(self._trials, values, n)
+        # The method sees no selection, since it may update its state by an inner model's terms.
+        terms = method(self._unrestricted, values, n)
+        return None if terms is None else np.where(self.trials.selected, terms, 0.0)
+
+    @cached_property
+    def _unrestricted(self) -> Trials:
+        return with_store(self.trials.unrestricted)
+
+
+def skips_unscored[F: Callable[..., Any]](method: F) -> F:
+    """Mark a model's method that leaves out the trials not selected by `score_where` by itself.
+
+    The mark is on the function, so a subclass that overrides the method does not inherit it.
+    """
+    vars(method)["skips_unscored"] = True
+    return method
+
+
+def summed_terms(
+    score_trials: Callable[[Values, int], np.ndarray], trials: Trials, values: Values, n: int
+) -> np.ndarray:
+    """[J, n] each subject's sum of the ``[n, N]`` terms."""
+    total = np.zeros((trials.n_subjects, n))
+    started = trials.counts > 0
+    for part in blocks(n, len(trials), BLOCK_CELLS):
+        some = {name: value[:, part] for name, value in values.items()}
+        terms = score_trials(some, part.stop - part.start)
+        total[started, part] = np.add.reduceat(terms, trials.offsets[:-1][started], axis=1).T
+    return total
