@@ -84,12 +84,13 @@ def test_many_batches_give_the_exact_quantiles_on_any_number_of_workers():
     pd.testing.assert_frame_equal(one.summary(), two.summary(), check_exact=True)
 
 
-def test_batches_of_newly_sampled_stimuli_share_the_regions_of_the_first(monkeypatch):
+def test_batches_of_newly_sampled_stimuli_share_the_regions_of_the_first_agents(monkeypatch):
     task = fp.Task.gaussian({"A": ([0], 1), "B": ([2], 1)}, features="x", trials=50)
     monkeypatch.setattr(prior, "CACHE_CELLS", 800)
+    monkeypatch.setattr(prior, "_REFERENCE_TRIALS", 500)
     table = fp.prior_predictive(MODELS["chapter"], task, n=200, seed=1, workers=1).summary()
     frame = fp.simulate(MODELS["chapter"], task, n=200, seed=1).to_frame()
-    first = frame.query("subject <= 32")["x"]
+    first = frame.query("subject <= 16")["x"]
     region = np.linspace(first.min(), first.max(), 13)[1:-1].searchsorted(frame["x"])
     shares = (frame["response"] == "A").groupby([region, frame["subject"]]).mean()
     expected = shares.groupby(level=0).mean()[np.unique(region[: len(first)])]
@@ -127,7 +128,17 @@ def test_models_with_other_outcomes_can_be_shown_together():
     check = fp.prior_predictive(models, n=20, seed=1)
     kinds = check.summary().groupby("model")["statistic"].agg(set)
     assert "accuracy by block" in kinds["choices"] - kinds["ratings"]
-    assert fp.plot_predictive(check).axes and len(fp.plot_prior_curves(check).axes) == 2
+    assert fp.plot_predictive(check).axes and len(fp.plot_prior_curves(check).axes) == 4
+
+
+def test_without_a_learning_curve_the_verdict_picks_what_the_parameter_moves():
+    grid = {"rho": [-0.8, 0.8], "mu": [0], "sigma": [0.5]}
+    check = fp.prior_predictive(
+        fp.Confidence(), fp.Task.without_stimuli(trials=60), grid=grid, n=50, seed=1
+    )
+    assert check.verdict().startswith("The median over agents of the median time at rating")
+    medians = check.summary().query("statistic == 'time by rating' and rho == 0.8")["q50"]
+    np.testing.assert_allclose(fp.plot_prior_curves(check).axes[-1].lines[1].get_ydata(), medians)
 
 
 def test_a_grid_gives_a_learning_curve_for_each_point_and_scenario():

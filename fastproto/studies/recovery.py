@@ -146,7 +146,8 @@ class Recovery(Estimates):
     def findings(self) -> list[str]:
         table = self.summary()
         sentences, from_fit = [], self._record["settings"].get("fit") is not None
-        pooled_over = "Over the whole grid, " if self.swept else ""
+        if self.swept:
+            sentences.append(f"The first figures pool the grid's {len(self.grid):,} points.")
         for name, rows in table.groupby("parameter", sort=False):
             if f"log_{name}" in self.parameters or rows["rmse"].isna().all():
                 continue
@@ -156,7 +157,7 @@ class Recovery(Estimates):
             opening = f"is recovered {grade}: correlation {_span(rows['correlation'], '.2f')},"
             opening = "has" if pd.isna(worst) else opening
             sentences.append(
-                f"{pooled_over}{name} {opening} RMSE {_span(rows['rmse'], '.2g')}"
+                f"{name} {opening} RMSE {_span(rows['rmse'], '.2g')}"
                 f", and its {INTERVAL:.0%} intervals hold the truth in "
                 f"{_span(rows['coverage'], '.0%')} of rounds."
             )
@@ -219,6 +220,8 @@ class Recovery(Estimates):
         """The pairs whose errors are clearly and notably correlated, the strongest first."""
         table, names = self.tradeoffs(), self.main_parameters
         table = table[table["parameter"].map(names.index) < table["other"].map(names.index)]
+        # A subject's error follows that of the population's mean, which is no trade-off.
+        table = table[table["parameter"].map(is_shared) == table["other"].map(is_shared)]
         size = table["error_correlation"].astype(float).abs()
         # Fisher's z keeps the error honest when the rounds are few and r is close to 1.
         rounds = min(int(cell.fitted.sum()) for cell in self.cells)

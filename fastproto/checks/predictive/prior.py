@@ -11,7 +11,7 @@ import pandas as pd
 from fastproto import limits
 from fastproto.blocks import CACHE_CELLS, block_size, slices
 from fastproto.checks.predictive import Predictive
-from fastproto.checks.predictive.curves import QUANTILES, Bands, Curve
+from fastproto.checks.predictive.curves import QUANTILES, Bands, Curve, mean_present
 from fastproto.checks.predictive.replays import replay_curves, statistics_of
 from fastproto.checks.predictive.streaming import StreamingQuantiles
 from fastproto.checks.wording import count
@@ -28,7 +28,8 @@ from fastproto.models.simulation import draw_values, read_given, simulate_agents
 from fastproto.parallel import progress_bar, thread_map, worker_count
 
 MODEL, SCENARIO = "model", "scenario"  # the columns that label the cases, besides the grid's
-_BATCHES_EACH = 4  # that a thread simulates before the results are counted
+_REFERENCE_TRIALS = 2**14  # from which the points of the statistics are taken
+_BATCHES_EACH = 2  # that a thread simulates before the results are counted
 _MOST_DESCRIBED = 9  # combinations of model and scenario that the verdict goes through
 
 
@@ -65,23 +66,56 @@ class PriorPredictive(Predictive):
         return " ".join(sentences)
 
     def _along_grid(self, parts: list[Predictive]) -> str:
-        """The main statistic at the ends of each axis, averaged over the rest of the grid."""
-        curves = [(x.learning_curves or [*x.curves.values()])[0] for x in parts]
-        last = np.flatnonzero(~np.isnan(curves[0].mean))[-1]
-        table, statistic = pd.DataFrame([x.subset for x in curves]), curves[0].statistic
-        means = pd.Series([x.mean[min(last, len(x.mean) - 1)] for x in curves])
-        changes = []
-        for name in self.varied:
-            ends = means.groupby(table[name]).mean().iloc[[0, -1]].items()
-            each = (
-                f"{y:.2f} at {name} = {x if isinstance(x, str) else f'{x:.4g}'}" for x, y in ends
+        """For each parameter, a statistic at its least and greatest value in the grid.
+
+        That is the end of the learning curve or, without one, the point that changes most.
+        """
+        points = pd.DataFrame([next(iter(part.curves.values())).subset for part in parts])
+        statistics = [
+            curves
+            for curves in zip(
+                *(x.learning_curves or x.curves.values() for x in parts), strict=False
             )
-            changes.append(" and ".join(dict.fromkeys(each)))
-        others = ", each averaged over the rest of the grid" if len(self.varied) > 1 else ""
-        return (
-            f"The mean {statistic.y_label} at {statistic.x_label} {curves[0].x[last]} is "
-            f"{'; '.join(changes)}{others}."
-        )
+            if all(np.array_equal(curve.x, curves[0].x) for curve in curves)
+        ]
+        findings: dict[str, list[str]] = {}
+        for name in [x for x in self.varied if points[x].nunique() > 1] or self.varied[:1]:
+            changes = [_change(curves, points[name]) for curves in statistics]
+            _, what, values = max(changes, default=(0, "", ""))
+            findings.setdefault(what, []).append(values)
+        findings.pop("", None)
+        sentences = [f"The {what} is {'; '.join(values)}." for what, values in findings.items()]
+        if len(self.varied) > 1:
+            sentences.append("Each figure is averaged over the rest of the grid.")
+        return " ".join(sentences) or "The summary has the statistics at each point."
+
+
+def _change(curves: Sequence[Curve], values: pd.Series) -> tuple[float, str, str]:
+    """How far one point of a statistic moves between the ends of an axis, in widths of its 90%
+    band; that point in words; and its two values in words.
+    """
+    measure, centres = centres_of(curves)
+    ends = pd.DataFrame(centres).groupby(values).mean().iloc[[0, -1]]
+    widths = mean_present(np.array([x.group.quantiles[-1] - x.group.quantiles[0] for x in curves]))
+    moved = np.nan_to_num(np.ptp(ends.to_numpy(), axis=0) / np.maximum(widths, 1e-9), nan=-1)
+    at = np.flatnonzero(moved >= 0)[-1] if curves[0].is_learning_curve else moved.argmax()
+    statistic, each = curves[0].statistic, []
+    for value, centre in ends[at].items():
+        level = value if isinstance(value, str) else f"{value:.4g}"
+        each.append(f"{centre:.2f} at {values.name} = {level}")
+    point = f"{statistic.y_label} at {statistic.x_label} {statistic.x[at]}"
+    what = f"mean {point}" if measure == "mean" else f"median over agents of the {point}"
+    return moved[at], what, " and ".join(dict.fromkeys(each))
+
+
+def centres_of(curves: Sequence[Curve]) -> tuple[str, list[np.ndarray]]:
+    """The means of one statistic's curves if it is a share, and otherwise their medians.
+
+    The mean of an unbounded statistic, such as a time, would follow the far tail of the prior.
+    """
+    if all(not ((x.group.quantiles < 0) | (x.group.quantiles > 1)).any() for x in curves):
+        return "mean", [x.mean for x in curves]
+    return "median", [x.group.quantiles[2] for x in curves]
 
 
 def _verdict_alone(part: Predictive) -> str:
@@ -215,7 +249,7 @@ def _simulated(
     workers: int,
     advance: Callable[[int], object],
 ) -> list[Curve]:
-    """The curves of the agents that `simulate` would make. The first batch sets their bins."""
+    """The curves of the agents that `simulate` would make. The first few set their bins."""
 
     def agents(batch: slice) -> Trials:
         streams = Streams.from_seed(seed, np.arange(batch.start, batch.stop))
@@ -231,8 +265,9 @@ def _simulated(
 
     batches = slices(n, block_size(task.n_trials, 2 * CACHE_CELLS, multiple=len(WIDE)))
     first = agents(batches.pop(0))
-    settled = model.settle(first)
-    bound, statistics = settled.bind(first), statistics_of(settled, first)
+    reference = first.take(slice(block_size(task.n_trials, _REFERENCE_TRIALS, multiple=16)))
+    statistics = statistics_of(bound := model.settle(reference).bind(reference), first)
+    del first
     distributions = [StreamingQuantiles() for _ in statistics]
     record([x.values for x in statistics])
     for some in slices(len(batches), 1 if workers == 1 else _BATCHES_EACH * workers):

@@ -31,9 +31,11 @@ _MOST_SUBSETS = 64
 _NUMBERS_PER_ROW = 4  # roughly, that a replayed trial takes
 
 
-def statistics_of(model: Model, trials: Trials) -> list[Statistic]:
-    if not (found := model.bind(trials).statistics()):
-        raise InputError(f"The {model.name} model has no statistics(), so no predictive check.")
+def statistics_of(bound: BoundModel, replicated: Trials | None = None) -> list[Statistic]:
+    if not (found := bound.statistics(replicated)):
+        raise InputError(
+            f"The {bound.model.name} model has no statistics(), so no predictive check."
+        )
     return found
 
 
@@ -126,7 +128,7 @@ def _divide(
         totals = [np.zeros((2, n, len(x.x))) for x in observed]
         subsets.append(_Subset(label, bound, places, observed, totals, [{} for _ in observed]))
     if not any(subset.observed for subset in subsets):
-        statistics_of(model, subsets[0].bound.trials)
+        statistics_of(subsets[0].bound)
     return member, subsets
 
 

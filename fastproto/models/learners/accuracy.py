@@ -134,9 +134,8 @@ class _Bins:
         shown, stimuli = self.observed.stimuli_shown, self.observed.column("stimuli")
         raw = self.observed.layout.unscale(stimuli[shown])
         raw[np.abs(raw) < 1e-12 * np.abs(raw).max(axis=0)] = 0  # rounding left by the scale
-        point = np.full(len(stimuli), ABSENT)
         if not self.by_region:
-            order = np.lexsort(raw.T[::-1])
+            order, point = np.lexsort(raw.T[::-1]), np.full(len(stimuli), ABSENT)
             point[shown[order]] = np.arange(len(shown))
             return point, raw[order]
         if raw.shape[1] not in _REGIONS:
@@ -144,8 +143,13 @@ class _Bins:
         self._low, self._span = raw.min(axis=0), np.maximum(np.ptp(raw, axis=0), 1e-300)
         cells, cell, counts = np.unique(self._cells(raw), return_inverse=True, return_counts=True)
         self._point_of_cell = np.full(_REGIONS[raw.shape[1]] ** raw.shape[1], ABSENT)
-        self._point_of_cell[cells], point[shown] = np.arange(len(cells)), cell
-        return point, np.column_stack([np.bincount(cell, x) / counts for x in raw.T])
+        self._point_of_cell[cells] = np.arange(len(cells))
+        centres = np.column_stack([np.bincount(cell, x) / counts for x in raw.T])
+        return self._regions(stimuli), centres
+
+    def _regions(self, stimuli: np.ndarray) -> np.ndarray:
+        """[S] the point of each of these scaled stimuli, or `ABSENT` in a cell without one."""
+        return self._point_of_cell[self._cells(self.observed.layout.unscale(stimuli))]
 
     def _cells(self, raw: np.ndarray) -> np.ndarray:
         """[S] the cell of the grid that is nearest to each of the stimuli ``raw[S, F]``."""
@@ -160,7 +164,7 @@ class _Bins:
         if stimuli is known or np.array_equal(stimuli, known):
             return self.points[0]
         if self.by_region:
-            return self._point_of_cell[self._cells(trials.layout.unscale(stimuli))]
+            return self._regions(stimuli)
         places = {known[i].tobytes(): point for i, point in enumerate(self.points[0])}
         return np.array([places.get(row.tobytes(), ABSENT) for row in stimuli])
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from fastproto.checks.predictive.curves import Bands, Curve
-from fastproto.checks.predictive.prior import PriorPredictive
+from fastproto.checks.predictive.prior import PriorPredictive, centres_of
 from fastproto.checks.predictive.subsets import Columns, read_subsets, take_rows
 from fastproto.checks.wording import count
 from fastproto.data.trials import Trials
@@ -58,7 +58,7 @@ def plot_prior_curves(
         hue: the column of the summary that has a line for each value; by default the grid's first
             parameter, or else the model or the scenario. The other columns get panels.
         statistics: the names of those to draw. By default the learning curve or, for a model
-            without one, its first statistic.
+            without one, all. One that is not a share, such as a time, is drawn by its median.
     """
     require_result("check", check, PriorPredictive, "prior_predictive")
     curves = list(check.curves.values())
@@ -68,42 +68,44 @@ def plot_prior_curves(
     several = (name for name in columns if len({x.subset[name] for x in curves}) > 1)
     hue = hue or next(several, "")
     if statistics is None:
-        wanted = [
-            (part.learning_curves or [*part.curves.values()])[0].kind for _, part in check.split()
-        ]
+        parts = (part for _, part in check.split())
+        wanted = [x.kind for part in parts for x in part.learning_curves or part.curves.values()]
     else:
         offered = dict.fromkeys(name for x in curves for name in (x.kind, x.statistic.name))
         wanted = require_names("statistics", statistics, offered)
-    levels = list(dict.fromkeys(x.subset.get(hue, "mean") for x in curves))
+    levels = list(dict.fromkeys(x.subset.get(hue, "simulated") for x in curves))
     colours = marks.distinct_colours(len(levels))
     if numeric := not isinstance(levels[0], str):
         levels = [sorted(levels)[i] for i in marks.spaced(len(levels), _MOST_LINES)]
         colours = list(colormaps["viridis"](np.linspace(0, 0.85, len(levels))))
 
-    panels: dict[tuple[str, str], tuple[Curve, list[Line]]] = {}
+    panels: dict[tuple[str, str], list[Curve]] = {}
     for curve in (x for x in curves if {x.kind, x.statistic.name} & set(wanted)):
-        if (level := curve.subset.get(hue, "mean")) in levels:
-            rest = replace(curve, subset={k: x for k, x in curve.subset.items() if k != hue})
-            name = f"{hue} = {level:.4g}" if numeric else level
-            line = Line(curve.statistic, curve.mean, None, name, colours[levels.index(level)])
-            panels.setdefault((curve.statistic.name, rest.where), (rest, []))[1].append(line)
+        if curve.subset.get(hue, "simulated") in levels:
+            panels.setdefault((curve.statistic.name, _without(curve, hue).where), []).append(curve)
     shown = list(panels.values())[:_MOST_PANELS]
-    # Each statistic needs rows of its own, even if it shares a panel in other figures.
-    heads = [replace(x, statistic=x.statistic._replace(panel="")) for x, _ in shown]
-    figure, grid = subset_panels(heads, width, height=1.5 if len(shown) > 3 else 2.4)
+    heads = [_without(own[0], hue) for own in shown]
+    figure, grid = subset_panels(heads, width, height=1.5 if len(shown) > 2 else 2.4)
     keys: dict[str, Any] = {}
-    for axes, (curve, lines) in zip(grid, shown, strict=True):
-        if (observed := curve.group.observed) is not None:
-            lines = [
-                *lines,
-                Line(
-                    curve.statistic, observed, None, "observed", marks.RED if numeric else marks.INK
-                ),
-            ]
-        keys |= _draw_means(axes, lines, curve.statistic.line, subset_title(curve))
+    for axes, head, own in zip(grid, heads, shown, strict=True):
+        (measure, centres), lines = centres_of(own), []
+        for curve, centre in zip(own, centres, strict=True):
+            level = curve.subset.get(hue, "simulated")
+            name = f"{hue} = {level:.4g}" if numeric else level
+            lines.append(Line(curve.statistic, centre, None, name, colours[levels.index(level)]))
+        if (observed := head.group.observed) is not None:
+            lines.append(Line(head.statistic, observed, None, "observed", marks.GREY))
+        notes = [head.statistic.line, subset_title(head), "" if measure == "mean" else "medians"]
+        keys |= _draw_means(axes, lines, ", ".join(filter(None, notes)))
     title = f"Means of {count(check.n, 'simulation')}"
     title = counted(title, levels, {x.subset.get(hue) for x in curves}, f"values of {hue}")
     return canvas.finish(figure, keys, counted(title, shown, panels, "panels"))
+
+
+def _without(curve: Curve, hue: str) -> Curve:
+    """A curve as the head of a panel: without the `hue`, and not sharing another's panel."""
+    subset = {name: value for name, value in curve.subset.items() if name != hue}
+    return replace(curve, subset=subset, statistic=curve.statistic._replace(panel=""))
 
 
 def plot_trials(trials: Trials, *, by: Columns | None = None, width: float = PAGE) -> Figure:
@@ -187,7 +189,7 @@ def _names_along(lines: Sequence[Line]) -> list[str]:
 
 def _draw_means(axes: Axes, lines: Sequence[Line], *titles: str) -> dict[str, Any]:
     """Draw and label one panel, and give its legend's keys."""
-    keys, names = {}, pd.Index(_names_along(lines))
+    keys, tests, names = {}, {}, pd.Index(_names_along(lines))
     for i, (statistic, mean, error, name, colour) in enumerate(lines):
         rows = np.array([mean, np.nan * mean if error is None else error])
         style: dict[str, Any] = {"color": colour, "linewidth": 1.3, "markersize": 3}
@@ -203,10 +205,19 @@ def _draw_means(axes: Axes, lines: Sequence[Line], *titles: str) -> dict[str, An
             axes.fill_between(x, y - error, y + error, color=colour, alpha=0.2, linewidth=0)
             axes.plot(x, y, marker="o" if len(x) <= _MOST_MARKED else "", **style)
         keys[name] = Line2D([], [], marker="o", **style)
+        if statistic.test is not None and statistic.test.any():
+            hollow: dict[str, Any] = {
+                "marker": "o",
+                "mfc": "white",
+                "linestyle": "none",
+                "markersize": 4,
+            }
+            axes.plot(np.array(statistic.x)[statistic.test], mean[statistic.test], **style | hollow)
+            tests = {"test, without feedback": Line2D([], [], color=marks.INK, **hollow)}
     first = lines[0].statistic
     if len(names):
         canvas.name_columns(axes, list(names))
     elif np.asarray(first.x).dtype.kind in "iu":
         canvas.whole_ticks(axes)
     canvas.label(axes, first.x_label, first.y_label, *titles)
-    return keys
+    return keys | tests

@@ -10,6 +10,7 @@ from matplotlib.collections import QuadMesh
 from matplotlib.colors import CenteredNorm, Normalize, TwoSlopeNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patheffects import withStroke
 
 from fastproto.errors import InputError, require_choice
 from fastproto.report.figures import canvas, marks
@@ -25,7 +26,7 @@ from fastproto.report.figures.estimates import (
     setup_title,
     use_natural_axis,
 )
-from fastproto.report.figures.lettering import SMALL, text
+from fastproto.report.figures.lettering import SMALL, text, width_of
 from fastproto.report.figures.marks import GREY, INK, PALE
 from fastproto.studies.estimates import INTERVAL, STATISTICS
 from fastproto.studies.recovery import Recovery
@@ -50,8 +51,8 @@ def plot_recovery_map(
 
         fp.plot_recovery_map(study, x="r", y="q", statistic="coverage")
 
-    A tile has an outline where ``study.summary(by=[x, y])`` says that it is not recovered. The
-    panels of one parameter share their colour scale.
+    A tile has a cross, and its region an outline, where ``study.summary(by=[x, y])`` says that it
+    is not recovered. The panels of one parameter share their colour scale.
 
     Args:
         x, y: by default the first two that the grid varies, or else the first parameters.
@@ -95,6 +96,8 @@ def plot_recovery_map(
         canvas.label(axes, f"true {by[0]}", y_label, heading)
         if last:
             add_colour_bar(axes, mesh, statistic)
+            if statistic == "coverage":  # whose colours go past 1, to keep 100% pale
+                axes.child_axes[0].set_ylim(0, 1)
     return canvas.finish(
         figure, keys, counted(f"Recovery: {statistic}", shown, names, "parameters")
     )
@@ -127,6 +130,12 @@ def _map_panels(
     The lengths go across and the scenarios down. With one length, the scenarios go across.
     """
     canvas.require_width(width)
+    if len(study.cells) == 1:  # the parameters go across, each with its own axis and colour bar
+        options: dict[str, Any] = {"columns": 2, "widest": 3.6, "gap": 0.65 + BAR, "right": BAR}
+        figure, grid = canvas.panels(
+            len(names), height=0.4 if flat else 1.8, width=width, **options
+        )
+        return figure, [(x, 0, name, (True, True)) for x, name in zip(grid, names, strict=True)]
     setups, scenarios = len(study.cells), len({cell.labels["scenario"] for cell in study.cells})
     run = setups // scenarios if setups > scenarios else setups
     columns = min(run, max(int((width - BAR) / 1.3), 1))
@@ -155,7 +164,7 @@ def _colour_scale(statistic: str, values: pd.Series) -> dict[str, Any]:
     if statistic == "bias":
         return {"cmap": "RdBu_r", "norm": CenteredNorm(0, largest)}
     if statistic == "coverage":
-        return {"cmap": "RdBu", "norm": TwoSlopeNorm(INTERVAL, 0, 1)}
+        return {"cmap": "RdBu", "norm": TwoSlopeNorm(INTERVAL, 0, 1.3)}
     if statistic in ("correlation", "contraction"):
         return {"cmap": "Oranges_r", "norm": Normalize(0, 1)}
     return {"cmap": "Oranges", "norm": Normalize(0, largest)}
@@ -177,7 +186,7 @@ def _write_numbers(axes: Axes, mesh: QuadMesh, tiles: np.ndarray) -> None:
 
 
 def _outline(axes: Axes, rows: pd.DataFrame) -> dict[str, Any]:
-    """Draw the border of the region that these tiles make up, and give its legend entry."""
+    """Mark these tiles and the border of their region, and give the legend entry."""
     if rows.empty:
         return {}
     tiles, points = set(zip(rows["column"], rows["row"], strict=True)), []
@@ -186,8 +195,11 @@ def _outline(axes: Axes, rows: pd.DataFrame) -> dict[str, Any]:
             points += [
                 (x + (dx + end * dy) / 2, y + (dy + end * dx) / 2) for end in (-1, 1, np.nan)
             ]
-    axes.plot(*np.transpose(points), color=INK, linewidth=1.5, clip_on=False, zorder=4)
-    return {"not recovered": axes.fill([], [], facecolor="none", edgecolor=INK, linewidth=1.5)[0]}
+    halo = [withStroke(linewidth=2.2, foreground="white")]  # so that they show on dark tiles
+    look: dict[str, Any] = {"color": INK, "path_effects": halo, "clip_on": False, "zorder": 4}
+    axes.plot(*np.transpose(points), linewidth=1.2, **look)
+    corners = rows["column"] - 0.4, rows["row"] + 0.27
+    return {"not recovered": axes.plot(*corners, "x", markersize=2.5, mew=0.8, **look)[0]}
 
 
 def plot_tradeoffs(
@@ -244,7 +256,11 @@ def plot_tradeoffs(
         last.plot(at, r, **style)[0].set_linestyle("none")
     marks.reference_line(last, y=0)
     last.set_ylim(-1.05, 1.05)
-    canvas.name_columns(last, [" & ".join(pair) for pair in pairs])
+    labels = [" & ".join(map(text, pair)) for pair in pairs]
+    upright = (width_of(labels) + 0.1) * len(pairs) > canvas.inches(last)[0]
+    labels = [x.replace(" & ", " &\n") if upright else x for x in labels]
+    last.set_xticks(range(len(pairs)), labels, rotation=90 if upright else 0, linespacing=0.9)
+    last.set_xlim(-0.6, len(pairs) - 0.4)
     canvas.label(last, "pair of parameters", "correlation of errors")
     keys = {setup_title(study, c) or "median": Line2D([], [], **x) for c, x in enumerate(styles)}
     return canvas.finish(figure, keys, counted("", names, offered, "parameters"))
