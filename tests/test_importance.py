@@ -101,17 +101,22 @@ def test_a_curved_ridge():
     )
 
 
+@pytest.fixture
+def never_rugged(monkeypatch):
+    monkeypatch.setattr(importance, "is_rugged", lambda _, x: np.zeros(x.n_subjects, bool))
+
+
 def thin_ring(x):
     return -0.5 * ((np.square(x).sum(-1) - 2) / 1e-5) ** 2
 
 
-def test_a_poor_result_is_never_called_good():
+def test_a_poor_result_is_never_called_good(never_rugged):
     assert not sample(Surface(function=thin_ring)).converged.any()
     with pytest.warns(fp.ConvergenceWarning, match="subject 1"):
         fp.fit(Surface(function=thin_ring), random_trials(0), sampler="importance", draws=1000)
 
 
-def test_a_run_that_need_not_persist_gives_up_sooner():
+def test_a_run_that_need_not_persist_gives_up_sooner(never_rugged):
     def evaluations(persist):
         sizes = []
         model = Surface(function=lambda x: sizes.append(x.shape[1]) or thin_ring(x))
@@ -123,7 +128,7 @@ def test_a_run_that_need_not_persist_gives_up_sooner():
     assert evaluations(False) < evaluations(True) / 3
 
 
-def test_rough_draws_keep_a_shape_where_the_weights_collapse(monkeypatch):
+def test_rough_draws_keep_a_shape_where_the_weights_collapse(never_rugged, monkeypatch):
     def distinct():
         [theta] = importance.rough_draws(Surface(function=thin_ring), random_trials(0), streams)
         return len(np.unique(theta, axis=0))
@@ -131,8 +136,8 @@ def test_rough_draws_keep_a_shape_where_the_weights_collapse(monkeypatch):
     streams = Streams.from_seed(1, 1)
     monkeypatch.setattr(importance, "_MOST_MOVES", 0)
     assert distinct() > 50
-    tempered = importance._tempered
-    monkeypatch.setattr(importance, "_tempered", lambda x, least: tempered(x, least * (least < 64)))
+    tempered = importance.tempered
+    monkeypatch.setattr(importance, "tempered", lambda x, least: tempered(x, least * (least < 64)))
     assert distinct() < 5
 
 

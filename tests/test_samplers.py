@@ -1,6 +1,7 @@
 """Every sampler against the quadrature posteriors, and what `fit` does around them."""
 
 import io
+import math
 import os
 import pickle
 import signal
@@ -19,7 +20,6 @@ from scipy import optimize, stats
 import fastproto as fp
 from fastproto.inference import fitting
 from fastproto.inference.convergence import Diagnostics, mixing
-from fastproto.inference.density import checked_likelihood
 from fastproto.inference.formats import arviz_tree
 from fastproto.inference.posterior import OverBudgetError
 from fastproto.inference.samplers import ensemble, importance, nuts
@@ -240,10 +240,10 @@ class Undefined(fp.Model):
 @pytest.mark.parametrize(
     ("limit", "value", "message"),
     [
-        (2.3, np.nan, r"is nan for subject \d at x = 2\.[3-9]"),
+        (1.2, np.nan, r"is nan for subject \d at x = 1\.[2-9]"),
         (-np.inf, np.nan, "is nan for subject 1 at x = "),
-        (1, np.inf, "is inf for subject 1 at x = 1"),
-        (-np.inf, -np.inf, "is -inf at all .* values tried"),
+        (1, np.inf, r"is inf for subject \d at x = 1"),
+        (-np.inf, -np.inf, "is -inf at all the values tried"),
     ],
 )
 def test_an_undefined_likelihood_stops_the_fit_and_names_the_values(
@@ -256,11 +256,45 @@ def test_an_undefined_likelihood_stops_the_fit_and_names_the_values(
     assert not capfd.readouterr().err
 
 
-def test_overflow_far_outside_the_prior_is_only_impossible():
-    model = Undefined(limit=20)
-    trials = fp.simulate(model, fp.Task.without_stimuli(trials=1), seed=1)
-    values = checked_likelihood(model, trials, np.array([[[2.0], [30.0]]]))
-    assert values.tolist() == [[-2, -np.inf]]
+@pytest.mark.parametrize("options", [{}, {"sampler": "emcee"}, {"pooling": "partial"}], ids=str)
+def test_an_undefined_likelihood_beyond_the_posterior_counts_as_zero(options):
+    model = Undefined(limit=2)
+    trials = fp.simulate(model, fp.Task.without_stimuli(trials=30), n=2, seed=1)
+    fit = fp.fit(model, trials, seed=1, **options)
+    assert fit.converged
+    if "pooling" not in options:
+        np.testing.assert_allclose(fit.log_evidence, -np.log(31) / 2, atol=0.05)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextbookChoice(fp.StepLearner):
+    """Its choice rule is 0/0 once every similarity underflows."""
+
+    name: ClassVar[str] = "textbook choice"
+    parameters: ClassVar = (fp.Parameter("log_c", fp.Normal(0, 1.5)),)
+    state: ClassVar = {"mean": ("category", "feature"), "similarity": ("category",)}
+
+    def weigh(self, x, evidence):
+        total = 0.0
+        for k in range(self.n_categories):
+            squared = sum((x[f] - self.mean[k, f]) ** 2 for f in range(self.n_features))
+            self.similarity[k] = math.exp(-self.c * squared)
+            total += self.similarity[k]
+        for k in range(self.n_categories):
+            evidence[k] = math.log(self.similarity[k] / total)
+
+    def learn(self, x, category):
+        for f in range(self.n_features):
+            self.mean[category, f] += 0.3 * (x[f] - self.mean[category, f])
+
+
+def test_the_textbook_choice_rule_fits():
+    model = TextbookChoice()
+    trials = fp.simulate(model, n=10, params={"c": 0.5}, seed=1)
+    assert np.isnan(model.log_likelihood(trials, {"log_c": 8.0})).all()
+    fit = fp.fit(model, trials, seed=1)
+    assert fit.converged
+    assert fit.draws["log_c"].mean() == pytest.approx(np.log(0.5), abs=0.3)
 
 
 def test_a_verdict_stays_short_however_many_subjects_fail():
@@ -290,6 +324,7 @@ def test_ensembles_in_different_modes_fail_the_gate(monkeypatch):
     one_mode_each = sides * np.random.default_rng(1).normal(2, 0.05, (4, 128, 1))
     monkeypatch.setattr(importance, "rough_draws", lambda *_, **__: one_mode_each)
     monkeypatch.setattr(ensemble, "MOST_THINNING", 4)
+    monkeypatch.setattr(ensemble, "is_rugged", lambda *_: [False])
     trials = fp.simulate(TwoPeaks(), fp.Task.without_stimuli(trials=1), seed=1)
     with pytest.warns(fp.ConvergenceWarning, match="subject 1"):
         fit = fp.fit(TwoPeaks(), trials, sampler="emcee", seed=1)

@@ -12,34 +12,48 @@ from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.model import Model, require_model
 from fastproto.models.parameters import Values
 
-_REMOTE = 50  # how far the log prior has fallen, some 10 SDs out, where overflow is forgiven
+_STEP = 0.25  # of the difference between two draws, by which a third is moved
+_MOST_MOVED = 2000
+_MOST_UNDEFINED = 5e-4  # of the moved draws. It takes about 0.1% of a normal posterior's mass.
 
 
 def checked_likelihood(model: Model, trials: Trials, theta: np.ndarray) -> np.ndarray:
-    """`Model.likelihood`, refusing NaN and +infinity. Far outside the prior they mean −infinity."""
+    """`Model.likelihood`, with −∞ where it is undefined, which means NaN or +∞.
+
+    Whoever samples with it must then call `require_defined` on the draws.
+    """
     with np.errstate(all="ignore"):
         values = model.likelihood(trials, theta)
-        if values.max() < np.inf:
-            return values
-        space, faulty = model.space(trials.layout), ~(values < np.inf)
-        log_prior = np.where(faulty, np.fmax(space.log_prior(theta), -np.inf), -np.inf)
-    j, i = np.unravel_index(log_prior.argmax(), values.shape)
-    if log_prior[j, i] > np.median(space.log_prior(space.prior_points)) - _REMOTE:
-        raise unusable_likelihood(model, trials, int(j), theta[j, i], f"{values[j, i]}")
-    return np.where(faulty, -np.inf, values)
+        return values if values.max() < np.inf else np.where(values < np.inf, values, -np.inf)
 
 
-def unusable_likelihood(
-    model: Model, trials: Trials, j: int, theta: np.ndarray, found: str
-) -> InputError:
+def require_defined(model: Model, trials: Trials, theta: np.ndarray) -> None:
+    """Refuse a likelihood that is undefined where the posterior ``theta[J, S, d]`` has mass.
+
+    No draw lies in such a region, but if it cuts into the posterior, small steps lead there.
+    """
+    theta = theta[:, :: -(-theta.shape[1] // _MOST_MOVED)]
+    first, second = (np.roll(theta, k * theta.shape[1] // 3, axis=1) for k in (1, 2))
+    moved = theta + _STEP * (first - second)
+    with np.errstate(all="ignore"):
+        undefined = ~(model.likelihood(trials, moved) < np.inf)
+    if len(subjects := np.flatnonzero(undefined.mean(axis=1) > _MOST_UNDEFINED)):
+        j = int(subjects[0])
+        raise unusable_likelihood(model, trials, j, moved[j, undefined[j].argmax()])
+
+
+def unusable_likelihood(model: Model, trials: Trials, j: int, theta: np.ndarray) -> InputError:
     """The error that names subject j and its values at ``theta[d]``."""
     space = model.space(trials.layout)
+    with np.errstate(all="ignore"):
+        value = model.likelihood(trials.take([j]), theta[None, None]).item()
+    found = "-inf at all the values tried, as" if value == -np.inf else f"{value}"
     values = space.flatten(space.constrain(theta), derived=False)
-    where = ", ".join(f"{name} = {value:.6g}" for name, value in values.items())
+    where = ", ".join(f"{name} = {x:.6g}" for name, x in values.items())
     return InputError(
         f"The {model.name} model's log-likelihood is {found} for subject {trials.subjects[j]}"
         + (f" at {where}" if where else "")
-        + ". Mend the model, or narrow its priors to where it is defined. "
+        + ". Correct the model, or narrow its priors to where it is defined. "
         "log_likelihood(trials, params, pointwise=True) shows the first trial that goes wrong."
     )
 

@@ -13,11 +13,12 @@ from fastproto import limits
 from fastproto.blocks import slices
 from fastproto.data.trials import Trials
 from fastproto.errors import ConvergenceWarning, InputError, require_choice, require_count
-from fastproto.inference.density import LogPosterior, checked_likelihood
+from fastproto.inference.density import LogPosterior, checked_likelihood, require_defined
 from fastproto.inference.posterior import CHAINS, OverBudgetError, Posterior
 from fastproto.inference.result import Fit
 from fastproto.inference.samplers.evidence import bridge_sample
 from fastproto.inference.samplers.importance import batches
+from fastproto.inference.samplers.search.checking import with_search_gaps
 from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.effects.covariates import design_for
 from fastproto.models.model import Model, require_model
@@ -161,6 +162,9 @@ def _pooled(
             found = _SAMPLERS[name].run(
                 "sample_population", population, stream, draws, bounded=name != names[0], **options
             )
+            model, trials = population.model, population.trials
+            own = stream.split(trials.n_subjects)
+            found = _checked(found, model, trials, own, population, **options)
             if found.converged.all():
                 return found
             failed.append(found)
@@ -253,6 +257,7 @@ def _each_subject(
             return None
         if sampler.batched:
             return found
+        found = _checked(found, model, some, own)
         value, error = bridge_sample(LogPosterior(model, some), found.theta[0], own.fork("bridge"))
         return replace(found, log_evidence=np.array([value]), log_evidence_mcse=np.array([error]))
 
@@ -261,6 +266,21 @@ def _each_subject(
         return thread_map(run, parts, workers=workers, progress=progress)
     label = progress and f"{progress} ({name})"
     return thread_map(run, slices(subjects, 1), workers=1, progress=label)
+
+
+def _checked(
+    chains: Posterior,
+    model: Model,
+    trials: Trials,
+    streams: Streams,
+    population: Population | None = None,
+    **options: Any,
+) -> Posterior:
+    """Chains cannot tell by themselves what they never reached: an undefined region, or a mode."""
+    require_defined(model, trials, chains.theta)
+    if not chains.converged.all():
+        return chains
+    return with_search_gaps(chains, model, trials, streams.fork("check"), population, **options)
 
 
 def _joined(parts: Sequence[Posterior | None]) -> Posterior:

@@ -1,15 +1,16 @@
 """The one gate that every posterior goes through."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import numpy as np
 
 MIN_ESS = 400
 MAX_PARETO_K = 0.7
+MAX_SEARCH_GAP = 0.1
 
-# What each check must satisfy. Every rule is false for NaN.
+# What each check must satisfy. NaN fails, except in `search_gap`, where it means no search.
 RULES: dict[str, Any] = {
     "ess": lambda x: x > MIN_ESS,
     "ess_tail": lambda x: x > MIN_ESS,
@@ -18,10 +19,11 @@ RULES: dict[str, Any] = {
     "pareto_k": lambda x: x < MAX_PARETO_K,
     "divergences": lambda x: x == 0,
     "ebfmi": lambda x: x > 0.2,
+    "search_gap": lambda x: ~(x >= MAX_SEARCH_GAP),
 }
-_CHAIN_CHECKS = ("ess", "ess_tail", "r_hat", "mcse_ratio")
+_CHAIN_CHECKS = ("ess", "ess_tail", "r_hat", "mcse_ratio", "search_gap")
 CHECKS = {
-    "importance": ("ess", "pareto_k"),
+    "importance": ("ess", "pareto_k", "search_gap"),
     "emcee": _CHAIN_CHECKS,
     "gibbs": _CHAIN_CHECKS,
     "nuts": (*_CHAIN_CHECKS, "divergences", "ebfmi"),
@@ -44,6 +46,8 @@ class Diagnostics:
         sampler: [J] the sampler that made each posterior.
         ess: the bulk ESS of chains, or the ESS of the importance weights.
         mcse_ratio: the Monte Carlo error of the mean, over the posterior SD.
+        search_gap: where the likelihood is rugged, the share of the posterior on which independent
+            runs disagree, as a Kolmogorov-Smirnov distance. NaN if no search was run.
     """
 
     sampler: np.ndarray
@@ -54,6 +58,11 @@ class Diagnostics:
     pareto_k: np.ndarray
     divergences: np.ndarray
     ebfmi: np.ndarray
+    search_gap: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    def __post_init__(self) -> None:
+        if not len(self.search_gap):  # fits of formats 1 and 2 have none
+            object.__setattr__(self, "search_gap", np.full(self.ess.shape, np.nan))
 
     @classmethod
     def of(cls, sampler: str, shape: tuple[int, int], **checks: Any) -> Self:
@@ -64,7 +73,7 @@ class Diagnostics:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        names = [field.name for field in fields(cls)]
+        names = [each.name for each in fields(cls)]
         return cls(**{name: np.concatenate([getattr(p, name) for p in parts]) for name in names})
 
     @property

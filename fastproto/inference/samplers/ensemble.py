@@ -4,7 +4,7 @@ Walkers of one ensemble are not independent, so they are never compared with eac
 ensemble finds the posterior from the prior by its own short importance run, and starts from a
 Student-t that is wider than what it found. It then mixes two moves: differential evolution, and an
 independent proposal from a mixture, which leads from peak to peak. Nested R-hat compares the
-ensembles.
+ensembles. Where the likelihood is rugged they share one wide search, and another one checks them.
 
 A run that fails its checks becomes the warm-up of one twice as long, unless even `MOST_THINNING`
 steps between kept draws would not be enough. The first run is short, so it is also followed by
@@ -23,6 +23,7 @@ from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.inference.samplers import importance
 from fastproto.inference.samplers.chains import subject_posterior
 from fastproto.inference.samplers.proposal import Proposal
+from fastproto.inference.samplers.search.ruggedness import is_rugged
 from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model
 from fastproto.parallel import thread_map, threads_for
@@ -45,7 +46,7 @@ class _Ensemble:
         self.density, self.stream = density, stream
         self.walkers = max(_WALKERS, 2 * density.ndim + 2)
         random = np.random.RandomState(np.random.MT19937(int(stream.keys[0])))
-        wide = Proposal.fit(points.T[None], np.full((1, len(points)), 1 / len(points)))
+        wide = Proposal.fit_equally(points)
         start = wide.draw_independently(self.walkers, random)
         self.state = emcee.State(start, random_state=random.get_state())
         self.fit_proposal(points)
@@ -65,6 +66,7 @@ class _Ensemble:
             self.state, iterations=None, store=False, skip_initial_state_check=True
         )
 
+    @np.errstate(invalid="ignore")  # a walker may start where the likelihood is zero
     def advance(self, steps: int) -> np.ndarray:
         """The ``[walkers, d]`` positions after that many more steps."""
         for _ in range(steps):
@@ -85,9 +87,10 @@ def sample(
     density, own = LogPosterior(model, trials), streams.split(CHAINS)
     points = model.space(trials.layout).prior_points[:_WALKERS]
     threads = threads_for(lambda: density(points), workers, copies=CHAINS)
-    copies = trials.take([0] * CHAINS)
-    rough = importance.rough_draws(model, copies, own.fork("scout"), workers=threads)
-    ensembles = [_Ensemble(density, rough[i], own[i : i + 1]) for i in range(CHAINS)]
+    pilots = 1 if is_rugged(model, trials)[0] else CHAINS
+    copies = trials.take([0] * pilots)
+    rough = importance.rough_draws(model, copies, own[:pilots].fork("scout"), workers=threads)
+    ensembles = [_Ensemble(density, rough[i % pilots], own[i : i + 1]) for i in range(CHAINS)]
     walkers, per_chain = ensembles[0].walkers, draws // CHAINS
 
     def run(kept: int, thinning: int) -> np.ndarray:

@@ -8,6 +8,8 @@
 3. Otherwise fit a mixture to that sample and draw more, a few times over. What still falls
    short, or never reached the full likelihood, is returned with diagnostics that fail.
 
+A subject whose likelihood is rugged goes to the much wider `search` instead.
+
 Only the likelihood is the model's, and no data set's result depends on the others in the batch.
 """
 
@@ -20,9 +22,19 @@ from fastproto.blocks import CACHE_CELLS, blocks, slices
 from fastproto.data.trials import Trials
 from fastproto.inference.convergence import MAX_PARETO_K, MIN_ESS, Diagnostics
 from fastproto.inference.convergence.pareto import pareto_k
-from fastproto.inference.density import checked_likelihood, unusable_likelihood
+from fastproto.inference.density import checked_likelihood, require_defined, unusable_likelihood
 from fastproto.inference.posterior import Posterior, reported
 from fastproto.inference.samplers.proposal import Proposal
+from fastproto.inference.samplers.search import fresh_sample, search
+from fastproto.inference.samplers.search.ruggedness import is_rugged
+from fastproto.inference.samplers.search.sample import Target
+from fastproto.inference.samplers.weighting import (
+    LOG_IMPOSSIBLE,
+    effective_size,
+    largest_increment,
+    normalised,
+    tempered,
+)
 from fastproto.kernels.sampling.resampling import resample
 from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model
@@ -57,14 +69,21 @@ def sample(
     if run.d:
         for index, proposal in run.anneal():
             run.collect(index, proposal)
+        for index, target, own in run.rugged_subjects():
+            found = fresh_sample(target, search(target, own), draws / 2, own.fork("fresh"))
+            run.record(index, found.sample.points[None], found.sample.log_weights[None], own)
+            run.power[index], run.search_gap[index] = 1, found.gap
+        run.require_defined()
     else:
-        run.log_evidence = checked_likelihood(model, trials, run.kept[..., :1].mT)[:, 0]
+        require_defined(model, trials, nowhere := run.kept[..., :1].mT)
+        run.log_evidence = checked_likelihood(model, trials, nowhere)[:, 0]
     ess = np.where(run.power < 1, np.nan, run.ess)[:, None]
     diagnostics = Diagnostics.of(
         "importance",
         (trials.n_subjects, len(reported(model, trials.layout, np.zeros((1, run.d))))),
         ess=ess,
         pareto_k=run.pareto_k[:, None],
+        search_gap=run.search_gap[:, None],
         mcse_ratio=np.sqrt(1 / ess + 1 / draws),  # weighting, then resampling
     )
     return Posterior(
@@ -90,8 +109,12 @@ def rough_draws(
         for index, proposal in run.anneal():
             own = run.streams[index].fork("scout")
             drawn = run.draw(index, proposal, 2 * draws, own)
-            weights = _tempered(drawn.log_ratio + drawn.log_likelihood, draws / 4)
+            weights = tempered(drawn.log_ratio + drawn.log_likelihood, draws / 4)
             run.keep(index, drawn.points, weights, own)
+        for index, target, own in run.rugged_subjects():
+            found = search(target, own).sample
+            run.keep(index, found.points[None], tempered(found.log_weights[None], draws / 4), own)
+        run.require_defined()
         return run.theta()
 
     parts = batches(trials.n_subjects, workers, progress)
@@ -119,19 +142,31 @@ class _Run:
         self.persist = persist
         self.power = np.zeros(sets)  # of the likelihood, from 0 at the prior to 1
         self.stalls = np.zeros(sets, int)  # moves that did not raise it
-        self.ess, self.pareto_k, self.log_evidence = np.full((3, sets), np.nan)
+        self.ess, self.pareto_k, self.log_evidence, self.search_gap = np.full((4, sets), np.nan)
         self.evidence_mcse = np.zeros(sets)
+        self.rugged = is_rugged(model, trials) if self.d else np.zeros(sets, bool)
+        self.maybe_undefined = np.zeros(sets, bool)  # somewhere in the prior
 
     def theta(self) -> np.ndarray:
         """[J, draws, d] the kept points, in the model's own coordinates."""
         return self.coordinates.to_theta(self.kept.swapaxes(1, 2))
 
+    def require_defined(self) -> None:
+        if len(index := np.flatnonzero(self.maybe_undefined)):
+            require_defined(self.model, self.trials.take(index), self.theta()[index])
+
+    def rugged_subjects(self) -> Iterator[tuple[np.ndarray, Target, Streams]]:
+        """One at a time, each as an index of length 1."""
+        for index in np.argwhere(self.rugged):
+            target = Target(self.model, self.trials.take(index))
+            yield index, target, self.streams[index].fork("search")
+            self.maybe_undefined[index] = target.met_impossible
+
     def anneal(self) -> Iterator[tuple[np.ndarray, Proposal]]:
-        """Groups of data sets, each with a proposal near its posteriors."""
-        prior = self.coordinates.from_theta(self.space.prior_points).T[None]
-        start = Proposal.fit(prior, np.full((1, prior.shape[2]), 1 / prior.shape[2]))
+        """Groups of the data sets that are not rugged, each with a proposal near its posteriors."""
+        start = Proposal.fit_equally(self.coordinates.from_theta(self.space.prior_points))
         n = max(256 if self.d < 3 else 384, 64 * self.d) + 256 * (self.draws >= 4000)
-        for index in self._blocks(np.arange(self.trials.n_subjects), n):
+        for index in self._blocks(np.flatnonzero(~self.rugged), n):
             yield from self._move(index, start.take(np.zeros(len(index), int)), n, 0)
 
     def _move(
@@ -143,11 +178,12 @@ class _Run:
         drawn, before = self.draw(index, proposal, size, streams), self.power[index]
         reached = drawn.log_ratio + before[:, None] * drawn.log_likelihood
         ahead = (1 - before[:, None]) * drawn.log_likelihood
-        increment = _increment(reached, ahead, _EFFECTIVE * n)
+        increment = largest_increment(reached, ahead, _EFFECTIVE * n)
         self.power[index] = np.where(increment == 1, 1, before + increment * (1 - before))
         self.stalls[index] += increment < 1e-12
-        weights = _tempered(reached + increment[:, None] * ahead, _EFFECTIVE * n)
-        simple = single & ((increment == 1) | (_ess(_weights(reached)) >= _LEAST_EFFECTIVE * n))
+        weights = tempered(reached + increment[:, None] * ahead, _EFFECTIVE * n)
+        keeps_up = effective_size(normalised(reached)) >= _LEAST_EFFECTIVE * n
+        simple = single & ((increment == 1) | keeps_up)
         for group, components in ((simple, 1), (~simple, _COMPONENTS)):
             if not group.any():
                 continue
@@ -172,21 +208,27 @@ class _Run:
             streams = self.streams[at].fork(f"sample {attempt}")
             drawn = self.draw(at, proposal.take(some), n, streams)
             log_weights = drawn.log_ratio + drawn.log_likelihood
-            weights = _weights(log_weights)
-            self.ess[at], self.pareto_k[at] = _ess(weights), pareto_k(weights)
-            self.log_evidence[at] = log_weights.max(axis=1) - np.log(n * weights.max(axis=1))
-            self.evidence_mcse[at] = np.sqrt(np.maximum(1 / self.ess[at] - 1 / n, 0))
-            self.keep(at, drawn.points, weights, streams)
+            self.record(at, drawn.points, log_weights, streams)
             poor = self.ess[at] <= max(self.draws / 2, MIN_ESS)
             poor |= self.pareto_k[at] >= MAX_PARETO_K
             poor &= self.power[at] == 1
             if not self.persist and attempt >= _SURE_RETRIES:
                 poor &= self.ess[at] > MIN_ESS
             if poor.any() and attempt < len(_RETRIES):
-                weights = _tempered(log_weights[poor], 40 * self.d)
+                weights = tempered(log_weights[poor], 40 * self.d)
                 own = streams[poor].fork("mixture")
                 mixture = Proposal.fit_mixture(drawn.points[poor], weights, _COMPONENTS, own)
                 self.collect(at[poor], mixture, attempt + 1)
+
+    def record(
+        self, index: np.ndarray, points: np.ndarray, log_weights: np.ndarray, streams: Streams
+    ) -> None:
+        """Take ``points[J, d, n]`` as the result: their diagnostics, evidence and draws."""
+        weights, n = normalised(log_weights), points.shape[2]
+        self.ess[index], self.pareto_k[index] = effective_size(weights), pareto_k(weights)
+        self.log_evidence[index] = log_weights.max(axis=1) - np.log(n * weights.max(axis=1))
+        self.evidence_mcse[index] = np.sqrt(np.maximum(1 / self.ess[index] - 1 / n, 0))
+        self.keep(index, points, weights, streams)
 
     def keep(
         self, index: np.ndarray, points: np.ndarray, weights: np.ndarray, streams: Streams
@@ -206,41 +248,10 @@ class _Run:
         log_ratio -= log_density
         some = trials if len(index) == trials.n_subjects else trials.take(index)
         log_likelihood = checked_likelihood(self.model, some, theta)
-        if len(impossible := np.flatnonzero(log_likelihood.max(axis=1) == -np.inf)):
-            j, found = int(impossible[0]), f"-inf at all {n:,} values tried, as"
-            raise unusable_likelihood(self.model, some, j, theta[j, 0], found)
-        return _Points(points, log_ratio, np.maximum(log_likelihood, -1e100))
-
-
-def _weights(log_weights: np.ndarray) -> np.ndarray:
-    """Normalised along the last axis."""
-    weights = log_weights - log_weights.max(axis=1, keepdims=True)
-    np.exp(weights, out=weights)
-    weights /= weights.sum(axis=1, keepdims=True)
-    return weights
-
-
-def _ess(weights: np.ndarray) -> np.ndarray:
-    return 1 / np.square(weights).sum(axis=1)
-
-
-def _increment(base: np.ndarray, ahead: np.ndarray, least_ess: float) -> np.ndarray:
-    """[J] the share of `ahead`, up to 1, to add to the log weights `base` and leave that ESS."""
-    increment = np.ones(len(base))
-    short = _ess(_weights(base + ahead)) < least_ess
-    if short.any():
-        base, ahead = base[short], ahead[short]
-        low, high = np.full(len(base), -32.0), np.zeros(len(base))  # bounds on its logarithm
-        for _ in range(8):
-            middle = (low + high) / 2
-            enough = _ess(_weights(base + np.exp(middle)[:, None] * ahead)) >= least_ess
-            low, high = np.where(enough, middle, low), np.where(enough, high, middle)
-        increment[short] = np.exp(low)
-    return increment
-
-
-def _tempered(log_weights: np.ndarray, least_ess: float) -> np.ndarray:
-    """Normalised weights, flattened if need be to that ESS, so that a proposal can be fitted."""
-    least_ess = min(least_ess, log_weights.shape[1] / 4)
-    power = _increment(np.zeros_like(log_weights), log_weights, least_ess)
-    return _weights(power[:, None] * log_weights)
+        if log_likelihood.min() < LOG_IMPOSSIBLE:
+            if len(impossible := np.flatnonzero(log_likelihood.max(axis=1) == -np.inf)):
+                j = int(impossible[0])
+                raise unusable_likelihood(self.model, some, j, theta[j, 0])
+            self.maybe_undefined[index] |= log_likelihood.min(axis=1) == -np.inf
+            log_likelihood = np.maximum(log_likelihood, LOG_IMPOSSIBLE)
+        return _Points(points, log_ratio, log_likelihood)

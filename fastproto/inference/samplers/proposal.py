@@ -34,6 +34,16 @@ class Proposal:
         return cls(np.ones((len(points), 1)), centre[:, None], _root(covariance)[:, None])
 
     @classmethod
+    def fit_equally(cls, theta: np.ndarray) -> Self:
+        """`fit`, to one data set's equally weighted ``theta[n, d]``."""
+        return cls.fit(theta.T[None], np.full((1, len(theta)), 1 / len(theta)))
+
+    @classmethod
+    def of_components(cls, centres: np.ndarray, scales: np.ndarray) -> Self:
+        """For one data set, equal shares of ``centres[C, d]`` with scale matrices ``[C, d, d]``."""
+        return cls(np.full((1, len(centres)), 1 / len(centres)), centres[None], _root(scales)[None])
+
+    @classmethod
     def fit_mixture(
         cls, points: np.ndarray, weights: np.ndarray, components: int, streams: Streams
     ) -> Self:
@@ -76,6 +86,19 @@ class Proposal:
             np.hstack([self.centre, other.centre]),
             np.hstack([self.root, other.root]),
         )
+
+    def reweighted(self, points: np.ndarray) -> Self:
+        """For one data set, an EM step of the shares on ``points[d, n]``. Idle components go."""
+        [share] = normal_moments(points[None], self.components)[..., 0, 0]
+        used = share > min(0.5 / points.shape[1], share.max() / 2)
+        shares = share[None, used] / share[used].sum()
+        return type(self)(shares, self.centre[:, used], self.root[:, used])
+
+    def whiteners_at(self, theta: np.ndarray) -> np.ndarray:
+        """For one data set, [n, d, d] of the component that is densest at each ``theta[n, d]``."""
+        [height], [centre], [whitener] = self.components
+        squared = np.square(whitener @ (theta.T - centre[..., None])).sum(axis=1)
+        return whitener[(height[:, None] + _log_student(squared, theta.shape[1])).argmax(axis=0)]
 
     @cached_property
     def components(self) -> Components:

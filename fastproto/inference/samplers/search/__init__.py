@@ -1,0 +1,159 @@
+"""A wide search for the modes of one subject's posterior, where its likelihood is rugged.
+
+This is incremental mixture importance sampling (Raftery and Bao 2010). All points are kept in one
+`Sample`, and each round adds components where it is too thin:
+
+- around points of high weight, until the known posterior is covered;
+- around local maxima, even far lower ones, which may be the slopes of a higher peak. A point is
+  one if a valley lies between it and the nearest higher point (the hill-valley test).
+
+A run is a series of such rounds. The first starts from a widened prior, and each later one from
+new, independent points. The search ends when a run leaves the posterior as it was. Adaptation
+biases the sample slightly, so the result of a fit comes from a fresh one.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from fastproto.inference.convergence import MAX_PARETO_K, MAX_SEARCH_GAP, MIN_ESS
+from fastproto.inference.convergence.distance import excess_distance, largest_distance
+from fastproto.inference.convergence.pareto import pareto_k
+from fastproto.inference.samplers.search import proposals
+from fastproto.inference.samplers.search.sample import Sample, Target
+from fastproto.kernels.sampling.neighbours import nearest_higher
+from fastproto.kernels.streams import Streams
+
+# These four are for each coordinate.
+_FIRST_POINTS, _RESTART_POINTS, _ANNEALING_POINTS, _BULK_POINTS = 512, 768, 96, 128
+_LEAST_ESS = 300  # at which a run has covered the posterior
+_EFFORTS = (1, 2, 4)  # of the runs after the first, as multiples of its points
+_CLIMBING_ROUNDS, _MOST_ROUNDS = 12, 24
+_CENTRES, _LOCAL_POINTS = 20, 24  # of each kind in a round, and the points around each
+_TESTS = 128  # hill-valley tests in a round
+_LEAST_VALLEY = 0.25  # in log density
+_OPTIMISM = 0.75  # the share of a point's shortfall in log density that climbing might make up
+_LEAST_PROMISE = 3e-5  # the posterior mass that a point must then stand for, to be climbed from
+_FEW_CLIMBS = 60  # after a run with more, the landscape is busy enough to need another
+_FINAL_ATTEMPTS = 4
+
+
+class Found(NamedTuple):
+    """A sample, and its distance from what independent runs found: see `Diagnostics.search_gap`."""
+
+    sample: Sample
+    gap: float
+
+
+def search(target: Target, stream: Streams) -> Found:
+    """Everything that the runs sampled, and how far the last one changed the posterior."""
+    sample, _ = _run(target, _annealed(target, stream.fork("anneal")), stream.fork("run"))
+    for effort in _EFFORTS:
+        own, before = stream.fork(f"restart {effort}"), sample
+        proposal = proposals.restart(target.prior, sample, own.fork("proposal"))
+        sample += Sample.draw(target, proposal, effort * _RESTART_POINTS * len(sample.points), own)
+        sample, climbs = _run(target, sample, own, effort=effort)
+        gap = largest_distance(*before.weighted_quantities, *sample.weighted_quantities)
+        if gap < MAX_SEARCH_GAP and (climbs < _FEW_CLIMBS or effort > 1):
+            break
+    return Found(sample, gap)
+
+
+def fresh_sample(target: Target, found: Found, wanted_ess: float, stream: Streams) -> Found:
+    """A sample from one fixed proposal. One that falls short improves the proposal of the next."""
+    known = found.sample
+    for attempt in range(_FINAL_ATTEMPTS):
+        own = stream.fork(f"attempt {attempt}")
+        proposal = proposals.final(known, own.fork("proposal"))
+        # The search's own sample predicts how many points one effective point will take.
+        heavy = known.weights > 1e-6
+        log_ratio = known.log_posterior[heavy] - proposal.log_density(known.points[None, :, heavy])
+        cost = np.exp((log_ratio[0] - known.log_evidence).clip(max=20)) @ known.weights[heavy]
+        n = int(wanted_ess * np.clip(1.4 * cost, 2 * 2**attempt, 8 * 2**attempt))
+        sample = Sample.draw(target, proposal, n, own)
+        sizes = known.ess, sample.ess
+        gap = excess_distance(*known.weighted_quantities, *sample.weighted_quantities, sizes)
+        light_tail = pareto_k(sample.weights[None])[0] < MAX_PARETO_K
+        good = light_tail and gap < MAX_SEARCH_GAP and sample.ess > max(wanted_ess / 2, MIN_ESS)
+        if good or found.gap >= MAX_SEARCH_GAP or attempt == _FINAL_ATTEMPTS - 1:
+            break
+        known, _ = _run(target, known + sample, own, least_ess=_LEAST_ESS * 2 ** (attempt + 1))
+    return Found(sample, max(found.gap, gap))
+
+
+def _annealed(target: Target, stream: Streams) -> Sample:
+    """Points from the widened prior, and then from proposals that close in on the best of them."""
+    d = target.space.dimension
+    sample = Sample.draw(target, proposals.wide(target.prior), _FIRST_POINTS * d, stream)
+    for move in range(4 + 2 * d):
+        if sample.ess > 25 * d:
+            break
+        own = stream.fork(f"move {move}")
+        sample += Sample.draw(target, proposals.annealed(sample), _ANNEALING_POINTS * d, own)
+    return sample
+
+
+def _run(
+    target: Target, sample: Sample, stream: Streams, *, effort: int = 1, least_ess: int = _LEAST_ESS
+) -> tuple[Sample, int]:
+    """The sample after further rounds, and the number of local maxima that they climbed from."""
+    climber, climbs, most = _Climber(target, effort), 0, effort * _CENTRES
+    for number in range(_MOST_ROUNDS):
+        own = stream.fork(f"round {number}")
+        heavy = np.flatnonzero(sample.weights > 3 / least_ess)
+        centres = heavy[np.argsort(-sample.weights[heavy])][:most]
+        if number < _CLIMBING_ROUNDS:
+            maxima = climber.local_maxima(sample, most)
+            centres, climbs = np.union1d(centres, maxima), climbs + len(maxima)
+        n = _LOCAL_POINTS * len(centres)
+        if sample.ess < least_ess:
+            proposal = proposals.bulk(sample, own.fork("bulk"))
+            more = _BULK_POINTS * len(sample.points)
+            if n:
+                proposal = proposal.blend(proposals.local(sample, centres), n / (n + more))
+            sample += Sample.draw(target, proposal, n + more, own)
+        elif n:
+            sample += Sample.draw(target, proposals.local(sample, centres), n, own)
+        elif not climber.has_untested:
+            break
+    return sample, climbs
+
+
+class _Climber:
+    """Chooses the local maxima to climb from, and remembers the points that proved to be none."""
+
+    def __init__(self, target: Target, effort: int) -> None:
+        self.target, self.effort = target, effort
+        self.rejected = np.empty(0, int)
+        self.has_untested = False
+
+    def local_maxima(self, sample: Sample, most: int) -> np.ndarray:
+        """Their indices, the most promising first."""
+        height, tests = sample.log_posterior, self.effort * _TESTS
+        shortfall = (sample.weights @ height - height).clip(0)
+        log_mass = sample.log_weights - sample.log_evidence - np.log(len(sample))
+        promise = log_mass + _OPTIMISM * shortfall
+        promise[self.rejected] = -np.inf
+        index = np.flatnonzero(promise > np.log(_LEAST_PROMISE / self.effort))
+        index = index[np.argsort(-promise[index])]
+        white = self.target.prior.components.whitener[0, 0] @ sample.points
+        higher = nearest_higher(white, height, index, self._radius(sample, index), tests)
+        index, is_maximum = index[: len(higher)], higher >= 0
+        self.has_untested = bool(is_maximum.sum() == tests)
+        if len(tested := index[is_maximum]):
+            midpoints = (sample.points[:, tested] + sample.points[:, higher[is_maximum]]) / 2
+            is_maximum[is_maximum] = self.target(midpoints)[0] < height[tested] - _LEAST_VALLEY
+        self.rejected = np.append(self.rejected, index[~is_maximum])
+        return index[is_maximum][:most]
+
+    def _radius(self, sample: Sample, index: np.ndarray) -> np.ndarray:
+        """In prior SDs, of the ball around each point that should hold d / 2 others.
+
+        A higher point that near is taken to be on the same hill, without a test.
+        """
+        d = len(sample.points)
+        log_unit_ball = d / 2 * np.log(np.pi) - special.gammaln(d / 2 + 1)
+        log_unit_ball += np.log(self.target.prior.root[0, 0].diagonal()).sum()
+        log_volume = np.log(d / 2 / len(sample)) - sample.log_proposal[index]
+        return np.exp((log_volume - log_unit_ball) / d)

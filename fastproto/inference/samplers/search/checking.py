@@ -1,0 +1,73 @@
+"""Checking chains against a search of their own, since all of them may have missed one mode."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastproto.data.trials import Trials
+from fastproto.inference.convergence import MIN_ESS
+from fastproto.inference.convergence.distance import excess_distance
+from fastproto.inference.posterior import Posterior
+from fastproto.inference.samplers.search import search
+from fastproto.inference.samplers.search.ruggedness import is_rugged
+from fastproto.inference.samplers.search.sample import Target
+from fastproto.inference.samplers.weighting import effective_size, normalised
+from fastproto.kernels.streams import Streams
+from fastproto.models.model import Model
+from fastproto.models.population import Population
+from fastproto.parallel import thread_map
+
+_DRAWS, _POPULATIONS = 1000, 64  # of the chains, evenly spaced
+
+
+def with_search_gaps(
+    posterior: Posterior,
+    model: Model,
+    trials: Trials,
+    streams: Streams,
+    population: Population | None = None,
+    *,
+    workers: int = 1,
+    progress: str | None = None,
+) -> Posterior:
+    """The posterior, with a `Diagnostics.search_gap` for each subject whose likelihood is rugged.
+
+    Under pooling, the search's points are reweighted from the prior to the fitted population.
+    """
+    theta = _evenly(posterior.theta.swapaxes(0, 1), _DRAWS)
+    if population is not None:
+        assert posterior.hyper is not None
+        means, whiteners = _subject_priors(population, _evenly(posterior.hyper, _POPULATIONS))
+
+    def gap(j: int) -> float:
+        target = Target(model, trials.take([j]))
+        sample, last_change = search(target, streams[[j]])
+        quantities, weights = sample.weighted_quantities[0], sample.weights[None]
+        if population is not None:
+            # The search can stay unsettled in a region that the population rules out.
+            points, last_change = target.theta(sample.points).T, 0.0
+            pairs = zip(means[:, j], whiteners[:, j], strict=True)
+            squared = np.array([np.square(w @ (points - m[:, None])).sum(0) for m, w in pairs])
+            weights = normalised(sample.log_likelihood - sample.log_proposal - squared / 2)
+        points = target.coordinates.from_theta(theta[:, j]).T
+        drawn, equal = np.vstack([points, target(points)[1]]), np.full(len(theta), 1 / len(theta))
+        sizes = float(np.median(effective_size(weights))), MIN_ESS
+        distance = excess_distance(quantities, weights.mean(axis=0), drawn, equal, sizes)
+        return max(distance, last_change)
+
+    gaps, rugged = posterior.diagnostics.search_gap.copy(), np.flatnonzero(is_rugged(model, trials))
+    gaps[rugged] = np.c_[thread_map(gap, rugged.tolist(), workers=workers, progress=progress)]
+    return replace(posterior, diagnostics=replace(posterior.diagnostics, search_gap=gaps))
+
+
+def _evenly(draws: np.ndarray, count: int) -> np.ndarray:
+    return draws[np.arange(count) * len(draws) // count]
+
+
+def _subject_priors(population: Population, hyper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each subject's mean ``[S, J, d]`` and the matrix ``[S, J, d, d]`` that whitens its prior."""
+    d = population.space.dimension
+    shape = (len(hyper), population.trials.n_subjects, d)
+    means = population.subjects(hyper, np.zeros(shape))
+    steps = [population.subjects(hyper, np.broadcast_to(z, shape)) - means for z in np.eye(d)]
+    return means, np.linalg.pinv(np.stack(steps, axis=-1))

@@ -1,0 +1,75 @@
+"""The proposals of the search, each built from what has been sampled so far."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastproto.inference.samplers.proposal import Proposal
+from fastproto.inference.samplers.search.sample import Sample
+from fastproto.inference.samplers.weighting import tempered
+from fastproto.kernels.sampling.neighbours import nearest
+from fastproto.kernels.sampling.resampling import resample
+from fastproto.kernels.streams import Streams
+
+_WIDENING = 1.8  # of the prior's scale, since a high peak can make up for lying in its tail
+_PARTIAL_WIDENING, _PARTIAL_COMPONENTS = 1.2, 16
+_NEIGHBOURS = 8  # for each coordinate
+_LOCAL_WIDENING = 2.0
+_FINAL_COMPONENTS, _FINAL_POINTS = 12, 2048
+
+
+def wide(prior: Proposal) -> Proposal:
+    return replace(prior, root=_WIDENING * prior.root)
+
+
+def annealed(sample: Sample) -> Proposal:
+    """One component at the sample's moments, with its weights flattened as far as need be."""
+    return Proposal.fit(sample.points[None], _flattened(sample, 8))
+
+
+def bulk(sample: Sample, stream: Streams) -> Proposal:
+    return Proposal.fit_mixture(sample.points[None], _flattened(sample, 10), 3, stream)
+
+
+def restart(prior: Proposal, sample: Sample, stream: Streams) -> Proposal:
+    """Half from the widened prior, and half from the posterior but for one or two coordinates.
+
+    Many peaks differ from a known one in few parameters, and the prior would seldom get all the
+    others right.
+    """
+    known, count, d = annealed(sample), _PARTIAL_COMPONENTS, len(sample.points)
+    order = stream.uniform(count * d).reshape(count, d).argsort(axis=1)
+    free = order <= (np.arange(count) % 2)[:, None]
+    kept = np.where(free[..., None], 0, known.root[0])
+    spread = _PARTIAL_WIDENING * np.linalg.norm(prior.root[0], axis=-1)
+    covariances = kept @ kept.mT + np.eye(d) * np.square(free * spread)[..., None]
+    centres = np.where(free, prior.centre[0], known.centre[0])
+    return wide(prior).blend(Proposal.of_components(centres, covariances), 0.5)
+
+
+def local(sample: Sample, index: np.ndarray) -> Proposal:
+    """A component around each of these points, shaped by the higher ones among its neighbours.
+
+    Distances are those of the component that covers the point best, so each generation of
+    components fits a thin ridge better than the last.
+    """
+    centres, count = sample.points[:, index].T, _NEIGHBOURS * len(sample.points)
+    near = nearest(sample.points, centres, sample.proposal.whiteners_at(centres), count)
+    near = np.take_along_axis(near, np.argsort(-sample.log_posterior[near]), axis=1)
+    weights = np.exp(-5 * np.arange(count) / count)
+    offsets = _LOCAL_WIDENING * (sample.points.T[near] - centres[:, None])
+    covariances = (offsets.mT * weights / weights.sum()) @ offsets
+    return Proposal.of_components(centres, covariances)
+
+
+def final(sample: Sample, stream: Streams) -> Proposal:
+    """A mixture fitted to the posterior, beside those of the search's components that cover it."""
+    weights = _flattened(sample, 40)
+    fitted = Proposal.fit_mixture(sample.points[None], weights, _FINAL_COMPONENTS, stream)
+    [chosen] = resample(stream.fork("shares").keys, weights, _FINAL_POINTS)
+    points = sample.points.take(chosen, axis=1)
+    return fitted.blend(sample.proposal.reweighted(points).reweighted(points), 0.5)
+
+
+def _flattened(sample: Sample, ess_per_coordinate: int) -> np.ndarray:
+    return tempered(sample.log_weights[None], ess_per_coordinate * len(sample.points))

@@ -1,0 +1,52 @@
+"""Whether a likelihood is rugged, judged by how it behaves along lines through the prior.
+
+Each line is evaluated on a coarse grid, and the grid is refined twice around the largest fourth
+difference. For a smooth function, every refinement shrinks that difference some 3,000 times. For
+one with jumps, or with the chaos of a learning rule that overshoots, the difference stays large.
+"""
+
+import numpy as np
+
+from fastproto.data.trials import Trials
+from fastproto.inference.density import checked_likelihood
+from fastproto.kernels.streams import lattice
+from fastproto.models.model import Model
+from fastproto.models.parameters import Space
+
+_LINES_PER_COORDINATE, _MOST_LINES = 4, 32
+_GRID = np.linspace(0, 1, 16)[:, None]
+_REFINEMENTS = 2
+_LARGEST_SMOOTH = 1.0  # fourth difference of the log-likelihood
+
+
+def is_rugged(model: Model, trials: Trials) -> np.ndarray:
+    """[J] whether each subject's likelihood is rugged. No random numbers are used."""
+    lines = _lines(model.space(trials.layout))
+    suspects, theta = np.arange(trials.n_subjects), np.tile(lines, (trials.n_subjects, 1, 1, 1))
+    for _ in range(_REFINEMENTS + 1):
+        some = trials if len(suspects) == trials.n_subjects else trials.take(suspects)
+        values = checked_likelihood(model, some, theta.reshape(len(theta), -1, theta.shape[-1]))
+        values = np.where(values > -np.inf, values, np.nan).reshape(theta.shape[:-1])
+        differences = np.fmax(np.abs(np.diff(values, 4)), 0)  # NaN becomes 0
+        largest = differences.max(axis=2)
+        rough = np.flatnonzero(largest.max(axis=1) > _LARGEST_SMOOTH)
+        if not len(suspects := suspects[rough]):
+            break
+        # The rougher half of the lines go on, each over two steps around its roughest point.
+        j, line = rough[:, None], np.argsort(-largest[rough])[:, : -(-theta.shape[1] // 2)]
+        centre = differences[j, line].argmax(axis=-1) + 2
+        theta = _between(theta[j, line, centre - 1], theta[j, line, centre + 1])
+    return np.isin(np.arange(trials.n_subjects), suspects)
+
+
+def _lines(space: Space) -> np.ndarray:
+    """theta[lines, points, d], each from 3 prior SDs out to near the prior's mean."""
+    d, prior = space.dimension, space.prior_points[:512]
+    count = min(_LINES_PER_COORDINATE * d, _MOST_LINES)
+    outer, inner = np.hsplit(2 * lattice(count, 2 * d).T - 1, 2)
+    outer /= np.abs(outer).max(axis=1, keepdims=True)
+    return prior.mean(axis=0) + prior.std(axis=0) * _between(3 * outer, 1.5 * inner)
+
+
+def _between(start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    return start[..., None, :] + _GRID * (end - start)[..., None, :]

@@ -1,0 +1,94 @@
+"""One subject's posterior as a target, and a weighted sample of it that can keep growing."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from fastproto.data.trials import Trials
+from fastproto.inference.density import checked_likelihood
+from fastproto.inference.samplers.proposal import Proposal
+from fastproto.inference.samplers.weighting import LOG_IMPOSSIBLE, effective_size, normalised
+from fastproto.kernels.streams import Streams
+from fastproto.models.model import Model
+
+
+class Target:
+    """The posterior of one subject, over ``points[d, n]`` in the model's proposal coordinates."""
+
+    def __init__(self, model: Model, trials: Trials) -> None:
+        self.model, self.trials, self.space = model, trials, model.space(trials.layout)
+        self.coordinates = model.proposal_coordinates(trials.layout)
+        self.prior = Proposal.fit_equally(self.coordinates.from_theta(self.space.prior_points))
+        self.met_impossible = False  # a likelihood of zero, which may stand for an undefined one
+
+    def theta(self, points: np.ndarray) -> np.ndarray:
+        """[n, d] in the model's own coordinates."""
+        return self.coordinates.to_theta(points.T)
+
+    def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[n] the unnormalised log posterior, and [n] the log-likelihood."""
+        theta = self.theta(points)[None]
+        [log_likelihood] = checked_likelihood(self.model, self.trials, theta)
+        self.met_impossible |= log_likelihood.min() == -np.inf
+        with np.errstate(all="ignore"):
+            log_posterior = log_likelihood + self.space.log_prior(theta)[0]
+        return np.fmax(log_posterior, LOG_IMPOSSIBLE), np.fmax(log_likelihood, LOG_IMPOSSIBLE)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Points from any number of proposals, weighted as if all came from their mixture.
+
+    With these deterministic-mixture weights (Owen and Zhou 2000), a point's weight is high only
+    where all proposals together have sampled too thinly.
+    """
+
+    points: np.ndarray  # [d, n]
+    log_posterior: np.ndarray  # [n] unnormalised
+    log_likelihood: np.ndarray  # [n]
+    log_proposal: np.ndarray  # [n]
+    proposal: Proposal
+
+    @classmethod
+    def draw(cls, target: Target, proposal: Proposal, n: int, stream: Streams) -> Self:
+        [points], [log_proposal] = proposal.draw(n, stream)
+        return cls(points, *target(points), log_proposal, proposal)
+
+    def __len__(self) -> int:
+        return len(self.log_posterior)
+
+    def __add__(self, other: Self) -> Self:
+        share = len(other) / (len(self) + len(other))
+        first = np.append(self.log_proposal, self.proposal.log_density(other.points[None]))
+        second = np.append(other.proposal.log_density(self.points[None]), other.log_proposal)
+        return type(self)(
+            np.hstack([self.points, other.points]),
+            np.append(self.log_posterior, other.log_posterior),
+            np.append(self.log_likelihood, other.log_likelihood),
+            np.logaddexp(first + np.log1p(-share), second + np.log(share)),
+            self.proposal.blend(other.proposal, share),
+        )
+
+    @cached_property
+    def log_weights(self) -> np.ndarray:
+        return self.log_posterior - self.log_proposal
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """Normalised."""
+        return normalised(self.log_weights)
+
+    @property
+    def ess(self) -> float:
+        return float(effective_size(self.weights))
+
+    @property
+    def log_evidence(self) -> float:
+        return float(self.log_weights.max() - np.log(len(self) * self.weights.max()))
+
+    @property
+    def weighted_quantities(self) -> tuple[np.ndarray, np.ndarray]:
+        """What samples are compared on: [d + 1, n] coordinates and log-likelihood, and weights."""
+        return np.vstack([self.points, self.log_likelihood]), self.weights
