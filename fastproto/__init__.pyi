@@ -37,8 +37,12 @@ from .models.priors import LKJ as LKJ
 from .models.priors import Beta as Beta
 from .models.priors import Dirichlet as Dirichlet
 from .models.priors import Exponential as Exponential
+from .models.priors import Gamma as Gamma
 from .models.priors import HalfNormal as HalfNormal
+from .models.priors import LogNormal as LogNormal
 from .models.priors import Normal as Normal
+from .models.priors import StudentT as StudentT
+from .models.priors import Uniform as Uniform
 from .models.simulation import simulate as simulate
 from .report.figures.chains import plot_ranks as plot_ranks
 from .report.figures.chains import plot_traces as plot_traces

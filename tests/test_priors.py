@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import ClassVar
 
 import numpy as np
@@ -23,6 +24,24 @@ PARAMETERS = {
     "rate": (fp.Parameter("x", fp.Exponential(2), supports.POSITIVE), stats.expon(0, 0.5)),
     "unit": (fp.Parameter("x", fp.Beta(1, 9), supports.UNIT), stats.beta(1, 9)),
     "rho": (fp.Parameter("x", fp.LKJ(2), supports.CORRELATION), stats.beta(2, 2, -1, 2)),
+    "t": (fp.Parameter("x", fp.StudentT(30, 1, 2)), stats.t(30, 1, 2)),
+    "gamma": (fp.Parameter("x", fp.Gamma(2, 3)), stats.gamma(2, scale=1 / 3)),
+    "lognormal": (fp.Parameter("x", fp.LogNormal(0.3, 0.5)), stats.lognorm(0.5, scale=np.exp(0.3))),
+    "uniform": (fp.Parameter("x", fp.Uniform(-1, 3)), stats.uniform(-1, 4)),
+    "above": (fp.Parameter("x", fp.Normal(1, 2, lower=2)), stats.truncnorm(0.5, np.inf, 1, 2)),
+    "below": (fp.Parameter("x", fp.Normal(1, 2, upper=2)), stats.truncnorm(-np.inf, 0.5, 1, 2)),
+    "far tail": (
+        fp.Parameter("x", fp.Normal(-9, 1, lower=0, upper=0.5)),
+        stats.truncnorm(9, 9.5, -9, 1),
+    ),
+    "cut t": (
+        fp.Parameter("x", fp.StudentT(1, 0, 2, lower=0, upper=3)),
+        SimpleNamespace(  # a Cauchy distribution, in closed form
+            mean=lambda: np.log(1 + 1.5**2) / np.arctan(1.5),
+            moment=lambda _: 6 / np.arctan(1.5) - 4,
+            cdf=lambda x: np.minimum(np.arctan(x / 2) / np.arctan(1.5), 1),
+        ),
+    ),
     "simplex": (
         fp.Parameter("x", fp.Dirichlet([1, 2, 3]), supports.SIMPLEX, ABC),
         stats.beta(1, 5),
@@ -51,7 +70,8 @@ def test_density_and_draws_agree_with_scipy(parameter, first):
 
     expected = [1, first.mean(), first.moment(2)]
     assert_allclose(moments(True), expected, atol=1e-4)
-    if parameter.support not in (supports.REAL, supports.SUM_TO_ZERO):
+    is_linear = parameter.support in (supports.REAL, supports.SUM_TO_ZERO)
+    if not is_linear and not parameter.prior.is_truncated:
         assert not np.allclose(moments(False), expected, atol=1e-2)
 
     theta = space.draw(Streams.from_seed(1, 4000))[:, 0]
@@ -63,7 +83,19 @@ def test_density_and_draws_agree_with_scipy(parameter, first):
 
 
 @pytest.mark.parametrize(
-    "make", [lambda: fp.Normal(0, 0), lambda: fp.Beta("1"), lambda: fp.LKJ(np.nan)]
+    "make",
+    [
+        lambda: fp.Normal(0, 0),
+        lambda: fp.Beta("1"),
+        lambda: fp.LKJ(np.nan),
+        lambda: fp.Uniform(2, 2),
+        lambda: fp.Uniform(0, np.inf),
+        lambda: fp.Normal(0, 1, lower=1, upper=0),
+        lambda: fp.Normal(0, 1, lower=50),
+        lambda: fp.Normal(0, 1, upper="1"),
+        lambda: fp.Gamma(2, -1),
+        lambda: fp.StudentT(0, 0, 1),
+    ],
 )
 def test_impossible_priors_are_refused(make):
     with pytest.raises(fp.InputError):

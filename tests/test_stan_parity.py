@@ -214,11 +214,37 @@ class EverySupport(fp.Prototype):
         ]
 
 
+class EveryFamily(EverySupport):
+    def declare_own(self, layout):
+        three = ("a", "b", "c")
+        return [
+            *super().declare_own(layout)[:2],
+            fp.Parameter("heavy", fp.StudentT(3, 1, 2), supports.ORDERED, three),
+            fp.Parameter("flat", fp.Uniform(-1, 3), labels=three),
+            fp.Parameter("skewed", fp.Gamma(2, 3)),
+            fp.Parameter("long", fp.LogNormal(0.3, 0.5)),
+            fp.Parameter("above", fp.Normal(-7, 1, lower=0.5)),
+            fp.Parameter("below", fp.StudentT(4, 1, 2, upper=2), labels=three),
+        ]
+
+
 DENSITIES = {
     name: MODELS[name]
     for name in TWINS
     if MODELS[name].space(simulated(MODELS[name]).layout).dimension and not MODELS[name].has_jumps
-} | {"every support": EverySupport(lapse=True, fixed={"held": [1, 2, 3]})}
+} | {
+    "every support": EverySupport(lapse=True, fixed={"held": [1, 2, 3]}),
+    "every family": EveryFamily(),
+    "bounded priors": fp.Prototype(
+        lapse=True,
+        priors={
+            "r": fp.Uniform(0.1, 20),
+            "q": fp.Normal(0.3, 0.5, lower=0),
+            "lapse": fp.Uniform(0, 0.2),
+        },
+        depends_on={"r": "block"},
+    ),
+}
 
 
 @pytest.mark.parametrize("name", DENSITIES)

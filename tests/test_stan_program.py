@@ -50,6 +50,24 @@ def test_it_has_the_users_names_comments_and_priors():
         assert line in map(str.strip, text.splitlines())
 
 
+@pytest.mark.parametrize("pooling", ["none", "partial"])
+@pytest.mark.parametrize(
+    ("priors", "statement"),
+    [
+        ({"r": fp.Uniform(0, 20)}, "~ uniform(0, 20);"),
+        ({"r": fp.Gamma(2, 1)}, "~ gamma(2, 1);"),
+        ({"r": fp.LogNormal(0, 1)}, "~ lognormal(0, 1);"),
+        ({"r": fp.Normal(0.3, 0.05, lower=0.1)}, "<lower=log(0.1)>"),
+        ({"log_r": fp.StudentT(3, 0, 1, upper=-1)}, "<upper=-1.0>"),
+        ({"log_r": fp.Uniform(-3, 3)}, "<lower=-3.0, upper=3.0>"),
+    ],
+)
+def test_every_prior_has_a_valid_spelling(tmp_path, priors, statement, pooling):
+    text = Kalman(priors=priors, depends_on={"r": "load"}).stan_program(TRIALS, pooling=pooling)
+    check_syntax(text, tmp_path)
+    assert statement in text
+
+
 def test_a_program_whose_priors_follow_the_features_takes_no_other_number_of_them():
     assert "int<lower=2, upper=2> n_features;" in fp.Delta().stan_program()
     wider = fp.Delta().stan_program(random_trials(1, features=5))

@@ -158,7 +158,7 @@ def _as_good_as_zero(fit: Fit, table: pd.DataFrame) -> np.ndarray:
     model, trials, theta = fit.model, fit.trials, thinned(fit, _ZERO_DRAWS)
     flat = np.zeros(len(table), bool)
     for p, at in model.space(trials.layout).free:
-        if not p.may_vanish:
+        if not p.can_reach_zero:
             continue
         without = theta.copy()
         without[..., at] = LOG_ZERO

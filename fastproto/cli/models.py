@@ -214,13 +214,17 @@ def _setting(model: str, known: dict[str, Field[Any]], text: str) -> tuple[str, 
         raise InputError(f"The option {word} of {model}: {error}.") from None
 
 
-def _prior(family: str, settings: Any) -> Prior:
+def _prior(family: str, arguments: list[Any], keywords: dict[str, Any]) -> Prior:
     families = {name.lower(): kind for name, kind in Prior.families.items()}
     if (kind := families.get(family.lower())) is None:
         raise InputError(f"No prior is named {family}. Choose from {', '.join(Prior.families)}.")
-    names = [field.name for field in fields(kind)]
-    if len(names) == 1:
-        return kind(**{names[0]: settings})
-    if not isinstance(settings, list) or len(settings) != len(names):
-        raise InputError(f"{kind.__name__} takes ({', '.join(names)}); got {settings}.")
-    return kind(*settings)
+    if kind is fp.Dirichlet and len(arguments) > 1:
+        arguments = [arguments]
+    names = [field.name for field in fields(kind) if not field.kw_only]
+    optional = [field.name for field in fields(kind) if field.kw_only]
+    if len(arguments) > len(names) or keywords.keys() - optional != set(names[len(arguments) :]):
+        expected = f"({', '.join(names)})"
+        expected += f", and may take {' and '.join(f'{x}=' for x in optional)}" if optional else ""
+        given = ", ".join([*map(str, arguments), *(f"{k}={x}" for k, x in keywords.items())])
+        raise InputError(f"{kind.__name__} takes {expected}; got ({given}).")
+    return kind(*arguments, **keywords)

@@ -4,8 +4,10 @@ import argparse
 import re
 from typing import Any
 
+type PriorCall = tuple[str, list[Any], dict[str, Any]]  # a family, its arguments and its keywords
+
 CHAPTER = "chapter"
-_ASSIGNMENT = re.compile(r"(?:^|[,;\s])\s*([^\s,;=()\[\]]+)\s*=")
+_ASSIGNMENT = re.compile(r"(?:^|[,;\s])\s*([^\s,;=()\[\]]+)\s*=(?![^(]*\))")  # not inside brackets
 
 
 def names(text: str) -> list[str]:
@@ -114,18 +116,19 @@ def goals(text: str) -> float | dict[str, Any]:
     return dict(assignments(text)) if "=" in text else float(text)
 
 
-def priors(text: str) -> list[tuple[str, tuple[str, Any] | None]]:
-    """``log_r=Normal(0,2),lapse=Beta(1,19)``, as each one's family and settings; or `CHAPTER`."""
+def priors(text: str) -> list[tuple[str, PriorCall | None]]:
+    """``log_r=Normal(0,2),q=Normal(0.3,0.05,lower=0)``, or `CHAPTER`."""
     if text == CHAPTER:
         return [(CHAPTER, None)]
-    found: list[tuple[str, tuple[str, Any] | None]] = []
-    for name, value in _pairs(text, "'log_r=Normal(0,2)'"):
-        if not (call := re.fullmatch(r"\s*(\w+)\s*\((.*)\)\s*", value)):
-            raise argparse.ArgumentTypeError(
-                f"expected a prior, such as Normal(0,2); got {value!r}"
-            )
-        found.append((name, (call[1], numbers(call[2]))))
-    return found
+    return [(name, _prior_call(value)) for name, value in _pairs(text, "'log_r=Normal(0,2)'")]
+
+
+def _prior_call(text: str) -> PriorCall:
+    if not (call := re.fullmatch(r"\s*(\w+)\s*\((.*)\)\s*", text)):
+        raise argparse.ArgumentTypeError(f"expected a prior, such as Normal(0,2); got {text!r}")
+    given = [part.rpartition("=") for part in parts(call[2])]
+    keywords = {name.strip(): numbers(x) for name, _, x in given if name}
+    return call[1], [numbers(x) for name, _, x in given if not name], keywords
 
 
 MERGED = (assignments, dependencies, expressions, priors, renamings)  # their flags may be repeated

@@ -27,7 +27,7 @@ def against_zero(model: Model, trials: Trials, posterior: Posterior) -> pd.DataF
     is that of a typical subject.
     """
     space, held = model.space(trials.layout), posterior.theta.shape[1]
-    vanishing = [(p, at) for p, at in space.free if p.may_vanish and p.plain_name]
+    vanishing = [(p, at) for p, at in space.free if p.can_reach_zero and p.plain_name]
     if not vanishing:
         return pd.DataFrame(columns=_COLUMNS)
     kept = np.arange(_DRAWS) * held // _DRAWS
@@ -37,14 +37,17 @@ def against_zero(model: Model, trials: Trials, posterior: Posterior) -> pd.DataF
         without = theta.copy()
         without[..., at] = LOG_ZERO
         log_ratio = model.likelihood(trials, without) - fitted
-        subjects, draws = trials.subjects, posterior.theta[..., at.start]
+        subjects, draws = trials.subjects, p.support.constrain(posterior.theta[..., at.start])
         if posterior.population:
             log_ratio = log_ratio.sum(axis=0, keepdims=True)
             subjects, draws = np.array([None]), posterior.population[f"pop_{p.name}_mean"][None]
-        x = draws[:, kept]
-        low, high = np.quantile(x, _MIDDLE, axis=1, keepdims=True)
-        log_ratio -= p.support.log_prior(p.prior, x[..., None]) + np.log(high - low + 1e-300)
-        evidence = np.log(_DRAWS) - logsumexp(log_ratio, axis=1, b=(low <= x) & (x <= high))
+        x = draws[:, kept, None]
+        u = p.support.unconstrain(x)
+        low, high = np.quantile(u, _MIDDLE, axis=1)
+        log_ratio -= p.support.log_prior(p.prior, x) + p.support.log_jacobian(u, x)
+        middle = (low <= u[..., 0]) & (u[..., 0] <= high)
+        log_ratio -= np.log(high - low + 1e-300)
+        evidence = np.log(_DRAWS) - logsumexp(log_ratio, axis=1, b=middle)
         told = ~(evidence < np.log(LEAST_BAYES_FACTOR))  # NaN: the model cannot work at zero
         bound = np.exp(np.quantile(draws, 0.95, axis=1))
         columns = [subjects, p.plain_name, evidence, told, bound]

@@ -10,7 +10,7 @@ Two spellings of the same point run through the package:
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +19,17 @@ from fastproto import limits
 from fastproto.data.layout import Layout
 from fastproto.errors import InputError, require_choice
 from fastproto.kernels.streams import Streams, lattice
-from fastproto.models.priors import Dirichlet, Exponential, Normal, Prior
-from fastproto.models.supports import REAL, Differences, Support, implied_by
+from fastproto.models.priors import (
+    LKJ,
+    UNBOUNDED,
+    Dirichlet,
+    Exponential,
+    Gamma,
+    LogNormal,
+    Normal,
+    Prior,
+)
+from fastproto.models.supports import CORRELATION, REAL, Differences, Interval, Support, implied_by
 
 type Values = dict[str, np.ndarray]
 
@@ -37,7 +46,7 @@ class Parameter:
         fp.Parameter("rate", fp.Beta(2, 2))
         fp.Parameter("w", fp.Dirichlet(1), labels="feature")
 
-    A scalar named ``log_x`` is also reported, and may be given, as ``x``.
+    A scalar named ``log_x`` is also reported as ``x``, and ``x`` may take its value or prior.
 
     Attributes:
         support: by default where the prior has its mass, such as the unit interval for `Beta`.
@@ -67,7 +76,7 @@ class Parameter:
                 f"The prior of {self.name} must be such as Normal(0, 1); got {self.prior!r}."
             )
         if self.support is REAL:
-            object.__setattr__(self, "support", implied_by(self.prior))
+            object.__setattr__(self, "support", implied_by(self.prior, self.name))
         if isinstance(self.labels, str):
             require_choice(f"The labels of {self.name}, as one word,", self.labels, _AXES)
         elif self.labels is not None:
@@ -108,45 +117,104 @@ class Parameter:
         return self.name.removeprefix("log_") if logged else None
 
     @property
+    def has_prior_on_plain_scale(self) -> bool:
+        """Whether it is ``log_x`` and its prior is that of ``x``."""
+        return isinstance(self.support, Interval) and self.support.logged
+
+    @property
+    def can_reach_zero(self) -> bool:
+        """Whether x may vanish, and its prior does not keep it away from 0."""
+        lowest = 0 if self.has_prior_on_plain_scale else -np.inf
+        return self.may_vanish and self.prior.bounds[0] == lowest
+
+    @property
     def priors(self) -> dict[str, Prior]:
         """Its own prior and then its population's two, by the names that a user gives them."""
         return {
-            self.name: self.prior,
+            str(self.plain_name) if self.has_prior_on_plain_scale else self.name: self.prior,
             f"pop_{self.name}_sd": self.sd_prior,
             EFFECT_PREFIX + self.name: self.effect_prior,
         }
 
+    @property
+    def prior_names(self) -> set[str]:
+        """Every name under which a user may give one of its priors."""
+        return {self.name, self.plain_name or self.name, *self.priors}
+
     def with_priors(self, given: Mapping[str, Prior]) -> "Parameter":
         """The parameter with those of the given priors that are its own."""
-        _, sd_name, effect_name = self.priors
-        prior, sd, effect = (given.get(name, usual) for name, usual in self.priors.items())
-        if not isinstance(prior, self.support.priors):
-            kinds = " or ".join(kind.__name__ for kind in self.support.priors)
-            raise InputError(f"The prior of {self.name} must be {kinds}; got {prior!r}.")
-        if isinstance(prior, Dirichlet) and np.size(prior.concentration) not in (1, self.size):
-            raise InputError(f"The prior of {self.name} needs 1 or {self.size} concentrations.")
-        if isinstance(self.support, Differences) and isinstance(prior, Normal) and prior.mean:
-            raise InputError(
-                f"The prior of {self.name} is that of the difference between any two groups, so "
-                f"its mean must be 0; got {prior!r}."
-            )
-        # Such a prior is nearly all where the likelihood is flat, and samplers miss the peak.
-        if self.plain_name and isinstance(prior, Normal) and prior.sd > limits.LOG_PRIOR_SD:
-            raise InputError(
-                f"The SD of the prior of {self.name} is limited to {limits.LOG_PRIOR_SD}; got "
-                f"{prior.sd:g}. This is a logarithm: an SD of 3 is already vague, with "
-                f"{self.plain_name} spanning five orders of magnitude."
-            )
+        usual, sd_name, effect_name = self.priors
+        name, *others = [x for x in (self.name, self.plain_name) if x and x in given] or [usual]
+        if others:
+            raise InputError(f"priors gives both {self.name} and {self.plain_name}. Keep one.")
+        prior = given.get(name, self.prior)
+        support = self._support_under(name, prior)
+        sd, effect = given.get(sd_name, self.sd_prior), given.get(effect_name, self.effect_prior)
         widest = limits.LOG_PRIOR_SD if self.plain_name else np.inf
         if not isinstance(sd, Exponential) or sd.rate < 1 / widest:
             bound = f", with a rate of at least {1 / widest:g}" * (widest < np.inf)
             raise InputError(f"The prior of {sd_name} must be Exponential{bound}; got {sd!r}.")
-        if not isinstance(effect, Normal) or effect.mean or effect.sd > widest:
+        if not isinstance(effect, Normal) or effect != Normal(0, min(effect.sd, widest)):
             bound = f" and an SD of at most {widest}" * (widest < np.inf)
             raise InputError(
-                f"The prior of {effect_name} must be Normal, with mean 0{bound}; got {effect!r}."
+                f"The prior of {effect_name} must be Normal, with mean 0{bound}, and untruncated; "
+                f"got {effect!r}."
             )
-        return replace(self, prior=prior, sd_prior=sd, effect_prior=effect)
+        return replace(self, prior=prior, support=support, sd_prior=sd, effect_prior=effect)
+
+    def _support_under(self, name: str, prior: Prior) -> Support:
+        """Its support with this prior, given under this name. An unsuitable prior is refused."""
+        domain, logged = self.support.domain, name != self.name
+        if not isinstance(prior, Prior):
+            raise InputError(f"The prior of {name} must be such as Normal(0, 1); got {prior!r}.")
+        if problem := self._objection(prior, logged=logged):
+            raise InputError(f"The prior of {name} {problem}; got {prior!r}.")
+        # Such a prior is nearly all where the likelihood is flat, and samplers miss the peak.
+        is_logarithm = bool(self.plain_name) and not logged
+        if is_logarithm or logged or isinstance(prior, Gamma | LogNormal):
+            sd = _sd_of_logarithm(prior, already_logged=is_logarithm)
+            if sd > limits.LOG_PRIOR_SD:
+                raise InputError(
+                    f"The SD of the prior of {name if is_logarithm else f'log({name})'} is limited "
+                    f"to {limits.LOG_PRIOR_SD}; {prior!r} gives about {sd:.0f} or more. For a "
+                    "logarithm an SD of 3 is already vague, and spans five orders of magnitude."
+                )
+        if domain.priors or (prior.bounds == domain.bounds and not logged):
+            return domain
+        return Interval(prior.bounds, name, domain, logged)
+
+    def _objection(self, prior: Prior, *, logged: bool) -> str | None:
+        """What the prior would have to be, if it does not suit. `logged` is as in `Interval`."""
+        domain, (low, high) = self.support.domain, prior.bounds
+        if domain.priors:
+            if not isinstance(prior, domain.priors) or prior.is_truncated:
+                kinds = " or ".join(kind.__name__ for kind in domain.priors)
+                return f"must be {kinds}, with no bounds, as its numbers are {domain.description}"
+            if isinstance(prior, Dirichlet) and np.size(prior.concentration) not in (1, self.size):
+                return f"needs 1 or {self.size} concentrations"
+            if isinstance(domain, Differences) and isinstance(prior, Normal) and prior.mean:
+                return "is that of the difference between any two groups, so its mean must be 0"
+            return None
+        if isinstance(prior, Dirichlet):
+            return "cannot be Dirichlet, which is for weights that sum to one"
+        if isinstance(prior, LKJ) and domain is not CORRELATION:
+            return "cannot be LKJ, which is for a correlation"
+        if self.shift_of and prior.bounds != UNBOUNDED:
+            return "must be Normal or StudentT, with no bounds, because it is a shift"
+        if self.plain_name and domain is REAL and low == 0 and not (logged or prior.is_truncated):
+            return (
+                f"must allow negative values, because it is a logarithm. For a prior of "
+                f"{self.plain_name} itself, name {self.plain_name!r} in priors"
+            )
+        lower, upper = np.exp(domain.bounds) if logged else domain.bounds
+        if low < lower or high > upper:
+            bounds = {"lower": lower, "upper": upper}.items()
+            needed = ", ".join(f"{side}={x:g}" for side, x in bounds if np.isfinite(x))
+            return (
+                f"must have all its mass between {lower:g} and {upper:g}, as a Normal or StudentT "
+                f"with {needed} has"
+            )
+        return None
 
     def read(self, name: str, given: Any) -> np.ndarray:
         """Check what a user gave under one of this parameter's names, and return its value."""
@@ -159,14 +227,15 @@ class Parameter:
                 f"{name} needs {self.size} numbers ({', '.join(self.labels)}) along its last "
                 f"axis; got shape {x.shape}."
             )
-        expected = self.support.description
+        domain = self.support.domain
+        expected = domain.description
         with np.errstate(all="ignore"):
             if name == self.plain_name:
                 x = np.log(x)
                 expected = "finite and " + ("0 or more" if self.may_vanish else "positive")
-            valid = self.support.contains(np.atleast_1d(x)) or (
-                self.may_vanish and bool((x < np.inf).all())
-            )
+                if domain.bounds != UNBOUNDED:
+                    expected += f", with a logarithm that is {domain.description}"
+            valid = domain.contains(np.atleast_1d(x[x != -np.inf] if self.may_vanish else x))
         if not valid:
             shown = np.array2string(np.asarray(given), threshold=8).removesuffix(".")
             raise InputError(f"{name} must be {expected}; got {shown}.")
@@ -209,7 +278,7 @@ class Space:
         if twice := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f"The model has two parameters named {twice[0]}. Rename one.")
         for name in priors:
-            if not any(name in p.priors for p in declared):
+            if not any(name in p.prior_names for p in declared):
                 raise unknown_parameter("priors", name, names)
         self.parameters = tuple(p.with_priors(priors) for p in declared)
         self.fixed: Values = {}  # `read` consults these two
@@ -221,7 +290,7 @@ class Space:
             if p.name not in self.fixed:
                 self.free.append((p, slice(self.dimension, self.dimension + p.dimension)))
                 self.dimension += p.dimension
-            elif p.priors.keys() & priors.keys():
+            elif p.prior_names & priors.keys():
                 raise InputError(f"{p.name} is both fixed and given a prior. Choose one.")
             elif p.boxed(self.fixed[p.name]).ndim > 1:
                 raise InputError(f"fixed takes one value for {p.name}; got several.")
@@ -304,13 +373,17 @@ class Space:
         return np.concatenate(parts, axis=-1)
 
     def log_prior(self, theta: np.ndarray, *, jacobian: bool = True) -> np.ndarray:
-        """[...] the normalised log density of theta or, without `jacobian`, of its values."""
+        """[...] the normalised log density of theta or, without `jacobian`, of its values.
+
+        The latter is for power-scaling. A prior with `lower` or `upper` always keeps its Jacobian,
+        since a power of a flat density would not show that a bound holds the posterior back.
+        """
         total = np.zeros(theta.shape[:-1])
         for p, at in self.free:
             u = theta[..., at]
             x = p.support.constrain(u)
             total += p.support.log_prior(p.prior, x)
-            if jacobian and p.support is not REAL:
+            if p.support is not REAL and (jacobian or p.prior.is_truncated):
                 total += p.support.log_jacobian(u, x)
         return total
 
@@ -349,6 +422,13 @@ class Coordinates(NamedTuple):
 
     from_theta: Callable[[np.ndarray], np.ndarray] = np.asarray
     to_theta: Callable[[np.ndarray], np.ndarray] = np.asarray
+
+
+@cache
+def _sd_of_logarithm(prior: Prior, *, already_logged: bool) -> float:
+    """From evenly spaced quantiles, so it is finite even for a Cauchy distribution."""
+    x = prior.quantile((np.arange(1024) + 0.5) / 1024)
+    return float(np.std(x if already_logged else np.log(x.clip(1e-300, 1e300))))
 
 
 def _weighted(weights: Mapping[str, float], numbers: Mapping[str, Any]) -> np.ndarray:

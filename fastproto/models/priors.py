@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,29 +11,52 @@ from scipy import special
 
 from fastproto.errors import InputError, require_choice
 
+UNBOUNDED = (-math.inf, math.inf)
+_POSITIVE = (0.0, math.inf)
+_SIGNED = ("mean", "mu", "location", "lower", "upper")  # the settings that need not be positive
+
 
 @dataclass(frozen=True)
 class Prior(ABC):
-    """A distribution for each number of a parameter. Every setting but `mean` is positive."""
+    """A distribution for each number of a parameter."""
 
     families: ClassVar[dict[str, type["Prior"]]] = {}
+    _bounds: ClassVar[tuple[float, float]] = UNBOUNDED
 
     def __init_subclass__(cls) -> None:
-        Prior.families[cls.__name__] = cls
+        if not cls.__name__.startswith("_"):
+            Prior.families[cls.__name__] = cls
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            given = getattr(self, field.name)
+        family = type(self).__name__
+        for name, given in self.settings.items():
             value = np.asarray(given)
             valid = value.dtype.kind in "iuf" and bool(np.isfinite(value).all())
             valid = valid and value.ndim <= isinstance(self, Dirichlet)
-            if not valid or (field.name != "mean" and (value <= 0).any()):
-                kind = "finite" if field.name == "mean" else "positive"
-                raise InputError(
-                    f"{type(self).__name__}'s {field.name} must be a {kind} number; got {given!r}."
-                )
+            if not valid or (name not in _SIGNED and (value <= 0).any()):
+                kind = "finite" if name in _SIGNED else "positive"
+                raise InputError(f"{family}'s {name} must be a {kind} number; got {given!r}.")
             plain = value.astype(float).tolist()
-            object.__setattr__(self, field.name, tuple(plain) if value.ndim else plain)
+            object.__setattr__(self, name, tuple(plain) if value.ndim else plain)
+        if self.bounds[0] >= self.bounds[1]:
+            raise InputError(f"{family}'s lower must be less than its upper; got {self!r}.")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments by name: the positional ones in order, then any bounds that were given."""
+        positional = {x.name: getattr(self, x.name) for x in fields(self) if not x.kw_only}
+        optional = {x.name: getattr(self, x.name) for x in fields(self) if x.kw_only}
+        return positional | {name: x for name, x in optional.items() if x is not None}
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        """The interval in which it has all its mass."""
+        given = self.settings
+        return given.get("lower", self._bounds[0]), given.get("upper", self._bounds[1])
+
+    @property
+    def is_truncated(self) -> bool:
+        return self.bounds != self._bounds
 
     @abstractmethod
     def log_density(self, x: np.ndarray) -> np.ndarray:
@@ -43,7 +67,7 @@ class Prior(ABC):
         """The inverse of the distribution function."""
 
     def spec(self) -> dict[str, Any]:
-        return {"family": type(self).__name__, **asdict(self)}
+        return {"family": type(self).__name__, **self.settings}
 
     @staticmethod
     def from_spec(spec: dict[str, Any]) -> "Prior":
@@ -53,21 +77,164 @@ class Prior(ABC):
         return Prior.families[family](**settings)
 
 
-@dataclass(frozen=True)
-class Normal(Prior):
-    """For an unbounded parameter, centred biases or ordered cutpoints.
+@dataclass(frozen=True, repr=False)
+class _Symmetric(Prior):
+    """A symmetric location-scale family, which `lower` and `upper` may truncate."""
 
-    fp.Prototype(priors={"log_r": fp.Normal(0, 2)})
+    lower: float | None = field(default=None, kw_only=True)
+    upper: float | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        for name, unbounded in zip(("lower", "upper"), UNBOUNDED, strict=True):
+            if np.array_equal(getattr(self, name), unbounded):
+                object.__setattr__(self, name, None)
+        super().__post_init__()
+        if self._mass < 1e-200:
+            raise InputError(f"{self!r} has practically no mass between its bounds. Check them.")
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={x!r}" for name, x in self.settings.items())
+        return f"{type(self).__name__}({settings})"
+
+    @property
+    @abstractmethod
+    def _location_and_scale(self) -> tuple[float, float]: ...
+
+    @abstractmethod
+    def _standard_cdf(self, z: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def _standard_quantile(self, u: np.ndarray) -> np.ndarray: ...
+
+    @cached_property
+    def _tail(self) -> tuple[int, float, float]:
+        """A sign and the CDF at both bounds. The upper tail is mirrored, to keep its precision."""
+        location, scale = self._location_and_scale
+        sign = -1 if self.bounds[0] > location else 1
+        start, stop = self._standard_cdf(sign * (np.array(self.bounds) - location) / scale)
+        return sign, start, stop
+
+    @property
+    def _mass(self) -> float:
+        return abs(self._tail[2] - self._tail[1])
+
+    def quantile(self, u: np.ndarray) -> np.ndarray:
+        (location, scale), (sign, start, stop) = self._location_and_scale, self._tail
+        if not self.is_truncated:
+            return location + scale * self._standard_quantile(u)
+        z = sign * self._standard_quantile(start + u * (stop - start))
+        return np.clip(location + scale * z, *self.bounds)
+
+
+@dataclass(frozen=True, repr=False)
+class Normal(_Symmetric):
+    """A normal distribution, which `lower` and `upper` may truncate.
+
+        fp.Prototype(priors={"log_r": fp.Normal(0, 2), "q": fp.Normal(0.3, 0.05, lower=0)})
+
+    `mean` and `sd` are those before any truncation.
     """
 
     mean: float = 0.0
     sd: float = 1.0
 
+    @property
+    def _location_and_scale(self) -> tuple[float, float]:
+        return self.mean, self.sd
+
+    def _standard_cdf(self, z: np.ndarray) -> np.ndarray:
+        return special.ndtr(z)
+
+    def _standard_quantile(self, u: np.ndarray) -> np.ndarray:
+        return special.ndtri(u)
+
     def log_density(self, x: np.ndarray) -> np.ndarray:
-        return np.square(x - self.mean) * (-0.5 / self.sd**2) - math.log(self.sd * math.tau**0.5)
+        constant = math.log(self.sd * math.tau**0.5 * self._mass)
+        return np.square(x - self.mean) * (-0.5 / self.sd**2) - constant
+
+
+@dataclass(frozen=True, repr=False)
+class StudentT(_Symmetric):
+    """Student's t distribution, which `lower` and `upper` may truncate. With df = 1 it is Cauchy's.
+
+    fp.Prototype(priors={"log_r": fp.StudentT(3, 0, 1), "q": fp.StudentT(1, 0, 0.1, lower=0)})
+    """
+
+    df: float = 3.0
+    location: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def _location_and_scale(self) -> tuple[float, float]:
+        return self.location, self.scale
+
+    def _standard_cdf(self, z: np.ndarray) -> np.ndarray:
+        return special.stdtr(self.df, z)
+
+    def _standard_quantile(self, u: np.ndarray) -> np.ndarray:
+        return special.stdtrit(self.df, u)
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        width = self.scale * math.sqrt(self.df)
+        constant = math.log(width * self._mass) + special.betaln(0.5, self.df / 2)
+        return np.log1p(np.square((x - self.location) / width)) * (-(self.df + 1) / 2) - constant
+
+
+@dataclass(frozen=True)
+class Uniform(Prior):
+    """A constant density between two bounds.
+
+    fp.Exemplar(priors={"c": fp.Uniform(0, 20)})
+    """
+
+    lower: float = 0.0
+    upper: float = 1.0
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        return np.full(np.shape(x), -math.log(self.upper - self.lower))
 
     def quantile(self, u: np.ndarray) -> np.ndarray:
-        return self.mean + self.sd * special.ndtri(u)
+        return self.lower + (self.upper - self.lower) * u
+
+
+@dataclass(frozen=True)
+class Gamma(Prior):
+    """For a positive parameter, with mean shape/rate, as in Stan and JAGS.
+
+    fp.Exemplar(priors={"c": fp.Gamma(2, 1)})
+    """
+
+    _bounds = _POSITIVE
+
+    shape: float = 1.0
+    rate: float = 1.0
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        constant = self.shape * math.log(self.rate) - math.lgamma(self.shape)
+        return (self.shape - 1) * np.log(x) - self.rate * x + constant
+
+    def quantile(self, u: np.ndarray) -> np.ndarray:
+        return special.gammaincinv(self.shape, u) / self.rate
+
+
+@dataclass(frozen=True)
+class LogNormal(Prior):
+    """For a positive parameter whose logarithm is Normal(mu, sigma).
+
+    fp.Confidence(priors={"sigma": fp.LogNormal(0, 1)})
+    """
+
+    _bounds = _POSITIVE
+
+    mu: float = 0.0
+    sigma: float = 1.0
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        logged, constant = np.log(x), math.log(self.sigma * math.tau**0.5)
+        return np.square(logged - self.mu) * (-0.5 / self.sigma**2) - logged - constant
+
+    def quantile(self, u: np.ndarray) -> np.ndarray:
+        return np.exp(self.mu + self.sigma * special.ndtri(u))
 
 
 @dataclass(frozen=True)
@@ -76,6 +243,8 @@ class HalfNormal(Prior):
 
     fp.Confidence(priors={"sigma": fp.HalfNormal(1)})
     """
+
+    _bounds = _POSITIVE
 
     sd: float = 1.0
 
@@ -93,6 +262,8 @@ class Exponential(Prior):
     fp.Prototype(priors={"pop_log_r_sd": fp.Exponential(1)})
     """
 
+    _bounds = _POSITIVE
+
     rate: float = 1.0
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
@@ -108,6 +279,8 @@ class Beta(Prior):
 
     fp.Prototype(lapse=True, priors={"lapse": fp.Beta(1, 19)})
     """
+
+    _bounds = (0.0, 1.0)
 
     a: float = 1.0
     b: float = 1.0
@@ -126,6 +299,8 @@ class LKJ(Prior):
 
     fp.Confidence(priors={"rho": fp.LKJ(4)})
     """
+
+    _bounds = (-1.0, 1.0)
 
     eta: float = 2.0
 

@@ -12,18 +12,23 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from fastproto.models.priors import LKJ, Beta, Dirichlet, Exponential, HalfNormal, Normal, Prior
+from fastproto.errors import InputError
+from fastproto.models.priors import UNBOUNDED, Dirichlet, Normal, Prior, StudentT
 
 _TINY = 1e-300
 _TOLERANCE = 1e-6  # on the sum of numbers that a user typed
+_ROUNDING = 1e-4  # by which a value may pass a bound, as its logarithm does in a file of 6 digits
 
 
 class Support:
     """Any finite numbers, and the base of the other supports."""
 
-    description: ClassVar[str] = "finite"
-    scale: ClassVar[str] = ""  # what tables call u, where it is not linear in x
-    priors: ClassVar[tuple[type[Prior], ...]] = (Normal,)
+    description = "finite"
+    scale = ""  # what tables call u, where it is not linear in x
+    bounds = UNBOUNDED  # of each number
+    # The only families, untruncated, that suit a constrained vector. If none are listed, any prior
+    # that keeps within the bounds will do.
+    priors: ClassVar[tuple[type[Prior], ...]] = ()
     # Whether the coordinates mix the numbers and treat them all alike, as where they have a fixed
     # sum. A population then has one SD for all of them.
     tied: ClassVar[bool] = False
@@ -31,6 +36,11 @@ class Support:
     def dimension(self, size: int) -> int:
         """How many coordinates so many numbers have."""
         return size - self.tied
+
+    @property
+    def domain(self) -> "Support":
+        """Where the model is defined. A prior may confine the parameter to a part of that."""
+        return self
 
     @property
     def of_effects(self) -> "Support":
@@ -65,7 +75,7 @@ class Positive(Support):
 
     description = "positive"
     scale = "log"
-    priors = (HalfNormal, Exponential)
+    bounds = (0.0, math.inf)
 
     def constrain(self, u: np.ndarray) -> np.ndarray:
         return np.exp(u.clip(-200, 200))
@@ -85,7 +95,7 @@ class Unit(Support):
 
     description = "between 0 and 1"
     scale = "logit"
-    priors = (Beta,)
+    bounds = (0.0, 1.0)
 
     def constrain(self, u: np.ndarray) -> np.ndarray:
         return special.expit(u.clip(-600, 36))
@@ -105,7 +115,7 @@ class Correlation(Support):
 
     description = "strictly between -1 and 1"
     scale = "atanh"
-    priors = (LKJ,)
+    bounds = (-1.0, 1.0)
 
     def constrain(self, u: np.ndarray) -> np.ndarray:
         return np.tanh(u.clip(-18, 18))
@@ -120,11 +130,88 @@ class Correlation(Support):
         return bool((np.abs(x) < 1).all())
 
 
+@dataclass(frozen=True)
+class Interval(Support):
+    """Between the bounds of a prior: y = lower + (upper − lower)·logistic(u).
+
+    With only one finite bound, y = lower + exp(u) or y = upper − exp(−u), so y always rises with u.
+
+    Attributes:
+        name: what the user calls y.
+        within: the support that the model declares, if the prior is narrower than that.
+        logged: whether the parameter is x = log y, with its prior on y. Otherwise x = y.
+    """
+
+    bounds: tuple[float, float] = field()  # with no default
+    name: str
+    within: Support | None = None
+    logged: bool = False
+
+    @property
+    def domain(self) -> Support:
+        return self.within or self
+
+    @property
+    def description(self) -> str:  # type: ignore[override]
+        return f"between {self.bounds[0]:g} and {self.bounds[1]:g}"
+
+    @property
+    def scale(self) -> str:  # type: ignore[override]
+        lower, upper = self.bounds
+        if lower == -math.inf:
+            return f"-log({upper:g} - {self.name})" if upper else f"-log(-{self.name})"
+        above = f"({self.name} {'-' if lower > 0 else '+'} {abs(lower):g})" if lower else self.name
+        if upper < math.inf:
+            return f"logit({above} / {upper - lower:g})".replace(" / 1)", ")")
+        return f"log{above}" if lower else "" if self.logged else "log"
+
+    def constrain(self, u: np.ndarray) -> np.ndarray:
+        lower, upper = self.bounds
+        if upper == math.inf:
+            y = lower + POSITIVE.constrain(u)
+        elif lower == -math.inf:
+            y = upper - POSITIVE.constrain(-u)
+        else:
+            y = lower + (upper - lower) * special.expit(u.clip(-200, 30))
+        return np.log(y) if self.logged else y
+
+    def unconstrain(self, x: np.ndarray) -> np.ndarray:
+        (lower, upper), y = self.bounds, np.exp(x) if self.logged else x
+        nearest = np.clip(y, lower, upper)
+        if (outside := np.abs(y - nearest) > _ROUNDING * np.abs(nearest) + _TINY).any():
+            raise InputError(
+                f"{self.name} must be {self.description} here, as its prior is; got "
+                f"{y[outside].flat[0]:g}. Change the value, or widen the prior."
+            )
+        gaps = ((1, nearest - lower, lower), (-1, upper - nearest, upper))
+        # A value on a bound is taken to lie one rounding error inside it.
+        logs = (s * np.log(gap + _TINY + 1e-16 * abs(b)) for s, gap, b in gaps if math.isfinite(b))
+        return np.asarray(sum(logs))
+
+    def log_jacobian(self, u: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """log |dy/du|, since `log_prior` is the density of y."""
+        lower, upper = self.bounds
+        if math.isinf(upper - lower):
+            return np.minimum(u if upper == math.inf else -u, 200).sum(-1)
+        return UNIT.log_jacobian(u, x) + math.log(upper - lower) * u.shape[-1]
+
+    def contains(self, x: np.ndarray) -> bool:
+        return super().contains(x) and bool(((self.bounds[0] <= x) & (x <= self.bounds[1])).all())
+
+    def log_prior(self, prior: Prior, x: np.ndarray) -> np.ndarray:
+        return super().log_prior(prior, np.exp(x) if self.logged else x)
+
+    def draw(self, prior: Prior, uniforms: np.ndarray) -> np.ndarray:
+        y = prior.quantile(uniforms)
+        return np.log(np.maximum(y, _TINY)) if self.logged else y
+
+
 class Ordered(Support):
     """u is the first number, then the logarithm of each gap."""
 
     description = "finite and increasing"
     scale = "log gap"
+    priors = (Normal, StudentT)
 
     def constrain(self, u: np.ndarray) -> np.ndarray:
         gaps = np.exp(np.minimum(u[..., 1:], 200))
@@ -178,6 +265,7 @@ class SumToZero(Support):
     """x = u·helmert. The prior is that of independent normals, once centred."""
 
     description = "finite and sum to zero"
+    priors = (Normal,)
     tied = True
 
     def constrain(self, u: np.ndarray) -> np.ndarray:
@@ -243,6 +331,7 @@ class Differences(Support):
     each: Support = field(default_factory=Support)
 
     description = "finite, and for weights or biases sum to zero in each difference"
+    priors = (Normal,)
     tied = True
 
     @cached_property
@@ -294,7 +383,9 @@ SUM_TO_ZERO = SumToZero()
 SIMPLEX = Simplex()
 
 
-def implied_by(prior: Prior) -> Support:
-    """Where a prior of this family has its mass."""
-    usual = (POSITIVE, UNIT, CORRELATION, SIMPLEX)
-    return next((support for support in usual if isinstance(prior, support.priors)), REAL)
+def implied_by(prior: Prior, name: str) -> Support:
+    """Where this prior of the parameter `name` has its mass."""
+    if isinstance(prior, Dirichlet):
+        return SIMPLEX
+    usual = (x for x in (REAL, POSITIVE, UNIT, CORRELATION) if x.bounds == prior.bounds)
+    return next(usual, Interval(prior.bounds, name))

@@ -13,7 +13,7 @@ from fastproto.data.tasks.task import Task
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit
 from fastproto.models.model import Model
-from fastproto.models.parameters import EFFECT_PREFIX, Space
+from fastproto.models.parameters import EFFECT_PREFIX, Parameter, Space
 from fastproto.studies.rounds.records import recorded_model, recorded_tasks
 from fastproto.studies.running.folder import FORMAT_KEY, LAYOUT
 from fastproto.studies.study import Study
@@ -27,7 +27,7 @@ def model_record(
 ) -> dict[str, str]:
     """The model, every prior in force, and the fixed values."""
     space = model.space(layout)
-    priors = [f"{name} ~ {prior}" for name, prior in prior_texts(space).items()]
+    priors = [_statement(p) for p, _ in space.free]
     fixed = [f"{name} = {np.asarray(value).tolist()}" for name, value in space.fixed.items()]
     record = {
         "model": str(model),
@@ -44,7 +44,14 @@ def model_record(
 
 
 def prior_texts(space: Space) -> dict[str, str]:
-    return {p.name: _rounded(p.prior) for p, _ in space.free}
+    return {
+        p.name: _statement(p) if p.has_prior_on_plain_scale else _rounded(p.prior)
+        for p, _ in space.free
+    }
+
+
+def _statement(p: Parameter) -> str:
+    return f"{next(iter(p.priors))} ~ {_rounded(p.prior)}"
 
 
 def _rounded(prior: object) -> str:

@@ -9,8 +9,8 @@ int<lower=0> n_parameters;
 int<lower=0> n_values;  // their numbers
 int<lower=0> n_coordinates;  // the free ones' unconstrained coordinates
 array[n_parameters, 4] int<lower=0> declared;  // support, prior, numbers, coordinates
-vector[n_values] prior_a;
-vector[n_values] prior_b;
+array[3] vector[n_values] prior_settings;  // each number's, in the order that its family takes them
+array[n_parameters, 2] real prior_bounds;  // lower and upper, which may be infinite
 vector[n_values] fixed_values;  // read only where a parameter is fixed
 
 // The coordinates of the shifts of depends_on. On each row, each adds its multiple to a target.

@@ -5,7 +5,8 @@ real log_lik_total = 0;
 vector[N * pointwise] row_terms;
 
 for (j in 1 : (pooled ? 1 : J)) {
-  vector[2] parts = prior_and_jacobian(pooled ? pop_mean : theta[j], declared, prior_a, prior_b);
+  vector[2] parts = prior_and_jacobian(pooled ? pop_mean : theta[j], declared, prior_settings,
+                                       prior_bounds);
   lprior += parts[1];
   log_adjustment += parts[2];
 }

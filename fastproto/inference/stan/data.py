@@ -1,6 +1,5 @@
 """Parameters, priors and pooling as the data of stan/include/space_data.stan."""
 
-from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ SUPPORTS = (
     supports.Ordered,
     supports.SumToZero,
     supports.Simplex,
+    supports.Interval,  # and the next code is for the logarithm of one
 )
 PRIORS = (
     priors.Normal,
@@ -31,6 +31,10 @@ PRIORS = (
     priors.Beta,
     priors.LKJ,
     priors.Dirichlet,
+    priors.StudentT,
+    priors.Uniform,
+    priors.Gamma,
+    priors.LogNormal,
 )
 
 
@@ -50,17 +54,17 @@ def unpooled(model: Model, trials: Trials, *, pointwise: bool = False) -> StanTw
             "trial_values in place of values, or choose another sampler."
         )
     declared: list[list[int]] = []
-    numbers: list[tuple[float, float, float]] = []
+    numbers: list[tuple[float, ...]] = []
     for p in space.parameters:
         fixed = space.fixed.get(p.name)
         if isinstance(p.support, supports.Differences):  # the programs read only its coordinates
             fixed = None if fixed is None else p.support.unconstrain(fixed)
             p = on_coordinates(p)
         declared.append([*_codes(p), p.size, p.dimension if fixed is None else 0])
-        settings = astuple(p.prior)
-        columns = (settings[0], settings[-1], 0.0 if fixed is None else fixed)
+        settings = [*p.prior.settings.values(), 0.0, 0.0][:3]
+        columns = (*settings, 0.0 if fixed is None else fixed)
         numbers += zip(*(np.broadcast_to(column, p.size) for column in columns), strict=True)
-    a, b, fixed_values = np.reshape(numbers, (-1, 3)).T
+    *prior_settings, fixed_values = np.reshape(numbers, (-1, 4)).T
     shared: dict[str, Any] = {
         "J": trials.n_subjects,
         "N": len(trials),
@@ -72,8 +76,8 @@ def unpooled(model: Model, trials: Trials, *, pointwise: bool = False) -> StanTw
         "n_values": len(numbers),
         "n_coordinates": space.dimension,
         "declared": declared,
-        "prior_a": a,
-        "prior_b": b,
+        "prior_settings": np.array(prior_settings),
+        "prior_bounds": np.reshape([p.prior.bounds for p in space.parameters], (-1, 2)),
         "fixed_values": fixed_values,
         "n_shifts": len(shifts.target),
         "shift_design": shifts.design,
@@ -108,4 +112,5 @@ def pooled(population: Population, centring: np.ndarray | float = 0.0) -> StanTw
 
 def _codes(p: Parameter) -> tuple[int, int]:
     scale(p)  # refuses those that Stan lacks
-    return SUPPORTS.index(type(p.support)) + 1, PRIORS.index(type(p.prior)) + 1
+    support = SUPPORTS.index(type(p.support)) + (2 if p.has_prior_on_plain_scale else 1)
+    return support, PRIORS.index(type(p.prior)) + 1

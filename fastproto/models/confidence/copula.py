@@ -4,7 +4,7 @@ The kernels know margins by role: a first ordered outcome, a second that is bina
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -129,14 +129,18 @@ class Copula:
             places |= {"rho_binary_rt": kernels.RHO_SECOND, "rho_partial": kernels.PARTIAL}
         return places
 
-    def unbounded_times(self, parameters: Iterable[Parameter]) -> list[str]:
-        """Those of the parameters that are unbounded and are themselves times."""
+    def unbounded_times(self, parameters: Sequence[Parameter]) -> list[str]:
+        """Those of the parameters that are declared unbounded and are themselves times.
+
+        Their shifts are times too, unless a prior's bounds put those on another scale.
+        """
         if TIME not in self.roles or self.logged:
             return []
         timed = {"mu", "rt_p_slope", *(p.name for p in self.slopes["rt"])}
-        return [p.name for p in parameters if (p.shift_of or p.name) in timed]
+        linear = {p.name for p in parameters if p.name in timed and not p.support.scale}
+        return [p.name for p in parameters if p.name in timed or p.shift_of in linear]
 
-    def in_units(self, parameters: Iterable[Parameter], values: Values, factor: float) -> Values:
+    def in_units(self, parameters: Sequence[Parameter], values: Values, factor: float) -> Values:
         """The values that describe times `factor` times as large."""
         if TIME not in self.roles:
             return values

@@ -255,7 +255,7 @@ class Confidence(Model):
             return []
         # Its shifts take their priors from its parameters, so it must see those given here.
         learner = self.learner
-        names = {name for p in learner.space(layout).parameters for name in p.priors}
+        names = {name for p in learner.space(layout).parameters for name in p.prior_names}
         if given := {name: prior for name, prior in self.priors.items() if name in names}:
             learner = replace(learner, priors={**learner.priors, **given})
         return learner.space(layout).parameters
@@ -273,7 +273,8 @@ class Confidence(Model):
         return shown
 
     def units(self, layout: Layout) -> dict[str, float]:
-        timed = self._copula.unbounded_times(self.space(layout).parameters)
+        linear = [p for p in self.space(layout).parameters if not p.support.scale]
+        timed = self._copula.unbounded_times(linear)
         theirs = {} if self.learner is None else self.learner.units(layout)
         return theirs | dict.fromkeys(timed, layout.rt_scale)
 

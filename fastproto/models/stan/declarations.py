@@ -32,6 +32,10 @@ _SCALES = {
 }
 _DISTRIBUTIONS = {
     priors.Normal: "normal({mean}, {sd})",
+    priors.StudentT: "student_t({df}, {location}, {scale})",
+    priors.Uniform: "uniform({lower}, {upper})",
+    priors.Gamma: "gamma({shape}, {rate})",
+    priors.LogNormal: "lognormal({mu}, {sigma})",
     priors.HalfNormal: "normal(0, {sd})",
     priors.Exponential: "exponential({rate})",
     priors.Beta: "beta({a}, {b})",
@@ -41,12 +45,38 @@ _DISTRIBUTIONS = {
 
 def scale(p: Parameter) -> Scale:
     """The parameter's support, once it is known that Stan has that and its prior."""
-    if type(p.support) not in _SCALES or type(p.prior) not in (*_DISTRIBUTIONS, priors.LKJ):
+    is_known = type(p.support) in (*_SCALES, supports.Interval)
+    if not is_known or type(p.prior) not in (*_DISTRIBUTIONS, priors.LKJ):
         raise InputError(
             f"The Stan programs lack the support or the prior of {p.name} ({p.prior}). "
             "Choose a built-in one, or another sampler."
         )
+    if isinstance(p.support, supports.Interval):
+        return _interval_scale(p.support)
     return _SCALES[type(p.support)]
+
+
+def _interval_scale(support: supports.Interval) -> Scale:
+    lower, upper = support.bounds
+    y = "exp({})" if support.logged else "{}"
+    if lower == -np.inf:
+        free, bound = f"-log({upper!r} - {y})", f"{upper!r} - exp(-({{}}))"
+    else:
+        above, start = (
+            (f"({y} - {lower!r})".replace("- -", "+ "), f"{lower!r} + ") if lower else (y, "")
+        )
+        free, bound = f"log({above})", f"{start}exp({{}})"
+        if upper < np.inf:
+            width = upper - lower
+            free, bound = f"logit({above} / {width!r})", f"{start}{width!r} * inv_logit({{}})"
+    if support.logged and not support.scale:  # the parameter is its own unconstrained coordinate
+        return Scale()
+    ends = {side: x for side, x in (("lower", lower), ("upper", upper)) if np.isfinite(x)}
+    if support.logged:
+        limits, bound = [f"{side}=log({x!r})" for side, x in ends.items() if x], f"log({bound})"
+    else:
+        limits = [f"{side}={x!r}" for side, x in ends.items()]
+    return Scale(f"<{', '.join(limits)}>", free=free, bound=bound)
 
 
 def on_coordinates(p: Parameter) -> Parameter:
@@ -63,10 +93,16 @@ def declaration(kind: Scale, size: str, name: str, count: str = "") -> str:
     return f"{f'array[{count}] ' if count else ''}{kind.vector}{kind.bounds}[{size}] {name};"
 
 
-def prior_statement(name: str, prior: Prior, size: str = "") -> str:
-    """The statement that gives a variable this prior, up to a constant."""
+def prior_statement(name: str, prior: Prior, size: str = "", *, logged: bool = False) -> str:
+    """The statement that gives a variable this prior, up to a constant.
+
+    The variable's declared bounds do any truncation. If it is `logged`, the prior is that of its
+    exponential.
+    """
+    if logged:
+        return f"{prior_statement(f'exp({name})', prior)} target += {name};  // the log Jacobian"
     settings = {
-        key: text.literal(np.array(value)).removesuffix(".0") for key, value in vars(prior).items()
+        key: text.literal(np.array(x)).removesuffix(".0") for key, x in prior.settings.items()
     }
     if isinstance(prior, priors.LKJ):
         return f"({name} + 1) / 2 ~ beta({settings['eta']}, {settings['eta']});  // LKJ"

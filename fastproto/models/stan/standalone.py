@@ -156,7 +156,7 @@ class Standalone:
     def own_prior(self, name: str, p: Parameter) -> str:
         is_centred = p.support.tied and isinstance(p.prior, Normal)  # so its mean has no effect
         prior = replace(p.prior, mean=0) if is_centred else p.prior  # type: ignore[call-arg]
-        return prior_statement(name, prior, self.size(p))
+        return prior_statement(name, prior, self.size(p), logged=p.has_prior_on_plain_scale)
 
     def each(self, p: Parameter, name: str, count: str, statement: Callable[[str], str]) -> None:
         """A prior for `count` numbers, or for so many vectors."""
