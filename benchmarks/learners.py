@@ -70,7 +70,8 @@ def against_loop(name, model, trials, loop, n):
     points = model.space(trials.layout).prior_points
     theta = (points[:n] + points.mean(axis=0)) / 2
     peer = partial(loop, *plain_loops.arrays(trials), theta.T.copy())
-    return versus(name, lambda: model.likelihood(trials, theta[None])[0], peer, n * len(trials))
+    bound = model.bind(trials)
+    return versus(name, lambda: bound.likelihood(theta[None])[0], peer, n * len(trials))
 
 
 def run(quick: bool) -> Iterator[Result]:

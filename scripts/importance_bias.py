@@ -29,7 +29,7 @@ def leans(model: fp.Model, seed: int) -> np.ndarray:
         for p, _ in space.free
     ]
     grid = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 2)
-    log_p = model.likelihood(trials, np.broadcast_to(grid, (BATCH, *grid.shape)))
+    log_p = model.bind(trials).likelihood(np.broadcast_to(grid, (BATCH, *grid.shape)))
     log_p += space.log_prior(grid)
     density = np.exp(log_p - log_p.max(axis=1, keepdims=True)).reshape(BATCH, *map(len, axes))
     found = np.empty((BATCH, 2, len(LEVELS)))

@@ -1,6 +1,7 @@
 """What samplers evaluate: a checked likelihood, and one subject's log posterior as a function."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.posterior import reported
 from fastproto.kernels.streams import Streams, resolve_seed
+from fastproto.models.binding import BoundModel
 from fastproto.models.model import Model, require_model
 from fastproto.models.parameters import Values
 
@@ -18,13 +20,8 @@ _MOST_UNDEFINED = 5e-4  # of the moved draws. It takes about 0.1% of a normal po
 
 
 def checked_likelihood(model: Model, trials: Trials, theta: np.ndarray) -> np.ndarray:
-    """`Model.likelihood`, with −∞ where it is undefined, which means NaN or +∞.
-
-    Whoever samples with it must then call `require_defined` on the draws.
-    """
-    with np.errstate(all="ignore"):
-        values = model.likelihood(trials, theta)
-        return values if values.max() < np.inf else np.where(values < np.inf, values, -np.inf)
+    """`BoundModel.checked_likelihood`, for a single call."""
+    return model.bind(trials).checked_likelihood(theta)
 
 
 def require_defined(model: Model, trials: Trials, theta: np.ndarray) -> None:
@@ -36,7 +33,7 @@ def require_defined(model: Model, trials: Trials, theta: np.ndarray) -> None:
     first, second = (np.roll(theta, k * theta.shape[1] // 3, axis=1) for k in (1, 2))
     moved = theta + _STEP * (first - second)
     with np.errstate(all="ignore"):
-        undefined = ~(model.likelihood(trials, moved) < np.inf)
+        undefined = ~(model.bind(trials).likelihood(moved) < np.inf)
     if len(subjects := np.flatnonzero(undefined.mean(axis=1) > _MOST_UNDEFINED)):
         j = int(subjects[0])
         raise unusable_likelihood(model, trials, j, moved[j, undefined[j].argmax()])
@@ -46,7 +43,7 @@ def unusable_likelihood(model: Model, trials: Trials, j: int, theta: np.ndarray)
     """The error that names subject j and its values at ``theta[d]``."""
     space = model.space(trials.layout)
     with np.errstate(all="ignore"):
-        value = model.likelihood(trials.take([j]), theta[None, None]).item()
+        value = model.bind(trials.take([j])).likelihood(theta[None, None]).item()
     found = "-inf at all the values tried, as" if value == -np.inf else f"{value}"
     values = space.flatten(space.constrain(theta), derived=False)
     where = ", ".join(f"{name} = {x:.6g}" for name, x in values.items())
@@ -68,23 +65,27 @@ class LogPosterior:
     model: Model
     trials: Trials
 
+    @cached_property
+    def _bound(self) -> BoundModel:
+        return self.model.bind(self.trials)
+
     @property
     def ndim(self) -> int:
-        return self.model.space(self.trials.layout).dimension
+        return self._bound.space.dimension
 
     def __call__(self, theta: Any) -> Any:
         """``[...]`` at ``theta[..., ndim]``: a number for one point. Never NaN, but −infinity."""
         points = self._read(theta)
         flat = points.reshape(1, -1, self.ndim)
         with np.errstate(all="ignore"):
-            total = self.model.space(self.trials.layout).log_prior(flat)
-            total += self.model.likelihood(self.trials, flat)
+            total = self._bound.space.log_prior(flat)
+            total += self._bound.likelihood(flat)
         return np.fmax(total, -np.inf).reshape(points.shape[:-1])[()]
 
     def draw_prior(self, n: int, *, seed: int | None = None) -> np.ndarray:
         """[n, ndim] draws from the prior, as starting points."""
         streams = Streams.from_seed(resolve_seed(seed), 1)
-        return self.model.space(self.trials.layout).draw(streams, require_count("n", n))[0]
+        return self._bound.space.draw(streams, require_count("n", n))[0]
 
     def parameters(self, theta: Any) -> Values:
         """The reported parameters by name, ``[...]`` each, at ``theta[..., ndim]``."""

@@ -46,6 +46,15 @@ class BoundModel:
         """[J, n] each subject's log-likelihood at its own ``theta[J, n, d]``."""
         return self.score(self.space.constrain(theta), theta.shape[1])
 
+    def checked_likelihood(self, theta: np.ndarray) -> np.ndarray:
+        """`likelihood`, with −∞ where it is undefined, which means NaN or +∞.
+
+        Whoever samples with it must then call `density.require_defined` on the draws.
+        """
+        with np.errstate(all="ignore"):
+            values = self.likelihood(theta)
+            return values if values.max() < np.inf else np.where(values < np.inf, values, -np.inf)
+
     def pointwise(self, theta: np.ndarray) -> np.ndarray:
         """[n, N] the terms of `likelihood`."""
         return self.score_trials(self.space.constrain(theta), theta.shape[1])

@@ -22,7 +22,7 @@ from fastproto.blocks import CACHE_CELLS, blocks, slices
 from fastproto.data.trials import Trials
 from fastproto.inference.convergence import MAX_PARETO_K, MIN_ESS, Diagnostics
 from fastproto.inference.convergence.pareto import pareto_k
-from fastproto.inference.density import checked_likelihood, require_defined, unusable_likelihood
+from fastproto.inference.density import require_defined, unusable_likelihood
 from fastproto.inference.posterior import Posterior, reported
 from fastproto.inference.samplers.proposal import Proposal
 from fastproto.inference.samplers.search import fresh_sample, search
@@ -76,7 +76,7 @@ def sample(
         run.require_defined()
     else:
         require_defined(model, trials, nowhere := run.kept[..., :1].mT)
-        run.log_evidence = checked_likelihood(model, trials, nowhere)[:, 0]
+        run.log_evidence = run.bound.checked_likelihood(nowhere)[:, 0]
     ess = np.where(run.power < 1, np.nan, run.ess)[:, None]
     diagnostics = Diagnostics.of(
         "importance",
@@ -135,7 +135,8 @@ class _Run:
         self, model: Model, trials: Trials, streams: Streams, draws: int, persist: bool
     ) -> None:
         self.model, self.trials, self.streams, self.draws = model, trials, streams, draws
-        self.space, sets = model.space(trials.layout), trials.n_subjects
+        self.bound = model.bind(trials)
+        self.space, sets = self.bound.space, trials.n_subjects
         self.d = self.space.dimension
         self.coordinates = model.proposal_coordinates(trials.layout)  # of all points
         self.kept = np.empty((sets, self.d, draws))
@@ -243,15 +244,15 @@ class _Run:
 
     def draw(self, index: np.ndarray, proposal: Proposal, n: int, streams: Streams) -> _Points:
         points, log_density = proposal.draw(n, streams)
-        theta, trials = self.coordinates.to_theta(points.swapaxes(1, 2)), self.trials
+        theta = self.coordinates.to_theta(points.swapaxes(1, 2))
         log_ratio = self.space.log_prior(theta)
         log_ratio -= log_density
-        some = trials if len(index) == trials.n_subjects else trials.take(index)
-        log_likelihood = checked_likelihood(self.model, some, theta)
+        some = self.bound if len(index) == self.trials.n_subjects else self.bound.take(index)
+        log_likelihood = some.checked_likelihood(theta)
         if log_likelihood.min() < LOG_IMPOSSIBLE:
             if len(impossible := np.flatnonzero(log_likelihood.max(axis=1) == -np.inf)):
                 j = int(impossible[0])
-                raise unusable_likelihood(self.model, some, j, theta[j, 0])
+                raise unusable_likelihood(self.model, some.trials, j, theta[j, 0])
             self.maybe_undefined[index] |= log_likelihood.min(axis=1) == -np.inf
             log_likelihood = np.maximum(log_likelihood, LOG_IMPOSSIBLE)
         return _Points(points, log_ratio, log_likelihood)

@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 
 from fastproto.data.trials import Trials
-from fastproto.inference.density import checked_likelihood
 from fastproto.inference.samplers.proposal import Proposal
 from fastproto.inference.samplers.weighting import LOG_IMPOSSIBLE, effective_size, normalised
 from fastproto.kernels.streams import Streams
@@ -19,6 +18,7 @@ class Target:
 
     def __init__(self, model: Model, trials: Trials) -> None:
         self.model, self.trials, self.space = model, trials, model.space(trials.layout)
+        self.bound = model.bind(trials)
         self.coordinates = model.proposal_coordinates(trials.layout)
         self.prior = Proposal.fit_equally(self.coordinates.from_theta(self.space.prior_points))
         self.met_impossible = False  # a likelihood of zero, which may stand for an undefined one
@@ -30,7 +30,7 @@ class Target:
     def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[n] the unnormalised log posterior, and [n] the log-likelihood."""
         theta = self.theta(points)[None]
-        [log_likelihood] = checked_likelihood(self.model, self.trials, theta)
+        [log_likelihood] = self.bound.checked_likelihood(theta)
         self.met_impossible |= log_likelihood.min() == -np.inf
         with np.errstate(all="ignore"):
             log_posterior = log_likelihood + self.space.log_prior(theta)[0]
