@@ -382,7 +382,7 @@ def test_an_ordered_categorical_says_which_group_comes_first():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"depends_on": "part"}, "must be a dict"),
+        ({"depends_on": 3}, "a column or a list of them"),
         ({"depends_on": {"log_r": 3}}, "a column or a list"),
         ({"depends_on": {"log_s": "part"}}, "names 'log_s'; this model has: log_r, log_q"),
         ({"depends_on": {"log_r": "part", "r": "load"}}, "both log_r and r"),

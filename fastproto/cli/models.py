@@ -60,14 +60,15 @@ def constrain(
     rivals = dict(rivals)
     for option, entries in given(args, *_BY_PARAMETER).items():
         names = {label: _parameter_names(model, on) for label, model in rivals.items()}
+        everyone = {values.EVERY_PARAMETER} if option == "depends_on" else set()
         known = set().union(*names.values())
-        if unknown := [name for name in entries if name not in known]:
+        if unknown := [name for name in entries if name not in known | everyone]:
             raise InputError(
                 f"{flag(option)} names {unknown[0]!r}, which none of the --models has. They have: "
                 f"{', '.join(sorted(known - {values.CHAPTER})) or 'no parameters'}."
             )
         for label, model in rivals.items():
-            own = {name: x for name, x in entries.items() if name in names[label]}
+            own = {name: x for name, x in entries.items() if name in names[label] | everyone}
             rivals[label] = _with(model, option, own)
     for model in rivals.values():
         space(model, on)  # refuses a bad value now, and not after the other rivals are fitted

@@ -112,7 +112,9 @@ MODEL: Flags = {
     "priors": _flag("such as 'log_r=Normal(0,2)', or chapter", v.priors, "NAME=PRIOR"),
     "fixed": _values("hold parameters, such as q=0"),
     "depends_on": _flag(
-        "vary within a subject, such as 'log_r=session*load'", v.dependencies, "NAME=COLUMNS"
+        "vary within a subject, such as 'log_r=session*load'; session alone varies all",
+        v.dependencies,
+        "[NAME=]COLUMNS",
     ),
     "filter": _choice("the prototype learner's Kalman filter", "auto", "2x2"),
     "noise_shape": _flag("a number, or a 2x2 matrix by rows", v.matrix, "X"),
@@ -127,6 +129,7 @@ MODEL: Flags = {
     "contaminants": _switch("fit the share of times that are fast guesses or lapses"),
     "binary": _choice("add a binary margin", "choice", "accuracy"),
     "margins": _flag("among confidence, rt and binary (default: all there are)", v.names, "NAMES"),
+    "contrasts": _choice("the coding of groups; 0.2.0 had weighted", "orthonormal", "weighted"),
     "predictors": _flag(
         "what shifts the margins: 'contrast*block', or by margin: rt=site",
         v.names_or_lists,

@@ -7,6 +7,7 @@ from typing import Any
 type PriorCall = tuple[str, list[Any], dict[str, Any]]  # a family, its arguments and its keywords
 
 CHAPTER = "chapter"
+EVERY_PARAMETER = "*"  # as in `depends_on`
 _ASSIGNMENT = re.compile(r"(?:^|[,;\s])\s*([^\s,;=()\[\]]+)\s*=(?![^(]*\))")  # not inside brackets
 
 
@@ -89,7 +90,9 @@ def assignments(text: str) -> list[tuple[str, Any]]:
 
 
 def dependencies(text: str) -> list[tuple[str, list[str]]]:
-    """``log_r=session*load,trial,log_q=session``."""
+    """``log_r=session*load,trial,log_q=session``, or columns alone for every parameter."""
+    if "=" not in text:
+        return [(EVERY_PARAMETER, names(text))]
     return [(name, names(value)) for name, value in _pairs(text, "log_r=session")]
 
 

@@ -24,10 +24,12 @@ from fastproto.models.effects.coding import Coding
 from fastproto.models.effects.conditioned import ConditionedModel
 from fastproto.models.effects.pieces import Split, route
 from fastproto.models.effects.within import (
+    EVERY_PARAMETER,
     Conditions,
     Effects,
     ShiftTable,
     measure_codings,
+    name_every_parameter,
     read_depends_on,
 )
 from fastproto.models.gradients import Gradient, by_differences
@@ -65,6 +67,7 @@ class Model(ABC):
         priors: a prior for each parameter whose default should not apply, or ``"chapter"``.
         fixed: a value for each parameter that should not be fitted.
         depends_on: for each parameter that varies within a subject, the columns that it follows.
+            Columns alone, as in ``"session"``, are given to every free parameter.
         codings: the groups, or the mean and SD, of each of those columns. `settle` sets them.
     """
 
@@ -74,7 +77,7 @@ class Model(ABC):
 
     priors: Mapping[str, Prior] = field(default_factory=dict)
     fixed: Mapping[str, Any] = field(default_factory=dict)
-    depends_on: Mapping[str, Any] = field(default_factory=dict)
+    depends_on: Any = field(default_factory=dict)
     codings: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def __init_subclass__(cls) -> None:
@@ -88,7 +91,7 @@ class Model(ABC):
         for name, value in vars(self).items():
             if isinstance(value, np.ndarray):  # the caller may go on to change theirs
                 vars(self)[name] = value.copy()
-        for option in ("fixed", "depends_on", "codings"):
+        for option in ("fixed", "codings"):
             object.__setattr__(self, option, _by_name(option, getattr(self, option)))
         priors = self.priors
         if isinstance(priors, str):
@@ -97,7 +100,7 @@ class Model(ABC):
                 raise InputError(f"The chapter has no priors for the {self.name} model.")
             priors = self.free_chapter_priors()
         object.__setattr__(self, "priors", _by_name("priors", priors))
-        object.__setattr__(self, "depends_on", read_depends_on(self.depends_on))
+        object.__setattr__(self, "depends_on", read_depends_on(plain(self.depends_on)))
         if not all(isinstance(x, tuple) and len(x) == 3 for x in self.codings.values()):
             raise InputError(f"codings is set by a fit, so leave it out; got {self.codings!r}.")
 
@@ -206,6 +209,8 @@ class Model(ABC):
         require_trials(trials)
         for column in self.needs:
             trials.column(column)
+        if EVERY_PARAMETER in self.depends_on:
+            return self._with_every_parameter(trials.layout).settle(trials)
         model = self._with_codings(trials, self.outcome_columns)
         require_distinct_rows(model.space(trials.layout).parameters)
         if model.depends_on:
@@ -216,6 +221,8 @@ class Model(ABC):
         """The model with the groups and scales that its `depends_on` columns have in a task."""
         inner = {name: model.settle_task(task) for name, model in self.inner_models.items()}
         model = self if inner == self.inner_models else replace(self, **inner)
+        if EVERY_PARAMETER in self.depends_on:
+            return model._with_every_parameter(model.task_layout(task)).settle_task(task)
         return model._with_codings(task.example, ()) if self.depends_on else model
 
     def default_task(self) -> Task:
@@ -250,6 +257,10 @@ class Model(ABC):
         A model that contains another calls this from its own methods, which binds it only once.
         """
         return prepared(trials, _bind, self)
+
+    def _with_every_parameter(self, layout: Layout) -> Self:
+        declared = [p.labelled(layout) for p in self.declare(layout)]
+        return replace(self, depends_on=name_every_parameter(self.depends_on, declared, self.held))
 
     def _with_codings(self, trials: Trials, outcomes: Sequence[str]) -> Self:
         """The model with its `depends_on` columns measured. None may repeat the `outcomes`."""

@@ -35,7 +35,7 @@ from fastproto.models.confidence.stan_data import stan_data
 from fastproto.models.confidence.statistics import copula_statistics
 from fastproto.models.effects.coding import CORRECT
 from fastproto.models.effects.predictors import Predictors
-from fastproto.models.effects.within import require_other_than
+from fastproto.models.effects.within import EVERY_PARAMETER, require_other_than
 from fastproto.models.learners.learner import Learner
 from fastproto.models.model import CdfStep, Model, StanTwin, plain, require_trials
 from fastproto.models.parameters import Coordinates, Parameter, Values
@@ -125,6 +125,7 @@ class Confidence(Model):
         self._check_margins()
         require_count("The number of levels", len(self._labels), least=2, most=limits.LEVELS)
         theirs = {k: x for k, x in self.depends_on.items() if not self._copula.owns(k)}
+        theirs.pop(EVERY_PARAMETER, None)  # `settle` first replaces it by the parameters' names
         if self.learner is not None and theirs:
             if twice := sorted(theirs.keys() & self.learner.depends_on.keys()):
                 raise InputError(f"{twice[0]} is in depends_on here and in the learner. Keep one.")

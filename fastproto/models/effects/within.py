@@ -5,7 +5,7 @@ On a trial whose coded columns are x, a parameter's unconstrained coordinates ar
 coordinates are those coefficients b. A subject's trials with the same x are one *condition*.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,6 +24,8 @@ from fastproto.models.effects.coding import (
     trial_column,
 )
 from fastproto.models.parameters import Parameter, Space, Values, unknown_parameter
+
+EVERY_PARAMETER = "*"  # the key of `depends_on` that stands for all free parameters
 
 _ROLE = "depends_on column"
 
@@ -80,16 +82,32 @@ class ConditionTable(NamedTuple):
     design: np.ndarray
 
 
-def read_depends_on(given: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
-    """A user's `depends_on`, with a tuple of terms for each parameter."""
+def read_depends_on(given: Any) -> dict[str, tuple[str, ...]]:
+    """A user's `depends_on`, with a tuple of terms for each parameter or for `EVERY_PARAMETER`."""
+    given = given if isinstance(given, Mapping) else {EVERY_PARAMETER: given}
     found = {name: (x,) if isinstance(x, str) else x for name, x in given.items()}
     for name, terms in found.items():
         if not (isinstance(terms, tuple) and terms and all(isinstance(x, str) for x in terms)):
+            whom = "every parameter" if name == EVERY_PARAMETER else name
             raise InputError(
-                f"depends_on must give {name} a column or a list of them, such as 'session' or "
+                f"depends_on must give {whom} a column or a list of them, such as 'session' or "
                 f"['session*load', 'trial']; got {given[name]!r}."
             )
     return found
+
+
+def name_every_parameter(
+    depends_on: Mapping[str, Any], declared: Sequence[Parameter], fixed: Collection[str]
+) -> dict[str, tuple[str, ...]]:
+    """`depends_on` with the terms of `EVERY_PARAMETER` given to each free parameter by name."""
+    others, named = dict(depends_on), {}
+    shared = others.pop(EVERY_PARAMETER)
+    for p in declared:
+        if not (p.shift_of or any(x in fixed for x in (p.name, p.plain_name, *p.names))):
+            named[p.name] = shared + others.pop(
+                p.name if p.name in others else str(p.plain_name), ()
+            )
+    return named | others
 
 
 def measure_codings(
@@ -149,16 +167,17 @@ class Effects:
         self._terms: list[tuple[Parameter, Term]] = []  # each with its shift
         self.columns: dict[str, range] = {}
         for name, given in depends_on.items():
+            terms = expand("depends_on", given, codings)
+            if unknown := [column for term in terms for column in term if column not in codings]:
+                raise InputError(
+                    f"depends_on names the column {unknown[0]!r}, which this model has not seen. "
+                    "Use model.settle(trials), or a fit's model."
+                )
             p = _find(parameters, name)
             if p.name in self._varying:
                 raise InputError(f"depends_on gives both {p.name} and {p.plain_name}. Keep one.")
             self._varying[p.name] = p
-            for term in expand("depends_on", given, codings):
-                if unknown := [column for column in term if column not in codings]:
-                    raise InputError(
-                        f"The shifts of {p.name} follow from the column {unknown[0]!r}, which this "
-                        "model has not seen. Use model.settle(trials), or a fit's model."
-                    )
+            for term in terms:
                 coded = Term(Coding(column, *codings[column]) for column in term)
                 shift = coded.effects_on(p, prior=p.effect_prior, may_vanish=False, shift_of=p.name)
                 start = sum(map(len, self.columns.values()))
