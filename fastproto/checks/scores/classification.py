@@ -89,8 +89,10 @@ def _has_memory(model: Model, trials: Trials, alone: Trials, rows: np.ndarray) -
     """Whether any term of these `rows` of the trials changes when they are scored `alone`."""
     values = model.space(trials.layout).probes(trials.n_subjects, _PROBES)
     owner = trials.owner[rows[alone.offsets[:-1]]]
-    apart = model.score_trials(alone, {name: x[owner] for name, x in values.items()}, _PROBES)
-    return not np.allclose(model.score_trials(trials, values, _PROBES)[:, rows], apart, 0, 1e-12)
+    apart = model.bind(alone).score_trials({name: x[owner] for name, x in values.items()}, _PROBES)
+    return not np.allclose(
+        model.bind(trials).score_trials(values, _PROBES)[:, rows], apart, 0, 1e-12
+    )
 
 
 def _with_history(trials: Trials, rows: np.ndarray, unit: np.ndarray) -> Trials:
