@@ -2,15 +2,55 @@
 
 import logging
 import sys
+import threading
+import time
 import timeit
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ContextDecorator, ExitStack, contextmanager
+from functools import lru_cache
 from typing import Any
 
 from fastproto.errors import require_count
 
 LOG = logging.getLogger("fastproto")  # a line for each long stage, which the commands print
 THREAD_SECONDS = 2.5e-4  # with less to do between turns at the GIL, a thread only slows the others
+QUIET_SECONDS = 30  # between a log's lines of progress
+_POLL_SECONDS = 0.5
+
+
+class _OneBlasThread(ContextDecorator):
+    """Holds BLAS to one thread, and restores the user's setting when the last holder leaves.
+
+    Our matrices are too small to share out. BLAS threads only spin while they wait, which is many
+    times slower where they outnumber the free cores.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._limits = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._limits.enter_context(_blas_libraries().limit(limits=1))
+            self._holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limits.close()
+
+
+one_blas_thread = _OneBlasThread()
+
+
+@lru_cache(maxsize=1)
+def _blas_libraries() -> Any:
+    import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, which must be loaded first)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 def worker_count(workers: int | None) -> int:
@@ -41,6 +81,36 @@ def progress_bar(total: int, label: str, **options: Any) -> Any:
     return tqdm(total=total, desc=label, delay=1, leave=False, disable=hidden, **options)
 
 
+@contextmanager
+def watching(label: str, total: int = 0, count: Callable[[], int] = int) -> Iterator[None]:
+    """Show the progress of work that cannot report it, such as another program's.
+
+    A thread polls `count` for a bar, which without a `total` shows the time alone. Where no bar can
+    show, a line is logged every `QUIET_SECONDS`, at a level that Python prints by default.
+    """
+    finished = threading.Event()
+
+    def watch() -> None:
+        layout = {} if total else {"bar_format": "{desc}: {elapsed}"}
+        began, lines = time.monotonic(), 0
+        with progress_bar(total, label, miniters=0, **layout) as bar:
+            while not finished.wait(_POLL_SECONDS):
+                done, seconds = min(count(), total), time.monotonic() - began
+                bar.update(done - bar.n)
+                if bar.disable and seconds >= (lines + 1) * QUIET_SECONDS:
+                    lines += 1
+                    share = f"{done / total:.0%} done" if total else "still running"
+                    LOG.warning(f"{label}: {share} after {seconds:.0f} seconds.")
+
+    (watcher := threading.Thread(target=watch, daemon=True)).start()
+    try:
+        yield
+    finally:
+        finished.set()
+        watcher.join()
+
+
+@one_blas_thread
 def thread_map[T, R](
     function: Callable[[T], R],
     items: Sequence[T],

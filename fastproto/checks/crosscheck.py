@@ -1,6 +1,5 @@
 """Does Stan agree? One model and its trials, compared term by term and by posterior."""
 
-import sys
 import time
 import warnings
 from collections.abc import Mapping, Sequence
@@ -229,9 +228,6 @@ def crosscheck(
     ours, seconds = timed(sampler)  # this fit compiles the kernels, and the scoring compiles Stan
     difference, theirs, stan_seconds = _likelihood_difference(ours), None, np.nan
     if not model.has_jumps:
-        if sys.stderr.isatty() or "ipykernel" in sys.modules:  # before any bar can show
-            whom = count(trials.n_subjects, "subject")
-            print(f"Stan is sampling {whom}: from seconds to minutes each.", file=sys.stderr)
         (ours, seconds), (theirs, stan_seconds) = timed(sampler), timed("stan")
     return Crosscheck(
         fit=ours,

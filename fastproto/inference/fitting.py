@@ -23,7 +23,7 @@ from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.effects.covariates import design_for
 from fastproto.models.model import Model, require_model
 from fastproto.models.population import POOLINGS, Population
-from fastproto.parallel import thread_map, worker_count
+from fastproto.parallel import one_blas_thread, thread_map, watching, worker_count
 
 
 class Sampler(NamedTuple):
@@ -124,6 +124,7 @@ def fit(
     return result
 
 
+@one_blas_thread
 def infer(
     model: Model,
     trials: Trials,
@@ -265,7 +266,12 @@ def _each_subject(
         parts = batches(subjects, workers, progress)
         return thread_map(run, parts, workers=workers, progress=progress)
     label = progress and f"{progress} ({name})"
-    return thread_map(run, slices(subjects, 1), workers=1, progress=label)
+    if name != "stan" or not label or subjects == 1:
+        return thread_map(run, slices(subjects, 1), workers=1, progress=label)
+    done: list[Posterior | None] = []
+    with watching(f"Fitting {subjects:,} subjects with Stan", subjects, done.__len__):
+        done.extend(map(run, slices(subjects, 1)))
+    return done
 
 
 def _checked(

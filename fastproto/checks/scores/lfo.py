@@ -27,7 +27,7 @@ from fastproto.inference.convergence import MAX_PARETO_K
 from fastproto.inference.fitting import infer
 from fastproto.inference.result import Fit
 from fastproto.kernels.streams import Streams, resolve_seed
-from fastproto.parallel import progress_bar, thread_map
+from fastproto.parallel import one_blas_thread, progress_bar, thread_map
 
 MIN_TRIALS = 16  # of each subject that are only learned from, by default
 _SMOOTHED = 16  # trials smoothed at once. Those after a refit among them are wasted.
@@ -96,6 +96,7 @@ class LFO(Score):
         return " ".join(found + self.problems())
 
 
+@one_blas_thread
 def lfo(
     fit: Fit,
     *,

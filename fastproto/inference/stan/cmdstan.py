@@ -15,6 +15,7 @@ from filelock import FileLock
 from fastproto.errors import InputError
 from fastproto.files import atomic_path, cache_folder
 from fastproto.models.stan.programs import Variant
+from fastproto.parallel import watching
 
 OLDEST_CMDSTAN = (2, 37)
 _SUFFIX = ".exe" if os.name == "nt" else ""
@@ -90,7 +91,7 @@ def executable(program: StanProgram, *, stanc_flags: Sequence[str] = ()) -> Path
     target = cache_folder() / "stan" / f"{source.stem}-{key}{_SUFFIX}"
     if not _is_whole(target):
         target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{target}.lock"):
+        with watching(f"Compiling {source.name}"), FileLock(f"{target}.lock"):
             if not _is_whole(target):
                 print(f"Compiling {source.name}, once: about two minutes.", file=sys.stderr)
                 _build(cmdstan, code, stanc_flags, target)

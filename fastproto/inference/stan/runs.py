@@ -12,6 +12,7 @@ import numpy as np
 
 from fastproto.errors import InputError
 from fastproto.inference.posterior import CHAINS
+from fastproto.parallel import watching
 
 type Starts = list[dict[str, np.ndarray]]
 
@@ -37,7 +38,12 @@ def run_chains(
     from cmdstanpy import CmdStanModel, write_stan_json
 
     seed = int(rng.integers(1, 2**31))
-    with _quiet(), TemporaryDirectory() as folder:
+    total = CHAINS * warmup + draws * thin
+    with (
+        _quiet(),
+        TemporaryDirectory() as folder,
+        watching("Sampling with Stan", total, _StepCounter(chains := Path(folder, "chains"))),
+    ):
         path = str(Path(folder, "data.json"))
         write_stan_json(path, data)
         model = CmdStanModel(exe_file=program)
@@ -52,7 +58,8 @@ def run_chains(
                 iter_sampling=draws // CHAINS * thin,
                 adapt_delta=acceptance,
                 sig_figs=12,
-                output_dir=folder,
+                save_warmup=True,  # so that its steps can be counted
+                output_dir=chains,
                 show_progress=False,
             )
         except RuntimeError as error:
@@ -64,6 +71,25 @@ def run_chains(
             for name, flat in result.stan_variables().items()
         }
         return found | {"divergences": steps["divergent__"].sum(), "energy": steps["energy__"].T}
+
+
+class _StepCounter:
+    """Counts the rows that the chains have written to a folder, reading each byte once."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.steps = folder, 0
+        self.offsets: dict[Path, int] = {}
+
+    def __call__(self) -> int:
+        for path in self.folder.glob("*.csv"):
+            with path.open("rb") as file:
+                file.seek(self.offsets.setdefault(path, 0))
+                for line in file:
+                    if not line.endswith(b"\n"):
+                        break
+                    self.offsets[path] += len(line)
+                    self.steps += not line.startswith((b"#", b"lp__"))
+        return self.steps
 
 
 def _starts(model: Any, data: str, seed: int, folder: str, origins: Starts | None) -> Starts | None:

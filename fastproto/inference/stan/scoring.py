@@ -10,6 +10,7 @@ from fastproto.data.trials import Trials
 from fastproto.inference.stan.cmdstan import executable, run
 from fastproto.inference.stan.data import unpooled
 from fastproto.models.model import Model, StanTwin
+from fastproto.parallel import watching
 
 
 def pointwise(model: Model, trials: Trials, theta: np.ndarray) -> np.ndarray:
@@ -35,5 +36,7 @@ def evaluate(twin: StanTwin, method: list[str]) -> pd.DataFrame:
         data, output = Path(folder, "data.json"), Path(folder, "output.csv")
         write_stan_json(str(data), twin.data)
         files = ["data", f"file={data}", "output", f"file={output}", "sig_figs=18"]
-        run([executable(twin.program), *method, *files])
+        program = executable(twin.program)
+        with watching("Scoring with Stan"):
+            run([program, *method, *files])
         return pd.read_csv(output, comment="#", dtype=float, encoding_errors="replace")

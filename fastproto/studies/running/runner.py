@@ -13,7 +13,7 @@ from fastproto.errors import InputError, require_count
 from fastproto.inference.contents import current_versions
 from fastproto.kernels.streams import resolve_seed
 from fastproto.models.model import Model
-from fastproto.parallel import LOG, progress_bar, worker_count
+from fastproto.parallel import LOG, QUIET_SECONDS, progress_bar, worker_count
 from fastproto.studies.rounds import Setup
 from fastproto.studies.running.chunks import Backlog
 from fastproto.studies.running.folder import FORMAT_KEY, FORMAT_VERSION, Folder
@@ -21,8 +21,6 @@ from fastproto.studies.running.identity import study_fingerprint
 from fastproto.studies.running.resuming import as_stored, replacing, resume
 from fastproto.studies.running.table import RoundTable
 from fastproto.studies.running.workers import Results, run_locally, run_on, run_on_dask
-
-_QUIET_SECONDS = 30  # at least, between a log's lines of progress
 
 
 class Plan(NamedTuple):
@@ -138,14 +136,14 @@ def _counted(results: Results, backlog: Backlog, label: str, total: int) -> Resu
     """Show progress, as a bar or else in the log, and size later chunks by the pace so far."""
     todo, done = backlog.left, 0
     bar = progress_bar(total, label, initial=total - todo, unit="round")
-    began, due = monotonic(), float(_QUIET_SECONDS)
+    began, due = monotonic(), float(QUIET_SECONDS)
     with closing(results), bar:
         for finished in results:
             backlog.learn(finished)
             bar.update(size := len(finished.columns["error"]))
             done, spent = done + size, monotonic() - began
             if bar.disable and spent >= due and done < todo:
-                due = spent + max(_QUIET_SECONDS, spent / 4)
+                due = spent + max(QUIET_SECONDS, spent / 4)
                 left = _duration(spent * (todo - done) / done)
                 LOG.info(f"{done:,} of {todo:,} rounds are done, and about {left} are left.")
             yield finished

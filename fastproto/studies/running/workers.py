@@ -15,7 +15,7 @@ from typing import Any
 import cloudpickle
 
 from fastproto.errors import InputError
-from fastproto.parallel import LOG
+from fastproto.parallel import LOG, one_blas_thread
 from fastproto.studies.running import lifeline
 from fastproto.studies.running.chunks import Backlog, Finished, run_chunk
 
@@ -99,9 +99,7 @@ def run_locally(backlog: Backlog, workers: int) -> Results:
     They are fresh interpreters that are sent the model by value, so a model may be defined in a
     notebook, and a script needs no ``__main__`` guard.
     """
-    from threadpoolctl import threadpool_limits
-
-    with threadpool_limits(1):
+    with one_blas_thread:
         # The first chunk fills the cache of compiled code, from which the others then load.
         began = time.perf_counter()
         while backlog.left:
