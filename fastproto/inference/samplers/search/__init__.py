@@ -46,10 +46,14 @@ class Found(NamedTuple):
     gap: float
 
 
-def search(target: Target, stream: Streams) -> Found:
-    """Everything that the runs sampled, and how far the last one changed the posterior."""
-    sample, _ = _run(target, _annealed(target, stream.fork("anneal")), stream.fork("run"))
-    for effort in _EFFORTS:
+def search(target: Target, stream: Streams, *, scale: int = 1) -> Found:
+    """Everything that the runs sampled, and how far the last one changed the posterior.
+
+    `scale` multiplies the effort of every run.
+    """
+    sample = _annealed(target, scale * _FIRST_POINTS, stream.fork("anneal"))
+    sample, _ = _run(target, sample, stream.fork("run"), effort=scale)
+    for effort in (scale * each for each in _EFFORTS):
         own, before = stream.fork(f"restart {effort}"), sample
         proposal = proposals.restart(target.prior, sample, own.fork("proposal"))
         sample += Sample.draw(target, proposal, effort * _RESTART_POINTS * len(sample.points), own)
@@ -82,10 +86,10 @@ def fresh_sample(target: Target, found: Found, wanted_ess: float, stream: Stream
     return Found(sample, max(found.gap, gap))
 
 
-def _annealed(target: Target, stream: Streams) -> Sample:
+def _annealed(target: Target, points: int, stream: Streams) -> Sample:
     """Points from the widened prior, and then from proposals that close in on the best of them."""
     d = target.space.dimension
-    sample = Sample.draw(target, proposals.wide(target.prior), _FIRST_POINTS * d, stream)
+    sample = Sample.draw(target, proposals.wide(target.prior), points * d, stream)
     for move in range(4 + 2 * d):
         if sample.ess > 25 * d:
             break

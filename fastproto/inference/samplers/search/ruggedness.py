@@ -1,8 +1,8 @@
 """Whether a likelihood is rugged, judged by how it behaves along lines through the prior.
 
-Each line is evaluated on a coarse grid, and the grid is refined twice around the largest fourth
-difference. For a smooth function, every refinement shrinks that difference some 3,000 times. For
-one with jumps, or with the chaos of a learning rule that overshoots, the difference stays large.
+Each line is evaluated on a coarse grid, and the grid is refined twice around its roughest point.
+A smooth function then looks like a polynomial. One with jumps, or with the chaos of a learning rule
+that overshoots, is still rough.
 """
 
 import numpy as np
@@ -16,7 +16,7 @@ from fastproto.models.parameters import Space
 _LINES_PER_COORDINATE, _MOST_LINES = 4, 32
 _GRID = np.linspace(0, 1, 16)[:, None]
 _REFINEMENTS = 2
-_LARGEST_SMOOTH = 1.0  # fourth difference of the log-likelihood
+_LARGEST_SMOOTH = 0.1  # roughness
 
 
 def is_rugged(model: Model, trials: Trials) -> np.ndarray:
@@ -26,17 +26,28 @@ def is_rugged(model: Model, trials: Trials) -> np.ndarray:
     for _ in range(_REFINEMENTS + 1):
         some = trials if len(suspects) == trials.n_subjects else trials.take(suspects)
         values = checked_likelihood(model, some, theta.reshape(len(theta), -1, theta.shape[-1]))
-        values = np.where(values > -np.inf, values, np.nan).reshape(theta.shape[:-1])
-        differences = np.fmax(np.abs(np.diff(values, 4)), 0)  # NaN becomes 0
-        largest = differences.max(axis=2)
+        roughness = _roughness(values.reshape(theta.shape[:-1]))
+        largest = roughness.max(axis=2)
         rough = np.flatnonzero(largest.max(axis=1) > _LARGEST_SMOOTH)
         if not len(suspects := suspects[rough]):
             break
         # The rougher half of the lines go on, each over two steps around its roughest point.
         j, line = rough[:, None], np.argsort(-largest[rough])[:, : -(-theta.shape[1] // 2)]
-        centre = differences[j, line].argmax(axis=-1) + 2
+        centre = roughness[j, line].argmax(axis=-1) + 2
         theta = _between(theta[j, line, centre - 1], theta[j, line, centre + 1])
     return np.isin(np.arange(trials.n_subjects), suspects)
+
+
+@np.errstate(all="ignore")
+def _roughness(values: np.ndarray) -> np.ndarray:
+    """The fourth differences along each line, as far as they come from a sudden downward bend.
+
+    An upward bend makes no peak, and the bounds on probabilities put some into any likelihood.
+    """
+    second = np.diff(values, 2)
+    bend = 2 * np.minimum(second.mean(axis=-1, keepdims=True), 0) - second[..., 1:-1]
+    roughness = np.minimum(np.abs(np.diff(second, 2)), bend)
+    return np.where(np.isfinite(roughness), roughness, 0)
 
 
 def _lines(space: Space) -> np.ndarray:
