@@ -107,20 +107,21 @@ class EveryKind(type(LEARNERS["reinforced"])):
 
 
 def test_a_population_sampled_by_hand_is_the_same_model(tmp_path):
-    """One build, with every support, a fixed value, shifts and covariates."""
+    """One build, with every support, a fixed value, shifts, covariates and unscored trials."""
     from cmdstanpy import CmdStanModel
 
+    trials = replace(TRIALS, scored=TRIALS.position % 3 > 0)
     shifts = {"gain": "load", "w": "session", "lapse": "session", "bias": "load"}
     fixed = {"loss": 0.3, "gain_load": 0.2}
     model = EveryKind(lapse=True, temperature=True, bias=True, fixed=fixed, depends_on=shifts)
     options = {"pooling": "partial", "covariates": ["arm"]}
-    (path := tmp_path / "model.stan").write_text(model.stan_program(TRIALS, **options), "utf-8")
-    data = model.stan_data(TRIALS, **options)
+    (path := tmp_path / "model.stan").write_text(model.stan_program(trials, **options), "utf-8")
+    data = model.stan_data(trials, **options)
     sampled = CmdStanModel(exe_file=build_cheaply(path)).sample(
         data, chains=1, iter_warmup=200, iter_sampling=600, seed=1, sig_figs=15, show_progress=False
     )
     (output,) = sampled.csv_files
-    check = fp.crosscheck(model, TRIALS, stan_output=output, draws=1000, seed=1, **options)
+    check = fp.crosscheck(model, trials, stan_output=output, draws=1000, seed=1, **options)
     assert check.likelihood_difference < 1e-10
 
     # The whole density, priors included, differs by a constant.
@@ -129,7 +130,7 @@ def test_a_population_sampled_by_hand_is_the_same_model(tmp_path):
     coefficients, sd = population.split(hyper)
     z = (theta.swapaxes(0, 1) - population.design @ coefficients) / sd[:, None, population.sd_of]
     ours = population.log_prior(hyper, jacobian=False) - 0.5 * np.square(z).sum(axis=(1, 2))
-    ours += fit.model.likelihood(TRIALS, theta).sum(axis=0)
+    ours += fit.model.likelihood(trials, theta).sum(axis=0)
     method = ["log_prob", f"constrained_params={output}", "jacobian=0"]
     theirs = stan_scoring.evaluate(StanTwin(str(path), data), method)["lp__"]
     assert np.ptp(ours - theirs) < 1e-8
