@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import fastproto as fp
+from fastproto.models.effects.conditioned import shift_table
 from fastproto.models.effects.covariates import design_for
 from fastproto.models.effects.predictors import Predictors
 
@@ -165,6 +166,6 @@ def test_covariates_and_depends_on_code_a_factor_alike():
     trials = replace(trials, table=table)
     model = fp.Prototype(depends_on={"log_r": "within"}).settle(trials)
     coded = design_for(trials, ["between"]).matrix[:, 1:]
-    assert_allclose(model.shift_table(trials).design[:3], coded)
+    assert_allclose(shift_table(model, trials).design[:3], coded)
     assert_allclose(coded.T @ coded, np.eye(2) / 2, atol=1e-15)
     assert_allclose(coded.sum(axis=0), 0, atol=1e-15)

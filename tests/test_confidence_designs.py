@@ -91,7 +91,7 @@ def test_a_joint_model_draws_ratings_from_its_own_correctness():
     params = JOINT | {"confidence_slope_correct": [-5, 5]}
     trials = fp.simulate(model, n=5, params=params, seed=1)
     model = model.settle(trials)
-    again = model.replay(trials, model.read_params(trials, params)[0], Streams.from_seed(2, 5))
+    again = model.bind(trials).replay(model.read_params(trials, params)[0], Streams.from_seed(2, 5))
     assert np.mean(again.response != trials.response) > 0.3
     for each in (trials, again):
         assert np.mean(each.confidence == 3 * (each.response == each.feedback)) > 0.9
@@ -187,7 +187,7 @@ def test_a_learners_shifts_take_the_effect_prior_that_the_joint_model_was_given(
     priors = {"effect_log_r": fp.Normal(0, 2), "pop_log_r_sd": fp.Exponential(7)}
     options = {"depends_on": {"log_r": "load"}, "priors": priors}
     joint = fp.Confidence(learner=fp.Prototype(), **options).settle_task(LOADS)
-    found = joint.priors_in_force(joint.task_layout(LOADS))
+    found = joint.space(joint.task_layout(LOADS)).priors
     assert found["log_r_load_low_vs_high"] == fp.Normal(0, 2)
     assert found["pop_log_r_load_low_vs_high_sd"] == fp.Exponential(7)
 
@@ -240,7 +240,7 @@ def test_a_learner_never_knows_a_response_that_came_too_late():
 def test_the_chapters_priors_reach_a_nested_learner():
     layout, chapter = LOADS.layout, fp.Prototype(priors="chapter")
     layout = replace(layout, levels=("1", "2"))
-    expected = chapter.priors_in_force(layout)
+    expected = chapter.space(layout).priors
     assert expected["log_q"] == fp.Normal(-2, 1)
     stored = json.loads(json.dumps(model_spec(fp.Confidence(learner=fp.Prototype()))))
     for new in ("contaminants", "deadline", "depends_on", "codings"):
@@ -250,10 +250,10 @@ def test_the_chapters_priors_reach_a_nested_learner():
         fp.Confidence(learner=fp.Prototype(), priors="chapter"),
         model_from_spec(stored, stored_format=1),
     ):
-        assert model.priors_in_force(layout).items() >= expected.items()
-    assert fp.Confidence(learner=fp.Prototype()).priors_in_force(layout)["log_q"].sd == 3
+        assert model.space(layout).priors.items() >= expected.items()
+    assert fp.Confidence(learner=fp.Prototype()).space(layout).priors["log_q"].sd == 3
     own = fp.Prototype(priors={"log_r": fp.Normal(1, 2)}, fixed={"q": 0})
-    found = fp.Confidence(learner=own, priors="chapter").priors_in_force(layout)
+    found = fp.Confidence(learner=own, priors="chapter").space(layout).priors
     assert found["log_r"] == fp.Normal(1, 2)
 
 

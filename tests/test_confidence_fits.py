@@ -128,7 +128,7 @@ def test_no_group_of_a_predictor_is_a_baseline():
         values, _ = model.read_params(trials, params | given)
         space = model.space(trials.layout)
         theta = space.unconstrain(values)
-        return model.likelihood(trials, theta) + space.log_prior(theta)
+        return model.bind(trials).likelihood(theta) + space.log_prior(theta)
 
     expected = log_density("site", ["a", "b", "c"], "abc")
     np.testing.assert_allclose(log_density("site", ["z", "b", "c"], "zbc"), expected)
@@ -155,7 +155,7 @@ def test_unused_levels_and_missing_values_still_fit():
     fit = fp.fit(fp.Confidence(), read(frame), seed=1)
     assert fit.converged
     assert means(fit)["cutpoint_1"].iloc[0] < -3.5
-    assert np.array_equal(np.flatnonzero(~fit.model.scored(fit.trials)), np.arange(0, 400, 20))
+    assert np.array_equal(np.flatnonzero(~fit.model.bind(fit.trials).scored), np.arange(0, 400, 20))
 
 
 def test_the_margins_follow_the_trials():
@@ -292,7 +292,7 @@ def test_replay_keeps_what_is_missing_and_statistics_match_pandas():
         rt=np.where(trials.position % 5, trials.rt, np.nan),
     )
     values = model.space(trials.layout).constrain(np.zeros((2, 1, 9)))
-    new = model.replay(trials, values, Streams.from_seed(1, 2))
+    new = model.bind(trials).replay(values, Streams.from_seed(1, 2))
     assert np.array_equal(new.confidence < 0, trials.confidence < 0)
     assert np.array_equal(np.isnan(new.rt), np.isnan(trials.rt))
     assert np.array_equal(new.feedback, trials.feedback)
@@ -321,12 +321,12 @@ def test_pit_steps_and_regressors_follow_the_margins():
     model = fp.Confidence(levels=4)
     trials = fp.simulate(model, params=PARAMS, seed=1)
     values, n = model.read_params(trials, PARAMS)
-    steps, edges = model.cumulative(trials, values, n), special.expit([-99, -1, 0, 1.5, 99])
+    steps, edges = model.bind(trials).cumulative(values, n), special.expit([-99, -1, 0, 1.5, 99])
     np.testing.assert_allclose(steps["confidence"].below[0], edges[trials.confidence], atol=1e-12)
     np.testing.assert_allclose(steps["confidence"].through[0], edges[trials.confidence + 1])
     expected = stats.lognorm(0.4, scale=np.exp(-0.3))
     np.testing.assert_allclose(steps["rt"].below[0], expected.cdf(trials.rt))
-    regressors = model.regressors(trials, values, n)
+    regressors = model.bind(trials).regressors(values, n)
     np.testing.assert_allclose(regressors["median_rt"], expected.median())
     np.testing.assert_allclose(regressors["expected_level"], np.diff(edges) @ [1, 2, 3, 4])
 
@@ -361,7 +361,9 @@ def test_pit_steps_move_with_a_predictor_and_skip_missing_ratings():
     )
     trials = fp.read_trials(frame, confidence="rating", rt="rt")
     model = fp.Confidence(predictors={"confidence": "x"}).settle(trials)
-    step = model.cumulative(trials, *model.read_params(trials, PARAMS | {"confidence_slope": [2]}))
+    step = model.bind(trials).cumulative(
+        *model.read_params(trials, PARAMS | {"confidence_slope": [2]})
+    )
     shift = 2 * stats.zscore(frame["x"].to_numpy())
     expected = special.expit(
         np.array([[-99, 1.5, np.nan, -1, 0], [-1, 99, np.nan, 0, 1.5]]) - shift

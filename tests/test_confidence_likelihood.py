@@ -166,9 +166,9 @@ def test_any_point_has_a_finite_likelihood_that_its_neighbours_cannot_change(
     )
     rng, d = np.random.default_rng(0), model.space(trials.layout).dimension
     theta = rng.normal(size=(1, 400, d)) * 10 ** rng.uniform(-1, 3, size=(1, 400, d))
-    found = model.likelihood(trials, theta)
+    found = model.bind(trials).likelihood(theta)
     assert np.isfinite(found).all()
-    assert np.array_equal(model.likelihood(trials, theta[:, ::-1])[:, ::-1], found)
+    assert np.array_equal(model.bind(trials).likelihood(theta[:, ::-1])[:, ::-1], found)
 
 
 def test_predictors_shift_their_own_margins():
@@ -227,7 +227,7 @@ def test_the_joint_model_holds_a_bounded_number_of_terms(monkeypatch):
 
     monkeypatch.setattr(fp.Prototype, "score_trials", watched)
     monkeypatch.setattr(confidence, "BLOCK_CELLS", 3000)
-    np.testing.assert_allclose(model.likelihood(trials, theta), expected, rtol=1e-12)
+    np.testing.assert_allclose(model.bind(trials).likelihood(theta), expected, rtol=1e-12)
     assert max(sizes) <= 3000
 
 
@@ -265,7 +265,7 @@ def test_sums_and_terms_agree_where_many_rectangles_are_slow(options):
     found = model.pointwise(trials, theta)
     assert np.mean(found < np.log(1e-6)) > 0.1
     sums = np.add.reduceat(found, trials.offsets[:-1], axis=1).T
-    np.testing.assert_allclose(model.likelihood(trials, theta), sums, rtol=1e-12)
+    np.testing.assert_allclose(model.bind(trials).likelihood(theta), sums, rtol=1e-12)
     alone = [model.pointwise(trials, theta[:, [i] * 16])[0] for i in range(37)]
     assert np.array_equal(found, alone)
 
@@ -293,7 +293,7 @@ def numbers_from_every_kernel():
         theta = 2 * np.random.default_rng(0).normal(
             size=(3, 17, model.space(trials.layout).dimension)
         )
-        found += [model.likelihood(trials, theta), model.pointwise(trials, theta)]
+        found += [model.bind(trials).likelihood(theta), model.pointwise(trials, theta)]
     return np.concatenate(found, axis=None)
 
 

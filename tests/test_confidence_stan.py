@@ -93,7 +93,7 @@ def test_stans_gradient_of_three_margins_is_that_of_our_density():
     theta = np.random.default_rng(2).normal(scale=1.5, size=(10, space.dimension))
 
     def density(x):
-        return model.likelihood(trials, x[None])[0] + space.log_prior(x)
+        return model.bind(trials).likelihood(x[None])[0] + space.log_prior(x)
 
     value, slopes = stan_density(unpooled(model, trials), theta)
     np.testing.assert_allclose(value, density(theta), rtol=1e-9)
@@ -128,5 +128,5 @@ def test_an_interaction_of_three_groups(contrasts):
     space = model.space(trials.layout)
     theta = np.random.default_rng(0).normal(0, 0.5, (1, 5, space.dimension))
     theirs, _ = stan_density(unpooled(model, trials), theta[0])
-    ours = model.likelihood(trials, theta) + space.log_prior(theta)
+    ours = model.bind(trials).likelihood(theta) + space.log_prior(theta)
     np.testing.assert_allclose(ours[0], theirs, rtol=1e-9)

@@ -59,7 +59,7 @@ def test_a_trial_that_timed_out_has_the_probability_of_so_long_a_time(deadline, 
     expected = float(oracle.mp.log(oracle.survival(params, deadline)))
     np.testing.assert_allclose(found, [expected, expected, 0], rtol=1e-10, atol=1e-12)
     assert model.log_likelihood(trials, params) == pytest.approx(2 * expected)
-    assert model.scored(trials).tolist() == [True, True, False]
+    assert model.bind(trials).scored.tolist() == [True, True, False]
 
 
 def test_the_joint_models_outcomes_sum_to_one_under_a_deadline():
@@ -130,7 +130,9 @@ def test_fast_guesses_no_longer_inflate_sigma():
     found = means(model, trials)
     assert found["sigma"] == pytest.approx(0.25, abs=0.025)
     assert 0.01 < found["contaminant_share"] < 0.05
-    suspect = model.regressors(trials, *model.read_params(trials, dict(found)))["p_contaminant"][0]
+    suspect = model.bind(trials).regressors(*model.read_params(trials, dict(found)))[
+        "p_contaminant"
+    ][0]
     assert suspect[::50].min() > 0.999 > 0.02 > np.median(suspect)
 
 
@@ -176,7 +178,7 @@ def test_pit_values_are_uniform_under_a_deadline(learner):
     chance = np.random.default_rng(1).random(len(trials))
 
     def p_value(trials, margin):
-        below, through = model.cumulative(trials, *model.read_params(trials, params))[margin]
+        below, through = model.bind(trials).cumulative(*model.read_params(trials, params))[margin]
         pit = (below + chance * (through - below))[0]
         return stats.kstest(pit[~np.isnan(pit)], "uniform").pvalue
 
@@ -190,7 +192,7 @@ def test_a_replay_decides_afresh_which_trials_time_out():
     trials = fp.simulate(model, bare(2000), params=PLAIN, seed=1)
     gaps = (trials.position % 10 == 0) & ~trials.timed_out
     trials = replace(trials, rt=np.where(gaps, np.nan, trials.rt))
-    new = model.replay(trials, model.read_params(trials, PLAIN)[0], Streams.from_seed(2, 1))
+    new = model.bind(trials).replay(model.read_params(trials, PLAIN)[0], Streams.from_seed(2, 1))
     assert np.array_equal(np.isnan(new.rt), gaps | new.timed_out)
     assert np.array_equal(new.confidence < 0, new.timed_out)
     expected = float(oracle.survival(PLAIN, 0.7))

@@ -18,7 +18,8 @@ from scipy.stats import norm
 import fastproto as fp
 from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams
-from fastproto.models.effects import pieces
+from fastproto.models.effects import conditioned
+from fastproto.models.effects.conditioned import shift_table
 from fastproto.models.population import Population
 from fastproto.models.specs import model_from_spec, model_spec
 from fastproto.models.supports import Differences
@@ -94,18 +95,18 @@ def test_the_prototype_follows_its_conditions_in_every_output(series):
     assert_allclose(totals, np.bincount(trials.owner, terms), atol=1e-9)
 
     values, n = model.read_params(trials, SHIFTED)
-    assert_allclose(model.probabilities(trials, values, n)[0], p, atol=1e-9)
-    assert_allclose(model.predictions(trials, values, n)["p_2"][0], p[:, 2], atol=1e-9)
-    assert_allclose(model.regressors(trials, values, n)["p_1"][0], p[:, 1], atol=1e-9)
+    assert_allclose(model.bind(trials).probabilities(values, n)[0], p, atol=1e-9)
+    assert_allclose(model.bind(trials).predictions(values, n)["p_2"][0], p[:, 2], atol=1e-9)
+    assert_allclose(model.bind(trials).regressors(values, n)["p_1"][0], p[:, 1], atol=1e-9)
     assert_allclose(
-        model.over_guessing(trials, values, n)[0], terms + np.log(3) * answered, atol=1e-9
+        model.bind(trials).over_guessing(values, n)[0], terms + np.log(3) * answered, atol=1e-9
     )
-    through = model.cumulative(trials, values, n)["response"].through[0]
+    through = model.bind(trials).cumulative(values, n)["response"].through[0]
     assert_allclose(through[answered], p.cumsum(1)[rows, trials.response][answered])
 
     copies = trials.take(np.tile(np.arange(3), 1500))
     each, _ = model.read_params(copies, SHIFTED)
-    again = model.replay(copies, each, Streams.from_seed(1, 4500)).response.reshape(1500, -1)
+    again = model.bind(copies).replay(each, Streams.from_seed(1, 4500)).response.reshape(1500, -1)
     assert_array_equal(again >= 0, np.broadcast_to(answered, again.shape))
     z = ((again == 0) - p[:, 0])[:, answered] / np.sqrt(p[:, 0] * (1 - p[:, 0]))[answered]
     assert np.abs(z.mean(axis=0)).max() < 5 / 1500**0.5
@@ -168,7 +169,7 @@ def test_a_model_of_independent_trials_follows_numbers_and_interactions():
 def test_the_table_for_stan_gives_the_same_terms():
     trials = study(series=False)
     model = replace(CROSSED, fixed={"mu_dose": -0.3}).settle(trials)
-    space, table = model.space(trials.layout), model.shift_table(trials)
+    space, table = model.space(trials.layout), shift_table(model, trials)
     theta = space.unconstrain({name: np.array(x) for name, x in SLOPES.items()})
     u = np.tile(theta, (len(trials), 1))
     for x, target, source, held in zip(table.design.T, *table[1:], strict=True):
@@ -183,12 +184,11 @@ def test_blocks_of_subjects_and_values_change_nothing(model, monkeypatch):
     model = model.settle(trials)
     n = 3 * len(WIDE)
     values = model.space(trials.layout).probes(3, n)
-    whole = model.score(trials, values, n), model.score_trials(trials, values, n)
-    monkeypatch.setattr(pieces, "BLOCK_CELLS", 100)
-    trials = replace(trials)
-    assert_allclose(model.score(trials, values, n), whole[0], rtol=1e-12)
-    assert_allclose(model.score_trials(trials, values, n), whole[1], atol=1e-12)
-    assert len(pieces.Split.of(model, trials).subject_blocks) == 3
+    whole = model.bind(trials).score(values, n), model.bind(trials).score_trials(values, n)
+    monkeypatch.setattr(conditioned, "BLOCK_CELLS", 100)
+    assert_allclose(model.bind(trials).score(values, n), whole[0], rtol=1e-12)
+    assert_allclose(model.bind(trials).score_trials(values, n), whole[1], atol=1e-12)
+    assert len(model.bind(trials)._subject_blocks) == 3
 
 
 def test_each_subject_alone_is_scored_by_the_same_unshifted_model(monkeypatch):
@@ -198,8 +198,8 @@ def test_each_subject_alone_is_scored_by_the_same_unshifted_model(monkeypatch):
     monkeypatch.setattr(fp.Prototype, "__post_init__", lambda self: made.append(self))
     for j in range(3):
         one = trials.take([j])
-        model.score(one, *model.read_params(one, SHIFTED))
-    assert not made
+        model.bind(one).score(*model.read_params(one, SHIFTED))
+    assert len(made) == 1
 
 
 def test_memory_does_not_grow_with_trials_times_values():
@@ -207,9 +207,9 @@ def test_memory_does_not_grow_with_trials_times_values():
     model = CROSSED.settle(trials)
     values = model.space(trials.layout).probes(4, 1024)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pieces, "BLOCK_CELLS", 2**16)
+        patch.setattr(conditioned, "BLOCK_CELLS", 2**16)
         tracemalloc.start()
-        model.score(replace(trials), values, 1024)
+        model.bind(replace(trials)).score(values, 1024)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < 8 * len(trials) * 1024 / 2
@@ -311,7 +311,7 @@ def pooled_density(order, cells, sd):
     theta = population.space.unconstrain(values)
     mean, sds = theta[:1] / 2, np.full(len(population.sd_names), sd)
     total = population.log_prior(population.join(mean, sds)) + norm.logpdf(theta, mean, sd).sum()
-    return total + model.likelihood(trials, theta[:, None]).sum(), population.sd_names
+    return total + model.bind(trials).likelihood(theta[:, None]).sum(), population.sd_names
 
 
 def test_no_density_depends_on_which_group_comes_first(monkeypatch):

@@ -140,7 +140,7 @@ def test_copies_of_a_subject_are_replayed_as_strangers_would_be(model):
     space = model.space(trials.layout)
     values = space.constrain(space.draw(streams))
     together, apart = (
-        model.replay(x, values, streams).to_frame().drop(columns="subject")
+        model.bind(x).replay(values, streams).to_frame().drop(columns="subject")
         for x in (copies, replace(copies, subjects=np.arange(19)))
     )
     pd.testing.assert_frame_equal(together, apart)

@@ -73,7 +73,7 @@ def test_the_prototypes_steps_match_the_oracle_and_the_shortcut(seed, log_r, log
     model = fp.Prototype(attention=True, start_covariance="fit", **ALL)
     params = {"r": r, "q": q, "log_start": log_start, "w": w} | options
     assert_scores(model, trials, params, oracle.terms(trials, evidence, **options))
-    p = model.probabilities(trials, *model.read_params(trials, params))[0]
+    p = model.bind(trials).probabilities(*model.read_params(trials, params))[0]
     assert_allclose(p, oracle.probabilities(evidence, **options), atol=1e-10, rtol=0)
 
 
@@ -257,8 +257,8 @@ def test_swapping_labels_mirrors_the_probabilities(model, seed, first, second):
     trials = random_trials(seed)
     swapped = replace(trials, feedback=np.where(trials.feedback < 0, -1, 1 - trials.feedback))
     values, n = model.read_params(trials, own_values(model, first, second))
-    mirrored = model.probabilities(swapped, values, n)[..., ::-1]
-    assert_allclose(model.probabilities(trials, values, n), mirrored, rtol=1e-12)
+    mirrored = model.bind(swapped).probabilities(values, n)[..., ::-1]
+    assert_allclose(model.bind(trials).probabilities(values, n), mirrored, rtol=1e-12)
 
 
 @given(st.sampled_from(LEARNERS), seeds, logs, logs, st.integers(1, 39))

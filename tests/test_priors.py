@@ -176,10 +176,10 @@ def test_format_1_gets_the_chapters_priors_where_it_gave_none():
 def test_a_later_default_does_not_reach_a_stored_model(layout, monkeypatch):
     stored = json.loads(json.dumps(model_spec(Weighted(), LAYOUT)))
     assert model_from_spec(stored, layout=LAYOUT) == Weighted()
-    before = Weighted().priors_in_force(LAYOUT)
+    before = Weighted().space(LAYOUT).priors
     monkeypatch.setattr(Weighted, "default", fp.Normal(3, 3))
-    assert Weighted().priors_in_force(LAYOUT) != before
-    assert model_from_spec(stored, layout=layout).priors_in_force(LAYOUT) == before
+    assert Weighted().space(LAYOUT).priors != before
+    assert model_from_spec(stored, layout=layout).space(LAYOUT).priors == before
 
 
 def test_a_fingerprint_follows_the_likelihood_and_not_the_priors():
@@ -196,5 +196,5 @@ def test_a_fingerprint_follows_the_likelihood_and_not_the_priors():
 def test_format_1_keeps_the_prior_that_a_nested_learner_was_given():
     spec = model_spec(fp.Confidence(learner=fp.Prototype(priors={"log_q": fp.Normal(5, 1)})))
     layout = fp.Confidence(learner=fp.Prototype()).task_layout(fp.Task.kruschke())
-    priors = model_from_spec(spec, layout=layout, stored_format=1).priors_in_force(layout)
+    priors = model_from_spec(spec, layout=layout, stored_format=1).space(layout).priors
     assert (priors["log_q"], priors["effect_log_q"]) == (fp.Normal(5, 1), fp.Normal(0, 0.5))

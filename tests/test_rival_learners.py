@@ -166,7 +166,7 @@ def test_a_bound_is_reported_in_the_users_units():
 def test_no_finite_parameter_gives_nan(model, seed, theta):
     trials = some_repeated(seed)
     theta = np.array(theta)[None, None, : model.space(trials.layout).dimension].repeat(2, axis=0)
-    assert (model.likelihood(trials, theta) <= 0).all()
+    assert (model.bind(trials).likelihood(theta) <= 0).all()
 
 
 @pytest.mark.parametrize(

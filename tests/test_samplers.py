@@ -78,11 +78,13 @@ def test_the_gradient_of_every_model_is_that_of_its_likelihood(name):
     d = model.space(trials.layout).dimension
     theta = np.random.default_rng(0).normal(0, 0.4, (3, d))
     steps = 1e-5 * np.eye(d)
-    above, below = (model.likelihood(trials, theta[:, None] + s) for s in (steps, -steps))
-    evaluate = model.gradient(trials)
+    above, below = (model.bind(trials).likelihood(theta[:, None] + s) for s in (steps, -steps))
+    evaluate = model.bind(trials).gradient()
     evaluate(theta + 1)  # an earlier call must leave nothing behind
     value, gradient = evaluate(theta)
-    np.testing.assert_allclose(value, model.likelihood(trials, theta[:, None])[:, 0], rtol=1e-12)
+    np.testing.assert_allclose(
+        value, model.bind(trials).likelihood(theta[:, None])[:, 0], rtol=1e-12
+    )
     np.testing.assert_allclose(gradient, (above - below) / 2e-5, rtol=1e-3, atol=1e-3)
 
 

@@ -88,9 +88,9 @@ def test_the_likelihood_is_the_selected_terms_of_the_whole_history(name):
     expected = model.pointwise(whole, theta) * chosen(whole)
     np.testing.assert_allclose(model.pointwise(some, theta), expected, atol=1e-9)
     totals = expected.reshape(5, 3, -1).sum(axis=2).T
-    np.testing.assert_allclose(model.likelihood(some, theta), totals, atol=1e-8)
-    np.testing.assert_array_equal(model.scored(some), model.scored(whole) & chosen(whole))
-    assert not np.allclose(model.likelihood(whole, theta), totals)
+    np.testing.assert_allclose(model.bind(some).likelihood(theta), totals, atol=1e-8)
+    np.testing.assert_array_equal(model.bind(some).scored, model.bind(whole).scored & chosen(whole))
+    assert not np.allclose(model.bind(whole).likelihood(theta), totals)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -98,7 +98,7 @@ def test_a_replay_keeps_the_outcomes_that_are_not_scored(name):
     some = agents(CASES[name]).score_where(LATE)
     model, streams = CASES[name].settle(some), Streams.from_seed(2, 3)
     space = model.space(some.layout)
-    again = model.replay(some, space.constrain(space.draw(streams) / 2), streams).to_frame()
+    again = model.bind(some).replay(space.constrain(space.draw(streams) / 2), streams).to_frame()
     before, kept = some.to_frame(), ~chosen(some)
     pd.testing.assert_frame_equal(again[kept], before[kept], check_dtype=False)
     assert not again[~kept].equals(before[~kept])

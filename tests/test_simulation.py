@@ -129,7 +129,7 @@ def test_a_replay_keeps_the_feedback_and_the_missed_responses():
     model = fp.Prototype(fixed={"r": 1, "q": 0.1})
     trials = fp.simulate(model, fp.Task.kruschke(scenario="contingent_shift"), n=4, seed=1)
     trials = replace(trials, response=np.where(trials.position == 5, -1, trials.response))
-    again = model.replay(trials, model.read_params(trials, {})[0], Streams.from_seed(2, 4))
+    again = model.bind(trials).replay(model.read_params(trials, {})[0], Streams.from_seed(2, 4))
     assert_array_equal(again.feedback, trials.feedback)
     assert_array_equal(again.response < 0, trials.response < 0)
     assert (again.response != trials.response).any()

@@ -79,7 +79,7 @@ def test_other_names_scales_and_parts_of_arrays(tmp_path):
     draws, fit = draws_of(TRIALS, model)
     weights = np.stack([draws["w_height"], draws["w_position"]], axis=-1)
     theta = np.stack([draws["log_q"], draws["r"]], axis=-1)
-    by_subject = model.likelihood(TRIALS, fit.posterior.theta).T
+    by_subject = model.bind(TRIALS).likelihood(fit.posterior.theta).T
     output = write(
         tmp_path, {"theta": theta, "weights": weights, "ll": by_subject, "log_r": -theta}
     )

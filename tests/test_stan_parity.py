@@ -109,7 +109,7 @@ def check_prototype(data, features, shapes, **options):
     theirs = stan_scoring.pointwise(model, trials, theta)
     np.testing.assert_allclose(model.pointwise(trials, theta), theirs, **EXACT)
     totals = np.add.reduceat(theirs, trials.offsets[:-1], axis=1).T
-    np.testing.assert_allclose(model.likelihood(trials, theta), totals, **EXACT)
+    np.testing.assert_allclose(model.bind(trials).likelihood(theta), totals, **EXACT)
     check_what_is_sampled(model, trials, theta, theirs)
 
 
@@ -163,7 +163,7 @@ def test_both_bounds_are_reached_and_agree():
     theta = np.array([[[-7.0, -9.0]]])
     theirs = stan_scoring.pointwise(model, trials, theta)
     np.testing.assert_allclose(model.pointwise(trials, theta), theirs, **EXACT)
-    scored = theirs[0, model.scored(trials)]
+    scored = theirs[0, model.bind(trials).scored]
     np.testing.assert_allclose([scored.min(), scored.max()], [np.log(1e-9), np.log1p(-1e-9)])
 
 
@@ -255,7 +255,7 @@ def test_the_log_posterior_of_separate_subjects(name):
     theta = space.draw(Streams.from_seed(2, 4), 10)
     points = theta.swapaxes(0, 1).reshape(10, -1)
     theirs, _ = stan_density(stan_data.unpooled(model, trials), points)
-    ours = model.likelihood(trials, theta) + space.log_prior(theta)
+    ours = model.bind(trials).likelihood(theta) + space.log_prior(theta)
     np.testing.assert_allclose(ours.sum(0), theirs, rtol=1e-12, atol=1e-9)
 
 

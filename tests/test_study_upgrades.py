@@ -91,7 +91,7 @@ def test_a_folder_keeps_its_priors_when_the_default_changes(tmp_path):
     later = edited(NormalMean(), declare=lambda *_: [fp.Parameter("mu", fp.Normal(3, 1))])
     with pytest.raises(fp.InputError, match=r"model\.priors\.mu"):
         fp.recover(later, n=4, out=tmp_path)
-    pinned = replace(later, priors=NormalMean().priors_in_force(fp.Task.without_stimuli().layout))
+    pinned = replace(later, priors=NormalMean().space(fp.Task.without_stimuli().layout).priors)
     assert_frame_equal(fp.recover(pinned, n=4, out=tmp_path).rounds(), expected.rounds())
 
 

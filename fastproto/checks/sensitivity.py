@@ -113,7 +113,7 @@ def sensitivity(fit: Fit, *, workers: int | None = None) -> Sensitivity:
     shared, each = declared_draws(fit)
 
     def likelihood(j: int) -> np.ndarray:
-        return model.likelihood(trials.take([j]), theta[j : j + 1])[0]
+        return model.bind(trials.take([j])).likelihood(theta[j : j + 1])[0]
 
     together, found = None, []
     if fit.population is not None and fit.posterior.hyper is not None:
@@ -162,7 +162,7 @@ def _as_good_as_zero(fit: Fit, table: pd.DataFrame) -> np.ndarray:
             continue
         without = theta.copy()
         without[..., at] = LOG_ZERO
-        gap = (model.likelihood(trials, without) - model.likelihood(trials, theta)).mean(axis=1)
+        gap = (fit.bound.likelihood(without) - fit.bound.likelihood(theta)).mean(axis=1)
         if fit.population is None:
             whose = table["subject"].isin(trials.subjects[np.abs(gap) < _FLAT])
             flat |= (whose & (table["parameter"] == p.name)).to_numpy()

@@ -32,11 +32,12 @@ def against_zero(model: Model, trials: Trials, posterior: Posterior) -> pd.DataF
         return pd.DataFrame(columns=_COLUMNS)
     kept = np.arange(_DRAWS) * held // _DRAWS
     theta = posterior.theta[:, kept]
-    fitted, tables = model.likelihood(trials, theta), []
+    likelihood = model.bind(trials).likelihood
+    fitted, tables = likelihood(theta), []
     for p, at in vanishing:
         without = theta.copy()
         without[..., at] = LOG_ZERO
-        log_ratio = model.likelihood(trials, without) - fitted
+        log_ratio = likelihood(without) - fitted
         subjects, draws = trials.subjects, p.support.constrain(posterior.theta[..., at.start])
         if posterior.population:
             log_ratio = log_ratio.sum(axis=0, keepdims=True)

@@ -20,14 +20,18 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
 from fastproto.kernels.streams import Streams
 from fastproto.models.binding import BoundModel, summed_terms
-from fastproto.models.effects.coding import Coding
-from fastproto.models.effects.conditioned import ConditionedModel
-from fastproto.models.effects.pieces import Split, route
+from fastproto.models.effects.conditioned import (
+    ConditionedModel,
+    condition_table,
+    shift_columns,
+    shift_table,
+)
 from fastproto.models.effects.within import (
     EVERY_PARAMETER,
     Conditions,
     Effects,
     ShiftTable,
+    SpaceWithEffects,
     measure_codings,
     name_every_parameter,
     read_depends_on,
@@ -37,14 +41,12 @@ from fastproto.models.parameters import (
     EFFECT_PREFIX,
     Coordinates,
     Parameter,
-    Space,
     Values,
     require_distinct_rows,
 )
 from fastproto.models.prepared import prepared
 from fastproto.models.priors import Prior
 from fastproto.models.registry import register
-from fastproto.models.restriction import restrict
 from fastproto.models.stan.programs import StanTwin as StanTwin
 from fastproto.models.statistic import CdfStep as CdfStep
 from fastproto.models.statistic import Statistic
@@ -84,8 +86,6 @@ class Model(ABC):
         register(cls)
         if "__eq__" not in vars(cls):  # or the dataclass writes one that cannot compare arrays
             cls.__eq__ = Model.__eq__  # type: ignore[method-assign]
-        route(cls)
-        restrict(cls)
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -98,7 +98,7 @@ class Model(ABC):
             require_choice("priors, if not a dict by parameter name,", priors, ["chapter"])
             if not self.chapter_priors():
                 raise InputError(f"The chapter has no priors for the {self.name} model.")
-            priors = self.free_chapter_priors()
+            priors = free_chapter_priors(self)
         object.__setattr__(self, "priors", _by_name("priors", priors))
         object.__setattr__(self, "depends_on", read_depends_on(plain(self.depends_on)))
         if not all(isinstance(x, tuple) and len(x) == 3 for x in self.codings.values()):
@@ -128,7 +128,7 @@ class Model(ABC):
         return False
 
     @property
-    def outcome_columns(self) -> list[str]:
+    def _outcome_columns(self) -> list[str]:
         """The columns of `Trials` that it predicts, which `depends_on` may therefore not repeat."""
         return [name for name in _OUTCOMES if name in (self.needs or _OUTCOMES)]
 
@@ -147,7 +147,7 @@ class Model(ABC):
         return spec
 
     @property
-    def held(self) -> Mapping[str, Any]:
+    def _fixed_values(self) -> Mapping[str, Any]:
         """The values that are not fitted: `fixed`, and those of any model inside this one."""
         return self.fixed
 
@@ -211,10 +211,10 @@ class Model(ABC):
             trials.column(column)
         if EVERY_PARAMETER in self.depends_on:
             return self._with_every_parameter(trials.layout).settle(trials)
-        model = self._with_codings(trials, self.outcome_columns)
+        model = self._with_codings(trials, self._outcome_columns)
         require_distinct_rows(model.space(trials.layout).parameters)
-        if model.depends_on:
-            Split.of(model, trials).prepare()
+        if model.depends_on and not model.follows_conditions:
+            ConditionedModel(model, trials).require_splittable()
         return model
 
     def settle_task(self, task: Task) -> Self:
@@ -244,7 +244,7 @@ class Model(ABC):
     def gradient(self, trials: Trials) -> Gradient:
         """A function from ``theta[J, d]`` to each subject's log-likelihood and its gradient.
 
-        NUTS asks for one per chain. The default takes differences of `likelihood`.
+        NUTS asks for one per chain. The default takes finite differences.
         """
         bound = self.bind(trials)
         return by_differences(bound.likelihood, trials.n_subjects, bound.space.dimension)
@@ -260,7 +260,9 @@ class Model(ABC):
 
     def _with_every_parameter(self, layout: Layout) -> Self:
         declared = [p.labelled(layout) for p in self.declare(layout)]
-        return replace(self, depends_on=name_every_parameter(self.depends_on, declared, self.held))
+        return replace(
+            self, depends_on=name_every_parameter(self.depends_on, declared, self._fixed_values)
+        )
 
     def _with_codings(self, trials: Trials, outcomes: Sequence[str]) -> Self:
         """The model with its `depends_on` columns measured. None may repeat the `outcomes`."""
@@ -268,7 +270,7 @@ class Model(ABC):
         if codings == self.codings:
             return self
         model = replace(self, codings=codings)
-        model.effects(trials.layout).require_separable(trials)
+        model.space(trials.layout).effects.require_separable(trials)
         return model
 
     @property
@@ -278,45 +280,20 @@ class Model(ABC):
         return {name: value for name, value in options.items() if isinstance(value, Model)}
 
     @cached_property
-    def _spaces(self) -> dict[Layout, Space]:
+    def _spaces(self) -> dict[Layout, SpaceWithEffects]:
         return {}
 
-    def space(self, layout: Layout) -> Space:
-        """The declared parameters with the user's priors and fixed values applied."""
+    def space(self, layout: Layout) -> SpaceWithEffects:
+        """The declared parameters with the user's priors, fixed values and `depends_on` applied."""
         if (space := self._spaces.get(layout)) is None:
-            effects = self.effects(layout)
-            space = Space([*effects.declared, *effects.shifts], self.priors, self.held)
-            if held := [p.shift_of for p in space.parameters if p.shift_of in space.fixed]:
-                raise InputError(f"{held[0]} is both fixed and in depends_on. Choose one.")
+            declared = [p.labelled(layout).with_priors(self.priors) for p in self.declare(layout)]
+            effects = Effects(declared, self.depends_on, self.codings)
+            space = SpaceWithEffects(effects, self.priors, self._fixed_values)
             self._spaces[layout] = space
         return space
 
-    @cached_property
-    def _effects(self) -> dict[Layout, Effects]:
-        return {}
-
     def effects(self, layout: Layout) -> Effects:
-        """The shifts that `depends_on` adds to the declared parameters."""
-        if (effects := self._effects.get(layout)) is None:
-            declared = [p.labelled(layout).with_priors(self.priors) for p in self.declare(layout)]
-            effects = self._effects[layout] = Effects(declared, self.depends_on, self.codings)
-        return effects
-
-    @cached_property
-    def _unshifted(self) -> dict[Layout, Self]:
-        return {}
-
-    def unshifted(self, layout: Layout) -> Self:
-        """The model without its `depends_on`. It is kept, since a new one may have to compile."""
-        if (model := self._unshifted.get(layout)) is None:
-            gone = {name for p in self.effects(layout).shifts for name in (*p.priors, *p.names)}
-            priors, fixed = (
-                {name: x for name, x in given.items() if name not in gone}
-                for given in (self.priors, self.fixed)
-            )
-            model = replace(self, priors=priors, fixed=fixed, depends_on={}, codings={})
-            self._unshifted[layout] = model
-        return model
+        return self.space(layout).effects
 
     def conditions(self, trials: Trials, values: Values) -> Conditions:
         """Each row's condition, and the values ``[J, C, n]`` that ``values[J, n]`` lead to."""
@@ -324,45 +301,23 @@ class Model(ABC):
             return Conditions(
                 np.zeros(len(trials), np.int32), {k: x[:, None] for k, x in values.items()}
             )
-        split = Split.of(self, trials)
-        return split.effects.apply(split.table, values)
-
-    @property
-    def condition_columns(self) -> list[str]:
-        """The columns that this settled model's parameters follow, or those of one inside it."""
-        given = [name for model in (*self.inner_models.values(), self) for name in model.codings]
-        return list(dict.fromkeys(Coding(name).column for name in given))
+        effects = self.space(trials.layout).effects
+        return effects.apply(condition_table(trials, effects), values)
 
     def shift_columns(self, trials: Trials) -> Values:
-        """[N, k] the coded columns of this model's shifts, and of those of any inside it."""
-        columns: Values = {}
-        for model in (*self.inner_models.values(), self):
-            if model.depends_on:
-                split = Split.of(model, trials)
-                rows = split.table.design[trials.owner, split.table.index]
-                columns |= {name: rows[:, at] for name, at in split.effects.columns.items()}
-        return columns
+        return shift_columns(self, trials)
 
     def shift_table(self, trials: Trials) -> ShiftTable:
-        """How theta moves from row to row."""
-        return ShiftTable.of(self.space(trials.layout), self.shift_columns(trials), len(trials))
-
-    def free_chapter_priors(self) -> dict[str, Prior]:
-        """`chapter_priors`, without those of the parameters that are held."""
-        held = {name for x in self.held for name in (x, f"log_{x}")}
-        unused = {name for x in held for name in (x, f"pop_{x}_sd", EFFECT_PREFIX + x)}
-        return {name: prior for name, prior in self.chapter_priors().items() if name not in unused}
+        return shift_table(self, trials)
 
     def priors_in_force(self, layout: Layout) -> dict[str, Prior]:
-        """Every prior that a fit can use, given or by default, under its name in `priors`."""
-        return {name: x for p, _ in self.space(layout).free for name, x in p.priors.items()}
+        return self.space(layout).priors
 
     def likelihood(self, trials: Trials, theta: np.ndarray) -> np.ndarray:
-        """[J, n] each subject's log-likelihood at its unconstrained ``theta[J, n, d]``."""
-        return self.score(trials, self.space(trials.layout).constrain(theta), theta.shape[1])
+        return self.bind(trials).likelihood(theta)
 
     def pointwise(self, trials: Trials, theta: np.ndarray) -> np.ndarray:
-        """[n, N] the terms of `likelihood`."""
+        """[n, N] each row's log-likelihood at its subject's unconstrained ``theta[J, n, d]``."""
         return self.bind(trials).pointwise(theta)
 
     def log_likelihood(
@@ -433,17 +388,20 @@ class Model(ABC):
             if option.repr
             and plain(value := getattr(self, option.name)) not in (plain(option.default), {})
         }
-        if self.priors and self.priors == self.free_chapter_priors():
+        if self.priors and self.priors == free_chapter_priors(self):
             changed["priors"] = "chapter"
         return f"{type(self).__name__}({', '.join(f'{k}={x}' for k, x in changed.items())})"
 
 
-route(Model)
-restrict(Model)
-
-
 def _bind(trials: Trials, model: Model) -> BoundModel:
     return (ConditionedModel if model.depends_on else BoundModel)(model, trials)
+
+
+def free_chapter_priors(model: Model) -> dict[str, Prior]:
+    """`Model.chapter_priors`, without those of the fixed parameters."""
+    fixed = {name for x in model._fixed_values for name in (x, f"log_{x}")}
+    unused = {name for x in fixed for name in (x, f"pop_{x}_sd", EFFECT_PREFIX + x)}
+    return {name: prior for name, prior in model.chapter_priors().items() if name not in unused}
 
 
 def require_model(given: object, argument: str = "model") -> None:

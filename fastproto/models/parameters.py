@@ -297,6 +297,11 @@ class Space:
         self.contrasts = {name: x for p, _ in self.free for name, x in p.contrasts.items()}
 
     @property
+    def priors(self) -> dict[str, Prior]:
+        """Every prior that a fit can use, given or by default, under its name in `Model.priors`."""
+        return {name: prior for p, _ in self.free for name, prior in p.priors.items()}
+
+    @property
     def shift_rows(self) -> list[str]:
         """The reported rows that are effects within subjects."""
         shifts = [p for p, _ in self.free if p.shift_of]

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastproto.data.layout import Layout
 from fastproto.errors import InputError
-from fastproto.models.model import Model
+from fastproto.models.model import Model, free_chapter_priors
 from fastproto.models.priors import Prior
 from fastproto.models.registry import candidate_classes, class_label, is_built_in
 
@@ -42,7 +42,7 @@ def model_spec(model: Model, layout: Layout | None = None) -> dict[str, Any]:
                 ) from None
     spec["priors"] = {name: prior.spec() for name, prior in model.priors.items()}
     if layout is not None:
-        spec[IN_FORCE] = {name: x.spec() for name, x in model.priors_in_force(layout).items()}
+        spec[IN_FORCE] = {name: x.spec() for name, x in model.space(layout).priors.items()}
     return spec
 
 
@@ -68,9 +68,9 @@ def model_from_spec(
         raise InputError(f"The stored model has the option {lost[0]}, which {kind.__name__} lacks.")
     model = kind(**options)
     if stored_format == 1 and not model.inner_models:  # a learner's defaults were the chapter's
-        pinned = model.free_chapter_priors()
+        pinned = free_chapter_priors(model)
     if layout is not None:
-        today = model.priors_in_force(layout)
+        today = model.space(layout).priors
         pinned = {name: x for name, x in pinned.items() if today.get(name, x) != x}
     return replace(model, priors=pinned | dict(model.priors)) if pinned else model
 

@@ -17,6 +17,7 @@ from fastproto.checks.sensitivity import sensitivity
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit
 from fastproto.models.effects.coding import AS_GROUPS
+from fastproto.models.effects.conditioned import condition_columns
 from fastproto.report.page import Section
 from fastproto.report.sections import checks as check_sections
 
@@ -94,7 +95,7 @@ def _conditions(fit: Fit) -> list[str] | None:
     asked = [x for term in fit.covariates for x in term.split("*")]
     chosen: list[str] = []
     for name in dict.fromkeys(
-        x.strip().removesuffix(AS_GROUPS) for x in (*asked, *fit.model.condition_columns)
+        x.strip().removesuffix(AS_GROUPS) for x in (*asked, *condition_columns(fit.model))
     ):
         with suppress(InputError):
             if len(read_subsets(fit.trials, [*chosen, name], "by")[1]) <= _MOST_CONDITIONS:

@@ -16,6 +16,7 @@ from fastproto.data.trials import ABSENT, ROW_ARRAYS, Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit
 from fastproto.models.effects.coding import trial_column
+from fastproto.models.effects.conditioned import condition_columns
 from fastproto.models.parameters import Values
 from fastproto.parallel import thread_map
 
@@ -66,7 +67,7 @@ def predict(
     new, n, space = trials.layout.scale(raw), theta.shape[1], model.space(trials.layout)
 
     if asked := [
-        x for x in model.condition_columns if x in table and x not in trials.layout.features
+        x for x in condition_columns(model) if x in table and x not in trials.layout.features
     ]:
         own = pd.DataFrame(index=range(len(trials))) if trials.table is None else trials.table
         columns = {name: trial_column("depends_on", name, trials).to_numpy() for name in asked}

@@ -19,6 +19,7 @@ from fastproto.errors import InputError, require_choice, require_count
 from fastproto.kernels.copula.likelihood import SECOND, TIME, LearnerTerms, Outcomes, score
 from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams
+from fastproto.models.binding import skips_unscored
 from fastproto.models.confidence import simulation
 from fastproto.models.confidence.coordinates import shifted_coordinates
 from fastproto.models.confidence.copula import MARGINS, RT_MARGINS, Copula, plain_correlation
@@ -34,13 +35,13 @@ from fastproto.models.confidence.scales import starred_scales, task_scales, tria
 from fastproto.models.confidence.stan_data import stan_data
 from fastproto.models.confidence.statistics import copula_statistics
 from fastproto.models.effects.coding import CORRECT
+from fastproto.models.effects.conditioned import condition_columns, generate
 from fastproto.models.effects.predictors import Predictors
 from fastproto.models.effects.within import EVERY_PARAMETER, require_other_than
 from fastproto.models.learners.learner import Learner
 from fastproto.models.model import CdfStep, Model, StanTwin, plain, require_trials
 from fastproto.models.parameters import Coordinates, Parameter, Values
 from fastproto.models.priors import Prior
-from fastproto.models.restriction import skips_unscored
 from fastproto.models.stan.programs import NO_LEARNER, with_learner
 from fastproto.models.statistic import Statistic
 
@@ -215,7 +216,7 @@ class Confidence(Model):
         return self.learner is not None and self.learner.reads_responses
 
     @property
-    def held(self) -> Mapping[str, Any]:
+    def _fixed_values(self) -> Mapping[str, Any]:
         theirs = {} if self.learner is None else self.learner.fixed
         if twice := sorted(theirs.keys() & self.fixed.keys()):
             raise InputError(f"{twice[0]} is fixed in the learner and here too. Keep one.")
@@ -236,11 +237,11 @@ class Confidence(Model):
     def predictions(self, trials: Trials, values: Values, n: int) -> Values:
         if self.learner is None:
             return super().predictions(trials, values, n)
-        return self.learner.predictions(trials, values, n)
+        return self.learner.bind(trials).predictions(values, n)
 
     @skips_unscored
     def over_guessing(self, trials: Trials, values: Values, n: int) -> np.ndarray | None:
-        return None if self.learner is None else self.learner.over_guessing(trials, values, n)
+        return None if self.learner is None else self.learner.bind(trials).over_guessing(values, n)
 
     # Parameters.
 
@@ -313,7 +314,7 @@ class Confidence(Model):
             changes["learner"] = settled = self.learner.settle(trials)
             # The learner alone does not know that ratings and times are outcomes too.
             for given in sorted(settled.codings.keys() - self.learner.codings.keys()):
-                require_other_than(self.outcome_columns, given, trials)
+                require_other_than(self._outcome_columns, given, trials)
         present = tuple(m for m in self._margins if getattr(trials, m, True) is not None)
         if self.margins is None and present != self._margins:
             changes["margins"] = present
@@ -334,7 +335,7 @@ class Confidence(Model):
     # The likelihood.
 
     @property
-    def outcome_columns(self) -> list[str]:
+    def _outcome_columns(self) -> list[str]:
         return self._copula.outcomes
 
     @property
@@ -343,7 +344,7 @@ class Confidence(Model):
 
     def scored(self, trials: Trials) -> np.ndarray:
         if self.learner is not None:
-            return self.learner.scored(trials) | timed_out(self._copula, trials)
+            return self.learner.bind(trials).scored | timed_out(self._copula, trials)
         seen = outcomes_of(self._copula, trials)
         return (seen.codes != ABSENT).any(axis=1) | ~np.isnan(seen.time)
 
@@ -395,7 +396,7 @@ class Confidence(Model):
         return Margins(*self._cells(trials, values, n), terms)
 
     def regressors(self, trials: Trials, values: Values, n: int) -> Values:
-        found = {} if self.learner is None else self.learner.regressors(trials, values, n)
+        found = {} if self.learner is None else self.learner.bind(trials).regressors(values, n)
         margins, own = self._margins_at(trials, values, n), dict[str, Any]()
         for role, margin in self._copula.roles.items():
             if margin == "confidence":
@@ -411,7 +412,7 @@ class Confidence(Model):
         return found | {name: np.where(shown, x, np.nan) for name, x in own.items()}
 
     def cumulative(self, trials: Trials, values: Values, n: int) -> dict[str, CdfStep]:
-        steps = {} if self.learner is None else self.learner.cumulative(trials, values, n)
+        steps = {} if self.learner is None else self.learner.bind(trials).cumulative(values, n)
         margins, roles = self._margins_at(trials, values, n), self._copula.roles
         # A deadline lets through only the levels that go with quick times.
         given_time = TIME in roles and trials.layout.deadline is not None
@@ -424,7 +425,7 @@ class Confidence(Model):
 
     def statistics(self, trials: Trials, observed: Trials) -> list[Statistic]:
         found = [] if self.learner is None else self.learner.statistics(trials, observed)
-        return found + copula_statistics(self._copula, trials, observed, self.condition_columns)
+        return found + copula_statistics(self._copula, trials, observed, condition_columns(self))
 
     # Simulation.
 
@@ -449,8 +450,8 @@ class Confidence(Model):
         if self.learner is None:
             trials = task.draw(streams)
         else:
-            trials = self.learner.generate(task, values, streams)
-        given = task.is_own and CORRECT in (*self._copula.columns, *self.condition_columns)
+            trials = generate(self.learner, task, values, streams)
+        given = task.is_own and CORRECT in (*self._copula.columns, *condition_columns(self))
         response = trials.response if self.learner or self.binary or given else None
         trials = replace(trials, layout=self.task_layout(task), response=response)
         trials = simulation.with_predictors(self._copula, trials, streams)
@@ -459,7 +460,7 @@ class Confidence(Model):
     def replay(self, trials: Trials, values: Values, streams: Streams) -> Trials:
         trials = simulation.with_placeholders(self._copula, trials)
         if self.learner is not None:
-            trials = self.learner.replay(trials, values, streams)
+            trials = self.learner.bind(trials).replay(values, streams)
         return self._redraw(trials, values, streams)
 
     def _redraw(self, trials: Trials, values: Values, streams: Streams) -> Trials:
@@ -473,7 +474,7 @@ class Confidence(Model):
             return simulation.redraw(copula, some, margins, streams)
 
         return simulation.redraw_with_responses(
-            trials, streams, lambda some: learner.probabilities(some, values, 1)[0], finish
+            trials, streams, lambda some: learner.bind(some).probabilities(values, 1)[0], finish
         )
 
 

@@ -1,7 +1,5 @@
 """Trials and parameter values, as the copula's kernels take them."""
 
-from weakref import WeakKeyDictionary
-
 import numpy as np
 
 from fastproto.data.trials import ABSENT, Trials
@@ -12,10 +10,8 @@ from fastproto.models.confidence.copula import Copula
 from fastproto.models.effects.coding import accuracy
 from fastproto.models.learners.learner import Learner
 from fastproto.models.parameters import Values
+from fastproto.models.prepared import prepared
 from fastproto.models.supports import Differences
-
-# A sampler scores the same trials thousands of times, so the last copula's view of them is kept.
-_KEPT: "WeakKeyDictionary[Trials, tuple[Copula, Outcomes]]" = WeakKeyDictionary()
 
 
 def timed_out(copula: Copula, trials: Trials) -> np.ndarray:
@@ -48,10 +44,7 @@ def outcome(copula: Copula, trials: Trials, margin: str) -> np.ndarray:
 
 def outcomes_of(copula: Copula, trials: Trials) -> Outcomes:
     """The trials with a cell for each subject."""
-    kept = _KEPT.get(trials)
-    if kept is None or kept[0] is not copula:
-        kept = _KEPT[trials] = copula, _code(copula, trials)
-    return kept[1]
+    return prepared(trials, _code, copula)
 
 
 def in_cells(seen: Outcomes, cell: np.ndarray, cells: int) -> Outcomes:
@@ -82,11 +75,11 @@ def learner_terms(
     """What the learner, if there is one, adds under ``values[J, n]``."""
     log_p, p_timed_out = np.empty((0, n)), np.empty((0, 0, n))
     if learner is not None and (late := timed_out(copula, trials)).any():
-        p = learner.probabilities(trials, values, n).transpose(1, 2, 0)
+        p = learner.bind(trials).probabilities(values, n).transpose(1, 2, 0)
         log_p = np.log(p[np.arange(len(p)), trials.response])
-        log_p, p_timed_out = log_p * learner.scored(trials)[:, None], p[late]
+        log_p, p_timed_out = log_p * learner.bind(trials).scored[:, None], p[late]
     elif learner is not None:
-        log_p = learner.score_trials(trials, values, n).T
+        log_p = learner.bind(trials).score_trials(values, n).T
     return LearnerTerms(*(np.require(x, float, ["C", "W"]) for x in (log_p, p_timed_out)))
 
 
@@ -100,7 +93,7 @@ def _require_known_when_late(copula: Copula, trials: Trials, late: np.ndarray) -
             )
 
 
-def _code(copula: Copula, trials: Trials) -> Outcomes:
+def _code(trials: Trials, copula: Copula) -> Outcomes:
     count, layout, late = len(trials), trials.layout, timed_out(copula, trials)
     codes, time = np.full((count, 2), ABSENT), np.full(count, np.nan)
     designs = [np.empty((count, 0))] * 3

@@ -22,8 +22,8 @@ from fastproto.errors import InputError
 from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams
 from fastproto.models.binding import BoundModel
-from fastproto.models.effects.coding import counters
-from fastproto.models.effects.within import ConditionTable, Effects
+from fastproto.models.effects.coding import Coding, counters
+from fastproto.models.effects.within import ConditionTable, Effects, ShiftTable
 from fastproto.models.parameters import Values
 from fastproto.models.prepared import prepared
 from fastproto.models.statistic import CdfStep
@@ -36,6 +36,29 @@ def condition_table(trials: Trials, effects: Effects) -> ConditionTable:
 
 def _table(trials: Trials, effects: Effects) -> ConditionTable:
     return effects.table(trials)
+
+
+def condition_columns(model: Any) -> list[str]:
+    """The columns that a settled model's parameters follow, or those of a model inside it."""
+    given = [name for each in (*model.inner_models.values(), model) for name in each.codings]
+    return list(dict.fromkeys(Coding(name).column for name in given))
+
+
+def shift_columns(model: Any, trials: Trials) -> Values:
+    """[N, k] the coded columns of a model's shifts, and of those of any model inside it."""
+    columns: Values = {}
+    for each in (*model.inner_models.values(), model):
+        if each.depends_on:
+            effects = each.space(trials.layout).effects
+            index, design = effects.table(trials)
+            rows = design[trials.owner, index]
+            columns |= {name: rows[:, at] for name, at in effects.columns.items()}
+    return columns
+
+
+def shift_table(model: Any, trials: Trials) -> ShiftTable:
+    """How a model's theta moves from row to row."""
+    return ShiftTable.of(model.space(trials.layout), shift_columns(model, trials), len(trials))
 
 
 class Pieces:
@@ -84,7 +107,7 @@ class ConditionedModel(BoundModel):
 
     def __init__(self, model: Any, trials: Trials) -> None:
         super().__init__(model, trials)
-        self._effects: Effects = model.effects(trials.layout)
+        self._effects: Effects = model.space(trials.layout).effects
 
     def score(self, values: Values, n: int) -> np.ndarray:
         return np.asarray(self._evaluate(BoundModel.score, values, n, by_row=False))
@@ -123,8 +146,7 @@ class ConditionedModel(BoundModel):
 
     def require_splittable(self) -> None:
         """Refuse now, and not at the first evaluation, a model that cannot be split."""
-        if not self.model.follows_conditions:
-            _ = self._split
+        _ = self._split
 
     @cached_property
     def _table(self) -> ConditionTable:
@@ -209,7 +231,7 @@ def generate(model: Any, task: Task, values: Values, streams: Streams) -> Trials
     """`Model.generate`, following any `depends_on`."""
     if not model.depends_on or model.follows_conditions:
         return model.generate(task, values, streams)  # type: ignore[no-any-return]
-    effects = model.effects(model.task_layout(task))
+    effects = model.space(model.task_layout(task)).effects
     trials = _without_shifts(model, effects).generate(task, effects.without_shifts(values), streams)
     if trials.contingent:
         raise InputError(

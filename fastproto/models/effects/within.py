@@ -24,6 +24,7 @@ from fastproto.models.effects.coding import (
     trial_column,
 )
 from fastproto.models.parameters import Parameter, Space, Values, unknown_parameter
+from fastproto.models.priors import Prior
 
 EVERY_PARAMETER = "*"  # the key of `depends_on` that stands for all free parameters
 
@@ -239,6 +240,18 @@ class Effects:
     def without_shifts(self, values: Values) -> Values:
         shifts = {shift.name for shift in self.shifts}
         return {name: value for name, value in values.items() if name not in shifts}
+
+
+class SpaceWithEffects(Space):
+    """A model's space: its declared parameters, and then the shifts of its `effects`."""
+
+    def __init__(
+        self, effects: Effects, priors: Mapping[str, Prior], fixed: Mapping[str, Any]
+    ) -> None:
+        super().__init__([*effects.declared, *effects.shifts], priors, fixed)
+        self.effects = effects
+        if both := [p.shift_of for p in self.parameters if p.shift_of in self.fixed]:
+            raise InputError(f"{both[0]} is both fixed and in depends_on. Choose one.")
 
 
 def _find(parameters: Sequence[Parameter], name: str) -> Parameter:

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastproto.data.trials import Trials
+from fastproto.models.binding import skips_unscored
 from fastproto.models.learners.step_learner import StepLearner
 from fastproto.models.parameters import Values
-from fastproto.models.restriction import skips_unscored
 
 
 @dataclass(frozen=True, kw_only=True)

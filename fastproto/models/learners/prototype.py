@@ -13,6 +13,7 @@ from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
 from fastproto.kernels.streams import Streams
+from fastproto.models.binding import skips_unscored
 from fastproto.models.learners import prototype_shortcuts as shortcuts
 from fastproto.models.learners.beliefs import belief_columns, in_own_units
 from fastproto.models.learners.learner import attention_parameter
@@ -21,7 +22,6 @@ from fastproto.models.learners.step_learner import StepLearner
 from fastproto.models.model import StanTwin, plain
 from fastproto.models.parameters import Parameter, Values
 from fastproto.models.priors import Exponential, Normal, Prior
-from fastproto.models.restriction import skips_unscored
 from fastproto.models.stan.programs import prototype_data
 
 _LEAST_WEIGHT = 1e-100  # which can be divided by

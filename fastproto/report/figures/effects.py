@@ -10,6 +10,7 @@ from fastproto.errors import InputError
 from fastproto.inference.group_table import has_intervals, subjects_with_outcomes
 from fastproto.inference.result import Fit
 from fastproto.models.effects.coding import Coding
+from fastproto.models.effects.conditioned import shift_table
 from fastproto.models.effects.covariates import read_covariates
 from fastproto.models.effects.within import ShiftTable
 from fastproto.report.figures import canvas, marks
@@ -34,7 +35,7 @@ def plot_effects(fit: Fit, *, parameters: Names = None, width: float = PAGE) -> 
     does. The estimates and their 90% intervals are the population's, as in `Fit.group_summary`.
     """
     require_fit(fit)
-    shifts, space = fit.model.shift_table(fit.trials), fit.model.space(fit.trials.layout)
+    shifts, space = shift_table(fit.model, fit.trials), fit.model.space(fit.trials.layout)
     within, between = _conditions(fit, shifts), _covariates(fit)
     everyone = _Levels("", [""], np.ones((1, 1)))
     throughout = _Levels("", [""], np.zeros((1, len(shifts.target))))

@@ -8,6 +8,7 @@ from fastproto.checks.wording import count
 from fastproto.data.cells import listing
 from fastproto.data.trials import Trials
 from fastproto.inference.result import Fit
+from fastproto.models.effects.conditioned import condition_columns
 from fastproto.report.figures.chains import has_chains, plot_ranks, plot_traces
 from fastproto.report.figures.effects import plot_effects
 from fastproto.report.figures.means import plot_trials
@@ -95,7 +96,7 @@ def _estimates(fit: Fit, name: str) -> Section:
 
 def _draw_posteriors(section: Section, fit: Fit) -> None:
     trials = fit.trials
-    if fit.covariates or fit.model.condition_columns:
+    if fit.covariates or condition_columns(fit.model):
         caption = (
             "Each parameter by condition and group. Judge a difference by its own row in the "
             "estimates: intervals that overlap here may still differ clearly."
