@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+ABSENT = -1  # the code of a missed response, a trial without feedback or a missing rating
 # How R, Python, MATLAB, PsychoPy, jsPsych and spreadsheets write "no value". Letter case counts,
 # so that "none" can be a rating.
 MISSING_WORDS = frozenset(

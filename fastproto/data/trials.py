@@ -9,11 +9,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from fastproto.data.cells import ABSENT as ABSENT
 from fastproto.data.cells import listing
 from fastproto.data.layout import Layout
+from fastproto.data.tables.expressions import scored_rows
+from fastproto.data.tables.table import Table
 from fastproto.errors import InputError, require_count
 
-ABSENT = -1  # the code of a missed response, a trial without feedback or a missing rating
 CAUTION = "Caution: "  # starts a note on what is probably a mistake
 
 # Every array that has one entry per row, with the type that the kernels expect.
@@ -222,10 +224,6 @@ class Trials:
         A model still learns from every trial. The filter replaces any earlier one, and ``None``
         scores all trials again. It is written like `where` of `read_trials`.
         """
-        # The reader imports this module.
-        from fastproto.data.reading.expressions import scored_rows
-        from fastproto.data.reading.table import Table
-
         if expression is None:
             return self.unrestricted
         table = Table.of_frame("The trials' table", self.with_columns({}))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fastproto.data.cells import label_key, listing, name_key
-from fastproto.data.reading.table import Table
+from fastproto.data.tables.table import Table
 from fastproto.errors import InputError
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastproto import limits
 from fastproto.data.cells import label_key, listing
-from fastproto.data.reading.table import Table, recoded, tally
+from fastproto.data.tables.table import Table, recoded, tally
 from fastproto.data.trials import ABSENT
 from fastproto.errors import InputError
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fastproto.data.cells import label_key, listing, matching_columns
 from fastproto.data.layout import Layout
-from fastproto.data.reading.table import Table
+from fastproto.data.tables.table import Table
 from fastproto.errors import InputError
 
 _STRAY = 5  # times as far from the median as the next value in, at the least

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastproto.data import cells
-from fastproto.data.reading.decimals import respell_numbers
 from fastproto.data.reading.part import Part, require_rows
 from fastproto.data.reading.sources import load_parts
-from fastproto.data.reading.table import Table
+from fastproto.data.tables.decimals import respell_numbers
+from fastproto.data.tables.table import Table
 
 
 def load_table(

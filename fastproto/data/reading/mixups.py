@@ -7,7 +7,7 @@ few of its series, which works for any category structure, and across a reversal
 
 import numpy as np
 
-from fastproto.data.reading.table import Table
+from fastproto.data.tables.table import Table
 from fastproto.data.trials import ABSENT, CAUTION, Trials
 from fastproto.errors import InputError
 

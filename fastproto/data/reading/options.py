@@ -10,7 +10,7 @@ import pandas as pd
 
 from fastproto import limits
 from fastproto.data.cells import as_numbers, label_key, label_spelling, listing
-from fastproto.data.reading.table import Table
+from fastproto.data.tables.table import Table
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice, require_count
 

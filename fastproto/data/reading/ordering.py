@@ -10,7 +10,7 @@ import pandas as pd
 
 from fastproto import limits
 from fastproto.data.cells import header_key, label_key, listing
-from fastproto.data.reading.table import Table
+from fastproto.data.tables.table import Table
 from fastproto.data.trials import ABSENT, CAUTION
 from fastproto.errors import InputError, require_count
 

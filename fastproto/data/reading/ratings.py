@@ -8,7 +8,7 @@ import pandas as pd
 from fastproto import limits
 from fastproto.data.cells import as_numbers, label_spelling, listing
 from fastproto.data.layout import Layout
-from fastproto.data.reading.table import Table, recoded, tally
+from fastproto.data.tables.table import Table, recoded, tally
 from fastproto.data.trials import ABSENT
 from fastproto.errors import InputError
 

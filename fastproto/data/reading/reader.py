@@ -11,7 +11,6 @@ from fastproto.data.layout import Layout
 from fastproto.data.reading import options
 from fastproto.data.reading.catalogue import stimuli_shown, with_stimulus_columns
 from fastproto.data.reading.choices import read_answer_key, read_choices
-from fastproto.data.reading.expressions import matching_rows, scored_rows, with_derived
 from fastproto.data.reading.features import distinct_rows, read_features
 from fastproto.data.reading.joining import load_table
 from fastproto.data.reading.mixups import check_columns
@@ -20,6 +19,7 @@ from fastproto.data.reading.ordering import trial_order
 from fastproto.data.reading.ratings import read_ratings
 from fastproto.data.reading.sources import Source
 from fastproto.data.reading.times import read_times
+from fastproto.data.tables.expressions import matching_rows, scored_rows, with_derived
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_count
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fastproto.data.reading.table import Table
+from fastproto.data.tables.table import Table
 from fastproto.data.trials import ABSENT
 from fastproto.errors import InputError
 

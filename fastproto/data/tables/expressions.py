@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 from fastproto.data import cells
-from fastproto.data.reading.table import Table, recoded
-from fastproto.data.trials import ABSENT
+from fastproto.data.cells import ABSENT
+from fastproto.data.tables.table import Table, recoded
 from fastproto.errors import InputError
 
 _LONGEST = 100_000  # characters

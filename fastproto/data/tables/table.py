@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from fastproto.data import cells
-from fastproto.data.cells import listing, matching_columns
-from fastproto.data.reading.decimals import EITHER
-from fastproto.data.trials import ABSENT
+from fastproto.data.cells import ABSENT, listing, matching_columns
+from fastproto.data.tables.decimals import EITHER
 from fastproto.errors import InputError
 
 _SPELLINGS = 80  # allowed for each label. More are refused before any is spelled, which is slow
