@@ -34,8 +34,8 @@ _CENTRES, _LOCAL_POINTS = 20, 24  # of each kind in a round, and the points arou
 _TESTS = 128  # hill-valley tests in a round
 _LEAST_VALLEY = 0.25  # in log density
 _OPTIMISM = 0.75  # the share of a point's shortfall in log density that climbing might make up
-_LEAST_PROMISE = 3e-5  # the posterior mass that a point must then stand for, to be climbed from
-_FEW_CLIMBS = 60  # after a run with more, the landscape is busy enough to need another
+_LEAST_PROMISE = 3e-4  # the posterior mass that a point must then stand for, to be climbed from
+_FEW_CLIMBS = 70  # after a run with more, the landscape is busy enough to need another
 _FINAL_ATTEMPTS = 4
 
 
