@@ -24,7 +24,7 @@ from fastproto.checks.tables import parameter_rows
 from fastproto.checks.wording import beyond_chance, caveat, name_parameters
 from fastproto.inference.result import Fit
 from fastproto.inference.vanishing import LOG_ZERO
-from fastproto.parallel import thread_map
+from fastproto.parallel import one_blas_thread, thread_map
 
 THRESHOLD = 0.05
 POWERS = np.array([0.99, 1.01])
@@ -99,6 +99,7 @@ class Sensitivity:
         return self.verdict()
 
 
+@one_blas_thread
 def sensitivity(fit: Fit, *, workers: int | None = None) -> Sensitivity:
     """Power-scale the prior and the likelihood, without refitting.
 

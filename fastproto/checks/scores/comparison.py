@@ -16,6 +16,7 @@ from fastproto.checks.scores.subjects import score_subjects
 from fastproto.checks.wording import count
 from fastproto.errors import InputError, require_choice
 from fastproto.inference.result import Fit
+from fastproto.parallel import one_blas_thread
 
 METHODS = {"lfo": "leave-future-out", "loo": "leave-one-out", "subjects": "leave-one-subject-out"}
 _QUESTIONS = {
@@ -103,6 +104,7 @@ class Comparison(Rivals):
         return [f"For {name}: {x}" for name, score in self.scores.items() for x in score.problems()]
 
 
+@one_blas_thread
 def compare(
     fits: Mapping[str, Fit],
     *,
