@@ -93,7 +93,7 @@ def watching(label: str, total: int = 0, count: Callable[[], int] = int) -> Iter
     def watch() -> None:
         layout = {} if total else {"bar_format": "{desc}: {elapsed}"}
         began, lines = time.monotonic(), 0
-        with progress_bar(total, label, miniters=0, **layout) as bar:
+        with progress_bar(total, label, miniters=0, smoothing=0, **layout) as bar:
             while not finished.wait(_POLL_SECONDS):
                 done, seconds = min(count(), total), time.monotonic() - began
                 bar.update(done - bar.n)

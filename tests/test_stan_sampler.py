@@ -170,6 +170,7 @@ def test_the_seed_alone_decides_the_draws_and_nothing_is_logged(caplog, capfd):
     np.testing.assert_array_equal(first["theta"], again["theta"])
     assert not np.array_equal(first["theta"], other["theta"])
     assert first["divergences"] > 0
+    assert first["energy"].shape == (4, 20)  # without the warm-up
     assert not caplog.records
     assert capfd.readouterr() == ("", "")
     assert not logging.getLogger("cmdstanpy").filters

@@ -65,7 +65,8 @@ def run_chains(
         except RuntimeError as error:
             words = str(error)[:600]  # Stan's own come first
             raise InputError(f"Stan could not sample this model. It said:\n{words}") from error
-        steps = result.method_variables()
+        # Unlike the model's variables, these include the warm-up.
+        steps = {name: x[warmup:] for name, x in result.method_variables().items()}
         found = {
             name: flat.reshape(CHAINS, draws // CHAINS * thin, *flat.shape[1:])[:, ::thin]
             for name, flat in result.stan_variables().items()
