@@ -92,7 +92,10 @@ def main() -> int:
     for part, run in parts.items():
         results = run()
         for label, result in results.items():
-            passed &= getattr(result, "converged", True) and getattr(result, "calibrated", True)
+            if isinstance(result, fp.Fit):
+                passed &= result.converged
+            elif isinstance(result, fp.Calibration):
+                passed &= result.calibrated
             if hasattr(result, "verdict"):
                 print(f"{label}: {result.verdict()}\n")
         page = args.out / f"{part}.html"

@@ -145,9 +145,9 @@ class Recovery(Estimates):
 
     def findings(self) -> list[str]:
         table = self.summary()
-        sentences, from_fit = [], self._record["settings"].get("fit") is not None
+        sentences, from_fit = self._regions(), self._record["settings"].get("fit") is not None
         if self.swept:
-            sentences.append(f"The first figures pool the grid's {len(self.grid):,} points.")
+            sentences.append(f"The next figures pool the grid's {len(self.grid):,} points.")
         for name, rows in table.groupby("parameter", sort=False):
             if f"log_{name}" in self.parameters or rows["rmse"].isna().all():
                 continue
@@ -163,7 +163,7 @@ class Recovery(Estimates):
             )
             sentences += _biased(str(name), rows, self._varied)
         vanished = [x for name in self.parameters for x in self._vanished(name)]
-        sentences += self._regions() + self._on_tradeoffs() + vanished
+        sentences += self._on_tradeoffs() + vanished
         return sentences + self._how_to_read(table) + self._mostly_prior(table)
 
     @property
