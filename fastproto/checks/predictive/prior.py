@@ -61,6 +61,8 @@ class PriorPredictive(Predictive):
         for label, parts in list(cases.items())[:_MOST_DESCRIBED]:
             words = self._along_grid(parts) if self.varied else _verdict_alone(parts[0])
             sentences.append(f"With {label}: {words[0].lower()}{words[1:]}" if label else words)
+        if len(self.varied) > 1:
+            sentences.append("Each figure is averaged over the rest of the grid.")
         if len(cases) > _MOST_DESCRIBED:
             sentences.append(f"The summary has {count(len(cases) - _MOST_DESCRIBED, 'more case')}.")
         return " ".join(sentences)
@@ -85,8 +87,6 @@ class PriorPredictive(Predictive):
             findings.setdefault(what, []).append(values)
         findings.pop("", None)
         sentences = [f"The {what} is {'; '.join(values)}." for what, values in findings.items()]
-        if len(self.varied) > 1:
-            sentences.append("Each figure is averaged over the rest of the grid.")
         return " ".join(sentences) or "The summary has the statistics at each point."
 
 
