@@ -90,3 +90,16 @@ def test_a_bound_model_pickles_and_is_freed_without_the_garbage_collector(model)
         assert private() is None
     finally:
         gc.enable()
+
+
+def test_log_likelihood_reuses_its_binding_only_for_the_same_model_and_trials(monkeypatch):
+    trials, params = fp.simulate(Drifting(), TASK, seed=1), {"step": 0, "step_part_b_vs_a": 1}
+    model, calls, table = Drifting(depends_on={"step": "part"}), [], Effects.table
+    first = model.log_likelihood(trials, params)
+    monkeypatch.setattr(Effects, "table", lambda *given: calls.append(1) or table(*given))
+    assert model.log_likelihood(trials, params) == first and not calls
+    assert model.log_likelihood(replace(trials, rt=trials.rt + 1), params) != first
+    assert Drifting().log_likelihood(trials, {"step": 0}) != first
+    kept = weakref.ref(trials)
+    del trials
+    assert kept() is None

@@ -7,9 +7,11 @@ are all the same call.
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -53,6 +55,7 @@ from fastproto.models.statistic import Statistic
 from fastproto.parallel import thread_map, worker_count
 
 _OUTCOMES = ("response", "confidence", "rt")
+_RECENT: "WeakKeyDictionary[Trials, tuple[Model, BoundModel]]" = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -345,11 +348,11 @@ class Model(ABC):
         """
         if pointwise and by_subject:
             raise InputError("Choose pointwise=True or by_subject=True, not both.")
-        model = self.settle(trials)
-        bound, (values, n) = model.bind(trials), model.read_params(trials, params)
+        bound = _recent_binding(self, trials)
+        values, n = bound.model.read_params(trials, params)
         threads = worker_count(workers)
         # Less than a block is not worth a thread.
-        size = max(-(-n // threads), block_size(model.cost(trials), BLOCK_CELLS, multiple=64))
+        size = max(-(-n // threads), block_size(bound.model.cost(trials), BLOCK_CELLS, multiple=64))
         # A value takes about four numbers: its parameters, their copy for the kernel, its total.
         size = min(size, block_size(4 * trials.n_subjects, CACHE_CELLS, multiple=64))
         columns = (len(trials),) if pointwise else (trials.n_subjects,) if by_subject else ()
@@ -395,6 +398,16 @@ class Model(ABC):
 
 def _bind(trials: Trials, model: Model) -> BoundModel:
     return (ConditionedModel if model.depends_on else BoundModel)(model, trials)
+
+
+def _recent_binding(model: Model, trials: Trials) -> BoundModel:
+    """The model, settled and bound. A user's optimiser may ask for the same one many times."""
+    require_trials(trials)
+    recent = _RECENT.get(trials)
+    if recent is None or recent[0] is not model:
+        # Binding a copy lets the trials be freed, and this entry with them.
+        recent = _RECENT[trials] = model, model.settle(trials).bind(copy(trials))
+    return recent[1]
 
 
 def free_chapter_priors(model: Model) -> dict[str, Prior]:
