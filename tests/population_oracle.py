@@ -13,11 +13,13 @@ def joint(population, x):
     (subjects, columns), d = population.design.shape, population.space.dimension
     coefficients, log_sd, z = np.split(x, [columns * d, population.size])
     coefficients, z = coefficients.reshape(columns, d), z.reshape(subjects, d)
-    theta = population.design @ coefficients + np.exp(log_sd)[population.sd_of] * z
+    theta = population.design @ coefficients + np.exp(log_sd)[population.covariance.sd_of] * z
     return (
         population.space.log_prior(coefficients[0])
         + stats.norm.logpdf(coefficients[1:], 0, population.effect_sd).sum()
-        + (stats.expon.logpdf(np.exp(log_sd), scale=1 / population.sd_rate) + log_sd).sum()
+        + (
+            stats.expon.logpdf(np.exp(log_sd), scale=1 / population.covariance.sd_rate) + log_sd
+        ).sum()
         + stats.norm.logpdf(z).sum()
         + population.model.likelihood(population.trials, theta[:, None]).sum()
     )

@@ -111,7 +111,7 @@ def test_fit_prints_the_group_and_its_effects_within_subjects(capsys):
     group = pd.read_csv("a/group.csv").set_index(["parameter", "quantity"])
     assert list(group["p_positive"].dropna().index) == [("log_r_trial", "mean")]
     out = capsys.readouterr().out
-    assert "log_r_trial" in out and "--pooling none|partial" in out and "more rows" not in out
+    assert "log_r_trial" in out and "as one population" in out and "more rows" not in out
 
 
 def test_a_saved_fit_gives_the_scale():

@@ -15,6 +15,7 @@ from scipy import special, stats
 import fastproto as fp
 from fastproto.kernels.streams import Streams
 from fastproto.models.population import Population
+from fastproto.models.population.structure import Structure
 from fastproto.models.specs import model_from_spec, model_spec
 
 REFERENCE = json.loads((Path(__file__).parent / "reference/copula_posterior.json").read_text())
@@ -107,7 +108,7 @@ def test_a_populations_rows_are_all_in_the_units_of_the_times(rt_margin):
     def rows(unit):
         trials = read(study().assign(rt=lambda frame: frame["rt"] * unit))
         model = fp.Confidence(rt_margin=rt_margin, predictors=["level", "site"]).settle(trials)
-        population = Population(model, trials, ["subject"])
+        population = Population(model, trials, Structure("partial", ("subject",)))
         return pd.Series(population.report(np.linspace(-1, 1, population.size)), dtype=float)
 
     ratio = (rows(1000) / rows(1)).drop("pop_mu_mean")

@@ -11,7 +11,9 @@ from wrong_models import without_a_jacobian
 import fastproto as fp
 from fastproto.inference import fitting
 from fastproto.inference.samplers import gibbs, nuts
-from fastproto.inference.samplers.gibbs import sweeps, tuning
+from fastproto.inference.samplers.gibbs import surrogates, sweeps, tuning
+from fastproto.kernels.sampling.transport import Noise, Normals, Surrogate, transport
+from fastproto.kernels.streams import Streams
 from fastproto.models.supports import (
     CORRELATION,
     ORDERED,
@@ -131,7 +133,7 @@ def test_the_hard_cases_converge(name):
 
 def test_chains_start_so_far_apart_that_standing_still_fails_the_gate(monkeypatch):
     monkeypatch.setattr(sweeps.Chains, "_sweep", lambda *_: None)
-    monkeypatch.setattr(sweeps.Chains, "tune", lambda *_: None)
+    monkeypatch.setattr(sweeps.Chains, "tune", lambda *_, **__: None)
     with pytest.warns(fp.ConvergenceWarning, match="the population"):
         fit = measured("normal", sampler="gibbs")
     assert fit.summary()["r_hat"].min() > 1.1
@@ -159,7 +161,7 @@ def test_only_a_chain_on_a_negligible_peak_is_restarted(gap, restarted):
     rng = np.random.default_rng(1)
     values = np.zeros((40, 6, 16))
     values[:, 0, 3] = -gap
-    draws = tuning.Draws(np.tile([0.0, 1.0], (40, 16, 1)), rng.normal(size=(40, 6, 16, 1)), values)
+    draws = tuning.Draws(np.zeros((40, 16, 2)), rng.normal(size=(40, 6, 1, 16)), values)
     source = tuning.restarts(measured("normal").population, draws)
     assert list(np.flatnonzero(source != np.arange(16))) == restarted
 
@@ -168,9 +170,57 @@ def test_a_quadratic_is_fitted_exactly_and_never_curves_upwards():
     theta = np.random.default_rng(1).normal([3, -40], [0.01, 2], (2, 200, 2))
     curvature, slope = np.array([[900, 2], [2, 0.3]]), np.array([2620, -6])
     values = theta @ slope - ((theta @ curvature) * theta).sum(axis=-1) / 2
-    found = tuning.fit_quadratics(theta, values * [[1], [-1]])
-    np.testing.assert_allclose(found.curvature, [curvature, 0 * curvature], rtol=1e-3, atol=1e-6)
-    np.testing.assert_allclose(found.slope[0], slope, rtol=1e-3)
+    found = surrogates.fit_quadratics(theta, values * [[1], [-1]])
+    np.testing.assert_allclose(found.curvature[:, 0], [curvature, 0 * curvature], 1e-3, 1e-6)
+    np.testing.assert_allclose(found.slope[0, 0], slope, rtol=1e-3)
+
+
+def test_a_sum_of_terms_follows_a_plateau_that_one_quadratic_cannot():
+    def scored(x):
+        return x, SHAPES["plateau"](x[..., 0], 0.0)
+
+    x = np.random.default_rng(1).normal(-2, 3, (60, 4000, 1))
+    draws = scored(np.array([own[own[:, 0] < 0][:600] for own in x]))
+    single = surrogates.fit_quadratics(*draws)
+    summed = surrogates.refine(single, draws, draws, scored(x), Streams.from_seed(1, 60))
+    grid, exact = scored(np.tile(np.linspace(-7, 0.1, 50)[:, None], (60, 1, 1)))
+    errors = [np.std(surrogate_log_value(x, grid) - exact) for x in (single, summed)]
+    assert errors[1] < 0.4 * errors[0]
+
+
+def surrogate_log_value(surrogate, theta):
+    """[J, n] at ``theta[J, n, d]``."""
+    quadratic = np.einsum("jna,jcab,jnb->jcn", theta, surrogate.curvature, theta)
+    linear = np.einsum("jca,jna->jcn", surrogate.slope, theta)
+    return special.logsumexp(surrogate.height[..., None] + linear - quadratic / 2, axis=1)
+
+
+def test_transport_keeps_a_subjects_quantile_and_gives_the_ratio_of_its_integrals():
+    """One coordinate varies and one is shared, so that quadrature is the oracle."""
+    rng, varying = np.random.default_rng(1), np.array([1])
+    roots = np.tile(rng.normal(size=(3, 2, 2)), (400, 1, 1, 1))
+    parts = np.tile(rng.normal(size=3), (400, 1)), np.tile(rng.normal(size=(3, 2)), (400, 1, 1))
+    surrogate, grid = Surrogate(*parts, roots @ roots.mT), np.linspace(-12, 12, 6001)
+
+    def prior_and_posterior(shared, mean, sd):
+        points = np.stack(np.broadcast_arrays(shared, grid), axis=-1)[None]
+        values = surrogate_log_value(Surrogate(*(x[:1] for x in surrogate)), points)[0]
+        mass = np.exp(values - 0.5 * ((grid - mean) / sd) ** 2)
+        means = np.tile(np.array([shared, mean])[:, None], (400, 1, 16))
+        return Normals(means, np.full((1, 1, 16), sd**-2.0)), mass
+
+    (old, before), (new, after) = prior_and_posterior(0.3, -1, 2), prior_and_posterior(-0.4, 1, 0.7)
+    theta = old.mean.copy()
+    theta[:, 1] = rng.choice(grid, (400, 16), p=before / before.sum())
+    noise = Noise(np.full((400, 16), 0.8), rng.normal(size=(400, 1, 16)), rng.random((400, 2, 16)))
+    moved, log_ratio = transport(surrogate, varying, old, new, theta, noise)
+    values = [surrogate_log_value(surrogate, x.mT) for x in (theta, moved)]
+    expected = np.log(after.sum() / before.sum()) + values[0] - values[1]
+    np.testing.assert_allclose(log_ratio, expected, atol=1e-6)
+    assert (moved[:, 0] == -0.4).all()
+    for mass, fits in ((after, True), (before, False)):
+        quantiles = np.interp(moved[:, 1].ravel(), grid, mass.cumsum() / mass.sum())
+        assert (stats.kstest(quantiles, "uniform").pvalue > 1e-4) == fits
 
 
 def test_auto_moves_on_to_nuts_unless_the_likelihood_jumps(monkeypatch):

@@ -46,7 +46,7 @@ def population_fits(monkeypatch):
     calls, infer = [], membership.infer
 
     def record(model, trials, streams, **settings):
-        if settings.get("pooling") == "partial":
+        if "structure" in settings:
             calls.append(trials.counts.tolist())
         return infer(model, trials, streams, **settings)
 
@@ -138,14 +138,16 @@ def test_a_learners_scores_match_refits_of_the_population():
 def test_smoothing_keeps_a_mixtures_moments():
     rng = np.random.default_rng(0)
     mean = rng.normal(size=(300, 2)) @ [[1, 0.8], [0, 0.5]] + [3, -1]
-    mixture = Mixture(mean, rng.random((300, 2)) * [1e-3, 0.6], rng.dirichlet(np.full(300, 5)))
+    mixture = Mixture(
+        mean, np.tril(rng.random((300, 2, 2))) * [[1e-3], [0.4]], rng.dirichlet(np.full(300, 5))
+    )
     member, axis = Member.of(MODEL, mixture), np.linspace(-7, 7, 141)
     u = np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2)
     mass = np.exp(member.log_prior_ratio(u) + stats.norm.logpdf(u).sum(1)) * 0.1**2
     assert mass.sum() == pytest.approx(1, abs=1e-4)
     np.testing.assert_allclose(mass @ member.theta(u), mixture.weights @ mean, atol=1e-3)
     covariance = np.cov(mean.T, aweights=mixture.weights, bias=True)
-    covariance += np.diag(mixture.weights @ mixture.sd**2)
+    covariance += np.einsum("s,sik,sjk->ij", mixture.weights, mixture.factor, mixture.factor)
     np.testing.assert_allclose(
         np.cov(member.theta(u).T, aweights=mass, bias=True), covariance, atol=2e-3
     )

@@ -16,6 +16,7 @@ from fastproto.inference.samplers.nuts.centring import fit_transform, new_densit
 from fastproto.kernels.sampling.hierarchy import forward, new_point
 from fastproto.models.effects.covariates import code_covariates, design_for
 from fastproto.models.population import Population
+from fastproto.models.population.structure import Structure
 
 CASE = reference("population_posterior")
 MODEL = fp.Prototype(priors="chapter")
@@ -30,7 +31,7 @@ def small_population(name, **priors):
     model = replace(MODELS[name], priors=priors)
     trials = fp.simulate(model, n=4, pooling="partial", effect={}, seed=1)
     trials = trials.head(np.array([30, 5, 17, 30]))
-    return Population(model.settle(trials), trials, ["group"])
+    return Population(model.settle(trials), trials, Structure("partial", ("group",)))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -42,10 +43,10 @@ def test_the_hyperprior_is_the_plain_sum(name):
         for p, _ in population.space.free
         for i in range(p.dimension)
     ]
-    assert list(population.sd_of) == list(pd.Series(shared).factorize()[0])
+    assert list(population.covariance.sd_of) == list(pd.Series(shared).factorize()[0])
     np.testing.assert_allclose(population.design, [[1, -0.5], [1, 0.5]] * 2)
     x = np.random.default_rng(1).normal(-0.2, 0.4, size + 4 * d)
-    theta = population.subjects(x[:size], x[size:].reshape(4, d))
+    theta = population.subjects(x[:size], x[size:].reshape(4, d), population.design)
     rest = population.model.likelihood(population.trials, theta[:, None]).sum()
     rest += stats.norm.logpdf(x[size:]).sum()
     assert population.log_prior(x[:size]) + rest == pytest.approx(joint(population, x), abs=1e-8)
@@ -83,15 +84,17 @@ def test_the_coordinates_of_nuts_are_a_change_of_variables():
     population = small_population("prototype with options", **priors)
     size, d = population.size, population.space.dimension
     rng = np.random.default_rng(2)
-    sd = np.full(len(population.sd_names), 0.4)
+    sd = np.full(len(population.covariance.sd_names), 0.4)
     transform = fit_transform(population, rng.normal(0, 0.5, (200, 4, d)), sd)
     assert transform.quadratics.curvature.any()
     density, point = new_density(population, transform), new_point(transform)
 
     def plain_coordinates(x):
         forward(transform, x, point)
-        z = (point.theta - population.design @ point.coefficients) / point.sd[population.sd_of]
-        return np.append(population.join(point.coefficients, point.sd), z)
+        z = (point.theta - population.design @ point.coefficients) / point.sd[
+            population.covariance.sd_of
+        ]
+        return np.append(population.join(point.coefficients, np.log(point.sd)), z)
 
     gaps = []
     for x in rng.normal(0, 0.7, (3, size + 4 * d)):
@@ -240,7 +243,9 @@ def test_simulated_subjects_have_the_given_mean_and_spread(name):
     assert list(truth) == list(population.prior_rows)
     numbers = {x: trials.truth[x] for p, _ in space.free for x in p.names}
     theta = space.unconstrain(space.read(numbers))
-    sd = np.array([truth[x] for x in population.sd_names])[population.sd_of]
+    sd = np.array([truth[f"pop_{x}_sd"] for x in population.covariance.sd_names])[
+        population.covariance.sd_of
+    ]
     mean = space.unconstrain(space.read({x: truth[f"pop_{x}_mean"] for x in numbers}))
     np.testing.assert_allclose(theta.std(axis=0), sd, rtol=0.08)
     np.testing.assert_allclose((theta.mean(axis=0) - mean) / sd, 0, atol=0.12)

@@ -23,6 +23,7 @@ from fastproto.kernels.streams import Streams
 from fastproto.models import supports
 from fastproto.models.model import StanTwin
 from fastproto.models.population import Population
+from fastproto.models.population.structure import Structure
 from fastproto.models.stan.programs import Variant, prototype_data
 
 EXACT = {"rtol": 0, "atol": 1e-9}
@@ -271,7 +272,9 @@ def stan_points(population, hyper, raw):
 @given(data=st.data(), covariates=st.sampled_from([("arm", "age"), ()]))
 def test_the_multilevel_log_density_and_its_gradient(name, data, covariates):
     trials = simulated(DENSITIES[name])
-    population = Population(DENSITIES[name].settle(trials), trials, covariates)
+    population = Population(
+        DENSITIES[name].settle(trials), trials, Structure("partial", covariates)
+    )
     hyper = data.draw(numbers((2, population.size), -1, 0.5))
     hyper += 0.0137  # a rate of exactly 1 sits on one of ALCOVE's kinks
     z = data.draw(numbers((2, 4, population.space.dimension), -1.5, 1.5))
@@ -287,11 +290,11 @@ def test_the_multilevel_log_density_and_its_gradient(name, data, covariates):
 def test_centring_is_only_a_change_of_variables():
     priors = {"pop_w_sd": fp.Exponential(0.5), "effect_log_q": fp.Normal(0, 2)}
     model, rng = fp.Prototype(attention=True, priors=priors), np.random.default_rng(5)
-    population = Population(model, simulated(model), ["age"])
+    population = Population(model, simulated(model), Structure("partial", ("age",)))
     hyper, z = rng.normal(size=population.size), rng.normal(size=(4, 3))
     centring = rng.random((4, 3))
-    coefficients, sd = population.split(hyper)
-    stretch = sd[population.sd_of] ** centring
+    coefficients, log_sd = population.split(hyper)
+    stretch = np.exp(log_sd)[population.covariance.sd_of] ** centring
     raw = centring * (population.design @ coefficients) + stretch * z
     theirs, _ = stan_density(
         stan_data.pooled(population, centring), stan_points(population, hyper[None], raw[None])

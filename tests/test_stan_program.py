@@ -127,8 +127,9 @@ def test_a_population_sampled_by_hand_is_the_same_model(tmp_path):
     # The whole density, priors included, differs by a constant.
     fit = check.stan_fit
     population, hyper, theta = fit.population, fit.posterior.hyper, fit.posterior.theta
-    coefficients, sd = population.split(hyper)
-    z = (theta.swapaxes(0, 1) - population.design @ coefficients) / sd[:, None, population.sd_of]
+    coefficients, log_sd = population.split(hyper)
+    sd = np.exp(log_sd)[:, None, population.covariance.sd_of]
+    z = (theta.swapaxes(0, 1) - population.design @ coefficients) / sd
     ours = population.log_prior(hyper, jacobian=False) - 0.5 * np.square(z).sum(axis=(1, 2))
     ours += fit.model.likelihood(trials, theta).sum(axis=0)
     method = ["log_prob", f"constrained_params={output}", "jacobian=0"]

@@ -7,19 +7,19 @@ from unittest import mock
 import numpy as np
 
 import fastproto as fp
-from fastproto.kernels.sampling.gibbs import population_moves
+from fastproto.inference.samplers.gibbs import tuning
 
 
 def without_a_jacobian():
     """A context in which the Gibbs sampler forgets that the SDs move as their square roots."""
-    propose = population_moves.propose_population
+    propose = tuning.Block.propose
 
-    def wrong(key, prior, quadratics, blocks, chosen, state, proposal, log_ratio, work):
-        propose(key, prior, quadratics, blocks, chosen, state, proposal, log_ratio, work)
-        roots = slice(-len(prior.sd_rate), None)
-        log_ratio -= np.log(abs(proposal.position / state.position)[:, roots]).sum(axis=1)
+    def wrong(block, position, random):
+        new, log_ratio = propose(block, position, random)
+        sds = slice(position.shape[1] // 2, None)  # without covariates, after the means
+        return new, log_ratio - np.log(abs(new / position)[:, sds]).sum(axis=1)
 
-    return mock.patch.object(population_moves, "propose_population", wrong)
+    return mock.patch.object(tuning.Block, "propose", wrong)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,6 +28,7 @@ from fastproto.inference.stan.sampler import has_mixed
 from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.model import Model, require_model
 from fastproto.models.population import Population
+from fastproto.models.population.structure import Covariates, Names, Structure
 
 LIKELIHOOD_TOLERANCE = 1e-9
 FALSE_ALARMS = 0.001  # the chance that two right samplers differ on any parameter at all
@@ -164,7 +165,9 @@ def crosscheck(
     trials: Trials,
     *,
     pooling: str = "none",
-    covariates: Sequence[str] = (),
+    covariates: Covariates = (),
+    correlated: bool | Names = False,
+    shared: Names = (),
     subjects: int | Sequence[object] | None = None,
     stan_output: Files | None = None,
     stan_names: Mapping[str, str | None] | None = None,
@@ -199,18 +202,18 @@ def crosscheck(
             f"{subjects!r}."
         )
     trials = _choose(trials, subjects)
-    covariates = [covariates] if isinstance(covariates, str) else covariates or ()
+    structure = Structure.read(pooling, covariates, correlated, shared)
 
     def timed(name: str) -> tuple[Fit, float]:
         start = time.perf_counter()
-        options: dict[str, Any] = {"pooling": pooling, "covariates": covariates, "draws": draws}
+        options: dict[str, Any] = structure.options() | {"draws": draws}
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # see verdict
             result = fit(model, trials, sampler=name, seed=seed, workers=workers, **options)
         return result, time.perf_counter() - start
 
     if stan_output is not None:
         names, output = _read_names(stan_names), read_output(stan_output)
-        population = Population(model, trials, covariates) if pooling == "partial" else None
+        population = None if pooling == "none" else Population(model, trials, structure)
         posterior = posterior_from(output, names, model, trials, population)
         terms = names.get("log_lik", "log_lik" if "log_lik" in output.variables else None)
         apart = _difference_at_draws(model, trials, posterior, output, terms) if terms else None

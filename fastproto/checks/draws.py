@@ -46,10 +46,9 @@ def prior_draws(fit: Fit) -> Values:
         return reported(fit.model, layout, _latin_hypercube(fit.model.space(layout)))
     n, stream = _PRIOR_DRAWS, _Stratified.from_seed(0, 1).fork("member")
     hyper = population.draw(stream, n)[0]
-    coefficients, sd = population.split(hyper)
     design = population.design[np.arange(n) % fit.trials.n_subjects]
     z = stream.normal(n * population.space.dimension).reshape(n, -1)
-    theta = np.einsum("nc,ncd->nd", design, coefficients) + sd[:, population.sd_of] * z
+    theta = population.subjects(hyper, z, design)
     return population.report(hyper) | reported(fit.model, layout, theta)
 
 

@@ -14,6 +14,7 @@ from fastproto.models.binding import BoundModel
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.models.population import Population
+from fastproto.models.population.structure import Structure
 
 _installed = cache(metadata.version)  # reading the metadata takes longer than a small fit
 
@@ -31,6 +32,7 @@ class FitContents:
 
     Attributes:
         sampler: the one asked for. The diagnostics name the one that each subject ended with.
+        structure: the pooling options.
     """
 
     model: Model
@@ -38,9 +40,17 @@ class FitContents:
     posterior: Posterior
     seed: int
     sampler: str
-    pooling: str = "none"
-    covariates: tuple[str, ...] = ()
+    structure: Structure = field(default_factory=Structure)
     versions: dict[str, str] = field(default_factory=current_versions)
+
+    @property
+    def pooling(self) -> str:
+        return self.structure.pooling
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        """Every term that shifts the population's mean of some parameter."""
+        return self.structure.covariates
 
     @cached_property
     def bound(self) -> BoundModel:
@@ -61,7 +71,7 @@ class FitContents:
     def population(self) -> Population | None:
         """The population behind `posterior.hyper`, with its prior. None without pooling."""
         pooled = self.posterior.hyper is not None
-        return Population(self.model, self.trials, self.covariates) if pooled else None
+        return Population(self.model, self.trials, self.structure) if pooled else None
 
     @cached_property
     def population_derived(self) -> Values:

@@ -13,6 +13,7 @@ from fastproto import limits
 from fastproto.blocks import slices
 from fastproto.data.trials import Trials
 from fastproto.errors import ConvergenceWarning, InputError, require_choice, require_count
+from fastproto.inference.complete_pooling import as_one_subject, for_everyone
 from fastproto.inference.density import LogPosterior, checked_likelihood, require_defined
 from fastproto.inference.posterior import CHAINS, OverBudgetError, Posterior
 from fastproto.inference.result import Fit
@@ -22,7 +23,8 @@ from fastproto.inference.samplers.search.checking import with_search_gaps
 from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.effects.covariates import design_for
 from fastproto.models.model import Model, require_model
-from fastproto.models.population import POOLINGS, Population
+from fastproto.models.population import Population
+from fastproto.models.population.structure import UNPOOLED, Covariates, Names, Structure
 from fastproto.parallel import one_blas_thread, thread_map, watching, worker_count
 
 
@@ -40,7 +42,7 @@ class Sampler(NamedTuple):
     """
 
     module: str
-    poolings: tuple[str, ...] = POOLINGS
+    poolings: tuple[str, ...] = ("none", "partial")
     batched: bool = False
     options: tuple[str, ...] = ()
 
@@ -70,7 +72,9 @@ def fit(
     trials: Trials,
     *,
     pooling: str = "none",
-    covariates: Sequence[str] = (),
+    covariates: Covariates = (),
+    correlated: bool | Names = False,
+    shared: Names = (),
     sampler: str = "auto",
     draws: int = 4000,
     seed: int | None = None,
@@ -83,8 +87,12 @@ def fit(
     A fit that fails its convergence checks is returned with a `ConvergenceWarning`.
 
     Args:
-        pooling: ``"partial"`` fits the subjects as members of one population.
+        pooling: ``"partial"`` fits the subjects as members of one population, and ``"complete"``
+            fits one set of values to everyone.
         covariates: subject-level columns, of groups or numbers, that shift the population means.
+            A dict gives the columns of each parameter, as in ``{"log_r": ["age"]}``.
+        correlated: the parameters that may be correlated over subjects, or True for all scalars.
+        shared: the parameters that have one value for everyone.
         sampler: ``"auto"`` takes the quickest for the model, and moves on to another if the checks
             fail. Or name one: ``"importance"`` or ``"emcee"`` without pooling, ``"gibbs"`` with
             it, and ``"nuts"`` or ``"stan"`` for either.
@@ -95,16 +103,12 @@ def fit(
     """
     require_model(model)
     model, seed = model.settle(trials), resolve_seed(seed)
-    covariates = _column_names(covariates)
-    if covariates and not model.space(trials.layout).dimension:
-        raise InputError(f"{model} has no free parameter for covariates to shift. Leave them out.")
-    _require_options(model, trials, pooling, covariates, sampler, draws)
+    structure = Structure.read(pooling, covariates, correlated, shared)
     posterior = infer(
         model,
         trials,
-        Streams.from_seed(seed, trials.n_subjects).fork(_identity(model, trials, covariates)),
-        pooling=pooling,
-        covariates=covariates,
+        Streams.from_seed(seed, trials.n_subjects).fork(_identity(model, trials, structure)),
+        structure=structure,
         sampler=sampler,
         draws=draws,
         workers=workers,
@@ -116,8 +120,7 @@ def fit(
         posterior=posterior,
         seed=seed,
         sampler=sampler,
-        pooling=pooling,
-        covariates=covariates,
+        structure=structure,
     )
     if not result.converged:
         warnings.warn(result.verdict(), ConvergenceWarning, stacklevel=2)
@@ -130,8 +133,7 @@ def infer(
     trials: Trials,
     streams: Streams,
     *,
-    pooling: str = "none",
-    covariates: Sequence[str] = (),
+    structure: Structure = UNPOOLED,
     sampler: str = "auto",
     draws: int = 4000,
     workers: int | None = 1,
@@ -141,16 +143,20 @@ def infer(
 
     Without pooling, a subject's posterior depends on its own trials and stream alone.
     """
-    _require_options(model, trials, pooling, covariates, sampler, draws)
     d = model.space(trials.layout).dimension
+    _require_options(model, trials, structure, sampler, draws)
     options = {"workers": worker_count(workers), "progress": progress}
-    population = Population(model, trials, covariates) if pooling == "partial" else None
+    population = None if structure.pooling == "none" else Population(model, trials, structure)
+    names = _sampler_order(model, d, population, sampler)
     if not d:  # nothing to sample, and the evidence is exact
         return _joined(_each_subject("importance", model, trials, streams, draws, **options))
-    names = _auto_order(model, d, pooling) if sampler == "auto" else [sampler]
     if population is None:
         return _unpooled(names, model, trials, streams, draws, **options)
-    return _pooled(names, population, streams[:1].fork("population"), draws, **options)
+    stream = streams[:1].fork("population")
+    if population.is_complete:
+        single = _unpooled(names, model, as_one_subject(trials), stream, draws, **options)
+        return for_everyone(single, population)
+    return _pooled(names, population, stream, draws, **options)
 
 
 def _pooled(
@@ -192,10 +198,9 @@ def _unpooled(
 
 
 def _require_options(
-    model: Model, trials: Trials, pooling: str, covariates: Sequence[str], sampler: str, draws: int
+    model: Model, trials: Trials, structure: Structure, sampler: str, draws: int
 ) -> None:
     require_choice("sampler", sampler, SAMPLERS)
-    require_choice("pooling", pooling, POOLINGS)
     require_draws(draws)
     d = model.space(trials.layout).dimension
     if (cells := trials.n_subjects * draws * d) > limits.POSTERIOR_CELLS:
@@ -203,22 +208,29 @@ def _require_options(
             f"Subjects times draws times parameters is limited to {limits.POSTERIOR_CELLS:,}; "
             f"got {cells:,}. Lower draws, or fit fewer subjects at a time."
         )
-    if covariates and pooling == "none":
-        raise InputError("covariates shift the means of a population. Add pooling='partial'.")
-    suitable = [name for name, entry in _SAMPLERS.items() if pooling in entry.poolings]
-    require_choice(f"With pooling={pooling!r}, sampler", sampler, ["auto", *suitable])
+    if structure.covariates and not d:
+        raise InputError(f"{model} has no free parameter for covariates to shift. Leave them out.")
 
 
-def _auto_order(model: Model, d: int, pooling: str) -> list[str]:
-    """The samplers that "auto" tries in turn, for a model of d coordinates."""
-    if pooling == "none":
-        names = ["importance", "emcee"] if d <= _MOST_FOR_EMCEE else ["importance", "nuts", "emcee"]
+def _sampler_order(model: Model, d: int, population: Population | None, sampler: str) -> list[str]:
+    """The samplers to try in turn, for a model of d coordinates."""
+    if population is None or (population.is_complete and d):
+        kind = "none"
+        order = ["importance", "emcee"] if d <= _MOST_FOR_EMCEE else ["importance", "nuts", "emcee"]
     else:
-        names = ["gibbs", "nuts"] if d <= _MOST_FOR_GIBBS else ["nuts", "gibbs"]
-    return [name for name in names if not (name == "nuts" and model.has_jumps)]
+        kind, order = "partial", ["gibbs", "nuts"] if d <= _MOST_FOR_GIBBS else ["nuts", "gibbs"]
+    suitable = [name for name, entry in _SAMPLERS.items() if kind in entry.poolings]
+    case = f"pooling={'none' if population is None else population.structure.pooling!r}"
+    if kind == "partial" and population is not None and not population.is_independent:
+        suitable.remove("nuts")
+        case = "correlated, shared or covariates by parameter"
+    require_choice(f"With {case}, sampler", sampler, ["auto", *suitable])
+    if sampler != "auto":
+        return [sampler]
+    return [x for x in order if x in suitable and not (x == "nuts" and model.has_jumps)]
 
 
-def _identity(model: Model, trials: Trials, covariates: Sequence[str]) -> str:
+def _identity(model: Model, trials: Trials, structure: Structure) -> str:
     """Text to mix into the seed, so that different fits with one seed are independent.
 
     It does not change with the units of the trials. A model is known by what it computes, which
@@ -229,10 +241,11 @@ def _identity(model: Model, trials: Trials, covariates: Sequence[str]) -> str:
     values = np.nan_to_num(checked_likelihood(model, few, points), neginf=0)
     numbers = [
         np.sqrt(np.arange(1, len(x) + 1)) @ x.mean(axis=1)  # weighted, so that a permutation shows
-        for x in (values, np.square(design_for(trials, covariates).matrix + 1))
+        for x in (values, np.square(design_for(trials, structure.covariates).matrix + 1))
     ]
     priors = [repr(prior) for p, _ in space.free for prior in p.priors.values()]
-    return " ".join([trials.digest(), model.name, *priors, *(f"{x:.7g}" for x in numbers)])
+    chosen = [*structure.correlated_in(space), *structure.shared_in(space), *structure.targets]
+    return " ".join([trials.digest(), model.name, *priors, *chosen, *(f"{x:.7g}" for x in numbers)])
 
 
 def require_draws(draws: int) -> int:
@@ -292,12 +305,3 @@ def _checked(
 def _joined(parts: Sequence[Posterior | None]) -> Posterior:
     found = [part for part in parts if part is not None]
     return found[0] if len(found) == 1 else Posterior.concatenate(found)
-
-
-def _column_names(covariates: Any) -> tuple[str, ...]:
-    names = [covariates] if isinstance(covariates, str) else covariates
-    if names is None:
-        return ()
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-        raise InputError(f"covariates must be a list of column names; got {covariates!r}.")
-    return tuple(names)

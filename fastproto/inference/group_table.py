@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from fastproto.errors import InputError
 from fastproto.inference.contents import FitContents
-from fastproto.models.parameters import EFFECT_PREFIX, Values
+from fastproto.models.parameters import Values
+from fastproto.models.population import Population
 from fastproto.models.supports import ORDERED
 
 
@@ -30,11 +32,14 @@ def table_and_note(fit: FitContents, group: FitContents) -> tuple[pd.DataFrame, 
     subjects = subjects_with_outcomes(fit)
     derived, alike = _merge_features(fit.derived, fit.trials.layout.features)
     if group.population is not None:
-        rows = _population_rows(group, list(group.population.contrasts), derived)
+        rows = _population_rows(group, group.population, derived)
         notes = [
-            f"Posterior medians and 90% intervals for the population of {len(subjects):,} "
-            "subjects. An sd is between subjects."
+            f"Posterior medians and 90% intervals for the population of {len(subjects):,} subjects."
         ]
+        if any(row.quantity == "sd" for row in rows):
+            notes.append("An sd is between subjects.")
+        if any(row.quantity == "shared" for row in rows):
+            notes.append("A shared value is the same for everyone.")
         if group is not fit:
             notes.append("For this table, the subjects were fitted again as one population.")
         if any(row.quantity == "typical" for row in rows):
@@ -63,6 +68,24 @@ def has_intervals(group: FitContents) -> bool:
     """Whether the population's parameters, if there are any, passed their convergence checks."""
     checks = group.posterior.population_diagnostics
     return checks is None or bool(checks.passed.all())
+
+
+def correlations(fit: FitContents) -> pd.DataFrame:
+    """A row for each correlated pair of parameters."""
+    if fit.population is None or not fit.population.covariance.pairs:
+        raise InputError(
+            "This fit has no correlations. Fit with pooling='partial' and correlated=True. "
+            "Correlating the subjects' own estimates would give values far too near zero."
+        )
+    rows = [
+        _effect(row.parameter, row.other, fit.posterior.population[name], "")
+        for name, row in fit.population.rows.items()
+        if row.kind == "correlation"
+    ]
+    table = pd.DataFrame(rows).drop(columns="scale").rename(columns={"quantity": "other"})
+    if not has_intervals(fit):
+        table = table.assign(q5=np.nan, q95=np.nan, p_positive=np.nan)
+    return table.assign(converged=bool(fit.posterior.converged.all()))
 
 
 def subjects_with_outcomes(fit: FitContents) -> np.ndarray:
@@ -126,22 +149,30 @@ def _subject_rows(fit: FitContents, j: int, derived: dict[str, str]) -> list[_Ro
     return rows + [_from_draws(x, "value", fit.derived[name][j]) for name, x in derived.items()]
 
 
-def _population_rows(fit: FitContents, contrasts: list[str], derived: dict[str, str]) -> list[_Row]:
+def _population_rows(
+    fit: FitContents, population: Population, derived: dict[str, str]
+) -> list[_Row]:
     shifts, scales, rows = fit.shift_rows, _scales(fit), []
-    for name, draws in fit.posterior.population.items():
-        if name.startswith(EFFECT_PREFIX):
-            contrast = max((x for x in contrasts if name.endswith(f"_{x}")), key=len)
-            parameter = name.removeprefix(EFFECT_PREFIX).removesuffix(f"_{contrast}")
-            rows.append(_effect(parameter, contrast, draws, scales[parameter]))
-            continue
-        parameter, _, quantity = name.removeprefix("pop_").rpartition("_")
-        if quantity == "sd":
+    free = [p for p, _ in population.space.free]
+    shared = {
+        name for p in free if p.name in population.shared for name in (*p.names, *p.contrasts)
+    }
+    for name, (kind, parameter, other) in population.rows.items():
+        draws = fit.posterior.population[name]
+        if kind == "effect":
+            rows.append(_effect(parameter, other, draws, scales[parameter]))
+        elif kind == "correlation":
+            rows.append(_effect(parameter, f"correlation_with_{other}", draws, ""))
+        elif kind == "sd":
             rows.append(_from_draws(parameter, "sd", draws, scales[parameter]))
         elif parameter in shifts:
-            rows.append(_effect(parameter, "mean", draws, scales[parameter]))
+            quantity = "shared" if parameter in shared else "mean"
+            rows.append(_effect(parameter, quantity, draws, scales[parameter]))
         else:  # a mean that has been transformed back is no longer a mean
-            linear = scales.get(parameter) == ""
-            rows.append(_from_draws(parameter, "mean" if linear else "typical", draws))
+            quantity = "mean" if scales.get(parameter) == "" else "typical"
+            rows.append(
+                _from_draws(parameter, "shared" if parameter in shared else quantity, draws)
+            )
     # A vector whose numbers share one SD has that after the last of them.
     space = fit.model.space(fit.trials.layout)
     last = {p.name: p.names[-1] for p, _ in space.free}

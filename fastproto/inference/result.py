@@ -13,7 +13,8 @@ from fastproto.inference.contents import FitContents
 from fastproto.inference.formats import arviz_tree, netcdf
 from fastproto.kernels.streams import Streams
 from fastproto.models.population import Population
-from fastproto.parallel import worker_count
+from fastproto.models.population.structure import INDEPENDENT
+from fastproto.parallel import one_blas_thread, worker_count
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -64,6 +65,7 @@ class Fit(FitContents):
         """
         return tables.summary_table(self, derived=derived)
 
+    @one_blas_thread
     def group_fit(self, *, workers: int | None = None) -> "Fit":
         """The fit from which every statement about the group is taken.
 
@@ -86,7 +88,7 @@ class Fit(FitContents):
                 progress="fitting the group",
                 separate_draws=self.posterior.theta,
             )
-            pooled = replace(self, posterior=posterior, pooling="partial", sampler="gibbs")
+            pooled = replace(self, posterior=posterior, structure=INDEPENDENT, sampler="gibbs")
             self._group_fit.append(pooled)
         return self._group_fit[0]
 
@@ -102,6 +104,13 @@ class Fit(FitContents):
     def group_note(self) -> str:
         """How `group_summary` was made, in a sentence or two, for its caption."""
         return group_table.table_and_note(self, self.group_fit())[1]
+
+    def correlations(self) -> pd.DataFrame:
+        """The correlations between parameters over the population, with 90% intervals.
+
+        They are on the unconstrained scale, and need a fit with ``correlated=``.
+        """
+        return group_table.correlations(self)
 
     def convergence(self) -> pd.DataFrame:
         """The checks, row for row with ``summary(derived=False)``. NaN where a sampler has none."""

@@ -7,7 +7,6 @@ import pandas as pd
 
 from fastproto.inference.contents import FitContents
 from fastproto.inference.convergence import RULES, Diagnostics
-from fastproto.models.parameters import EFFECT_PREFIX
 
 _STATISTICS = ("mean", "sd", "q5", "q50", "q95")
 
@@ -51,16 +50,18 @@ def _labels(subjects: Any, names: list[str]) -> dict[str, np.ndarray]:
 
 def summary_table(fit: FitContents, *, derived: bool) -> pd.DataFrame:
     posterior, shifts = fit.posterior, fit.shift_rows
+    rows = {} if fit.population is None else fit.population.rows
+    comparisons = {name for name, row in rows.items() if row.other}  # effects and correlations
     draws = fit.draws | (fit.derived if derived else {})
     tables = [_estimates(draws, posterior.diagnostics, fit.trials.subjects, shifts)]
     if posterior.population_diagnostics is not None:
         shared = posterior.population | (fit.population_derived if derived else {})
         signed = {f"pop_{name}_mean" for name in shifts}
-        signed |= {name for name in shared if name.startswith(EFFECT_PREFIX)}
+        signed |= comparisons
         draws = {name: x[None] for name, x in shared.items()}
         tables.insert(0, _estimates(draws, posterior.population_diagnostics, [None], signed))
     table = pd.concat(tables, ignore_index=True)
-    return table if fit.covariates or shifts else table.drop(columns="p_positive")
+    return table if comparisons or shifts else table.drop(columns="p_positive")
 
 
 def _estimates(

@@ -13,13 +13,14 @@ from fastproto.data.layout import Layout
 from fastproto.data.tasks.own_task import OwnTask
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
-from fastproto.errors import InputError, require_choice, require_count
+from fastproto.errors import InputError, require_count
 from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.effects.conditioned import generate
 from fastproto.models.effects.covariates import code_covariates
 from fastproto.models.model import Model, require_model
 from fastproto.models.parameters import Space, Values
-from fastproto.models.population import POOLINGS, Hyperparameters
+from fastproto.models.population import Hyperparameters, Row
+from fastproto.models.population.structure import Names, Structure
 
 _ROUNDING = 1e-14  # relative to the largest coefficient
 GROUP = "group"  # the covariate of a population simulated with an effect
@@ -33,6 +34,8 @@ def simulate(
     params: Mapping[str, Any] | None = None,
     pooling: str = "none",
     effect: Mapping[str, Any] | None = None,
+    correlated: bool | Names = False,
+    shared: Names = (),
     seed: int | None = None,
 ) -> Trials:
     """Simulate n agents, each on its own schedule. Agent i depends on the seed and i alone.
@@ -48,6 +51,8 @@ def simulate(
         effect: for a population, puts the agents in groups A and B by turns, in the column
             ``group``. It gives B minus A on the unconstrained scale, such as ``{"log_r": 0.5}``;
             the parameters that it leaves out do not differ.
+        correlated, shared: as in `fit`. Give a correlation in `params` under its name in a summary,
+            such as ``correlation_log_r_with_log_q``. If you give some, the others are zero.
 
     Returns:
         Trials, ready to fit. ``.to_frame()`` is their table and ``.params`` the true parameters.
@@ -61,18 +66,18 @@ def simulate(
             f"since at most {limits.ROWS:,} trials are held at once; got {n:,}. Simulate in "
             "parts, each with its own seed."
         )
-    require_choice("pooling", pooling, POOLINGS)
+    structure = Structure.read(pooling, (), correlated, shared)
     if not isinstance(params, Mapping | None):
         raise InputError(f"params must be a dict of values by name; got {params!r}.")
     layout, seed = model.task_layout(task), resolve_seed(seed)
-    if pooling == "partial":
+    if effect is not None and pooling != "partial":
+        raise InputError("effect is a difference within a population. Add pooling='partial'.")
+    if pooling != "none":
         groups, stream = two_groups(n, effect), Streams.from_seed(seed, 1)
-        population = Hyperparameters(model, layout, code_covariates(n, groups))
+        population = Hyperparameters(model, layout, code_covariates(n, groups), structure)
         truth, values = draw_population(population, stream, params=params or {}, effect=effect)
         trials = simulate_agents(model, task, values, stream.split(n))
         return replace(with_covariates(trials, groups), population_truth=truth)
-    if effect is not None:
-        raise InputError("effect is a difference within a population. Add pooling='partial'.")
     streams, given = Streams.from_seed(seed, n), read_given(model, layout, params or {})
     return simulate_agents(model, task, draw_values(model, task, streams, given), streams)
 
@@ -162,13 +167,18 @@ def draw_population(
     space = population.space
     if hyper is None:
         hyper = population.draw(stream.fork("population"))[0, 0]
-    coefficients, sd = population.split(hyper.copy())
-    _put_params(population, params, coefficients[0], sd, argument)
+    coefficients, covariance = population.split(hyper)
+    left = dict(params)
+    covariance = _with_given_covariance(population, covariance, left)
+    _put_means(population, left, coefficients[0], argument)
     if effect is not None:
         (difference,) = population.contrasts.values()
         coefficients[1] = _read_effect(space, effect) / difference[1] / population.units
-    hyper, streams = population.join(coefficients, sd), stream.split(len(population.design))
-    theta = population.subjects(hyper, streams.fork("truth").normal(space.dimension))
+        if coefficients[~population.affected].any():
+            raise InputError("effect names a shared parameter, which cannot differ between groups.")
+    hyper, design = population.join(coefficients, covariance), population.design
+    z = stream.split(len(design)).fork("truth").normal(space.dimension)
+    theta = population.subjects(hyper, z, design)
     rows = population.report(hyper)
     # A zero comes back from a vector's coordinates as a rounding error, whose sign would count.
     rounding = _ROUNDING * np.abs(coefficients * population.units).max(initial=0)
@@ -176,29 +186,45 @@ def draw_population(
     return truth, space.constrain(theta)
 
 
-def _put_params(
-    population: Hyperparameters,
-    params: Mapping[str, Any],
-    mean: np.ndarray,
-    sd: np.ndarray,
-    argument: str,
+def _with_given_covariance(
+    population: Hyperparameters, u: np.ndarray, params: dict[str, Any]
+) -> np.ndarray:
+    """The covariance with the SDs and correlations that the user gave, which leave `params`."""
+    covariance, given = population.covariance, {}
+    sd, correlations = covariance.sd(u), covariance.correlations(u)
+    for g, name in enumerate(Row("sd", x).name for x in covariance.sd_names):
+        if name in params:
+            sd[g] = _numbers(name, params.pop(name), 1, least=0)[0] / population.sd_units[g]
+    for i, pair in enumerate(covariance.pairs):
+        for name in (Row("correlation", *x).name for x in (pair, pair[::-1])):
+            if name in params:
+                given[i] = _numbers(name, params.pop(name), 1)[0]
+    if given:
+        correlations = np.array([given.get(i, 0.0) for i in range(len(correlations))])
+    try:
+        return covariance.unconstrain(sd, correlations)
+    except np.linalg.LinAlgError:
+        raise InputError(
+            "No population has these correlations. Each must lie strictly between -1 and 1, and "
+            "together they must make a positive definite matrix. Those left out are zero."
+        ) from None
+
+
+def _put_means(
+    population: Hyperparameters, params: Mapping[str, Any], mean: np.ndarray, argument: str
 ) -> None:
-    """Overwrite ``mean[d]`` and ``sd[G]`` with what the user gave."""
+    """Overwrite ``mean[d]`` with what the user gave."""
     space, means = population.space, {}
     known = {f"pop_{x}_mean": x for p, _ in space.free for x in (*p.names, p.name)}
     known |= {f"pop_{x}_mean": x for x in space.contrasts}
     for name, value in params.items():
         if name in known:
             means[known[name]] = value
-        elif name in population.sd_names:
-            g = population.sd_names.index(name)
-            sd[g] = (
-                _numbers(name, value, 1, least=0)[0] / population.units[population.sd_of == g][0]
-            )
         else:
+            others = [x for x, row in population.rows.items() if row.kind in ("sd", "correlation")]
             raise InputError(
                 f"{argument} names {name!r}; this population has: "
-                f"{', '.join([*known, *population.sd_names]) or 'no parameters'}."
+                f"{', '.join([*known, *others]) or 'no parameters'}."
             )
     given = space.read(means)
     for p, at in space.free:

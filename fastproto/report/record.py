@@ -14,6 +14,7 @@ from fastproto.errors import InputError
 from fastproto.inference.result import Fit
 from fastproto.models.model import Model
 from fastproto.models.parameters import EFFECT_PREFIX, Parameter, Space
+from fastproto.models.population.covariance import LKJ_SHAPE
 from fastproto.studies.rounds.records import recorded_model, recorded_tasks
 from fastproto.studies.running.folder import FORMAT_KEY, LAYOUT
 from fastproto.studies.study import Study
@@ -63,7 +64,13 @@ def fit_record(fit: Fit) -> dict[str, str]:
     record = model_record(fit.model, fit.trials.layout, pooled=pooled, effects=bool(fit.covariates))
     record["pooling"] = fit.pooling
     if pooled:
-        record["covariates"] = ", ".join(fit.covariates) or "none"
+        structure, space = fit.structure, fit.bound.space
+        each = [f"{', '.join(terms)} (on {name})" for name, terms in structure.targets.items()]
+        record["covariates"] = "; ".join(each) or ", ".join(fit.covariates) or "none"
+        if correlated := structure.correlated_in(space):
+            record["correlated"] = f"{', '.join(correlated)}, with an LKJ({LKJ_SHAPE:g}) prior"
+        if shared := structure.shared_in(space):
+            record["shared"] = ", ".join(shared)
     used = ", ".join(dict.fromkeys(fit.posterior.diagnostics.sampler))
     return record | {
         "data": fit.trials.describe(),

@@ -2,7 +2,7 @@
 
 Given the population's parameters h, subjects are independent. So the posterior of h without
 subject j is the fit's, weighted by one over j's marginal likelihood at h, and j's prior given
-everyone else is the mixture of Normal(mean, sd) over those weighted draws.
+everyone else is the mixture of its normals over those weighted draws.
 """
 
 from collections.abc import Sequence
@@ -35,17 +35,21 @@ _DEFENSIVE = 0.25  # the share of those that come from the population's own norm
 
 
 class Mixture(NamedTuple):
-    """S normals with independent coordinates: ``mean[S, d]``, ``sd[S, d]`` and ``weights[S]``."""
+    """S normals: ``mean[S, d]``, the Cholesky ``factor[S, d, d]`` and ``weights[S]``."""
 
     mean: np.ndarray
-    sd: np.ndarray
+    factor: np.ndarray
     weights: np.ndarray
 
     def moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The mean [d], the covariance of the components' means [d, d], and the whole one."""
         centre = self.weights @ self.mean
         between = (self.mean - centre).T * self.weights @ (self.mean - centre)
-        return centre, between, between + np.diag(self.weights @ self.sd**2)
+        return (
+            centre,
+            between,
+            between + np.tensordot(self.weights, self.factor @ self.factor.mT, 1),
+        )
 
 
 class LeftOut(NamedTuple):
@@ -69,13 +73,12 @@ def leave_out(fit: Fit, j: int, stream: Streams, *, exact: bool, workers: int | 
         fit.model,
         others,
         stream.split(others.n_subjects),
-        pooling=fit.pooling,
-        covariates=fit.covariates,
+        structure=fit.structure,
         sampler=fit.sampler,
         draws=fit.posterior.theta.shape[1],
         workers=workers,
     )
-    mixture, _ = _reweighted(Population(fit.model, others, fit.covariates), posterior, j, stream)
+    mixture, _ = _reweighted(Population(fit.model, others, fit.structure), posterior, j, stream)
     return LeftOut(Member.of(fit.model, mixture), k, bool(posterior.converged.all()), True)
 
 
@@ -89,9 +92,9 @@ def _reweighted(
     """
     assert posterior.hyper is not None
     kept = np.arange(_COMPONENTS) * len(posterior.hyper) // _COMPONENTS
-    coefficients, sd = population.split(posterior.hyper[kept])
-    mean, sd = population.design[j] @ coefficients, sd[:, population.sd_of]
-    everyone = Mixture(mean, sd, np.full(_COMPONENTS, 1 / _COMPONENTS))
+    mean, factor = population.subject_prior(posterior.hyper[kept], population.design[j])
+    everyone = Mixture(mean, factor, np.full(_COMPONENTS, 1 / _COMPONENTS))
+    own_draws = np.matvec(np.linalg.pinv(factor), posterior.theta[j, kept] - mean)
     centre, root = _conditional(everyone, posterior.theta[j])
 
     rng, subject = stream.generator(), population.trials.take([j])
@@ -100,10 +103,10 @@ def _reweighted(
         noise = rng.normal(size=shape)
         guided = centre[:, None] + noise @ np.linalg.inv(root)
         z = np.where(rng.random((*shape[:2], 1)) < _DEFENSIVE, noise, guided)
-        z[:, 0] = (posterior.theta[j, kept] - mean) / sd
+        z[:, 0] = own_draws
         log_ratio = np.square(z).sum(-1) / 2 - np.square((z - centre[:, None]) @ root).sum(-1) / 2
         log_ratio += np.log(np.diagonal(root, axis1=1, axis2=2)).sum(-1, keepdims=True)
-        theta = (mean[:, None] + sd[:, None] * z).reshape(1, -1, shape[2])
+        theta = (mean[:, None] + z @ factor.mT).reshape(1, -1, shape[2])
         terms = population.model.bind(subject).likelihood(theta).reshape(shape[:2])
         terms -= np.logaddexp(np.log(_DEFENSIVE), np.log(1 - _DEFENSIVE) + log_ratio)
         weights, k = smooth(-logsumexp(terms, axis=1)[None])
@@ -125,8 +128,9 @@ def _conditional(prior: Mixture, theta: np.ndarray) -> tuple[np.ndarray, np.ndar
     gained, basis = np.maximum(1 / np.maximum(variances, 1e-12) - 1, 0), axes.T @ whiten
     precision = basis.T * gained @ basis
     slope = ((gained + 1) * (white.mean(axis=0) @ axes)) @ basis - (prior.mean - centre) @ precision
-    total = np.eye(len(centre)) + prior.sd[:, :, None] * precision * prior.sd[:, None]
-    return np.linalg.solve(total, (prior.sd * slope)[..., None])[..., 0], np.linalg.cholesky(total)
+    total = np.eye(len(centre)) + prior.factor.mT @ precision @ prior.factor
+    mean = np.linalg.solve(total, prior.factor.mT @ slope[..., None])[..., 0]
+    return mean, np.linalg.cholesky(total)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -164,10 +168,10 @@ class Member(Model):
         variance between them is moved within them, which keeps the mixture's mean and covariance
         (Liu and West 2001). The part is Silverman's.
         """
-        (mean, sd, weights), (centre, root) = self.mixture, self._scale
+        (mean, factor, weights), (centre, root) = self.mixture, self._scale
         d, whiten = len(centre), np.linalg.inv(root)
         moved = min((4 * np.square(weights).sum() / (d + 2)) ** (2 / (d + 4)), 1)
-        covariance = sd[:, None] ** 2 * np.eye(d) + moved * self.mixture.moments()[1]
+        covariance = factor @ factor.mT + moved * self.mixture.moments()[1]
         precision = np.linalg.inv(whiten @ covariance @ whiten.T)
         centres = (1 - moved) ** 0.5 * (mean - centre) @ whiten.T
         offset = np.concatenate(

@@ -26,12 +26,13 @@ from fastproto.inference.posterior import Posterior
 from fastproto.models.effects.covariates import from_format_2, without_order
 from fastproto.models.fingerprints import fit_fingerprint, same_fingerprint
 from fastproto.models.model import Model
+from fastproto.models.population.structure import Structure
 from fastproto.models.priors import Prior
 from fastproto.models.specs import Spec, candidate_specs, model_from_spec, model_spec
 
 FORMAT_VERSION = 3
 
-_SETTINGS = ("seed", "sampler", "pooling", "covariates", "versions")
+_SETTINGS = ("seed", "sampler", "versions")
 _DIAGNOSTICS = ("diagnostics", "population_diagnostics")
 _DRAWS = {
     "theta": ("subject", "sample", "coordinate"),
@@ -65,6 +66,7 @@ def write(fit: FitContents, path: str | os.PathLike[str], *, overwrite: bool = F
         "population_truth": trials.population_truth,
         "population": list(posterior.population),
         **{name: getattr(fit, name) for name in _SETTINGS},
+        **fit.structure.options(),
     }
     groups = {"posterior": posterior_variables(fit), "trials": _trial_variables(trials)}
     groups["draws"] = {
@@ -99,11 +101,12 @@ def read[F: FitContents](path: str | os.PathLike[str], kind: type[F]) -> F:
         version, record, groups = _open(file)
         trials = _trials(record, groups["trials"])
         settings = {name: record[name] for name in _SETTINGS}
-        settings["covariates"] = tuple(settings["covariates"])
+        options = {name: record[name] for name in Structure().options() if name in record}
+        settings["structure"] = structure = Structure.read(**options)
         if version == 1:
-            trials = without_order(trials, settings["covariates"])
-        if version < 3 and settings["covariates"]:
-            from_format_2(groups["draws"], trials, settings["covariates"])
+            trials = without_order(trials, structure.covariates)
+        if version < 3 and structure.covariates:
+            from_format_2(groups["draws"], trials, structure.covariates)
         posterior = _posterior(record, groups)
         model, same = _stored_model(record, trials, posterior, version)
         fit = kind(model=model, trials=trials, posterior=posterior, **settings)

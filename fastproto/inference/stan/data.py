@@ -96,15 +96,17 @@ def pooled(population: Population, centring: np.ndarray | float = 0.0) -> StanTw
 
     `centring` is [J, d], from 0, where Stan moves z-scores, to 1, where it moves theta.
     """
+    if not population.is_independent:
+        raise InputError("The Stan program has only independent populations. Use sampler='auto'.")
     program, data = unpooled(population.model, population.trials)
     shared = {
         "pooled": 1,
-        "n_sds": len(population.sd_names),
+        "n_sds": len(population.covariance.sd_names),
         "n_effects": population.design.shape[1] - 1,
-        "sd_of": population.sd_of + 1,
+        "sd_of": population.covariance.sd_of + 1,
         "subject_design": population.design[:, 1:],
         "centring": np.full((data["J"], data["n_coordinates"]), centring),
-        "sd_prior_rate": population.sd_rate,
+        "sd_prior_rate": population.covariance.sd_rate,
         "effect_prior_sd": population.effect_sd,
     }
     return StanTwin(program, data | shared)

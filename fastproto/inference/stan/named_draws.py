@@ -117,6 +117,8 @@ class _Reader:
 
     def hyper(self, population: Population) -> np.ndarray:
         """[S, h], undoing `Population.report`."""
+        if not population.is_independent:
+            raise InputError("stan_output is read only for independent populations.")
         means = self.coordinates("pop_{}_mean", 1)[0]
         units = self.model.units(self.trials.layout)
         sds = [x for p, _ in self.space.free for x in self.sds(p) / units.get(p.name, 1.0)]
@@ -128,7 +130,7 @@ class _Reader:
             weights = np.array(list(population.contrasts.values()))[:, 1:]
             effects = np.linalg.pinv(weights) @ (shifts / population.units)
             coefficients = np.concatenate([coefficients, effects], axis=1)
-        return population.join(coefficients, np.transpose(sds))
+        return population.join(coefficients, np.log(np.transpose(sds)))
 
     def sds(self, p: Parameter) -> np.ndarray:
         """[1 or size, S]."""

@@ -103,7 +103,7 @@ def _population_origins(
     return [
         {
             "pop_mean": mean,
-            "pop_log_sd": -np.log(population.sd_rate) - 1,
+            "pop_log_sd": -np.log(population.covariance.sd_rate) - 1,
             **({"pop_effect": np.zeros((columns - 1, d))} if columns > 1 else {}),
             "subject_raw": np.broadcast_to(centring * mean, (subjects, d)),
         }
@@ -126,9 +126,9 @@ def _centring(population: Population, found: dict[str, np.ndarray]) -> np.ndarra
 
     It is taken at a small population SD, since that is where too much centring diverges.
     """
-    coefficients, sd = population.split(_hyper(found))
-    sd = sd[..., None, population.sd_of]
-    z = (found["theta"] - population.design @ coefficients) / sd
+    mean, factor = population.subject_prior(_hyper(found)[:, :, None], population.design)
+    sd = np.linalg.norm(factor, axis=-1)
+    z = (found["theta"] - mean) / sd
     smallness = np.quantile(sd, 0.05, axis=(0, 1)) / np.median(sd, axis=(0, 1))
     odds = np.maximum(1 / z.var(axis=(0, 1)) - 1, 0) * smallness**2
     return odds / (1 + odds)

@@ -16,7 +16,6 @@ from fastproto.models.effects.coding import DesignMatrix
 from fastproto.models.effects.covariates import design_for
 from fastproto.models.learners.steps.reading import Steps
 from fastproto.models.parameters import EFFECT_PREFIX, Parameter
-from fastproto.models.population import POOLINGS
 from fastproto.models.priors import Normal
 from fastproto.models.stan import text
 from fastproto.models.stan.declarations import (
@@ -50,7 +49,7 @@ def standalone(
     covariates: Sequence[str],
 ) -> "Standalone":
     """The program for these trials or, without any, for trials like those of the default task."""
-    require_choice("pooling", pooling, POOLINGS)
+    require_choice("pooling", pooling, ("none", "partial"))
     covariates = [covariates] if isinstance(covariates, str) else list(covariates)
     if covariates and pooling == "none":
         raise InputError("covariates shift the means of a population. Add pooling='partial'.")

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from fastproto.inference.result import Fit
 from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model
 from fastproto.models.population import Hyperparameters
+from fastproto.models.population.structure import Structure
 from fastproto.models.simulation import task_for
 from fastproto.parallel import LOG
 
@@ -83,16 +84,16 @@ class FittedPopulation:
 
     Attributes:
         coefficients: [S, C, d].
-        sd: [S, G].
+        covariance: [S, k] in its unconstrained form.
         design: [J, C] the fitted subjects' coded covariates.
-        covariates: as the fit was given them.
+        structure: the fit's pooling options, with its covariates only if they are kept.
         columns: a row for each fitted subject, of the columns that do not change within one.
     """
 
     coefficients: np.ndarray
-    sd: np.ndarray
+    covariance: np.ndarray
     design: np.ndarray
-    covariates: tuple[str, ...]
+    structure: Structure
     columns: pd.DataFrame
 
     @classmethod
@@ -104,15 +105,16 @@ class FittedPopulation:
                 fit.model, fit.trials, pooling="partial", seed=fit.seed, workers=workers
             )
         assert fit.population is not None and fit.posterior.hyper is not None
-        coefficients, sd = fit.population.split(_thinned(fit.posterior.hyper, 0))
+        coefficients, covariance = fit.population.split(_thinned(fit.posterior.hyper, 0))
         design = fit.population.design
         if not (with_covariates and fit.covariates):
             average = design.mean(axis=0, keepdims=True) @ coefficients
-            return cls(average, sd, design[:, :1], (), pd.DataFrame())
+            structure = replace(fit.structure, covariates=(), targets={})
+            return cls(average, covariance, design[:, :1], structure, pd.DataFrame())
         assert fit.trials.table is not None
         by_subject = fit.trials.table.groupby(fit.trials.owner)
         columns = by_subject.first().loc[:, (by_subject.nunique() <= 1).all()]
-        return cls(coefficients, sd, design, fit.covariates, columns)
+        return cls(coefficients, covariance, design, fit.structure, columns)
 
     def turns(self, subjects: int) -> np.ndarray:
         """The fitted subject whose covariates each new one has. Groups keep their shares."""
@@ -124,9 +126,9 @@ class FittedPopulation:
 
     def draw(self, population: Hyperparameters, stream: Streams) -> np.ndarray:
         """hyper[h] for a population whose covariates may be coded on another scale."""
-        (s,) = _any_draw(stream, len(self.sd))
+        (s,) = _any_draw(stream, len(self.covariance))
         means = self.design[self.turns(len(population.design))] @ self.coefficients[s]
-        return population.join(np.linalg.lstsq(population.design, means)[0], self.sd[s])
+        return population.join(np.linalg.lstsq(population.design, means)[0], self.covariance[s])
 
 
 def _thinned(draws: np.ndarray, axis: int) -> np.ndarray:

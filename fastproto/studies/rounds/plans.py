@@ -11,7 +11,6 @@ from fastproto.inference.fitting import SAMPLERS, require_draws
 from fastproto.inference.result import Fit
 from fastproto.models.grid import Grid
 from fastproto.models.model import Model, plain, require_model
-from fastproto.models.population import POOLINGS
 from fastproto.studies.rounds.estimation import Estimation
 from fastproto.studies.rounds.fitted import (
     FittedPopulation,
@@ -142,7 +141,7 @@ def estimation_plan(
 def _population_sizes(
     pooling: str, subjects: Sequence[int] | None, usual: int, trials: int
 ) -> list[int]:
-    require_choice("pooling", pooling, POOLINGS)
+    require_choice("pooling", pooling, ("none", "partial"))
     if pooling == "partial":
         most = min(limits.SUBJECTS, limits.ROWS // trials)
         sizes = subjects or [usual if usual > 1 else _USUAL_SUBJECTS]

@@ -1,7 +1,7 @@
 """Rounds in which a whole population is simulated and fitted."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Final, Literal
 
@@ -15,6 +15,7 @@ from fastproto.models.effects.covariates import design_for
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.models.population import Hyperparameters
+from fastproto.models.population.structure import INDEPENDENT, Structure
 from fastproto.models.simulation import (
     draw_population,
     simulate_agents,
@@ -58,7 +59,7 @@ class PopulationEstimation(Estimation):
     def _copied(self) -> FittedPopulation | None:
         """The fitted population, if the subjects take their covariates from it."""
         fitted = self.fitted_population
-        return fitted if fitted is not None and fitted.covariates else None
+        return fitted if fitted is not None and fitted.structure.covariates else None
 
     @cached_property
     def _columns(self) -> dict[str, Any]:
@@ -66,15 +67,17 @@ class PopulationEstimation(Estimation):
         copied, size = self._copied, self.subjects
         return copied.covariates_of(size) if copied else two_groups(size, self.effect)
 
-    @property
-    def _covariates(self) -> list[str]:
-        return list(self._copied.covariates if self._copied else self._columns)
+    @cached_property
+    def _structure(self) -> Structure:
+        usual = INDEPENDENT if self.fitted_population is None else self.fitted_population.structure
+        return usual if self._copied else replace(usual, covariates=tuple(self._columns))
 
     def _hyperparameters(self, model: Model) -> Hyperparameters:
         each = np.arange(self.subjects + 1)
         rows = Trials(layout=self.layout, subjects=each[1:], offsets=each, restart=each[1:] > 0)
-        design = design_for(with_covariates(rows, self._columns), self._covariates)
-        return Hyperparameters(model, self.layout, design)
+        rows = with_covariates(rows, self._columns)
+        design = design_for(rows, self._structure.covariates)
+        return Hyperparameters(model, self.layout, design, self._structure, rows)
 
     @cached_property
     def _population(self) -> Hyperparameters:
@@ -82,9 +85,9 @@ class PopulationEstimation(Estimation):
 
     def prior_draws(self) -> Values:
         population, stream = self._hyperparameters(self.fit_model), Streams.from_seed(0, 1)
-        coefficients, sd = population.split(population.draw(stream, _PRIOR_DRAWS)[0])
+        hyper = population.draw(stream, _PRIOR_DRAWS)[0]
         z = stream.fork("subject").split(_PRIOR_DRAWS).normal(population.space.dimension)
-        first = population.design[0] @ coefficients + sd[:, population.sd_of] * z
+        first = population.subjects(hyper, z, population.design[0])
         return population.prior_rows | reported(self.fit_model, self.layout, first)
 
     def _draw(self, rounds: np.ndarray) -> tuple[dict[str, float], Values]:
@@ -119,8 +122,7 @@ class PopulationEstimation(Estimation):
             fitted,
             trials,
             stream.fork("fit").split(size),
-            pooling="partial",
-            covariates=self._covariates,
+            structure=self._structure,
             sampler=self.sampler,
             draws=self.draws,
         )

@@ -12,25 +12,26 @@ from functools import partial
 import numpy as np
 
 from fastproto.blocks import slices
-from fastproto.data.trials import Trials
 from fastproto.inference.convergence import MIN_ESS, worth_extending
-from fastproto.inference.density import checked_likelihood
 from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.inference.samplers import importance
 from fastproto.inference.samplers.chains import population_posterior
 from fastproto.inference.samplers.gibbs.sweeps import Chains, Likelihood
-from fastproto.inference.samplers.gibbs.tuning import LANES, Draws, to_hyper
+from fastproto.inference.samplers.gibbs.tuning import Draws, has_settled
+from fastproto.kernels.sampling.transport import LANES
 from fastproto.kernels.streams import Streams
-from fastproto.models.model import Model
+from fastproto.models.binding import BoundModel
 from fastproto.models.population import Population
 from fastproto.parallel import LOG, progress_bar, threads_for
 
-MOST_SWEEPS = 32_000  # of each chain, over the draws that are kept
-MOST_GROUP_SWEEPS = 4_000  # the same, when only the population's parameters are wanted
+MOST_SWEEPS = 64_000  # of each chain, over the draws that are kept
+MOST_GROUP_SWEEPS = 8_000  # the same, when only the population's parameters are wanted
 
-_WINDOWS = (8, 12, 20)  # the sweeps of each part of the warm-up, for each coordinate
+_WINDOWS = (15, 25, 50, 80, 120, 160)  # the sweeps of each part of the warm-up
+_PER_COORDINATE = 3  # further sweeps in each
+_LEAST_WINDOWS = 3
 _STARTING_DRAWS = 128  # for each coordinate, taken from an unpooled fit
-_SETTLING = 12  # sweeps in which the step sizes adapt to the last tuning
+_SETTLING = 20  # sweeps in which the step sizes adapt to the last tuning
 
 
 def sample_population(
@@ -61,16 +62,23 @@ def sample_population(
         ThreadPoolExecutor(workers) as pool,
         progress_bar(0, progress, unit=" sweeps") if progress else nullcontext() as bar,
     ):
-        threads = threads_for(
-            lambda: checked_likelihood(model, trials, unpooled[:, :LANES]), workers
-        )
-        likelihood_of = partial(_shared_likelihood, model, pool, threads)
-        chains = Chains(population, likelihood_of, unpooled, streams, bar)
-        for sweeps in _WINDOWS:
-            chains.tune(chains.run(sweeps * max(population.space.dimension, 2), adapt=True))
-        chains.run(_SETTLING, adapt=True)
+        likelihood = population.bound.checked_likelihood
+        threads = threads_for(lambda: likelihood(unpooled[:, :LANES]), workers)
+        chains = Chains(population, partial(_threaded, pool, threads), unpooled, streams, bar)
+        _warm_up(chains)
         announce, group_only = bar is not None and bar.disable, separate_draws is not None
         return _until_converged(chains, draws, announce=announce, group_only=group_only)
+
+
+def _warm_up(chains: Chains) -> None:
+    """Tune in windows, and add further ones for as long as the chains' populations disagree."""
+    extra = _PER_COORDINATE * chains.population.space.dimension
+    for i, sweeps in enumerate(_WINDOWS):
+        window = chains.run(sweeps + extra, adapt=True)
+        chains.tune(window, settled=i > 0)
+        if i >= _LEAST_WINDOWS - 1 and has_settled(window.hyper):
+            break
+    chains.run(_SETTLING, adapt=True)
 
 
 def _until_converged(chains: Chains, draws: int, *, announce: bool, group_only: bool) -> Posterior:
@@ -113,23 +121,19 @@ def _posterior(population: Population, kept: Draws, draws: int) -> Posterior:
     def by_run(x: np.ndarray) -> np.ndarray:
         return x.reshape(CHAINS, -1, *x.shape[2:])[:, : draws // CHAINS]
 
-    hyper = to_hyper(population, by_run(kept.position.swapaxes(0, 1)))
-    theta = by_run(kept.theta.transpose(2, 0, 1, 3))
+    hyper, theta = by_run(kept.hyper.swapaxes(0, 1)), by_run(kept.theta.transpose(3, 0, 1, 2))
     return population_posterior("gibbs", population, hyper, theta)
 
 
-def _shared_likelihood(
-    model: Model, pool: ThreadPoolExecutor, threads: int, trials: Trials
-) -> Likelihood:
-    """The likelihood of these trials, with their subjects shared among the pool's threads."""
-    if threads == 1:
-        return partial(checked_likelihood, model, trials)
-    parts = slices(trials.n_subjects, -(-trials.n_subjects // threads))
-    first, *rest = [(trials.take(part), part) for part in parts]
+def _threaded(pool: ThreadPoolExecutor, threads: int, bound: BoundModel) -> Likelihood:
+    """The likelihood, with the subjects shared among the pool's threads."""
+    subjects = bound.trials.n_subjects
+    if threads == 1 or subjects == 1:
+        return bound.checked_likelihood
+    (first, own), *rest = [(bound.take(x), x) for x in slices(subjects, -(-subjects // threads))]
 
-    def shared(theta: np.ndarray) -> np.ndarray:
-        others = [pool.submit(checked_likelihood, model, some, theta[x]) for some, x in rest]
-        own = checked_likelihood(model, first[0], theta[first[1]])
-        return np.concatenate([own, *(other.result() for other in others)])
+    def likelihood(theta: np.ndarray) -> np.ndarray:
+        others = [pool.submit(some.checked_likelihood, theta[x]) for some, x in rest]
+        return np.concatenate([first.checked_likelihood(theta[own]), *(x.result() for x in others)])
 
-    return shared
+    return likelihood

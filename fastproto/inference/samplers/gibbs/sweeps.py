@@ -1,40 +1,48 @@
-"""A population's chains, and the moves that make up a sweep.
+"""A population's chains, and the three moves that make up a sweep.
 
-Each subject's log-likelihood is approximated by a quadratic, which gives the coordinates z of
-`fastproto.kernels.sampling.conditionals`. A sweep goes twice through three kinds of move:
+1. Each subject moves, given the population. The proposal comes in turn from the subject's surrogate
+   likelihood, as an independent draw or a local step, and from a mixture that covers all the peaks
+   seen so far. Subjects who mix slowly move several times.
+2. The population moves, given the subjects, which needs no likelihood. This mixes well where the
+   trials say much about each subject.
+3. The population moves, and every subject is carried along at the same quantile of its surrogate
+   posterior (see `fastproto.kernels.sampling.transport`). This mixes well where they say little.
 
-1. Each subject moves by itself. The proposal is, in turn, an independent Student-t in z; a jump
-   from a mixture that covers all its peaks, tried more often if it is slow; and a local step in z.
-2. The means and SDs are drawn given the subjects, which needs no likelihood. This mixes well where
-   the trials say much.
-3. The means and SDs move, and every subject is carried along at its z. This mixes well where the
-   trials say little. The first time all of them move, and the second time one parameter's.
-
-Every move is Metropolis-Hastings, so it is exact however poor the approximations are.
+Every move is Metropolis-Hastings, so it is exact however poor the surrogates are.
 """
 
 import itertools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastproto.data.trials import Trials
-from fastproto.inference.samplers.gibbs import tuning
-from fastproto.inference.samplers.gibbs.tuning import LANES, Draws
+from fastproto.inference.samplers.gibbs import surrogates, tuning
+from fastproto.inference.samplers.gibbs.tuning import Draws
 from fastproto.inference.samplers.proposal import Proposal
-from fastproto.kernels.sampling.gibbs import population_moves, subject_moves
-from fastproto.kernels.sampling.gibbs.state import Hyperprior, State, workspace
+from fastproto.kernels.sampling.transport import LANES, Noise, Normals, Surrogate, transport
 from fastproto.kernels.streams import Streams
+from fastproto.models.binding import BoundModel
 from fastproto.models.population import Population
 
 type Likelihood = Callable[[np.ndarray], np.ndarray]  # from theta[J, n, d] to [J, n]
 
 _ACCEPTANCE = 0.3  # at which step sizes aim
-_COMPONENTS = 3  # of each of a subject's two mixtures, beside a broad one
+_LOCAL, _JUMPS = 0.4, 0.25  # shares of the subjects' moves; the rest are draws from the surrogate
 _ALL_PEAKS_SHARE = 0.3  # of the jumps: from a mixture of every peak seen, with pooling or without
-_MOST_TRIES = 7  # that every subject has at a jump, after runs in which some got stuck
-_TUNING_SWEEPS = 128  # the most to which subjects' proposals are fitted
+_TUNING_SWEEPS = 96  # the most to which subjects' proposals are fitted
+_CONSTANT = 0.1  # the weight of the surrogates' constant terms, over all subjects together
+
+
+class _Pass(NamedTuple):
+    """Some subjects who move together, and how many times in a sweep."""
+
+    subjects: np.ndarray | slice
+    times: int
+    likelihood: Likelihood
+    surrogate: Surrogate
+    jumps: Surrogate
 
 
 class Chains:
@@ -43,140 +51,172 @@ class Chains:
     def __init__(
         self,
         population: Population,
-        likelihood_of: Callable[[Trials], Likelihood],
+        likelihood_of: Callable[[BoundModel], Likelihood],
         unpooled: np.ndarray,
         stream: Streams,
         bar: Any = None,
     ) -> None:
         """Start from ``unpooled[J, S, d]``, draws of each subject without pooling."""
         self.population, self.likelihood_of, self.bar = population, likelihood_of, bar
-        self.likelihood = likelihood = likelihood_of(population.trials)
-        self.keys, self.random = _keys(stream.fork("moves")), stream.fork("blocks").generator()
+        self.varying, self.likelihood = (
+            population.covariance.varying,
+            likelihood_of(population.bound),
+        )
+        self.random = stream.fork("moves").generator()
         self.streams = stream.fork("mixtures").split(len(unpooled))
-        design = np.ascontiguousarray(population.design)
-        normal = population.normal_approximation()
-        self.prior = Hyperprior(design, population.sd_of, population.sd_rate, *normal)
-        self.gram = design.T @ design
-        position, theta = tuning.starts(population, unpooled, self.random)
-        self.state = State(position, self._log_prior(position), theta, likelihood(theta))
-        self.proposal = State(*map(np.empty_like, self.state))
-        self.work = workspace(self.prior, self.state)
+        self.hyper, self.theta = tuning.starts(population, unpooled, self.random)
+        self.log_likelihood = self.likelihood(self.theta.mT)
 
-        self.subject_turns = itertools.cycle([self._redraw, self._jump, self._step])
-        self.quadratics = tuning.fit_quadratics(unpooled, likelihood(unpooled))
-        self.all_peaks = Proposal.fit_draws(unpooled, _COMPONENTS, self.streams)
-        self._set_jumps(self.all_peaks, np.arange(len(theta)))
+        self.proposed: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_TUNING_SWEEPS // 2)
+        self.step_size, self.repeats = np.full(len(unpooled), 0.5), np.ones(len(unpooled), int)
+        self.all_peaks = self.mixture = Proposal.fit_draws(unpooled, 3, self.streams)
         self.additions = 0  # calls of `add_components`
-        self.step_size = np.full(len(theta), 0.5)
-        self.blocks: population_moves.Blocks | None = None  # until there are draws to fit them to
-        self.block_shares = np.ones(1)
+        self.unpooled = (unpooled, self.likelihood(unpooled))
+        self._plan(surrogates.fit_quadratics(*self.unpooled), unpooled)
+        self.blocks, self.block_shares = tuning.fit_blocks(population, self.hyper[None], [])
 
     def run(self, kept: int, thinning: int = 1, *, adapt: bool = False) -> Draws:
         """So many further draws of each chain. Only a warm-up may `adapt` the step sizes."""
-        now = (self.state.position, self.state.theta, self.state.log_likelihood)
-        out, shares = Draws(*(np.empty((kept, *x.shape)) for x in now)), self.block_shares
-        chosen = 1 + self.random.choice(len(shares), (kept, thinning, LANES), p=shares)
+        now = (self.hyper, self.theta, self.log_likelihood)
+        out = Draws(*(np.empty((kept, *x.shape)) for x in now))
+        chosen = self.random.choice(len(self.blocks), (kept, thinning), p=self.block_shares)
         if self.bar is not None:
             self.bar.total += kept * thinning
         for i in range(kept):
-            for blocks in chosen[i]:
-                self._sweep(blocks, adapt * 2 / (i + 4) ** 0.5)
+            for block in chosen[i]:
+                self._sweep(self.blocks[block], adapt * 2 / (i + 4) ** 0.5)
             for record, x in zip(out, now, strict=True):
                 record[i] = x
             if self.bar is not None:
                 self.bar.update(thinning)
         return out
 
-    def tune(self, draws: Draws) -> None:
-        """Fit every proposal to the later part of these draws."""
-        position, theta, values = (x[len(x) // 3 :] for x in draws)
-        some = slice(None, None, -(-len(position) // _TUNING_SWEEPS))
-        theta, values = theta[some], values[some]
-        if self.blocks is not None:
-            source = tuning.restarts(self.population, Draws(position[some], theta, values))
-            for x, axis in zip(self.state, (0, 0, 1, 1), strict=True):
+    def tune(self, draws: Draws, *, settled: bool = True) -> None:
+        """Fit every proposal to the later part of these draws.
+
+        Until the chains have `settled`, none is restarted and no costly surrogate is fitted.
+        """
+        draws = Draws(*(x[len(x) // 3 :] for x in draws))
+        some = slice(None, None, -(-len(draws.hyper) // _TUNING_SWEEPS))
+        hyper, (few, theta, values) = draws.hyper, (x[some] for x in draws)
+        if settled:
+            source = tuning.restarts(self.population, Draws(few, theta, values))
+            for x, axis in ((self.hyper, 0), (self.theta, 2), (self.log_likelihood, 1)):
                 x[...] = x.take(source, axis)
-            position, theta, values = position[:, source], theta[:, :, source], values[..., source]
-        tries = tuning.allot_tries(theta, min(1 + 2 * self.additions, _MOST_TRIES))
-        theta = theta.swapaxes(0, 1).reshape(theta.shape[1], -1, theta.shape[-1])
-        values = values.swapaxes(0, 1).reshape(len(theta), -1)
-        self.quadratics = tuning.fit_quadratics(theta, values)
-        mixture = Proposal.fit_draws(theta, _COMPONENTS, self.streams)
-        self._set_jumps(mixture.blend(self.all_peaks, _ALL_PEAKS_SHARE), tries)
-        self.blocks, self.block_shares = tuning.fit_blocks(self.population, position, self.blocks)
+            hyper, theta, values = hyper[:, source], theta[..., source], values[..., source]
+            self.repeats = tuning.allot_repeats(theta, self.repeats)
+        points, values = tuning.by_subject(theta, values)
+        mixture = Proposal.fit_draws(points, 3, self.streams)
+        self.mixture = mixture.blend(self.all_peaks, _ALL_PEAKS_SHARE)
+        surrogate = surrogates.fit_quadratics(points, values)
+        if settled:
+            proposed = tuning.by_subject(*map(np.array, zip(*self.proposed, strict=True)))
+            surrogate = surrogates.refine(
+                surrogate, (points, values), self.unpooled, proposed, self.streams
+            )
+        self._plan(surrogate, points)
+        self.blocks, self.block_shares = tuning.fit_blocks(self.population, hyper, self.blocks)
 
     def add_components(self, draws: Draws) -> None:
-        """Give all later tunings more tries, and components where these draws got stuck."""
+        """Give all later tunings mixture components where these draws got stuck."""
         points, weights = tuning.poorly_covered(self.population, draws, self.mixture)
         found = Proposal.fit_mixture(points, weights, 2, self.streams)
         self.additions += 1
         self.all_peaks = self.all_peaks.blend(found, 1 / (self.additions + 1))
 
-    def _sweep(self, chosen: np.ndarray, rate: float) -> None:
-        """`chosen` is each chain's block, and `rate` how fast step sizes adapt."""
-        for blocks in (np.zeros_like(chosen), chosen):
-            next(self.subject_turns)(rate)
-            self._move_given_subjects()
-            self._move_population(blocks, rate)
+    def _plan(self, surrogate: Surrogate, points: np.ndarray) -> None:
+        """Set the subjects' passes, from their surrogates near ``points[J, n, d]``."""
+        some = points[:, :: -(-points.shape[1] // 128)]
+        self.surrogate = surrogates.with_constant(surrogate, some, _CONSTANT / len(points))
+        both = (self.surrogate, surrogates.from_mixture(self.mixture))
+        self.passes = [_Pass(slice(None), 1, self.likelihood, *both)]
+        levels = np.union1d(1, self.repeats)
+        for fewer, level in itertools.pairwise(levels):
+            slow = np.flatnonzero(self.repeats >= level)
+            likelihood = self.likelihood_of(self.population.bound.take(slow))
+            own = (Surrogate(*(x[slow] for x in each)) for each in both)
+            self.passes.append(_Pass(slow, level - fewer, likelihood, *own))
 
-    def _set_jumps(self, mixture: Proposal, tries: np.ndarray) -> None:
-        self.mixture = mixture
-        self.jumps = subject_moves.Jumps(tries, mixture.share, mixture.components)
-        self.jump_likelihood = self.likelihood_of(self.population.trials.take(tries))
+    def _sweep(self, block: tuning.Block, rate: float) -> None:
+        """`rate` is how fast the step sizes adapt."""
+        self.hyper[:] = self.population.update(self.hyper, self.theta.T, self.random)
+        prior, log_scale = self._normals(self.hyper)
+        for group in self.passes:
+            own = prior._replace(mean=prior.mean[group.subjects])
+            for _ in range(group.times):
+                self._move_subjects(group, own, rate)
+        self._carry_subjects(block, prior, log_scale, rate)
 
-    def _jump(self, rate: float) -> None:
-        theta = np.empty((len(self.jumps.subject), *self.state.theta.shape[1:]))
-        subject_moves.propose_jumps(next(self.keys), self.jumps, theta)
-        values, given = self.jump_likelihood(theta), (self.prior, self.jumps, self.state)
-        subject_moves.accept_jumps(next(self.keys), *given, theta, values, self.work)
+    def _normals(self, hyper: np.ndarray) -> tuple[Normals, np.ndarray]:
+        """The subjects' prior, and [B] half the log determinant of its precision."""
+        coefficients, covariance = self.population.split(hyper)
+        precision, log_scale = self.population.covariance.precision(covariance)
+        by_column = coefficients.transpose(1, 2, 0).reshape(coefficients.shape[1], -1)
+        mean = (self.population.design @ by_column).reshape(self.theta.shape)
+        return Normals(mean, np.ascontiguousarray(precision.transpose(1, 2, 0))), log_scale
 
-    def _redraw(self, rate: float) -> None:
-        self._move_subjects(np.full_like(self.step_size, np.inf))
+    def _noise(self, keep: np.ndarray) -> Noise:
+        normal = self.random.standard_normal((len(keep), len(self.varying), LANES))
+        return Noise(keep, normal, self.random.random((len(keep), 2, LANES)))
 
-    def _step(self, rate: float) -> None:
-        accepted = self._move_subjects(self.step_size)
+    def _move_subjects(self, group: _Pass, prior: Normals, rate: float) -> None:
+        at, turn = group.subjects, self.random.random()
+        theta, values = self.theta[at], self.log_likelihood[at]
+        keep = np.zeros(values.shape)
+        if is_local := turn < _LOCAL:
+            size = self.step_size[at, None] * (0.5 + self.random.random(LANES))
+            keep = np.sqrt(1 - np.square(size).clip(max=1))
+        if turn < 1 - _JUMPS:
+            new, ratio = transport(
+                group.surrogate, self.varying, prior, prior, theta, self._noise(keep)
+            )
+        else:
+            flat = prior._replace(precision=np.zeros_like(prior.precision))
+            new, ratio = transport(group.jumps, self.varying, flat, flat, theta, self._noise(keep))
+            ratio += self._log_density(prior, new) - self._log_density(prior, theta)
+        proposed = group.likelihood(new.mT)
+        with np.errstate(invalid="ignore"):
+            accepted = self.random.standard_exponential(ratio.shape) > values - proposed - ratio
+        self.theta[at] = np.where(accepted[:, None], new, theta)
+        self.log_likelihood[at] = np.where(accepted, proposed, values)
+        if isinstance(at, slice):
+            self.proposed.append((new, proposed))
+        if is_local and rate:
+            change = rate * (accepted.mean(axis=1) - _ACCEPTANCE)
+            self.step_size[at] = _adapted(self.step_size[at], change)
+
+    def _log_density(self, prior: Normals, theta: np.ndarray) -> np.ndarray:
+        """[J, B] up to a constant."""
+        offset = (theta - prior.mean)[:, self.varying].T
+        return -(prior.precision.T @ offset * offset).sum(axis=1).T / 2
+
+    def _carry_subjects(
+        self, block: tuning.Block, prior: Normals, log_scale: np.ndarray, rate: float
+    ) -> None:
+        population, sds = self.population, self.population.log_sds
+        new, ratio = block.propose(tuning.to_position(population, self.hyper), self.random)
+        possible = (new[:, sds] > 0).all(axis=1)
+        new[:, sds] = 2 * np.log(np.abs(new[:, sds]))
+        new[~possible] = self.hyper[~possible]
+        both = np.stack([self.hyper, new])
+        before, after = population.log_prior(both) - both[..., sds].sum(axis=-1) / 2  # Jacobian
+        moved, new_scale = self._normals(new)
+        uniform = self.random.random((len(self.theta), 2, LANES))
+        noise = Noise(np.ones(self.log_likelihood.shape), np.zeros(self.theta.shape), uniform)
+        theta, each = transport(self.surrogate, self.varying, prior, moved, self.theta, noise)
+        values = self.likelihood(theta.mT)
+        with np.errstate(invalid="ignore"):
+            ratio += (each + values - self.log_likelihood).sum(axis=0)
+        ratio += after - before + len(theta) * (new_scale - log_scale)
+        accepted = possible & (self.random.standard_exponential(LANES) > -ratio)
+        np.copyto(self.hyper, new, where=accepted[:, None])
+        np.copyto(self.theta, theta, where=accepted)
+        np.copyto(self.log_likelihood, values, where=accepted)
         if rate:
-            self.step_size = _adapted(self.step_size, rate * (accepted - _ACCEPTANCE), 1.0)
-
-    def _move_subjects(self, step_size: np.ndarray) -> np.ndarray:
-        """[J] the share of chains that accepted."""
-        state, theta = self.state, self.proposal.theta
-        ratio, accepted = np.empty_like(state.log_likelihood), np.empty(len(theta))
-        given = (self.prior, self.quadratics, step_size, state)
-        subject_moves.propose_subjects(next(self.keys), *given, theta, ratio, self.work)
-        values = self.likelihood(theta)
-        subject_moves.accept_subjects(next(self.keys), state, theta, values, ratio, accepted)
-        return accepted
-
-    def _move_given_subjects(self) -> None:
-        arrays = (self.state, self.proposal, np.empty(LANES), self.work)
-        population_moves.propose_coefficients(next(self.keys), self.prior, self.gram, *arrays)
-        self.proposal.log_prior[:] = self._log_prior(self.proposal.position)
-        population_moves.accept_coefficients_and_move_sds(next(self.keys), self.prior, *arrays)
-
-    def _move_population(self, chosen: np.ndarray, rate: float) -> None:
-        if (blocks := self.blocks) is None:
-            return
-        proposal, (ratio, accepted) = self.proposal, np.empty((2, LANES))
-        given = (self.prior, self.quadratics, blocks, chosen, self.state)
-        population_moves.propose_population(next(self.keys), *given, proposal, ratio, self.work)
-        proposal.log_prior[:] = self._log_prior(proposal.position)
-        proposal.log_likelihood[:] = self.likelihood(proposal.theta)
-        population_moves.accept_population(next(self.keys), self.state, proposal, ratio, accepted)
-        if rate:
-            excess = np.bincount(chosen, accepted - _ACCEPTANCE, len(blocks.size))
-            excess /= np.bincount(chosen, minlength=len(blocks.size)).clip(4)
-            blocks.step_size[:] = _adapted(blocks.step_size, rate * excess, 2.0)
-
-    def _log_prior(self, position: np.ndarray) -> np.ndarray:
-        space = self.population.space
-        return space.log_prior(position[:, : space.dimension])
+            block.step_size = float(
+                _adapted(block.step_size, rate * (accepted.mean() - _ACCEPTANCE))
+            )
 
 
-def _adapted(step_size: np.ndarray, change: np.ndarray, most: float) -> np.ndarray:
-    return (step_size * np.exp(change)).clip(1e-3, most)
-
-
-def _keys(stream: Streams) -> Iterator[np.uint64]:
-    for batch in itertools.count():
-        yield from stream.fork(f"batch {batch}").split(1024).keys
+def _adapted(step_size: Any, change: Any) -> np.ndarray:
+    return np.clip(step_size * np.exp(change), 1e-3, 2.0)

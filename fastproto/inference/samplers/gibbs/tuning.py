@@ -1,86 +1,100 @@
-"""Where the chains start, and the proposals that are fitted to their warm-up.
+"""Where the chains start, and how their effort is divided, as learnt in the warm-up.
 
 All of it decides how fast the sampler mixes, never what it samples.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from fastproto.inference.posterior import CHAINS
 from fastproto.inference.samplers.proposal import Proposal
-from fastproto.kernels.sampling.conditionals import Quadratics
-from fastproto.kernels.sampling.gibbs.population_moves import Blocks
+from fastproto.kernels.sampling.transport import LANES
 from fastproto.models.population import Population
 
-LANES = 16  # chains, which the likelihood scores side by side; the same on any processor
-
 _START_SPREADS = (1, 1 / 2, 1 / 4, 1 / 8)  # of each run's subjects, over that of the unpooled fits
-_EXTRA, _MOST_EXTRA = 8, 32  # further tries at a jump for a slow subject, and for the slowest
+_MOST_REPEATS = 32  # moves of the slowest subject in a sweep
 _POORLY_COVERED = 0.02  # the share of a subject's draws to which further components are fitted
-_RIDGE = 1e-6
-_DEEPEST = 10  # for each coordinate, how far below its median a log-likelihood still counts
+_SETTLED = 0.5  # the share of a variance that may lie between half-chains when a warm-up ends
+_WHOLE = 0.4  # the share of the moves of a population that change all its parameters at once
+_DF = 6  # degrees of freedom of the Student-t that a block's proposal leaves invariant
 
 
 class Draws(NamedTuple):
-    """n states of B chains, as in `fastproto.kernels.sampling.gibbs.state.State`."""
+    """n states of B chains."""
 
-    position: np.ndarray  # [n, B, h]
-    theta: np.ndarray  # [n, J, B, d]
+    hyper: np.ndarray  # [n, B, h]
+    theta: np.ndarray  # [n, J, d, B]
     log_likelihood: np.ndarray  # [n, J, B]
 
 
-def to_hyper(population: Population, position: np.ndarray) -> np.ndarray:
-    """``position[..., h]`` as `Population` takes it."""
-    coefficients, roots = np.split(position, [-len(population.sd_rate)], axis=-1)
-    return np.concatenate([coefficients, 2 * np.log(roots)], axis=-1)
+def by_subject(theta: np.ndarray, log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Those two arrays of `Draws`, with the chains joined: [J, n·B, d] and [J, n·B]."""
+    _, subjects, d, _ = theta.shape
+    points = theta.transpose(1, 0, 3, 2).reshape(subjects, -1, d)
+    return points, log_likelihood.swapaxes(0, 1).reshape(subjects, -1)
 
 
 def starts(
     population: Population, unpooled: np.ndarray, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """position[B, h] and theta[J, B, d], far apart in both the means and the SDs.
+    """hyper[B, h] and theta[J, d, B], far apart in both the means and the SDs.
 
     Each chain takes its own draws of the unpooled fits, and shrinks them by its run's factor
-    towards the average of a few random subjects.
+    towards the average of a few random subjects. A shared coordinate starts at the mean of those.
     """
     theta = unpooled[:, :LANES]
     anchor = theta[random.integers(len(theta), size=(4, LANES)), np.arange(LANES)].mean(axis=0)
-    theta = anchor + np.repeat(_START_SPREADS, LANES // CHAINS)[:, None] * (theta - anchor)
-    effects = np.zeros((LANES, population.design[0, 1:].size * theta.shape[-1]))
-    owned = np.equal.outer(population.sd_of, np.arange(len(population.sd_rate)))
-    variance = (theta.var(axis=0) @ owned / owned.sum(axis=0)).clip(1e-12)
-    return np.hstack([theta.mean(axis=0), effects, variance**0.25]), np.ascontiguousarray(theta)
+    spread = np.zeros((LANES, theta.shape[-1]))
+    spread[:, population.covariance.varying] = np.repeat(_START_SPREADS, LANES // CHAINS)[:, None]
+    theta = anchor + spread * (theta - anchor)
+    return population.estimate(theta.transpose(1, 2, 0)), np.ascontiguousarray(theta.mT)
+
+
+def _z_scores(population: Population, hyper: np.ndarray, theta: np.ndarray) -> np.ndarray:
+    """[n, J, v, B] the subjects' standardised places in their population, for parts of `Draws`."""
+    coefficients, covariance = population.split(hyper)
+    offset = theta.transpose(0, 3, 2, 1) - (population.design @ coefficients).mT
+    whitener = np.linalg.inv(population.covariance.factor(covariance))
+    return (whitener @ offset[:, :, population.covariance.varying]).transpose(0, 3, 2, 1)
+
+
+def has_settled(hyper: np.ndarray) -> bool:
+    """Whether the chains of ``hyper[n, B, h]`` roughly agree, after their first third."""
+    later = hyper[len(hyper) // 3 :]
+    halves = np.hstack([x.mean(axis=0, keepdims=True) for x in np.array_split(later, 2)])[0]
+    return bool((halves.var(axis=0) < _SETTLED * later.var(axis=(0, 1))).all())
 
 
 def restarts(population: Population, draws: Draws) -> np.ndarray:
     """[B] the chain from which each goes on: itself, unless it is caught on a negligible peak.
 
     The log mass of a chain's peak is taken as its mean log density plus its entropy. That is rough,
-    so only a very wide gap counts, and peaks of similar mass are left for the gate to find.
+    so only a very wide gap counts, and peaks of similar mass are left for R-hat to find.
     """
-    coefficients, sd = population.split(to_hyper(population, draws.position))
-    sd = sd[:, None, :, population.sd_of]
-    offset = draws.theta - (population.design @ coefficients).swapaxes(1, 2)
-    density = draws.log_likelihood - (np.square(offset / sd) / 2 + np.log(sd)).sum(axis=-1)
-    entropy = np.log(offset.std(axis=0).clip(1e-300)).sum(axis=-1)
-    mass = (density.mean(axis=0) + entropy).sum(axis=0)
-    caught = mass < mass.max() - 20 - 3 * np.sqrt(offset[0, :, 0].size)
+    z = _z_scores(population, draws.hyper, draws.theta)
+    density, spread = draws.log_likelihood - np.square(z).sum(axis=2) / 2, z.std(axis=0)
+    mass = (density.mean(axis=0) + np.log(spread.clip(1e-300)).sum(axis=1)).sum(axis=0)
+    caught = mass < mass.max() - 20 - 3 * np.sqrt(spread[..., 0].size)
     source = np.arange(LANES)
     source[caught] = np.resize(source[~caught], caught.sum())
     return source
 
 
-def allot_tries(theta: np.ndarray, least: int) -> np.ndarray:
-    """[T] the subject of each jump, from ``theta[n, J, B, d]``.
+def allot_repeats(theta: np.ndarray, repeats: np.ndarray) -> np.ndarray:
+    """[J] how often each subject should move in a sweep, from the draws that `repeats` gave.
 
-    Everyone has the `least`, and about J more go to the few whose chains agree far less than most.
+    Those whose chains disagree far more than most get more moves, as a power of two. Together, the
+    further moves cost about as much as two moves of everyone.
     """
-    disagreement = (theta.mean(axis=0).var(axis=1) / theta.var(axis=(0, 2)).clip(1e-300)).max(-1)
-    excess = (disagreement / np.median(disagreement).clip(1e-300) - 1.5).clip(0)
-    extra = np.minimum(_EXTRA * excess, _MOST_EXTRA)
-    extra *= min(1, max(len(extra), _MOST_EXTRA) / extra.sum().clip(1))
-    return np.repeat(np.arange(len(extra)), least + np.rint(extra).astype(int))
+    disagreement = (theta.mean(axis=0).var(axis=-1) / theta.var(axis=(0, 3)).clip(1e-300)).max(-1)
+    slowness = disagreement / (1 - disagreement).clip(0.02)
+    extra = (repeats * slowness / (1.5 * np.median(slowness).clip(1e-300)) - 1).clip(
+        0, _MOST_REPEATS
+    )
+    extra *= min(1, 2 * max(len(extra), _MOST_REPEATS) / extra.sum().clip(1))
+    return 2 ** np.rint(np.log2(1 + extra)).astype(int)
 
 
 def poorly_covered(
@@ -90,65 +104,67 @@ def poorly_covered(
 
     A chain that reaches such a point, as on a minor peak, stays there for long.
     """
-    coefficients, sd = population.split(to_hyper(population, draws.position.mean(axis=(0, 1))))
-    points = draws.theta.transpose(1, 3, 0, 2).reshape(*draws.theta.shape[1::2], -1)
-    z = (points - (population.design @ coefficients)[..., None]) / sd[population.sd_of, None]
-    log_ratio = draws.log_likelihood.swapaxes(0, 1).reshape(len(points), -1)
-    log_ratio = log_ratio - np.square(z).sum(axis=1) / 2 - mixture.log_density(points)
+    typical = draws.hyper.mean(axis=(0, 1), keepdims=True)
+    z = _z_scores(population, typical, draws.theta)
+    density = draws.log_likelihood - np.square(z).sum(axis=2) / 2
+    points, density = by_subject(draws.theta, density)
+    log_ratio = density - mixture.log_density(points.mT)
     chosen = log_ratio >= np.quantile(log_ratio, 1 - _POORLY_COVERED, axis=1, keepdims=True)
-    return points, chosen / chosen.sum(axis=1, keepdims=True)
+    return np.ascontiguousarray(points.mT), chosen / chosen.sum(axis=1, keepdims=True)
+
+
+def to_position(population: Population, hyper: np.ndarray) -> np.ndarray:
+    """`hyper` with each SD's square root for its logarithm, whose posterior is nearer normal."""
+    position = hyper.copy()
+    position[..., population.log_sds] = np.exp(hyper[..., population.log_sds] / 2)
+    return position
+
+
+@dataclass
+class Block:
+    """Some entries of a position. Given the rest, they are roughly Student-t once whitened."""
+
+    entries: np.ndarray  # [k]
+    centre: np.ndarray  # [h]
+    whitener: np.ndarray  # [h, k]
+    root: np.ndarray  # [k, k] the change of the entries for each white coordinate
+    step_size: float
+
+    def propose(
+        self, position: np.ndarray, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A Crank-Nicolson step from ``position[B, h]``, and the log ratio of the proposals.
+
+        With a step size of 1 or more the new entries are an independent draw.
+        """
+        white, df = (position - self.centre) @ self.whitener, _DF + len(self.entries)
+        size = np.minimum(self.step_size * (0.5 + random.random()), 1)
+        before = _DF + np.vecdot(white, white)
+        chi_square = random.chisquare(df if size < 1 else _DF, len(white))
+        scale = size * np.sqrt((before if size < 1 else _DF) / chi_square)
+        moved = (1 - size**2) ** 0.5 * white + scale[:, None] * random.standard_normal(white.shape)
+        new = position.copy()
+        new[:, self.entries] += (moved - white) @ self.root
+        return new, df / 2 * np.log((_DF + np.vecdot(moved, moved)) / before)
 
 
 def fit_blocks(
-    population: Population, position: np.ndarray, earlier: Blocks | None
-) -> tuple[Blocks, np.ndarray]:
-    """From ``position[n, B, h]``: a block of all entries, and one of those that go with each SD.
+    population: Population, hyper: np.ndarray, earlier: list[Block]
+) -> tuple[list[Block], np.ndarray]:
+    """From ``hyper[n, B, h]``: a block of all entries, and one for each of `Population.blocks`.
 
-    Also [G] how often to take each of the latter, which is more often the slower it has mixed.
+    Also how often to take each, which is more often the slower its entries have mixed.
     """
-    groups, size = np.arange(len(population.sd_rate)), population.size
-    group_of = np.append(np.tile(population.sd_of, population.design.shape[1]), groups)
-    members = [np.arange(size), *(np.flatnonzero(group_of == g) for g in groups)]
-    covariance = np.cov(position.reshape(-1, size).T)
-    shrinkage, variance = size / (size + len(position)), covariance.diagonal()
+    position, size = to_position(population, hyper), population.size
+    members = [np.arange(size), *population.blocks()]
+    covariance = np.atleast_2d(np.cov(position.reshape(-1, size).T))
+    shrinkage, variance = size / (size + 4 * len(position)), covariance.diagonal()
     precision = np.linalg.inv((1 - shrinkage) * covariance + np.diag(shrinkage * variance + 1e-18))
-    root = np.zeros((len(members), size, size))
-    for rows, own in zip(root, members, strict=True):
-        rows[: len(own), own] = np.linalg.inv(np.linalg.cholesky(precision[np.ix_(own, own)]))
-    blocks = Blocks(
-        size=np.array([len(own) for own in members]),
-        centre=position.mean(axis=(0, 1)),
-        whitener=root @ precision,
-        root=root,
-        step_size=np.full(len(members), 0.5) if earlier is None else earlier.step_size,
-    )
-    slowness = variance / np.square(np.diff(position, axis=0)).mean(axis=(0, 1)).clip(1e-300)
-    shares = np.array([slowness[own].max() for own in members[1:]]).clip(0.5, 100)
-    return blocks, shares / shares.sum()
-
-
-def fit_quadratics(theta: np.ndarray, log_likelihood: np.ndarray) -> Quadratics:
-    """By least squares of ``log_likelihood[J, n]`` on ``theta[J, n, d]``, without negative axes."""
-    curvature, slope = zip(*map(_fit_quadratic, theta, log_likelihood), strict=True)
-    return Quadratics(np.array(curvature), np.array(slope))
-
-
-def _fit_quadratic(theta: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    d, values = theta.shape[1], values.clip(-1e100)
-    centre, scale = theta.mean(axis=0), theta.std(axis=0).clip(1e-9)
-    x = np.ascontiguousarray(((theta - centre) / scale).T)
-    values = np.maximum(values - np.median(values), -_DEEPEST * d)
-    rows, columns = np.triu_indices(d)
-    second = np.zeros((d, d))
-    second[rows, columns] = _regress(np.vstack([x, x[rows] * x[columns]]), values)[d:]
-    sizes, axes = np.linalg.eigh(-(second + second.T))
-    curvature = (axes * sizes.clip(0)) @ axes.T
-    slope = _regress(x, values + (x * (curvature @ x)).sum(axis=0) / 2)
-    curvature /= np.outer(scale, scale)
-    return curvature, slope / scale + curvature @ centre
-
-
-def _regress(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """[P] the slopes of ``y[n]`` on ``x[P, n]``, beside an intercept."""
-    x = x - x.mean(axis=1, keepdims=True)
-    return np.linalg.solve(x @ x.T + _RIDGE * len(y) * np.eye(len(x)), x @ y)
+    steps, blocks = [x.step_size for x in earlier] or [0.5] * len(members), []
+    for own, step in zip(members, steps, strict=True):
+        root = np.linalg.inv(np.linalg.cholesky(precision[np.ix_(own, own)]))
+        blocks.append(Block(own, position.mean(axis=(0, 1)), (root @ precision[own]).T, root, step))
+    jumps = np.square(np.diff(position, axis=0)).sum(axis=0).mean(axis=0) / len(position)
+    slowness = variance / jumps.clip(1e-300)
+    shares = np.array([slowness[own].max() - 0.5 for own in members[1:]]).clip(0.1, 100)
+    return blocks, np.append(_WHOLE, (1 - _WHOLE) * shares / shares.sum())

@@ -89,7 +89,7 @@ def sample_population(
     progress: str | None = None,
     bounded: bool = False,
 ) -> Posterior:
-    """The joint posterior of a population and its subjects, from one stream."""
+    """The joint posterior of an independent population and its subjects, from one stream."""
     model, trials, d = population.model, population.trials, population.space.dimension
     size = population.size + trials.n_subjects * d
     own = streams.fork("scout").split(trials.n_subjects)
@@ -106,7 +106,9 @@ def sample_population(
         return run_nuts_within(density, size, stream, effort, kept, chains=chains)
 
     def refit(hyper: np.ndarray, theta: np.ndarray) -> Transform:
-        return fit_transform(population, theta, np.median(population.split(hyper)[1], axis=0))
+        return fit_transform(
+            population, theta, np.exp(np.median(hyper[:, population.log_sds], axis=0))
+        )
 
     def attempt(
         last: Transform | Posterior, effort: Effort, stream: Streams, carried: slice
@@ -127,7 +129,8 @@ def sample_population(
         )
 
     # Unpooled fits give a first transform, and a pilot run with it gives a better one.
-    transform = fit_transform(population, unpooled.swapaxes(0, 1), np.log(2) / population.sd_rate)
+    median_sd = np.log(2) / population.covariance.sd_rate
+    transform = fit_transform(population, unpooled.swapaxes(0, 1), median_sd)
     pilot = run_in(transform, streams.fork("pilot"), _PILOT, _PILOT_DRAWS, 1)
     transform = refit(*to_draws(transform, pilot.positions))
     return _until_converged(attempt, transform, streams, draws, size)

@@ -22,10 +22,10 @@ _POINTS = 16  # draws of each subject, for each coordinate, at which the gradien
 
 def fit_transform(population: Population, theta: np.ndarray, sd: np.ndarray) -> Transform:
     """For subjects near the draws ``theta[S, J, d]``, and population SDs near ``sd[G]``."""
-    design, (prior_mean, prior_precision) = population.design, population.normal_approximation()
+    design, (prior_mean, prior_precision) = population.design, population.normal_approximation
     columns, d = design.shape[1], theta.shape[-1]
     curvature, slope = _quadratics(population, theta[:: max(len(theta) // (_POINTS * d), 1)])
-    variance = np.square(sd[population.sd_of])
+    variance = np.square(sd[population.covariance.sd_of])
     # With the subjects integrated out, the coefficients are a weighted regression.
     shrinkage = np.linalg.inv(np.eye(d) + curvature * variance)
     weight = shrinkage @ curvature
@@ -37,8 +37,8 @@ def fit_transform(population: Population, theta: np.ndarray, sd: np.ndarray) -> 
     narrowing = np.sqrt(prior_precision + sum_of_squares[:, None] / (variance + noise)).ravel()
     return Transform(
         design=design,
-        sd_of=population.sd_of,
-        sd_rate=population.sd_rate,
+        sd_of=population.covariance.sd_of,
+        sd_rate=population.covariance.sd_rate,
         effect_sd=population.effect_sd,
         quadratics=Quadratics(curvature, slope),
         centre=(covariance @ information.ravel()).reshape(columns, d),
@@ -52,7 +52,7 @@ def fit_transform(population: Population, theta: np.ndarray, sd: np.ndarray) -> 
 def new_density(population: Population, transform: Transform) -> Density:
     """The log posterior at a position, up to a constant. Each thread needs its own."""
     point = new_point(transform)
-    likelihood = population.model.bind(population.trials).gradient()
+    likelihood = population.bound.gradient()
     prior = prior_gradient(population.space)
 
     def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
@@ -75,7 +75,7 @@ def to_draws(transform: Transform, positions: np.ndarray) -> tuple[np.ndarray, n
 
 def _quadratics(population: Population, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each subject's Λ [J, d, d] and h [J, d], by regressing its gradient on ``theta[n, J, d]``."""
-    gradient = population.model.bind(population.trials).gradient()
+    gradient = population.bound.gradient()
     slopes = np.array([gradient(np.ascontiguousarray(point))[1].copy() for point in theta])
     slopes = np.nan_to_num(slopes, nan=0, posinf=0, neginf=0)
     centre, scale = theta.mean(axis=0), theta.std(axis=0).clip(1e-9)

@@ -32,12 +32,17 @@ def with_search_gaps(
 ) -> Posterior:
     """The posterior, with a `Diagnostics.search_gap` for each subject whose likelihood is rugged.
 
-    Under pooling, the search's points are reweighted from the prior to the fitted population.
+    Under pooling, the search's points are reweighted from the prior to the fitted population. That
+    cannot be done if a parameter is shared, since no point has exactly its value.
     """
     theta = _evenly(posterior.theta.swapaxes(0, 1), _DRAWS)
     if population is not None:
         assert posterior.hyper is not None
-        means, whiteners = _subject_priors(population, _evenly(posterior.hyper, _POPULATIONS))
+        if population.shared:
+            return posterior
+        hyper = _evenly(posterior.hyper, _POPULATIONS)[:, None]
+        means, factors = population.subject_prior(hyper, population.design)
+        whiteners = np.linalg.inv(factors[:, 0])
 
     def gap(j: int) -> float:
         target = Target(model, trials.take([j]))
@@ -46,7 +51,7 @@ def with_search_gaps(
         if population is not None:
             # The search can stay unsettled in a region that the population rules out.
             points, last_change = target.theta(sample.points).T, 0.0
-            pairs = zip(means[:, j], whiteners[:, j], strict=True)
+            pairs = zip(means[:, j], whiteners, strict=True)
             squared = np.array([np.square(w @ (points - m[:, None])).sum(0) for m, w in pairs])
             weights = normalised(sample.log_likelihood - sample.log_proposal - squared / 2)
         points = target.coordinates.from_theta(theta[:, j]).T
@@ -62,12 +67,3 @@ def with_search_gaps(
 
 def _evenly(draws: np.ndarray, count: int) -> np.ndarray:
     return draws[np.arange(count) * len(draws) // count]
-
-
-def _subject_priors(population: Population, hyper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each subject's mean ``[S, J, d]`` and the matrix ``[S, J, d, d]`` that whitens its prior."""
-    d = population.space.dimension
-    shape = (len(hyper), population.trials.n_subjects, d)
-    means = population.subjects(hyper, np.zeros(shape))
-    steps = [population.subjects(hyper, np.broadcast_to(z, shape)) - means for z in np.eye(d)]
-    return means, np.linalg.pinv(np.stack(steps, axis=-1))
