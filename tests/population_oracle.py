@@ -21,7 +21,7 @@ def joint(population, x):
             stats.expon.logpdf(np.exp(log_sd), scale=1 / population.covariance.sd_rate) + log_sd
         ).sum()
         + stats.norm.logpdf(z).sum()
-        + population.model.likelihood(population.trials, theta[:, None]).sum()
+        + population.bound.likelihood(theta[:, None]).sum()
     )
 
 

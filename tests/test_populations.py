@@ -47,7 +47,7 @@ def test_the_hyperprior_is_the_plain_sum(name):
     np.testing.assert_allclose(population.design, [[1, -0.5], [1, 0.5]] * 2)
     x = np.random.default_rng(1).normal(-0.2, 0.4, size + 4 * d)
     theta = population.subjects(x[:size], x[size:].reshape(4, d), population.design)
-    rest = population.model.likelihood(population.trials, theta[:, None]).sum()
+    rest = population.bound.likelihood(theta[:, None]).sum()
     rest += stats.norm.logpdf(x[size:]).sum()
     assert population.log_prior(x[:size]) + rest == pytest.approx(joint(population, x), abs=1e-8)
 

@@ -131,7 +131,7 @@ def test_a_population_sampled_by_hand_is_the_same_model(tmp_path):
     sd = np.exp(log_sd)[:, None, population.covariance.sd_of]
     z = (theta.swapaxes(0, 1) - population.design @ coefficients) / sd
     ours = population.log_prior(hyper, jacobian=False) - 0.5 * np.square(z).sum(axis=(1, 2))
-    ours += fit.model.likelihood(trials, theta).sum(axis=0)
+    ours += fit.model.bind(trials).likelihood(theta).sum(axis=0)
     method = ["log_prob", f"constrained_params={output}", "jacobian=0"]
     theirs = stan_scoring.evaluate(StanTwin(str(path), data), method)["lp__"]
     assert np.ptp(ours - theirs) < 1e-8

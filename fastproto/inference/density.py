@@ -19,11 +19,6 @@ _MOST_MOVED = 2000
 _MOST_UNDEFINED = 5e-4  # of the moved draws. It takes about 0.1% of a normal posterior's mass.
 
 
-def checked_likelihood(model: Model, trials: Trials, theta: np.ndarray) -> np.ndarray:
-    """`BoundModel.checked_likelihood`, for a single call."""
-    return model.bind(trials).checked_likelihood(theta)
-
-
 def require_defined(model: Model, trials: Trials, theta: np.ndarray) -> None:
     """Refuse a likelihood that is undefined where the posterior ``theta[J, S, d]`` has mass.
 

@@ -14,7 +14,7 @@ from fastproto.blocks import slices
 from fastproto.data.trials import Trials
 from fastproto.errors import ConvergenceWarning, InputError, require_choice, require_count
 from fastproto.inference.complete_pooling import as_one_subject, for_everyone
-from fastproto.inference.density import LogPosterior, checked_likelihood, require_defined
+from fastproto.inference.density import LogPosterior, require_defined
 from fastproto.inference.posterior import CHAINS, OverBudgetError, Posterior
 from fastproto.inference.result import Fit
 from fastproto.inference.samplers.evidence import bridge_sample
@@ -238,7 +238,7 @@ def _identity(model: Model, trials: Trials, structure: Structure) -> str:
     """
     space, few = model.space(trials.layout), trials.take(slice(_PROBES))
     points = np.tile(space.prior_points[:_PROBES], (few.n_subjects, 1, 1))
-    values = np.nan_to_num(checked_likelihood(model, few, points), neginf=0)
+    values = np.nan_to_num(model.bind(few).checked_likelihood(points), neginf=0)
     numbers = [
         np.sqrt(np.arange(1, len(x) + 1)) @ x.mean(axis=1)  # weighted, so that a permutation shows
         for x in (values, np.square(design_for(trials, structure.covariates).matrix + 1))

@@ -26,13 +26,11 @@ from fastproto.models.effects.conditioned import (
     ConditionedModel,
     condition_table,
     shift_columns,
-    shift_table,
 )
 from fastproto.models.effects.within import (
     EVERY_PARAMETER,
     Conditions,
     Effects,
-    ShiftTable,
     SpaceWithEffects,
     measure_codings,
     name_every_parameter,
@@ -310,14 +308,8 @@ class Model(ABC):
     def shift_columns(self, trials: Trials) -> Values:
         return shift_columns(self, trials)
 
-    def shift_table(self, trials: Trials) -> ShiftTable:
-        return shift_table(self, trials)
-
     def priors_in_force(self, layout: Layout) -> dict[str, Prior]:
         return self.space(layout).priors
-
-    def likelihood(self, trials: Trials, theta: np.ndarray) -> np.ndarray:
-        return self.bind(trials).likelihood(theta)
 
     def pointwise(self, trials: Trials, theta: np.ndarray) -> np.ndarray:
         """[n, N] each row's log-likelihood at its subject's unconstrained ``theta[J, n, d]``."""

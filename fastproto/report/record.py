@@ -15,8 +15,8 @@ from fastproto.inference.result import Fit
 from fastproto.models.model import Model
 from fastproto.models.parameters import EFFECT_PREFIX, Parameter, Space
 from fastproto.models.population.covariance import LKJ_SHAPE
-from fastproto.studies.rounds.records import recorded_model, recorded_tasks
-from fastproto.studies.running.folder import FORMAT_KEY, LAYOUT
+from fastproto.studies.rounds.records import LAYOUT, recorded_model, recorded_tasks
+from fastproto.studies.running.folder import FORMAT_KEY
 from fastproto.studies.study import Study
 
 _LONGEST = 2000  # letters of one setting

@@ -18,8 +18,8 @@ from fastproto.inference.result import Fit
 from fastproto.models.model import Model
 from fastproto.studies.bands import simultaneous_band
 from fastproto.studies.estimates import Estimates
+from fastproto.studies.plans import estimation_plan
 from fastproto.studies.rounds.estimation import LOG_LIKELIHOOD, RANKED_DRAWS
-from fastproto.studies.rounds.plans import estimation_plan
 from fastproto.studies.rounds.populations import FROM_PRIOR
 from fastproto.studies.running.runner import Running, run
 from fastproto.studies.study import Cell

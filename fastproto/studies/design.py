@@ -19,13 +19,13 @@ from fastproto.models.grid import Grid
 from fastproto.models.model import Model
 from fastproto.models.parameters import EFFECT_PREFIX
 from fastproto.studies.estimates import INTERVAL, Estimates
-from fastproto.studies.rounds import Setup
-from fastproto.studies.rounds.plans import (
+from fastproto.studies.plans import (
     OWN_TRIALS,
     estimation_plan,
     in_scenario,
     read_length,
 )
+from fastproto.studies.rounds import Setup
 from fastproto.studies.running.runner import Running, run
 from fastproto.studies.study import Cell
 

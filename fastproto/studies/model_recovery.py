@@ -18,9 +18,9 @@ from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.models.simulation import draw_values, simulate
 from fastproto.studies.estimates import mean_and_error
+from fastproto.studies.plans import in_scenario, scenario_label, variants
 from fastproto.studies.rounds import RoundColumns, Setup, true_columns
 from fastproto.studies.rounds.fitted import FittedSubjects, fit_record, model_and_task, subject_of
-from fastproto.studies.rounds.plans import in_scenario, scenario_label, variants
 from fastproto.studies.rounds.records import model_record, task_record
 from fastproto.studies.running.runner import Plan, Running, run
 from fastproto.studies.study import Cell, Study

@@ -16,8 +16,8 @@ from fastproto.inference.result import Fit
 from fastproto.models.grid import Grid, GridLike
 from fastproto.models.model import Model
 from fastproto.studies.estimates import INTERVAL, Estimates, is_shared
+from fastproto.studies.plans import estimation_plan, read_length
 from fastproto.studies.regions import describe_regions
-from fastproto.studies.rounds.plans import estimation_plan, read_length
 from fastproto.studies.running.runner import Running, run
 
 _USUAL_ROUNDS = 1000

@@ -8,6 +8,7 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.inference.stan.cmdstan import source_file
 from fastproto.models import priors, supports
+from fastproto.models.effects.conditioned import shift_table
 from fastproto.models.model import Model, StanTwin
 from fastproto.models.parameters import Parameter
 from fastproto.models.population import Population
@@ -41,7 +42,7 @@ PRIORS = (
 def unpooled(model: Model, trials: Trials, *, pointwise: bool = False) -> StanTwin:
     """A settled model's program, with all its data, for subjects that share nothing."""
     program, own = model.stan_twin(trials)
-    space, shifts = model.space(trials.layout), model.shift_table(trials)
+    space, shifts = model.space(trials.layout), shift_table(model, trials)
     source = source_file(program).read_text("utf-8")
     if trials.scored is not None and not ("subject_end.stan" in source or "is_scored" in source):
         raise InputError(

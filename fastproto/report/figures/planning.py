@@ -15,7 +15,7 @@ from fastproto.report.figures.lettering import NORMAL, text
 from fastproto.report.figures.marks import INK
 from fastproto.studies.design import Design
 from fastproto.studies.model_recovery import ModelRecovery
-from fastproto.studies.rounds.plans import OWN_TRIALS
+from fastproto.studies.plans import OWN_TRIALS
 
 _MEASURES = {
     "width": "width of the 90% interval",

@@ -8,8 +8,8 @@ from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
 from fastproto.models.model import Model, plain
 from fastproto.models.specs import model_from_spec, model_spec
-from fastproto.studies.running.folder import LAYOUT
 
+LAYOUT = "__layout__"  # the labels of the trials, in a model's record
 _VARIED = {"scenario": "scenario", "blocks": "blocks", "trials": "n_trials"}
 
 

@@ -18,10 +18,10 @@ from fastproto.files import MANIFEST, PARTIAL, REPORT, SUMMARY, atomic_path
 from fastproto.models.fingerprints import same_fingerprint
 from fastproto.models.specs import CLASS, IN_FORCE, NAME
 from fastproto.studies.rounds import RoundColumns
+from fastproto.studies.rounds.records import LAYOUT
 from fastproto.studies.running.table import RoundTable
 
 FORMAT_KEY, FORMAT_VERSION = "fastproto_study_format", 3
-LAYOUT = "__layout__"  # the labels of the trials, in a model's record
 
 _ROUNDS, _LOCK = "rounds", ".study.lock"
 _KEYS = ("kind", "n", "seed", "settings", "conditions", "columns", "versions")

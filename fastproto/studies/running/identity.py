@@ -18,12 +18,13 @@ from fastproto.models.simulation import simulate_agents
 from fastproto.models.specs import CLASS, is_spec
 from fastproto.studies.rounds import Setup
 from fastproto.studies.rounds.records import (
+    LAYOUT,
     model_record,
     recorded_model,
     recorded_tasks,
     task_record,
 )
-from fastproto.studies.running.folder import FORMAT_KEY, LAYOUT
+from fastproto.studies.running.folder import FORMAT_KEY
 from fastproto.studies.running.table import RoundTable
 
 _AGENTS = 4  # simulated for a fingerprint, unless the task has more sequences of its own

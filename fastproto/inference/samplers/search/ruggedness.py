@@ -8,7 +8,6 @@ that overshoots, is still rough.
 import numpy as np
 
 from fastproto.data.trials import Trials
-from fastproto.inference.density import checked_likelihood
 from fastproto.kernels.streams import lattice
 from fastproto.models.model import Model
 from fastproto.models.parameters import Space
@@ -25,7 +24,7 @@ def is_rugged(model: Model, trials: Trials) -> np.ndarray:
     suspects, theta = np.arange(trials.n_subjects), np.tile(lines, (trials.n_subjects, 1, 1, 1))
     for _ in range(_REFINEMENTS + 1):
         some = trials if len(suspects) == trials.n_subjects else trials.take(suspects)
-        values = checked_likelihood(model, some, theta.reshape(len(theta), -1, theta.shape[-1]))
+        values = model.bind(some).checked_likelihood(theta.reshape(len(theta), -1, theta.shape[-1]))
         roughness = _roughness(values.reshape(theta.shape[:-1]))
         largest = roughness.max(axis=2)
         rough = np.flatnonzero(largest.max(axis=1) > _LARGEST_SMOOTH)
