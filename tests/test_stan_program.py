@@ -101,6 +101,7 @@ class EveryKind(type(LEARNERS["reinforced"])):
         return [
             *super().declare_own(layout),
             fp.Parameter("rho", fp.LKJ(3)),
+            fp.Parameter("lean", fp.Normal(0, 1)),
             fp.Parameter("log_wait", fp.Normal(0, 0.5)),
             fp.Parameter("cuts", fp.Normal(0.5, 1), supports.ORDERED, ("a", "b")),
         ]
@@ -113,7 +114,15 @@ def test_a_population_sampled_by_hand_is_the_same_model(tmp_path):
     trials = replace(TRIALS, scored=TRIALS.position % 3 > 0)
     shifts = {"gain": "load", "w": "session", "lapse": "session", "bias": "load"}
     fixed = {"loss": 0.3, "gain_load": 0.2}
-    model = EveryKind(lapse=True, temperature=True, bias=True, fixed=fixed, depends_on=shifts)
+    shifts["temperature"] = "load"
+    priors = {
+        "temperature": fp.Uniform(0.2, 5),
+        "lapse": fp.StudentT(3, 0, 0.1, lower=0, upper=0.5),
+        "wait": fp.Normal(1, 1, lower=0.1),
+        "lean": fp.Normal(0, 1, upper=-0.5),
+    }
+    switches = {"lapse": True, "temperature": True, "bias": True}
+    model = EveryKind(**switches, fixed=fixed, depends_on=shifts, priors=priors)
     options = {"pooling": "partial", "covariates": ["arm"]}
     (path := tmp_path / "model.stan").write_text(model.stan_program(trials, **options), "utf-8")
     data = model.stan_data(trials, **options)
@@ -132,6 +141,12 @@ def test_a_population_sampled_by_hand_is_the_same_model(tmp_path):
     z = (theta.swapaxes(0, 1) - population.design @ coefficients) / sd
     ours = population.log_prior(hyper, jacobian=False) - 0.5 * np.square(z).sum(axis=(1, 2))
     ours += fit.model.bind(trials).likelihood(theta).sum(axis=0)
+    # Ours keeps the Jacobians of bounded priors, and Stan's is the density of each logarithm.
+    for p, at in population.space.free:
+        if p.prior.is_truncated:
+            u = coefficients[:, 0, at]
+            ours -= p.support.log_jacobian(u, p.support.constrain(u))
+            ours += p.support.constrain(u)[:, 0] if p.has_prior_on_plain_scale else 0
     method = ["log_prob", f"constrained_params={output}", "jacobian=0"]
     theirs = stan_scoring.evaluate(StanTwin(str(path), data), method)["lp__"]
     assert np.ptp(ours - theirs) < 1e-8
