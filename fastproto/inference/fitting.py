@@ -75,6 +75,7 @@ def fit(
     covariates: Covariates = (),
     correlated: bool | Names = False,
     shared: Names = (),
+    reliability: str | None = None,
     sampler: str = "auto",
     draws: int = 4000,
     seed: int | None = None,
@@ -93,6 +94,7 @@ def fit(
             A dict gives the columns of each parameter, as in ``{"log_r": ["age"]}``.
         correlated: the parameters that may be correlated over subjects, or True for all scalars.
         shared: the parameters that have one value for everyone.
+        reliability: a column of sessions, between which each parameter is then correlated.
         sampler: ``"auto"`` takes the quickest for the model, and moves on to another if the checks
             fail. Or name one: ``"importance"`` or ``"emcee"`` without pooling, ``"gibbs"`` with
             it, and ``"nuts"`` or ``"stan"`` for either.
@@ -102,8 +104,8 @@ def fit(
         workers: threads to use; by default one per core.
     """
     require_model(model)
-    model, seed = model.settle(trials), resolve_seed(seed)
-    structure = Structure.read(pooling, covariates, correlated, shared)
+    structure = Structure.read(pooling, covariates, correlated, shared, reliability)
+    model, seed = structure.settle(model, trials), resolve_seed(seed)
     posterior = infer(
         model,
         trials,
@@ -223,7 +225,7 @@ def _sampler_order(model: Model, d: int, population: Population | None, sampler:
     case = f"pooling={'none' if population is None else population.structure.pooling!r}"
     if kind == "partial" and population is not None and not population.is_independent:
         suitable.remove("nuts")
-        case = "correlated, shared or covariates by parameter"
+        case = "correlated, shared, reliability or covariates by parameter"
     require_choice(f"With {case}, sampler", sampler, ["auto", *suitable])
     if sampler != "auto":
         return [sampler]

@@ -36,10 +36,14 @@ def table_and_note(fit: FitContents, group: FitContents) -> tuple[pd.DataFrame, 
         notes = [
             f"Posterior medians and 90% intervals for the population of {len(subjects):,} subjects."
         ]
-        if any(row.quantity == "sd" for row in rows):
+        if any(row.kind == "sd" for row in group.population.rows.values()):
             notes.append("An sd is between subjects.")
         if any(row.quantity == "shared" for row in rows):
             notes.append("A shared value is the same for everyone.")
+        if column := group.structure.reliability:
+            notes.append(
+                f"A reliability is the correlation, over subjects, between values of {column}."
+            )
         if group is not fit:
             notes.append("For this table, the subjects were fitted again as one population.")
         if any(row.quantity == "typical" for row in rows):
@@ -72,17 +76,33 @@ def has_intervals(group: FitContents) -> bool:
 
 def correlations(fit: FitContents) -> pd.DataFrame:
     """A row for each correlated pair of parameters."""
-    if fit.population is None or not fit.population.covariance.pairs:
+    if (table := _correlation_table(fit, "correlation", "other")) is None:
         raise InputError(
             "This fit has no correlations. Fit with pooling='partial' and correlated=True. "
             "Correlating the subjects' own estimates would give values far too near zero."
         )
+    return table
+
+
+def reliabilities(fit: FitContents) -> pd.DataFrame:
+    """A row for each parameter and, if there are more than two sessions, each pair of them."""
+    if (table := _correlation_table(fit, "reliability", "sessions")) is None:
+        raise InputError(
+            "This fit has no reliabilities. Use reliability(model, trials, by='session'). "
+            "Correlating the subjects' own estimates would give values far too near zero."
+        )
+    return table if table["sessions"].ne("").any() else table.drop(columns="sessions")
+
+
+def _correlation_table(fit: FitContents, kind: str, second_column: str) -> pd.DataFrame | None:
     rows = [
         _effect(row.parameter, row.other, fit.posterior.population[name], "")
-        for name, row in fit.population.rows.items()
-        if row.kind == "correlation"
+        for name, row in ({} if fit.population is None else fit.population.rows).items()
+        if row.kind == kind
     ]
-    table = pd.DataFrame(rows).drop(columns="scale").rename(columns={"quantity": "other"})
+    if not rows:
+        return None
+    table = pd.DataFrame(rows).drop(columns="scale").rename(columns={"quantity": second_column})
     if not has_intervals(fit):
         table = table.assign(q5=np.nan, q95=np.nan, p_positive=np.nan)
     return table.assign(converged=bool(fit.posterior.converged.all()))
@@ -157,14 +177,20 @@ def _population_rows(
     shared = {
         name for p in free if p.name in population.shared for name in (*p.names, *p.contrasts)
     }
+    by_label = {row.label: row for row in population.covariance.sd_rows}
     for name, (kind, parameter, other) in population.rows.items():
         draws = fit.posterior.population[name]
         if kind == "effect":
             rows.append(_effect(parameter, other, draws, scales[parameter]))
         elif kind == "correlation":
-            rows.append(_effect(parameter, f"correlation_with_{other}", draws, ""))
+            _, parameter, session = by_label[parameter]
+            quantity = f"{session}_correlation_with_{other}".removeprefix("_")
+            rows.append(_effect(parameter, quantity, draws, ""))
+        elif kind == "reliability":
+            rows.append(_effect(parameter, f"{kind}_{other}" if other else kind, draws, ""))
         elif kind == "sd":
-            rows.append(_from_draws(parameter, "sd", draws, scales[parameter]))
+            quantity = f"{kind}_{other}" if other else kind
+            rows.append(_from_draws(parameter, quantity, draws, scales[parameter]))
         elif parameter in shifts:
             quantity = "shared" if parameter in shared else "mean"
             rows.append(_effect(parameter, quantity, draws, scales[parameter]))

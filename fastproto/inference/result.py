@@ -112,6 +112,10 @@ class Fit(FitContents):
         """
         return group_table.correlations(self)
 
+    def reliability(self) -> pd.DataFrame:
+        """Each parameter's correlation between sessions, for a fit with ``reliability=``."""
+        return group_table.reliabilities(self)
+
     def convergence(self) -> pd.DataFrame:
         """The checks, row for row with ``summary(derived=False)``. NaN where a sampler has none."""
         return tables.convergence_table(self)

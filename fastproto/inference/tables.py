@@ -51,7 +51,7 @@ def _labels(subjects: Any, names: list[str]) -> dict[str, np.ndarray]:
 def summary_table(fit: FitContents, *, derived: bool) -> pd.DataFrame:
     posterior, shifts = fit.posterior, fit.shift_rows
     rows = {} if fit.population is None else fit.population.rows
-    comparisons = {name for name, row in rows.items() if row.other}  # effects and correlations
+    comparisons = {name for name, row in rows.items() if row.is_signed}
     draws = fit.draws | (fit.derived if derived else {})
     tables = [_estimates(draws, posterior.diagnostics, fit.trials.subjects, shifts)]
     if posterior.population_diagnostics is not None:

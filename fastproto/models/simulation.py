@@ -19,7 +19,8 @@ from fastproto.models.effects.conditioned import generate
 from fastproto.models.effects.covariates import code_covariates
 from fastproto.models.model import Model, require_model
 from fastproto.models.parameters import Space, Values
-from fastproto.models.population import Hyperparameters, Row
+from fastproto.models.population import Hyperparameters
+from fastproto.models.population.rows import Row
 from fastproto.models.population.structure import Names, Structure
 
 _ROUNDING = 1e-14  # relative to the largest coefficient
@@ -36,6 +37,7 @@ def simulate(
     effect: Mapping[str, Any] | None = None,
     correlated: bool | Names = False,
     shared: Names = (),
+    reliability: str | None = None,
     seed: int | None = None,
 ) -> Trials:
     """Simulate n agents, each on its own schedule. Agent i depends on the seed and i alone.
@@ -57,8 +59,8 @@ def simulate(
     Returns:
         Trials, ready to fit. ``.to_frame()`` is their table and ``.params`` the true parameters.
     """
-    task = task_for(model, task)
-    model = model.settle_task(task)
+    structure = Structure.read(pooling, (), correlated, shared, reliability)
+    model, task = structure.settle_task(model, task_for(model, task))
     n = require_count("n", n, most=limits.SUBJECTS)
     if n * task.n_trials > limits.ROWS:
         raise InputError(
@@ -66,7 +68,6 @@ def simulate(
             f"since at most {limits.ROWS:,} trials are held at once; got {n:,}. Simulate in "
             "parts, each with its own seed."
         )
-    structure = Structure.read(pooling, (), correlated, shared)
     if not isinstance(params, Mapping | None):
         raise InputError(f"params must be a dict of values by name; got {params!r}.")
     layout, seed = model.task_layout(task), resolve_seed(seed)
@@ -157,12 +158,14 @@ def draw_population(
     params: Mapping[str, Any],
     effect: Mapping[str, Any] | None,
     hyper: np.ndarray | None = None,
+    design: np.ndarray | None = None,
     argument: str = "params",
 ) -> tuple[dict[str, float], Values]:
     """The true rows of a pooled fit, and the subjects' ``values[J]``, from one stream.
 
     `params` and `effect` are as in `simulate`. The rest is that of `hyper`, or from the prior.
-    `argument` is the user's name for `params`.
+    `design` codes the covariates of subjects other than the population's own, and `argument` is
+    the user's name for `params`.
     """
     space = population.space
     if hyper is None:
@@ -170,13 +173,18 @@ def draw_population(
     coefficients, covariance = population.split(hyper)
     left = dict(params)
     covariance = _with_given_covariance(population, covariance, left)
+    _put_effects(population, left, coefficients)
     _put_means(population, left, coefficients[0], argument)
     if effect is not None:
         (difference,) = population.contrasts.values()
         coefficients[1] = _read_effect(space, effect) / difference[1] / population.units
         if coefficients[~population.affected].any():
-            raise InputError("effect names a shared parameter, which cannot differ between groups.")
-    hyper, design = population.join(coefficients, covariance), population.design
+            raise InputError(
+                "effect names a parameter that cannot differ between groups, because it is shared "
+                "or because covariates gives it no group."
+            )
+    hyper = population.join(coefficients, covariance)
+    design = population.design if design is None else design
     z = stream.split(len(design)).fork("truth").normal(space.dimension)
     theta = population.subjects(hyper, z, design)
     rows = population.report(hyper)
@@ -192,15 +200,18 @@ def _with_given_covariance(
     """The covariance with the SDs and correlations that the user gave, which leave `params`."""
     covariance, given = population.covariance, {}
     sd, correlations = covariance.sd(u), covariance.correlations(u)
-    for g, name in enumerate(Row("sd", x).name for x in covariance.sd_names):
-        if name in params:
-            sd[g] = _numbers(name, params.pop(name), 1, least=0)[0] / population.sd_units[g]
-    for i, pair in enumerate(covariance.pairs):
-        for name in (Row("correlation", *x).name for x in (pair, pair[::-1])):
+    sd_names = [(Row("sd", row.parameter).name, row.name) for row in covariance.sd_rows]
+    sds = {name: params.pop(name) for names in sd_names for name in names if name in params}
+    for g, names in enumerate(sd_names):  # a session's own SD overrides that of all sessions
+        for name in (x for x in names if x in sds):
+            sd[g] = _numbers(name, sds[name], 1, least=0)[0] / population.sd_units[g]
+    for i, row in enumerate(covariance.pair_rows):
+        for name in (row.name, Row(row.kind, row.other, row.parameter).name):
             if name in params:
                 given[i] = _numbers(name, params.pop(name), 1)[0]
-    if given:
-        correlations = np.array([given.get(i, 0.0) for i in range(len(correlations))])
+    for block in covariance.blocks:
+        if given.keys() & set(block.pairs):
+            correlations[block.pairs] = [given.get(i, 0.0) for i in block.pairs]
     try:
         return covariance.unconstrain(sd, correlations)
     except np.linalg.LinAlgError:
@@ -208,6 +219,24 @@ def _with_given_covariance(
             "No population has these correlations. Each must lie strictly between -1 and 1, and "
             "together they must make a positive definite matrix. Those left out are zero."
         ) from None
+
+
+def _put_effects(
+    population: Hyperparameters, params: dict[str, Any], coefficients: np.ndarray
+) -> None:
+    """Overwrite ``coefficients[C, d]`` with the user's effects, which leave `params`."""
+    scalars = {p.name: at.start for p, at in population.space.free if p.size == 1}
+    for name, row in population.rows.items():
+        if row.kind == "effect" and name in params:
+            weights = population.contrasts[row.other]
+            if row.parameter not in scalars or np.count_nonzero(weights) > 1:
+                raise InputError(
+                    f"{name} cannot be set. Only the effect of a number or of two groups on a "
+                    "scalar parameter can."
+                )
+            (column,), at = np.flatnonzero(weights), scalars[row.parameter]
+            value = _numbers(name, params.pop(name), 1)[0]
+            coefficients[column, at] = value / weights[column] / population.units[at]
 
 
 def _put_means(
@@ -221,7 +250,7 @@ def _put_means(
         if name in known:
             means[known[name]] = value
         else:
-            others = [x for x, row in population.rows.items() if row.kind in ("sd", "correlation")]
+            others = [x for x, row in population.rows.items() if row.kind != "mean"]
             raise InputError(
                 f"{argument} names {name!r}; this population has: "
                 f"{', '.join([*known, *others]) or 'no parameters'}."

@@ -27,6 +27,30 @@ def design_for(trials: Trials, covariates: Sequence[str]) -> DesignMatrix:
     return code_covariates(trials.n_subjects, *read_covariates(trials, covariates))
 
 
+def design_like(trials: Trials, covariates: Sequence[str], others: Trials) -> np.ndarray:
+    """[J, C] the covariates of the subjects of `others`, coded as `design_for` codes `trials`."""
+
+    def read(coding: Coding) -> np.ndarray:
+        values = _by_subject(others, find_column("covariates", own_columns(others), coding.given))
+        x = coding.read(pd.Series(values))
+        if len(unknown := np.flatnonzero(~np.isfinite(x).all(axis=1))):
+            expected = f"one of {cells.listing(coding.groups)}" if coding.groups else "a number"
+            raise InputError(
+                f"The covariate {coding.column!r} must be {expected}, as in the fit; subject "
+                f"{others.subjects[unknown[0]]} has {values[unknown[0]]!r}."
+            )
+        return x
+
+    terms = read_covariates(trials, covariates)[1]
+    return np.hstack([np.ones((others.n_subjects, 1)), *(term.matrix(read) for term in terms)])
+
+
+def subject_columns(trials: Trials, covariates: Sequence[str]) -> pd.DataFrame:
+    """A row for each subject, of the columns that these covariates name."""
+    columns = read_covariates(trials, covariates)[0]
+    return pd.DataFrame({name.removesuffix(AS_GROUPS): x for name, x in columns.items()})
+
+
 def code_covariates(
     subjects: int, columns: Mapping[str, Sequence[str]], terms: Sequence[Term] = ()
 ) -> DesignMatrix:

@@ -10,7 +10,6 @@ held at zero, row by row, and then the covariance's unconstrained form.
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,33 +21,14 @@ from fastproto.models.binding import BoundModel
 from fastproto.models.effects.coding import DesignMatrix
 from fastproto.models.effects.covariates import design_for
 from fastproto.models.model import Model
-from fastproto.models.parameters import EFFECT_PREFIX, Values
+from fastproto.models.parameters import Values
 from fastproto.models.population.covariance import Covariance
+from fastproto.models.population.rows import Row
+from fastproto.models.population.sessions import NO_SESSIONS, find_sessions
 from fastproto.models.population.structure import INDEPENDENT, Structure
 from fastproto.models.priors import Normal
 
 _STANDARD_NORMAL = Normal()
-
-
-class Row(NamedTuple):
-    """One reported quantity of a population.
-
-    Attributes:
-        kind: ``"mean"``, ``"sd"``, ``"effect"`` or ``"correlation"``.
-        other: the contrast of an effect, or the second parameter of a correlation.
-    """
-
-    kind: str
-    parameter: str
-    other: str = ""
-
-    @property
-    def name(self) -> str:
-        if self.kind == "effect":
-            return f"{EFFECT_PREFIX}{self.parameter}_{self.other}"
-        if self.kind == "correlation":
-            return f"correlation_{self.parameter}_with_{self.other}"
-        return f"pop_{self.parameter}_{self.kind}"
 
 
 class Hyperparameters:
@@ -74,7 +54,9 @@ class Hyperparameters:
         self.model, self.layout, self.space = model, layout, model.space(layout)
         self.design, self.contrasts = design
         self.structure, self.shared = structure, structure.shared_in(self.space)
-        self.covariance = Covariance(self.space, self.shared, structure.correlated_in(self.space))
+        column, correlated = structure.reliability, structure.correlated_in(self.space)
+        sessions = find_sessions(model, layout, column, self.shared) if column else NO_SESSIONS
+        self.covariance = Covariance(self.space, self.shared, correlated, sessions)
         self.affected = structure.affected(self.space, design, trials)
         self._columns, self._coordinates = np.nonzero(self.affected)
         self.effect_sd = np.array(
@@ -127,9 +109,9 @@ class Hyperparameters:
     # The subjects, given the population.
 
     def subject_prior(self, hyper: np.ndarray, design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean ``[..., d]`` for a row ``design[..., C]``, and a Cholesky factor [..., d, d].
+        """The mean ``[..., d]`` for a row ``design[..., C]``, and a covariance root [..., d, d].
 
-        The factor's rows and columns are zero for the shared coordinates.
+        The root's rows and columns are zero for the shared coordinates.
         """
         coefficients, covariance = self.split(hyper)
         d, varying = self.space.dimension, self.covariance.varying
@@ -226,8 +208,8 @@ class Hyperparameters:
     @cached_property
     def sd_units(self) -> np.ndarray:
         """[G] what each SD is multiplied by in a summary."""
-        first = np.unique(self.covariance.sd_of, return_index=True)[1]
-        return self.units[self.covariance.varying[first]]
+        given = self.model.units(self.layout)
+        return np.array([given.get(name, 1.0) for name in self.covariance.sd_owners])
 
     def report(self, hyper: np.ndarray) -> Values:
         """The population rows of a summary, ``[...]`` each.
@@ -246,20 +228,18 @@ class Hyperparameters:
         coefficients, covariance = self.split(hyper)
         means = self.model.report(self.layout, self.space.constrain(coefficients[..., 0, :]))
         each_sd = np.moveaxis(self.covariance.sd(covariance) * self.sd_units, -1, 0)
-        sds = dict(zip(self.covariance.sd_names, each_sd, strict=True))
+        sds = dict(zip(self.covariance.sd_rows, each_sd, strict=True))
         derived = {p.plain_name for p, _ in self.space.free}
         for name, mean in means.items():
             if name not in derived:
                 yield Row("mean", name), mean
-            if name in sds:
-                yield Row("sd", name), sds.pop(name)
-        yield from ((Row("sd", name), sd) for name, sd in sds.items())
+            yield from ((row, sds.pop(row)) for row in list(sds) if row.parameter == name)
+        yield from sds.items()
         for label, weights in self.contrasts.items():
             for name, effect in self._effects(weights, coefficients).items():
                 yield Row("effect", name, label), effect
         correlations = np.moveaxis(self.covariance.correlations(covariance), -1, 0)
-        for pair, correlation in zip(self.covariance.pairs, correlations, strict=True):
-            yield Row("correlation", *pair), correlation
+        yield from zip(self.covariance.pair_rows, correlations, strict=True)
 
     def _effects(self, weights: np.ndarray, coefficients: np.ndarray) -> Values:
         """One contrast's effect on each number that it shifts."""

@@ -6,11 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
-from fastproto.models.effects.coding import DesignMatrix
+from fastproto.models.effects.coding import AS_GROUPS, DesignMatrix
 from fastproto.models.effects.covariates import design_for
+from fastproto.models.model import Model
 from fastproto.models.parameters import Parameter, Space, unknown_parameter
+from fastproto.models.population.sessions import with_retest, with_session_shifts
 
 POOLINGS = ("none", "partial", "complete")
 
@@ -28,6 +31,7 @@ class Structure:
             varies between subjects has every term.
         correlated: the parameters that are correlated, or True for all that can be.
         shared: the parameters that have one value for everyone.
+        reliability: the column of sessions between which each parameter is correlated, if any.
     """
 
     pooling: str = "none"
@@ -35,6 +39,7 @@ class Structure:
     targets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     correlated: bool | tuple[str, ...] = False
     shared: tuple[str, ...] = ()
+    reliability: str | None = None
 
     @classmethod
     def read(
@@ -43,6 +48,7 @@ class Structure:
         covariates: Covariates | None = (),
         correlated: bool | Names = False,
         shared: Names | None = (),
+        reliability: str | None = None,
     ) -> Self:
         """From a user's options, or from `options`."""
         require_choice("pooling", pooling, POOLINGS)
@@ -54,7 +60,14 @@ class Structure:
         if not isinstance(correlated, bool):
             correlated = _names("correlated", "parameter", correlated) or False
         terms = _names("covariates", "column", covariates)
-        structure = cls(pooling, terms, targets, correlated, _names("shared", "parameter", shared))
+        if reliability is not None:
+            if not (isinstance(reliability, str) and reliability.strip()) or "*" in reliability:
+                raise InputError(
+                    f"A reliability needs one column, such as 'session'; got {reliability!r}."
+                )
+            reliability = reliability.removesuffix(AS_GROUPS)
+        shared = _names("shared", "parameter", shared)
+        structure = cls(pooling, terms, targets, correlated, shared, reliability)
         for option, purpose in _PURPOSES.items():
             if getattr(structure, option) and pooling != "partial":
                 remedy = "Add" if pooling == "none" else "Leave it out, or use"
@@ -70,7 +83,25 @@ class Structure:
             "covariates": by_parameter or list(self.covariates),
             "correlated": correlated if isinstance(correlated, bool) else list(correlated),
             "shared": list(self.shared),
+            "reliability": self.reliability,
         }
+
+    def settle(self, model: Model, trials: Trials) -> Model:
+        """`Model.settle`, with the `depends_on` that a reliability needs."""
+        model = model.settle(trials)
+        if not self.reliability:
+            return model
+        shared = self.shared_in(model.space(trials.layout))
+        return with_session_shifts(model, trials.layout, self.reliability, shared).settle(trials)
+
+    def settle_task(self, model: Model, task: Task) -> tuple[Model, Task]:
+        """`Model.settle_task`, with the `depends_on` and the sessions that a reliability needs."""
+        if not self.reliability:
+            return model.settle_task(task), task
+        task = with_retest(task, self.reliability)
+        model = model.settle_task(task)
+        shared = self.shared_in(model.space(layout := model.task_layout(task)))
+        return with_session_shifts(model, layout, self.reliability, shared).settle_task(task), task
 
     def shared_in(self, space: Space) -> list[str]:
         """The declared names of the parameters that have one value for everyone."""
@@ -126,6 +157,7 @@ _PURPOSES = {
     "covariates": "covariates shift the means of a population",
     "correlated": "correlated describes how subjects differ within a population",
     "shared": "shared names the parameters that do not vary within a population",
+    "reliability": "A reliability is a correlation over the subjects of a population",
 }
 
 

@@ -1,0 +1,70 @@
+"""Repeated sessions, between which a population's parameters have a test-retest reliability.
+
+A parameter differs between sessions through `depends_on`, so a subject's coordinates hold its
+average and its shifts. `Covariance` maps those to the value in each session.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+from fastproto.data.cells import name_key
+from fastproto.data.layout import Layout
+from fastproto.data.tasks.task import Task
+from fastproto.errors import InputError
+from fastproto.models.effects.coding import AS_GROUPS, Coding, Term, own_columns
+from fastproto.models.model import Model
+
+
+class Sessions(NamedTuple):
+    """The column of sessions, and the name of the shift of each parameter that follows it."""
+
+    coding: Coding
+    shifts: dict[str, str]
+
+
+NO_SESSIONS = Sessions(Coding(""), {})
+
+
+def find_sessions(model: Model, layout: Layout, column: str, shared: Collection[str]) -> Sessions:
+    """The parameters of a settled model that vary between both sessions and subjects."""
+    if (coding := _coding(model, column)) is None or not coding.groups:
+        raise InputError(
+            f"For a reliability, depends_on must treat {column!r} as groups. Name it as "
+            f"'{column}{AS_GROUPS}', or leave it out of depends_on to let every parameter change."
+        )
+    free = {p.name: p for p, _ in model.space(layout).free if p.name not in shared}
+    named = {x: Term([coding]).effects_on(p).name for x, p in free.items() if not p.shift_of}
+    if not (shifts := {name: shift for name, shift in named.items() if shift in free}):
+        raise InputError(
+            f"No parameter varies between subjects and with {column!r}, so none has a reliability."
+        )
+    return Sessions(coding, shifts)
+
+
+def with_session_shifts(
+    model: Model, layout: Layout, column: str, shared: Collection[str]
+) -> Model:
+    """A settled model whose parameters all follow the column, unless it already names some."""
+    if _coding(model, column) is not None:
+        return model
+    depends_on = dict(model.depends_on)
+    for p, _ in model.space(layout).free:
+        if not p.shift_of and p.name not in shared:
+            name = p.plain_name if p.plain_name and p.plain_name in depends_on else p.name
+            depends_on[name] = (*depends_on.get(name, ()), column + AS_GROUPS)
+    return replace(model, depends_on=depends_on)
+
+
+def with_retest(task: Task, column: str) -> Task:
+    """The task if it has the column of sessions, or else the task twice, learned afresh."""
+    if task.is_own or name_key(column) in map(name_key, own_columns(task.example)):
+        return task
+    first, second = (task.replace(conditions={column: label}) for label in "12")
+    return first.then(second, restart=True)
+
+
+def _coding(model: Model, column: str) -> Coding | None:
+    models = (*model.inner_models.values(), model)
+    codings = (Coding(name, *x) for each in models for name, x in each.codings.items())
+    return next((x for x in codings if name_key(x.column) == name_key(column)), None)
