@@ -28,14 +28,16 @@ NO_SESSIONS = Sessions(Coding(""), {})
 
 def find_sessions(model: Model, layout: Layout, column: str, shared: Collection[str]) -> Sessions:
     """The parameters of a settled model that vary between both sessions and subjects."""
-    if (coding := _coding(model, column)) is None or not coding.groups:
+    coding = _coding(model, column)
+    if coding is not None and not coding.groups:
         raise InputError(
             f"For a reliability, depends_on must treat {column!r} as groups. Name it as "
             f"'{column}{AS_GROUPS}', or leave it out of depends_on to let every parameter change."
         )
     free = {p.name: p for p, _ in model.space(layout).free if p.name not in shared}
-    named = {x: Term([coding]).effects_on(p).name for x, p in free.items() if not p.shift_of}
-    if not (shifts := {name: shift for name, shift in named.items() if shift in free}):
+    named = {x: Term([coding]).effects_on(p).name for x, p in free.items() if coding}
+    shifts = {name: shift for name, shift in named.items() if shift in free}
+    if coding is None or not shifts:
         raise InputError(
             f"No parameter varies between subjects and with {column!r}, so none has a reliability."
         )
