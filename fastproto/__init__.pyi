@@ -29,7 +29,6 @@ from .models.learners.guessing import Guessing as Guessing
 from .models.learners.learner import Learner as Learner
 from .models.learners.prototype import Prototype as Prototype
 from .models.learners.step_learner import StepLearner as StepLearner
-from .models.learners.steps.reading import where as where
 from .models.learners.sustain import Sustain as Sustain
 from .models.model import Model as Model
 from .models.parameters import Parameter as Parameter
@@ -82,3 +81,4 @@ from .studies.recovery import Recovery as Recovery
 from .studies.recovery import recover as recover
 
 __version__: str
+from .compiler.frontend.library import where as where

@@ -13,6 +13,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+import random_learners
 import step_learners
 from cases import random_trials
 from model_table import MODELS
@@ -230,6 +231,9 @@ LEARNERS = {
 }
 
 
+RANDOM = [*random_learners.COMPILED, step_learners.Semantics()]
+
+
 def is_translated(model):
     return isinstance(model, fp.StepLearner) and type(model) is not fp.Prototype
 
@@ -241,9 +245,10 @@ def _key(twin):
 @cache
 def _together():
     """The program, each learner's number in it, and a stand-in for each learner's data."""
-    trials = with_conditions(random_trials(0))
     numbers, functions, declarations, calls = {}, [], [], []
-    for model in filter(is_translated, [*LEARNERS.values(), *MODELS.values()]):
+    for model in filter(is_translated, [*LEARNERS.values(), *MODELS.values(), *RANDOM]):
+        sizes = 3 if model in RANDOM else 2
+        trials = with_conditions(random_trials(0, features=sizes, categories=sizes))
         key = _key(translated_twin(model.settle(trials), trials))
         if key not in numbers:
             k = numbers[key] = len(numbers)

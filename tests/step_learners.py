@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import tanh
 
 import numpy as np
+from scipy.special import expit
 
 import fastproto as fp
 
@@ -155,3 +156,37 @@ class Idioms(Reinforced):
 
     def learn(self, x, category):
         self.label[-1] = category + 1
+
+
+class Semantics(fp.StepLearner):
+    """No theory: code whose meaning in Python is easy to get wrong, each piece in its own cell."""
+
+    name = "semantics"
+    parameters = (fp.Parameter("rate", fp.Beta(2, 2)),)
+    state = {"mean": ("category", "feature"), "seen": ("trial",), "found": (16,)}
+
+    def weigh(self, x, evidence):
+        found, k, m = self.found, 1, self.mean
+        self.seen[-1] = self.rate * x[0]
+        sums = [sum(abs(x[f] - m[k, f]) for f in range(len(x))) for k in range(len(m))]
+        found[0] = sums[0] - sums[-1] / 3 + k
+        found[1] = sum(2 ** (k - 2) for k in range(self.n_categories))
+        found[2] = np.isnan(np.maximum(0.0, self.rate + math.nan)) + 2 * max(0.0, math.nan)
+        found[3] = self.seen[self.trial // 2 : self.trial // 2 + 5].sum() - self.seen[-5:].mean()
+        found[4] = math.fabs(self.trial - 3) / self.n_categories
+        found[5] = (self.trial + 70_000) * (self.n_features + 90_000) % 1009
+        found[6] = (x[0] * 0 + 0.5) // 0.1 + (self.rate * 0 + 0.5) // 0.1
+        found[7] = np.linalg.norm(self.rate * (x - self.stimuli[self.stimulus]))
+        found[8] = m.mean(axis=1)[0] + np.linalg.norm(x - m, axis=1)[1]
+        found[9] = min((y for y in x if y > 3), default=self.rate)
+        found[10] = math.prod(y / 2 for y in x) + expit(self.rate)
+        found[11] = self.seen[max(self.trial - 2, 0)] + x[max(f for f in range(len(x)))]
+        found[12] = math.prod(range(1, 25 + self.trial % 2)) / 1e24
+        found[13] = round(self.trial / 2) + (-7) // (1 + self.trial) + (-self.trial) % 3
+        found[14] = m[np.argmin(np.abs(m[:, 0] - self.rate + np.arange(len(m)) / 7)), 1]
+        found[15] = m[0, 0]
+        evidence[0] = np.sin(found).sum()
+
+    def learn(self, x, category):
+        self.mean[category] += self.rate * (x - self.mean[category])
+        self.mean -= self.mean[0] / 2

@@ -121,7 +121,7 @@ def _apply_math(x, y, out, work):
         lanes.store(functions.exp(a), out[0], first)
         lanes.store(functions.log(a), out[1], first)
         lanes.store(functions.erfc(a), out[2], first)
-        lanes.store(functions.power(a, b, rows, 4), out[3], first)
+        lanes.store(functions.power(a, b, rows), out[3], first)
 
 
 def test_a_steps_math_takes_any_argument():

@@ -84,8 +84,8 @@ def test_a_large_bias_can_outweigh_an_exemplars_evidence():
 
 
 def test_the_exemplars_similarities_are_kept_in_a_table():
-    memory = fp.Exemplar(attention=True)._runner(random_trials(1).layout).kernels.memory
-    assert "_table_similarity_of" in memory.places
+    program = fp.Exemplar(attention=True)._runner(random_trials(1).layout).simd.program
+    assert {"table", "factors"} <= {x.name for x in program.symbols}
 
 
 def test_summed_similarity_follows_base_rates_and_the_mean_ignores_them():

@@ -1,22 +1,23 @@
 """Plain Python, one number, lanes and Stan read a learner's source alike."""
 
-import math
 import re
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
+import random_learners
 from cases import make_trials, random_trials
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from stan_learners import LEARNERS, Kalman, one_binary, with_conditions
+from stan_learners import LEARNERS, RANDOM, Kalman, one_binary, with_conditions
+from test_stan_parity import stan_density
 
 import fastproto as fp
+from fastproto.compiler.backends.stan.names import Identifiers
 from fastproto.inference.stan import cmdstan
+from fastproto.inference.stan import data as stan_data
 from fastproto.inference.stan import scoring as stan_scoring
-from fastproto.models.learners.steps.runner import Compiled, Interpreted
-from fastproto.models.specs import model_from_spec, model_spec
-from fastproto.models.stan.names import Identifiers
+from fastproto.models.learners.runner import Compiled, Interpreted
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastproto.SlowLearnerWarning")
 CLOSE = {"rtol": 1e-9, "atol": 1e-9}
@@ -51,12 +52,15 @@ def any_trials(draw, categories, features):
 
 
 def readings(model, trials, theta):
-    """Each trial's log-likelihood as plain Python, on one number, and on lanes if they run it."""
+    """Each trial's log-likelihood as plain Python, in scalar code, and in SIMD code."""
     values, n = model.space(trials.layout).constrain(theta), theta.shape[1]
-    single = Compiled(model, trials.layout)
-    single.kernels = single._on_one_number
-    runners = [Interpreted(model, trials.layout), single, Compiled(model, trials.layout)]
-    return [x.score(trials, values, n, "pointwise").pointwise.T for x in runners]
+    compiled = Compiled(model, trials.layout)
+    scores = [
+        x.score(trials, values, n, "pointwise")
+        for x in (Interpreted(model, trials.layout), compiled)
+    ]
+    scores.append(compiled.run(compiled.scalar, trials, values, n, (0,), "pointwise"))
+    return [x.pointwise.T for x in scores]
 
 
 @pytest.mark.parametrize("name", ["kalman", "reinforced", "awkward"])
@@ -87,11 +91,28 @@ def test_one_build_agrees_with_plain_python_for_any_sizes_and_options(one_build,
     )
 
 
+@pytest.mark.parametrize("model", RANDOM, ids=lambda x: x.name)
+def test_stan_agrees_with_python_on_random_learners_and_on_its_semantics(one_build, model):
+    trials, theta = random_learners.case(model, 1)
+    p = random_learners.in_python(model, trials, theta)[:, np.arange(len(trials)), trials.response]
+    theirs = stan_scoring.pointwise(model, trials, theta)
+    assert abs(np.ma.log(p) - theirs)[:, trials.response >= 0].max() < 1e-8
+    assert np.isfinite(theirs).all()
+
+
+def test_the_norm_of_a_zero_vector_has_a_gradient(one_build):
+    trials = random_trials(1, counts=(9,), features=3, categories=3)
+    _, gradient = stan_density(stan_data.unpooled(RANDOM[-1], trials), np.array([[0.3]]))
+    assert np.isfinite(gradient).all()
+
+
 @pytest.mark.parametrize("name", ["prototype", "prototype 2x2"])
 def test_the_translated_prototype_is_the_hand_written_one(one_build, name):
     trials = with_conditions(random_trials(2, counts=(30, 9)))
     translated = replace(LEARNERS[name], lapse=True, bias=True, fixed={"q": 0}).settle(trials)
-    by_hand = model_from_spec(model_spec(translated))
+    by_hand = fp.Prototype(
+        **{x.name: getattr(translated, x.name) for x in fields(translated) if x.init}
+    )
     assert by_hand.stan_twin(trials).program == "prototype" != translated.stan_twin(trials).program
     theta = np.random.default_rng(2).normal(size=(2, 8, by_hand.space(trials.layout).dimension))
     both = [stan_scoring.pointwise(model, trials, theta) for model in (translated, by_hand)]
@@ -134,64 +155,46 @@ def test_names_become_distinct_identifiers():
     assert names.new_function("my_lpdf") == "my_lpdf_of"
 
 
+def test_a_parameter_may_have_any_name(monkeypatch, tmp_path):
+    monkeypatch.setenv("FASTPROTO_CACHE", str(tmp_path))
+    monkeypatch.setattr(cmdstan, "_build", lambda _, code, flags, target: target.write_text(code))
+
+    def weigh(self, x, evidence):
+        evidence[0] = max(self.clip, self.made_finite) + self.a_lupdf + self.constrained
+
+    names = ("clip", "made_finite", "a_lupdf", "b_lupmf", "constrained", "fp_max", "odd_evidence")
+    members = {"name": "odd", "parameters": [fp.Parameter(x, fp.Normal()) for x in names]}
+    model = type("Odd", (fp.StepLearner,), members | {"weigh": weigh})()
+    twin = cmdstan.executable(model.stan_twin(random_trials(1)).program)
+    programs = [model.stan_program(), twin.read_text()]
+    assert "vector[n_subjects] clip;" in programs[0]
+    for program in programs:
+        (path := tmp_path / "model.stan").write_text(program, "utf-8")
+        cmdstan.run([cmdstan.find_cmdstan() / "bin" / "stanc", path])
+
+
 # What cannot be translated. The faulty line of each is marked.
 
 
-def sorts(self, x, evidence):
-    evidence[0] = np.sort(x)[0]  # here
+def interpolates(self, x, evidence):
+    evidence[0] = np.interp(x[0], [0, 9], [0, 1])  # here
 
 
-def rounds(self, x, evidence):
-    evidence[0] = round(x[0])  # here
-
-
-def masks(self, x, evidence):
-    evidence[0] = x[x > 2].sum()  # here
-
-
-def shifts_bits(self, x, evidence):
-    for c in range(self.n_categories):
-        evidence[c] = 1 << c  # here
-
-
-def takes_the_first_that_is_true(self, x, evidence):
-    evidence[0] = x[0] or x[1]  # here
-
-
-def rebinds_a_view(self, x, evidence):
-    row = self.mean[0]  # here
+def writes_through_a_rebound_view(self, x, evidence):
+    row = self.mean[0]
     if x[0] > 2:
         row = self.mean[1]
-    row[0] += 1
+    row[0] += 1  # here
 
 
-def hides_a_change(self, x, evidence):
-    evidence[0] = self.variance[0] + self.bump()  # here
+def appends(self, x, evidence):
+    values = [0.0]
+    values.append(x[0])  # here
 
 
-def bump(self):
-    self.variance[0] += 1
-    return 1.0
-
-
-def repeats_a_list(self, x, evidence):
-    counts = [0.0] * self.n_categories  # here
-    evidence[0] = counts[1]
-
-
-def strides(self, x, evidence):
-    evidence[0] = math.exp(x[::2].sum())  # here
-
-
-@pytest.mark.parametrize(
-    "weigh",
-    [
-        *(sorts, rounds, masks, shifts_bits, takes_the_first_that_is_true, rebinds_a_view),
-        *(hides_a_change, repeats_a_list, strides),
-    ],
-)
+@pytest.mark.parametrize("weigh", [interpolates, writes_through_a_rebound_view, appends])
 def test_what_stan_lacks_is_refused_by_line(weigh):
-    model = type("Faulty", (Kalman,), {"weigh": weigh, "bump": bump})()
+    model = type("Faulty", (Kalman,), {"weigh": weigh})()
     for use in (model.stan_program, lambda: fp.crosscheck(model, random_trials(1))):
         with pytest.raises(fp.InputError, match="cannot be translated to Stan") as refusal:
             use()

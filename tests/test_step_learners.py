@@ -19,7 +19,7 @@ from step_learners import Everything, Idioms, Kalman, Reinforced, WithArrays
 
 import fastproto as fp
 from fastproto.kernels.learners.feedback import Contingencies
-from fastproto.models.learners.steps.runner import Interpreted
+from fastproto.models.learners.runner import Interpreted
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastproto.SlowLearnerWarning")
 seeds = st.integers(0, 2**32)
@@ -52,9 +52,8 @@ def test_plain_python_one_number_and_lanes_agree(model, seed):
     trials = replace(trials, stimulus=trials.stimulus % 7)
     values, runner = draw(model, trials, seed), model._runner(trials.layout)
     expected = plain_probabilities(model, trials, values, 3)
-    assert runner.kernels.on_lanes
     assert_allclose(model.probabilities(trials, values, 3), expected, atol=1e-10, rtol=0)
-    one = runner._score(runner._on_one_number, trials, values, 3, (0,), ["probabilities"])
+    one = runner.run(runner.scalar, trials, values, 3, (0,), "probabilities")
     assert_allclose(one.probabilities.transpose(2, 0, 1), expected, atol=1e-10, rtol=0)
 
 
@@ -128,13 +127,21 @@ class Choosing(OneWeight):
         evidence[0] = fp.where(self.pull > 0, self.pull, 0)
 
 
-def test_a_branch_on_a_parameter_is_slower_and_says_where():
+def test_a_branch_on_a_parameter_and_array_code_run_on_lanes():
     trials, params = random_trials(1), {"pull": [-1, 0.5, 2]}
-    with pytest.warns(fp.SlowLearnerWarning, match=r"(?s)fp\.where.*line \d+:\s+if self.pull > 0"):
-        slow = Branching().log_likelihood(trials, params)
+    assert_allclose(*(kind().log_likelihood(trials, params) for kind in (Branching, Choosing)))
+    assert all("on lanes" in kind().explain(trials) for kind in (Branching, WithArrays))
+
+
+def test_what_the_compiler_lacks_runs_as_plain_python_and_says_where():
+    class Interpolating(OneWeight):
+        def weigh(self, x, evidence):
+            evidence[0] = np.interp(self.pull, [0, 9], [0, 9])
+
+    trials, params = random_trials(1), {"pull": [-1, 0.5, 2]}
+    with pytest.warns(fp.SlowLearnerWarning, match=r"(?s)np\.interp.*line \d+:\s+evidence"):
+        slow = Interpolating().log_likelihood(trials, params)
     assert_allclose(Choosing().log_likelihood(trials, params), slow)
-    assert "on lanes" in Choosing().explain(trials)
-    assert "self.mean[:] = 2.5" in WithArrays().explain(trials)
 
 
 class Undeclared(OneWeight):
@@ -149,17 +156,12 @@ class Misspelt(OneWeight):
 
 class Foreign(OneWeight):
     def weigh(self, x, evidence):
-        evidence[0] = scipy.special.logsumexp(x)
+        evidence[0] = scipy.special.zeta(x[0])
 
 
 class Random(OneWeight):
     def weigh(self, x, evidence):
         evidence[0] = np.random.default_rng().normal()
-
-
-class Untypable(OneWeight):
-    def weigh(self, x, evidence):
-        evidence[0] = np.median(np.outer(x, x), axis=0)[0]
 
 
 class Dictionary(OneWeight):
@@ -291,12 +293,11 @@ class LateOverrunOfATable(OneWeight):
         (AddsTruths, "int()", "(x[0] > 2) + "),
         (RealIndex, "int(...)", "evidence[self.count[0]]"),
         (LateAssertion, "AssertionError", "assert self.trial"),
-        (LateOverrunOfATable, "out of range", "self.alike("),
+        (LateOverrunOfATable, "out of range", "self.stimuli[j, 0]"),
         (Undeclared, "not declared in state", "self.total = "),
         (Misspelt, "has no 'pul'", "self.pul"),
-        (Foreign, "cannot be compiled", "logsumexp"),
+        (Foreign, "cannot be compiled", "zeta"),
         (Random, "cannot be compiled", "default_rng"),
-        (Untypable, "cannot be compiled", "np.median"),
         (Dictionary, "cannot be compiled", "{0: 1.0}"),
         (OffByOne, "IndexError", "evidence[self.n_categories]"),
         (Peeking, "IndexError", "self.seen[self.n_stimuli]"),
@@ -325,7 +326,7 @@ def test_each_new_kind_of_trial_is_checked_however_late_it_comes():
     trials = random_trials(1, counts=(200,), messy=False)
     Unassigned().log_likelihood(trials, {"pull": 1})
     tested = replace(trials, feedback=np.where(trials.position < 150, trials.feedback, -1))
-    with pytest.raises(fp.InputError, match="UnboundLocalError"):
+    with pytest.raises(fp.InputError, match="change is read before it is set"):
         Unassigned().log_likelihood(tested, {"pull": 1})
 
 
@@ -340,11 +341,11 @@ def test_undefined_evidence_is_not_simulated():
 
 
 def test_a_class_cannot_change_a_model_behind_its_options():
-    with pytest.raises(fp.InputError, match="sets the option metric in vain"):
+    with pytest.raises(fp.InputError, match="sets the option metric, but that is ignored"):
         type("Round", (fp.Exemplar,), {"metric": "euclidean"})()
-    with pytest.raises(fp.InputError, match=r"sets q in vain.*fixed="):
+    with pytest.raises(fp.InputError, match=r"q is ignored.*fixed="):
         fp.simulate(type("Steady", (fp.Prototype,), {"q": 0.0})())
-    with pytest.raises(fp.InputError, match=r"sets count in vain.*in start"):
+    with pytest.raises(fp.InputError, match=r"count is ignored.*in start"):
         fp.simulate(type("Primed", (Choosing,), {"count": 1.0})())
     with pytest.raises(fp.InputError, match="no __init__"):
         type("Eager", (Choosing,), {"__init__": lambda self: None})

@@ -1,54 +1,46 @@
-// The probability of a choice is
-//   p = (1 - lapse) softmax(evidence / temperature + bias) + lapse / K, within [1e-9, 1 - 1e-9].
-// `at` has the places of the lapse, the log temperature and the biases among the values.
-vector choice_logits(vector evidence, vector values, array[] int at) {
-  vector[rows(evidence)] logits = evidence;
-  if (at[2]) {
-    logits /= exp(values[at[2]]);
-  }
+#include include/response_rule.stan
+
+// The options of the response rule. `at` has the places of the lapse, the log temperature and the
+// biases among the values.
+vector response_options_of(vector values, array[] int at, int K) {
+  vector[2 + K] options = zeros_vector(2 + K);
+  options[1] = at[1] ? values[at[1]] : 0;
+  options[2] = at[2] ? exp(-values[at[2]]) : 1;
   if (at[3]) {
-    logits += segment(values, at[3], rows(evidence));
+    options[3 : ] = segment(values, at[3], K);
   }
-  return logits;
+  return options;
 }
 
-// log p, from the log of its softmax.
-real lapsed_and_bounded(real softmax_term, int K, vector values, array[] int at) {
-  real x = softmax_term;
-  if (at[1]) {
-    x = log_sum_exp(log1m(values[at[1]]) + x, log(values[at[1]] / K));
-  }
-  // Written as comparisons, because fmin and fmax would turn a NaN into a bound.
-  return x < log(1e-9) ? log(1e-9) : x > log1m(1e-9) ? log1m(1e-9) : x;
-}
-
-// The log probability of every category. There are `values` for each trial, or one set for all.
-array[] vector choice_log_p(array[] vector evidence, array[] vector values, array[] int at) {
+// The probability of every category. There are `values` for each trial, or one set for all.
+array[] vector choice_p(array[] vector evidence, array[] vector values, array[] int at) {
   int n = size(evidence);
   int K = n > 0 ? rows(evidence[1]) : 0;
-  array[n] vector[K] log_p;
+  int has_options = sum(at) > 0;
+  array[n] vector[K] p;
+  vector[2 + K] options;
   for (t in 1 : n) {
-    int now = size(values) > 1 ? t : 1;
-    log_p[t] = log_softmax(choice_logits(evidence[t], values[now], at));
-    for (k in 1 : K) {
-      log_p[t, k] = lapsed_and_bounded(log_p[t, k], K, values[now], at);
+    if (t == 1 || (has_options && size(values) > 1)) {
+      options = response_options_of(values[t], at, K);
     }
+    p[t] = fp_response_probabilities(evidence[t], options, has_options);
   }
-  return log_p;
+  return p;
+}
+
+array[] vector choice_log_p(array[] vector evidence, array[] vector values, array[] int at) {
+  return log(choice_p(evidence, values, at));
 }
 
 // The log probability of each response given, and 0 where it was missed.
 vector response_log_lik(array[] vector evidence, array[] int response, array[] vector values,
                         array[] int at) {
   int n = size(response);
+  array[n] vector[n > 0 ? rows(evidence[1]) : 0] p = choice_p(evidence, values, at);
   vector[n] terms = zeros_vector(n);
   for (t in 1 : n) {
     if (response[t] > 0) {
-      int now = size(values) > 1 ? t : 1;
-      int K = rows(evidence[t]);
-      vector[K] logits = choice_logits(evidence[t], values[now], at);
-      real chosen = -log_sum_exp(logits - logits[response[t]]);
-      terms[t] = lapsed_and_bounded(chosen, K, values[now], at);
+      terms[t] = log(p[t, response[t]]);
     }
   }
   return terms;

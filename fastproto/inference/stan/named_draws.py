@@ -5,9 +5,11 @@ units, with subjects along the first index. A map gives any other names.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
+from fastproto.compiler.backends.stan.names import Identifiers
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.inference.posterior import CHAINS, Posterior
@@ -16,7 +18,6 @@ from fastproto.inference.stan.csv_files import StanOutput
 from fastproto.models.model import Model
 from fastproto.models.parameters import EFFECT_PREFIX, Parameter
 from fastproto.models.population import Population
-from fastproto.models.stan.names import identifier
 
 
 def posterior_from(
@@ -57,11 +58,14 @@ class _Reader:
         self.output, self.names, self.model, self.trials = output, names, model, trials
         self.space = model.space(trials.layout)
         self.offered = dict.fromkeys(["log_lik"])  # every name that `names` may have
+        # Names that differ only in punctuation, as HIV+ and HIV- do, are numbered in their order,
+        # as `stan_program` numbers them.
+        self.identifier = cache(Identifiers().new)
 
     def find(self, name: str, sizes: Sequence[int], *, mapped: bool) -> np.ndarray | None:
         """[S, *sizes], under the name that the user gave for it, or else under its own."""
         self.offered[name] = None
-        reference = self.names.get(name, "") if mapped else identifier(name)
+        reference = self.names.get(name, "") if mapped else self.identifier(name)
         if not (name in self.names if mapped else reference in self.output.variables):
             return None
         x = self.output.get(reference)

@@ -1,18 +1,38 @@
-"""From evidence to a response, for every learner.
+"""The response rule: from evidence to the probability of each response, for every learner.
 
     p = (1 − lapse)·softmax(evidence / temperature + bias) + lapse / K
 
-The options are rows of lanes: the lapse, the inverse temperature, then the K biases.
+This is its only source. Numba inlines these functions on rows of lanes, NumPy runs them on arrays
+whose first axis is the category, and the compiler translates `probabilities` to Stan.
+
+The options are rows too: the lapse, the inverse temperature, then the K biases.
 """
 
+from typing import Any
+
+import numpy as np
+from numba.extending import overload
+
 from fastproto.kernels.jit import inlined
-from fastproto.kernels.lanes import Lanes, Rows, at_least, at_most, splat, where
-from fastproto.kernels.lanes.elementary import exp
+from fastproto.kernels.lanes import Lanes, Rows, at_least, at_most, elementary, splat, where
 
 FLOOR = 1e-9  # a response's probability is kept within [FLOOR, 1 − FLOOR]
 RUN = 32  # so this many can be multiplied together before a logarithm is needed
 LARGEST = 1e200  # evidence acts as if cut off here, so that two infinities do not make a NaN
 LAPSE, SHARPNESS, BIAS = 0, 1, 2
+
+
+def bounded_exp(x: Lanes) -> Lanes:
+    """exp(x), which is never 0 or infinite."""
+    return np.exp(np.clip(x, -700.0, 700.0))
+
+
+@overload(bounded_exp, inline="always")
+def _on_lanes(x: Any) -> Any:
+    def exp(x: Any) -> Any:
+        return elementary.exp(x)
+
+    return exp
 
 
 @inlined
@@ -23,13 +43,15 @@ def exponentiate(evidence: Rows, categories: int, options: Rows, has_options: bo
         if has_options:
             evidence[c] = evidence[c] * options[SHARPNESS] + options[BIAS + c]
     if categories == 2:
-        evidence[1], evidence[0] = exp(evidence[1] - evidence[0]), 1.0
+        evidence[1], evidence[0] = bounded_exp(evidence[1] - evidence[0]), 1.0
         return 1.0 + evidence[1]
-    largest, total = evidence[0], splat(evidence, -0.0)  # adding to −0 is free
+    largest = evidence[0]
     for c in range(1, categories):
         largest = at_least(largest, evidence[c])
     for c in range(categories):
-        evidence[c] = exp(evidence[c] - largest)
+        evidence[c] = bounded_exp(evidence[c] - largest)
+    total = evidence[0]
+    for c in range(1, categories):
         total = total + evidence[c]
     return total
 
@@ -37,7 +59,7 @@ def exponentiate(evidence: Rows, categories: int, options: Rows, has_options: bo
 @inlined
 def add_up(odds: Rows, categories: int) -> Lanes:
     """`exponentiate`, for evidence whose logarithm was never taken, with no temperature or bias."""
-    total = splat(odds, -0.0)
+    total = splat(odds, -0.0)  # adding to −0 is free
     for c in range(categories):
         odds[c] = where(odds[c] < 0.0, float("nan"), at_most(at_least(odds[c], 1e-305), 1e290))
         total = total + odds[c]
@@ -50,6 +72,16 @@ def probability(share: Lanes, categories: int, options: Rows, has_options: bool)
     if has_options:
         share = share + options[LAPSE] * (1.0 / categories - share)
     return at_most(at_least(share, FLOOR), 1.0 - FLOOR)
+
+
+_exponentiate, _probability = (getattr(x, "py_func", x) for x in (exponentiate, probability))
+
+
+def probabilities(evidence: Rows, categories: int, options: Rows, has_options: bool) -> None:
+    """Replace each category's log evidence by its bounded probability, outside Numba."""
+    total = _exponentiate(evidence, categories, options, has_options)
+    for c in range(categories):
+        evidence[c] = _probability(evidence[c] / total, categories, options, has_options)
 
 
 @inlined

@@ -7,13 +7,22 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numba import types
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic
 
 from fastproto.kernels.copula.normal import scaled_tail
 from fastproto.kernels.jit import inlined
-from fastproto.kernels.lanes import Lanes, Rows, any_lane, at_least, at_most, elementary, where
+from fastproto.kernels.lanes import (
+    Lanes,
+    Rows,
+    any_lane,
+    at_least,
+    at_most,
+    elementary,
+    lane_count,
+    where,
+)
+from fastproto.kernels.lanes.divergent import stack
 
 _SMALLEST = 2.3e-308  # that is not subnormal
 
@@ -39,72 +48,71 @@ def erfc(x: Lanes) -> Lanes:
 
 
 @inlined
-def power(x: Lanes, y: Lanes, spare: Rows, lanes: int) -> Lanes:
-    """``x ** y``, with two `spare` rows for bases that are not positive and finite."""
-    result = exp(y * log(x))
-    ordinary = (x >= _SMALLEST) & (x < math.inf)
+def power(x: Lanes, y: Lanes, rows: Rows) -> Lanes:
+    """``x ** y``, as wide as `rows`. A base that is not positive and finite goes lane by lane."""
+    exponent = y * log(x)
+    result, ordinary = exp(exponent), (x >= _SMALLEST) & (x < math.inf) & (exponent == exponent)
     if any_lane(~ordinary):
+        spare: Rows = stack(rows, 2)  # type: ignore[call-arg]
         spare[0], spare[1] = x, y
-        for k in range(lanes):
+        for k in range(lane_count(rows)):
             spare[0, k] = spare[0, k] ** spare[1, k]
         result = where(ordinary, result, spare[0])
     return result
 
 
 @inlined
-def each_lane(function: Callable[[float], float], x: Lanes, spare: Rows, lanes: int) -> Lanes:
-    """A function that has no vector form, applied in a `spare` row."""
-    spare[0] = x
-    for k in range(lanes):
-        spare[0, k] = float(function(spare[0, k]))
-    return spare[0]
-
-
-@inlined
-def largest(x: Lanes, spare: Rows, lanes: int) -> float:
-    spare[0], most = x, -math.inf
-    for k in range(lanes):
-        most = max(most, spare[0, k])
-    return most
-
-
-def choose(condition: Any, yes: Any, no: Any) -> Any:
-    """`fp.where` on one number, or on arrays."""
-    return np.where(condition, yes, no)[()]
-
-
-@overload(choose)
-def _choose(condition: Any, yes: Any, no: Any) -> Any:
-    def on_arrays(condition: Any, yes: Any, no: Any) -> Any:
-        return np.where(condition, yes, no)
-
-    def on_numbers(condition: Any, yes: Any, no: Any) -> Any:
-        return yes if condition else no
-
-    return (
-        on_arrays if any(isinstance(x, types.Array) for x in (condition, yes, no)) else on_numbers
-    )
-
-
-@intrinsic
-def checked(_: Any, index: Any, length: Any, shared: Any, site: Any) -> Any:
-    """An index as Python reads it. One out of range leaves its `site` in the first shared row."""
-    if not isinstance(index, types.Integer | types.Boolean):
-        return None
-
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        index, length, shared, site = arguments
-        wrapped = builder.icmp_signed("<", index, index.type(0))
-        index = builder.select(wrapped, builder.add(index, length), index)
-        with builder.if_then(builder.icmp_unsigned(">=", index, length), likely=False):
-            builder.store(site, shared)
-            context.call_conv.return_user_exc(builder, IndexError, ())
-        return index
-
-    return types.int64(types.int64, types.int64, shared, types.float64), emit
-
-
-@inlined
 def clear(rows: Rows, first: int, end: int) -> None:
     for row in range(first, end):
         rows[row] = 0.0
+
+
+@inlined
+def larger(a: Any, b: Any) -> Any:
+    """Python's `max` of two numbers. Numba's own treats NaN differently."""
+    return b if b > a else a
+
+
+@inlined
+def smaller(a: Any, b: Any) -> Any:
+    return b if b < a else a
+
+
+@inlined
+def isnan(x: Lanes) -> Lanes:
+    return ~(x == x)
+
+
+@inlined
+def maximum(a: Lanes, b: Lanes) -> Lanes:
+    return where(b == b, at_least(a, b), b)
+
+
+@inlined
+def minimum(a: Lanes, b: Lanes) -> Lanes:
+    return where(b == b, at_most(a, b), b)
+
+
+@intrinsic
+def require(_: Any, holds: Any, shared: Any, site: Any) -> Any:
+    """Raise `CheckError` unless a test holds, and leave its `site` in the first shared row."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        holds, shared, site = arguments
+        with builder.if_then(builder.not_(holds), likely=False):
+            builder.store(site, shared)
+            context.call_conv.return_user_exc(builder, CheckError, ())
+        return context.get_dummy_value()
+
+    return types.none(types.boolean, shared, types.float64), emit
+
+
+class CheckError(Exception):
+    """A check in a learner's compiled step failed."""
+
+
+def step(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a learner's step. Its scalars round as in Python, so ties in the data stay ties."""
+    compiled: Any = inlined(function)
+    compiled.targetoptions["fastmath"] = False
+    return compiled

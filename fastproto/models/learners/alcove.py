@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from fastproto.models.learners.delta import LARGEST_ERROR
 from fastproto.models.learners.step_learner import StepLearner
 from fastproto.models.parameters import Parameter
@@ -35,49 +37,26 @@ class Alcove(StepLearner):
         "weight": ("stimulus", "category"),
         "activation": ("stimulus",),
         "is_node": ("stimulus",),
-        "_error": ("category",),
-        "_change": ("category",),  # rate·error
-        "_falloff": ("feature",),  # −c·attention
-        "_slope": ("feature",),  # of the error in each attention, over c
     }
 
     def start(self) -> None:
-        for f in range(self.n_features):
-            self.attention[f] = 1 / self.n_features
+        self.attention[:] = 1 / self.n_features
 
     def weigh(self, x: Any, evidence: Any) -> None:
-        for k in range(self.n_categories):
-            self.output[k] = 0.0
-        for f in range(self.n_features):
-            self._falloff[f] = -self.c * self.attention[f]
+        falloff, output = -self.c * self.attention, np.zeros(self.n_categories)
         for j in range(self.n_stimuli):
-            self.activation[j] = math.exp(
-                sum(self._falloff[f] * self.gap(x, j, f) for f in range(self.n_features))
-            )
-            for k in range(self.n_categories):
-                self.output[k] += self.weight[j, k] * self.activation[j]
-        for k in range(self.n_categories):
-            evidence[k] = self.phi * self.output[k]
+            self.activation[j] = math.exp(falloff @ abs(self.stimuli[j] - x))
+            output += self.activation[j] * self.weight[j]
+        self.output[:] = output
+        evidence[:] = self.phi * output
 
     def learn(self, x: Any, category: int) -> None:
         self.is_node[self.stimulus] = 1
-        for k in range(self.n_categories):
-            target = 1.0 if k == category else -1.0
-            self._error[k] = target * min(max(1 - target * self.output[k], 0.0), LARGEST_ERROR)
-            self._change[k] = self.rate * self._error[k]
-        for f in range(self.n_features):
-            self._slope[f] = 0.0
+        target = np.where(np.arange(self.n_categories) == category, 1.0, -1.0)
+        error = target * np.clip(1 - target * self.output, 0.0, LARGEST_ERROR)
+        slope = np.zeros(self.n_features)  # of the squared error in each attention, over c
         for j in range(self.n_stimuli):
-            if self.is_node[j] > 0:
-                activation, blame = self.activation[j], 0.0
-                for k in range(self.n_categories):
-                    blame += self._error[k] * self.weight[j, k]
-                    self.weight[j, k] += self._change[k] * activation
-                for f in range(self.n_features):
-                    self._slope[f] += blame * activation * self.gap(x, j, f)
-        for f in range(self.n_features):
-            step = self.attention_rate * self.c * self._slope[f]
-            self.attention[f] = max(self.attention[f] - step, 0.0)
-
-    def gap(self, x: Any, j: int, f: int) -> float:
-        return abs(self.stimuli[j, f] - x[f])
+            if self.is_node[j]:
+                slope += error @ self.weight[j] * self.activation[j] * abs(self.stimuli[j] - x)
+                self.weight[j] += self.rate * self.activation[j] * error
+        self.attention[:] = np.maximum(self.attention - self.attention_rate * self.c * slope, 0.0)

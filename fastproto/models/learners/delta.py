@@ -40,16 +40,12 @@ class Delta(StepLearner):
         ]
 
     def weigh(self, x: Any, evidence: Any) -> None:
-        for k in range(self.n_categories):
-            self.output[k] = self.intercept[k]
-            for f in range(self.n_features):
-                self.output[k] += self.weight[k, f] * (x[f] - FEATURE_MEAN)
-            evidence[k] = self.phi * self.output[k]
+        self.output[:] = self.intercept + self.weight @ (x - FEATURE_MEAN)
+        evidence[:] = self.phi * self.output
 
     def learn(self, x: Any, category: int) -> None:
         for k in range(self.n_categories):
             error = (1.0 if k == category else -1.0) - self.output[k]
             change = self.rate * min(max(error, -LARGEST_ERROR), LARGEST_ERROR)
             self.intercept[k] += change
-            for f in range(self.n_features):
-                self.weight[k, f] += change * (x[f] - FEATURE_MEAN)
+            self.weight[k] += change * (x - FEATURE_MEAN)

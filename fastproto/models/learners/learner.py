@@ -8,13 +8,12 @@ from itertools import accumulate
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import softmax
 
 from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_choice
-from fastproto.kernels.learners.choice import FLOOR
+from fastproto.kernels.learners import choice
 from fastproto.kernels.learners.feedback import Contingencies, feedback_for
 from fastproto.kernels.streams import Streams
 from fastproto.models.learners.accuracy import accuracy_statistics
@@ -87,11 +86,11 @@ class Learner(Model):
     def has_options(self) -> bool:
         return self.lapse or self.temperature or self.bias
 
-    def option_rows(self, layout: Layout, values: Values) -> list[Any]:
+    def option_rows(self, categories: int, values: Values) -> list[Any]:
         """The response options as the rows of `kernels.learners.choice`; none if all are off."""
         if not self.has_options:
             return []
-        biases = np.moveaxis(values["bias"], -1, 0) if self.bias else [0.0] * len(layout.categories)
+        biases = np.moveaxis(values["bias"], -1, 0) if self.bias else [0.0] * categories
         lapse = values["lapse"] if self.lapse else 0.0
         return [lapse, sharpness(values) if self.temperature else 1.0, *biases]
 
@@ -126,14 +125,9 @@ class Learner(Model):
 
     def choose(self, logits: np.ndarray, values: Values) -> np.ndarray:
         """Bounded probabilities from the evidence ``logits[..., K]``, under ``values[...]``."""
-        if self.temperature:
-            logits = logits * sharpness(values)[..., None]
-        if self.bias:
-            logits = logits + values["bias"]
-        p = softmax(logits, axis=-1)
-        if self.lapse:
-            p += values["lapse"][..., None] * (1 / p.shape[-1] - p)
-        return p.clip(FLOOR, 1 - FLOOR)
+        p = np.array(np.moveaxis(logits, -1, 0), float, order="C")
+        choice.probabilities(p, len(p), self.option_rows(len(p), values), self.has_options)
+        return np.moveaxis(p, 0, -1)
 
     def scored(self, trials: Trials) -> np.ndarray:
         return (trials.column("response") != ABSENT) & trials.selected

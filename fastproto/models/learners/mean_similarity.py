@@ -9,8 +9,8 @@ import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from fastproto.compiler.interface import Axes
 from fastproto.models.learners.step_learner import StepLearner
-from fastproto.models.learners.steps.declared import Axes
 
 NOTHING = -1e100  # the logarithm of no weight
 

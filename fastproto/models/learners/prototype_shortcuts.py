@@ -53,7 +53,7 @@ def _batch(
     rows = [values["log_r"], values["log_q"], start]
     if model.attention:
         rows += list(np.moveaxis(values["w"] * constants["weight_scale"], -1, 0))
-    rows += model.option_rows(layout, values)
+    rows += model.option_rows(categories, values)
     known = kalman.known_for(categories, features, plain=not (model.attention or model.has_options))
     return known, kalman.FilterBatch(
         pack(rows, shape),

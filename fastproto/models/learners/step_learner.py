@@ -12,20 +12,20 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from fastproto.compiler.frontend.source import keep_reachable_source
+from fastproto.compiler.interface import GROWING, STEPS, Axes
 from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, SlowLearnerWarning
 from fastproto.kernels.learners.feedback import Contingencies
+from fastproto.models.binding import skips_unscored
+from fastproto.models.learners import mistakes
+from fastproto.models.learners.declared import Declared, declare
 from fastproto.models.learners.learner import Learner
-from fastproto.models.learners.steps import mistakes
-from fastproto.models.learners.steps.declared import GROWING, STEPS, Axes, Declared, declare
-from fastproto.models.learners.steps.reading import Steps, read_steps
-from fastproto.models.learners.steps.runner import Compiled, Interpreted, runner_for
-from fastproto.models.learners.steps.source import keep_reachable_source
+from fastproto.models.learners.runner import Compiled, Interpreted, runner_for
 from fastproto.models.model import Model, StanTwin
 from fastproto.models.parameters import Parameter, Values
-from fastproto.models.restriction import skips_unscored
 from fastproto.models.stan.standalone import standalone
 from fastproto.models.stan.twin import translated_twin
 
@@ -116,7 +116,9 @@ class StepLearner(Learner):
                 raise InputError(f"{type(self).__name__} must define {needed}.")
         own = [p.labelled(layout) for p in self.own_parameters(layout)]
         states = [vars(kind).get("state", {}) for kind in reversed(type(self).__mro__)]
-        return declare(layout, own, states, self.constants(layout))
+        declared = declare(layout, own, states, self.constants(layout))
+        mistakes.check_members(type(self), declared.state, StepLearner)
+        return declared
 
     # Running the steps.
 
@@ -126,7 +128,7 @@ class StepLearner(Learner):
 
     def _runner(self, layout: Layout) -> Compiled | Interpreted:
         runner = self._runners.get(layout)
-        if runner is None or not runner.is_current():
+        if runner is None or not runner.lookups.are_current():
             runner = self._runners[layout] = runner_for(self, layout)
             if runner.slow_because:
                 warnings.warn(runner.explain(), SlowLearnerWarning, stacklevel=2)
@@ -137,15 +139,8 @@ class StepLearner(Learner):
         keep_reachable_source(type(self))
         return {name: value for name, value in vars(self).items() if name != "_runners"}
 
-    def steps(self, layout: Layout) -> Steps:
-        """The learner's code as syntax trees, for trials of this layout."""
-        steps = read_steps(self, self.declared(layout))
-        mistakes.check_members(type(self), steps.declared.state, StepLearner)
-        mistakes.check_routines(steps.routines, steps.state)
-        return steps
-
     def explain(self, trials: Trials | Task | None = None) -> str:
-        """How the likelihood runs: on lanes or, with the reason and the line, more slowly.
+        """Whether the likelihood is compiled, with the line that prevents it or any that may jump.
 
         print(model.explain(trials))
         """
@@ -221,7 +216,7 @@ class StepLearner(Learner):
         model = self.settle(trials)
         space = model.space(trials.layout)
         each = space.broadcast(space.read(params), (trials.n_subjects,))
-        columns = model.regressors(trials, {name: x[:, None] for name, x in each.items()}, 1)
+        columns = model.bind(trials).regressors({name: x[:, None] for name, x in each.items()}, 1)
         return trials.with_columns({name: column[0] for name, column in columns.items()})
 
     def stan_twin(self, trials: Trials) -> StanTwin:

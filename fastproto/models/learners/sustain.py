@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
 from fastproto.errors import InputError
 from fastproto.models.learners.step_learner import StepLearner
-from fastproto.models.learners.steps.reading import largest, where
 from fastproto.models.parameters import Parameter
 from fastproto.models.priors import Beta, Normal
 
@@ -47,17 +48,11 @@ class Sustain(StepLearner):
         "label": ("trial",),
         "weight": ("trial", "category"),
         "log_activation": ("trial",),
-        "_attention": ("feature",),
-        "_falloff": ("feature",),  # −tuning / span
-        "_slots": (),  # the most clusters in any lane
         "_crowding": (),  # Σ activation^competition
-        "_position": ("feature",),  # this and the next two are the winner's
-        "_label": (),
-        "_weight": ("category",),
     }
 
     if TYPE_CHECKING:  # the state that is a single number
-        clusters = winner = _slots = _label = 0.0
+        clusters = winner = output = _crowding = 0.0
 
     span: float = math.sqrt(5)
 
@@ -68,82 +63,42 @@ class Sustain(StepLearner):
         object.__setattr__(self, "span", float(self.span))
 
     def start(self) -> None:
-        for f in range(self.n_features):
-            self.tuning[f] = 1.0
+        self.tuning[:] = 1.0
 
     def weigh(self, x: Any, evidence: Any) -> None:
-        self.attend()
-        best = math.log(TINY)
-        for j in range(int(self._slots)):
-            activation = sum(
-                self._attention[f] * math.exp(self._falloff[f] * abs(x[f] - self.position[j, f]))
-                for f in range(self.n_features)
-            )
-            self.log_activation[j] = where(j < self.clusters, activation + TINY, TINY)
-        for j in range(int(self._slots)):  # a loop of its own, which is faster
-            self.log_activation[j] = math.log(self.log_activation[j])
+        if self.clusters == 0:
+            return
+        clusters = range(int(self.clusters))
+        attention = (self.tuning / self.tuning.max()) ** self.focus
+        attention /= attention.sum()
+        falloff, best = self.tuning * (-1 / self.span), math.log(TINY)
+        for j in clusters:
+            activation = attention @ np.exp(falloff * abs(x - self.position[j]))
+            self.log_activation[j] = math.log(activation + TINY)
             best = max(best, self.log_activation[j])
         tied = math.log(max(math.exp(best) - TIE, TINY / 2))
-        own, rivals = best, TINY  # activations to the power competition, relative to the best
-        for j in range(int(self._slots) - 1, -1, -1):  # so that the oldest wins a tie
-            this = self.log_activation[j]
-            self.winner, own = where(this >= tied, j, self.winner), where(this >= tied, this, own)
-            rivals += where(j < self.clusters, math.exp(self.competition * (this - best)), 0.0)
-        output = math.exp(own + self.competition * (own - best)) / rivals
-        crowding = rivals * math.exp(self.competition * min(best, 0.0))
-        self.output = where(self.clusters > 0, output, 0.0)
-        self._crowding = where(self.clusters > 0, crowding, 0.0)
-        self.fetch_winner()
-        for k in range(self.n_categories):
-            evidence[k] = self.consistency * self.output * self._weight[k]
+        winner, own, rivals = len(clusters), best, 0.0  # Σ activation^competition, over the best's
+        for j in clusters:
+            rivals += math.exp(self.competition * (self.log_activation[j] - best))
+            if j < winner and self.log_activation[j] >= tied:  # the oldest wins a tie
+                winner, own = j, self.log_activation[j]
+        self.winner = winner = winner if winner < len(clusters) else 0  # as it is only with NaN
+        self.output = math.exp(own + self.competition * (own - best)) / rivals
+        self._crowding = rivals * math.exp(self.competition * min(best, 0.0))
+        evidence[:] = self.consistency * self.output * self.weight[winner]
 
     def learn(self, x: Any, category: int) -> None:
-        recruits = self.clusters == 0 or self._label != category
-        self.winner = where(recruits, self.clusters, self.winner)
-        self.output = where(recruits, 1 / (1 + self._crowding), self.output)  # its activation is 1
-        self.clusters += recruits
-        self._slots, self._label = largest(self.clusters), category
+        if self.clusters == 0 or self.label[int(self.winner)] != category:
+            new = int(self.clusters)
+            self.position[new], self.label[new] = x, category
+            self.winner, self.clusters = new, new + 1
+            self.output = 1 / (1 + self._crowding)  # its activation is 1
+        weight, position = self.weight[int(self.winner)], self.position[int(self.winner)]
         for k in range(self.n_categories):
-            weight = where(recruits, 0.0, self._weight[k])
-            output = self.output * weight
+            output = self.output * weight[k]
             error = max(1 - output, 0.0) if k == category else min(-output, 0.0)
-            self._weight[k] = weight + self.rate * self.output * error
-        for f in range(self.n_features):
-            self._position[f] = where(recruits, x[f], self._position[f])
-            miss = -self._falloff[f] * abs(x[f] - self._position[f])
-            self._position[f] += self.rate * (x[f] - self._position[f])
-            self.tuning[f] = max(self.tuning[f] + self.rate * math.exp(-miss) * (1 - miss), TINY)
-        self.store_winner()
-
-    def attend(self) -> None:
-        """Work out each feature's share of tuning^focus, and its falloff with distance."""
-        sharpest = max(self.tuning[f] for f in range(self.n_features))
-        for f in range(self.n_features):
-            self._attention[f] = (self.tuning[f] / sharpest) ** self.focus
-        total = sum(self._attention[f] for f in range(self.n_features))
-        for f in range(self.n_features):
-            self._attention[f] /= total
-            self._falloff[f] = self.tuning[f] * (-1 / self.span)
-
-    # Each lane has its own winner, so that cluster is copied out and back, and never indexed.
-
-    def fetch_winner(self) -> None:
-        for j in range(int(self._slots)):
-            if largest(j == self.winner) == 0:
-                continue
-            self._label = where(j == self.winner, self.label[j], self._label)
-            for k in range(self.n_categories):
-                self._weight[k] = where(j == self.winner, self.weight[j, k], self._weight[k])
-            for f in range(self.n_features):
-                self._position[f] = where(j == self.winner, self.position[j, f], self._position[f])
-
-    def store_winner(self) -> None:
-        for j in range(int(self._slots)):
-            if largest(j == self.winner) == 0:
-                continue
-            wins = j == self.winner
-            self.label[j] = where(wins, self._label, self.label[j])
-            for k in range(self.n_categories):
-                self.weight[j, k] = where(wins, self._weight[k], self.weight[j, k])
-            for f in range(self.n_features):
-                self.position[j, f] = where(wins, self._position[f], self.position[j, f])
+            weight[k] += self.rate * self.output * error
+        gap = x - position
+        miss = self.tuning * abs(gap) / self.span
+        position += self.rate * gap
+        self.tuning[:] = np.maximum(self.tuning + self.rate * np.exp(-miss) * (1 - miss), TINY)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastproto.compiler.backends.stan import text
 from fastproto.errors import InputError
 from fastproto.models import priors, supports
 from fastproto.models.parameters import Parameter
 from fastproto.models.priors import Prior
-from fastproto.models.stan import text
 
 
 class Scale(NamedTuple):
@@ -26,9 +26,21 @@ _SCALES = {
     supports.Positive: Scale("<lower=0>", free="log({})", bound="exp({})"),
     supports.Unit: Scale("<lower=0, upper=1>", free="logit({})", bound="inv_logit({})"),
     supports.Correlation: Scale("<lower=-1, upper=1>", free="atanh({})", bound="tanh({})"),
-    supports.Ordered: Scale(vector="ordered", free="to_log_gaps({})", bound="from_log_gaps({})"),
+    supports.Ordered: Scale(
+        vector="ordered", free="fp_to_log_gaps({})", bound="fp_from_log_gaps({})"
+    ),
     supports.SumToZero: Scale(vector="sum_to_zero_vector"),
     supports.Simplex: Scale(vector="simplex", free="log({})", bound="softmax({})"),
+}
+SCALE_FUNCTIONS = {
+    "fp_to_log_gaps": """\
+vector fp_to_log_gaps(vector x) {
+  return append_row(x[1], log(x[2 : ] - x[ : rows(x) - 1]));
+}""",
+    "fp_from_log_gaps": """\
+vector fp_from_log_gaps(vector u) {
+  return cumulative_sum(append_row(u[1], exp(u[2 : ])));
+}""",
 }
 _DISTRIBUTIONS = {
     priors.Normal: "normal({mean}, {sd})",

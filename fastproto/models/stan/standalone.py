@@ -4,33 +4,31 @@ import inspect
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from fastproto.compiler.backends.stan import text
+from fastproto.compiler.backends.stan.evidence import COLUMNS, RESPONSE_RULE, column, response_rule
+from fastproto.compiler.backends.stan.helpers import HELPERS, with_helpers
+from fastproto.compiler.backends.stan.names import Identifiers
 from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
-from fastproto.kernels.learners.choice import FLOOR
 from fastproto.models.effects.coding import DesignMatrix
 from fastproto.models.effects.covariates import design_for
-from fastproto.models.learners.steps.reading import Steps
 from fastproto.models.parameters import EFFECT_PREFIX, Parameter
 from fastproto.models.priors import Normal
-from fastproto.models.stan import text
 from fastproto.models.stan.declarations import (
+    SCALE_FUNCTIONS,
     Scale,
     declaration,
     on_coordinates,
     prior_statement,
     scale,
 )
-from fastproto.models.stan.evidence import COLUMNS, column, translate, with_helpers
-from fastproto.models.stan.names import Identifiers
+from fastproto.models.stan.twin import translated
 from fastproto.models.supports import Differences
-
-if TYPE_CHECKING:
-    from fastproto.models.learners.step_learner import StepLearner
 
 _BLOCKS = (
     *("functions", "data", "transformed data", "parameters", "transformed parameters"),
@@ -38,12 +36,13 @@ _BLOCKS = (
 )
 _OURS = "n_subjects n_trials n_categories n_features first_trial last_trial stimulus log_lik"
 _LOCAL = "covariates j t first last n evidence p row"
+_HELPERS = HELPERS | SCALE_FUNCTIONS
 _FLAG = "<lower=0, upper=1>"
 _BOUNDS = {"restart": _FLAG, "scored": _FLAG, "reward": "<lower=-1, upper=1>"}
 
 
 def standalone(
-    learner: "StepLearner",
+    learner: Any,
     trials: Trials | None,
     pooling: str,
     covariates: Sequence[str],
@@ -62,7 +61,7 @@ def standalone(
     design = design_for(trials, covariates) if trials is not None and covariates else None
 
     def written(layout: Layout) -> Standalone:
-        return Standalone(learner, learner.steps(layout), pooling == "partial", design)
+        return Standalone(learner, layout, pooling == "partial", design)
 
     program = written(layout)
     try:
@@ -92,18 +91,17 @@ class Standalone:
     """
 
     def __init__(
-        self, learner: "StepLearner", steps: Steps, pooled: bool, design: DesignMatrix | None
+        self, learner: Any, layout: Layout, pooled: bool, design: DesignMatrix | None
     ) -> None:
-        self.learner, self.steps, self.pooled, self.design = learner, steps, pooled, design
-        self.layout = steps.declared.layout
+        self.learner, self.layout, self.pooled, self.design = learner, layout, pooled, design
         self.space, self.is_general = learner.space(self.layout), False
         self.shifts = [p for p in self.space.parameters if p.shift_of]
         self.varying = {p.shift_of for p in self.shifts if p.shift_of}
-        self.evidence = translate(steps, learner.name, self.varying)
+        self.evidence = translated(learner, layout)
         self.columns = list(dict.fromkeys([*self.evidence.columns, "response", "scored"]))
         self.blocks: dict[str, list[str]] = {name: [] for name in _BLOCKS}
 
-        names = self.names = Identifiers()
+        names = self.names = Identifiers([*_HELPERS, RESPONSE_RULE, self.evidence.name])
         self.spelled = {p.name: names.new(p.name) for p in self.space.parameters}
         plain = {p.plain_name: p for p, _ in self.space.free if p.plain_name}
         self.spelled |= {name: names.new(name) for name in plain}
@@ -130,7 +128,8 @@ class Standalone:
         ))  # fmt: skip
         self.add_likelihood()
         others = [line for block in self.blocks.values() for line in block]
-        self.add("functions", *with_helpers(self.evidence.functions, others))
+        functions = [*self.evidence.lines, "", *response_rule()]
+        self.add("functions", *with_helpers(functions, others, _HELPERS))
 
     def add(self, block: str, *lines: str) -> None:
         self.blocks[block] += lines
@@ -276,7 +275,7 @@ class Standalone:
         arguments = [f"{ours[x]}[{own}]" for x in ("stimulus", *self.evidence.columns)]
         arguments += [ours["n_categories"], ours["n_features"]]
         for name in self.evidence.parameters:
-            parameter = self.steps.declared.parameters[name]
+            parameter = learner.declared(self.layout).parameters[name]
             value = listed.get(parameter.name) or self.value(parameter)
             arguments.append(value if name == parameter.name else f"exp({value})")
         call = f"{self.evidence.name}({', '.join([*arguments, *self.constants.values()])})"
@@ -287,14 +286,14 @@ class Standalone:
             (found,) = (x for x in self.space.parameters if x.name == name)
             return f"{listed[name]}[{t}]" if name in listed else self.value(found)
 
-        logits = f"{ours['evidence']}[{t}]"
-        logits += f" / exp({option('log_temperature')})" if learner.temperature else ""
-        logits += f" + {option('bias')}" if learner.bias else ""
-        choice = [f"real {p} = softmax({logits})[{ours['response']}[{row}]];"]
-        if learner.lapse:
-            lapse = option("lapse")
-            choice.append(f"{p} = (1 - {lapse}) * {p} + {lapse} / {ours['n_categories']};")
-        choice.append(f"{log_lik}[{row}] = log(clip({p}, {FLOOR}, 1 - {FLOOR}));")
+        lapse = option("lapse") if learner.lapse else "0"
+        sharpness = f"exp(-{option('log_temperature')})" if learner.temperature else "1"
+        bias = option("bias") if learner.bias else f"zeros_vector({ours['n_categories']})"
+        options = f"append_row([{lapse}, {sharpness}]', {bias}), {int(learner.has_options)}"
+        choice = [
+            f"{vector} {p} = {RESPONSE_RULE}({ours['evidence']}[{t}], {options});",
+            f"{log_lik}[{row}] = log({p}[{ours['response']}[{row}]]);",
+        ]
         trial = [
             f"int {row} = {first} + {t} - 1;",
             *text.block(f"if ({ours['scored']}[{row}] && {ours['response']}[{row}] > 0)", choice),

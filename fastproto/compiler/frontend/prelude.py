@@ -1,0 +1,260 @@
+"""Library functions that are written in Python, and inlined like a user's own.
+
+So each is written once, and runs in every back end. `library` says what each stands for. They have
+no annotations of substance, because the compiler types them anew at each call.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+# Python's reductions, over any iterable.
+
+
+def total(items: Any, /, start: Any = 0) -> Any:
+    total = start
+    for item in items:
+        total = total + item
+    return total
+
+
+def product(items: Any, /, start: Any = 1) -> Any:
+    product = start
+    for item in items:
+        product = product * item
+    return product
+
+
+def any_true(items: Any) -> Any:
+    for item in items:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+def all_true(items: Any) -> Any:
+    return not any(not item for item in items)
+
+
+def extreme(better: Any, items: Any, default: Any = None) -> Any:
+    best, empty = False, True
+    for item in items:
+        best = item if empty else better(best, item)
+        empty = False
+    if default is not None:
+        return default if empty else best
+    assert not empty, "min() or max() of nothing"
+    return best
+
+
+# Functions of numbers, which apply to each element of an array.
+
+
+def sign(x: Any) -> Any:
+    return 1 if x > 0 else -1 if x < 0 else x
+
+
+def logaddexp(a: Any, b: Any) -> Any:
+    return a + math.log(2) if a == b else np.maximum(a, b) + math.log1p(math.exp(-abs(a - b)))
+
+
+def hypot(a: Any, b: Any) -> Any:
+    return math.sqrt(a * a + b * b)
+
+
+def logit(p: Any) -> Any:
+    return math.log(p / (1 - p))
+
+
+def arcsinh(x: Any) -> Any:
+    return math.copysign(math.log1p(abs(x) + x * x / (1 + math.sqrt(1 + x * x))), x)
+
+
+def arccosh(x: Any) -> Any:
+    return math.log(x + math.sqrt(x - 1) * math.sqrt(x + 1))
+
+
+def arctanh(x: Any) -> Any:
+    return (math.log1p(x) - math.log1p(-x)) / 2
+
+
+def cbrt(x: Any) -> Any:
+    return math.copysign(abs(x) ** (1 / 3), x)
+
+
+def normal_cdf(x: Any) -> Any:
+    return math.erfc(-x / math.sqrt(2)) / 2
+
+
+def bit_or(a: Any, b: Any) -> Any:
+    return a + b - (a & b)
+
+
+def bit_xor(a: Any, b: Any) -> Any:
+    return a + b - 2 * (a & b)
+
+
+def shift_left(a: Any, b: Any) -> Any:
+    assert b >= 0, "a negative shift count"
+    return a * 2 ** max(b, 0)
+
+
+def shift_right(a: Any, b: Any) -> Any:
+    return a // (1 << b)
+
+
+# Functions of a vector, which apply along an axis.
+
+
+def argmax(x: Any) -> Any:
+    best, most = 0, x[0]
+    for i in range(1, len(x)):
+        if x[i] > most or (math.isnan(x[i]) and not math.isnan(most)):
+            best, most = i, x[i]
+    return best
+
+
+def argmin(x: Any) -> Any:
+    return argmax(-1.0 * x)
+
+
+def mean(x: Any) -> Any:
+    return np.sum(x) / len(x)
+
+
+def variance(x: Any, ddof: Any = 0) -> Any:
+    return np.sum((x - mean(x)) ** 2) / (len(x) - ddof)
+
+
+def deviation(x: Any, ddof: Any = 0) -> Any:
+    return math.sqrt(variance(x, ddof))
+
+
+def norm(x: Any, ord: Any = None) -> Any:
+    if ord is None:
+        return math.sqrt(np.sum(x**2))
+    if ord == math.inf:
+        return np.max(np.abs(x))
+    return np.sum(np.abs(x) ** ord) ** (1 / ord)
+
+
+def logsumexp(x: Any) -> Any:
+    most = np.max(x)
+    shift = most if math.isfinite(most) else 0.0
+    return shift + math.log(np.sum(np.exp(x - shift)))
+
+
+def softmax(x: Any) -> Any:
+    odds = np.exp(x - np.max(x))
+    return odds / np.sum(odds)
+
+
+def log_softmax(x: Any) -> Any:
+    return x - logsumexp(x)
+
+
+def cumsum(x: Any) -> Any:
+    sums = x + 0
+    for i in range(1, len(x)):
+        sums[i] += sums[i - 1]
+    return sums
+
+
+def argsort(x: Any) -> Any:
+    """Stable, with NaN last. Counting ranks takes the same steps for every parameter value."""
+    order, key = np.zeros(len(x), dtype=int), np.where(np.isnan(x), math.inf, x)
+    for i in range(len(x)):
+        order[sum(key[j] <= key[i] if j < i else key[j] < key[i] for j in range(len(x)))] = i
+    return order
+
+
+def sort(x: Any) -> Any:
+    return x[argsort(x)]
+
+
+def median(x: Any) -> Any:
+    ordered = sort(x)
+    middle = (ordered[(len(x) - 1) // 2] + ordered[len(x) // 2]) / 2
+    return math.nan if math.isnan(ordered[-1]) else middle
+
+
+# Functions of whole arrays.
+
+
+def outer(a: Any, b: Any) -> Any:
+    return np.ravel(a)[:, None] * np.ravel(b)
+
+
+def eye(n: Any) -> Any:
+    return 1.0 * (np.arange(n)[:, None] == np.arange(n))
+
+
+def diag(x: Any) -> Any:
+    if x.ndim == 1:
+        return np.where(eye(len(x)) > 0, x, 0)
+    return np.array([x[i, i] for i in range(min(x.shape[0], x.shape[1]))])
+
+
+def trace(x: Any) -> Any:
+    return np.sum(diag(x))
+
+
+def diff(x: Any) -> Any:
+    return x[..., 1:] - x[..., :-1]
+
+
+def roll(x: Any, shift: Any) -> Any:
+    return np.ravel(x)[(np.arange(x.size) - shift) % x.size].reshape(x.shape)
+
+
+def distance(a: Any, b: Any) -> Any:
+    return norm(np.asarray(a) - np.asarray(b))
+
+
+def eliminate(a: Any, b: Any) -> Any:
+    """Solve a·x = b in place by Gauss-Jordan elimination with partial pivoting. Returns det a."""
+    determinant = 1.0
+    for i in range(len(a)):
+        for j in range(i + 1, len(a)):
+            if abs(a[j, i]) > abs(a[i, i]):
+                a[i], a[j] = a[j].copy(), a[i].copy()
+                b[i], b[j] = np.copy(b[j]), np.copy(b[i])
+                determinant = -determinant
+        pivot = a[i, i]
+        determinant = 0.0 if determinant == 0 else determinant * pivot
+        a[i] /= pivot
+        b[i] /= pivot
+        for j in range(len(a)):
+            if j != i:
+                b[j] -= a[j, i] * b[i]
+                a[j] -= a[j, i] * a[i]
+    return determinant
+
+
+def solve(a: Any, b: Any) -> Any:
+    solution = 1.0 * b + 0.0
+    eliminate(1.0 * a + 0.0, solution)
+    return solution
+
+
+def inv(a: Any) -> Any:
+    return solve(a, eye(len(a)))
+
+
+def det(a: Any) -> Any:
+    return eliminate(1.0 * a + 0.0, np.zeros(len(a)))
+
+
+def slogdet(a: Any) -> Any:
+    determinant = det(a)
+    return sign(determinant), math.log(abs(determinant))
+
+
+def cholesky(a: Any) -> Any:
+    lower = np.zeros(a.shape)
+    for i in range(len(a)):
+        for j in range(i + 1):
+            rest = a[i, j] - sum(lower[i, k] * lower[j, k] for k in range(j))
+            lower[i, j] = math.sqrt(rest) if i == j else rest / lower[j, j]
+    return lower

@@ -1,0 +1,1 @@
+"""Analyses of the IR, and transformations from one program to an equivalent one."""

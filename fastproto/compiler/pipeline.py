@@ -1,0 +1,49 @@
+"""The order of the passes, from a learner's source to what each back end takes."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from fastproto.compiler.frontend.names import Lookups
+from fastproto.compiler.frontend.statements import lower
+from fastproto.compiler.interface import Interface
+from fastproto.compiler.ir import Program
+from fastproto.compiler.passes import dependence, predication, reuse, simplify
+from fastproto.compiler.verify import verify
+
+
+class Options(NamedTuple):
+    """What about a model, apart from its steps, decides the code.
+
+    Attributes:
+        has_options: whether the response rule has a lapse, a temperature or a bias.
+        needs_logarithms: whether it has one of the last two.
+        changing: the parameters that can change within a series.
+    """
+
+    has_options: bool = False
+    needs_logarithms: bool = False
+    changing: Collection[str] = ()
+
+
+def read(learner: Any, interface: Interface, lookups: Lookups | None = None) -> Program:
+    """A learner's steps as an annotated program."""
+    program = verify(lower(learner, interface, lookups or Lookups()))
+    return dependence.annotate(dependence.remove_dead_code(program))
+
+
+def for_numba(program: Program, interface: Interface, options: Options, *, simd: bool) -> Program:
+    program = simplify.specialise(program)
+    if not options.needs_logarithms:
+        program = simplify.cancel_logarithms(program)
+    program = reuse.hoist(reuse.tabulate(program, interface, options.changing), interface)
+    program = simplify.widen_integers(dependence.remove_dead_code(program), 64)
+    program = dependence.annotate(program)
+    return verify(predication.predicate(program) if simd else program)
+
+
+def for_stan(program: Program) -> Program:
+    """Stan checks its own indices, and a program is written only for code that runs in Python."""
+    program = simplify.remove_implicit_checks(program)
+    return verify(
+        simplify.widen_integers(dependence.remove_dead_code(program, keep_state=False), 32)
+    )

@@ -1,0 +1,98 @@
+"""What a learner's ``self`` holds while its steps run."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastproto.compiler.interface import COUNTERS, GROWING, SIZES, STEPS, STIMULI, Axes, Interface
+from fastproto.data.layout import Layout
+from fastproto.errors import InputError
+from fastproto.models.parameters import Parameter
+
+_RESPONSE_OPTIONS = {
+    name: f"self.{name} only says whether that response option is on, and the option is applied "
+    "after the steps. To use one here, declare a parameter of your own."
+    for name in ("lapse", "temperature", "bias")
+}
+_LOG_LIMIT = 100.0  # x acts as if log_x were cut off here, so that products of a few stay finite
+
+
+class Declared(NamedTuple):
+    """A learner's names, for trials of one layout.
+
+    Attributes:
+        parameters: by each name that a step may use, so ``log_r`` is there as ``r`` too.
+        state: the axes of each array.
+        constants: what `StepLearner.constants` adds to the options.
+    """
+
+    layout: Layout
+    parameters: dict[str, Parameter]
+    state: dict[str, Axes]
+    constants: dict[str, Any]
+
+    @property
+    def interface(self) -> Interface:
+        """What the compiler needs to know."""
+        layout = self.layout
+        named: dict[Any, Axes] = {layout.categories: ("category",), layout.features: ("feature",)}
+        axes = {
+            name: named.get(p.labels, (p.size,)) if p.labels else ()
+            for name, p in self.parameters.items()
+        }
+        sizes = len(layout.categories), len(layout.features)
+        return Interface(*sizes, axes, self.state, self.constants, _RESPONSE_OPTIONS)
+
+    def names_of(self, parameters: Collection[str | None]) -> list[str]:
+        """All the names by which a step can read these parameters."""
+        return [name for name, p in self.parameters.items() if p.name in parameters]
+
+    def labels(self, axis: str | int) -> Sequence[str]:
+        """The names along an axis that does not grow."""
+        if isinstance(axis, int):
+            return [str(i) for i in range(axis)]
+        return self.layout.categories if axis == "category" else self.layout.features
+
+    def size(self, axis: str | int) -> int:
+        return len(self.labels(axis))
+
+    def value(self, name: str, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        """What ``self.<name>`` is, for a parameter."""
+        p = self.parameters[name]
+        if name == p.name:
+            return values[name]
+        least = -math.inf if p.may_vanish else -_LOG_LIMIT
+        return np.exp(np.minimum(np.maximum(values[p.name], least), _LOG_LIMIT))
+
+
+def declare(
+    layout: Layout,
+    parameters: Sequence[Parameter],
+    states: Sequence[Any],
+    constants: Mapping[str, Any],
+) -> Declared:
+    """Check a learner's declarations. `states` are those of its classes, the oldest first."""
+    known = (*SIZES, *GROWING)
+    if wrong := [x for x in states if not isinstance(x, Mapping)]:
+        raise InputError(f"state must be a dict from each name to its axes; got {wrong[0]!r}.")
+    state = {name: x for each in states for name, x in each.items()}
+    axes = {name: (x,) if isinstance(x, str | int) else tuple(x) for name, x in state.items()}
+    for name, own in axes.items():
+        if not all(x in known or (isinstance(x, int) and x > 0) for x in own):
+            raise InputError(
+                f"Each axis of the state {name!r} must be a length or one of "
+                f"{', '.join(map(repr, known))}; got {own!r}."
+            )
+    named = {p.name: p for p in parameters}
+    named |= {p.plain_name: p for p in parameters if p.plain_name and p.plain_name not in STEPS}
+    taken = {*STEPS, *SIZES.values(), *COUNTERS, STIMULI}
+    for name in (*named, *axes, *constants):
+        if name in taken or not str(name).isidentifier():
+            raise InputError(
+                f"Each parameter and state needs a Python name of its own; {name!r} is "
+                f"{'taken' if name in taken else 'not one'}. Rename it."
+            )
+        taken.add(name)
+    return Declared(layout, named, axes, dict(constants))

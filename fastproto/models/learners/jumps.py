@@ -1,0 +1,28 @@
+"""Whether a likelihood is discontinuous in its parameters, tested numerically."""
+
+from typing import Any
+
+import numpy as np
+
+_SEGMENTS = 32  # between pairs of points from the prior
+_POINTS = 32  # on each, in each round
+_ROUNDS = 10  # each narrows a segment about 15-fold, and so all of them 1e12-fold
+_SMALLEST = 1e-5  # jump of the log-likelihood that counts
+
+
+def likelihood_jumps(bound: Any) -> bool:
+    """Zoom in on the least smooth step of each segment. Only a jump keeps its size as we do."""
+    bound = bound.take(np.resize(np.argsort(-bound.trials.counts, kind="stable"), _SEGMENTS))
+    points = bound.space.prior_points
+    first, last = points[:_SEGMENTS, None], points[_SEGMENTS : 2 * _SEGMENTS, None]
+    segments = np.arange(_SEGMENTS)
+    for _ in range(_ROUNDS):
+        theta = first + (last - first) * np.linspace(0, 1, _POINTS)[:, None]
+        steps = np.nan_to_num(np.diff(bound.likelihood(theta)), nan=0, posinf=0, neginf=0)
+        padded = np.pad(steps, [(0, 0), (1, 1)], "edge")
+        excess = abs(steps - np.median([padded[:, :-2], steps, padded[:, 2:]], axis=0))
+        at = excess.argmax(axis=1)
+        start, end = theta[segments, at, None], theta[segments, at + 1, None]
+        first, last = start - (end - start) / 2, end + (end - start) / 2
+    # In a chaotic region every step is large, and its learner is smooth wherever it fits data.
+    return bool((excess.max(axis=1) > _SMALLEST + 1e3 * np.median(abs(steps), axis=1)).any())

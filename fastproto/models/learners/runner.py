@@ -1,0 +1,255 @@
+"""Running a learner's steps over trials: compiled if possible, and otherwise as plain Python."""
+
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numba import config
+
+from fastproto import limits
+from fastproto.compiler.executable import Capacity, Executable
+from fastproto.compiler.frontend.names import Lookups
+from fastproto.compiler.frontend.source import UnsupportedError
+from fastproto.compiler.interface import CAPACITY, grows
+from fastproto.compiler.ir import Line, Role
+from fastproto.compiler.passes.dependence import possible_jumps
+from fastproto.compiler.pipeline import Options, read
+from fastproto.compiler.plain import run_plainly
+from fastproto.data.layout import Layout
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError
+from fastproto.kernels.lanes import SINGLE, Width, width_for
+from fastproto.kernels.lanes.batch import pack
+from fastproto.kernels.learners import loops
+from fastproto.kernels.learners.feedback import Contingencies
+from fastproto.kernels.learners.loops import Batch, Observed, Scores
+from fastproto.models.learners import agreement
+from fastproto.models.parameters import Values
+from fastproto.models.prepared import prepared
+
+_ONE_CONDITION = np.empty(0, np.int32)
+
+
+def runner_for(learner: Any, layout: Layout) -> "Compiled | Interpreted":
+    if getattr(config, "DISABLE_JIT", False):
+        return Interpreted(learner, layout)
+    lookups = Lookups()
+    try:
+        return Compiled(learner, layout, lookups)
+    except UnsupportedError as error:
+        return Interpreted(learner, layout, str(error), lookups)
+
+
+class Interpreted:
+    """The steps as plain Python, one parameter value at a time."""
+
+    possible_jumps = (Line(),)  # without a program, they could be anywhere
+
+    def __init__(
+        self, learner: Any, layout: Layout, slow_because: str = "", lookups: Lookups | None = None
+    ) -> None:
+        self.learner, self.slow_because, self.lookups = learner, slow_because, lookups or Lookups()
+        self.declared = learner.declared(layout)
+
+    def explain(self) -> str:
+        why = self.slow_because or "NUMBA_DISABLE_JIT is set."
+        return f"The {self.learner.name} model runs as plain Python, which is very slow. {why}"
+
+    @np.errstate(all="ignore")
+    def run(self, trials: Trials, values: Values, evidence: np.ndarray, state: Values) -> None:
+        """Fill in ``evidence[N, K]`` and each array of `state`, given each row's `values`."""
+        named = {name: self.declared.value(name, values) for name in self.declared.parameters}
+        for t, own in run_plainly(self.learner, self.declared.interface, trials, named, evidence):
+            for name, kept in state.items():
+                kept[t] = getattr(own, name)
+
+    def trace(
+        self, trials: Trials, values: Values, n: int, *, state: bool = True
+    ) -> tuple[np.ndarray, Values]:
+        declared, each = self.declared, self.learner.conditions(trials, values).by_row(trials)
+        evidence = np.zeros((n, len(trials), declared.size("category")))
+        found = {
+            name: np.empty((n, len(trials), *map(declared.size, axes)))
+            for name, axes in declared.state.items()
+            if state and not grows(axes)
+        }
+        for i in range(n):
+            own = {name: x[:, i] for name, x in each.items()}
+            self.run(trials, own, evidence[i], {name: x[i] for name, x in found.items()})
+        options = {name: x.swapaxes(0, 1) for name, x in each.items()}
+        return self.learner.choose(evidence, options), found
+
+    def score(self, trials: Trials, values: Values, n: int, *_: str) -> Scores:
+        p = self.trace(trials, values, n, state=False)[0]
+        response = trials.column("response")
+        scored = (response >= 0) & trials.selected
+        terms = np.where(scored, np.log(p[:, np.arange(len(trials)), response]), 0.0).T
+        total = np.zeros((trials.n_subjects, n))
+        np.add.at(total, trials.owner, terms)
+        return Scores(total, terms, *[np.empty(0)] * 3)
+
+
+class Compiled:
+    """The steps' kernels for one layout: SIMD code to score, and scalar code to simulate."""
+
+    slow_because = ""
+
+    def __init__(self, learner: Any, layout: Layout, lookups: Lookups | None = None) -> None:
+        self.learner, self.layout, self.lookups = learner, layout, lookups or Lookups()
+        self.declared = declared = learner.declared(layout)
+        self.program = read(learner, declared.interface, self.lookups)
+        if not type(learner).constants.__module__.startswith("fastproto."):
+            for name in declared.constants:
+                find = partial(lambda key: learner.constants(layout)[key], name)
+                self.lookups.get(name, find, by_value=True)
+        self.options = Options(
+            learner.has_options,
+            learner.temperature or learner.bias,
+            declared.names_of({p.shift_of for p in learner.space(layout).parameters}),
+        )
+
+    @cached_property
+    def simd(self) -> Executable:
+        return Executable(self.program, self.declared.interface, self.options, simd=True)
+
+    @cached_property
+    def scalar(self) -> Executable:
+        return Executable(self.program, self.declared.interface, self.options, simd=False)
+
+    @cached_property
+    def possible_jumps(self) -> tuple[Line, ...]:
+        return tuple(dict.fromkeys(possible_jumps(self.program)))
+
+    def explain(self) -> str:
+        lanes = len(width_for(1000))
+        text = f"The {self.learner.name} model runs on lanes, {lanes} parameter values at a time."
+        lines = [f"\n{line}" for line in self.possible_jumps]
+        return text + (f" Its likelihood may jump at:{''.join(lines)}" if lines else "")
+
+    def score(self, trials: Trials, values: Values, n: int, *wanted: str) -> Scores:
+        """`wanted` may have ``"pointwise"``, ``"probabilities"`` and ``"state"``."""
+        prepared(trials, _check_scores, self, width_for(n))
+        return self.run(self.simd, trials, values, n, width_for(n), *wanted)
+
+    def trace(
+        self, trials: Trials, values: Values, n: int, *, state: bool
+    ) -> tuple[np.ndarray, Values]:
+        out = self.score(trials, values, n, "probabilities", *(["state"] if state else []))
+        found = self.simd.state(out.own, out.shared) if state else {}
+        return out.probabilities.transpose(2, 0, 1), found
+
+    def simulate(
+        self, trials: Trials, values: Values, plan: Contingencies
+    ) -> tuple[np.ndarray, np.ndarray]:
+        prepared(trials, _check_simulation, self)
+        response, feedback, chosen = self.run_simulation(trials, values, plan)
+        self.learner.require_defined(trials, values, chosen)
+        return response, feedback
+
+    def run_simulation(
+        self, trials: Trials, values: Values, plan: Contingencies
+    ) -> tuple[np.ndarray, ...]:
+        """[N] the responses, the feedback, and the probability of each response."""
+        seen, batch = self._prepare(self.scalar, trials, values, 1, SINGLE)
+        seen = seen._replace(response=seen.response.copy(), feedback=seen.feedback.copy())
+        self.scalar.run("simulate", seen, batch, plan, chosen := np.ones(len(trials)))
+        return seen.response, seen.feedback, chosen
+
+    def run(
+        self, code: Executable, trials: Trials, values: Values, n: int, width: Width, *wanted: str
+    ) -> Scores:
+        rows, traced = len(trials), code.memory.traced
+        categories = len(self.layout.categories) if "probabilities" in wanted else 0
+        out = Scores(
+            np.empty((trials.n_subjects, n)),
+            np.zeros((rows if "pointwise" in wanted else 0, n)),
+            np.empty((rows, categories, n)),
+            np.empty((rows, traced[True] if "state" in wanted else 0, n)),
+            np.empty((rows, traced[False] if "state" in wanted else 0)),
+        )
+        code.run("score", *self._prepare(code, trials, values, n, width), out)
+        return out
+
+    def _prepare(
+        self, code: Executable, trials: Trials, values: Values, n: int, width: Width
+    ) -> tuple[Observed, Batch]:
+        seen, capacity = prepared(trials, _observe, code.source.counts)
+        self.require_capacity(code, capacity)
+        index, each = _ONE_CONDITION, {name: x[:, None] for name, x in values.items()}
+        if self.learner.depends_on:
+            index, each = self.learner.conditions(trials, values)
+        named = {name: self.declared.value(name, each) for name in code.parameters}
+        rows = self.learner.option_rows(len(self.layout.categories), each)
+        shape = trials.n_subjects, int(index.max(initial=0)) + 1, n
+        return seen, code.batch(
+            pack(rows + code.parameter_rows(named), shape), index, width, capacity
+        )
+
+    def require_capacity(self, code: Executable, capacity: Capacity) -> None:
+        title = f"The {self.learner.name} model"
+        if capacity[0] > limits.EXEMPLARS and any(
+            CAPACITY["stimulus"] in x.shape for x in code.program.buffers(*Role)
+        ):
+            raise InputError(
+                f"{title} stores up to {limits.EXEMPLARS:,} distinct stimuli for a series, and "
+                f"here one has {capacity[0]:,}. Round the features, or keep fewer trials "
+                "with where=."
+            )
+        if (size := max(code.rows(capacity))) > limits.STATE:
+            raise InputError(
+                f"{title} may hold up to {limits.STATE:,} numbers of state, and these trials need "
+                f"{size:,}. Keep fewer trials with where=."
+            )
+
+
+def _check_scores(trials: Trials, runner: Compiled, width: Width) -> None:
+    def compiled(some: Trials, values: Values) -> tuple[Trials, np.ndarray]:
+        return some, runner.run(runner.simd, some, values, 1, width, "probabilities").probabilities[
+            ..., 0
+        ]
+
+    _check(trials, runner, runner.simd, compiled)
+
+
+def _check_simulation(trials: Trials, runner: Compiled) -> None:
+    def compiled(some: Trials, values: Values) -> tuple[Trials, np.ndarray]:
+        feedback, chance = some.column("feedback"), np.arange(1, len(some) + 1) * 2**-0.5 % 1
+        never = np.full(len(some), np.inf)
+        plan = Contingencies(feedback.copy(), feedback >= 0, never < 0, never, chance)
+        response, _, chosen = runner.run_simulation(some, values, plan)
+        is_chosen = response[:, None] == np.arange(len(runner.layout.categories))
+        p = np.ma.array(np.broadcast_to(chosen[:, None], is_chosen.shape), mask=~is_chosen)
+        return replace(some, response=response, minimal=None), p
+
+    _check(trials, runner, runner.scalar, compiled)
+
+
+def _check(trials: Trials, runner: Compiled, code: Executable, run: agreement.Run) -> None:
+    """Compare with plain Python. For the built-in learners, the test suite does that."""
+    if type(runner.learner).__module__.partition(".")[0] == "fastproto":
+        return
+    capacity = prepared(trials, _observe, code.source.counts)[1]
+    runner.require_capacity(code, capacity)
+    lengths = {n for x in code.program.buffers(*Role) for n in x.shape}
+    stored = max(
+        n if axis in lengths else 0 for axis, n in zip(CAPACITY.values(), capacity, strict=True)
+    )
+    is_simulated = trials.truth is not None or not code.source.simd
+    budget = agreement.SIMULATED_BUDGET if is_simulated else agreement.BUDGET
+    record = vars(code.module).setdefault("agreement", agreement.Agreement())
+    record.require(lambda: Interpreted(runner.learner, runner.layout), run, trials, stored, budget)
+
+
+def _observe(trials: Trials, counts: bool) -> tuple[Observed, Capacity]:
+    """The trials as the kernels read them, and the capacity that growing axes need."""
+    counters = np.empty((0, loops.COUNTERS), np.int32)
+    if counts:  # equal stimuli are one, whichever rows of the table hold them
+        distinct, same = np.unique(trials.column("stimuli"), axis=0, return_inverse=True)
+        counters = loops.count_stimuli(
+            trials.restart, same[trials.column("stimulus")], len(distinct)
+        )
+        counters[:, loops.TAUGHT] = trials.categories_taught
+    columns = map(trials.column, Observed._fields[:-3])
+    seen = Observed(*columns, trials.reward.astype(np.int8), trials.selected, counters)  # type: ignore[call-arg]
+    return seen, loops.room(counters)

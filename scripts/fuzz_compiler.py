@@ -1,0 +1,57 @@
+"""Compare the compiler with plain Python on random learners, for longer than the tests do.
+
+    python scripts/fuzz_compiler.py --backends ir --seconds 60
+    python scripts/fuzz_compiler.py --backends simd scalar --seconds 600 --first-seed 1000
+
+``ir`` interprets the optimised program, and so tests the front end and the passes at a small
+fraction of the cost of compiling. Each failure is printed with its seed and the learner's source.
+"""
+
+import argparse
+import linecache
+import sys
+import time
+import traceback
+from itertools import count
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+import random_learners as fuzz
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--backends", nargs="+", choices=["ir", "simd", "scalar"], default=["ir"])
+    parser.add_argument("--seconds", type=float, default=60, help="of CPU time")
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--statements", type=int, default=4, help="at the top of each learner")
+    options = parser.parse_args()
+    learners = failures = compared = 0
+    for seed in count(options.first_seed):
+        if time.process_time() > options.seconds:
+            break
+        (model,) = fuzz.random_learners(seed, 1, options.statements)
+        trials, theta = fuzz.case(model, seed, n=2 if options.backends == ["ir"] else 5)
+        expected, learners = fuzz.in_python(model, trials, theta), learners + 1
+        for backend in options.backends:
+            try:
+                if backend == "ir":
+                    found = fuzz.in_ir(model, trials, theta)
+                else:
+                    found = fuzz.in_numba(model, trials, theta, backend)
+                difference = fuzz.largest_difference(expected, found)
+                problem = f"differs by {difference:.3g}" if difference > 1e-7 else ""
+            except Exception:
+                problem = traceback.format_exc(limit=-3)
+            compared += expected.count()
+            if problem:
+                failures += 1
+                source = "".join(linecache.getlines(f"<random {seed}_0>")).partition("def act")[2]
+                print(f"seed {seed}, {backend}: {problem}\ndef act{source}", flush=True)
+    print(f"{learners} learners, {compared} probabilities compared, {failures} failures")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
