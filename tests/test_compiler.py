@@ -187,3 +187,43 @@ def test_stan_includes_the_present_response_rule():
     """If this fails, run scripts/write_response_rule.py."""
     path = programs_folder() / "include" / "response_rule.stan"
     assert path.read_text("utf-8") == response_rule_include()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Threshold(fp.StepLearner):
+    """The rate falls by `drop` when the error is small, and by `bend` for each unit below that."""
+
+    name = "threshold"
+    parameters = (fp.Parameter("rate", fp.Beta(2, 4)), fp.Parameter("limit", fp.Beta(4, 2)))
+    state = {"mean": ("category", "feature")}
+    drop: float = 0.0
+    bend: float = 0.0
+
+    def weigh(self, x, evidence):
+        evidence[:] = -((x - 2.5 - self.mean) ** 2).sum(axis=1) / 4
+
+    def learn(self, x, category):
+        error, rate = x - 2.5 - self.mean[category], self.rate
+        if abs(error[0]) < self.limit:
+            rate *= 1 - self.drop - self.bend * (self.limit - abs(error[0]))
+        self.mean[category] += rate * error
+
+
+@pytest.mark.parametrize(
+    ("options", "jumps"), [({"drop": 0.5}, True), ({"drop": 0.01}, True), ({"bend": 0.9}, False)]
+)
+def test_a_branch_is_a_jump_only_if_the_likelihood_jumps_there(options, jumps):
+    trials, model = random_trials(1, counts=(130,)), Threshold(**options)
+    assert "if abs(error[0]) < self.limit" in model.explain(trials)
+    assert model.bind(trials).has_jumps == jumps
+
+
+def test_a_jump_that_was_found_keeps_stan_from_sampling():
+    with pytest.raises(fp.InputError, match="likelihood jumps"):
+        fp.fit(Threshold(drop=0.5), random_trials(1, counts=(130,)), sampler="stan")
+
+
+def test_a_declaration_overrides_the_search_and_smooth_code_needs_none():
+    trials, declared = random_trials(1), type("Smooth", (Threshold,), {"has_jumps": False})
+    assert not declared(drop=0.5).bind(trials).has_jumps
+    assert not type("Own", (fp.Alcove,), {})().possible_jumps(trials.layout)

@@ -149,7 +149,7 @@ def infer(
     _require_options(model, trials, structure, sampler, draws)
     options = {"workers": worker_count(workers), "progress": progress}
     population = None if structure.pooling == "none" else Population(model, trials, structure)
-    names = _sampler_order(model, d, population, sampler)
+    names = _sampler_order(model, trials, d, population, sampler)
     if not d:  # nothing to sample, and the evidence is exact
         return _joined(_each_subject("importance", model, trials, streams, draws, **options))
     if population is None:
@@ -214,7 +214,9 @@ def _require_options(
         raise InputError(f"{model} has no free parameter for covariates to shift. Leave them out.")
 
 
-def _sampler_order(model: Model, d: int, population: Population | None, sampler: str) -> list[str]:
+def _sampler_order(
+    model: Model, trials: Trials, d: int, population: Population | None, sampler: str
+) -> list[str]:
     """The samplers to try in turn, for a model of d coordinates."""
     if population is None or (population.is_complete and d):
         kind = "none"
@@ -229,7 +231,9 @@ def _sampler_order(model: Model, d: int, population: Population | None, sampler:
     require_choice(f"With {case}, sampler", sampler, ["auto", *suitable])
     if sampler != "auto":
         return [sampler]
-    return [x for x in order if x in suitable and not (x == "nuts" and model.has_jumps)]
+    return [
+        x for x in order if x in suitable and not (x == "nuts" and model.bind(trials).has_jumps)
+    ]
 
 
 def _identity(model: Model, trials: Trials, structure: Structure) -> str:

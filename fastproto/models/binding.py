@@ -10,6 +10,7 @@ from fastproto.blocks import BLOCK_CELLS, blocks
 from fastproto.data.trials import Trials
 from fastproto.kernels.streams import Streams
 from fastproto.models.gradients import Gradient, by_differences
+from fastproto.models.jumps import likelihood_jumps, may_jump
 from fastproto.models.parameters import Space, Values
 from fastproto.models.prepared import with_store, without_store
 from fastproto.models.statistic import CdfStep, Statistic
@@ -39,6 +40,13 @@ class BoundModel:
     def take(self, index: slice | Sequence[int] | np.ndarray) -> Self:
         """The same model, bound to some of the subjects."""
         return type(self)(self.model, self.trials.take(index))
+
+    @cached_property
+    def has_jumps(self) -> bool:
+        """Whether the likelihood is discontinuous: as declared, or as found on these trials."""
+        return bool(self.model.has_jumps) or (
+            may_jump(self.model, self.trials.layout) and likelihood_jumps(self)
+        )
 
     # At unconstrained points.
 

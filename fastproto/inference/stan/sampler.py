@@ -33,7 +33,7 @@ def sample(
     model: Model, trials: Trials, streams: Streams, draws: int, *, workers: int = 1
 ) -> Posterior:
     """The posterior of one subject, with `workers` chains at a time."""
-    _require_smooth(model)
+    _require_smooth(model, trials)
     name, data = stan_data.unpooled(model, trials)
     program, rng = executable(name), streams.generator()
     origins = [{"subject_raw": x[None]} for x in _origins(model, trials, streams)]
@@ -58,7 +58,7 @@ def sample_population(
     population: Population, streams: Streams, draws: int, *, workers: int = 1
 ) -> Posterior:
     """A population's posterior. A short non-centred run first finds how far to centre it."""
-    _require_smooth(population.model)
+    _require_smooth(population.model, population.trials)
     name, data = stan_data.pooled(population)
     program, rng = executable(name), streams.generator()
     means = _origins(population.model, population.trials, streams)
@@ -76,8 +76,8 @@ def sample_population(
     return posterior
 
 
-def _require_smooth(model: Model) -> None:
-    if model.has_jumps:
+def _require_smooth(model: Model, trials: Trials) -> None:
+    if model.bind(trials).has_jumps:
         raise InputError(
             f"The {model.name} model's likelihood jumps, which misleads Stan's NUTS. Leave sampler "
             "at 'auto'; crosscheck still compares the likelihood with Stan's."

@@ -41,10 +41,14 @@ def runner_for(learner: Any, layout: Layout) -> "Compiled | Interpreted":
         return Interpreted(learner, layout, str(error), lookups)
 
 
+def is_built_in(learner: Any) -> bool:
+    return type(learner).__module__.partition(".")[0] == "fastproto"
+
+
 class Interpreted:
     """The steps as plain Python, one parameter value at a time."""
 
-    possible_jumps = (Line(),)  # without a program, they could be anywhere
+    possible_jumps = ()  # none is known, and a numerical search would take too long
 
     def __init__(
         self, learner: Any, layout: Layout, slow_because: str = "", lookups: Lookups | None = None
@@ -124,7 +128,7 @@ class Compiled:
     def explain(self) -> str:
         lanes = len(width_for(1000))
         text = f"The {self.learner.name} model runs on lanes, {lanes} parameter values at a time."
-        lines = [f"\n{line}" for line in self.possible_jumps]
+        lines = [f"\n{line}" for line in self.learner.possible_jumps(self.layout)]
         return text + (f" Its likelihood may jump at:{''.join(lines)}" if lines else "")
 
     def score(self, trials: Trials, values: Values, n: int, *wanted: str) -> Scores:
@@ -227,7 +231,7 @@ def _check_simulation(trials: Trials, runner: Compiled) -> None:
 
 def _check(trials: Trials, runner: Compiled, code: Executable, run: agreement.Run) -> None:
     """Compare with plain Python. For the built-in learners, the test suite does that."""
-    if type(runner.learner).__module__.partition(".")[0] == "fastproto":
+    if is_built_in(runner.learner):
         return
     capacity = prepared(trials, _observe, code.source.counts)[1]
     runner.require_capacity(code, capacity)

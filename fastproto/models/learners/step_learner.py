@@ -14,6 +14,7 @@ import pandas as pd
 
 from fastproto.compiler.frontend.source import keep_reachable_source
 from fastproto.compiler.interface import GROWING, STEPS, Axes
+from fastproto.compiler.ir import Line
 from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
@@ -23,7 +24,7 @@ from fastproto.models.binding import skips_unscored
 from fastproto.models.learners import mistakes
 from fastproto.models.learners.declared import Declared, declare
 from fastproto.models.learners.learner import Learner
-from fastproto.models.learners.runner import Compiled, Interpreted, runner_for
+from fastproto.models.learners.runner import Compiled, Interpreted, is_built_in, runner_for
 from fastproto.models.model import Model, StanTwin
 from fastproto.models.parameters import Parameter, Values
 from fastproto.models.stan.standalone import standalone
@@ -138,6 +139,16 @@ class StepLearner(Learner):
         """A worker compiles for itself, from the source that reading leaves on each function."""
         keep_reachable_source(type(self))
         return {name: value for name, value in vars(self).items() if name != "_runners"}
+
+    def possible_jumps(self, layout: Layout) -> Sequence[Line]:
+        """The lines that compare or round something that depends on the parameters.
+
+        There are none to test if the class declares `has_jumps`, or is a built-in one.
+        """
+        own = takewhile(lambda kind: kind is not StepLearner, type(self).__mro__)
+        if is_built_in(self) or any("has_jumps" in vars(kind) for kind in own):
+            return ()
+        return self._runner(layout).possible_jumps
 
     def explain(self, trials: Trials | Task | None = None) -> str:
         """Whether the likelihood is compiled, with the line that prevents it or any that may jump.

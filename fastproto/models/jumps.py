@@ -4,14 +4,25 @@ from typing import Any
 
 import numpy as np
 
+from fastproto.data.layout import Layout
+
 _SEGMENTS = 32  # between pairs of points from the prior
 _POINTS = 32  # on each, in each round
 _ROUNDS = 10  # each narrows a segment about 15-fold, and so all of them 1e12-fold
 _SMALLEST = 1e-5  # jump of the log-likelihood that counts
 
 
+def may_jump(model: Any, layout: Layout) -> bool:
+    """Whether the compiler sees a possible jump in a model, or in one inside it."""
+    if hasattr(model, "possible_jumps") and model.possible_jumps(layout):
+        return True
+    return any(may_jump(inner, layout) for inner in model.inner_models.values())
+
+
 def likelihood_jumps(bound: Any) -> bool:
     """Zoom in on the least smooth step of each segment. Only a jump keeps its size as we do."""
+    if not bound.space.dimension:
+        return False
     bound = bound.take(np.resize(np.argsort(-bound.trials.counts, kind="stable"), _SEGMENTS))
     points = bound.space.prior_points
     first, last = points[:_SEGMENTS, None], points[_SEGMENTS : 2 * _SEGMENTS, None]
@@ -24,5 +35,5 @@ def likelihood_jumps(bound: Any) -> bool:
         at = excess.argmax(axis=1)
         start, end = theta[segments, at, None], theta[segments, at + 1, None]
         first, last = start - (end - start) / 2, end + (end - start) / 2
-    # In a chaotic region every step is large, and its learner is smooth wherever it fits data.
+    # A jump stands out from its neighbours. Where a learner is chaotic, every step is large.
     return bool((excess.max(axis=1) > _SMALLEST + 1e3 * np.median(abs(steps), axis=1)).any())
