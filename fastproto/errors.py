@@ -14,7 +14,7 @@ class ConvergenceWarning(UserWarning):
 
 
 class SlowLearnerWarning(UserWarning):
-    """A `StepLearner` cannot run on lanes. The message gives the line that keeps it from them."""
+    """A `StepLearner` cannot be compiled, and runs as plain Python. The message gives the line."""
 
 
 def require_count(name: str, value: object, *, least: int = 1, most: int | None = None) -> int:
