@@ -20,6 +20,7 @@ from scipy import special
 from fastproto.inference.convergence import MAX_PARETO_K, MAX_SEARCH_GAP, MIN_ESS
 from fastproto.inference.convergence.distance import excess_distance, largest_distance
 from fastproto.inference.convergence.pareto import pareto_k
+from fastproto.inference.samplers.proposal import Proposal
 from fastproto.inference.samplers.search import proposals
 from fastproto.inference.samplers.search.sample import Sample, Target
 from fastproto.kernels.sampling.neighbours import nearest_higher
@@ -31,12 +32,14 @@ _LEAST_ESS = 300  # at which a run has covered the posterior
 _EFFORTS = (1, 2, 4)  # of the runs after the first, as multiples of its points
 _CLIMBING_ROUNDS, _MOST_ROUNDS = 12, 24
 _CENTRES, _LOCAL_POINTS = 20, 24  # of each kind in a round, and the points around each
-_TESTS = 128  # hill-valley tests in a round
+_TESTS = 128  # hill-valley tests in a round, and four times as many after one that found few maxima
 _LEAST_VALLEY = 0.25  # in log density
 _OPTIMISM = 0.75  # the share of a point's shortfall in log density that climbing might make up
 _LEAST_PROMISE = 3e-4  # the posterior mass that a point must then stand for, to be climbed from
 _FEW_CLIMBS = 70  # after a run with more, the landscape is busy enough to need another
-_FINAL_ATTEMPTS = 4
+_FINAL_ATTEMPTS = 5
+_OUTLIERS, _OUTLIER_SHARE = 48, 0.2  # a failed sample's heaviest points, and their later share
+_CHEAP = 2.0  # points for each effective one, up to which a single component is tried first
 
 
 class Found(NamedTuple):
@@ -66,15 +69,17 @@ def search(target: Target, stream: Streams, *, scale: int = 1) -> Found:
 
 def fresh_sample(target: Target, found: Found, wanted_ess: float, stream: Streams) -> Found:
     """A sample from one fixed proposal. One that falls short improves the proposal of the next."""
-    known = found.sample
+    known, outliers = found.sample, np.empty(0, int)
     for attempt in range(_FINAL_ATTEMPTS):
         own = stream.fork(f"attempt {attempt}")
-        proposal = proposals.final(known, own.fork("proposal"))
-        # The search's own sample predicts how many points one effective point will take.
-        heavy = known.weights > 1e-6
-        log_ratio = known.log_posterior[heavy] - proposal.log_density(known.points[None, :, heavy])
-        cost = np.exp((log_ratio[0] - known.log_evidence).clip(max=20)) @ known.weights[heavy]
-        n = int(wanted_ess * np.clip(1.4 * cost, 2 * 2**attempt, 8 * 2**attempt))
+        proposal = Proposal.fit(known.points[None], known.weights[None])
+        cost = known.cost_of(proposal)
+        if attempt or cost > _CHEAP:
+            proposal = proposals.final(known, own.fork("proposal"))
+            if len(outliers):
+                proposal = proposal.blend(proposals.local(known, outliers), _OUTLIER_SHARE)
+            cost = known.cost_of(proposal)
+        n = int(wanted_ess * np.clip(1.4 * cost, 2 * 1.6**attempt, 8 * 1.6**attempt))
         sample = Sample.draw(target, proposal, n, own)
         sizes = known.ess, sample.ess
         gap = excess_distance(*known.weighted_quantities, *sample.weighted_quantities, sizes)
@@ -82,7 +87,8 @@ def fresh_sample(target: Target, found: Found, wanted_ess: float, stream: Stream
         good = light_tail and gap < MAX_SEARCH_GAP and sample.ess > max(wanted_ess / 2, MIN_ESS)
         if good or found.gap >= MAX_SEARCH_GAP or attempt == _FINAL_ATTEMPTS - 1:
             break
-        known, _ = _run(target, known + sample, own, least_ess=_LEAST_ESS * 2 ** (attempt + 1))
+        outliers = np.append(outliers, len(known) + np.argsort(sample.weights)[-_OUTLIERS:])
+        known, _ = _run(target, known + sample, own, least_ess=_LEAST_ESS * 2 * (attempt + 1))
     return Found(sample, max(found.gap, gap))
 
 
@@ -130,11 +136,11 @@ class _Climber:
     def __init__(self, target: Target, effort: int) -> None:
         self.target, self.effort = target, effort
         self.rejected = np.empty(0, int)
-        self.has_untested = False
+        self.has_untested, self.found_few = False, False
 
     def local_maxima(self, sample: Sample, most: int) -> np.ndarray:
         """Their indices, the most promising first."""
-        height, tests = sample.log_posterior, self.effort * _TESTS
+        height, tests = sample.log_posterior, self.effort * _TESTS * (4 if self.found_few else 1)
         shortfall = (sample.weights @ height - height).clip(0)
         log_mass = sample.log_weights - sample.log_evidence - np.log(len(sample))
         promise = log_mass + _OPTIMISM * shortfall
@@ -149,6 +155,7 @@ class _Climber:
             midpoints = (sample.points[:, tested] + sample.points[:, higher[is_maximum]]) / 2
             is_maximum[is_maximum] = self.target(midpoints)[0] < height[tested] - _LEAST_VALLEY
         self.rejected = np.append(self.rejected, index[~is_maximum])
+        self.found_few = bool(is_maximum.sum() < most / 4)
         return index[is_maximum][:most]
 
     def _radius(self, sample: Sample, index: np.ndarray) -> np.ndarray:

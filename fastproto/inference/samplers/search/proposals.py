@@ -16,6 +16,7 @@ _PARTIAL_WIDENING, _PARTIAL_COMPONENTS = 1.2, 16
 _NEIGHBOURS = 8  # for each coordinate
 _LOCAL_WIDENING = 2.0
 _FINAL_COMPONENTS, _FINAL_POINTS = 12, 2048
+_DEFENSIVE_SHARE = 0.2  # of the final mixture, for one broad component that bounds the weights
 
 
 def wide(prior: Proposal) -> Proposal:
@@ -68,7 +69,8 @@ def final(sample: Sample, stream: Streams) -> Proposal:
     fitted = Proposal.fit_mixture(sample.points[None], weights, _FINAL_COMPONENTS, stream)
     [chosen] = resample(stream.fork("shares").keys, weights, _FINAL_POINTS)
     points = sample.points.take(chosen, axis=1)
-    return fitted.blend(sample.proposal.reweighted(points).reweighted(points), 0.5)
+    mixture = fitted.blend(sample.proposal.reweighted(points).reweighted(points), 0.5)
+    return mixture.blend(Proposal.fit(sample.points[None], weights), _DEFENSIVE_SHARE)
 
 
 def _flattened(sample: Sample, ess_per_coordinate: int) -> np.ndarray:

@@ -71,6 +71,13 @@ class Sample:
             self.proposal.blend(other.proposal, share),
         )
 
+    def cost_of(self, proposal: Proposal) -> float:
+        """How many points from another proposal it would take to gain one effective point."""
+        heavy = self.weights > 1e-6
+        [log_proposal] = proposal.log_density(self.points[None, :, heavy])
+        log_ratio = self.log_posterior[heavy] - self.log_evidence - log_proposal
+        return float(np.exp(log_ratio.clip(max=20)) @ self.weights[heavy])
+
     @cached_property
     def log_weights(self) -> np.ndarray:
         return self.log_posterior - self.log_proposal
