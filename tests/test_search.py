@@ -69,8 +69,8 @@ class Slab(fp.Model):
     """
 
     name: ClassVar[str] = "slab"
-    edges: tuple[float, float] = (1.5, 1.52)
-    height: float = 1e13
+    edges: tuple[float, float] = (1.5, 1.6)
+    height: float = 3e13
 
     def declare(self, layout):
         return [fp.Parameter("a", fp.Normal(0, 1)), fp.Parameter("b", fp.Normal(0, 1))]
