@@ -98,7 +98,8 @@ def test_a_users_model_gets_the_exact_shares_and_evidence(sampler):
     fit = fp.fit(SLAB, slab_trials(), sampler=sampler, seed=1)
     assert fit.converged
     assert (fit.convergence()["search_gap"] < 0.1).all()
-    assert (fit.draws["a"] > 1.5).mean() == pytest.approx(SLAB_ODDS / (1 + SLAB_ODDS), abs=0.05)
+    share, error = SLAB_ODDS / (1 + SLAB_ODDS), 0.5 / fit.posterior.least_ess**0.5
+    assert (fit.draws["a"] > 1.5).mean() == pytest.approx(share, abs=4 * error)
     assert fit.log_evidence.item() == pytest.approx(np.log((1 + SLAB_ODDS) / 25), abs=0.1)
 
 
