@@ -8,7 +8,7 @@ decodes them again, under the same population or under another.
 The proposal is reversible under the surrogate, so the Metropolis-Hastings ratio corrects only the
 surrogate's error, and the sampler is exact however large that error is.
 
-The 16 chains are the lanes of the computation, and the last axis of every array.
+The B chains are the last axis of every array, and are computed `LANES` at a time.
 """
 
 from typing import NamedTuple
@@ -83,7 +83,7 @@ def transport(
     The ratio leaves out the true likelihoods and the determinants of the populations' precisions.
     """
     (subjects, terms, d), v = surrogate.slope.shape, len(varying)
-    proposal, log_ratio = np.empty(theta.shape), np.empty((subjects, LANES))
+    proposal, log_ratio = np.empty(theta.shape), np.empty((subjects, theta.shape[2]))
     work = workspace(2 * d + 2 * v + terms * (2 + v + v * v), WIDE)
     arrays = (theta, proposal, log_ratio)
     _transport(surrogate, varying, old, new, new is old, noise, *arrays, work, WIDE)
@@ -112,26 +112,28 @@ def _transport(
     mean = after(part, terms)
     share = after(mean, d)
     given = _Conditional(mean, share, after(share, terms), after(share, terms * (1 + v)))
-    for j in range(subjects):
+    groups = theta.shape[2] // LANES
+    for place in range(subjects * groups):
+        j, b = place // groups, place % groups * LANES
         for k in range(d):
-            x[k] = load(x, theta[j, k], 0)
+            x[k] = load(x, theta[j, k], b)
         ratio = _evaluate(surrogate, j, x, part)
-        before = _condition(surrogate, varying, j, old, given)
-        first, second = load(x, noise.uniform[j, 0], 0), load(x, noise.uniform[j, 1], 0)
+        before = _condition(surrogate, varying, j, b, old, given)
+        first, second = load(x, noise.uniform[j, 0], b), load(x, noise.uniform[j, 1], b)
         u = _encode(given, varying, terms, _select(part, terms, first), second, x, z)
-        keep = load(x, noise.keep[j], 0)
+        keep = load(x, noise.keep[j], b)
         fresh = sqrt(1.0 - keep * keep)
         for i in range(v):
-            z[i] = keep * z[i] + fresh * load(x, noise.normal[j, i], 0)
+            z[i] = keep * z[i] + fresh * load(x, noise.normal[j, i], b)
         if not same:
-            ratio += _condition(surrogate, varying, j, new, given) - before
+            ratio += _condition(surrogate, varying, j, b, new, given) - before
         for k in range(d):
             x[k] = mean[k]
         component = _select(share, terms, where(keep > 0.0, u, second))
         _decode(given, varying, terms, component, z, scratch, x)
         for k in range(d):
-            store(x[k], proposal[j, k], 0)
-        store(ratio - _evaluate(surrogate, j, x, part), log_ratio[j], 0)
+            store(x[k], proposal[j, k], b)
+        store(ratio - _evaluate(surrogate, j, x, part), log_ratio[j], b)
 
 
 @inlined
@@ -181,12 +183,12 @@ def _select(share: Rows, terms: int, u: Lanes) -> Lanes:
 
 @inlined
 def _condition(
-    surrogate: Surrogate, varying: np.ndarray, j: int, prior: Normals, out: _Conditional
+    surrogate: Surrogate, varying: np.ndarray, j: int, b: int, prior: Normals, out: _Conditional
 ) -> Lanes:
-    """Fill `out`, and return the log of the surrogate's integral under the prior."""
+    """Fill `out` for the chains from b on, and return the log of the surrogate's integral."""
     (_, terms, d), v, mean = surrogate.slope.shape, len(varying), out.mean
     for k in range(d):
-        mean[k] = load(mean, prior.mean[j, k], 0)
+        mean[k] = load(mean, prior.mean[j, k], b)
     for c in range(terms):
         shift, factor = after(out.shift, c * v), after(out.factor, c * v * v)
         mass = _log_term(surrogate, j, c, mean)
@@ -196,7 +198,7 @@ def _condition(
             for k in range(d):
                 gradient -= curvature[k] * mean[k]
             for k in range(i + 1):
-                entry = load(mean, prior.precision[i, k], 0) + curvature[varying[k]]
+                entry = load(mean, prior.precision[i, k], b) + curvature[varying[k]]
                 for m in range(k):
                     entry -= factor[i * v + m] * factor[k * v + m]
                 if k < i:

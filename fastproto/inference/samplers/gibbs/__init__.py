@@ -1,7 +1,7 @@
-"""Metropolis within Gibbs for a population, with 16 chains as the lanes of the likelihood.
+"""Metropolis within Gibbs for a population, with 16 to 64 chains as the lanes of the likelihood.
 
 It needs no gradient, so the likelihood may jump. `sweeps` has the moves, and `tuning` what they
-learn in the warm-up. Each of the `CHAINS` runs of a `Posterior` is four chains laid end to end, so
+learn in the warm-up. Each of the `CHAINS` runs of a `Posterior` is several chains laid end to end, so
 the usual checks see both a chain that strays and a drift that all share.
 """
 
@@ -17,7 +17,7 @@ from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.inference.samplers import importance
 from fastproto.inference.samplers.chains import population_posterior
 from fastproto.inference.samplers.gibbs.sweeps import Chains, Likelihood
-from fastproto.inference.samplers.gibbs.tuning import Draws, has_settled
+from fastproto.inference.samplers.gibbs.tuning import Draws, first_thinning, has_settled
 from fastproto.kernels.sampling.transport import LANES
 from fastproto.kernels.streams import Streams
 from fastproto.models.binding import BoundModel
@@ -25,7 +25,7 @@ from fastproto.models.population import Population
 from fastproto.parallel import LOG, progress_bar, threads_for
 
 MOST_SWEEPS = 64_000  # of each chain, over the draws that are kept
-MOST_GROUP_SWEEPS = 8_000  # the same, when only the population's parameters are wanted
+MOST_GROUP_SWEEPS = 4_000  # the same, when only the population's parameters are wanted
 
 _WINDOWS = (15, 25, 50, 80, 120, 160)  # the sweeps of each part of the warm-up
 _PER_COORDINATE = 3  # further sweeps in each
@@ -65,12 +65,12 @@ def sample_population(
         likelihood = population.bound.checked_likelihood
         threads = threads_for(lambda: likelihood(unpooled[:, :LANES]), workers)
         chains = Chains(population, partial(_threaded, pool, threads), unpooled, streams, bar)
-        _warm_up(chains)
+        thinning = first_thinning(population, _warm_up(chains).hyper, draws)
         announce, group_only = bar is not None and bar.disable, separate_draws is not None
-        return _until_converged(chains, draws, announce=announce, group_only=group_only)
+        return _until_converged(chains, draws, thinning, announce=announce, group_only=group_only)
 
 
-def _warm_up(chains: Chains) -> None:
+def _warm_up(chains: Chains) -> Draws:
     """Tune in windows, and add further ones for as long as the chains' populations disagree."""
     extra = _PER_COORDINATE * chains.population.space.dimension
     for i, sweeps in enumerate(_WINDOWS):
@@ -78,21 +78,23 @@ def _warm_up(chains: Chains) -> None:
         chains.tune(window, settled=i > 0)
         if i >= _LEAST_WINDOWS - 1 and has_settled(window.hyper):
             break
-    chains.run(_SETTLING, adapt=True)
+    return chains.run(_SETTLING, adapt=True)
 
 
-def _until_converged(chains: Chains, draws: int, *, announce: bool, group_only: bool) -> Posterior:
+def _until_converged(
+    chains: Chains, draws: int, thinning: int, *, announce: bool, group_only: bool
+) -> Posterior:
     """A run that nearly passes is thinned and extended. A worse one tunes the next.
 
     With `announce`, each further run is logged, for output that gets no progress bar.
     """
-    length, thinning = -(-draws // LANES), 1
-    kept = chains.run(length)
+    length, first = -(-draws // len(chains.hyper)), thinning
+    kept = chains.run(length, thinning)
     while True:
         posterior = _posterior(chains.population, kept, draws)
         assert posterior.population_diagnostics is not None
         ess, shared = posterior.least_ess, posterior.population_diagnostics.least_ess
-        independent = thinning > 8 and ess > 0.6 * draws  # then only more draws could help
+        independent = thinning > 16 and ess > 0.6 * draws  # then only more draws could help
         most = MOST_GROUP_SWEEPS if group_only else MOST_SWEEPS
         hopeful = worth_extending(shared, most / (thinning * length))
         passed = posterior.population_diagnostics.passed if group_only else posterior.converged
@@ -100,7 +102,7 @@ def _until_converged(chains: Chains, draws: int, *, announce: bool, group_only: 
             return posterior
         # Tuning again can free a subject that is stuck. It helps the population only at first.
         subjects_lag = ess < shared / 2
-        retune = ess < MIN_ESS * (0.75 if subjects_lag or thinning == 1 else 0.25)
+        retune = ess < MIN_ESS * (0.75 if subjects_lag or thinning == first else 0.25)
         # For stuck subjects, every second retuning is tried at the same length.
         if not (retune and subjects_lag and chains.additions % 2):
             thinning *= 2

@@ -21,7 +21,7 @@ import numpy as np
 from fastproto.inference.samplers.gibbs import surrogates, tuning
 from fastproto.inference.samplers.gibbs.tuning import Draws
 from fastproto.inference.samplers.proposal import Proposal
-from fastproto.kernels.sampling.transport import LANES, Noise, Normals, Surrogate, transport
+from fastproto.kernels.sampling.transport import Noise, Normals, Surrogate, transport
 from fastproto.kernels.streams import Streams
 from fastproto.models.binding import BoundModel
 from fastproto.models.population import Population
@@ -31,7 +31,8 @@ type Likelihood = Callable[[np.ndarray], np.ndarray]  # from theta[J, n, d] to [
 _ACCEPTANCE = 0.3  # at which step sizes aim
 _LOCAL, _JUMPS = 0.4, 0.25  # shares of the subjects' moves; the rest are draws from the surrogate
 _ALL_PEAKS_SHARE = 0.3  # of the jumps: from a mixture of every peak seen, with pooling or without
-_TUNING_SWEEPS = 96  # the most to which subjects' proposals are fitted
+_SHORT_STEP = 1.5  # of the whole population, below which the surrogates are refined
+_TUNING_POINTS = 1536  # the most to which subjects' proposals are fitted
 _CONSTANT = 0.1  # the weight of the surrogates' constant terms, over all subjects together
 
 
@@ -67,9 +68,14 @@ class Chains:
         self.hyper, self.theta = tuning.starts(population, unpooled, self.random)
         self.log_likelihood = self.likelihood(self.theta.mT)
 
-        self.proposed: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_TUNING_SWEEPS // 2)
+        self.proposed: deque[tuple[np.ndarray, np.ndarray]] = deque(
+            maxlen=_TUNING_POINTS // 2 // len(self.hyper)
+        )
         self.step_size, self.repeats = np.full(len(unpooled), 0.5), np.ones(len(unpooled), int)
         self.all_peaks = self.mixture = Proposal.fit_draws(unpooled, 3, self.streams)
+        self.unperturbed = self._noise(np.ones(self.log_likelihood.shape))
+        self.refining = False  # whether the surrogates may have several terms
+        self.carries = 1  # moves of the third kind in a sweep
         self.additions = 0  # calls of `add_components`
         self.unpooled = (unpooled, self.likelihood(unpooled))
         self._plan(surrogates.fit_quadratics(*self.unpooled), unpooled)
@@ -79,12 +85,14 @@ class Chains:
         """So many further draws of each chain. Only a warm-up may `adapt` the step sizes."""
         now = (self.hyper, self.theta, self.log_likelihood)
         out = Draws(*(np.empty((kept, *x.shape)) for x in now))
-        chosen = self.random.choice(len(self.blocks), (kept, thinning), p=self.block_shares)
+        chosen = self.random.choice(
+            len(self.blocks), (kept, thinning, self.carries), p=self.block_shares
+        )
         if self.bar is not None:
             self.bar.total += kept * thinning
         for i in range(kept):
-            for block in chosen[i]:
-                self._sweep(self.blocks[block], adapt * 2 / (i + 4) ** 0.5)
+            for blocks in chosen[i]:
+                self._sweep(blocks, adapt * 2 / (i + 4) ** 0.5)
             for record, x in zip(out, now, strict=True):
                 record[i] = x
             if self.bar is not None:
@@ -97,19 +105,23 @@ class Chains:
         Until the chains have `settled`, none is restarted and no costly surrogate is fitted.
         """
         draws = Draws(*(x[len(x) // 3 :] for x in draws))
-        some = slice(None, None, -(-len(draws.hyper) // _TUNING_SWEEPS))
+        some = slice(None, None, -(-len(draws.hyper) * len(self.hyper) // _TUNING_POINTS))
         hyper, (few, theta, values) = draws.hyper, (x[some] for x in draws)
+        was_slow = self.carries > 1
         if settled:
             source = tuning.restarts(self.population, Draws(few, theta, values))
             for x, axis in ((self.hyper, 0), (self.theta, 2), (self.log_likelihood, 1)):
                 x[...] = x.take(source, axis)
             hyper, theta, values = hyper[:, source], theta[..., source], values[..., source]
-            self.repeats = tuning.allot_repeats(theta, self.repeats)
+            self.repeats = tuning.allot_repeats(self.population, theta, self.repeats)
+            self.carries = tuning.allot_carries(self.population, hyper, self.carries)
         points, values = tuning.by_subject(theta, values)
         mixture = Proposal.fit_draws(points, 3, self.streams)
         self.mixture = mixture.blend(self.all_peaks, _ALL_PEAKS_SHARE)
         surrogate = surrogates.fit_quadratics(points, values)
-        if settled:
+        # A slow population with short steps does not carry its subjects along accurately.
+        self.refining |= was_slow and self.blocks[0].step_size < _SHORT_STEP
+        if self.refining:
             proposed = tuning.by_subject(*map(np.array, zip(*self.proposed, strict=True)))
             surrogate = surrogates.refine(
                 surrogate, (points, values), self.unpooled, proposed, self.streams
@@ -137,34 +149,41 @@ class Chains:
             own = (Surrogate(*(x[slow] for x in each)) for each in both)
             self.passes.append(_Pass(slow, level - fewer, likelihood, *own))
 
-    def _sweep(self, block: tuning.Block, rate: float) -> None:
-        """`rate` is how fast the step sizes adapt."""
+    def _sweep(self, blocks: np.ndarray, rate: float) -> None:
+        """`blocks` are those of the population to move, and `rate` is how fast step sizes adapt."""
         self.hyper[:] = self.population.update(self.hyper, self.theta.T, self.random)
-        prior, log_scale = self._normals(self.hyper)
+        prior, log_density = self._given(self.hyper)
         for group in self.passes:
-            own = prior._replace(mean=prior.mean[group.subjects])
+            own = Normals(prior.mean[group.subjects], prior.precision)
             for _ in range(group.times):
                 self._move_subjects(group, own, rate)
-        self._carry_subjects(block, prior, log_scale, rate)
+        for block in blocks:
+            self._carry_subjects(self.blocks[block], prior, log_density, rate)
 
-    def _normals(self, hyper: np.ndarray) -> tuple[Normals, np.ndarray]:
-        """The subjects' prior, and [B] half the log determinant of its precision."""
-        coefficients, covariance = self.population.split(hyper)
-        precision, log_scale = self.population.covariance.precision(covariance)
+    def _given(self, hyper: np.ndarray) -> tuple[Normals, np.ndarray]:
+        """The subjects' prior, and [B] the terms of the log density that `transport` leaves out.
+
+        Those are the prior of `tuning.to_position`, and the normalising constants of the subjects'.
+        """
+        population = self.population
+        coefficients, covariance = population.split(hyper)
+        precision, log_scale = population.covariance.precision(covariance)
         by_column = coefficients.transpose(1, 2, 0).reshape(coefficients.shape[1], -1)
-        mean = (self.population.design @ by_column).reshape(self.theta.shape)
-        return Normals(mean, np.ascontiguousarray(precision.transpose(1, 2, 0))), log_scale
+        mean = (population.design @ by_column).reshape(self.theta.shape)
+        log_prior = population.log_prior(hyper) - hyper[:, population.log_sds].sum(axis=-1) / 2
+        normals = Normals(mean, np.ascontiguousarray(precision.transpose(1, 2, 0)))
+        return normals, log_prior + len(mean) * log_scale
 
     def _noise(self, keep: np.ndarray) -> Noise:
-        normal = self.random.standard_normal((len(keep), len(self.varying), LANES))
-        return Noise(keep, normal, self.random.random((len(keep), 2, LANES)))
+        normal = self.random.standard_normal((len(keep), len(self.varying), len(self.hyper)))
+        return Noise(keep, normal, self.random.random((len(keep), 2, len(self.hyper))))
 
     def _move_subjects(self, group: _Pass, prior: Normals, rate: float) -> None:
         at, turn = group.subjects, self.random.random()
         theta, values = self.theta[at], self.log_likelihood[at]
         keep = np.zeros(values.shape)
         if is_local := turn < _LOCAL:
-            size = self.step_size[at, None] * (0.5 + self.random.random(LANES))
+            size = self.step_size[at, None] * (0.5 + self.random.random(len(self.hyper)))
             keep = np.sqrt(1 - np.square(size).clip(max=1))
         if turn < 1 - _JUMPS:
             new, ratio = transport(
@@ -191,27 +210,24 @@ class Chains:
         return -(prior.precision.T @ offset * offset).sum(axis=1).T / 2
 
     def _carry_subjects(
-        self, block: tuning.Block, prior: Normals, log_scale: np.ndarray, rate: float
+        self, block: tuning.Block, prior: Normals, log_density: np.ndarray, rate: float
     ) -> None:
-        population, sds = self.population, self.population.log_sds
-        new, ratio = block.propose(tuning.to_position(population, self.hyper), self.random)
+        """Move a block of the population, and keep `prior` and `log_density` up to date."""
+        sds = self.population.log_sds
+        new, ratio = block.propose(tuning.to_position(self.population, self.hyper), self.random)
         possible = (new[:, sds] > 0).all(axis=1)
         new[:, sds] = 2 * np.log(np.abs(new[:, sds]))
-        new[~possible] = self.hyper[~possible]
-        both = np.stack([self.hyper, new])
-        before, after = population.log_prior(both) - both[..., sds].sum(axis=-1) / 2  # Jacobian
-        moved, new_scale = self._normals(new)
-        uniform = self.random.random((len(self.theta), 2, LANES))
-        noise = Noise(np.ones(self.log_likelihood.shape), np.zeros(self.theta.shape), uniform)
-        theta, each = transport(self.surrogate, self.varying, prior, moved, self.theta, noise)
+        moved, new_density = self._given(new)
+        self.random.random(out=self.unperturbed.uniform)
+        given = (self.surrogate, self.varying, prior, moved, self.theta, self.unperturbed)
+        theta, each = transport(*given)
         values = self.likelihood(theta.mT)
         with np.errstate(invalid="ignore"):
-            ratio += (each + values - self.log_likelihood).sum(axis=0)
-        ratio += after - before + len(theta) * (new_scale - log_scale)
-        accepted = possible & (self.random.standard_exponential(LANES) > -ratio)
-        np.copyto(self.hyper, new, where=accepted[:, None])
-        np.copyto(self.theta, theta, where=accepted)
-        np.copyto(self.log_likelihood, values, where=accepted)
+            ratio += (each + values - self.log_likelihood).sum(axis=0) + new_density - log_density
+        accepted = possible & (self.random.standard_exponential(len(new)) > -ratio)
+        now = (self.hyper.T, self.theta, self.log_likelihood, *prior, log_density)
+        for x, y in zip(now, (new.T, theta, values, *moved, new_density), strict=True):
+            np.copyto(x, y, where=accepted)
         if rate:
             block.step_size = float(
                 _adapted(block.step_size, rate * (accepted.mean() - _ACCEPTANCE))

@@ -15,8 +15,11 @@ from fastproto.models.population import Population
 
 _START_SPREADS = (1, 1 / 2, 1 / 4, 1 / 8)  # of each run's subjects, over that of the unpooled fits
 _MOST_REPEATS = 32  # moves of the slowest subject in a sweep
+_MOST_CARRIES, _QUICK = 3, 1.0  # moves of the population in a sweep; the slowness they aim at
+_OVERHEAD = 16_000  # the fixed cost of a move of 16 chains, in the units of `_work`
 _POORLY_COVERED = 0.02  # the share of a subject's draws to which further components are fitted
 _SETTLED = 0.5  # the share of a variance that may lie between half-chains when a warm-up ends
+_AMPLE_ESS = 1500  # as estimated from single steps, which is far too hopeful
 _WHOLE = 0.4  # the share of the moves of a population that change all its parameters at once
 _DF = 6  # degrees of freedom of the Student-t that a block's proposal leaves invariant
 
@@ -36,6 +39,16 @@ def by_subject(theta: np.ndarray, log_likelihood: np.ndarray) -> tuple[np.ndarra
     return points, log_likelihood.swapaxes(0, 1).reshape(subjects, -1)
 
 
+def chain_count(population: Population) -> int:
+    """How many chains to run. A small fit gets more, since the work beside the likelihood is fixed."""
+    return LANES * int(np.clip(_OVERHEAD // _work(population), 1, 4))
+
+
+def _work(population: Population) -> float:
+    """Of scoring and moving one chain's subjects once, in units of an ordinary trial."""
+    return population.model.cost(population.trials) + 100 * population.trials.n_subjects
+
+
 def starts(
     population: Population, unpooled: np.ndarray, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -44,10 +57,11 @@ def starts(
     Each chain takes its own draws of the unpooled fits, and shrinks them by its run's factor
     towards the average of a few random subjects. A shared coordinate starts at the mean of those.
     """
-    theta = unpooled[:, :LANES]
-    anchor = theta[random.integers(len(theta), size=(4, LANES)), np.arange(LANES)].mean(axis=0)
-    spread = np.zeros((LANES, theta.shape[-1]))
-    spread[:, population.covariance.varying] = np.repeat(_START_SPREADS, LANES // CHAINS)[:, None]
+    chains = chain_count(population)
+    theta = unpooled[:, :chains]
+    anchor = theta[random.integers(len(theta), size=(4, chains)), np.arange(chains)].mean(axis=0)
+    spread = np.zeros((chains, theta.shape[-1]))
+    spread[:, population.covariance.varying] = np.repeat(_START_SPREADS, chains // CHAINS)[:, None]
     theta = anchor + spread * (theta - anchor)
     return population.estimate(theta.transpose(1, 2, 0)), np.ascontiguousarray(theta.mT)
 
@@ -77,12 +91,12 @@ def restarts(population: Population, draws: Draws) -> np.ndarray:
     density, spread = draws.log_likelihood - np.square(z).sum(axis=2) / 2, z.std(axis=0)
     mass = (density.mean(axis=0) + np.log(spread.clip(1e-300)).sum(axis=1)).sum(axis=0)
     caught = mass < mass.max() - 20 - 3 * np.sqrt(spread[..., 0].size)
-    source = np.arange(LANES)
+    source = np.arange(len(mass))
     source[caught] = np.resize(source[~caught], caught.sum())
     return source
 
 
-def allot_repeats(theta: np.ndarray, repeats: np.ndarray) -> np.ndarray:
+def allot_repeats(population: Population, theta: np.ndarray, repeats: np.ndarray) -> np.ndarray:
     """[J] how often each subject should move in a sweep, from the draws that `repeats` gave.
 
     Those whose chains disagree far more than most get more moves, as a power of two. Together, the
@@ -93,8 +107,27 @@ def allot_repeats(theta: np.ndarray, repeats: np.ndarray) -> np.ndarray:
     extra = (repeats * slowness / (1.5 * np.median(slowness).clip(1e-300)) - 1).clip(
         0, _MOST_REPEATS
     )
+    extra = extra.clip(max=1 + 4 * _work(population) / _OVERHEAD)
     extra *= min(1, 2 * max(len(extra), _MOST_REPEATS) / extra.sum().clip(1))
     return 2 ** np.rint(np.log2(1 + extra)).astype(int)
+
+
+def allot_carries(population: Population, hyper: np.ndarray, carries: int) -> int:
+    """How often the population should move in a sweep, from the draws that `carries` gave."""
+    slowest = _slowness(to_position(population, hyper)).max()
+    return int(np.clip(np.rint(carries * slowest / _QUICK), 1, _MOST_CARRIES))
+
+
+def first_thinning(population: Population, hyper: np.ndarray, draws: int) -> int:
+    """The thinning at which so many draws should pass, to judge by these ``hyper[n, B, h]``."""
+    autocorrelation_time = 4 * _slowness(to_position(population, hyper)).max() - 1
+    return int(np.clip(np.ceil(_AMPLE_ESS * autocorrelation_time / draws), 1, 4))
+
+
+def _slowness(position: np.ndarray) -> np.ndarray:
+    """[h] the variance of ``position[n, B, h]`` over its mean squared jump. It is ½ at best."""
+    jumps = np.square(np.diff(position, axis=0)).sum(axis=0).mean(axis=0) / len(position)
+    return position.var(axis=(0, 1)) / jumps.clip(1e-300)
 
 
 def poorly_covered(
@@ -160,11 +193,10 @@ def fit_blocks(
     covariance = np.atleast_2d(np.cov(position.reshape(-1, size).T))
     shrinkage, variance = size / (size + 4 * len(position)), covariance.diagonal()
     precision = np.linalg.inv((1 - shrinkage) * covariance + np.diag(shrinkage * variance + 1e-18))
-    steps, blocks = [x.step_size for x in earlier] or [0.5] * len(members), []
+    steps, blocks = [x.step_size for x in earlier] or [1.0] * len(members), []
     for own, step in zip(members, steps, strict=True):
         root = np.linalg.inv(np.linalg.cholesky(precision[np.ix_(own, own)]))
         blocks.append(Block(own, position.mean(axis=(0, 1)), (root @ precision[own]).T, root, step))
-    jumps = np.square(np.diff(position, axis=0)).sum(axis=0).mean(axis=0) / len(position)
-    slowness = variance / jumps.clip(1e-300)
+    slowness = _slowness(position)
     shares = np.array([slowness[own].max() - 0.5 for own in members[1:]]).clip(0.1, 100)
     return blocks, np.append(_WHOLE, (1 - _WHOLE) * shares / shares.sum())
