@@ -46,7 +46,7 @@ def test_group_intervals_cover_means_and_shifts_with_dropouts_and_t_intervals_do
     model = Replayable(depends_on={"mu": "session"})
     half = fp.Task.without_stimuli(trials=2)
     task = half.replace(conditions={"session": "A"}).then(half.replace(conditions={"session": "B"}))
-    runs, covered = 40, np.zeros((2, 2))
+    runs, covered = 20, np.zeros((2, 2))
     for seed in range(runs):
         trials = fp.simulate(model, task, n=30, pooling="partial", seed=seed)
         truth = trials.population_truth

@@ -136,7 +136,7 @@ def test_chains_start_so_far_apart_that_standing_still_fails_the_gate(monkeypatc
     monkeypatch.setattr(sweeps.Chains, "tune", lambda *_, **__: None)
     with pytest.warns(fp.ConvergenceWarning, match="the population"):
         fit = measured("normal", sampler="gibbs")
-    assert fit.summary()["r_hat"].min() > 1.1
+    assert fit.summary()["r_hat"].head(2).min() > 1.1 and not fit.summary()["converged"].any()
 
 
 @pytest.mark.parametrize(("ess", "carried"), [(350, 125), (50, 0)])
@@ -150,6 +150,7 @@ def test_a_slow_run_is_extended_and_a_poor_one_is_replaced(ess, carried, monkeyp
         return seen[-1]
 
     monkeypatch.setattr(gibbs, "population_posterior", slow_at_first)
+    monkeypatch.setattr(tuning, "chain_count", lambda _: 16)
     assert measured("normal").converged
     first, second = (posterior.hyper.reshape(16, 250, 2) for posterior in seen)
     np.testing.assert_array_equal(second[:, :carried], first[:, 1::2][:, :carried])

@@ -176,6 +176,9 @@ class Covariance:
 
         The determinant leaves out that of `basis`, which is constant.
         """
+        if not self.pairs and not self.sessions.shifts:
+            log_sd = u.take(self.sd_of, axis=-1)
+            return np.exp(-2 * log_sd)[..., None] * np.eye(len(self.sd_of)), -log_sd.sum(axis=-1)
         whitener = self._embedded(u, inverse=True) / self.sd(u)[..., None, self.sd_of]
         log_scale = np.log(whitener.diagonal(0, -2, -1)).sum(axis=-1)
         whitener = whitener @ self.basis if self.sessions.shifts else whitener

@@ -1,8 +1,8 @@
 """Metropolis within Gibbs for a population, with 16 to 64 chains as the lanes of the likelihood.
 
-It needs no gradient, so the likelihood may jump. `sweeps` has the moves, and `tuning` what they
-learn in the warm-up. Each of the `CHAINS` runs of a `Posterior` is several chains laid end to end, so
-the usual checks see both a chain that strays and a drift that all share.
+It needs no gradient, so the likelihood may jump. `sweeps` has the moves, and `surrogates` and
+`tuning` what they learn in the warm-up. Each of the `CHAINS` runs of a `Posterior` is several
+chains laid end to end, so the usual checks see both a chain that strays and a drift that all share.
 """
 
 from concurrent.futures import ThreadPoolExecutor

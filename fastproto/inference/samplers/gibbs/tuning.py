@@ -40,7 +40,7 @@ def by_subject(theta: np.ndarray, log_likelihood: np.ndarray) -> tuple[np.ndarra
 
 
 def chain_count(population: Population) -> int:
-    """How many chains to run. A small fit gets more, since the work beside the likelihood is fixed."""
+    """How many chains to run. A small fit gets more, since most of its cost is fixed."""
     return LANES * int(np.clip(_OVERHEAD // _work(population), 1, 4))
 
 
