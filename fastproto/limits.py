@@ -1,6 +1,7 @@
 """The largest inputs accepted. Each is far above real use, and larger input is refused at once."""
 
 ROWS = 100_000_000  # trials held at one time, over all subjects
+UNPACKED = 2**30  # bytes in a compressed file
 TRIALS = 1_000_000  # trials of one subject
 SUBJECTS = 2_000_000
 FEATURES = 256

@@ -105,7 +105,7 @@ def test_right_or_wrong_gives_the_category(words):
     assert_same(read(frame.drop(columns="cat"), **options), read(frame))
     stray = read(edited(frame, 5, "resp", "space"), other_responses="missing", **options)
     assert np.flatnonzero(stray.feedback < 0).tolist() == [5]
-    with pytest.raises(fp.InputError, match=r"two; found.*minimal_feedback=True"):
+    with pytest.raises(fp.InputError, match=r"two categories; found.*minimal_feedback=True"):
         read(edited(frame, 5, "resp", "space"), **options)
     with pytest.raises(fp.InputError, match="row 5: 'late' says neither"):
         read(edited(frame, 5, "told", "late"), **options)

@@ -60,7 +60,7 @@ def test_names_units_and_feature_order_leave_the_likelihood_alone():
 
 def test_the_callers_frame_is_left_alone():
     frame = study()
-    table = read(frame, missing="left", categories=["right", "other"]).table
+    table = read(frame, missing="left", categories=["right", "other"], trust="resp").table
     table.loc[0, "x"] = 99.0
     pd.testing.assert_frame_equal(frame, study())
 
@@ -110,8 +110,9 @@ def test_blocks_may_start_again_in_each_phase():
     np.testing.assert_array_equal(trials.table.x, frame.x)
     assert trials.block.tolist() == np.repeat([1, 2, 3, 4] * 2, 3).tolist()
     words = frame.assign(phase=frame.phase.map({1: "train", 2: "test"}))
-    with pytest.raises(fp.InputError, match="must be numbers"):
-        read(words, block=["phase", "run"])
+    with pytest.raises(fp.InputError, match="do not show the blocks' order"):
+        read(words[::-1], block=["phase", "run"])
+    assert read(words, block=["phase", "run"]).digest() == trials.digest()
     in_order = read(words, block=["phase", "run"], trial=None)
     np.testing.assert_array_equal(in_order.block, trials.block)
 

@@ -65,7 +65,7 @@ class Output:
 
     def _is_input(self, path: Path) -> bool:
         inputs = [*getattr(self.args, "files", ())]
-        inputs += given(self.args, "stimuli", "scale", "on").values()
+        inputs += given(self.args, "stimuli", "subject_table", "scale", "on").values()
         names = [os.path.expanduser(name) for name in inputs]
         files = (file for name in names for file in [name, *glob.glob(name)])
         return path.exists() and any(os.path.exists(x) and path.samefile(x) for x in files)

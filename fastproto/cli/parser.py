@@ -65,7 +65,7 @@ def _values(help: str) -> dict[str, Any]:
 
 _STANDARDIZE: Flags = {
     "standardize": {
-        "help": "put features and times on the scale that the priors presume (default: yes)",
+        "help": "put features, rewards and times on the priors' scales (default: yes)",
         "action": argparse.BooleanOptionalAction,
     }
 }
@@ -76,9 +76,14 @@ TRIALS: Flags = {
     "category": _column("the true category, for accuracy, if the feedback could be false"),
     "minimal_feedback": _switch("people were told only right or wrong"),
     "response": _column("the category chosen"),
+    "reward": _column("what the choice paid"),
+    "loss": _column("losses, with either sign, which are taken off the reward"),
+    "outcomes": _flag("what each option would have paid", v.names_or_pairs, "[OPTION=]COLUMNS"),
     "subject": _columns("what identifies a person (default: each file is one)"),
     "trial": _column("the order of the trials (default: row order)"),
-    "series": _columns("where this changes, learning starts afresh"),
+    "series": _columns("problems, in each of which learning starts afresh"),
+    "restart_where": _flag("rows on which learning starts afresh", str, "FILTER"),
+    "restart_on_change": _columns("where this changes, learning starts afresh"),
     "block": _columns("blocks, across which learning goes on"),
     "confidence": _column("ratings"),
     "rt": _column("response times"),
@@ -92,12 +97,16 @@ TRIALS: Flags = {
     "where": _flag("keep these rows, such as 'trial < 300'", str, "FILTER"),
     "score_where": _flag("score only these rows; the others still teach", str, "FILTER"),
     "no_feedback_where": _flag("rows that list a category but did not show it", str, "FILTER"),
+    "swap_responses_where": _flag("rows on which the two keys were exchanged", str, "FILTER"),
     "missing": _flag("codes for no value: -10,none, or rt=0", v.names_or_lists, "[COLUMN=]CODES"),
+    "fill": _flag("what empty cells mean, such as key=no-go", v.renamings, "COLUMN=VALUE"),
     "other_responses": _choice("what a response that is no category is", "error", "missing"),
     "trust": _columns("what is right, though its values look like a mistake"),
     "stimuli": _flag("a table of the features of each stimulus name", str, "FILE"),
     "stimulus": _column("the stimulus names"),
-    "scale": _flag("take the scale of features and times from a saved fit", str, "FIT"),
+    "subject_table": _flag("a table of further columns, with a row for each subject", str, "FILE"),
+    "subject_key": _columns("what identifies a person there (default: as --subject)"),
+    "scale": _flag("take the scales of features, rewards and times from a saved fit", str, "FIT"),
     "columns": _flag("names for the columns of a file without a header", v.names, "NAMES"),
     "sheet": _flag("the sheets of a workbook", v.names, "NAMES"),
     "decimal": _flag("the decimal mark, where the numbers do not show it", str, "MARK"),

@@ -101,6 +101,11 @@ def names_or_lists(text: str) -> list[str] | dict[str, list[str]]:
     return dict(dependencies(text)) if _ASSIGNMENT.match(text) else names(text)
 
 
+def names_or_pairs(text: str) -> list[str] | dict[str, str]:
+    """``a,b`` or ``x=a,y=b``."""
+    return dict(_pairs(text, "x=a,y=b")) if _ASSIGNMENT.match(text) else names(text)
+
+
 def renamings(text: str) -> list[tuple[str, str | None]]:
     """``r=noise,q=theta[:,2]``. Nothing after the sign is None."""
     return [(name, value.strip() or None) for name, value in _pairs(text, "r=noise")]

@@ -1,6 +1,6 @@
 """What the numbers in a set of trials mean: labels and scales."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 # The start beliefs and priors presume features with the mean and variance of the Kruschke task.
 FEATURE_MEAN = 2.5
 FEATURE_VARIANCE = 1.25
+_SINCE_FORMAT_3 = ("reward_scale",)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +18,8 @@ class Layout:
     A model sees feature f as ``raw * feature_slope[f] + feature_shift[f]`` and a response time as
     ``raw / rt_scale``. Category and rating codes index `categories` and `levels`. Where ratings
     were grouped, `level_edges` holds the lowest rating of each level but the first. They and
-    `deadline`, the time after which a trial ended unanswered, are in the user's units.
+    `deadline`, the time after which a trial ended unanswered, are in the user's units. Where
+    choices were followed by rewards, a learner sees ``raw / reward_scale``.
     """
 
     features: tuple[str, ...] = ()
@@ -28,6 +30,7 @@ class Layout:
     level_edges: tuple[float, ...] = ()
     rt_scale: float = 1.0
     deadline: float | None = None
+    reward_scale: float | None = None
 
     @classmethod
     def for_features(
@@ -46,9 +49,13 @@ class Layout:
             **rest,
         )
 
+    def spec(self) -> dict[str, Any]:
+        """Plain data. What format 2 lacked is left out unless it is used, so records stay equal."""
+        return {name: x for name, x in asdict(self).items() if x or name not in _SINCE_FORMAT_3}
+
     @classmethod
     def from_spec(cls, spec: dict[str, Any]) -> Self:
-        """Undo `dataclasses.asdict` and a trip through JSON."""
+        """Undo `spec` and a trip through JSON."""
         fields: dict[str, Any] = {
             key: tuple(value) if isinstance(value, list) else value for key, value in spec.items()
         }

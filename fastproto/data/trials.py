@@ -32,7 +32,11 @@ ROW_ARRAYS: dict[str, type] = {
     "block": np.int32,
     "taught": np.int16,
     "scored": np.bool_,
+    "payoff": np.float64,
+    "outcomes": np.float64,  # the only one with a second axis
+    "original_response": np.int16,
 }
+_OPTIONS = {"stimuli": "features", "stimulus": "features", "payoff": "reward"}  # of the reader
 _ROW_BY_ROW: dict[str, Any] = {"left_index": True, "right_index": True}
 
 
@@ -63,6 +67,11 @@ class Trials:
         taught: [N] `categories_taught` as it was before the series were cut short.
         scored: [N] False on the trials that teach but add nothing to the likelihood. Read it as
             `selected`, since it is left out if every trial is scored.
+        payoff: [N] rewards divided by ``layout.reward_scale``, or NaN where none was shown. With
+            rewards, the categories are the options and `category` is the best of them.
+        outcomes: [N, K] what each option would have paid, on the same scale.
+        original_response: [N] in a replay that is one step ahead, the real choices, which the
+            learner went on from and `payoff` belongs to.
         table: the user's own columns, row for row.
         truth: for simulated trials, each reported parameter's [J] true values.
         population_truth: for a simulated population, the true value of each of its parameters.
@@ -86,6 +95,9 @@ class Trials:
     block: np.ndarray | None = None
     taught: np.ndarray | None = None
     scored: np.ndarray | None = None
+    payoff: np.ndarray | None = None
+    outcomes: np.ndarray | None = None
+    original_response: np.ndarray | None = None
     table: pd.DataFrame | None = None
     truth: Mapping[str, np.ndarray] | None = None
     population_truth: Mapping[str, float] | None = None
@@ -96,8 +108,9 @@ class Trials:
         for name, dtype in {**ROW_ARRAYS, "offsets": np.int64, "stimuli": np.float64}.items():
             if (array := getattr(self, name)) is not None:
                 array = np.require(array, dtype, ["C", "W"])
-                if name in ROW_ARRAYS and array.shape != (len(self),):
-                    raise InputError(f"{name} must have shape ({len(self)},); got {array.shape}.")
+                shape = (len(self), len(self.layout.categories))[: 2 if name == "outcomes" else 1]
+                if name in ROW_ARRAYS and array.shape != shape:
+                    raise InputError(f"{name} must have shape {shape}; got {array.shape}.")
                 object.__setattr__(self, name, array)
 
     def __len__(self) -> int:
@@ -121,6 +134,14 @@ class Trials:
     def position(self) -> np.ndarray:
         """[N] each row's place among its subject's trials, from 0, with series joined in order."""
         return np.arange(len(self)) - self.offsets[self.owner]
+
+    @cached_property
+    def previous(self) -> np.ndarray:
+        """[N] the last earlier row of the same series with the same stimulus, or −1."""
+        group = np.cumsum(self.restart) * len(self.column("stimuli")) + self.column("stimulus")
+        rows, found = np.argsort(group, kind="stable"), np.full(len(self), -1)
+        found[rows[1:]] = np.where(np.diff(group[rows]) == 0, rows[:-1], -1)
+        return found
 
     @cached_property
     def selected(self) -> np.ndarray:
@@ -153,6 +174,11 @@ class Trials:
 
     @property
     def reward(self) -> np.ndarray:
+        """[N] what a learner's `after_response` gets: `payoff` if there is one, or `verdict`."""
+        return self.verdict if self.payoff is None else self.payoff
+
+    @property
+    def verdict(self) -> np.ndarray:
         """[N] +1 where told right, -1 where told wrong, and 0 without feedback or a response."""
         feedback, response = self.column("feedback"), self.column("response")
         told = feedback != ABSENT
@@ -165,8 +191,8 @@ class Trials:
     @property
     def told_right(self) -> np.ndarray:
         """[N] 1 where told right, 0 where told wrong, and `ABSENT` elsewhere."""
-        reward = self.reward
-        return np.where(reward != 0, reward > 0, ABSENT)
+        verdict = self.verdict
+        return np.where(verdict != 0, verdict > 0, ABSENT)
 
     @cached_property
     def stimuli_shown(self) -> np.ndarray:
@@ -198,10 +224,13 @@ class Trials:
         """One of the optional arrays, or an error that says how to supply it."""
         array: np.ndarray | None = getattr(self, name)
         if array is None:
-            option = "features" if name in ("stimuli", "stimulus") else name
-            raise InputError(
+            option = _OPTIONS.get(name, name)
+            message = (
                 f"These trials have no {option}. Name the column with {option}= when reading them."
             )
+            if option in ("features", "feedback") and self.response is not None:
+                message += " If each choice was followed by a reward, name that in reward=."
+            raise InputError(message)
         return array
 
     def with_responses(self, response: np.ndarray) -> Self:
@@ -215,6 +244,12 @@ class Trials:
         revealed = response != ABSENT if len(self.layout.categories) == 2 else response == key
         feedback = np.where(self.minimal, np.where(revealed, key, ABSENT), self.column("feedback"))
         return replace(self, response=response, feedback=feedback)
+
+    def with_payoffs(self) -> Self:
+        """The same trials, with the reward that `outcomes` holds for each response."""
+        response = self.column("response")
+        paid = self.column("outcomes")[np.arange(len(self)), response]
+        return replace(self, payoff=np.where(response != ABSENT, paid, np.nan))
 
     def score_where(self, expression: str | None) -> Self:
         """The same trials, of which only those that meet a filter are scored.
@@ -305,6 +340,13 @@ class Trials:
             for name in ("category", "feedback", "response", "confidence")
             if (codes := getattr(self, name)) is not None
         }
+        if self.payoff is not None:
+            if np.all(self.feedback == ABSENT):
+                del labelled["feedback"]
+            labelled["reward"] = _in_units(self.payoff, layout)
+        if self.outcomes is not None:
+            each = zip(layout.categories, _in_units(self.outcomes, layout).T, strict=True)
+            labelled |= {f"outcome_{label}": values for label, values in each}
         if self.rt is not None:
             labelled["rt"] = self.rt * layout.rt_scale
         if self.timed_out is not None:
@@ -326,12 +368,17 @@ class Trials:
         return own.merge(added, suffixes=("_input", None), **_ROW_BY_ROW)
 
     def summary(self) -> pd.DataFrame:
-        """A row for each subject: trials, accuracy by the answer key, and any true values."""
+        """A row for each subject: trials, mean reward, accuracy, and any true values."""
         table = pd.DataFrame({"subject": self.subjects, "trials": self.counts})
+        if self.payoff is not None:
+            table["reward"] = (
+                pd.Series(_in_units(self.payoff, self.layout)).groupby(self.owner).mean()
+            )
         if self.feedback is not None and self.response is not None:
             counted = (self.answer_key != ABSENT) & (self.response != ABSENT)
             correct = pd.Series((self.answer_key == self.response)[counted])
-            table["accuracy"] = correct.groupby(self.owner[counted]).mean()
+            if self.payoff is None or counted.any():
+                table["accuracy"] = correct.groupby(self.owner[counted]).mean()
         return table.assign(**(self.truth or {}), **(self.population_truth or {}))
 
     def describe(self) -> str:
@@ -352,7 +399,9 @@ class Trials:
             lines.append(f"missed responses: {self._missed()}")
             if len(silent := np.delete(self.subjects, self.owner[self.response != ABSENT])):
                 lines.append(f"subjects without any response: {listing(silent)}")
-        if self.feedback is not None:
+        if self.payoff is not None:
+            lines += self._rewards()
+        if self.feedback is not None and (self.payoff is None or (self.feedback != ABSENT).any()):
             untold = self.feedback == ABSENT
             if self.minimal is not None:
                 untold &= ~self.minimal
@@ -375,6 +424,15 @@ class Trials:
                 lines.append(f"timed out at {layout.deadline:g}: {late:,}")
         return "\n".join([*lines, *self.notes])
 
+    def _rewards(self) -> list[str]:
+        raw = _in_units(self.column("payoff"), self.layout)
+        unpaid = np.sum(np.isnan(raw) & (self.response != ABSENT))
+        low, high = np.fmin.reduce(raw), np.fmax.reduce(raw)
+        return [
+            f"rewards: {low:g} to {high:g}, divided by {self.layout.reward_scale:.6g}",
+            f"responses without a reward shown: {unpaid:,}",
+        ]
+
     def _missed(self) -> str:
         """How many responses were missed, and by whom if one subject has a large share."""
         each = np.bincount(self.owner[self.response == ABSENT], minlength=self.n_subjects)
@@ -385,6 +443,18 @@ class Trials:
 
     def __repr__(self) -> str:
         return "Trials\n  " + self.describe().replace("\n", "\n  ")
+
+
+def best_options(values: np.ndarray) -> np.ndarray:
+    """[...] the largest of ``values[..., K]``, or `ABSENT` where it is tied or any is NaN."""
+    is_single = (values == values.max(axis=-1, keepdims=True)).sum(axis=-1) == 1
+    return np.where(is_single, values.argmax(axis=-1), ABSENT).astype(np.int16)
+
+
+def _in_units(payoffs: np.ndarray, layout: Layout) -> np.ndarray:
+    """Rewards in the user's units, without the rounding error that the scale left."""
+    scale = layout.reward_scale or 1.0
+    return np.round(payoffs * scale, 12 - int(np.log10(scale)))
 
 
 def _labels(codes: np.ndarray, labels: tuple[str, ...]) -> Any:

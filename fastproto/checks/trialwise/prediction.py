@@ -26,6 +26,7 @@ _UNANSWERED = dict.fromkeys(("feedback", "category", "response", "confidence"), 
     "minimal": False,
     "timed_out": False,
     "rt": np.nan,
+    "payoff": np.nan,
 }
 
 
@@ -129,7 +130,7 @@ def _with_probes(subject: Trials, new: np.ndarray, given: pd.DataFrame) -> Trial
     def ending(column: np.ndarray, last: Any) -> np.ndarray:
         return np.column_stack([np.tile(column, (copies, 1)), np.full(copies, last)]).ravel()
 
-    subject = replace(subject, taught=subject.categories_taught)
+    subject = replace(subject, taught=subject.categories_taught, outcomes=None)
     columns: dict[str, Any] = {
         name: ending(x, _UNANSWERED.get(name, x[-1]))
         for name in ROW_ARRAYS

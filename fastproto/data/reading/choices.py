@@ -14,18 +14,32 @@ from fastproto.errors import InputError
 
 _TELLING_RESPONSES = 10  # per category: with so many, one that nobody chose is suspect
 _RARE = 3  # times fewer trials than the average category has
-_VERDICTS = ("0", "1", "incorrect", "correct", "wrong", "right", "no", "yes", "error")
+_RIGHT = ("1", "correct", "right", "yes")
+_VERDICTS = (*_RIGHT, "0", "-1", "incorrect", "wrong", "no", "error")
+_WITH_MORE_CATEGORIES = {
+    "correct": "Otherwise name the true category in feedback= and the choice in response=, with "
+    "minimal_feedback=True if people were told only right or wrong.",
+    "swap_responses_where": "Otherwise recode the responses with if and else in derive=.",
+}
 _CONFIRM = "or confirm it by listing all the categories in categories=."
 _COUNT_AS_MISSED = "Pass other_responses='missing' to count stray keys as missed responses,"
-_USE_CORRECT = "If the feedback says whether the response was right, name it in correct= instead."
+_USE_CORRECT = (
+    "If the feedback says whether the response was right, name it in correct= instead, or if it is "
+    "what the choice paid, in reward=."
+)
 
 
 def read_choices(
-    table: Table, withheld: np.ndarray, given: Sequence[str], other_responses: str
+    table: Table,
+    withheld: np.ndarray,
+    swapped: np.ndarray | None,
+    given: Sequence[str],
+    other_responses: str,
 ) -> tuple[tuple[str, ...], dict[str, Any]]:
     """The categories, if none are `given`, and the [N] feedback, category and response of `Trials`.
 
     The `withheld` rows gave no feedback, so they may list anything: what is no category is absent.
+    In the `swapped` rows, each of two responses stands for the other.
     """
     named, categories, arrays = table.named, given, {}
     for feedback in named["feedback"]:
@@ -48,14 +62,24 @@ def read_choices(
         if (bad := (answered == ABSENT) & (codes != ABSENT)).any():
             problem = f"is not among the categories {listing(categories)}"
             if way_out := _mismatch(answered, bad, categories, bool(given)):
-                table.refuse(bad, response, problem, f"{way_out} Otherwise recode one, {_CONFIRM}")
+                table.refuse(bad, response, problem, f"{way_out} {_recode(response, labels)}")
             if other_responses == "error":
                 table.refuse(bad, response, problem, f"{_COUNT_AS_MISSED} {_CONFIRM}")
             strays = listing(labels[code] for code in np.unique(codes[bad]))
             table.notes.append(f"other responses counted as missed: {bad.sum():,} ({strays})")
+        _check_withheld_responses(table, response, categories, answered)
+        if swapped is not None:
+            answered = arrays["response"] = _exchanged(
+                answered, swapped, categories, "swap_responses_where"
+            )
     for correct in named["correct"]:
-        key = arrays["feedback"] = _implied_categories(table, correct, answered, categories)
-    if withheld.any():
+        # Of two categories, a verdict gives the right one from the choice, or the choice from it.
+        known, implied = ("response", "feedback") if named["response"] else ("feedback", "response")
+        verdict = _verdicts(table, correct, arrays[known] != ABSENT)
+        other = _exchanged(arrays[known], verdict == 0, categories, "correct")
+        arrays[implied] = np.where(verdict != ABSENT, other, ABSENT)
+        key = arrays["feedback"]
+    if withheld.any() and "feedback" in arrays:
         arrays |= {"category": key, "feedback": np.where(withheld, ABSENT, key)}
     if named["feedback"] and named["response"] and not given:
         _check_false_categories(table, feedback, categories, arrays["feedback"], answered)
@@ -87,42 +111,82 @@ def _mismatch(answered: np.ndarray, bad: np.ndarray, categories: Sequence[str], 
     return f"{never}The two columns seem to use different labels. {_USE_CORRECT}"
 
 
+def _recode(name: str, labels: Sequence[str]) -> str:
+    expression = f"'A' if {name} == {labels[0]!r} else 'B' if {name} == {labels[-1]!r} else None"
+    return (
+        "If the responses are keys, give each the label of its category, as in "
+        f"derive={ {'chosen': expression} } with response='chosen'."
+    )
+
+
 def _categories_in(table: Table, name: str, codes: np.ndarray, labels: list[str]) -> list[str]:
     """The `labels` that occur among the column's `codes`."""
     seen = [labels[code] for code in np.flatnonzero(tally(codes, len(labels)))]
     if not 2 <= len(seen) <= limits.CATEGORIES:
+        way_out = "Check the column, or list them in categories=."
+        if len(seen) == 1 and np.any(codes == ABSENT):
+            way_out = f"If an empty cell is the other one, pass fill={ {name: 'none'} }. {way_out}"
         raise InputError(
             f"{table.place(0, name)} and below: expected 2 to {limits.CATEGORIES} categories; "
-            f"found {len(seen):,} ({listing(seen)}). Check the column, or list them in categories=."
+            f"found {len(seen):,} ({listing(seen)}). {way_out}"
         )
     return seen
 
 
-def _implied_categories(
-    table: Table, name: str, answered: np.ndarray, categories: Sequence[str]
+def _exchanged(
+    codes: np.ndarray, rows: np.ndarray, categories: Sequence[str], option: str
 ) -> np.ndarray:
-    """[N] the category that each response implies, by the column that says whether it was right."""
+    """[N] the other of two categories in these `rows`."""
     if len(categories) != 2:
+        way_out = _WITH_MORE_CATEGORIES[option]
         raise InputError(
-            f"correct= gives the category only where there are two; found {listing(categories)}. "
-            "For stray keys, pass other_responses='missing'. Otherwise name the true category in "
-            "feedback=, with minimal_feedback=True if people were told only right or wrong."
+            f"{option}= applies only where there are two categories; found {listing(categories)}. "
+            f"For stray keys, pass other_responses='missing'. {way_out}"
         )
-    if lost := table.codes.get(table.find(name), set()) & {"0", "1"}:
+    return np.where(rows & (codes != ABSENT), 1 - codes, codes)
+
+
+def _verdicts(table: Table, name: str, judged: np.ndarray) -> np.ndarray:
+    """[N] 1 for right, 0 for wrong and otherwise `ABSENT`. Only the `judged` rows need be clear."""
+    codes, labels = table.labels(name, most=limits.CATEGORIES)
+    word = np.where(judged, recoded(codes, labels, _VERDICTS), ABSENT)
+    way_out = (
+        f"Say which value is right, as in derive={{'right': \"{name} == 'hit'\"}} with "
+        "correct='right', or name a column of points in reward=. Only a code for no feedback "
+        "belongs in missing=."
+    )
+    bad = (word == ABSENT) & (codes != ABSENT) & judged
+    table.refuse(bad, name, "says neither right nor wrong", way_out)
+    if np.any(word == _VERDICTS.index("0")):
+        way_out = "Give the one that means no feedback in missing={column: code}."
+        table.refuse(word == _VERDICTS.index("-1"), name, "and 0 could both mean wrong", way_out)
+    known, right = word != ABSENT, word < len(_RIGHT)
+    taken = table.codes.get(table.find(name), set()) & {"1", "0", "-1"}
+    if taken and ("1" in taken or right[known].all()):
         raise InputError(
-            f"missing= takes {min(lost)} out of {name!r}, where it is a verdict, so those trials "
+            f"missing= takes {min(taken)} out of {name!r}, where it is a verdict, so those trials "
             "would teach nothing. Give the code for its own column: missing={column: codes}."
         )
-    codes, labels = table.labels(name, most=limits.CATEGORIES)
-    verdict = recoded(codes, labels, _VERDICTS)
-    way_out = "Write 1 and 0, or correct and incorrect, or list it in missing=."
-    bad = (verdict == ABSENT) & (codes != ABSENT) & (answered != ABSENT)
-    table.refuse(bad, name, "says neither right nor wrong", way_out)
-    known, right = (verdict != ABSENT) & (answered != ABSENT), verdict % 2 == 1
     if right[known].sum() < 0.45 * known.sum() - 2 * np.sqrt(known.sum()):
         problem = "puts people far below chance, so the column seems to mark errors"
-        table.doubt(known & ~right, name, problem, "Recode it, with 1 for a right response.")
-    return np.where(known, np.where(right, answered, 1 - answered), ABSENT)
+        way_out = f"Use derive={{'right': '1 - {name}'}} with correct='right'."
+        table.doubt(known & ~right, name, problem, way_out)
+    return np.where(known, right, ABSENT)
+
+
+def _check_withheld_responses(
+    table: Table, name: str, categories: Sequence[str], answered: np.ndarray
+) -> None:
+    """Refuse empty cells that stand for the one category that is never chosen, as in go/no-go."""
+    empty = table.column(name).isna().to_numpy()
+    unchosen = np.flatnonzero(tally(answered, len(categories)) == 0)
+    if len(unchosen) == 1 and empty.sum() >= max(_TELLING_RESPONSES, len(empty) / 20):
+        label = categories[unchosen[0]]
+        problem = f"would count as missed, yet {label} is never a response"
+        way_out = (
+            f"If withholding the response was the way to choose it, pass fill={ {name: label} }."
+        )
+        table.doubt(empty, name, problem, way_out)
 
 
 def _check_false_categories(

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pandas.io.common import get_handle
 from pyarrow import csv as arrow_csv
 
 from fastproto import limits
 from fastproto.data.reading.part import HEADER_ROWS, Part, header_row, require_rows
 from fastproto.errors import InputError
 
+COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
 _HEAD = 1 << 20  # bytes in which the header is sought, and that Arrow parses at a time
 
 
@@ -42,13 +44,14 @@ def read_delimited(path: Path, keys: set[str], columns: Sequence[str], encoding:
     closed = data[-99:].rstrip().removesuffix(b"```").rstrip().endswith(b'"')
     if len(rows) and "\n" in str(cells[-1][-1]) and not closed:
         raise InputError(f'{path}, row {rows[-1]}: a quote (") is never closed. Remove it.')
-    return Part(str(path), path.stem, names, cells, rows, semicolons=separator == ";")
+    stem = Path(path.stem).stem if path.suffix.lower() in COMPRESSED else path.stem
+    return Part(str(path), stem, names, cells, rows, semicolons=separator == ";")
 
 
 def _read_utf8(path: Path, encoding: str) -> bytes:
     """The file as Arrow takes it: in UTF-8, with no byte-order mark and one kind of line end."""
     try:
-        data = path.read_bytes()
+        data = _decompressed(path) if path.suffix.lower() in COMPRESSED else path.read_bytes()
         if b"*** Header Start ***" in data[:64].replace(b"\0", b""):
             raise InputError(f"{path} is a raw E-Prime log. Export it from E-DataAid as text.")
         if encoding != "utf-8" or not data.isascii():
@@ -65,6 +68,19 @@ def _read_utf8(path: Path, encoding: str) -> bytes:
     if not data or data.isspace():
         raise InputError(f"{path} is empty.")
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+def _decompressed(path: Path) -> bytes:
+    pieces: list[bytes] = []
+    try:
+        with get_handle(path, "rb", compression="infer", is_text=False) as file:
+            while len(pieces) * _HEAD <= limits.UNPACKED and (piece := file.handle.read(_HEAD)):
+                pieces.append(piece)
+    except Exception as error:  # each format has errors of its own for a damaged file
+        raise InputError(f"{path} cannot be unpacked: {error}") from error
+    if len(pieces) * _HEAD > limits.UNPACKED:
+        raise InputError(f"{path} holds over {limits.UNPACKED:,} bytes. Unpack it first.")
+    return b"".join(pieces)
 
 
 def _first_lines(data: bytes) -> list[str]:

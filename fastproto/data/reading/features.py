@@ -29,7 +29,7 @@ def read_features(
         if (size := np.abs(values).max()) > 1e150 or 0 < size < 1e-150:
             table.refuse(np.abs(values) == size, name, "is too extreme", "Change the units.")
         known = values[trained]
-        _check_strays(table, name, values, known)
+        check_strays(table, name, values, known, "Correct it, or leave the row out with where=.")
         if _is_constant(known):
             table.notes.append(f"feature {name} is constant on the trials with feedback")
             known = np.sort(values)
@@ -82,7 +82,9 @@ def _is_packed(values: np.ndarray) -> bool:
     return max(map(max, digits)) <= "4" and len(codes) > 1 + sum(len(d) - 1 for d in digits)
 
 
-def _check_strays(table: Table, name: str, values: np.ndarray, known: np.ndarray) -> None:
+def check_strays(
+    table: Table, name: str, values: np.ndarray, known: np.ndarray, way_out: str
+) -> None:
     """Refuse those `known` values that lie past a jump, a wider one if skewed or common."""
     centre = np.median(known := np.sort(known))
     away = np.sort(np.abs(known - centre), kind="stable")  # which only merges its two halves
@@ -93,7 +95,7 @@ def _check_strays(table: Table, name: str, values: np.ndarray, known: np.ndarray
     if len(jumps := outer[away[outer] > allowed * away[outer - 1]]):
         bad = np.isin(values, known[np.abs(known - centre) >= away[jumps[-1]]])
         problem = "lies far from the other values, and would set the scale for everyone"
-        table.doubt(bad, name, problem, "Correct it, or leave the row out with where=.")
+        table.doubt(bad, name, problem, way_out)
 
 
 def _is_constant(values: np.ndarray) -> bool:

@@ -1,8 +1,10 @@
 """The reader's options, checked, and those that bear on the whole table applied to it."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,17 +18,34 @@ from fastproto.errors import InputError, require_choice, require_count
 
 type OneOrMore = str | Sequence[str] | None
 
-_SEVERAL = ("features", "subject", "series", "block", "trust")  # may name more than one column
-_STRUCTURE = ("subject", "series", "block", "trial", "stimulus")  # where 99 is no missing code
-_MEASURES = ("features", "feedback", "correct", "response", "confidence", "rt", "category")
+# The options that may name more than one column.
+_SEVERAL = ("features", "subject", "series", "block", "restart_on_change", "trust", "outcomes")
+# Those whose columns a general missing code, such as 99, does not apply to.
+_STRUCTURE = ("subject", "series", "block", "trial", "stimulus", "restart_on_change")
+_AMOUNTS = ("reward", "loss", "outcomes")  # where a code such as -1 may be a real value
+_MEASURES = (
+    "features",
+    "feedback",
+    "correct",
+    "response",
+    "confidence",
+    "rt",
+    "category",
+    *_AMOUNTS,
+)
 _PARTNERS = {  # each option, and those of which it needs one
     "levels bins": "confidence",
     "deadline": "rt",
     "stimulus": "stimuli",
     "scale": "standardize",
-    "correct minimal_feedback": "response",
+    "reward outcomes swap_responses_where": "response",
+    "correct": "response feedback",
+    "minimal_feedback": "response correct",
+    "loss": "reward",
+    "subject_table": "subject",
+    "subject_key": "subject_table",
     "categories": "feedback response",
-    "category no_feedback_where minimal_feedback": "feedback correct",
+    "category no_feedback_where": "feedback correct reward outcomes",
 }
 
 
@@ -44,7 +63,8 @@ def check_values(options: Mapping[str, Any]) -> None:
     for option in ("standardize", "minimal_feedback"):
         require_choice(option, options[option], [True, False])
     kinds = [("deadline", Real, "a number"), ("scale", Trials, "other Trials")]
-    for option, kind, what in [*kinds, ("derive", Mapping, "a dict of expressions by name")]:
+    kinds += [("derive", Mapping, "a dict of expressions by name")]
+    for option, kind, what in [*kinds, ("fill", Mapping, "a dict of values by column")]:
         if (value := options[option]) is not None and not isinstance(value, kind):
             raise InputError(f"{option}= must be {what}; got {type(value).__name__}.")
     if options["bins"] is not None:
@@ -54,7 +74,9 @@ def check_values(options: Mapping[str, Any]) -> None:
         if (alone := given & set(names.split())) and given.isdisjoint(partners.split()):
             needed = partners.replace(" ", "= or ")
             raise InputError(f"{min(alone)}= does nothing without {needed}=.")
-    if {"feedback", "correct"} <= given:
+    if "minimal_feedback" in given and given.isdisjoint({"feedback", "correct"}):
+        raise InputError("minimal_feedback= does nothing without feedback= or correct=.")
+    if {"feedback", "correct", "response"} <= given:
         raise InputError(
             "correct= stands in for feedback=. Give the one that people were shown and, if that "
             "could be false, name the true category in category=."
@@ -70,7 +92,8 @@ def column_names(options: Mapping[str, object]) -> dict[str, list[str]]:
     """The columns that each of the reader's `options` names."""
     named = {}
     for option in (*_MEASURES, *_STRUCTURE, "trust"):
-        names = listed(options.get(option))
+        given = options.get(option)
+        names = listed(given.values() if isinstance(given, Mapping) else given)
         valid = all(isinstance(name, str | int) and str(name).strip() for name in names)
         if not valid or (len(names) > 1 and option not in _SEVERAL):
             what = "one or more columns" if option in _SEVERAL else "one column"
@@ -78,8 +101,8 @@ def column_names(options: Mapping[str, object]) -> dict[str, list[str]]:
         named[option] = [str(name).strip() for name in names]
     if not any(named[option] for option in _MEASURES):
         raise InputError(
-            "Name the columns to read: features=, feedback= and response= for learning, or "
-            "confidence= and rt= for ratings."
+            "Name the columns to read: features=, feedback= and response= for learning, "
+            "response= and reward= for rewards, or confidence= and rt= for ratings."
         )
     require_count("The number of features", len(named["features"]), least=0, most=limits.FEATURES)
     return named
@@ -99,20 +122,42 @@ def label_list(option: str, values: Any, most: int) -> list[str]:
     return labels
 
 
+def with_file_columns(table: Table, options: Mapping[str, Any]) -> Table:
+    """The table with the columns ``file`` and ``folder``, if the options use them undefined."""
+    derive = options["derive"] or {}
+    filters = [value for name, value in options.items() if name.endswith("where")]
+    words = set(re.findall(r"\w+", str([*filters, *derive.values(), *table.named.values()])))
+    names = {"file": table.stems}
+    names["folder"] = [Path(x).absolute().parent.name for x in table.files if "folder" in words]
+    added = {
+        name: pd.array(own, "str").take(table.origin)
+        for name, own in names.items()
+        if name in words and name not in derive and not table.has(name)
+    }
+    if not added:
+        return table
+    return replace(table.extended(pd.DataFrame(added)), identifiers=table.identifiers | set(added))
+
+
 def without_missing(table: Table, missing: object) -> Table:
     """The table without the codes for no value."""
+    amounts: list[str] = []
     if isinstance(missing, Mapping):
         codes = {table.find(str(x), "missing=", everywhere=False): missing[x] for x in missing}
     else:
-        spared = [table.find(x) for role in _STRUCTURE for x in table.named[role] if table.has(x)]
+        spared, amounts = (
+            [table.find(x) for role in roles for x in table.named[role] if table.has(x)]
+            for roles in (_STRUCTURE, _AMOUNTS)
+        )
         codes = dict.fromkeys(table.frame.columns.drop(spared), listed(missing))
     keys = {name: set(map(label_key, own)) for name in codes if (own := listed(codes[name]))}
     frame = table.frame.copy(deep=False)
     for name, wanted in keys.items():
         column = frame[name]
-        hit = np.isin(as_numbers(column), as_numbers(pd.Series(list(wanted))))
+        numbers = as_numbers(column)
+        hit = np.isin(numbers, as_numbers(pd.Series(list(wanted)))) & (name not in amounts)
         if column.dtype.kind == "O":
-            hit |= column.astype("str").str.lower().isin(wanted).to_numpy()
+            hit |= column.astype("str").str.lower().isin(wanted).to_numpy() & np.isnan(numbers)
         if hit.any():
             frame[name] = column.mask(hit)
             if isinstance(column.dtype, pd.CategoricalDtype):
@@ -120,6 +165,17 @@ def without_missing(table: Table, missing: object) -> Table:
             table.retype(frame, [name])
             table.notes.append(f"cells of {name} read as missing: {hit.sum():,}")
     return replace(table, frame=frame, codes=keys)
+
+
+def with_filled(table: Table, fill: Mapping[str, object]) -> Table:
+    """The table with a value in the empty cells of some columns."""
+    frame = table.frame.copy(deep=False)
+    for given, value in fill.items():
+        empty = frame[name := table.find(str(given), "fill=")].isna()
+        frame[name] = frame[name].astype("str").mask(empty, label_spelling(value))
+        table.retype(frame, [name])
+        table.notes.append(f"empty cells of {name} read as {value}: {empty.sum():,}")
+    return replace(table, frame=frame)
 
 
 def require_columns(table: Table) -> None:

@@ -10,9 +10,12 @@ import pandas as pd
 
 from fastproto import limits
 from fastproto.data.cells import header_key, label_key, listing
-from fastproto.data.tables.table import Table
+from fastproto.data.tables.expressions import matching_rows
+from fastproto.data.tables.table import Table, tally
 from fastproto.data.trials import ABSENT, CAUTION
 from fastproto.errors import InputError, require_count
+
+_SHORTEST_STRETCH = 2.5  # trials of one series in a row, on average, unless they are mixed
 
 # Column names, as `header_key` spells them.
 _NUMBER = "(id|idx|index|n|no|nr|num|number|code|count|thisn)?"
@@ -21,7 +24,7 @@ _ABOUT_SUBJECT = re.compile(f"{_SUBJECT.pattern}|(subj(?!ectiv)|participant).*")
 _TRIAL = re.compile(f"trials?{_NUMBER}")
 
 
-def trial_order(table: Table) -> tuple[np.ndarray, dict[str, Any]]:
+def trial_order(table: Table, restart_where: str | None) -> tuple[np.ndarray, dict[str, Any]]:
     """[N] the table's rows in trial order, and the fields of `Trials` that divide them up.
 
     Rows go by subject, series and trial. Series go by their first trial, and then by label.
@@ -43,9 +46,11 @@ def trial_order(table: Table) -> tuple[np.ndarray, dict[str, Any]]:
     block = _split(table, np.zeros_like(run), blocks, "block")
     numbered = bool(blocks) and all(table.column(name).dtype.kind in "iuf" for name in blocks)
     rows, repeats = _sorted(run, time)
-    if len(repeats) and numbered:
-        table.notes.append(f"{trial} starts again, so trials go by {listing(blocks)} first")
-        rows, repeats = _sorted(_pairs(run, block), time)
+    if len(repeats) and blocks:
+        stage = _pairs(run, block) if numbered else _in_order_of_appearance(table, run, block, time)
+        rows, repeats = _sorted(_pairs(run, stage), time)
+        order = "" if numbered else ", in order of appearance"
+        table.notes.append(f"{trial} starts again, so trials go by {listing(blocks)} first{order}")
     if trial and len(repeats):
         table.refuse(
             np.isin(np.arange(len(table)), rows[repeats + 1]),
@@ -53,16 +58,67 @@ def trial_order(table: Table) -> tuple[np.ndarray, dict[str, Any]]:
             f"repeats the trial number of {table.place(rows[repeats[rows[repeats + 1].argmin()]])}",
             "If these are different people, name every column that tells them apart in subject=. "
             "If the count starts again, name those columns in series= (learning starts afresh) or "
-            "block= (it goes on; they must be numbers). Otherwise drop the copy with where=.",
+            "block= (it goes on). If no column shows it and the rows are in order, leave out "
+            "trial=. If the row is a copy, drop it with where=.",
         )
+    if table.named["series"]:
+        _check_interleaving(table, owner, run, time)
+    restart = np.diff(run[rows], prepend=-1) != 0
+    if table.named["restart_on_change"]:
+        stretch = _split(table, run, table.named["restart_on_change"], "series")
+        restart |= np.diff(stretch[rows], prepend=-1) != 0
+    if restart_where is not None:
+        restart |= matching_rows(table, restart_where, "restart_where")[rows]
     if not trial and len(table.files) > 1 and _pairs(owner, table.origin).max() >= len(subjects):
         table.notes.append("a subject's files were joined in the order given: there is no trial=")
     return rows, {
         "subjects": np.array(subjects),
         "offsets": np.concatenate([[0], np.cumsum(counts)]),
-        "restart": np.diff(run[rows], prepend=-1) != 0,
+        "restart": restart,
         "block": 1 + pd.factorize(block[rows], sort=numbered)[0] if blocks else None,
     }
+
+
+def _in_order_of_appearance(
+    table: Table, run: np.ndarray, block: np.ndarray, time: np.ndarray
+) -> np.ndarray:
+    """[N] the rank of each row's named block, by where it begins among its series' rows."""
+    stage = pd.factorize(_pairs(run, block))[0]
+    steps = pd.DataFrame({"stage": stage, "file": table.origin, "time": time}).groupby(run).diff()
+    unclear = (steps["stage"] < 0) | ((steps["stage"] == 0) & (steps["time"] < 0))
+    name = table.named["block"][0]
+    if not all(re.search(r"\d", label) for label in table.labels(name)[1]):
+        unclear |= (steps["stage"] > 0) & (steps["file"] != 0)  # files are listed alphabetically
+    table.refuse(
+        unclear.to_numpy(),
+        name,
+        "is out of order or begins another file, so the rows do not show the blocks' order",
+        f"Number them, as in derive={{'part': \"1 if {name} == 'training' else 2\"}} with "
+        "block='part'.",
+    )
+    return np.asarray(stage)
+
+
+def _check_interleaving(table: Table, owner: np.ndarray, run: np.ndarray, time: np.ndarray) -> None:
+    """Refuse series that return after long stretches, as those of a flag or a reused label do.
+
+    Problems that are mixed trial by trial pass, and so do series that each count their own trials.
+    """
+    rows, repeats = _sorted(owner, time)
+    starts = rows[np.diff(run[rows], prepend=-1) != 0]
+    if len(repeats) or len(starts) * _SHORTEST_STRETCH > len(table):
+        return
+    returns = np.zeros(len(table), bool)
+    returns[starts] = pd.Index(run[starts]).duplicated()
+    name = table.named["series"][0]
+    way_out = f"If learning starts afresh at each change, give restart_on_change={name!r}"
+    codes, labels = table.labels(name)
+    begun = tally(codes[starts], len(labels))
+    if len(labels) == 2 and (is_flag := begun == tally(codes, 2)).any():
+        flag = f"{name} == {labels[is_flag.argmax()]!r}"
+        way_out = f"If it flags the first trial of each series, give restart_where={flag!r}"
+    way_out += " in place of series=."
+    table.doubt(returns, name, "returns to an earlier series, so the series interleave", way_out)
 
 
 def _subjects(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, list[str]]:
@@ -113,6 +169,11 @@ def _check_forgotten(table: Table, run: np.ndarray) -> None:
     for name in [] if named["subject"] else [x for x in keys if _ABOUT_SUBJECT.fullmatch(keys[x])]:
         person = table.labels(name, exact=True)[0]
         count = pd.Series(person).where(person != ABSENT).groupby(table.origin).nunique().max()
+        files = pd.Series(table.origin).groupby(person).transform("first").to_numpy()
+        if count == 1 and _SUBJECT.fullmatch(keys[name]):
+            again = (files != table.origin) & (person != ABSENT)
+            problem = "is in an earlier file too, yet each file would be read as another person"
+            table.doubt(again, name, problem, f"Add subject={name!r}.")
         if count > 1:
             problem = f"{name!r} has {count:,} values in one file, which is read as one person "
             problem += f"unless you add subject={name!r}."

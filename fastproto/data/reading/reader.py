@@ -9,14 +9,19 @@ import numpy as np
 from fastproto import limits
 from fastproto.data.layout import Layout
 from fastproto.data.reading import options
-from fastproto.data.reading.catalogue import stimuli_shown, with_stimulus_columns
 from fastproto.data.reading.choices import read_answer_key, read_choices
 from fastproto.data.reading.features import distinct_rows, read_features
 from fastproto.data.reading.joining import load_table
-from fastproto.data.reading.mixups import check_columns
+from fastproto.data.reading.lookups import (
+    stimuli_shown,
+    with_stimulus_columns,
+    with_subject_columns,
+)
+from fastproto.data.reading.mixups import check_columns, check_keys
 from fastproto.data.reading.options import OneOrMore, column_names, label_list, listed
 from fastproto.data.reading.ordering import trial_order
 from fastproto.data.reading.ratings import read_ratings
+from fastproto.data.reading.rewards import check_behaviour, read_rewards, reward_scale
 from fastproto.data.reading.sources import Source
 from fastproto.data.reading.times import read_times
 from fastproto.data.tables.expressions import matching_rows, scored_rows, with_derived
@@ -32,9 +37,14 @@ def read_trials(
     correct: str | None = None,
     category: str | None = None,
     response: str | None = None,
+    reward: str | None = None,
+    loss: str | None = None,
+    outcomes: OneOrMore | Mapping[object, str] = None,
     subject: OneOrMore = None,
     trial: str | None = None,
     series: OneOrMore = None,
+    restart_where: str | None = None,
+    restart_on_change: OneOrMore = None,
     block: OneOrMore = None,
     confidence: str | None = None,
     rt: str | None = None,
@@ -46,12 +56,16 @@ def read_trials(
     where: str | None = None,
     score_where: str | None = None,
     no_feedback_where: str | None = None,
+    swap_responses_where: str | None = None,
     minimal_feedback: bool = False,
     missing: object = None,
+    fill: Mapping[str, object] | None = None,
     other_responses: str = "error",
     trust: OneOrMore = None,
     stimuli: Source | None = None,
     stimulus: str | None = None,
+    subject_table: Source | None = None,
+    subject_key: OneOrMore = None,
     standardize: bool = True,
     scale: Trials | None = None,
     columns: OneOrMore = None,
@@ -67,13 +81,19 @@ def read_trials(
         source: a DataFrame, a text, xlsx, parquet, JSON or R file, a pattern with ``*``, or a list.
         features: the columns that describe the stimulus, as numbers or as two words.
         feedback: the column of the category shown as correct. Empty means no feedback.
-        correct: in place of `feedback`, for two categories: the column of right or wrong.
+        correct: the column of right or wrong. With two categories, it stands in for `feedback`
+            or for `response`.
         category: the column of the true category, if the feedback could be false. Accuracy goes
             by it, and learners by the feedback.
         response: the column of the category chosen. Empty means a missed response.
+        reward: the column of what the choice paid. Empty means that no reward was shown.
+        loss: a column of losses, with either sign, which are taken off the reward.
+        outcomes: for each option, the column of what it would have paid: a list or a dict.
         subject: the column or columns that identify a person. Without it, each file is one.
         trial: the column that orders the trials. Without it, row order is trial order.
         series: the column or columns whose every value starts learning afresh.
+        restart_where: starts learning afresh on each row that meets this filter.
+        restart_on_change: the column or columns whose every change starts learning afresh.
         block: the column or columns of blocks, across which learning goes on.
         confidence, rt: the columns of ratings and response times.
         levels: the rating scale, lowest first. By default, the numbers that the data span.
@@ -84,21 +104,25 @@ def read_trials(
         where: keeps only the rows that meet it, such as ``"trial < 300 and task == 'A'"``.
         score_where: scores only the rows that meet it. A model still learns from the others.
         no_feedback_where: marks the rows that list a category but did not show it.
+        swap_responses_where: marks the rows on which the two response keys were exchanged.
         minimal_feedback: people were told only right or wrong.
         missing: a code for no value, a list of them, or ``{column: codes}``.
+        fill: what the empty cells of a column mean, such as ``{"key": "no-go"}``.
         other_responses: ``"missing"`` counts a response that is no category as missed.
         trust: columns whose values are right, though they look like a mistake.
         stimuli: a table or file with one row per stimulus, holding its name and features.
         stimulus: the column of stimulus names in both. By default, the one that they share.
-        standardize: map features to mean 2.5 and variance 1.25, and divide times by their median.
-        scale: other trials, whose feature map, time scale and groups of ratings these then share.
+        subject_table: a table or file with one row per subject, whose columns the trials gain.
+        subject_key: its columns that identify a person. By default, those of `subject`.
+        standardize: put features, rewards and times on the scales that the priors presume.
+        scale: other trials, whose scales and groups of ratings these then share.
         columns: the names of all the columns of text files that have no header.
         sheet: a workbook's sheets, or an RData file's data frames. By default, the one that fits.
         decimal: ``","`` or ``"."``, for files whose numbers do not show which they use.
         encoding: that of text files.
     """
-    options.check_values(locals())
-    named = column_names(locals())
+    options.check_values(given := dict(locals()))
+    named = column_names(given)
     given_levels = label_list("levels", levels, limits.LEVELS)
     given_categories = label_list("categories", categories, limits.CATEGORIES)
 
@@ -107,9 +131,13 @@ def read_trials(
     sheets, header = ([str(name) for name in listed(names)] for names in (sheet, columns))
     answers = named["rt"] + named["confidence"] + named["response"] if deadline else []
     table = load(source, sheets=sheets, columns=header, answers=answers)
+    table = options.with_file_columns(table, given)
     if stimuli is not None:
         table = with_stimulus_columns(table, catalogue := load(stimuli))
-    table = options.without_missing(table, missing)
+    if subject_table is not None:
+        keys = {"subject": [str(x) for x in listed(subject_key or subject)], "stimulus": []}
+        table = with_subject_columns(table, load(subject_table, named=keys))
+    table = options.without_missing(options.with_filled(table, fill or {}), missing)
     for name, expression in (derive or {}).items():
         table = with_derived(table, str(name), expression)
     options.require_columns(table)
@@ -118,12 +146,16 @@ def read_trials(
             raise InputError(f"{table.name}: no row meets where={where!r}. Check its values.")
         table.notes.append(f"rows left out by where: {np.sum(~kept):,} of {len(table):,}")
         table = table.take(np.flatnonzero(kept))
-    rows, structure = trial_order(table)
+    rows, structure = trial_order(table, restart_where)
 
     withheld = np.zeros(len(table), bool)
     if no_feedback_where is not None:
         withheld = matching_rows(table, no_feedback_where, "no_feedback_where")
-    kinds, arrays = read_choices(table, withheld, given_categories, other_responses)
+    swapped = None
+    if swap_responses_where is not None:
+        swapped = matching_rows(table, swap_responses_where, "swap_responses_where")
+        table.notes.append(f"rows whose response was swapped: {swapped.sum():,}")
+    kinds, arrays = read_choices(table, withheld, swapped, given_categories, other_responses)
     told = arrays.get("feedback", np.full(len(table), ABSENT)) != ABSENT
     if minimal_feedback:
         arrays["minimal"] = told
@@ -135,6 +167,14 @@ def read_trials(
         trained = rows[told[rows]] if told.any() else rows
         layout, raw = read_features(tables, trained, bool(standardize) if scale is None else like)
     layout = replace(layout, categories=kinds)
+    if has_rewards := bool(named["reward"] or named["outcomes"]):
+        paid = read_rewards(table, arrays["response"], kinds, outcomes, ordered=bool(categories))
+        for amounts in paid.values():
+            amounts[withheld] = np.nan
+        unit = like.reward_scale or (reward_scale(paid["payoff"][rows]) if standardize else 1.0)
+        layout = replace(layout, reward_scale=unit)
+        arrays |= {name: amounts / unit for name, amounts in paid.items()}
+        arrays.setdefault("feedback", np.full(len(table), ABSENT))
     for name in named["confidence"]:
         steps, edges, arrays["confidence"] = read_ratings(table, name, given_levels, bins, like)
         layout = replace(layout, levels=steps, level_edges=edges)
@@ -150,9 +190,16 @@ def read_trials(
     if named["features"]:
         distinct, arrays["stimulus"] = distinct_rows(raw.T.take(rows, axis=1).T)
         arrays["stimuli"] = layout.scale(distinct)
+    elif has_rewards:  # there is one stimulus, which has no features
+        arrays |= {"stimuli": np.empty((1, 0)), "stimulus": np.zeros(len(table))}
     trials = Trials(layout=layout, table=table.take(rows).frame, **structure, **arrays)
+    if has_rewards:
+        check_behaviour(table, trials)
     if named["response"] and told.any():
         check_columns(table, trials)
+        if named["feedback"]:
+            check_keys(table, trials)
+    if "response" in arrays and told.any():
         trials = trials.with_responses(arrays["response"])
     for name in named["category"]:  # only now, as the columns above are checked by what was shown
         trials = replace(trials, category=read_answer_key(table, name, kinds, withheld)[rows])

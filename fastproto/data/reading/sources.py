@@ -4,7 +4,6 @@ import glob
 import io
 import json
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from fastproto.data.cells import listing, natural_order
-from fastproto.data.reading.delimited import read_delimited
+from fastproto.data.reading.delimited import COMPRESSED, read_delimited
 from fastproto.data.reading.part import HEADER_ROWS, Part, header_row, require_rows
 from fastproto.errors import InputError
 
@@ -26,7 +25,6 @@ _UNREAD = {
     ".psydat": "a PsychoPy pickle. Name the CSV file that PsychoPy saved beside it",
     ".edat .edat2 .edat3 .emrg2 .emrg3": "an E-Prime file. Export it from E-DataAid as text",
     ".xls .ods .numbers": "another kind of spreadsheet. Save it as xlsx or CSV",
-    ".gz .zip": "an archive. Unpack it first",
 }
 
 
@@ -41,6 +39,8 @@ def load_parts(
         for suffixes, what in _UNREAD.items():
             if suffix in suffixes.split():
                 raise InputError(f"{name} is {what}.")
+        if isinstance(item, Path) and suffix in COMPRESSED and item.stem.lower().endswith(_FRAMES):
+            raise InputError(f"{name} is compressed, and is not a text file. Unpack it first.")
         if columns and suffix in (None, *_FRAMES):
             raise InputError(f"columns= is for text files, and {name} is not one. Leave it out.")
         if sheets and suffix not in (None, *_WORKBOOKS, *_WORKSPACES):
@@ -66,7 +66,7 @@ def _expand(source: Any) -> list[pd.DataFrame | Path]:
             raise InputError(f"Expected DataFrames or paths; got {type(item).__name__}.")
         if os.path.isdir(path := os.path.expanduser(item)):
             raise InputError(f"{item} is a folder. Name its files, as in {Path(item, '*.csv')}.")
-        matches = [path] if os.path.exists(path) else sorted(glob.glob(path), key=natural_order)
+        matches = [path] if os.path.exists(path) else _matching_files(path)
         if not matches:
             raise InputError(f"{item}: no such file. The working folder is {Path.cwd()}.")
         for file in map(Path, matches):
@@ -78,6 +78,10 @@ def _expand(source: Any) -> list[pd.DataFrame | Path]:
     if not items:
         raise InputError("The list of files is empty. Check the folder and the pattern.")
     return items
+
+
+def _matching_files(pattern: str) -> list[str]:
+    return sorted(filter(os.path.isfile, glob.iglob(pattern, recursive=True)), key=natural_order)
 
 
 def _chosen_frames(path: Path, keys: set[str], chosen: Sequence[str]) -> Iterator[Part]:
@@ -122,10 +126,9 @@ def _read_frames(path: Path, keys: set[str]) -> dict[str, pd.DataFrame]:
             raise ValueError("expected a list of trials, as jsPsych's data.get().json() gives.")
         found[""] = pd.json_normalize(trials).set_axis(range(1, len(trials) + 1))
     elif suffix in (".rds", *_WORKSPACES):
-        import rdata
+        from fastproto.data.reading.r_files import read_r_file
 
-        with warnings.catch_warnings(action="ignore"):  # of R classes that it reads as plain data
-            found = {"": rdata.read_rds(path)} if suffix == ".rds" else rdata.read_rda(path)
+        found = read_r_file(path)
     else:
         from pyarrow import parquet
 

@@ -25,7 +25,7 @@ _OPERATORS |= {ast.Mult: np.multiply, ast.Div: np.divide, ast.FloorDiv: np.floor
 _OPERATORS |= {ast.And: np.logical_and, ast.Or: np.logical_or}
 _SYMBOLS = {"&": " and ", "&&": " and ", "|": " or ", "||": " or ", "~": " not ", "!": " not "}
 _SYMBOLS |= {"=": "==", "\n": " "}
-_GRAMMAR_WORDS = {"and", "or", "not", "in", "is", "True", "False", "None"}
+_GRAMMAR_WORDS = {"and", "or", "not", "in", "is", "if", "else", "True", "False", "None"}
 
 
 def matching_rows(table: Table, expression: str, option: str) -> np.ndarray:
@@ -109,18 +109,34 @@ class _Evaluator:
 
     def value(self, node: ast.expr) -> Any:
         match node:
-            case ast.Subscript(text, ast.Constant(int() as place)) if name := self.column(text):
-                codes, distinct = self.table.distinct(name)
-                words = [cells.name_spelling(x) for x in distinct]
-                self.require_leading_zeros(name, words)
-                return np.array([*(x[place : place + 1] or None for x in words), None])[codes]
+            case ast.Subscript(text, ast.Constant(int() as index)) if name := self.column(text):
+                self.require_leading_zeros(name)
+                return self.each(name, lambda x: x[index : index + 1] or None)
+            case ast.Subscript(
+                ast.Call(ast.Attribute(text, "split"), [ast.Constant(str() as mark)], []), place
+            ) if mark and (name := self.column(text)):
+                index = int(self.number(place))
+                return self.each(name, lambda x: next(iter(x.split(mark)[index:]), None))
+            case ast.IfExp(test, body, orelse):
+                branches = (np.asarray(self.value(x), object) for x in (body, orelse))
+                return np.where(self.truth(test), *branches)
+            case ast.Constant(str() | None as constant):
+                return np.array(constant, object)
             case ast.BoolOp() | ast.Compare() | ast.UnaryOp(ast.Not()):
                 return 1 * self.truth(node)
+        if name := self.column(node):
+            return self.table.column(name).to_numpy(object)
         return self.number(node)
 
-    def require_leading_zeros(self, name: str, words: list[str]) -> None:
+    def each(self, name: str, function: Callable[[str], Any]) -> np.ndarray:
+        """[N] a function of each cell's text, and None where the cell is missing."""
+        codes, distinct = self.table.distinct(name)
+        return np.array([*(function(cells.name_spelling(x)) for x in distinct), None])[codes]
+
+    def require_leading_zeros(self, name: str) -> None:
         """A code such as 012 that was saved as a number has all its digits in the wrong place."""
-        digits = sorted((x for x in words if x.isdecimal()), key=len)
+        words = map(cells.name_spelling, self.table.distinct(name)[1])
+        digits = sorted(filter(str.isdecimal, words), key=len)
         if digits and len(digits[0]) < len(digits[-1]):
             raise InputError(
                 f"derive= cannot take a digit of {name} by its place, as codes such as {digits[0]} "
@@ -146,6 +162,12 @@ class _Evaluator:
         match op, right:
             case ast.In() | ast.NotIn(), ast.List(values) | ast.Tuple(values) | ast.Set(values):
                 return self.equal(left, values) ^ isinstance(op, ast.NotIn)
+            case ast.In() | ast.NotIn(), _ if isinstance(left, ast.Constant) and (
+                name := self.column(right)
+            ):
+                part = str(left.value).casefold()
+                found = self.each(name, lambda x: part in x.casefold()).astype(bool)
+                return found ^ isinstance(op, ast.NotIn)
             case ast.Eq() | ast.Is() | ast.NotEq() | ast.IsNot(), _:
                 if isinstance(left, ast.Constant):
                     left, right = right, left

@@ -138,8 +138,13 @@ class Table:
         if not self.trusts(name):
             self.refuse(bad, name, problem, f"{way_out} If it is right, pass trust={name!r}.")
 
-    def numbers(self, name: str, *, required: str = "", way_out: str = "") -> np.ndarray:
-        """[N] finite floats or NaN. If `required` says what they are, none may be missing."""
+    def numbers(
+        self, name: str, *, required: str = "", way_out: str = "", rows: np.ndarray | bool = True
+    ) -> np.ndarray:
+        """[N] finite floats or NaN. If `required` says what they are, none may be missing.
+
+        Outside the [N] `rows`, a cell that is no number is missing, and not an error.
+        """
         column = self.column(name)
         values = cells.as_numbers(column)
         if column.dtype.kind == "O":
@@ -149,17 +154,22 @@ class Table:
             either = column.astype("str").str.fullmatch(f"[-+−]?{EITHER}").to_numpy()
             problem = "could have a decimal mark or a thousands mark"
             self.refuse(either, name, problem, "Name the decimal mark: decimal=',' or '.'.")
-        otherwise = "leave the row out with where=" if required else "list it in missing="
+        otherwise = (
+            "leave the row out with where="
+            if required
+            else "list it in missing= if it means no value"
+        )
         way_out = way_out or f"Write plain numbers such as -1234.5, without units, or {otherwise}."
         bad = ~np.isfinite(values) & column.notna().to_numpy()
-        self.refuse(bad, name, "is not a finite number", way_out)
+        self.refuse(bad & rows, name, "is not a finite number", way_out)
+        values = np.where(bad, np.nan, values) if bad.any() else values
         if required:
             self.require(np.isnan(values), name, required)
         return values
 
     def require(self, absent: np.ndarray, name: str, what: str) -> None:
         """Refuse the rows in which this column is `absent`."""
-        way_out = f'Fill it in, or leave such rows out with where="`{name}` != None".'
+        way_out = f'Fill it in or, if such rows are not trials, add where="`{name}` != None".'
         if self.codes.get(self.find(name)):
             way_out += " If missing= took a real value, use missing={column: codes} in Python."
         self.refuse(absent, name, f"leaves the {what} missing", way_out)

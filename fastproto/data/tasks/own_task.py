@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -90,7 +90,13 @@ class OwnTask(Task):
     def _moved(self, layout: Layout) -> "OwnTask":
         order = [self.layout.features.index(name) for name in layout.features]
         stimuli = layout.scale(self.layout.unscale(self.sequences.column("stimuli"))[:, order])
-        sequences = replace(self.sequences, layout=layout, stimuli=stimuli)
+        factor = (self.layout.reward_scale or 1) / (layout.reward_scale or 1)
+        rewards: dict[str, Any] = {
+            name: factor * x
+            for name in ("payoff", "outcomes")
+            if (x := getattr(self.sequences, name)) is not None
+        }
+        sequences = replace(self.sequences, layout=layout, stimuli=stimuli, **rewards)
         return replace(self, layout=layout, sequences=sequences)
 
     def spec(self) -> dict[str, Any]:
@@ -102,7 +108,7 @@ class OwnTask(Task):
             columns[str(name)] = hashlib.sha256(text).hexdigest()[:16]
         sizes = {"subjects": self.n_sequences, "rows": len(self.sequences)}
         own = {"digest": self.sequences.digest(), "columns": columns, **sizes}
-        return {"layout": asdict(self.layout), "own": own}
+        return {"layout": self.layout.spec(), "own": own}
 
     @property
     def n_sequences(self) -> int:
@@ -142,7 +148,8 @@ def _without_outcomes(trials: Trials) -> pd.DataFrame | None:
     copies = [
         name
         for name, cells in table.items()
-        if any(_spells(cells, outcome) for outcome in outcomes) or _holds(cells, trials.rt)
+        if any(_spells(cells, outcome) for outcome in outcomes)
+        or any(_holds(cells, amounts) for amounts in (trials.rt, trials.payoff))
     ]
     return table.drop(columns=copies)
 
@@ -156,7 +163,7 @@ def _spells(cells: pd.Series, outcome: np.ndarray) -> bool:
 
 
 def _holds(cells: pd.Series, times: np.ndarray | None) -> bool:
-    """Whether the cells are these times, in any unit."""
+    """Whether the cells are these times or rewards, in any unit."""
     if times is None or not (known := times > 0).any():
         return False
     if not np.isfinite(pd.to_numeric(cells[known][:1], errors="coerce").astype(float)).all():

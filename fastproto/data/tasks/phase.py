@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class Shown(NamedTuple):
     stimuli: np.ndarray  # [S, F]
     stimulus: np.ndarray  # [J, T] rows of `stimuli`
     category: np.ndarray  # [J, T] the right answer before any flip, or ABSENT
+    outcomes: np.ndarray | None = None  # [J, T, K] what each option pays, in the user's units
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +42,9 @@ class Phase:
         restart: whether learning starts afresh here.
         conditions: for each of the user's columns, the values that the blocks take in turn.
     """
+
+    own_settings: ClassVar[tuple[str, ...]] = ()  # beyond those of every task
+    refused_settings: ClassVar[tuple[str, ...]] = ()
 
     stimuli: tuple[tuple[float, ...], ...] = ()
     labels: tuple[int, ...] = ()
@@ -94,6 +98,11 @@ class Phase:
     @property
     def blocks(self) -> int:
         return -(-self.trials // self.block_size)
+
+    @property
+    def is_table(self) -> bool:
+        """Whether every block shows a fixed list of stimuli."""
+        return bool(self.stimuli) and not self.covariances
 
     @property
     def teaches(self) -> bool:

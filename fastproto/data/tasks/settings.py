@@ -15,18 +15,17 @@ from fastproto.errors import InputError, require_count
 
 TRAINING = ("blocks", "trials", "scenario", "streak", "drift_sd")  # these pass over a test phase
 _ANY_PHASE = ("feedback", "shuffle", "frequency", "validity", "block_size", "phase", "conditions")
+_NEED_STIMULI = ("feedback", "shuffle", "frequency", "validity")
 _TAKEN = ("subject", "trial", "series", "block", "phase", "category", "feedback", "response")
 
 
 def with_settings(phase: Phase, layout: Layout, settings: Mapping[str, Any]) -> Phase:
     """The phase with these of `Task`'s settings changed."""
-    known = (*TRAINING, *_ANY_PHASE)
+    known = (*TRAINING, *_ANY_PHASE, *phase.own_settings)
     if unknown := [name for name in settings if name not in known]:
         raise TypeError(f"A task has no setting {unknown[0]!r}. Choose from: {', '.join(known)}.")
-    changes, is_table = dict(settings), bool(phase.stimuli) and not phase.covariances
-    if not phase.stimuli and (
-        idle := {"feedback", "shuffle", "frequency", "validity"} & {*changes}
-    ):
+    changes, is_table = dict(settings), phase.is_table
+    if idle := changes.keys() & (phase.refused_settings if phase.stimuli else _NEED_STIMULI):
         raise InputError(f"{min(idle)} needs a task with stimuli, such as Task.kruschke().")
     if "phase" in changes:
         changes["name"] = changes.pop("phase")
@@ -48,7 +47,7 @@ def with_settings(phase: Phase, layout: Layout, settings: Mapping[str, Any]) -> 
         size = changes.get("block_size", phase.block_size)
         most = limits.TRIALS // require_count("block_size", size, most=limits.TRIALS)
         changes["trials"] = size * require_count("blocks", changes.pop("blocks"), most=most)
-    if phase.covariances and changes.get("drift_sd"):
+    if phase.stimuli and not is_table and changes.get("drift_sd"):
         changes.setdefault("scenario", "drift")
     return replace(phase, **changes)
 

@@ -12,6 +12,7 @@ from fastproto.data.layout import Layout
 from fastproto.data.reading.reader import read_stimuli
 from fastproto.data.reading.sources import Source
 from fastproto.data.tasks import classics
+from fastproto.data.tasks.bandit import BanditPhase
 from fastproto.data.tasks.phase import Phase, as_tuples
 from fastproto.data.tasks.settings import TRAINING, read_gaussians, with_settings
 from fastproto.data.tasks.timeline import Timeline
@@ -29,7 +30,7 @@ class Task:
         task = training.then(training.replace(blocks=2, feedback=False, phase="test"))
         fp.simulate(fp.Prototype(), task, n=20, seed=1)
 
-    Make one with `from_table`, `gaussian`, `kruschke`, `shepard`, `five_four` or
+    Make one with `from_table`, `gaussian`, `kruschke`, `shepard`, `five_four`, `bandit` or
     `without_stimuli`. They and `replace` take these settings.
 
     Settings:
@@ -148,6 +149,33 @@ class Task:
         return training.then(test.replace(conditions=settings.get("conditions", {})))
 
     @staticmethod
+    def bandit(
+        options: Mapping[str, float],
+        *,
+        win: float | None = None,
+        loss: float | None = None,
+        sd: float | None = None,
+        standardize: bool = True,
+        **settings: Any,
+    ) -> "Task":
+        """A choice among options, followed by a reward.
+
+            fp.Task.bandit({"A": 0.8, "B": 0.2}, trials=100, reverse_every=40)
+
+        Each option has its chance of a `win`, by default 1, and otherwise pays `loss`, by default
+        0. With `sd`, it has a mean reward instead, with normal noise of that SD. There are 100
+        `trials` by default, in blocks of `block_size`, 10.
+
+        The payoffs move on by one option after every `reverse_every` trials or, in the scenario
+        ``"contingent_shift"``, after a `streak` of best choices. A `drift_sd`, in the payoffs' own
+        units, moves each of them in a random walk.
+        """
+        phase = BanditPhase.of_options(options, win=win, loss=loss, sd=sd)
+        scale = phase.reward_scale if standardize else 1.0
+        layout = Layout(categories=tuple(map(str, options)), reward_scale=scale)
+        return _single(layout, phase, **settings)
+
+    @staticmethod
     def without_stimuli(*, trials: int = 500, **settings: Any) -> "Task":
         """Bare trials, each a block, for a model that needs no stimuli.
 
@@ -178,6 +206,8 @@ class Task:
         """
         if not isinstance(other, Task) or self.is_own or other.is_own:
             raise InputError(f"then joins two tasks, such as Task.kruschke(); got {other!r}.")
+        if (self.layout.reward_scale is None) != (other.layout.reward_scale is None):
+            raise InputError("then joins a bandit only to another bandit.")
         taught = [task for task in (self, other) if any(phase.teaches for phase in task.phases)]
         categories = tuple(dict.fromkeys(self.layout.categories + other.layout.categories))
         layout = replace((taught or [self])[0].layout, categories=categories)
@@ -187,13 +217,15 @@ class Task:
         )
 
     def on_scale(self, layout: Layout) -> "Task":
-        """The same stimuli on the feature scale of another layout.
+        """The same stimuli and rewards on the scales of another layout.
 
             task.on_scale(trials.layout)
 
         Use it to simulate with values that were fitted to those trials.
         """
         scale = {x: getattr(layout, x) for x in ("features", "feature_slope", "feature_shift")}
+        if self.layout.reward_scale and layout.reward_scale:
+            scale["reward_scale"] = layout.reward_scale
         return self._under(replace(self.layout, **scale))
 
     def _under(self, layout: Layout) -> "Task":
@@ -241,9 +273,9 @@ class Task:
     @property
     def is_table(self) -> bool:
         """Whether this is one table with full feedback on every trial, which has a `schedule`."""
-        if len(self.phases) != 1 or not (phase := self.phases[0]).stimuli:
+        if len(self.phases) != 1 or not (phase := self.phases[0]).is_table:
             return False
-        return phase.feedback is True and not phase.covariances and ABSENT not in phase.labels
+        return phase.feedback is True and ABSENT not in phase.labels
 
     @property
     def streaks(self) -> np.ndarray | None:
@@ -252,12 +284,15 @@ class Task:
 
     def spec(self) -> dict[str, Any]:
         """Plain data, with every setting spelt out, from which `from_spec` rebuilds the task."""
-        return asdict(self)
+        return asdict(self) | {"layout": self.layout.spec()}
 
     @staticmethod
     def from_spec(spec: Mapping[str, Any]) -> "Task":
         phases = [
-            Phase(**{key: as_tuples(x) for key, x in each.items()}) for each in spec["phases"]
+            (BanditPhase if "payoffs" in each else Phase)(
+                **{k: as_tuples(x) for k, x in each.items()}
+            )
+            for each in spec["phases"]
         ]
         return _sequence(Layout.from_spec(spec["layout"]), phases)
 

@@ -55,7 +55,7 @@ class Timeline:
 
     def draw(self, streams: Streams) -> Trials:
         agents = len(streams)
-        if not self.layout.features:
+        if not self.phases[0].stimuli:
             return self.trials(agents)
         displacement, shown = self._undisplaced(agents), []
         for i, phase in enumerate(self.phases):
@@ -74,15 +74,22 @@ class Timeline:
             "feedback": np.where(told, category, ABSENT),
             "response": np.zeros_like(category),
         }
+        outcomes = None
+        if scale := self.layout.reward_scale:  # the category is the best option, and is never shown
+            columns |= {"feedback": np.full_like(category, ABSENT), "category": category}
+            outcomes = np.hstack([np.asarray(x.outcomes) for x in shown]).reshape(category.size, -1)
+            outcomes /= scale
+            columns["payoff"] = outcomes[:, 0]
         if any(phase.feedback is not True for phase in self.phases):
             columns["category"] = category
         if any(minimal := [phase.feedback == MINIMAL for phase in self.phases]):
             columns["minimal"] = np.array(minimal)[self._phase] & (category != ABSENT)
-        return replace(self.trials(agents, stimulus=stimulus, **columns), stimuli=stimuli)
+        trials = self.trials(agents, stimulus=stimulus, **columns)
+        return replace(trials, stimuli=stimuli, outcomes=outcomes)
 
     def schedule(self, streams: Streams) -> Schedule:
         streak = np.inf if self.streaks is None else float(self.streaks[0])
-        return Schedule(*self.phases[0].draw(streams, self._undisplaced(len(streams))), streak)
+        return Schedule(*self.phases[0].draw(streams, self._undisplaced(len(streams)))[:3], streak)
 
     def _undisplaced(self, agents: int) -> np.ndarray:
         return np.zeros((agents, len(self.layout.categories), len(self.layout.features)))

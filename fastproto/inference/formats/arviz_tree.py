@@ -44,7 +44,8 @@ def to_tree(fit: FitContents, *, log_likelihood: bool, predictive: bool) -> "xr.
     scored = np.flatnonzero(fit.bound.scored)
     rows = {"row": scored, "row_subject": ("row", trials.subjects[trials.owner[scored]])}
     present = [name for name in ROW_ARRAYS if getattr(trials, name) is not None]
-    columns = {name: ("row", trials.column(name)[scored]) for name in present}
+    arrays = {name: trials.column(name)[scored] for name in present}
+    columns = {name: (("row", "option")[: x.ndim], x) for name, x in arrays.items()}
     observed = {name: columns.pop(name) for name in _outcomes(fit)}
     posterior = posterior_variables(fit)
     if not fit.draws:  # ArviZ cannot score a posterior without variables

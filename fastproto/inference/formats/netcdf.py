@@ -5,7 +5,7 @@ import json
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +58,7 @@ def write(fit: FitContents, path: str | os.PathLike[str], *, overwrite: bool = F
         "model": model_spec(fit.model, trials.layout),
         "fingerprint": fit_fingerprint(fit.model, trials, posterior.theta),
         "parameters": {p.name: p.prior.spec() for p, _ in fit.model.space(trials.layout).free},
-        "layout": asdict(trials.layout),
+        "layout": trials.layout.spec(),
         "subjects": trials.subjects.tolist(),
         "contingent": trials.contingent,
         "notes": trials.notes,
@@ -178,8 +178,9 @@ def _trial_variables(trials: Trials) -> dict[str, Any]:
     variables: dict[str, Any] = {"offsets": (("edge",), trials.offsets)}
     for name in ROW_ARRAYS:
         if (array := getattr(trials, name)) is not None:
-            variables[name] = (("row",), array.astype(np.int8) if array.dtype == bool else array)
-    if trials.stimuli is not None:
+            stored = array.astype(np.int8) if array.dtype == bool else array
+            variables[name] = (("row", "option")[: array.ndim], stored)
+    if trials.layout.features:
         variables["stimuli"] = (("distinct", "feature"), trials.stimuli)
     if trials.truth is not None:
         truth = np.reshape(list(trials.truth.values()), (len(trials.truth), trials.n_subjects))
@@ -203,6 +204,8 @@ def _trials(record: dict[str, Any], arrays: dict[str, Any]) -> Trials:
         arrays["table"] = pd.read_parquet(io.BytesIO(arrays["table"].tobytes()))
     if "truth" in arrays:
         arrays["truth"] = dict(zip(record["truth"], arrays["truth"], strict=True))
+    if "stimulus" in arrays and not record["layout"]["features"]:
+        arrays["stimuli"] = np.empty((arrays["stimulus"].max() + 1, 0))
     subjects = record["subjects"]
     try:
         return Trials(

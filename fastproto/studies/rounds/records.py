@@ -1,7 +1,6 @@
 """What a study records of its models and tasks, and what an earlier record means today."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from fastproto.data.layout import Layout
@@ -18,7 +17,7 @@ def model_record(model: Model, layout: Layout) -> dict[str, Any]:
     return {
         "class": type(model).__name__,
         **plain(model_spec(model, layout)),
-        LAYOUT: asdict(layout),
+        LAYOUT: layout.spec(),
     }
 
 
