@@ -349,8 +349,6 @@ def test_a_class_cannot_change_a_model_behind_its_options():
         fp.simulate(type("Primed", (Choosing,), {"count": 1.0})())
     with pytest.raises(fp.InputError, match="no __init__"):
         type("Eager", (Choosing,), {"__init__": lambda self: None})
-    with pytest.raises(fp.InputError, match="has a method score already"):
-        type("Own", (Choosing,), {"score": lambda s: 0, "start": lambda s: s.score()})
     with pytest.raises(AttributeError, match="cannot be changed"):
         Choosing().decay = 0.1
 
@@ -370,7 +368,7 @@ def test_a_subclass_adds_parameters_and_state():
                 self.chosen[k] = k == response
 
     trials, model = random_trials(1, messy=False), Perseverating()
-    assert model.priors_in_force(trials.layout)["log_phi"] == fp.Normal(1, 2)
+    assert model.space(trials.layout).priors["log_phi"] == fp.Normal(1, 2)
     evidence = oracle.delta(trials, 2, 0.05)
     evidence[np.arange(1, 40), trials.response[:-1]] += 0.7
     assert_scores(
@@ -384,8 +382,8 @@ def test_parameters_add_up_over_every_parent():
 
     layout = random_trials(1).layout
     for parent in (fp.Alcove, fp.Delta):
-        names = child(child(parent, "a"), "b")().priors_in_force(layout)
-        assert {*parent().priors_in_force(layout), "a", "b"} <= names.keys()
+        names = child(child(parent, "a"), "b")().space(layout).priors
+        assert {*parent().space(layout).priors, "a", "b"} <= names.keys()
 
 
 def test_a_power_of_whole_numbers_does_not_overflow_after_the_first_trials():

@@ -69,7 +69,8 @@ def _running(learner: Any, interface: Interface) -> Any:
             vars(self)[name] = np.float64(value)
 
     kind = type(learner)
-    running: Any = object.__new__(type(kind.__name__, (kind,), {"__setattr__": assign}))
+    access = {"__setattr__": assign, "__getattribute__": object.__getattribute__}
+    running: Any = object.__new__(type(kind.__name__, (kind,), access))
     options = {
         k: x
         for k, x in vars(learner).items()

@@ -25,7 +25,6 @@ from fastproto.models.binding import BoundModel, summed_terms
 from fastproto.models.effects.conditioned import (
     ConditionedModel,
     condition_table,
-    shift_columns,
 )
 from fastproto.models.effects.within import (
     EVERY_PARAMETER,
@@ -141,11 +140,6 @@ class Model(ABC):
     def chapter_priors(self) -> dict[str, Prior]:
         """The priors that ``priors="chapter"`` stands for, by name."""
         return {}
-
-    @classmethod
-    def upgrade_spec(cls, spec: dict[str, Any], stored_format: int) -> dict[str, Any]:
-        """Stored options, changed so that they keep their meaning under today's defaults."""
-        return spec
 
     @property
     def _fixed_values(self) -> Mapping[str, Any]:
@@ -293,9 +287,6 @@ class Model(ABC):
             self._spaces[layout] = space
         return space
 
-    def effects(self, layout: Layout) -> Effects:
-        return self.space(layout).effects
-
     def conditions(self, trials: Trials, values: Values) -> Conditions:
         """Each row's condition, and the values ``[J, C, n]`` that ``values[J, n]`` lead to."""
         if not self.depends_on:
@@ -304,12 +295,6 @@ class Model(ABC):
             )
         effects = self.space(trials.layout).effects
         return effects.apply(condition_table(trials, effects), values)
-
-    def shift_columns(self, trials: Trials) -> Values:
-        return shift_columns(self, trials)
-
-    def priors_in_force(self, layout: Layout) -> dict[str, Prior]:
-        return self.space(layout).priors
 
     def pointwise(self, trials: Trials, theta: np.ndarray) -> np.ndarray:
         """[n, N] each row's log-likelihood at its subject's unconstrained ``theta[J, n, d]``."""

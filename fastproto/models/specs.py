@@ -61,7 +61,7 @@ def model_from_spec(
         name: _decode(x, stored_format) for name, x in spec.items() if name not in (NAME, CLASS)
     }
     if stored_format is not None:
-        options = kind.upgrade_spec(options, stored_format)
+        options = _former_defaults(kind, options, stored_format) | options
     pinned = {name: Prior.from_spec(x) for name, x in options.pop(IN_FORCE, {}).items()}
     options["priors"] = {name: Prior.from_spec(x) for name, x in options["priors"].items()}
     if lost := sorted(options.keys() - {option.name for option in fields(kind)}):
@@ -84,6 +84,19 @@ def candidate_specs(spec: Spec) -> Iterator[Spec]:
 
 def is_spec(value: object) -> bool:
     return isinstance(value, Mapping) and NAME in value
+
+
+def _former_defaults(kind: type[Model], options: Spec, stored_format: int) -> dict[str, Any]:
+    """The options that keep a stored model's meaning, where a default has changed since."""
+    family = next(filter(is_built_in, kind.__mro__)).__name__
+    if family == "Exemplar" and stored_format == 1:
+        return {"similarity": "mean"}
+    if family == "Confidence" and stored_format < 3:
+        # The two codings agree for numeric predictors, and for two groups of equal size.
+        scales = options["scales"].values()
+        if any(groups and list(shares) != [0.5, 0.5] for groups, shares, _ in scales):
+            return {"contrasts": "weighted"}
+    return {}
 
 
 def _classes(spec: Spec) -> list[type[Model]]:

@@ -116,7 +116,9 @@ class Names(Variables):
             is_static = isinstance(inspect.getattr_static(self.learner, name), staticmethod)
             return found if is_static else Method(found, SELF)
         if isinstance(found, property) and isinstance(getter := found.fget, FunctionType):
-            if self.interface.parameters.keys().isdisjoint(global_names(getter.__code__)):
+            # Outside a step, a helper with the name of a built-in method means that method.
+            step_only = {*self.interface.parameters, *getattr(self.learner, "_shadowed", ())}
+            if step_only.isdisjoint(global_names(getter.__code__)):
                 with suppress(AttributeError):  # raised if it reads what only a step has
                     return self.constant(getter(self.learner), name, is_option=True)
             return self.call(getter, SELF)

@@ -135,12 +135,6 @@ class Confidence(Model):
                 depends_on={k: x for k, x in self.depends_on.items() if k not in theirs},
             )
 
-    @classmethod
-    def upgrade_spec(cls, spec: dict[str, Any], stored_format: int) -> dict[str, Any]:
-        # The two codings agree for numeric predictors, and for two groups of equal size.
-        differs = any(groups and list(x) != [0.5, 0.5] for groups, x, _ in spec["scales"].values())
-        return {"contrasts": "weighted"} | spec if stored_format < 3 and differs else spec
-
     def _set(self, **options: Any) -> None:
         for option, value in options.items():
             object.__setattr__(self, option, value)

@@ -56,10 +56,6 @@ class Exemplar(MeanSimilarity):
         require_choice("similarity", self.similarity, ("sum", "mean"))
         object.__setattr__(self, "attention", bool(self.attention))
 
-    @classmethod
-    def upgrade_spec(cls, spec: dict[str, Any], stored_format: int) -> dict[str, Any]:
-        return {"similarity": "mean"} | spec if stored_format == 1 else spec
-
     def declare_own(self, layout: Layout) -> Sequence[Parameter]:
         background = Parameter("log_background", Normal(-1, 2.5), may_vanish=True)
         return [

@@ -16,13 +16,10 @@ _AS_DATACLASS = (
 )
 
 
-def check_class(kind: type, base: type) -> None:
-    """When a subclass of `base` is defined."""
-    own = {name: x for name, x in vars(kind).items() if isinstance(x, FunctionType)}
-    if "__init__" in own:
-        raise _error(own["__init__"], f"A learner has no __init__. {_AS_DATACLASS}")
-    for name in reachable_names(kind, base) & own.keys() & set(dir(base)) - STEPS.keys():
-        raise _error(own[name], f"Every learner has a method {name} already. Rename this one.")
+def check_class(kind: type) -> None:
+    """When a learner's class is defined."""
+    if isinstance(initializer := vars(kind).get("__init__"), FunctionType):
+        raise _error(initializer, f"A learner has no __init__. {_AS_DATACLASS}")
 
 
 def check_options(learner: Any) -> None:
@@ -30,7 +27,8 @@ def check_options(learner: Any) -> None:
     for kind in type(learner).__mro__:
         if "__dataclass_fields__" in vars(kind):
             break
-        for name in vars(kind).keys() & {option.name for option in fields(learner)}:
+        values = {name for name, x in vars(kind).items() if not isinstance(x, FunctionType)}
+        for name in values & {option.name for option in fields(learner)}:
             raise InputError(
                 f"{kind.__name__} sets the option {name}, but that is ignored. {_AS_DATACLASS}"
             )

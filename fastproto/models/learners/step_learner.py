@@ -23,6 +23,7 @@ from fastproto.kernels.learners.feedback import Contingencies
 from fastproto.models.binding import skips_unscored
 from fastproto.models.learners import mistakes
 from fastproto.models.learners.declared import Declared, declare
+from fastproto.models.learners.helpers import separate_helpers
 from fastproto.models.learners.learner import Learner
 from fastproto.models.learners.runner import Compiled, Interpreted, is_built_in, runner_for
 from fastproto.models.model import Model, StanTwin
@@ -79,7 +80,8 @@ class StepLearner(Learner):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         keep_reachable_source(cls)  # now, since the file may be edited before first use
-        mistakes.check_class(cls, StepLearner)
+        mistakes.check_class(cls)
+        separate_helpers(cls, StepLearner)
 
     def __post_init__(self) -> None:
         super().__post_init__()

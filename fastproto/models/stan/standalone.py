@@ -16,6 +16,7 @@ from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
 from fastproto.models.effects.coding import DesignMatrix
+from fastproto.models.effects.conditioned import shift_columns
 from fastproto.models.effects.covariates import design_for
 from fastproto.models.parameters import EFFECT_PREFIX, Parameter
 from fastproto.models.priors import Normal
@@ -109,7 +110,7 @@ class Standalone:
         self.conditions = {
             p.name: names.new(p.name.removeprefix(f"{p.shift_of}_")) for p in self.shifts
         }
-        self.widths = {name: len(at) for name, at in learner.effects(self.layout).columns.items()}
+        self.widths = {name: len(at) for name, at in self.space.effects.columns.items()}
         self.constants = {name: names.new(name) for name in self.evidence.constants}
 
         for name, value in self.evidence.constants.items():
@@ -371,7 +372,7 @@ class Standalone:
             **({} if self.design is None else {"covariates": self.design.matrix[:, 1:]}),
         }
         found = {self.ours[name]: value for name, value in found.items()}
-        for p, x in zip(self.shifts, self.learner.shift_columns(trials).values(), strict=True):
+        for p, x in zip(self.shifts, shift_columns(self.learner, trials).values(), strict=True):
             coded = p.support.per_difference(x) if isinstance(p.support, Differences) else x[:, 0]
             found[self.conditions[p.name]] = coded
         return {name: np.asarray(value).tolist() for name, value in found.items()}
