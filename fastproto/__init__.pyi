@@ -2,6 +2,7 @@ from .checks.contraction import contraction as contraction
 from .checks.crosscheck import crosscheck as crosscheck
 from .checks.predictive import posterior_predictive as posterior_predictive
 from .checks.predictive.prior import prior_predictive as prior_predictive
+from .checks.reliability import reliability as reliability
 from .checks.scores.classification import classify as classify
 from .checks.scores.comparison import compare as compare
 from .checks.scores.lfo import lfo as lfo
@@ -42,9 +43,9 @@ from .models.priors import LogNormal as LogNormal
 from .models.priors import Normal as Normal
 from .models.priors import StudentT as StudentT
 from .models.priors import Uniform as Uniform
-from .models.simulation import simulate as simulate
 from .report.figures.chains import plot_ranks as plot_ranks
 from .report.figures.chains import plot_traces as plot_traces
+from .report.figures.correlations import plot_correlations as plot_correlations
 from .report.figures.effects import plot_effects as plot_effects
 from .report.figures.estimates import plot_recovery as plot_recovery
 from .report.figures.estimates import plot_sbc_ecdf as plot_sbc_ecdf
@@ -79,6 +80,7 @@ from .studies.model_recovery import ModelRecovery as ModelRecovery
 from .studies.model_recovery import recover_models as recover_models
 from .studies.recovery import Recovery as Recovery
 from .studies.recovery import recover as recover
+from .studies.simulation import simulate as simulate
 
 __version__: str
 from .compiler.frontend.library import where as where

@@ -4,8 +4,8 @@
 
 Each study has its own folder, so the same command resumes after a stop. The exit status is 1 if
 any study is not calibrated or has a failed round. A failure at this size points to a small error
-in the sampler: fix that, and try no other seed. The twin's sampler leaves out a Jacobian, so that
-study must fail.
+in the sampler: fix that, and try no other seed. The two negative controls must fail: one sampler
+leaves out a Jacobian, and the other has too narrow a prior on the correlations.
 """
 
 import argparse
@@ -17,13 +17,15 @@ from pathlib import Path
 import fastproto as fp
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from wrong_models import without_a_jacobian
+from wrong_models import with_a_narrow_lkj, without_a_jacobian
 
 SEED = 1
 SCENARIOS = ["static", "contingent_shift", "drift"]
 CHAPTER = fp.Prototype(priors="chapter")
 POPULATION = {"pooling": "partial", "subjects": 10, "groups": True}
-TWIN = "population-twin"
+CORRELATED = {"pooling": "partial", "subjects": 8, "correlated": True, "draws": 1000}
+RETEST = CORRELATED | {"correlated": False, "reliability": "session"}
+CONTROLS = {"population-twin": without_a_jacobian, "correlated-control": with_a_narrow_lkj}
 RATINGS = fp.Task.without_stimuli(trials=100)
 ROBUST = fp.Confidence(rt_margin="shifted_lognormal", contaminants=True, deadline=2.5)
 EFFECTS = fp.Confidence(predictors={"confidence": "a*b"}, depends_on={"sigma": "trial"})
@@ -50,7 +52,10 @@ STUDIES = {
     "population-within-subject": (SHIFTING, 1000, 1, SESSIONS | POPULATION | {"groups": False}),
     "population-chapter": (CHAPTER, 2000, 2, POPULATION),
     "population-scenarios": (CHAPTER, 200, 1, POPULATION | {"scenarios": SCENARIOS[1:]}),
-    TWIN: (CHAPTER, 300, 2, POPULATION | {"sampler": "gibbs"}),
+    "correlated": (CHAPTER, 1000, 1, CORRELATED),
+    "correlated-control": (CHAPTER, 100, 1, CORRELATED),
+    "reliability": (CHAPTER, 1000, 1, RETEST),
+    "population-twin": (CHAPTER, 300, 2, POPULATION | {"sampler": "gibbs"}),
 }
 
 
@@ -66,21 +71,21 @@ def main() -> int:
     for name in given.only or STUDIES:
         model, full, quick, options = STUDIES[name]
         began = time.perf_counter()
-        # The twin stays in this process, since others would have the sound sampler.
+        # A control stays in this process, since others would have the sound sampler.
         running = {"workers": given.workers, "scheduler": given.scheduler}
-        with without_a_jacobian() if name == TWIN else nullcontext():
+        with CONTROLS.get(name, nullcontext)():
             study = fp.sbc(
                 model,
                 n=quick if given.quick else full,
                 seed=SEED,
                 out=given.out / name,
-                **({"workers": 1} if name == TWIN else running),
+                **({"workers": 1} if name in CONTROLS else running),
                 **options,
             )
         table = study.summary()
         print(f"{name} ({time.perf_counter() - began:,.0f} s): {study.verdict()}")
         print(table.to_string(index=False, float_format="{:.4f}".format), end="\n\n", flush=True)
-        as_expected = study.calibrated != (name == TWIN) or given.quick
+        as_expected = study.calibrated != (name in CONTROLS) or given.quick
         passed &= as_expected and not table["failed"].any()
     return 0 if passed else 1
 

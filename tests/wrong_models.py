@@ -8,6 +8,7 @@ import numpy as np
 
 import fastproto as fp
 from fastproto.inference.samplers.gibbs import tuning
+from fastproto.models.population import covariance
 
 
 def without_a_jacobian():
@@ -69,3 +70,9 @@ class NormalMean(fp.Model):
         if self.fault in ("score", "refuse") and high.any():
             raise (fp.InputError if self.fault == "refuse" else ValueError)("too high to score")
         return np.where(high[trials.owner], np.nan, terms)
+
+
+def with_a_narrow_lkj():
+    """The sampler's prior holds correlations near zero, while the true ones keep their prior."""
+    right = covariance._log_sech_squared
+    return mock.patch.object(covariance, "_log_sech_squared", lambda y: 8 * right(y))

@@ -168,6 +168,7 @@ def crosscheck(
     covariates: Covariates = (),
     correlated: bool | Names = False,
     shared: Names = (),
+    reliability: str | None = None,
     subjects: int | Sequence[object] | None = None,
     stan_output: Files | None = None,
     stan_names: Mapping[str, str | None] | None = None,
@@ -193,7 +194,8 @@ def crosscheck(
     """
     require_model(model)
     require_choice("sampler", sampler, [name for name in SAMPLERS if name != "stan"])
-    model, seed = model.settle(trials), resolve_seed(seed)
+    structure = Structure.read(pooling, covariates, correlated, shared, reliability)
+    model, seed = structure.settle(model, trials), resolve_seed(seed)
     if stan_output is None and stan_names:
         raise InputError("stan_names are those of a Stan fit of your own. Add stan_output.")
     if stan_output is not None and isinstance(subjects, Integral):
@@ -202,7 +204,6 @@ def crosscheck(
             f"{subjects!r}."
         )
     trials = _choose(trials, subjects)
-    structure = Structure.read(pooling, covariates, correlated, shared)
 
     def timed(name: str) -> tuple[Fit, float]:
         start = time.perf_counter()

@@ -1,6 +1,6 @@
-"""Simulating agents, from the prior or from given parameters."""
+"""The steps of a simulation: its task, its agents' true values, and their trials."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -8,79 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastproto import limits
 from fastproto.data.layout import Layout
 from fastproto.data.tasks.own_task import OwnTask
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_count
-from fastproto.kernels.streams import Streams, resolve_seed
+from fastproto.kernels.streams import Streams
 from fastproto.models.effects.conditioned import generate
-from fastproto.models.effects.covariates import code_covariates
 from fastproto.models.model import Model, require_model
 from fastproto.models.parameters import Space, Values
 from fastproto.models.population import Hyperparameters
 from fastproto.models.population.rows import Row
-from fastproto.models.population.structure import Names, Structure
 
 _ROUNDING = 1e-14  # relative to the largest coefficient
 GROUP = "group"  # the covariate of a population simulated with an effect
-
-
-def simulate(
-    model: Model,
-    task: Task | Trials | None = None,
-    *,
-    n: int = 1,
-    params: Mapping[str, Any] | None = None,
-    pooling: str = "none",
-    effect: Mapping[str, Any] | None = None,
-    correlated: bool | Names = False,
-    shared: Names = (),
-    reliability: str | None = None,
-    seed: int | None = None,
-) -> Trials:
-    """Simulate n agents, each on its own schedule. Agent i depends on the seed and i alone.
-
-        agents = fp.simulate(fp.Prototype(), fp.Task.shepard(2), n=20, params={"r": 2}, seed=1)
-
-    Args:
-        task: by default the model's own, which for a learner is `Task.kruschke()`. With trials,
-            the agents take the subjects' sequences in turn.
-        params: one value, or n, for each parameter. Any left out is drawn from its prior.
-        pooling: with ``"partial"`` the agents come from one population, and `params` holds its
-            parameters, such as ``pop_log_r_mean`` and ``pop_log_r_sd``.
-        effect: for a population, puts the agents in groups A and B by turns, in the column
-            ``group``. It gives B minus A on the unconstrained scale, such as ``{"log_r": 0.5}``;
-            the parameters that it leaves out do not differ.
-        correlated, shared: as in `fit`. Give a correlation in `params` under its name in a summary,
-            such as ``correlation_log_r_with_log_q``. If you give some, the others are zero.
-
-    Returns:
-        Trials, ready to fit. ``.to_frame()`` is their table and ``.params`` the true parameters.
-    """
-    structure = Structure.read(pooling, (), correlated, shared, reliability)
-    model, task = structure.settle_task(model, task_for(model, task))
-    n = require_count("n", n, most=limits.SUBJECTS)
-    if n * task.n_trials > limits.ROWS:
-        raise InputError(
-            f"n is limited to {limits.ROWS // task.n_trials:,} agents of {task.n_trials:,} trials, "
-            f"since at most {limits.ROWS:,} trials are held at once; got {n:,}. Simulate in "
-            "parts, each with its own seed."
-        )
-    if not isinstance(params, Mapping | None):
-        raise InputError(f"params must be a dict of values by name; got {params!r}.")
-    layout, seed = model.task_layout(task), resolve_seed(seed)
-    if effect is not None and pooling != "partial":
-        raise InputError("effect is a difference within a population. Add pooling='partial'.")
-    if pooling != "none":
-        groups, stream = two_groups(n, effect), Streams.from_seed(seed, 1)
-        population = Hyperparameters(model, layout, code_covariates(n, groups), structure)
-        truth, values = draw_population(population, stream, params=params or {}, effect=effect)
-        trials = simulate_agents(model, task, values, stream.split(n))
-        return replace(with_covariates(trials, groups), population_truth=truth)
-    streams, given = Streams.from_seed(seed, n), read_given(model, layout, params or {})
-    return simulate_agents(model, task, draw_values(model, task, streams, given), streams)
 
 
 def task_for(model: Model, task: Task | Trials | None) -> Task:
@@ -142,7 +83,7 @@ def two_groups(subjects: int, effect: object) -> dict[str, list[str]]:
     return {GROUP: ["AB"[j % 2] for j in range(require_count("n", subjects, least=2))]}
 
 
-def with_covariates(trials: Trials, covariates: Mapping[str, Sequence[Any]]) -> Trials:
+def with_covariates(trials: Trials, covariates: Mapping[str, Any]) -> Trials:
     """The trials with these columns, of a value for each subject, in their table."""
     if not covariates:
         return trials

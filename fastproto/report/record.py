@@ -15,6 +15,8 @@ from fastproto.inference.result import Fit
 from fastproto.models.model import Model
 from fastproto.models.parameters import EFFECT_PREFIX, Parameter, Space
 from fastproto.models.population.covariance import LKJ_SHAPE
+from fastproto.models.population.sessions import find_sessions
+from fastproto.models.population.structure import UNPOOLED, Structure
 from fastproto.studies.rounds.records import LAYOUT, recorded_model, recorded_tasks
 from fastproto.studies.running.folder import FORMAT_KEY
 from fastproto.studies.study import Study
@@ -23,10 +25,8 @@ _LONGEST = 2000  # letters of one setting
 _DIGEST = 12  # digits shown, of those that a study's folder keeps
 
 
-def model_record(
-    model: Model, layout: Layout, *, pooled: bool = False, effects: bool = False
-) -> dict[str, str]:
-    """The model, every prior in force, and the fixed values."""
+def model_record(model: Model, layout: Layout, structure: Structure = UNPOOLED) -> dict[str, str]:
+    """The model, every prior in force, the fixed values and the structure of any population."""
     space = model.space(layout)
     priors = [_statement(p) for p, _ in space.free]
     fixed = [f"{name} = {np.asarray(value).tolist()}" for name, value in space.fixed.items()]
@@ -35,13 +35,36 @@ def model_record(
         "priors": "\n".join(priors) or "none",
         "fixed values": "\n".join(fixed) or "none",
     }
-    if pooled:
-        lines = ["each mean has the prior above"]
-        for p, _ in space.free:
-            _, sd, effect = (f"{name} ~ {_rounded(prior)}" for name, prior in p.priors.items())
-            lines += [sd, effect] if effects else [sd]
-        record["population priors"] = "\n".join(lines)
-    return record
+    return (
+        record
+        if structure.pooling == "none"
+        else record | _population_record(model, layout, structure)
+    )
+
+
+def _population_record(model: Model, layout: Layout, structure: Structure) -> dict[str, str]:
+    space, column = model.space(layout), structure.reliability
+    shared, correlated = structure.shared_in(space), structure.correlated_in(space)
+    by_session = find_sessions(model, layout, column, shared).shifts if column else {}
+    lines = [f"each {'mean or shared value' if shared else 'mean'} has the prior above"]
+    for p in (p for p, _ in space.free if p.name not in shared):
+        _, sd, effect = (f"{name} ~ {_rounded(prior)}" for name, prior in p.priors.items())
+        has_covariates = {p.name, p.plain_name} & structure.targets.keys() or not structure.targets
+        if p.name not in by_session.values():
+            lines.append(f"{sd}, in each session" if p.name in by_session else sd)
+        if structure.covariates and has_covariates:
+            lines.append(effect)
+    if correlated or structure.reliability:
+        lines.append(f"each correlation matrix ~ LKJ({LKJ_SHAPE:g})")
+    terms = [f"{', '.join(terms)} (on {name})" for name, terms in structure.targets.items()]
+    record = {
+        "population priors": "\n".join(lines),
+        "covariates": "; ".join(terms) or ", ".join(structure.covariates),
+        "correlated": ", ".join(correlated),
+        "shared": ", ".join(shared),
+        "reliability between": structure.reliability,
+    }
+    return {name: text for name, text in record.items() if text}
 
 
 def prior_texts(space: Space) -> dict[str, str]:
@@ -60,17 +83,9 @@ def _rounded(prior: object) -> str:
 
 
 def fit_record(fit: Fit) -> dict[str, str]:
-    pooled = fit.population is not None
-    record = model_record(fit.model, fit.trials.layout, pooled=pooled, effects=bool(fit.covariates))
-    record["pooling"] = fit.pooling
-    if pooled:
-        structure, space = fit.structure, fit.bound.space
-        each = [f"{', '.join(terms)} (on {name})" for name, terms in structure.targets.items()]
-        record["covariates"] = "; ".join(each) or ", ".join(fit.covariates) or "none"
-        if correlated := structure.correlated_in(space):
-            record["correlated"] = f"{', '.join(correlated)}, with an LKJ({LKJ_SHAPE:g}) prior"
-        if shared := structure.shared_in(space):
-            record["shared"] = ", ".join(shared)
+    record = model_record(fit.model, fit.trials.layout, fit.structure) | {"pooling": fit.pooling}
+    if fit.population is not None:
+        record.setdefault("covariates", "none")
     used = ", ".join(dict.fromkeys(fit.posterior.diagnostics.sampler))
     return record | {
         "data": fit.trials.describe(),
@@ -94,13 +109,13 @@ def study_record(study: Study) -> dict[str, str]:
         given["true values from the fit"] = fit | {"digest": fit["digest"][:_DIGEST]}
     specs = {f" ({name})": spec for name, spec in given.pop("models", {}).items()}
     specs |= {"": given.pop("model", None), " (fitted)": given.pop("fit_model", None)}
-    pooling = {
-        "pooled": given.get("pooling") == "partial",
-        "effects": any(name.startswith(EFFECT_PREFIX) for name in stored.get("prior_sd", ())),
-    }
+    options = given.pop("population", None) or {}
+    if any(name.startswith(EFFECT_PREFIX) for name in stored.get("prior_sd", ())):
+        options.setdefault("covariates", "as named in the effects")
+    structure = Structure.read(given.get("pooling", "none"), **options)
     for suffix, spec in specs.items():
         if spec is not None:
-            found = _stored_model(spec, task, stored_format, pooling)
+            found = _stored_model(spec, task, stored_format, structure)
             record |= {name + suffix: x for name, x in found.items()}
     given.pop("names", None)
     goals = {f"goal for {measure}": x or None for measure, x in stored.get("goals", {}).items()}
@@ -152,7 +167,7 @@ def _phase_record(phase: Phase, layout: Layout) -> dict[str, str]:
 
 
 def _stored_model(
-    spec: dict[str, Any], task: Task | None, stored_format: int, pooling: dict[str, bool]
+    spec: dict[str, Any], task: Task | None, stored_format: int, structure: Structure
 ) -> dict[str, str]:
     """`model_record`, or the bare spec for a study opened without its model's class."""
     with suppress(InputError, TypeError):
@@ -162,7 +177,7 @@ def _stored_model(
             layout = recorded_model(spec, None, stored_format).task_layout(task)
         model = recorded_model(spec, layout, stored_format)
         if type(model).__name__ == spec["class"]:
-            return model_record(model, layout, **pooling)
+            return model_record(model, layout, structure)
     return settings({"model": {key: x for key, x in spec.items() if key != LAYOUT}})
 
 

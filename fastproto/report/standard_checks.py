@@ -33,7 +33,7 @@ def standard_sections(
 ) -> list[Section]:
     """Each standard check whose title is not among those `given`."""
     sections, pooled = [], fit.population is not None
-    fewer, replays = fit, {}
+    fewer, replays = fit, dict[str, Any]()
     if fit.model.cost(fit.trials) * fit.posterior.theta.shape[1] > _MOST_WORK:
         fewer = replace(fit, posterior=replace(fit.posterior, theta=thinned(fit, _FEWER_DRAWS)))
         replays = {"n": _FEWER_REPLAYS}

@@ -13,6 +13,7 @@ from fastproto.checks.crosscheck import Crosscheck
 from fastproto.checks.predictive import Predictive
 from fastproto.checks.predictive.prior import PriorPredictive
 from fastproto.checks.predictive.subsets import Columns, read_subsets
+from fastproto.checks.reliability import Reliability
 from fastproto.checks.scores.lfo import LFO
 from fastproto.checks.scores.loo import LOO
 from fastproto.checks.scores.pit import LOOPIT
@@ -117,6 +118,7 @@ def _labelled(given: Any) -> list[tuple[str, Any]]:
         labelled = [(str(label), result) for label, result in given.items()]
     else:
         labelled = [("", x) for x in (given if isinstance(given, list | tuple) else [given])]
+    labelled = [(label, x.fit if isinstance(x, Reliability) else x) for label, x in labelled]
     for label, result in labelled or [("", given)]:
         if type(result) not in _SECTIONS and not isinstance(result, _OTHER_RESULTS):
             kind = type(result).__name__ if labelled else f"an empty {type(result).__name__}"

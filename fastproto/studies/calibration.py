@@ -16,6 +16,7 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
 from fastproto.inference.result import Fit
 from fastproto.models.model import Model
+from fastproto.models.population.structure import Covariates, Names, Structure
 from fastproto.studies.bands import simultaneous_band
 from fastproto.studies.estimates import Estimates
 from fastproto.studies.plans import estimation_plan
@@ -37,6 +38,10 @@ def sbc(
     scenarios: str | Sequence[str] | None = None,
     fit_model: Model | None = None,
     pooling: str = "none",
+    covariates: Covariates = (),
+    correlated: bool | Names = False,
+    shared: Names = (),
+    reliability: str | None = None,
     subjects: int | None = None,
     groups: bool = False,
     sampler: str = "auto",
@@ -62,7 +67,7 @@ def sbc(
         running,
         scenarios=scenarios,
         fit_model=fit_model,
-        pooling=pooling,
+        structure=Structure.read(pooling, covariates, correlated, shared, reliability),
         subjects=None if subjects is None else [subjects],
         sampler=sampler,
         draws=draws,

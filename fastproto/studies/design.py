@@ -18,7 +18,9 @@ from fastproto.inference.result import Fit
 from fastproto.models.grid import Grid
 from fastproto.models.model import Model
 from fastproto.models.parameters import EFFECT_PREFIX
-from fastproto.studies.estimates import INTERVAL, Estimates
+from fastproto.models.population.rows import CORRELATION_PREFIXES
+from fastproto.models.population.structure import Covariates, Names, Structure
+from fastproto.studies.estimates import INTERVAL, Estimates, is_population_row
 from fastproto.studies.plans import (
     OWN_TRIALS,
     estimation_plan,
@@ -32,6 +34,7 @@ from fastproto.studies.study import Cell
 type Goals = Mapping[str, Mapping[str, float]]  # by measure (width or power), then by parameter
 
 _KEYS = ["scenario", "blocks", "subjects", "trials"]
+_EFFECTS = (EFFECT_PREFIX, *CORRELATION_PREFIXES)
 _USUAL_POWER = 0.8
 _MOST_EFFECTS, _MOST_DESIGNS = 6, 6  # that the verdict goes through one by one
 _SIGNS = 200  # true values drawn, to see whether an effect's sign is settled
@@ -45,6 +48,11 @@ def design(
     trials: int | Sequence[int] | None = None,
     subjects: int | Sequence[int] | None = None,
     scenarios: str | Sequence[str] | None = None,
+    pooling: str | None = None,
+    covariates: Covariates = (),
+    correlated: bool | Names = False,
+    shared: Names = (),
+    reliability: str | None = None,
     effect: Mapping[str, Any] | None = None,
     params: Mapping[str, Any] | None = None,
     precision: float | Mapping[str, float] | None = None,
@@ -59,6 +67,7 @@ def design(
 
         fp.design(fp.Prototype(), blocks=[8, 32], precision={"log_r": 1.0}, seed=1)
         fp.design(pilot_fit, subjects=[20, 40], trials=[200, 400], seed=1)
+        fp.design(model, subjects=[40, 80], reliability="session", precision=0.5, seed=1)
 
     Args:
         model: a model, or a pilot's fit, which gives the true values and by default the trials.
@@ -66,12 +75,15 @@ def design(
         trials: the same in trials. Own trials are stretched to this length, phase by phase.
         subjects: the sizes of a partially pooled population. Left out, a round is one subject, or
             as many as a pooled pilot had.
+        pooling: by default that of a pooled pilot, or else ``"partial"`` if there are `subjects`.
         effect: a difference between two equal groups of the subjects, on the unconstrained
             scale, such as ``{"log_r": 0.5}``.
         params: true values to assume, as in `simulate`. The rest come from the pilot or the
-            prior. The mean of a `depends_on` shift is an effect within subjects.
+            prior. The mean of a `depends_on` shift is an effect within subjects. A correlation or
+            a reliability counts as an effect too.
         precision: the widest acceptable mean 90% interval, from end to end, by parameter. One
-            number applies to every parameter of a subject, or to every mean of a population.
+            number applies to every parameter of a subject, or to every mean of a population
+            or, if that has any, to its correlations and reliabilities instead.
         power: the least acceptable chance of detecting an effect, by name. One number, by default
             0.8, applies to each effect whose true sign is settled. The verdict gives each effect's
             power, and the design that it takes, apart from the others'.
@@ -79,8 +91,18 @@ def design(
     The other arguments are those of `recover`. `precision` and `power` only judge the rounds, so
     they may change between runs on one folder.
     """
-    usual = model.trials.n_subjects if isinstance(model, Fit) and model.pooling == "partial" else 1
-    sizes = require_distinct("subjects", subjects, usual)
+    pilot = model if isinstance(model, Fit) and model.pooling != "none" else None
+    sizes = require_distinct("subjects", subjects, pilot.trials.n_subjects if pilot else 1)
+    if sizes == [1] and (covariates or correlated or shared or reliability):
+        raise InputError(
+            "covariates, correlated, shared and reliability describe a population. Add, say, "
+            "subjects=[40, 80]."
+        )
+    if pooling is None:
+        pooling = (
+            "none" if sizes == [1] else pilot.pooling if pilot and effect is None else "partial"
+        )
+    structure = Structure.read(pooling, covariates, correlated, shared, reliability)
     if effect is not None and sizes == [1]:
         raise InputError("effect is a difference between groups. Add, say, subjects=[10, 20].")
     if not isinstance(params, Mapping | None):
@@ -93,7 +115,7 @@ def design(
         scenarios=scenarios,
         length=read_length(blocks, trials),
         fit_model=None,
-        pooling="none" if sizes == [1] else "partial",
+        structure=structure,
         subjects=sizes,
         effect=effect,
         grid=Grid({x: [params[x]] for x in params}, argument="params") if params else None,
@@ -103,7 +125,7 @@ def design(
     names, first = list(plan.reading["prior_sd"]), plan.setups[0]
     shifts = first.model.space(first.layout).shift_rows
     signed = set(shifts) if sizes == [1] else {f"pop_{name}_mean" for name in shifts}
-    effects = [name for name in names if name in signed or name.startswith(EFFECT_PREFIX)]
+    effects = [name for name in names if name in signed or name.startswith(_EFFECTS)]
     settled, open_signs = _signs(effects, first)
     plan.reading.update(
         effects=effects,
@@ -145,7 +167,9 @@ def _widths(precision: Any, names: list[str]) -> dict[str, float]:
         return {}
     if not isinstance(precision, Mapping):
         means = [name for name in names if name.startswith("pop_") and name.endswith("_mean")]
-        precision = dict.fromkeys(means or [x for x in names if f"log_{x}" not in names], precision)
+        correlations = [name for name in names if means and name.startswith(CORRELATION_PREFIXES)]
+        own = [name for name in names if f"log_{name}" not in names]
+        precision = dict.fromkeys(correlations or means or own, precision)
     for name, width in precision.items():
         require_choice("A parameter in precision", name, names)
         if not (isinstance(width, Real) and 0 < float(width) < math.inf):
@@ -277,7 +301,7 @@ class Design(Estimates):
         )
         if best := self.smallest_meeting({"width": widths}):
             return [f"The smallest design that gives {wanted} is {self._in_words(best)}."]
-        more = self.length + " or subjects" * (self._record["settings"]["pooling"] == "partial")
+        more = self.length + " or subjects" * (self._record["settings"]["pooling"] != "none")
         return [f"No design tried gives {wanted}. Try more {more}, as a new study."]
 
     def _on_power(self, designs: pd.DataFrame) -> list[str]:
@@ -381,11 +405,11 @@ class Design(Estimates):
     def _truths(self) -> list[str]:
         """A sentence on the true values that `params` left to the prior, if there are any."""
         cell = next(cell for cell in self.cells if cell.fitted.any())
-        pooled = self._record["settings"]["pooling"] == "partial"
+        pooled = self._record["settings"]["pooling"] != "none"
         drawn = [
             name
             for name in self.parameters
-            if name.startswith("pop_") == pooled
+            if is_population_row(name) == pooled
             and f"log_{name}" not in self.parameters
             and len(np.unique(cell[f"true_{name}"])) > 1
         ]

@@ -12,6 +12,7 @@ from fastproto.checks.contraction import LEAST_CONTRACTION
 from fastproto.errors import InputError, require_choice, require_count
 from fastproto.models.grid import Grid
 from fastproto.models.parameters import EFFECT_PREFIX
+from fastproto.models.population.rows import CORRELATION_PREFIXES
 from fastproto.studies.moments import Estimate, Groups
 from fastproto.studies.study import Cell, Study
 
@@ -228,9 +229,9 @@ class Estimates(Study):
         return [f"Mostly prior, so little is learnt about: {', '.join(weak)}."] if weak else []
 
 
-def is_shared(parameter: str) -> bool:
+def is_population_row(parameter: str) -> bool:
     """Whether a row belongs to a population, and not to one subject."""
-    return parameter.startswith(("pop_", EFFECT_PREFIX))
+    return parameter.startswith(("pop_", EFFECT_PREFIX, *CORRELATION_PREFIXES))
 
 
 def mean_and_error(x: np.ndarray) -> tuple[float, float]:

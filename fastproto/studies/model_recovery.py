@@ -16,13 +16,14 @@ from fastproto.inference.fitting import SAMPLERS, infer, require_draws
 from fastproto.inference.result import Fit
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
-from fastproto.models.simulation import draw_values, simulate
+from fastproto.models.simulation import draw_values
 from fastproto.studies.estimates import mean_and_error
 from fastproto.studies.plans import in_scenario, scenario_label, variants
 from fastproto.studies.rounds import RoundColumns, Setup, true_columns
 from fastproto.studies.rounds.fitted import FittedSubjects, fit_record, model_and_task, subject_of
 from fastproto.studies.rounds.records import model_record, task_record
 from fastproto.studies.running.runner import Plan, Running, run
+from fastproto.studies.simulation import simulate
 from fastproto.studies.study import Cell, Study
 
 _TOLD_APART = 0.8  # the share of its own rounds that every model must win, and the least trust

@@ -1,6 +1,7 @@
 """From a user's options to the setups of a study and its record."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from fastproto import limits
@@ -11,12 +12,16 @@ from fastproto.inference.fitting import SAMPLERS, require_draws
 from fastproto.inference.result import Fit
 from fastproto.models.grid import Grid
 from fastproto.models.model import Model, plain, require_model
+from fastproto.models.population.structure import Structure
+from fastproto.models.simulation import GROUP
 from fastproto.studies.rounds.estimation import Estimation
 from fastproto.studies.rounds.fitted import (
+    Cohort,
     FittedPopulation,
     FittedSubjects,
     fit_record,
     model_and_task,
+    pooled_like,
 )
 from fastproto.studies.rounds.populations import Effect, PopulationEstimation
 from fastproto.studies.rounds.records import model_record, task_record
@@ -59,7 +64,7 @@ def estimation_plan(
     *,
     scenarios: str | Sequence[str] | None,
     fit_model: Model | None,
-    pooling: str,
+    structure: Structure,
     subjects: Sequence[int] | None,
     sampler: str,
     draws: int,
@@ -68,8 +73,10 @@ def estimation_plan(
     effect: Effect = None,
 ) -> Plan:
     """A setup for each scenario, length (in blocks or trials) and number of subjects."""
-    fit = source if isinstance(source, Fit) else None
-    model, task = model_and_task(source, task)
+    fit, pooling = source if isinstance(source, Fit) else None, structure.pooling
+    if fit is not None and structure.reliability:  # which gives the model further parameters
+        source = pooled_like(fit, structure, running.get("workers"))
+    model, task = model_and_task(source, task, structure)
     in_scenarios = variants(task, "scenario", "scenarios", scenarios)
     tasks = [each for scenario in in_scenarios for each in variants(scenario, length[0], *length)]
     lengths = require_distinct(*length, None) * len(in_scenarios)
@@ -80,7 +87,11 @@ def estimation_plan(
     usual = task.n_sequences if task.is_own else fit.trials.n_subjects if fit else 1
     sizes = _population_sizes(pooling, subjects, usual, max(each.n_trials for each in tasks))
 
-    fit_model = model if fit_model is None else fit_model.settle_task(task)
+    population: dict[str, Any] = {}
+    if pooling != "none":
+        population = _population_options(source, task, structure, effect, running.get("workers"))
+        structure = population["structure"]
+    fit_model = model if fit_model is None else structure.settle_task(fit_model, task)[0]
     differs = fit_model != model
     layout = model.task_layout(task)
 
@@ -88,10 +99,6 @@ def estimation_plan(
     options |= {"sampler": sampler, "draws": draws, "grid": grid}
     if pooling == "none":
         options["fitted"] = FittedSubjects.of(fit)
-    elif fit is not None:
-        options["fitted_population"] = FittedPopulation.of(
-            fit, with_covariates=effect is None, workers=running.get("workers")
-        )
 
     def setup(task: Task, asked: int | None, size: int) -> Estimation:
         labels: dict[str, Any] = {"scenario": scenario_label(task)}
@@ -102,7 +109,7 @@ def estimation_plan(
         if pooling == "none":
             return Estimation(labels=labels, task=task, **options)
         return PopulationEstimation(
-            labels=labels, task=task, subjects=size, effect=effect, **options
+            labels=labels, task=task, subjects=size, **population, **options
         )
 
     setups = [setup(*each, size) for each in zip(tasks, lengths, strict=True) for size in sizes]
@@ -121,6 +128,7 @@ def estimation_plan(
         "fit": fit_record(fit) if fit else None,
         "grid": None if grid is None else grid.spec(),
         "pooling": pooling,
+        "population": _population_record(structure),
         "subjects": sizes,
         "effect": plain(effect),
         "sampler": sampler,
@@ -138,11 +146,48 @@ def estimation_plan(
     )
 
 
+def _population_options(
+    source: Model | Fit, task: Task, structure: Structure, effect: Effect, workers: int | None
+) -> dict[str, Any]:
+    """The fields of a `PopulationEstimation` that say where its populations come from."""
+    fitted, cohort = None, None
+    if isinstance(source, Fit):
+        asked = structure if effect is None else replace(structure, covariates=(), targets={})
+        pilot = pooled_like(source, asked, workers)
+        if effect is None and pilot.covariates:
+            cohort, structure = Cohort.of(pilot.trials, pilot.covariates), pilot.structure
+        else:
+            structure = replace(
+                pilot.structure, covariates=structure.covariates, targets=structure.targets
+            )
+        fitted = FittedPopulation.of(pilot, with_covariates=cohort is not None)
+    elif structure.covariates and effect is None:
+        if not task.is_own:
+            raise InputError(
+                "covariates are copied from real subjects. Give their trials as the task or, for "
+                "two simulated groups, add effect= (groups=True in sbc)."
+            )
+        cohort = Cohort.of(task.example, structure.covariates)
+    if effect is not None:
+        if structure.pooling == "complete":
+            raise InputError("Groups cannot differ under pooling='complete'. Use 'partial'.")
+        structure = replace(structure, covariates=structure.covariates or (GROUP,))
+    return {"structure": structure, "cohort": cohort, "fitted_population": fitted, "effect": effect}
+
+
+def _population_record(structure: Structure) -> dict[str, Any] | None:
+    """The options in use, apart from covariates of all parameters, which name their own columns."""
+    options = structure.options()
+    del options["pooling"]
+    if not structure.targets:
+        del options["covariates"]
+    return {name: value for name, value in options.items() if value} or None
+
+
 def _population_sizes(
     pooling: str, subjects: Sequence[int] | None, usual: int, trials: int
 ) -> list[int]:
-    require_choice("pooling", pooling, ("none", "partial"))
-    if pooling == "partial":
+    if pooling != "none":
         most = min(limits.SUBJECTS, limits.ROWS // trials)
         sizes = subjects or [usual if usual > 1 else _USUAL_SUBJECTS]
         return [require_count("subjects", size, least=2, most=most) for size in sizes]

@@ -15,7 +15,8 @@ from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit
 from fastproto.models.grid import Grid, GridLike
 from fastproto.models.model import Model
-from fastproto.studies.estimates import INTERVAL, Estimates, is_shared
+from fastproto.models.population.structure import Covariates, Names, Structure
+from fastproto.studies.estimates import INTERVAL, Estimates, is_population_row
 from fastproto.studies.plans import estimation_plan, read_length
 from fastproto.studies.regions import describe_regions
 from fastproto.studies.running.runner import Running, run
@@ -42,6 +43,10 @@ def recover(
     scenarios: str | Sequence[str] | None = None,
     fit_model: Model | None = None,
     pooling: str = "none",
+    covariates: Covariates = (),
+    correlated: bool | Names = False,
+    shared: Names = (),
+    reliability: str | None = None,
     subjects: int | None = None,
     sampler: str = "auto",
     draws: int = 2000,
@@ -65,8 +70,11 @@ def recover(
         blocks: the same in blocks.
         scenarios: by default the task's own.
         fit_model: the model to fit, if not the one that generates.
-        pooling: with ``"partial"``, each round is a population of `subjects`: by default as many
-            as the trials or the fit have, or else 10.
+        pooling: with ``"partial"`` or ``"complete"``, each round is a population of `subjects`: by
+            default as many as the trials or the fit have, or else 10.
+        covariates, correlated, shared, reliability: as in `fit`, for both the simulation and the
+            fit of each population. Covariates are copied from the subjects of the trials. A fit
+            brings its own options, and is made again if you add to them.
         draws: posterior draws a round. Importance sampling goes on until they are worth half that.
         running: ``workers``, ``out`` and the other options of `Running`.
     """
@@ -81,7 +89,7 @@ def recover(
         length=read_length(blocks, trials),
         scenarios=scenarios,
         fit_model=fit_model,
-        pooling=pooling,
+        structure=Structure.read(pooling, covariates, correlated, shared, reliability),
         subjects=None if subjects is None else [subjects],
         sampler=sampler,
         draws=draws,
@@ -152,7 +160,7 @@ class Recovery(Estimates):
             if f"log_{name}" in self.parameters or rows["rmse"].isna().all():
                 continue
             # A fitted population's own values vary too little for a correlation to mean much.
-            worst = np.nan if from_fit and is_shared(name) else rows["correlation"].min()
+            worst = np.nan if from_fit and is_population_row(name) else rows["correlation"].min()
             grade = "well" if worst >= 0.8 else "moderately" if worst >= 0.5 else "poorly"
             opening = f"is recovered {grade}: correlation {_span(rows['correlation'], '.2f')},"
             opening = "has" if pd.isna(worst) else opening
@@ -221,7 +229,8 @@ class Recovery(Estimates):
         table, names = self.tradeoffs(), self.main_parameters
         table = table[table["parameter"].map(names.index) < table["other"].map(names.index)]
         # A subject's error follows that of the population's mean, which is no trade-off.
-        table = table[table["parameter"].map(is_shared) == table["other"].map(is_shared)]
+        levels = table[["parameter", "other"]].map(is_population_row)
+        table = table[levels["parameter"] == levels["other"]]
         size = table["error_correlation"].astype(float).abs()
         # Fisher's z keeps the error honest when the rounds are few and r is close to 1.
         rounds = min(int(cell.fitted.sum()) for cell in self.cells)

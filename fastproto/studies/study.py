@@ -138,7 +138,7 @@ class Study(ABC):
     def _source(self, fit: dict[str, Any]) -> str:
         """Where the true values came from, by the record of the fit that gave them."""
         doubt = "" if fit["converged"] else ", which did not all pass their convergence checks"
-        if self._record["settings"].get("pooling") == "partial":
+        if self._record["settings"].get("pooling", "none") != "none":
             source = f"the population fitted to {count(fit['subjects'], 'subject')}"
         else:
             source = f"the posteriors of {count(fit['subjects'], self._unit)}"

@@ -8,14 +8,16 @@ import numpy as np
 import pandas as pd
 
 from fastproto.checks.draws import require_fit, thinned
+from fastproto.checks.new_subjects import NewSubjects
 from fastproto.checks.predictive.curves import QUANTILES, Bands, Curve, mean_present
 from fastproto.checks.predictive.replays import ALPHA, replay_curves
 from fastproto.checks.predictive.subsets import Columns
 from fastproto.checks.tables import set_aside
 from fastproto.checks.wording import beyond_chance, caveat, count, name_some
+from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit
-from fastproto.kernels.streams import resolve_seed
+from fastproto.kernels.streams import Streams, resolve_seed
 
 _MOST_TOLD = 6  # kinds of miss that the verdict spells out, and subsets that it names for each
 
@@ -183,6 +185,7 @@ class Predictive:
 def posterior_predictive(
     fit: Fit,
     *,
+    trials: Trials | None = None,
     by: Columns | None = None,
     n: int = 500,
     seed: int | None = None,
@@ -193,6 +196,8 @@ def posterior_predictive(
         fp.posterior_predictive(fit, by=["condition", "phase"])
 
     Args:
+        trials: those of new people, in place of the fit's. Each replay then draws the people
+            anew from the fitted population, given their covariates.
         by: columns of the trials, between or within subjects. Each combination of their values is
             checked apart, with its trials counted from 1.
         n: how many replays, at most one for each of the fit's draws.
@@ -200,14 +205,20 @@ def posterior_predictive(
     """
     require_fit(fit)
     theta, seed = thinned(fit, n, "n"), resolve_seed(fit.seed if seed is None else seed)
+    if trials is None:
+        trials, converged = fit.trials, fit.converged
+    else:
+        new = NewSubjects.of(fit, trials, workers)
+        trials, converged = new.trials, new.converged
+        theta = new.draw(theta.shape[1], Streams.from_seed(seed, trials.n_subjects).fork("new"))
     return Predictive(
         kind="posterior",
-        curves=replay_curves(fit.model, fit.trials, theta, seed, by, workers),
-        subjects=fit.trials.subjects,
-        features=fit.trials.layout.features,
+        curves=replay_curves(fit.model, trials, theta, seed, by, workers),
+        subjects=trials.subjects,
+        features=trials.layout.features,
         n=theta.shape[1],
         seed=seed,
-        converged=fit.converged,
+        converged=converged,
     )
 
 

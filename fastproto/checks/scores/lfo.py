@@ -17,11 +17,13 @@ import pandas as pd
 
 from fastproto.blocks import slices
 from fastproto.checks.draws import require_fit
-from fastproto.checks.scores.membership import leave_out
+from fastproto.checks.new_subjects import NewSubjects
+from fastproto.checks.scores.membership import leave_out, newcomer
 from fastproto.checks.scores.psis import log_mean, smooth
 from fastproto.checks.scores.score import Score
 from fastproto.checks.trialwise.windows import evaluate, log_likelihood, window_rows
 from fastproto.checks.wording import count, name_subjects
+from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice, require_count
 from fastproto.inference.convergence import MAX_PARETO_K
 from fastproto.inference.fitting import infer
@@ -83,10 +85,11 @@ class LFO(Score):
         ]
 
     def verdict(self) -> str:
+        after = f", after each subject's first {self.min_trials:,}" if self.min_trials else ""
         found = [
             f"The {'exact ' * self.exact}leave-future-out score is {self.elpd:,.1f} "
-            f"(SE {self.se:,.1f}) over {count(len(self.rows), 'trial')}, after each subject's "
-            f"first {self.min_trials:,}, with {count(self.refits, 'refit')}."
+            f"(SE {self.se:,.1f}) over {count(len(self.rows), 'trial')}{after}, "
+            f"with {count(self.refits, 'refit')}."
         ]
         if self.population_refits:
             whom = count(self.population_refits, "subject")
@@ -100,6 +103,7 @@ class LFO(Score):
 def lfo(
     fit: Fit,
     *,
+    trials: Trials | None = None,
     min_trials: int = MIN_TRIALS,
     exact: bool = False,
     seed: int | None = None,
@@ -114,15 +118,20 @@ def lfo(
     tables.
 
     Args:
-        min_trials: how many of each subject's answered trials are only learned from.
+        trials: those of new people, to score in place of the fit's. Each is scored from their own
+            past and all the fit's subjects.
+        min_trials: how many of each subject's answered trials are only learned from. For new
+            people it may be 0, which scores their whole data.
         exact: refit before every trial, instead of when Pareto k passes 0.7. A population
             is then refitted without each subject, too.
         seed: by default the fit's.
     """
     require_fit(fit)
-    min_trials = require_count("min_trials", min_trials)
+    min_trials = require_count("min_trials", min_trials, least=1 if trials is None else 0)
     require_choice("exact", exact, (False, True))
-    seed, trials = resolve_seed(fit.seed if seed is None else seed), fit.trials
+    seed = resolve_seed(fit.seed if seed is None else seed)
+    new = None if trials is None else NewSubjects.of(fit, trials, workers)
+    trials = fit.trials if new is None else new.trials
     scored = fit.model.bind(trials).scored
     answered = [np.flatnonzero(x) for x in np.split(scored, trials.offsets[1:-1])]
     if (most := max(map(len, answered))) <= min_trials:
@@ -132,7 +141,9 @@ def lfo(
         )
     ahead = [rows[min_trials:] for rows in answered]
     streams = Streams.from_seed(seed, trials.n_subjects).fork("lfo")
-    forecasts = [_Forecast(fit, j, rows, streams[[j]]) for j, rows in enumerate(ahead) if len(rows)]
+    forecasts = [
+        _Forecast(fit, new, j, rows, streams[[j]]) for j, rows in enumerate(ahead) if len(rows)
+    ]
     inner = workers if len(forecasts) == 1 else 1
     with progress_bar(sum(map(len, ahead)), "leaving the future out") as bar:
         thread_map(lambda forecast: forecast.run(exact, inner, bar), forecasts, workers=workers)
@@ -155,9 +166,12 @@ def lfo(
 class _Forecast:
     """Subject j's scores, found in order. ``rows[s]`` is the trial that step s scores."""
 
-    def __init__(self, fit: Fit, j: int, rows: np.ndarray, stream: Streams) -> None:
+    def __init__(
+        self, fit: Fit, new: NewSubjects | None, j: int, rows: np.ndarray, stream: Streams
+    ) -> None:
         self.fit, self.j, self.rows, self.stream = fit, j, rows, stream
-        self.subject, self.draws = fit.trials.take([j]), fit.posterior.theta.shape[1]
+        self.new, self.draws = new, fit.posterior.theta.shape[1]
+        self.subject = (fit if new is None else new).trials.take([j])
         self.scores, self.pareto_k = np.zeros(len(rows)), np.full(len(rows), -np.inf)
         self.converged, self.refit = np.ones(len(rows), bool), np.zeros(len(rows), bool)
         self.failed_fits, self.refitted_population = 0, False
@@ -165,9 +179,12 @@ class _Forecast:
     def run(self, exact: bool, workers: int | None, bar: Any) -> None:
         model, sampler = self.fit.model, self.fit.sampler
         to_theta: Callable[[np.ndarray], np.ndarray] = np.asarray
-        if self.fit.population is not None:
-            others = self.stream.fork("others")
-            left_out = leave_out(self.fit, self.j, others, exact=exact, workers=workers)
+        if self.new is not None or self.fit.population is not None:
+            if self.new is not None:
+                left_out = newcomer(self.fit, self.new, self.j)
+            else:
+                others = self.stream.fork("others")
+                left_out = leave_out(self.fit, self.j, others, exact=exact, workers=workers)
             self._record(left_out.converged, slice(None))
             self.refitted_population = left_out.refitted
             model, sampler, to_theta = left_out.member, "auto", left_out.member.theta
@@ -175,11 +192,19 @@ class _Forecast:
             sampler = "auto"
         step, steps = 0, len(self.rows)
         while step < steps:
-            past, stream = self.subject.head(int(self.rows[step])), self.stream.fork(f"step {step}")
-            found = infer(model, past, stream, sampler=sampler, draws=self.draws, workers=workers)
-            reached = self._advance(to_theta(found.theta[0]), step, step + 1 if exact else steps)
+            stream = self.stream.fork(f"step {step}")
+            if self.new is not None and not self.rows[step]:  # there is no past to fit
+                alone = self.new._replace(design=self.new.design[[self.j]])
+                theta, converged = alone.draw(self.draws, stream)[0], True
+            else:
+                past = self.subject.head(int(self.rows[step]))
+                found = infer(
+                    model, past, stream, sampler=sampler, draws=self.draws, workers=workers
+                )
+                theta, converged = to_theta(found.theta[0]), bool(found.converged.all())
+            reached = self._advance(theta, step, step + 1 if exact else steps)
             self.refit[step] = step > 0
-            self._record(bool(found.converged.all()), slice(step, reached))
+            self._record(converged, slice(step, reached))
             bar.update(reached - step)
             step = reached
 

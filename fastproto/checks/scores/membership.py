@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from fastproto.blocks import CACHE_CELLS, blocks
+from fastproto.checks.new_subjects import NewSubjects
 from fastproto.checks.scores.psis import log_mean, smooth
 from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
@@ -35,7 +36,7 @@ _DEFENSIVE = 0.25  # the share of those that come from the population's own norm
 
 
 class Mixture(NamedTuple):
-    """S normals: ``mean[S, d]``, the Cholesky ``factor[S, d, d]`` and ``weights[S]``."""
+    """S normals: ``mean[S, d]``, the covariances' roots ``factor[S, d, d]`` and ``weights[S]``."""
 
     mean: np.ndarray
     factor: np.ndarray
@@ -80,6 +81,13 @@ def leave_out(fit: Fit, j: int, stream: Streams, *, exact: bool, workers: int | 
     )
     mixture, _ = _reweighted(Population(fit.model, others, fit.structure), posterior, j, stream)
     return LeftOut(Member.of(fit.model, mixture), k, bool(posterior.converged.all()), True)
+
+
+def newcomer(fit: Fit, new: NewSubjects, j: int) -> LeftOut:
+    """New subject j, under the prior that all the fit's subjects give it."""
+    mean, factor = new.population.subject_prior(new.spaced(_COMPONENTS), new.design[j])
+    mixture = Mixture(mean, factor, np.full(_COMPONENTS, 1 / _COMPONENTS))
+    return LeftOut(Member.of(fit.model, mixture), -np.inf, new.converged, False)
 
 
 def _reweighted(

@@ -37,14 +37,18 @@ def plot_effects(fit: Fit, *, parameters: Names = None, width: float = PAGE) -> 
     require_fit(fit)
     shifts, space = shift_table(fit.model, fit.trials), fit.model.space(fit.trials.layout)
     within, between = _conditions(fit, shifts), _covariates(fit)
-    everyone = _Levels("", [""], np.ones((1, 1)))
+    everyone = _Levels(
+        "", [""], np.eye(1, 1 if fit.population is None else len(fit.population.design.T))
+    )
     throughout = _Levels("", [""], np.zeros((1, len(shifts.target))))
     pairs: dict[str, list[tuple[_Levels, _Levels]]] = {}
     for p, at in space.free:
         own = [x for x in within if x.rows[:, shifts.target == at.start].any()]
+        moved = [*range(at.start, at.stop), *shifts.source[shifts.target == at.start]]
+        across = [x for x in between if _shifts_any(fit, x, [i for i in moved if i >= 0])]
         for name in p.names:
-            if name in fit.draws and not p.shift_of and (own or between):
-                pairs[name] = [(a, b) for a in own or [throughout] for b in between or [everyone]]
+            if name in fit.draws and not p.shift_of and (own or across):
+                pairs[name] = [(a, b) for a in own or [throughout] for b in across or [everyone]]
     if not pairs:
         raise InputError("There are no effects to draw. Fit with depends_on= or covariates=.")
     fit = fit.group_fit()
@@ -65,7 +69,7 @@ def plot_effects(fit: Fit, *, parameters: Names = None, width: float = PAGE) -> 
         )
         along = groups if conditions is throughout else conditions
         for g, (group, (low, middle, high)) in enumerate(zip(groups.names, found.mT, strict=True)):
-            key = f"{groups.column} {group}"
+            key = "everyone" if groups is everyone else f"{groups.column} {group}"
             i = [*keys, key].index(key)
             offset = (g - (len(found) - 1) / 2) * 0.3 / len(found)
             x = np.arange(len(middle)) + (g if along is groups else offset)
@@ -95,6 +99,13 @@ def _covariates(fit: Fit) -> list[_Levels]:
     columns, terms = read_covariates(fit.trials, fit.covariates)
     main = [term[0] for term in terms if len(term) == 1]
     return [_levels(x, x.read(columns[x.given]), fit.population.design) for x in main]
+
+
+def _shifts_any(fit: Fit, covariate: _Levels, coordinates: list[int]) -> bool:
+    """Whether the covariate has an effect on any of these coordinates."""
+    assert fit.population is not None
+    columns = np.ptp(covariate.rows, axis=0) > 1e-9
+    return bool(fit.population.affected[np.ix_(columns, coordinates)].any())
 
 
 def _levels(coding: Coding, x: np.ndarray, design: np.ndarray) -> _Levels:

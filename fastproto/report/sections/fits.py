@@ -4,12 +4,15 @@ import numpy as np
 import pandas as pd
 
 from fastproto.checks.predictive.subsets import Columns
+from fastproto.checks.reliability import Reliability
 from fastproto.checks.wording import count
 from fastproto.data.cells import listing
 from fastproto.data.trials import Trials
+from fastproto.inference.group_table import has_intervals
 from fastproto.inference.result import Fit
 from fastproto.models.effects.conditioned import condition_columns
 from fastproto.report.figures.chains import has_chains, plot_ranks, plot_traces
+from fastproto.report.figures.correlations import plot_correlations
 from fastproto.report.figures.effects import plot_effects
 from fastproto.report.figures.means import plot_trials
 from fastproto.report.figures.posterior import (
@@ -22,6 +25,7 @@ from fastproto.report.page import Section
 from fastproto.report.record import fit_record
 
 _ON_FEATURE_SCALE = ("log_r", "log_q", "log_c")
+_POOLINGS = {"partial": ", as one population", "complete": ", with one set of values for everyone"}
 _MOMENTS = ["mean", "sd", "mcse"]
 
 
@@ -76,9 +80,11 @@ def _size(trials: Trials) -> str:
 
 def _estimates(fit: Fit, name: str) -> Section:
     section, trials, table = Section("Fit", record=fit_record(fit)), fit.trials, fit.summary()
-    how = ", as one population" * (fit.population is not None)
+    how = "" if fit.population is None else _POOLINGS[fit.pooling]
     opening = f"The {name} model was fitted to {_size(trials)}{how}."
     section.say("pass" if fit.converged else "fail", f"{opening} {fit.verdict()}")
+    if fit.structure.reliability and has_intervals(fit):
+        section.say("note", Reliability(fit).verdict())
     if table.empty:
         section.tabulate("Log evidence", fit.log_evidence.reset_index())
         return section
@@ -88,7 +94,8 @@ def _estimates(fit: Fit, name: str) -> Section:
     table.loc[skewed, _MOMENTS] = np.nan
     shared = table["subject"].isna()
     section.tabulate("The population", table[shared], folded=True)
-    section.tabulate("Estimates by subject", table[~shared])
+    if fit.pooling != "complete":
+        section.tabulate("Estimates by subject", table[~shared])
     section.tabulate("The evidence against zero, and upper bounds", fit.against_zero(), folded=True)
     _draw_posteriors(section, fit)
     return section
@@ -102,16 +109,22 @@ def _draw_posteriors(section: Section, fit: Fit) -> None:
             "estimates: intervals that overlap here may still differ clearly."
         )
         section.draw(caption, plot_effects, fit)
+    if fit.population is not None and fit.population.covariance.pairs:
+        caption = (
+            "How people covary. Judge a correlation by its interval, and not by the points: the "
+            "subjects' means are pulled towards the population's axis."
+        )
+        section.draw(caption, plot_correlations, fit)
     caption = "Prior against posterior. A posterior that looks like its prior has learnt little."
     section.draw(caption, plot_posterior, fit)
     subject, typical = _typical_subject(fit), ""
-    if trials.n_subjects > 1:
+    if trials.n_subjects > 1 and fit.pooling != "complete":
         section.draw("Each subject's posterior.", plot_subjects, fit)
         typical = " This is the most typical subject."
     caption = "Pairs of parameters. A narrow ridge means that they trade off."
     if not has_chains(fit).all():
         caption += " Fine stripes are only the even spacing of importance draws."
-    if fit.population is not None:
+    if len(fit.posterior.population) > 1:
         section.draw(caption, plot_pairs, fit)
     elif fit.posterior.theta.shape[2] > 1:
         section.draw(caption + typical, plot_pairs, fit, subject=subject)

@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import count
 from typing import Any, Self
 
@@ -15,25 +16,27 @@ from fastproto.errors import InputError
 from fastproto.inference.fitting import fit as fit_model
 from fastproto.inference.result import Fit
 from fastproto.kernels.streams import Streams
+from fastproto.models.effects.covariates import design_for
 from fastproto.models.model import Model
 from fastproto.models.population import Hyperparameters
-from fastproto.models.population.structure import Structure
+from fastproto.models.population.structure import UNPOOLED, Structure
 from fastproto.models.simulation import task_for
 from fastproto.parallel import LOG
 
 _DRAWS = 500  # kept of each posterior, since every chunk of work carries them
 
 
-def model_and_task(source: Model | Fit, task: Task | Trials | None) -> tuple[Model, Task]:
+def model_and_task(
+    source: Model | Fit, task: Task | Trials | None, structure: Structure = UNPOOLED
+) -> tuple[Model, Task]:
     """The settled model of a study, and its task. A fit brings its own trials and feature scale."""
     if not isinstance(source, Fit):
-        task = task_for(source, task)
-        return source.settle_task(task), task
+        return structure.settle_task(source, task_for(source, task))
     fitted = source.trials.layout
     task = task_for(source.model, source.trials if task is None else task)
     if sorted(task.layout.features) == sorted(fitted.features):
         task = task.on_scale(fitted)
-    model = source.model.settle_task(task)
+    model, task = source.structure.settle_task(source.model, task)
     old, new = (
         ", ".join(name for p, _ in model.space(layout).free for name in p.names)
         for layout in (fitted, model.task_layout(task))
@@ -58,7 +61,7 @@ def fit_record(*fits: Fit) -> dict[str, Any] | None:
     return ({"unit": "block"} if blocks else {}) | {
         "digest": hashlib.sha256(draws).hexdigest(),
         "subjects": fits[0].trials.n_subjects,
-        "pooled": any(fit.pooling == "partial" for fit in fits),
+        "pooled": any(fit.pooling != "none" for fit in fits),
         "converged": all(fit.converged for fit in fits),
     }
 
@@ -75,7 +78,35 @@ class FittedSubjects:
 
     def draw(self, subjects: np.ndarray, streams: Streams) -> np.ndarray:
         """theta[rounds, d], for each round's subject and stream."""
-        return self.theta[subjects, _any_draw(streams, self.theta.shape[1])]
+        return self.theta[subjects, any_draw(streams, self.theta.shape[1])]
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """Real subjects, whose covariates simulated ones copy.
+
+    Attributes:
+        design: [J, C] their coded covariates.
+        columns: a row for each, of the columns that do not change within a subject.
+    """
+
+    design: np.ndarray
+    columns: pd.DataFrame
+
+    @classmethod
+    def of(cls, trials: Trials, covariates: Sequence[str]) -> Self:
+        design = design_for(trials, covariates).matrix
+        assert trials.table is not None
+        by_subject = trials.table.groupby(trials.owner)
+        return cls(design, by_subject.first().loc[:, (by_subject.nunique() <= 1).all()])
+
+    def turns(self, subjects: int) -> np.ndarray:
+        """The real subject whose covariates each new one has. Groups keep their shares."""
+        order = np.lexsort(self.design.T)
+        return order[(2 * np.arange(subjects) + 1) * len(order) // (2 * subjects)]
+
+    def covariates_of(self, subjects: int) -> dict[str, Any]:
+        return {name: x.array.take(self.turns(subjects)) for name, x in self.columns.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,57 +114,45 @@ class FittedPopulation:
     """Draws of a population's posterior, from which new subjects come.
 
     Attributes:
-        coefficients: [S, C, d].
+        coefficients: [S, C, d], or [S, 1, d] for the average subject if covariates are left out.
         covariance: [S, k] in its unconstrained form.
-        design: [J, C] the fitted subjects' coded covariates.
-        structure: the fit's pooling options, with its covariates only if they are kept.
-        columns: a row for each fitted subject, of the columns that do not change within one.
     """
 
     coefficients: np.ndarray
     covariance: np.ndarray
-    design: np.ndarray
-    structure: Structure
-    columns: pd.DataFrame
 
     @classmethod
-    def of(cls, fit: Fit, *, with_covariates: bool, workers: int | None) -> Self:
-        """The population of a fit, which is pooled first if it was not."""
-        if fit.population is None:
-            LOG.info("Pooling the fit's subjects, to learn the population that they come from.")
-            fit = fit_model(
-                fit.model, fit.trials, pooling="partial", seed=fit.seed, workers=workers
-            )
+    def of(cls, fit: Fit, *, with_covariates: bool) -> Self:
         assert fit.population is not None and fit.posterior.hyper is not None
         coefficients, covariance = fit.population.split(_thinned(fit.posterior.hyper, 0))
-        design = fit.population.design
-        if not (with_covariates and fit.covariates):
-            average = design.mean(axis=0, keepdims=True) @ coefficients
-            structure = replace(fit.structure, covariates=(), targets={})
-            return cls(average, covariance, design[:, :1], structure, pd.DataFrame())
-        assert fit.trials.table is not None
-        by_subject = fit.trials.table.groupby(fit.trials.owner)
-        columns = by_subject.first().loc[:, (by_subject.nunique() <= 1).all()]
-        return cls(coefficients, covariance, design, fit.structure, columns)
+        if not with_covariates:
+            coefficients = fit.population.design.mean(axis=0, keepdims=True) @ coefficients
+        return cls(coefficients, covariance)
 
-    def turns(self, subjects: int) -> np.ndarray:
-        """The fitted subject whose covariates each new one has. Groups keep their shares."""
-        order = np.lexsort(self.design.T)
-        return order[(2 * np.arange(subjects) + 1) * len(order) // (2 * subjects)]
-
-    def covariates_of(self, subjects: int) -> dict[str, Any]:
-        return {name: x.array.take(self.turns(subjects)) for name, x in self.columns.items()}
-
-    def draw(self, population: Hyperparameters, stream: Streams) -> np.ndarray:
+    def draw(
+        self, population: Hyperparameters, cohort: Cohort | None, stream: Streams
+    ) -> np.ndarray:
         """hyper[h] for a population whose covariates may be coded on another scale."""
-        (s,) = _any_draw(stream, len(self.covariance))
-        means = self.design[self.turns(len(population.design))] @ self.coefficients[s]
+        (s,), size = any_draw(stream, len(self.covariance)), len(population.design)
+        design = np.ones((size, 1)) if cohort is None else cohort.design[cohort.turns(size)]
+        means = design @ self.coefficients[s]
         return population.join(np.linalg.lstsq(population.design, means)[0], self.covariance[s])
+
+
+def pooled_like(fit: Fit, asked: Structure, workers: int | None) -> Fit:
+    """The fit, made again if it lacks the pooling or an option that was asked for."""
+    options = (fit.structure if fit.pooling == asked.pooling else asked).options()
+    options |= {name: value for name, value in asked.options().items() if value}
+    if Structure.read(**options) == fit.structure:
+        return fit
+    LOG.info("Pooling the fit's subjects, to learn the population that they come from.")
+    return fit_model(fit.model, fit.trials, **options, seed=fit.seed, workers=workers)
 
 
 def _thinned(draws: np.ndarray, axis: int) -> np.ndarray:
     return draws.take(np.arange(_DRAWS) * draws.shape[axis] // _DRAWS, axis=axis)
 
 
-def _any_draw(streams: Streams, draws: int) -> np.ndarray:
+def any_draw(streams: Streams, draws: int) -> np.ndarray:
+    """The index of one of so many posterior draws, for each stream."""
     return (streams.fork("posterior").uniform(1)[:, 0] * draws).astype(int)

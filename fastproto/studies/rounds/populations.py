@@ -1,7 +1,7 @@
 """Rounds in which a whole population is simulated and fitted."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Final, Literal
 
@@ -15,7 +15,7 @@ from fastproto.models.effects.covariates import design_for
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.models.population import Hyperparameters
-from fastproto.models.population.structure import INDEPENDENT, Structure
+from fastproto.models.population.structure import Structure
 from fastproto.models.simulation import (
     draw_population,
     simulate_agents,
@@ -24,7 +24,7 @@ from fastproto.models.simulation import (
 )
 from fastproto.studies.rounds import RoundColumns
 from fastproto.studies.rounds.estimation import LOG_LIKELIHOOD, Estimation, rank
-from fastproto.studies.rounds.fitted import FittedPopulation, subject_of
+from fastproto.studies.rounds.fitted import Cohort, FittedPopulation, subject_of
 
 FROM_PRIOR: Final = "from the prior"  # in place of an effect
 _PRIOR_DRAWS = 8192
@@ -39,11 +39,15 @@ class PopulationEstimation(Estimation):
     Subjects of one population are not independent, so one a round keeps ranks and errors honest.
 
     Attributes:
+        structure: the pooling options, of both the simulation and the fit.
+        cohort: the real subjects whose covariates are copied, if there are any.
         effect: the difference between two groups of subjects, as in `simulate`, or `FROM_PRIOR`.
         fitted_population: the posterior from which the populations come, in place of the prior.
     """
 
     subjects: int
+    structure: Structure
+    cohort: Cohort | None = None
     effect: Effect = None
     fitted_population: FittedPopulation | None = None
 
@@ -55,29 +59,18 @@ class PopulationEstimation(Estimation):
     def lists_plain_scale(self) -> bool:
         return False  # the prior of exp(mean + sd·z) has no variance to contract
 
-    @property
-    def _copied(self) -> FittedPopulation | None:
-        """The fitted population, if the subjects take their covariates from it."""
-        fitted = self.fitted_population
-        return fitted if fitted is not None and fitted.structure.covariates else None
-
     @cached_property
     def _columns(self) -> dict[str, Any]:
         """The subjects' covariates."""
-        copied, size = self._copied, self.subjects
-        return copied.covariates_of(size) if copied else two_groups(size, self.effect)
-
-    @cached_property
-    def _structure(self) -> Structure:
-        usual = INDEPENDENT if self.fitted_population is None else self.fitted_population.structure
-        return usual if self._copied else replace(usual, covariates=tuple(self._columns))
+        cohort, size = self.cohort, self.subjects
+        return cohort.covariates_of(size) if cohort else two_groups(size, self.effect)
 
     def _hyperparameters(self, model: Model) -> Hyperparameters:
         each = np.arange(self.subjects + 1)
         rows = Trials(layout=self.layout, subjects=each[1:], offsets=each, restart=each[1:] > 0)
         rows = with_covariates(rows, self._columns)
-        design = design_for(rows, self._structure.covariates)
-        return Hyperparameters(model, self.layout, design, self._structure, rows)
+        design = design_for(rows, self.structure.covariates)
+        return Hyperparameters(model, self.layout, design, self.structure, rows)
 
     @cached_property
     def _population(self) -> Hyperparameters:
@@ -99,7 +92,7 @@ class PopulationEstimation(Estimation):
             stream,
             params={name: value[0] for name, value in point.items()},
             effect=None if self.effect == FROM_PRIOR else self.effect,
-            hyper=None if fitted is None else fitted.draw(self._population, stream),
+            hyper=None if fitted is None else fitted.draw(self._population, self.cohort, stream),
             argument="params" if self.grid is None else self.grid.argument,
         )
 
@@ -111,8 +104,8 @@ class PopulationEstimation(Estimation):
     def measure(self, rounds: np.ndarray) -> RoundColumns:
         stream, (_, values), size = self.streams(rounds), self._draw(rounds), self.subjects
         numbers = subject_of(rounds * size + np.arange(size), self.task.n_sequences)
-        if self._copied:
-            numbers = self._copied.turns(size)
+        if self.cohort:
+            numbers = self.cohort.turns(size)
         agents = simulate_agents(
             self.model, self.task.for_agents(numbers), values, stream.split(size)
         )
@@ -122,7 +115,7 @@ class PopulationEstimation(Estimation):
             fitted,
             trials,
             stream.fork("fit").split(size),
-            structure=self._structure,
+            structure=self.structure,
             sampler=self.sampler,
             draws=self.draws,
         )

@@ -1,0 +1,95 @@
+"""How people covary: pairs of correlated parameters, or one parameter in two sessions."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from fastproto.checks.draws import require_fit
+from fastproto.checks.reliability import Reliability
+from fastproto.errors import InputError
+from fastproto.inference.group_table import has_intervals
+from fastproto.inference.result import Fit
+from fastproto.models.population import Population
+from fastproto.report.figures import canvas, marks
+from fastproto.report.figures.canvas import PAGE
+from fastproto.report.figures.draws import Names, choose, counted
+from fastproto.report.figures.marks import BLUE, INK
+
+_MOST_PAIRS = 9  # unless the parameters are named
+_ELLIPSES = 30
+_RADIUS = np.sqrt(-2 * np.log(0.1))  # of the circle that holds 90% of a standard normal
+
+
+def plot_correlations(
+    fit: Fit | Reliability, *, parameters: Names = None, width: float = PAGE
+) -> Figure:
+    """Each correlated pair of parameters, or of sessions, over the population.
+
+        fp.plot_correlations(fit, parameters=["log_r", "log_q"])
+
+    Each ellipse holds 90% of the population under one posterior draw. The points are the subjects'
+    posterior means, less the effects of any covariates. They are pulled towards the population's
+    axis, so they can look more closely correlated than people are. The scale is the unconstrained
+    one, on which a vector is drawn by its first coordinate.
+
+    Args:
+        parameters: one parameter for all its pairs, or several for the pairs among them.
+    """
+    fit = fit.fit if isinstance(fit, Reliability) else fit
+    require_fit(fit)
+    population, hyper = fit.population, fit.posterior.hyper
+    if population is None or hyper is None or not population.covariance.pairs:
+        raise InputError("There are no correlations to draw. Fit with correlated= or reliability=.")
+    covariance = population.covariance
+    owners = [{covariance.sd_rows[g].parameter for g in pair} for pair in covariance.pairs]
+    offered = sorted(set[str]().union(*owners))
+    named = set(choose(offered, offered, parameters))
+    every = [i for i, own in enumerate(owners) if own <= named or named <= own]
+    if not every:
+        raise InputError(f"No two of {', '.join(sorted(named))} are correlated in this fit.")
+    intervals = [
+        np.quantile(fit.posterior.population[row.name], [0.5, 0.05, 0.95])
+        for row in covariance.pair_rows
+    ]
+    shown = every
+    if parameters is None:
+        strongest = sorted(every, key=lambda i: -abs(intervals[i][0]))
+        shown = sorted(strongest[: min(_MOST_PAIRS, canvas.most_panels(width, rows=3))])
+
+    people, centres, roots = _by_sd(population, hyper, fit.posterior.theta)
+    angles = np.linspace(0, 2 * np.pi, 65)
+    circle = _RADIUS * np.array([np.cos(angles), np.sin(angles)])
+    figure, grid = canvas.panels(len(shown), height=1.9, widest=2.6, width=width)
+    keys: dict[str, Any] = {}
+    for axes, i in zip(grid, shown, strict=True):
+        pair = list(covariance.pairs[i])
+        own = roots[:, pair]
+        outlines = centres[:, pair, None] + np.linalg.cholesky(own @ own.mT) @ circle
+        apart = np.pad(outlines, [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)
+        (keys[f"90% of the population, in {len(roots)} draws"],) = axes.plot(
+            *np.hstack(list(apart)), color=BLUE, linewidth=0.5, alpha=0.4
+        )
+        keys["subjects' means"] = marks.dots(axes, people[pair[0]], people[pair[1]], INK)
+        estimate, low, high = intervals[i]
+        title = f"{covariance.pair_rows[i].kind} {estimate:z.2f}"
+        title += f" [{low:z.2f}, {high:z.2f}]" if has_intervals(fit) else ", not converged"
+        first, second = (covariance.sd_names[g] for g in pair)
+        canvas.label(axes, first, second, title)
+    return canvas.finish(
+        figure, keys, counted("Population, with 90% intervals", shown, every, "pairs")
+    )
+
+
+def _by_sd(
+    population: Population, hyper: np.ndarray, theta: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Along a coordinate of each SD: the subjects [G, J], means [n, G] and roots [n, G, d]."""
+    covariance = population.covariance
+    first = np.unique(covariance.sd_of, return_index=True)[1]
+    projection = np.zeros((len(first), population.space.dimension))
+    projection[:, covariance.varying] = covariance.basis[first] * population.sd_units[:, None]
+    average = population.design.mean(axis=0)
+    effects = (population.design - average) @ population.split(hyper)[0].mean(axis=0)
+    mean, root = population.subject_prior(hyper[marks.spaced(len(hyper), _ELLIPSES)], average)
+    return projection @ (theta.mean(axis=1) - effects).T, mean @ projection.T, projection @ root

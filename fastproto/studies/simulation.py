@@ -1,0 +1,137 @@
+"""Simulating agents: from a model's priors, from given values, or as new people like a fit's."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastproto import limits
+from fastproto.data.tasks.task import Task
+from fastproto.data.trials import Trials
+from fastproto.errors import InputError, require_count
+from fastproto.kernels.streams import Streams, resolve_seed
+from fastproto.models.effects.covariates import code_covariates, design_like, subject_columns
+from fastproto.models.model import Model, require_model
+from fastproto.models.population import Hyperparameters
+from fastproto.models.population.sessions import with_retest
+from fastproto.models.population.structure import UNPOOLED, Names, Structure
+from fastproto.models.simulation import (
+    draw_population,
+    draw_values,
+    read_given,
+    simulate_agents,
+    task_for,
+    two_groups,
+    with_covariates,
+)
+
+if TYPE_CHECKING:
+    from fastproto.inference.result import Fit
+
+
+def simulate(
+    model: "Model | Fit",
+    task: Task | Trials | None = None,
+    *,
+    n: int = 1,
+    params: Mapping[str, Any] | None = None,
+    pooling: str = "none",
+    effect: Mapping[str, Any] | None = None,
+    correlated: bool | Names = False,
+    shared: Names = (),
+    reliability: str | None = None,
+    seed: int | None = None,
+) -> Trials:
+    """Simulate n agents, each on its own schedule. Agent i depends on the seed and i alone.
+
+        agents = fp.simulate(fp.Prototype(), fp.Task.shepard(2), n=20, params={"r": 2}, seed=1)
+        new_people = fp.simulate(fit, n=100, seed=1)
+
+    Args:
+        model: a model, or a fit. The agents of a fit are new people from one posterior draw of its
+            population, with the covariates of its subjects or of the trials given as the task.
+        task: by default the fit's trials or the model's own task, which for a learner is
+            `Task.kruschke()`. With trials, the agents take the subjects' sequences in turn.
+        params: one value, or n, for each parameter. Any left out is drawn from its prior.
+        pooling: with ``"partial"`` the agents come from one population, and `params` holds its
+            parameters, such as ``pop_log_r_mean`` and ``pop_log_r_sd``.
+        effect: for a population, puts the agents in groups A and B by turns, in the column
+            ``group``. It gives B minus A on the unconstrained scale, such as ``{"log_r": 0.5}``;
+            the parameters that it leaves out do not differ.
+        correlated, shared: as in `fit`. Give a correlation in `params` under its name in a summary,
+            such as ``correlation_log_r_with_log_q``. If you give some, the others are zero.
+        reliability: as in `fit`, with values such as ``reliability_log_r`` in `params`. A task
+            without that column is run twice, as sessions 1 and 2.
+
+    Returns:
+        Trials, ready to fit. ``.to_frame()`` is their table and ``.params`` the true parameters.
+    """
+    structure = Structure.read(pooling, (), correlated, shared, reliability)
+    if not isinstance(params, Mapping | None):
+        raise InputError(f"params must be a dict of values by name; got {params!r}.")
+    seed, params = resolve_seed(seed), params or {}
+    if not isinstance(model, Model):
+        if hasattr(model, "posterior") and (structure != UNPOOLED or effect is not None):
+            raise InputError(
+                "A fit brings its own population. Leave out pooling, effect, correlated, shared "
+                "and reliability, or simulate fit.model instead."
+            )
+        return _new_people(model, task, n, params, Streams.from_seed(seed, 1))
+    model, task = structure.settle_task(model, task_for(model, task))
+    n, layout = _count_agents(n, task), model.task_layout(task)
+    if effect is not None and pooling != "partial":
+        raise InputError("effect is a difference within a population. Add pooling='partial'.")
+    if pooling != "none":
+        groups, stream = two_groups(n, effect), Streams.from_seed(seed, 1)
+        population = Hyperparameters(model, layout, code_covariates(n, groups), structure)
+        truth, values = draw_population(population, stream, params=params, effect=effect)
+        trials = simulate_agents(model, task, values, stream.split(n))
+        return replace(with_covariates(trials, groups), population_truth=truth)
+    streams, given = Streams.from_seed(seed, n), read_given(model, layout, params)
+    return simulate_agents(model, task, draw_values(model, task, streams, given), streams)
+
+
+def _new_people(
+    fit: "Fit", task: Task | Trials | None, n: int, params: Mapping[str, Any], stream: Streams
+) -> Trials:
+    # Imported on first use, so that simulating a model starts quickly.
+    from fastproto.checks.new_subjects import fitted_population, on_fitted_scale
+    from fastproto.inference.result import Fit
+    from fastproto.studies.rounds.fitted import any_draw, model_and_task, subject_of
+
+    if not isinstance(fit, Fit):
+        require_model(fit)
+    population, hyper = fitted_population(fit)
+    people = fit.trials  # whose covariates the agents take
+    if isinstance(task, Trials):
+        task = people = on_fitted_scale(fit, task)
+    elif isinstance(task, Task) and not task.is_own:
+        task = replace(task, layout=replace(task.layout, rt_scale=people.layout.rt_scale))
+        if column := fit.structure.reliability:
+            task = with_retest(task, column)
+    model, task = model_and_task(fit, task)
+    turns = subject_of(np.arange(_count_agents(n, task)), people.n_subjects)
+    truth, values = draw_population(
+        population,
+        stream,
+        params=params,
+        effect=None,
+        hyper=hyper[any_draw(stream, len(hyper))[0]],
+        design=design_like(fit.trials, fit.covariates, people)[turns],
+    )
+    trials = simulate_agents(model, task.for_agents(turns), values, stream.split(len(turns)))
+    columns = subject_columns(people, fit.covariates).items()
+    trials = with_covariates(trials, {str(x): cells.array.take(turns) for x, cells in columns})
+    return replace(trials, population_truth=truth)
+
+
+def _count_agents(n: int, task: Task) -> int:
+    n = require_count("n", n, most=limits.SUBJECTS)
+    if n * task.n_trials > limits.ROWS:
+        raise InputError(
+            f"n is limited to {limits.ROWS // task.n_trials:,} agents of {task.n_trials:,} trials, "
+            f"since at most {limits.ROWS:,} trials are held at once; got {n:,}. Simulate in "
+            "parts, each with its own seed."
+        )
+    return n
