@@ -120,6 +120,7 @@ MODEL: Flags = {
     "bias": _switch("fit a bias for each category"),
     "priors": _flag("such as 'log_r=Normal(0,2)', or chapter", v.priors, "NAME=PRIOR"),
     "fixed": _values("hold parameters, such as q=0"),
+    "sphericity": _switch("assume that people differ equally in every pair of conditions"),
     "depends_on": _flag(
         "vary within a subject, such as 'log_r=session*load'; session alone varies all",
         v.dependencies,

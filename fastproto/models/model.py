@@ -70,6 +70,7 @@ class Model(ABC):
         fixed: a value for each parameter that should not be fitted.
         depends_on: for each parameter that varies within a subject, the columns that it follows.
             Columns alone, as in ``"session"``, are given to every free parameter.
+        sphericity: assume that people differ equally in every pair of a term's groups.
         codings: the groups, or the mean and SD, of each of those columns. `settle` sets them.
     """
 
@@ -80,6 +81,7 @@ class Model(ABC):
     priors: Mapping[str, Prior] = field(default_factory=dict)
     fixed: Mapping[str, Any] = field(default_factory=dict)
     depends_on: Any = field(default_factory=dict)
+    sphericity: bool = False
     codings: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def __init_subclass__(cls) -> None:
@@ -101,6 +103,7 @@ class Model(ABC):
             priors = free_chapter_priors(self)
         object.__setattr__(self, "priors", _by_name("priors", priors))
         object.__setattr__(self, "depends_on", read_depends_on(plain(self.depends_on)))
+        require_choice("sphericity", self.sphericity, (False, True))
         if not all(isinstance(x, tuple) and len(x) == 3 for x in self.codings.values()):
             raise InputError(f"codings is set by a fit, so leave it out; got {self.codings!r}.")
 

@@ -89,14 +89,17 @@ def is_spec(value: object) -> bool:
 def _former_defaults(kind: type[Model], options: Spec, stored_format: int) -> dict[str, Any]:
     """The options that keep a stored model's meaning, where a default has changed since."""
     family = next(filter(is_built_in, kind.__mro__)).__name__
+    former: dict[str, Any] = {}
     if family == "Exemplar" and stored_format == 1:
-        return {"similarity": "mean"}
+        former["similarity"] = "mean"
+    if stored_format < 3 and any(len(x) > 2 for x, *_ in options.get("codings", {}).values()):
+        former["sphericity"] = True
     if family == "Confidence" and stored_format < 3:
         # The two codings agree for numeric predictors, and for two groups of equal size.
         scales = options["scales"].values()
         if any(groups and list(shares) != [0.5, 0.5] for groups, shares, _ in scales):
-            return {"contrasts": "weighted"}
-    return {}
+            former["contrasts"] = "weighted"
+    return former
 
 
 def _classes(spec: Spec) -> list[type[Model]]:

@@ -257,6 +257,8 @@ def _stored_model(
 def _model(spec: Spec, record: dict[str, Any], layout: Layout, version: int) -> Model:
     """The model as it was fitted, with the priors of that time whatever the defaults are now."""
     model = model_from_spec(spec, layout=layout, stored_format=version)
+    if version < 3 and record["pooling"] == "none":
+        model = _without_sphericity(model)
     then = {name: Prior.from_spec(x) for name, x in record["parameters"].items()}
     now = {p.name: p.prior for p, _ in model.space(layout).free}
     if list(then) != list(now):
@@ -266,3 +268,9 @@ def _model(spec: Spec, record: dict[str, Any], layout: Layout, version: int) -> 
         )
     changed = {name: prior for name, prior in then.items() if prior != now[name]}
     return replace(model, priors={**model.priors, **changed}) if changed else model
+
+
+def _without_sphericity(model: Model) -> Model:
+    """An unpooled fit never assumed it, so its group table need not."""
+    inner = {name: _without_sphericity(x) for name, x in model.inner_models.items()}
+    return replace(model, sphericity=False, **inner)

@@ -56,7 +56,8 @@ class Hyperparameters:
         self.structure, self.shared = structure, structure.shared_in(self.space)
         column, correlated = structure.reliability, structure.correlated_in(self.space)
         sessions = find_sessions(model, layout, column, self.shared) if column else NO_SESSIONS
-        self.covariance = Covariance(self.space, self.shared, correlated, sessions)
+        sphericity = any(x.sphericity for x in (model, *model.inner_models.values()))
+        self.covariance = Covariance(self.space, self.shared, correlated, sessions, sphericity)
         self.affected = structure.affected(self.space, design, trials)
         self._columns, self._coordinates = np.nonzero(self.affected)
         self.effect_sd = np.array(
@@ -68,7 +69,10 @@ class Hyperparameters:
     @property
     def is_independent(self) -> bool:
         """Whether every coordinate varies by itself between subjects, and has every covariate."""
-        return bool(self.affected.all()) and not (self.shared or self.covariance.pairs)
+        covariance = self.covariance
+        return bool(self.affected.all()) and not (
+            self.shared or covariance.pairs or covariance.terms
+        )
 
     @property
     def is_complete(self) -> bool:
@@ -103,7 +107,8 @@ class Hyperparameters:
         owner = np.full(self.space.dimension, -1)
         owner[self.covariance.varying] = self.covariance.sd_of
         correlations = np.full(len(self.covariance.pairs), -2)
-        owners = np.concatenate([owner[self._coordinates], groups, correlations])
+        terms = [np.full(x.at.stop - x.at.start, x.sd) for x in self.covariance.terms]
+        owners = np.concatenate([owner[self._coordinates], groups, correlations, *terms])
         return [np.flatnonzero(owners == group) for group in np.unique(owners)]
 
     # The subjects, given the population.

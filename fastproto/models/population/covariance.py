@@ -8,6 +8,9 @@ and Joe 2009).
 With sessions, that is the covariance of a parameter's values in the sessions, which are a linear
 map of its average and its shifts. The coordinates of a vector that has one SD also have one
 correlation between two sessions, so that no result depends on their basis.
+
+The contrasts of a term with three or more groups have a covariance of their own (see `contrasts`),
+whose unconstrained form comes last in ``u``.
 """
 
 import math
@@ -19,9 +22,10 @@ from scipy import special
 
 from fastproto.kernels.streams import Streams
 from fastproto.models.parameters import Parameter, Space
+from fastproto.models.population.contrasts import MOST_CONTRASTS, ContrastCovariance
 from fastproto.models.population.rows import Row
 from fastproto.models.population.sessions import NO_SESSIONS, Sessions
-from fastproto.models.supports import contrast_basis
+from fastproto.models.supports import Differences, contrast_basis
 
 LKJ_SHAPE = 2.0
 
@@ -55,6 +59,7 @@ class Covariance:
         pairs: [P, 2] the two SDs of each correlation, in the order of ``u``.
         pair_rows: [P] what each correlation is reported as.
         shapes: [P] each partial correlation has the prior Beta(shape, shape) on (−1, 1).
+        terms: the covariance of the contrasts of each term that is not taken to be spherical.
         size: the length of ``u``.
     """
 
@@ -64,6 +69,7 @@ class Covariance:
         shared: Collection[str],
         correlated: Collection[str],
         sessions: Sessions = NO_SESSIONS,
+        sphericity: bool = False,
     ) -> None:
         free = {p.name: (p, at) for p, at in space.free if p.name not in shared}
         self.sessions = sessions
@@ -100,6 +106,14 @@ class Covariance:
         self._from_sessions = np.linalg.inv(self.basis)
         self._correlate(correlated)
         self.size = len(owners) + len(self.pairs)
+        self._partials = slice(len(owners), self.size)
+        self.terms: list[ContrastCovariance] = []
+        for g, (row, p) in enumerate(owners.items()):
+            k = len(p.support.mixing) if isinstance(p.support, Differences) else 1
+            if 1 < k <= MOST_CONTRASTS and not (sphericity or row.other):
+                places = np.flatnonzero(self.sd_of == g).reshape(k, -1)
+                self.terms.append(ContrastCovariance(g, places, self.size))
+                self.size = self.terms[-1].at.stop
 
     def _correlate(self, correlated: Collection[str]) -> None:
         """Set the blocks: one of the `correlated` parameters, and one of each other's sessions."""
@@ -145,12 +159,18 @@ class Covariance:
         return (factor @ factor.mT)[..., self._rows, self._columns]
 
     def unconstrain(self, sd: np.ndarray, correlations: np.ndarray) -> np.ndarray:
-        """The inverse of `sd` and `correlations`. It raises `LinAlgError` for impossible ones."""
+        """The inverse of `sd` and `correlations`, with every term spherical.
+
+        It raises `LinAlgError` for impossible correlations.
+        """
         factor = np.linalg.cholesky(self._matrix(correlations) + self._matrix(correlations, 0).mT)
         left = np.square(factor)[..., ::-1].cumsum(axis=-1)[..., ::-1]
         at = (..., self._rows, self._columns)
+        u = np.zeros((*sd.shape[:-1], self.size))
         with np.errstate(divide="ignore"):
-            return np.concatenate([np.log(sd), np.arctanh(factor[at] / np.sqrt(left[at]))], axis=-1)
+            u[..., : sd.shape[-1]] = np.log(sd)
+        u[..., self._partials] = np.arctanh(factor[at] / np.sqrt(left[at]))
+        return u
 
     def _matrix(self, lower: np.ndarray, diagonal: float = 1.0) -> np.ndarray:
         """[..., G, G] with ``lower[..., P]`` below the diagonal and zeros above it."""
@@ -162,7 +182,7 @@ class Covariance:
 
     def _correlation_factor(self, u: np.ndarray) -> np.ndarray:
         """[..., G, G] the lower Cholesky factor of Ω."""
-        partial = self._matrix(np.tanh(u[..., len(self.sd_names) :].clip(-15, 15)))
+        partial = self._matrix(np.tanh(u[..., self._partials].clip(-15, 15)))
         partial[..., 1:] *= np.sqrt(1 - np.square(partial[..., :-1])).cumprod(axis=-1)
         return partial
 
@@ -176,7 +196,7 @@ class Covariance:
 
         The determinant leaves out that of `basis`, which is constant.
         """
-        if not self.pairs and not self.sessions.shifts:
+        if not (self.pairs or self.terms):
             log_sd = u.take(self.sd_of, axis=-1)
             return np.exp(-2 * log_sd)[..., None] * np.eye(len(self.sd_of)), -log_sd.sum(axis=-1)
         whitener = self._embedded(u, inverse=True) / self.sd(u)[..., None, self.sd_of]
@@ -186,18 +206,21 @@ class Covariance:
 
     def _embedded(self, u: np.ndarray, *, inverse: bool) -> np.ndarray:
         """The Cholesky factor of the correlations of all v coordinates, or its inverse."""
-        if not self.pairs:
-            return np.eye(len(self.varying))
-        factor = self._correlation_factor(u)
-        factor = np.linalg.inv(factor) if inverse else factor
-        return factor[..., self.sd_of[:, None], self.sd_of] * self._same_slot
+        whole = np.tile(np.eye(len(self.varying)), (*u.shape[:-1], 1, 1))
+        if self.pairs:
+            factor = self._correlation_factor(u)
+            factor = np.linalg.inv(factor) if inverse else factor
+            whole = factor[..., self.sd_of[:, None], self.sd_of] * self._same_slot
+        for term in self.terms:
+            term.place(np.linalg.inv(term.factor(u)) if inverse else term.factor(u), whole)
+        return whole
 
     def log_prior(self, u: np.ndarray, *, jacobian: bool) -> np.ndarray:
         """[...] the normalised log density of u or, without `jacobian`, of the SDs and Ω."""
-        log_sd, y = u[..., : len(self.sd_names)], u[..., len(self.sd_names) :]
+        log_sd, y = u[..., : len(self.sd_names)], u[..., self._partials]
         total = np.log(self.sd_rate).sum() - np.exp(log_sd) @ self.sd_rate
         if jacobian:
-            total = total + log_sd.sum(axis=-1)
+            total = total + log_sd.sum(axis=-1) + sum(term.log_prior(u) for term in self.terms)
         if self.pairs:
             power = self.shapes if jacobian else LKJ_SHAPE - 1
             constant = special.betaln(0.5, self.shapes).sum()
@@ -211,7 +234,11 @@ class Covariance:
             for label, size in (("sd", len(self.sd_names)), ("correlation", len(self.pairs)))
         )
         partial = special.logit(special.betaincinv(self.shapes, self.shapes, partial)) / 2
-        return np.concatenate([np.log(-np.log1p(-sd) / self.sd_rate), partial], axis=-1)
+        parts = [np.log(-np.log1p(-sd) / self.sd_rate), partial]
+        for term in self.terms:
+            uniforms = streams.fork(f"term {term.sd}").uniform(n * term.k**2)
+            parts.append(term.draw(uniforms.reshape(len(streams), n, term.k, term.k)))
+        return np.concatenate(parts, axis=-1)
 
     def estimate(self, residuals: np.ndarray) -> np.ndarray:
         """u[..., size] with the SDs of ``residuals[..., v, J]``, and with no correlation."""
@@ -233,8 +260,29 @@ class Covariance:
         sd = np.sqrt(squares / rng.chisquare(freedom, squares.shape))
         accepted = rng.standard_exponential(sd.shape) > self.sd_rate * (sd - old_sd)
         accepted[:, self._rows] = accepted[:, self._columns] = False
+        for term in self.terms:
+            accepted[:, term.sd] = False
+            self._update_term(term, new, residuals[:, term.coordinates], rng)
         np.copyto(new[:, : len(self.sd_names)], np.log(sd), where=accepted)
         return self._update_correlated(new, residuals, rng) if self.pairs else new
+
+    def _update_term(
+        self, term: ContrastCovariance, u: np.ndarray, own: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        """Update a term's SD and W in place, given its residuals ``own[B, k, n, J]``."""
+        if own[0, 0].size <= term.k + 1:
+            return
+        root = _inverse_wishart_root(own.reshape(len(u), term.k, -1), rng)
+        new, root = u.copy(), np.linalg.cholesky(root @ root.mT)
+        new[:, term.sd] = np.log(np.linalg.matrix_norm(root) / math.sqrt(term.k))
+        new[:, term.at] = term.unconstrain(root)
+        before, after = (
+            term.k * np.log(term.factor(x).diagonal(0, 1, 2)).sum(axis=1)
+            - (term.k - 1) * x[:, term.sd]
+            - self.sd_rate[term.sd] * np.exp(x[:, term.sd])
+            for x in (u, new)
+        )
+        np.copyto(u, new, where=(rng.standard_exponential(len(u)) > before - after)[:, None])
 
     def _update_correlated(
         self, u: np.ndarray, residuals: np.ndarray, rng: np.random.Generator
