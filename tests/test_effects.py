@@ -309,16 +309,18 @@ def pooled_density(order, cells, sd):
     values["w_load_low_vs_high"] = np.diff(cells, axis=2).mean(axis=(1, 2))
     values["w_part_by_load"] = np.diff(by_part, axis=2).reshape(3, -1)
     theta = population.space.unconstrain(values)
-    mean, sds = theta[:1] / 2, np.full(len(population.sd_names), sd)
-    total = population.log_prior(population.join(mean, sds)) + norm.logpdf(theta, mean, sd).sum()
-    return total + model.bind(trials).likelihood(theta[:, None]).sum(), population.sd_names
+    covariance, mean = population.covariance, theta[:1] / 2
+    spherical = covariance.unconstrain(np.full(len(covariance.sd_names), sd), np.empty(0))
+    total = population.log_prior(population.join(mean, spherical))
+    total += norm.logpdf(theta, mean, sd).sum()
+    return total + model.bind(trials).likelihood(theta[:, None]).sum(), covariance.sd_names
 
 
 def test_no_density_depends_on_which_group_comes_first(monkeypatch):
     cells = np.random.default_rng(1).normal(size=(3, 3, 2, 1)) * [1, -1]
     (first, names), *others = (pooled_density(x, cells, 0.7) for x in ("abc", "bca", "cba"))
     assert_allclose([density for density, _ in others], first)
-    assert names[3:] == [f"pop_w_{x}_sd" for x in ("part", "load_low_vs_high", "part_by_load")]
+    assert names[3:] == [f"w_{x}" for x in ("part", "load_low_vs_high", "part_by_load")]
 
     monkeypatch.setattr(Differences, "mixing", np.eye(2))  # independent shifts from the first
     assert abs(pooled_density("abc", cells, 0.7)[0] - pooled_density("bca", cells, 0.7)[0]) > 1

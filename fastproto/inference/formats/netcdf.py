@@ -272,5 +272,5 @@ def _model(spec: Spec, record: dict[str, Any], layout: Layout, version: int) -> 
 
 def _without_sphericity(model: Model) -> Model:
     """An unpooled fit never assumed it, so its group table need not."""
-    inner = {name: _without_sphericity(x) for name, x in model.inner_models.items()}
+    inner: dict[str, Any] = {k: _without_sphericity(x) for k, x in model.inner_models.items()}
     return replace(model, sphericity=False, **inner)
