@@ -38,7 +38,7 @@ def for_numba(program: Program, interface: Interface, options: Options, *, simd:
     program = reuse.hoist(reuse.tabulate(program, interface, options.changing), interface)
     program = simplify.widen_integers(dependence.remove_dead_code(program), 64)
     program = dependence.annotate(program)
-    return verify(predication.predicate(program) if simd else program)
+    return verify(simplify.unswitch(predication.predicate(program)) if simd else program)
 
 
 def for_stan(program: Program) -> Program:

@@ -214,7 +214,7 @@ class Module:
             case Var():
                 return self.name(x)
             case Load(buffer, index) if any(map(self.varies, index)):
-                return f"divergent.gather({self.cell(x)})"
+                return f"divergent.gather({self.cell(x)}, own)"
             case Load(buffer, index):
                 lane = "" if self.varies(buffer) else ", 0"
                 return f"{self.name(buffer)}[{self.code(flat_index(index, buffer.shape))}{lane}]"

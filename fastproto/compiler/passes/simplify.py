@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fastproto import limits
 from fastproto.compiler import ir
-from fastproto.compiler.interface import INPUT_RANGES
+from fastproto.compiler.interface import CAPACITY, INPUT_RANGES
 from fastproto.compiler.ir import (
     Apply,
     Assign,
@@ -52,6 +52,20 @@ def remove_implicit_checks(program: Program) -> Program:
         return () if isinstance(x, Check) and not x.explicit else (x,)
 
     return program.map(lambda block: ir.transform(block, prune))
+
+
+def unswitch(program: Program) -> Program:
+    """Move a branch on the capacity of a growing axis out of the loop that holds it."""
+
+    def split(x: ir.Statement) -> Block:
+        for i, inner in enumerate(x.body if isinstance(x, Loop) else ()):
+            if isinstance(inner, If) and {*ir.symbols(inner.test)} <= {*CAPACITY.values()}:
+                paths = inner.body, inner.orelse
+                yes, no = (replace(x, body=x.body[:i] + path + x.body[i + 1 :]) for path in paths)  # type: ignore[union-attr, call-arg]
+                return (If(inner.test, (yes,), (no,), x.line),)
+        return (x,)
+
+    return program.map(lambda block: ir.transform(block, split))
 
 
 def cancel_logarithms(program: Program) -> Program:

@@ -8,10 +8,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastproto.kernels.lanes import Lanes, Rows, _call, _intrinsic
-from fastproto.kernels.lanes.vector_types import DOUBLE, LanesType, define, emit_splat
-
-_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+from fastproto.kernels.jit import inlined
+from fastproto.kernels.lanes import Lanes, Rows, _call, _intrinsic, lane_count
+from fastproto.kernels.lanes.vector_types import DOUBLE, LanesType, define
 
 
 def floor(x: Lanes) -> Lanes:
@@ -41,40 +40,26 @@ def stack(_: Any, like: Any, count: Any) -> Any:
     return (like(like, count), emit) if isinstance(count, types.IntegerLiteral) else None
 
 
-def _addresses(builder: Any, signature: Any, rows: Any, row: Any) -> tuple[Any, Any]:
-    """The address of each lane's number, and a mask of all lanes."""
-    stride, width = (kind.width for kind in signature.args[:2])
-    whole = ir.VectorType(_INT64, width)
-    index = builder.sext(builder.fptosi(row, ir.VectorType(_INT32, width)), whole)
-    lanes = whole([8 * (k % stride) for k in range(width)])
-    offset = builder.add(builder.mul(index, whole([8 * stride] * width)), lanes)
-    found = builder.add(emit_splat(builder, width, builder.ptrtoint(rows, _INT64)), offset)
-    every = ir.VectorType(ir.IntType(1), width)([1] * width)
-    return builder.inttoptr(found, ir.VectorType(DOUBLE.as_pointer(), width)), every
+@inlined
+def gather(rows: Rows, row: Lanes, like: Rows) -> Lanes:
+    """In each lane, that lane of the row that it names. Rows of one number serve every lane.
+
+    This loop is faster than the processor's own gather instruction.
+    """
+    found: Rows = stack(like, 1)  # type: ignore[call-arg]
+    found[0] = row
+    for k in range(lane_count(like)):
+        found[0, k] = rows[int(found[0, k]), k % lane_count(rows)]
+    return found[0]
 
 
-@intrinsic
-def gather(_: Any, rows: Rows, row: Lanes) -> Any:
-    """In each lane, that lane of the row that it names. Rows of one number serve every lane."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        addresses, every = _addresses(builder, signature, *values)
-        name, kind = f"llvm.masked.gather.v{row.width}f64.v{row.width}p0", values[1].type
-        return _intrinsic(builder, name, kind, addresses, _INT32(8), every, kind(None))
-
-    return row(rows, row), emit
-
-
-@intrinsic
-def scatter(_: Any, rows: Rows, row: Lanes, x: Lanes) -> Any:
+@inlined
+def scatter(rows: Rows, row: Lanes, x: Lanes) -> None:
     """Write each lane of x into that lane of the row that it names."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        addresses, every = _addresses(builder, signature, *values[:2])
-        name = f"llvm.masked.scatter.v{row.width}f64.v{row.width}p0"
-        _intrinsic(builder, name, ir.VoidType(), values[2], addresses, _INT32(8), every)
-
-    return types.none(rows, row, x), emit
+    given: Rows = stack(rows, 2)  # type: ignore[call-arg]
+    given[0], given[1] = row, x
+    for k in range(lane_count(rows)):
+        rows[int(given[0, k]), k] = given[1, k]
 
 
 def _emit_largest(builder: Any, width: int, x: Any) -> Any:

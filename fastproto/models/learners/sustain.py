@@ -47,6 +47,7 @@ class Sustain(StepLearner):
         "position": ("trial", "feature"),
         "label": ("trial",),
         "weight": ("trial", "category"),
+        "activation": ("trial",),
         "log_activation": ("trial",),
         "_crowding": (),  # Σ activation^competition
     }
@@ -66,39 +67,41 @@ class Sustain(StepLearner):
         self.tuning[:] = 1.0
 
     def weigh(self, x: Any, evidence: Any) -> None:
-        if self.clusters == 0:
-            return
         clusters = range(int(self.clusters))
         attention = (self.tuning / self.tuning.max()) ** self.focus
         attention /= attention.sum()
-        falloff, best = self.tuning * (-1 / self.span), math.log(TINY)
+        falloff, most = self.tuning * (-1 / self.span), TINY
         for j in clusters:
-            activation = attention @ np.exp(falloff * abs(x - self.position[j]))
-            self.log_activation[j] = math.log(activation + TINY)
-            best = max(best, self.log_activation[j])
-        tied = math.log(max(math.exp(best) - TIE, TINY / 2))
-        winner, own, rivals = len(clusters), best, 0.0  # Σ activation^competition, over the best's
+            self.activation[j] = attention @ np.exp(falloff * abs(x - self.position[j])) + TINY
+            most = max(most, self.activation[j])
+        oldest = self.clusters - 1  # of those that tie for the most active
         for j in clusters:
-            rivals += math.exp(self.competition * (self.log_activation[j] - best))
-            if j < winner and self.log_activation[j] >= tied:  # the oldest wins a tie
-                winner, own = j, self.log_activation[j]
-        self.winner = winner = winner if winner < len(clusters) else 0  # as it is only with NaN
-        self.output = math.exp(own + self.competition * (own - best)) / rivals
-        self._crowding = rivals * math.exp(self.competition * min(best, 0.0))
-        evidence[:] = self.consistency * self.output * self.weight[winner]
+            oldest = min(oldest, j if self.activation[j] >= most - TIE else math.inf)
+            self.log_activation[j] = math.log(self.activation[j])
+        best = math.log(most)
+        rivals = sum(math.exp(self.competition * (self.log_activation[j] - best)) for j in clusters)
+        if self.clusters > 0:
+            self.winner = winner = int(oldest)
+            own = self.log_activation[winner]
+            self.output = math.exp(own + self.competition * (own - best)) / rivals
+            self._crowding = rivals * math.exp(self.competition * min(best, 0.0))
+            evidence[:] = self.consistency * self.output * self.weight[winner]
 
     def learn(self, x: Any, category: int) -> None:
-        if self.clusters == 0 or self.label[int(self.winner)] != category:
-            new = int(self.clusters)
-            self.position[new], self.label[new] = x, category
-            self.winner, self.clusters = new, new + 1
+        winner = int(self.winner)
+        recruits = (self.clusters == 0) | (self.label[winner] != category)
+        if recruits:
+            self.winner = winner = int(self.clusters)
+            self.clusters += 1
+            self.label[winner] = category
             self.output = 1 / (1 + self._crowding)  # its activation is 1
-        weight, position = self.weight[int(self.winner)], self.position[int(self.winner)]
-        for k in range(self.n_categories):
-            output = self.output * weight[k]
+        weight, position = self.weight[winner], self.position[winner]
+        for k, old in enumerate(weight):
+            output = self.output * old
             error = max(1 - output, 0.0) if k == category else min(-output, 0.0)
-            weight[k] += self.rate * self.output * error
-        gap = x - position
-        miss = self.tuning * abs(gap) / self.span
-        position += self.rate * gap
-        self.tuning[:] = np.maximum(self.tuning + self.rate * np.exp(-miss) * (1 - miss), TINY)
+            weight[k] = old + self.rate * self.output * error
+        for f, stored in enumerate(position):
+            old = x[f] if recruits else stored
+            position[f] = old + self.rate * (x[f] - old)
+            miss = self.tuning[f] * abs(x[f] - old) * (1 / self.span)
+            self.tuning[f] = max(self.tuning[f] + self.rate * math.exp(-miss) * (1 - miss), TINY)
