@@ -54,6 +54,10 @@ BRANCHES = {
     min((y for y in $V if y > 0.513), default=$R); self.first_above($V, $R)
     [sum(abs(x[f] - self.mean[i, f]) for f in range(2)) for i in range(self.n_categories)][$K]
     sum(math.exp(-self.a * np.abs(self.stimuli[e] - x).sum()) for e in range(self.n_stimuli))
+    np.average($V, weights=x**2); np.interp($R, [-1, 0.3, 2], $V); np.ptp($V); np.var($V, ddof=1)
+    np.nan_to_num(np.sqrt($R + 0.013)); np.heaviside($V + 0.013, 0.5).sum(); np.diff($V).max()
+    np.linalg.inv(np.outer($V, x) / 99 + np.eye(3))[1, 0]; np.append($V, self.seen).mean()
+    np.linalg.cholesky(np.diag(x**2 + 1) + math.sin($R) / 4)[2, 1]; ($M).reshape(-1)[$I % 9]
     np.linalg.det(np.outer($V, $V) / 9 + np.eye(len(x))); x[x > $R + 0.013].sum()
     """,
     "I": """
@@ -62,6 +66,7 @@ BRANCHES = {
     math.floor(2 * math.sin($R) + 0.013); $I if $B else $I; $I & $I; $I | 5; $I ^ $I; $I >> 1
     1 << abs($I) % 4; ($I + 70000) * ($I + 90000) % 7; int(np.argmax($V + TILT))
     len(self.seen[$I :]); sum(1 for y in $V if y > $R + 0.013); ($I) ** 2 % 5
+    len(np.where($V > 0.513)[0]); int(np.argsort($V + TILT)[0])
     """,
     "B": """
     $R < $R + 0.013; $R >= $R + 0.013; $I <= $I; $I > $I; $I == $I; $I != $I; not $B; $B and $B
@@ -71,6 +76,7 @@ BRANCHES = {
     "V": """
     $V + $V; $V * $R; $R - $V; np.tanh($V); np.abs($V); np.where($V > 0.513, $V, $R); ($V)[::-1]
     ($M).mean(axis=0); ($M)[$K]; np.cumsum($V); np.sort($V); special.softmax($V); np.roll($V, $I)
+    np.linspace($R, $R, 3); x[np.argsort(self.w)]; np.isclose($V, x) + 0.5
     np.maximum($V, $V); np.array([$R + f for f in range(self.n_features)]); np.full(len(x), $R)
     np.linalg.norm($M, axis=1) @ self.mean / 9; np.linalg.solve(np.diag(1 + x**2) + 0.1, $V)
     """,

@@ -176,8 +176,8 @@ def test_a_parameter_may_have_any_name(monkeypatch, tmp_path):
 # What cannot be translated. The faulty line of each is marked.
 
 
-def interpolates(self, x, evidence):
-    evidence[0] = np.interp(x[0], [0, 9], [0, 1])  # here
+def contracts(self, x, evidence):
+    evidence[0] = np.einsum("i,i", x, x)  # here
 
 
 def writes_through_a_rebound_view(self, x, evidence):
@@ -192,7 +192,7 @@ def appends(self, x, evidence):
     values.append(x[0])  # here
 
 
-@pytest.mark.parametrize("weigh", [interpolates, writes_through_a_rebound_view, appends])
+@pytest.mark.parametrize("weigh", [contracts, writes_through_a_rebound_view, appends])
 def test_what_stan_lacks_is_refused_by_line(weigh):
     model = type("Faulty", (Kalman,), {"weigh": weigh})()
     for use in (model.stan_program, lambda: fp.crosscheck(model, random_trials(1))):

@@ -158,6 +158,8 @@ def convert(x: Expr, to: Type) -> Expr:
 def apply(op: str, *operands: Expr | float) -> Expr:
     """An operation on operands of any type, with conversions added and literals folded."""
     args = tuple(x if isinstance(x, ir.SCALARS) else const(x) for x in operands)
+    if len(args) != OPERATIONS[op].signature.index(">"):
+        raise TypeError(f"{op} does not take {len(args)} operands.")
     if op == "select" and args[1].type == args[2].type == Type.BOOL:
         test, yes, no = args
         otherwise = no if yes == ir.TRUE else apply("and", apply("not", test), no)

@@ -160,7 +160,7 @@ def unwrap(x: Array) -> Any:
 def store(b: Builder, target: Array, value: Any, *, is_move: bool = False) -> None:
     """``target[...] = value``. As in NumPy, the value is read in full before any is written."""
     if target.buffer is None or (target.buffer in b.borrowed and not is_move):
-        raise b.unsupported("writing to this array. Assign it to a name, with .copy()")
+        raise b.unsupported("writing through a vector of indices, or a view that was rebound")
     if target.buffer.role not in (Role.STATE, Role.LOCAL, Role.OUTPUT):
         raise b.error(
             f"A step may change only the learner's state, and {target.buffer.name!r} is read-only."

@@ -101,7 +101,14 @@ def _reversed(b: Builder, iterable: Any) -> Items:
 def _each(rule: Rule | str) -> Rule:
     """An operation, or a rule on scalars, for each element."""
     rule = partial(apply, rule) if isinstance(rule, str) else rule
-    return lambda b, *values: elementwise(b, rule, *values)
+
+    def each(b: Builder, *values: Any) -> Any:
+        try:
+            return elementwise(b, rule, *values)
+        except TypeError:  # such as a ufunc's third argument, which is its output
+            raise b.unsupported("this number of arguments") from None
+
+    return each
 
 
 def _inlined(function: Rule) -> Rule:
@@ -267,6 +274,8 @@ def _norm(b: Builder, x: Any, ord: Any = None, axis: Any = None, keepdims: Any =
 
 def _matmul(b: Builder, left: Any, right: Any) -> Any:
     x, y = as_array(b, left), as_array(b, right)
+    if not (x.shape and y.shape):
+        return elementwise(b, partial(apply, "mul"), x, y)
     if not {len(x.shape), len(y.shape)} <= {1, 2}:
         raise b.unsupported("a product of anything but vectors and matrices")
     arrays.common_length(b, x.shape[-1], y.shape[0])
@@ -352,6 +361,14 @@ def _concatenate(b: Builder, parts: Any) -> Array:
     return new
 
 
+def _where(b: Builder, condition: Any, yes: Any = None, no: Any = None) -> Any:
+    if yes is not None:
+        return elementwise(b, partial(apply, "select"), condition, yes, no)
+    if len((mask := as_array(b, condition)).shape) != 1:
+        raise b.unsupported("the positions in anything but a vector")
+    return (arrays.nonzero(b, mask),)
+
+
 def _is_different(x: Expr, y: Expr) -> Expr:
     return apply("not", apply("eq", x, y))
 
@@ -374,7 +391,7 @@ def _table() -> dict[Any, Rule]:
         "not": (np.logical_not,),
         lambda x, floor: apply("max", x, floor): (lanes.at_least,),
         lambda x, ceiling: apply("min", x, ceiling): (lanes.at_most,),
-        "select": (where, np.where),
+        "select": (where,),
         "pow": (math.pow, np.float_power),
         _ceil: (np.ceil,),
         _is_finite: (math.isfinite, np.isfinite),
@@ -406,12 +423,13 @@ def _table() -> dict[Any, Rule]:
     table |= {f: _each(rule) for rule, functions in each.items() for f in functions}
     table |= {f: _inlined_each(x) for x, functions in inlined_each.items() for f in functions}
     for home, names in {
-        np: "outer eye diag trace diff roll",
+        np: "outer eye diag trace diff roll average linspace searchsorted interp nan_to_num "
+        "isclose heaviside",
         np.linalg: "solve inv det slogdet cholesky",
     }.items():
         table |= {getattr(home, x): _inlined(getattr(prelude, x)) for x in names.split()}
     for home, names in {
-        np: "argmax argmin mean median cumsum",
+        np: "argmax argmin mean median cumsum ptp",
         special: "logsumexp softmax log_softmax",
     }.items():
         table |= {getattr(home, x): _along(getattr(prelude, x)) for x in names.split()}
@@ -436,6 +454,7 @@ def _table() -> dict[Any, Rule]:
         (np.round,): _rounded,
         (math.log,): _log,
         (np.clip,): _clip,
+        (np.where, np.nonzero): _where,
         (min,): partial(_extreme, min),
         (max,): partial(_extreme, max),
         (sum, math.fsum): _inlined(prelude.total),

@@ -1,13 +1,16 @@
 """Library functions that are written in Python, and inlined like a user's own.
 
-So each is written once, and runs in every back end. `library` says what each stands for. They have
-no annotations of substance, because the compiler types them anew at each call.
+So each is written once, and runs in every back end. `library` says what each stands for. The
+compiler types them anew at each call.
 """
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
+
+LARGEST = sys.float_info.max
 
 # Python's reductions, over any iterable.
 
@@ -117,6 +120,10 @@ def argmax(x: Any) -> Any:
 
 def argmin(x: Any) -> Any:
     return argmax(-1.0 * x)
+
+
+def ptp(x: Any) -> Any:
+    return np.max(x) - np.min(x)
 
 
 def mean(x: Any) -> Any:
@@ -258,3 +265,34 @@ def cholesky(a: Any) -> Any:
             rest = a[i, j] - sum(lower[i, k] * lower[j, k] for k in range(j))
             lower[i, j] = math.sqrt(rest) if i == j else rest / lower[j, j]
     return lower
+
+
+def average(a: Any, *, weights: Any = None) -> Any:
+    return np.mean(a) if weights is None else np.sum(np.asarray(a) * weights) / np.sum(weights)
+
+
+def linspace(start: Any, stop: Any, num: Any = 50) -> Any:
+    return start + np.arange(num) * ((stop - start) / max(num - 1, 1))
+
+
+def searchsorted(a: Any, v: Any) -> Any:
+    return np.sum(np.asarray(a) < np.asarray(v)[..., None], axis=-1)
+
+
+def interp(x: Any, xp: Any, fp: Any) -> Any:
+    xs, ys = np.asarray(xp), np.asarray(fp)
+    right = np.clip(searchsorted(xs, x), 1, len(xs) - 1)
+    share = np.clip((x - xs[right - 1]) / (xs[right] - xs[right - 1]), 0, 1)
+    return ys[right - 1] + share * (ys[right] - ys[right - 1])
+
+
+def nan_to_num(x: Any, *, nan: Any = 0.0) -> Any:
+    return np.where(np.isnan(x), nan, np.clip(x, -LARGEST, LARGEST))
+
+
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    return (a == b) | ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b))
+
+
+def heaviside(x: Any, at_zero: Any) -> Any:
+    return np.where(x == 0, at_zero, np.maximum(np.sign(x), 0.0))

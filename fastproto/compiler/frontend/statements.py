@@ -263,6 +263,7 @@ class Statements(Expressions):
             case ast.Subscript(owner, index):
                 array, key = self.values([owner, index])
                 array = arrays.as_array(self, array)
+                key = (key,) if isinstance(key, ListDisplay) else key
                 if isinstance(key, Array) and key.type == Type.BOOL:
                     return array, key
                 return arrays.subscript(
