@@ -231,7 +231,7 @@ def crosscheck(
     find_cmdstan()
     ours, seconds = timed(sampler)  # this fit compiles the kernels, and the scoring compiles Stan
     difference, theirs, stan_seconds = _likelihood_difference(ours), None, np.nan
-    if not model.has_jumps:
+    if not ours.bound.has_jumps:
         (ours, seconds), (theirs, stan_seconds) = timed(sampler), timed("stan")
     return Crosscheck(
         fit=ours,

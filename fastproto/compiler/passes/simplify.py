@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from fastproto import limits
 from fastproto.compiler import ir
@@ -57,11 +58,11 @@ def remove_implicit_checks(program: Program) -> Program:
 def unswitch(program: Program) -> Program:
     """Move a branch on the capacity of a growing axis out of the loop that holds it."""
 
-    def split(x: ir.Statement) -> Block:
+    def split(x: Any) -> Block:
         for i, inner in enumerate(x.body if isinstance(x, Loop) else ()):
             if isinstance(inner, If) and {*ir.symbols(inner.test)} <= {*CAPACITY.values()}:
                 paths = inner.body, inner.orelse
-                yes, no = (replace(x, body=x.body[:i] + path + x.body[i + 1 :]) for path in paths)  # type: ignore[union-attr, call-arg]
+                yes, no = (replace(x, body=x.body[:i] + path + x.body[i + 1 :]) for path in paths)
                 return (If(inner.test, (yes,), (no,), x.line),)
         return (x,)
 
