@@ -227,3 +227,16 @@ def test_a_declaration_overrides_the_search_and_smooth_code_needs_none():
     trials, declared = random_trials(1), type("Smooth", (Threshold,), {"has_jumps": False})
     assert not declared(drop=0.5).bind(trials).has_jumps
     assert not type("Own", (fp.Alcove,), {})().possible_jumps(trials.layout)
+
+
+def test_a_class_method_does_not_make_the_program_look_stale():
+    class Scaled(Late):
+        @classmethod
+        def scale(cls, value):
+            return 2 * value
+
+        def weigh(self, x, evidence):
+            evidence[0] = self.scale(self.pull)
+
+    model, layout = Scaled(), random_trials(1).layout
+    assert model._runner(layout) is model._runner(layout)
