@@ -48,6 +48,11 @@ class BoundModel:
             may_jump(self.model, self.trials.layout) and likelihood_jumps(self)
         )
 
+    @cached_property
+    def cost(self) -> float:
+        """The work of scoring the trials once, where an ordinary trial counts as 1."""
+        return float(self.model.cost(self.trials))
+
     # At unconstrained points.
 
     def likelihood(self, theta: np.ndarray) -> np.ndarray:

@@ -332,7 +332,7 @@ class Model(ABC):
         values, n = bound.model.read_params(trials, params)
         threads = worker_count(workers)
         # Less than a block is not worth a thread.
-        size = max(-(-n // threads), block_size(bound.model.cost(trials), BLOCK_CELLS, multiple=64))
+        size = max(-(-n // threads), block_size(bound.cost, BLOCK_CELLS, multiple=64))
         # A value takes about four numbers: its parameters, their copy for the kernel, its total.
         size = min(size, block_size(4 * trials.n_subjects, CACHE_CELLS, multiple=64))
         columns = (len(trials),) if pointwise else (trials.n_subjects,) if by_subject else ()
