@@ -12,6 +12,7 @@ from fastproto.cli.parser import TASK, TRIALS, flag
 from fastproto.errors import InputError
 from fastproto.files import FIT
 
+_OF_BANDIT = ("win", "loss", "sd")
 _OF_TABLE = ("features", "category", "standardize", "frequency")
 
 
@@ -68,14 +69,16 @@ def read_task(
     if "blocks" in args:
         refuse(args, ["trials"], "and --blocks both give the length. Keep one.")
     task = _named_task(args, model)
-    if not task.layout.features:
+    if not task.layout.reward_scale:
+        refuse(args, ["reverse_every"], "needs a bandit: add --bandit.")
+    if not (task.layout.features or task.layout.reward_scale):
         refuse(
             args, ["blocks", "streak", "drift_sd"], "needs stimuli. For the length use --trials."
         )
     for name, scenario in (("streak", "contingent_shift"), ("drift_sd", "drift")):
         if scenario not in getattr(args, "scenario", ()):
             refuse(args, [name], f"does nothing without --scenario {scenario}.")
-    settings = given(args, "streak", "drift_sd", "shuffle")
+    settings = given(args, "streak", "drift_sd", "shuffle", "reverse_every")
     if "minimal_feedback" in args:
         settings["feedback"] = "minimal"
     for name, listed in given(args, "scenario", "blocks", "trials").items():
@@ -87,6 +90,12 @@ def read_task(
 
 
 def _named_task(args: Namespace, model: fp.Model) -> fp.Task:
+    if "bandit" in args:
+        refuse(
+            args, ["task", "stimuli", "features", "category", "frequency"], "is not for a bandit."
+        )
+        return fp.Task.bandit(args.bandit, **given(args, *_OF_BANDIT, "standardize", "validity"))
+    refuse(args, _OF_BANDIT, "needs --bandit.")
     if "stimuli" in args:
         refuse(args, ["task"], "and --stimuli exclude each other.")
         if "features" not in args or "category" not in args:

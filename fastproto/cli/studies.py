@@ -63,7 +63,9 @@ def design(args: Namespace) -> bool:
         raise InputError(f"design takes one pilot's fit; got {len(fits)}.")
     source, task = _source_and_task(args, fits)
     if isinstance(task, fp.Task):
-        if "trials" in args and not task.layout.features:  # stored as blocks, of one trial each
+        if "trials" in args and not (
+            task.layout.features or task.layout.reward_scale
+        ):  # stored as blocks, of one trial each
             args.blocks = vars(args).pop("trials")
         if not given(args, "blocks", "trials", "subjects"):
             block = task.n_trials // task.blocks
@@ -127,10 +129,14 @@ def _task_of_fits(
     args: Namespace, fits: dict[str, fp.Fit], varied: tuple[str, ...] = ("scenario",)
 ) -> fp.Task | fp.Trials | None:
     """None, for the subjects' own trials, unless another task is named."""
-    if given(args, "task", "stimuli", "on"):
+    if given(args, "task", "stimuli", "bandit", "on"):
         return read_task(args, next(iter(fits.values())).model, varied=varied)
     unused = [name for name in TASK if name != "trials" or name not in varied]
-    refuse(args, unused, "does not go with a saved fit's own trials. Add --task or --stimuli.")
+    refuse(
+        args,
+        unused,
+        "does not go with a saved fit's own trials. Add --task, --stimuli or --bandit.",
+    )
     return None
 
 

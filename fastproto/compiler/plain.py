@@ -1,6 +1,7 @@
 """A learner's steps run by the Python interpreter: the definition of what they compute."""
 
 import copy
+import math
 import re
 import traceback
 from collections.abc import Iterator, Mapping
@@ -124,7 +125,7 @@ def _take_trials(
                 own[name][tuple(map(slice, earlier.shape))] = earlier
         running.weigh(x, evidence[t])
         yield t
-        if after_response and responses[t] != ABSENT:
+        if after_response and responses[t] != ABSENT and not math.isnan(rewards[t]):
             after_response(x, responses[t], rewards[t])
         if learn and categories[t] != ABSENT:
             learn(x, categories[t])

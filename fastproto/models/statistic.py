@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+BEST_CHOICES = "share of best choices"  # what a learning curve shows, in place of accuracy
+
 
 class CdfStep(NamedTuple):
     """An outcome's step of the distribution function: [n, N] each, NaN where it is missing."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastproto.data.layout import Layout
+from fastproto.data.tasks.bandit import BanditPhase
 from fastproto.data.tasks.phase import Phase
 from fastproto.data.tasks.task import Task
 from fastproto.errors import InputError
@@ -146,7 +147,12 @@ def _own_record(own: Mapping[str, Any]) -> dict[str, str]:
 
 def _phase_record(phase: Phase, layout: Layout) -> dict[str, str]:
     found: dict[str, Any] = {"blocks": phase.blocks, "trials": phase.trials}
-    if phase.stimuli:
+    if isinstance(phase, BanditPhase):
+        found["payoffs"] = dict(zip(layout.categories, phase.payoffs, strict=True))
+        rewards = ("win", "loss") if phase.sd is None else ("sd",)
+        shown = (*rewards, "reverse_every", "scenario", "streak", "drift_sd", "feedback", "restart")
+        found |= {x: getattr(phase, x) for x in shown}
+    elif phase.stimuli:
         raw, names = layout.unscale(np.array(phase.stimuli)), (*layout.categories, "transfer")
         listed = [
             f"({', '.join(f'{x:.6g}' for x in row)}) → {names[label]}"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastproto.models.statistic import Statistic
+from fastproto.models.statistic import BEST_CHOICES, Statistic
 
 QUANTILES = {"q5": 0.05, "q25": 0.25, "q50": 0.5, "q75": 0.75, "q95": 0.95}
 _WORDS = {1: "too high", -1: "too low"}  # of the simulations, by the sign of their excess
@@ -79,7 +79,10 @@ class Curve:
 
     @property
     def is_learning_curve(self) -> bool:
-        return self.statistic.series is not None and self.statistic.y_label == "accuracy"
+        return self.statistic.series is not None and self.statistic.y_label in (
+            "accuracy",
+            BEST_CHOICES,
+        )
 
     @property
     def kind(self) -> str:

@@ -16,6 +16,7 @@ class Contingencies(NamedTuple):
     minimal: np.ndarray  # whether that is only right or wrong
     streak: np.ndarray  # right answers in a row that move the labels on; infinite for never
     chance: np.ndarray  # the uniform number that picks the response
+    outcomes: np.ndarray = np.empty((0, 0))  # [N, K] each option's reward before any flip, if any
 
 
 @inlined

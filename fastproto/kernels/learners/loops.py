@@ -36,7 +36,7 @@ class Observed(NamedTuple):
     stimulus: np.ndarray
     feedback: np.ndarray
     response: np.ndarray
-    reward: np.ndarray
+    reward: np.ndarray  # integers for right and wrong, or else real and NaN where none was shown
     scored: np.ndarray  # False where the response teaches, but is neither scored nor simulated
     counters: np.ndarray  # [N, COUNTERS], or no rows if the learner has no use for them
 
@@ -174,8 +174,9 @@ def score_loop(
                         product = product * p
                         if len(out.pointwise):
                             store(log(p), out.pointwise[row], first)
-                    if response >= 0:
-                        after_response(now, x, response, np.int64(seen.reward[row]))
+                    reward = seen.reward[row] + 0  # which widens a small integer
+                    if response >= 0 and reward == reward:
+                        after_response(now, x, response, reward)
                     if category >= 0:
                         learn(now, x, category)
                 total = total + log(product)
@@ -194,7 +195,7 @@ def simulate_loop(
     plan: Contingencies,
     chosen: np.ndarray,
 ) -> None:
-    """Run one value for each subject, and overwrite the responses that are due and the feedback.
+    """Run one value for each subject, and overwrite the due responses, the feedback and rewards.
 
     ``chosen[N]`` gets the probability of each response given.
     """
@@ -218,9 +219,16 @@ def simulate_loop(
                 response = np.int64(chosen[t])
                 p = probability(own[response] / odds, categories, options, sizes.has_options)
                 store(p, chosen, t)
+            scheduled = plan.category[t]
             category, run, flips = give_feedback(plan, t, int(response), run, flips, categories)
             seen.response[t], seen.feedback[t] = response, category
-            if response >= 0:
-                after_response(now, x, response, plan.told[t] * (1 if response == category else -1))
+            if len(plan.outcomes):  # a flip moves each outcome on with the best option
+                option = (response - plan.category[t] + scheduled) % categories
+                seen.reward[t] = plan.outcomes[t, option]
+            else:
+                seen.reward[t] = plan.told[t] * (1 if response == category else -1)
+            reward = seen.reward[t] + 0
+            if response >= 0 and reward == reward:
+                after_response(now, x, response, reward)
             if category >= 0:
                 learn(now, x, category)

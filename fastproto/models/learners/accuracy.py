@@ -10,8 +10,7 @@ from fastproto.kernels.accuracy import SERIES_SHIFT, Answers, learning_curves, r
 from fastproto.models.prepared import prepared, without_store
 from fastproto.models.statistic import Statistic
 
-_RUNS = 8  # of equal length in a series, which stand in when the trials have no blocks
-_MOST_RUNS = 16  # over all series, unless there are more series than that
+_RUNS = 8  # that stand in for blocks in a series. All series together have up to twice as many
 _MOST_NAMED = 64  # with more distinct stimuli than this, accuracy is given by category
 _MOST_MAPPED = 144  # and with more than this, responses are given by region
 _MOST_UNREPEATED = 32  # or with more than this, if they are shown less than twice on average
@@ -46,6 +45,8 @@ def _test_places(trials: Trials, place: np.ndarray) -> np.ndarray:
     told = trials.column("feedback") != ABSENT
     if trials.minimal is not None:
         told |= trials.minimal
+    if trials.payoff is not None:
+        told |= ~np.isnan(trials.payoff) | (trials.response == ABSENT)
     firsts = np.flatnonzero(place == 0)
     taught = np.maximum.reduceat((place + 1) * told, firsts)
     return place - np.repeat(taught, np.diff(firsts, append=len(place)))
@@ -62,6 +63,12 @@ def accuracy_statistics(trials: Trials, observed: Trials) -> list[Statistic]:
     return [*_over_trials(trials, answers, bins), accuracy, *shares] if bins.has_key else shares
 
 
+def curves_of(trials: Trials, observed: Trials, key: np.ndarray, runs: int) -> list[Statistic]:
+    """Agreement with ``key[N]``: so far in each series, and by block or in so many runs."""
+    answers = Answers(trials.offsets, trials.restart, key, trials.column("response"))
+    return _over_trials(trials, answers, prepared(observed, _Bins, runs))
+
+
 class _Course(NamedTuple):
     """The points of a learning curve. A row's is found by its series and its block or run."""
 
@@ -76,14 +83,15 @@ class _Course(NamedTuple):
 class _Bins:
     """The points that the observed trials define, kept since every batch of replays needs them."""
 
-    def __init__(self, observed: Trials) -> None:
-        self.observed, self.keyed = without_store(observed), observed.answer_key != ABSENT
+    def __init__(self, observed: Trials, runs: int = _RUNS) -> None:
+        self.observed = without_store(observed)
+        self.keyed = (observed.answer_key != ABSENT) | (observed.payoff is not None)
         self.has_key = bool(self.keyed.any())
         series, place = series_places(observed)
         self.lengths = np.zeros(series.max() + 1, np.int64)
         np.maximum.at(self.lengths, series, place + 1)
         self.starts = np.append(0, np.cumsum(self.lengths))  # where each series is drawn from
-        runs = np.clip(_MOST_RUNS // len(self.lengths), 1, _RUNS)
+        runs = np.clip(2 * runs // len(self.lengths), 1, runs)
         self.run_length = int(place[self.keyed].max(initial=0)) // runs + 1
         self.in_test = _test_places(observed, place) >= 0
         self.has_test = bool((self.in_test & self.keyed).any())

@@ -42,16 +42,16 @@ class Agreement:
         Beyond it, only a subject with a new kind of trial, or with twice as many, is compared.
         """
         feedback, response = trials.column("feedback"), trials.column("response")
-        kinds = 1 << (6 * (feedback != ABSENT) + 3 * (response != ABSENT) + trials.reward + 1)
+        reward = np.nan_to_num(trials.reward, nan=-np.pi)
+        sign = np.sign(reward).astype(int)
+        kinds = 1 << (6 * (feedback != ABSENT) + 3 * (response != ABSENT) + sign + 1)
         novel = [*trials.owner[kinds & ~self.kinds != 0][:1]]
         novel += [trials.counts.argmax()] if trials.counts.max() >= 2 * self.longest else []
         if not len(trials) or (self.spent >= budget and not novel):
             return
         # One number stands for each trial, so a subject that was cut short is known by its prefix.
         mixer = np.sqrt(np.arange(2, trials.features.shape[1] + 6) + np.pi)
-        codes = np.column_stack(
-            [trials.features, feedback, response, trials.reward, trials.restart]
-        )
+        codes = np.column_stack([trials.features, feedback, response, reward, trials.restart])
         summary, cost = (codes * mixer).sum(axis=1), 1 + stored / 4
         new: dict[int, bytes] = {}
         for j in dict.fromkeys([*novel, *np.argsort(-trials.counts, kind="stable")]):

@@ -79,6 +79,8 @@ class Bound(StepLearner):
     def constants(self, layout: Layout) -> Mapping[str, Any]:
         if len(layout.categories) != 2:
             raise InputError(f"A bound divides two categories; got {len(layout.categories)}.")
+        if not layout.features:
+            raise InputError("A bound needs features, and these trials have none.")
         found = [
             matching_columns(layout.features, str(x)) for x in self.features or layout.features
         ]

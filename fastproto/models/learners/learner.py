@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fastproto.data.layout import Layout
+from fastproto.data.tasks.bandit import rotated
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_choice
@@ -18,6 +19,7 @@ from fastproto.kernels.learners.feedback import Contingencies, feedback_for
 from fastproto.kernels.streams import Streams
 from fastproto.models.learners.accuracy import accuracy_statistics
 from fastproto.models.learners.lookahead import require_no_lookahead
+from fastproto.models.learners.reward_statistics import reward_statistics
 from fastproto.models.model import CdfStep, Model
 from fastproto.models.parameters import Parameter, Values
 from fastproto.models.priors import Beta, Dirichlet, Normal
@@ -139,7 +141,34 @@ class Learner(Model):
     def generate(self, task: Task, values: Values, streams: Streams) -> Trials:
         return self._simulate(task.draw(streams), values, streams, task.streaks)
 
+    def settle(self, trials: Trials) -> Self:
+        model = super().settle(trials)
+        self._require_feedback(trials)
+        return model
+
+    def settle_task(self, task: Task) -> Self:
+        if task.layout.reward_scale:
+            self._require_feedback(task.example)
+            if task.example.outcomes is None:
+                raise InputError(
+                    "A simulated agent may choose otherwise than the subject did, and these trials "
+                    "do not say what the other options would have paid. Read them with outcomes=, "
+                    "or give a task, such as Task.bandit({'A': 0.8, 'B': 0.2})."
+                )
+        return super().settle_task(task)
+
+    def _require_feedback(self, trials: Trials) -> None:
+        """Refuse rewards alone, if it is from categories that the learner learns."""
+        has_only_rewards = trials.payoff is not None and np.all(trials.feedback == ABSENT)
+        if has_only_rewards and hasattr(self, "learn") and not self.reads_responses:
+            raise InputError(
+                f"The {self.name} model learns from categories, and these trials have only "
+                "rewards. Choose RescorlaWagner (in a command, --model rescorla_wagner), or a "
+                "learner of your own with after_response."
+            )
+
     def replay(self, trials: Trials, values: Values, streams: Streams) -> Trials:
+        """Where the rewards of other choices are unknown, each response is one step ahead."""
         return self._simulate(trials, values, streams, None)
 
     def _simulate(
@@ -159,14 +188,30 @@ class Learner(Model):
             streak=np.full(len(trials), np.inf) if streaks is None else streaks[trials.position],
             chance=chance[trials.owner, trials.position],
         )
+        if trials.payoff is not None and trials.outcomes is None:
+            response = self._pick(trials, values, self._under_each(trials, values), plan)
+            return replace(trials, response=response, original_response=trials.response)
+        scheduled = plan.category.copy()
+        if trials.outcomes is not None:
+            plan = plan._replace(outcomes=trials.outcomes)
         if streaks is None and not (self.reads_responses or minimal.any()) and _are_copies(trials):
-            # One run under J values fills the lanes that J runs leave idle.
-            across = {name: value.swapaxes(0, 1) for name, value in values.items()}
-            p = self.probabilities(trials.take([0]), across, trials.n_subjects)
-            return replace(trials, response=self._pick(trials, values, p, plan))
-        response, feedback = self.simulate_responses(trials, values, plan)
+            response, feedback = (
+                self._pick(trials, values, self._under_each(trials, values), plan),
+                shown,
+            )
+        else:
+            response, feedback = self.simulate_responses(trials, values, plan)
         category = trials.category if streaks is None or trials.category is None else plan.category
-        return replace(trials, response=response, feedback=feedback, category=category)
+        trials = replace(trials, response=response, feedback=feedback, category=category)
+        return _with_rewards(trials, plan, scheduled)
+
+    def _under_each(self, trials: Trials, values: Values) -> np.ndarray:
+        """`probabilities` under ``values[J, 1]``, with the subjects along either leading axis."""
+        if not _are_copies(trials):
+            return self.probabilities(trials, values, 1)
+        # One run under J values fills the lanes that J runs leave idle.
+        across = {name: value.swapaxes(0, 1) for name, value in values.items()}
+        return self.probabilities(trials.take([0]), across, trials.n_subjects)
 
     def simulate_responses(
         self, trials: Trials, values: Values, plan: Contingencies
@@ -183,6 +228,7 @@ class Learner(Model):
             if steady and np.array_equal(feedback, trials.column("feedback")):
                 return response, feedback
             trials = replace(trials, response=response, feedback=feedback)
+            trials = _with_rewards(trials, plan, scheduled)
 
     def require_defined(self, trials: Trials, values: Values, p: np.ndarray) -> None:
         """Refuse to simulate where a response is due and its probability ``p[N]`` is NaN."""
@@ -205,7 +251,8 @@ class Learner(Model):
         return np.where(trials.selected, response, trials.column("response"))
 
     def statistics(self, trials: Trials, observed: Trials) -> list[Statistic]:
-        return accuracy_statistics(trials, observed)
+        kind = accuracy_statistics if observed.payoff is None else reward_statistics
+        return kind(trials, observed)
 
     def predictions(self, trials: Trials, values: Values, n: int) -> Values:
         p = self.probabilities(trials, values, n)
@@ -230,11 +277,20 @@ class Learner(Model):
         return learner_data(self, trials)
 
 
+def _with_rewards(trials: Trials, plan: Contingencies, scheduled: np.ndarray) -> Trials:
+    """The trials with what their responses earn, where the best option was `scheduled`."""
+    if trials.outcomes is None:
+        return trials
+    flips = plan.category - scheduled
+    outcomes = rotated(plan.outcomes, flips) if flips.any() else plan.outcomes
+    return replace(trials, outcomes=outcomes).with_payoffs()
+
+
 def _are_copies(trials: Trials) -> bool:
     """Whether these are one subject several times over, as in a predictive check."""
     if trials.n_subjects < 2 or (trials.subjects != trials.subjects[0]).any():
         return False
-    shown = (trials.column(name) for name in ("restart", "stimulus", "feedback"))
+    shown = (trials.column(name) for name in ("restart", "stimulus", "feedback", "response"))
     return not np.ptp(trials.counts) and all(
         (x.reshape(trials.n_subjects, -1) == x[: trials.counts[0]]).all() for x in shown
     )

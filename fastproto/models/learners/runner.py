@@ -156,7 +156,9 @@ class Compiled:
     ) -> tuple[np.ndarray, ...]:
         """[N] the responses, the feedback, and the probability of each response."""
         seen, batch = self._prepare(self.scalar, trials, values, 1, SINGLE)
-        seen = seen._replace(response=seen.response.copy(), feedback=seen.feedback.copy())
+        seen = seen._replace(
+            **{x: getattr(seen, x).copy() for x in ("response", "feedback", "reward")}
+        )
         self.scalar.run("simulate", seen, batch, plan, chosen := np.ones(len(trials)))
         return seen.response, seen.feedback, chosen
 
@@ -221,6 +223,9 @@ def _check_simulation(trials: Trials, runner: Compiled) -> None:
         feedback, chance = some.column("feedback"), np.arange(1, len(some) + 1) * 2**-0.5 % 1
         never = np.full(len(some), np.inf)
         plan = Contingencies(feedback.copy(), feedback >= 0, never < 0, never, chance)
+        if some.payoff is not None:  # every option pays what the subject got
+            options = len(runner.layout.categories)
+            plan = plan._replace(outcomes=some.payoff[:, None].repeat(options, axis=1))
         response, _, chosen = runner.run_simulation(some, values, plan)
         is_chosen = response[:, None] == np.arange(len(runner.layout.categories))
         p = np.ma.array(np.broadcast_to(chosen[:, None], is_chosen.shape), mask=~is_chosen)
@@ -255,5 +260,10 @@ def _observe(trials: Trials, counts: bool) -> tuple[Observed, Capacity]:
         )
         counters[:, loops.TAUGHT] = trials.categories_taught
     columns = map(trials.column, Observed._fields[:-3])
-    seen = Observed(*columns, trials.reward.astype(np.int8), trials.selected, counters)  # type: ignore[call-arg]
+    seen = Observed(
+        *columns,
+        trials.verdict.astype(np.int8) if trials.payoff is None else trials.payoff,
+        trials.selected,
+        counters,
+    )  # type: ignore[call-arg]
     return seen, loops.room(counters)

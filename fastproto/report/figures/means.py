@@ -19,6 +19,7 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice
 from fastproto.models.confidence.statistics import rating_statistics
 from fastproto.models.learners.accuracy import accuracy_statistics
+from fastproto.models.learners.reward_statistics import reward_statistics
 from fastproto.models.statistic import Statistic
 from fastproto.report.figures import canvas, marks
 from fastproto.report.figures.canvas import PAGE
@@ -136,7 +137,9 @@ def plot_trials(trials: Trials, *, by: Columns | None = None, width: float = PAG
 def _observed(trials: Trials, whole: Trials) -> list[Statistic]:
     """The statistics of some of the `whole` trials. Times are binned alike in every part."""
     found = []
-    if all(x is not None for x in (trials.feedback, trials.response, trials.stimuli)):
+    if trials.payoff is not None:
+        found += reward_statistics(trials, trials)
+    elif all(x is not None for x in (trials.feedback, trials.response, trials.stimuli)):
         found += [x for x in accuracy_statistics(trials, trials) if x.stimuli is None]
     columns = {"confidence": trials.confidence, "rt": trials.rt}
     found += rating_statistics(trials, whole, {k: x for k, x in columns.items() if x is not None})
