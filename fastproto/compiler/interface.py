@@ -18,6 +18,7 @@ SIZES = {"category": "n_categories", "feature": "n_features"}
 GROWING = {"stimulus": "n_stimuli", "trial": "n_trials"}  # within a series, this trial included
 COUNTERS = (*GROWING, *GROWING.values(), "_categories_taught")  # the integers on ``self``
 STIMULI = "stimuli"  # [stimulus, feature] the distinct stimuli so far
+PROBABILITIES = "_probabilities"  # [component, category] the state that `composition` fills in
 
 # The integers that the trial loop provides, with their ranges. All but the steps' arguments are
 # fields of `kernels.learners.loops.Moment`.
@@ -41,6 +42,8 @@ class Interface(NamedTuple):
         parameters, state: the axes of each.
         constants: numbers and arrays that ``self`` holds in addition to the learner's attributes.
         refused: attributes of the learner that a step must not read, each with the reason.
+        columns: the axes of each further value of a trial, which the trial loop provides after x.
+        components: the learners that this one combines. Their names are among the above.
     """
 
     categories: int
@@ -49,6 +52,8 @@ class Interface(NamedTuple):
     state: Mapping[str, Axes]
     constants: Mapping[str, Any]
     refused: Mapping[str, str] = {}
+    columns: Mapping[str, Axes] = {}
+    components: tuple["Component", ...] = ()
 
     def length(self, axis: str | int) -> Const | Var:
         """An axis's length on the present trial."""
@@ -71,12 +76,33 @@ class Interface(NamedTuple):
         return self.buffer("x", Role.INPUT, ("feature",))
 
     @property
+    def column_buffers(self) -> list[Buffer]:
+        return [self.buffer(name, Role.INPUT, axes) for name, axes in self.columns.items()]
+
+    @property
     def evidence(self) -> Buffer:
         return self.buffer("evidence", Role.OUTPUT, ("category",))
 
     @property
     def stimuli(self) -> Buffer:
         return self.buffer(STIMULI, Role.CACHE, ("stimulus", "feature"))
+
+
+class Component(NamedTuple):
+    """A learner inside another.
+
+    Attributes:
+        names: the outer learner's name for each of its parameters, state and columns.
+        options: the same for the parameters of its response rule that are switched on.
+        raw_features: the outer learner's column that is its x, if it does not standardize.
+    """
+
+    label: str
+    learner: Any
+    interface: Interface
+    names: Mapping[str, str]
+    options: Mapping[str, str]
+    raw_features: str | None
 
 
 def grows(axes: Axes) -> bool:

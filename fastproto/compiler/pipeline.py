@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from fastproto.compiler.composition import compose
 from fastproto.compiler.frontend.names import Lookups
 from fastproto.compiler.frontend.statements import lower
 from fastproto.compiler.interface import Interface
@@ -27,7 +28,11 @@ class Options(NamedTuple):
 
 def read(learner: Any, interface: Interface, lookups: Lookups | None = None) -> Program:
     """A learner's steps as an annotated program."""
-    program = verify(lower(learner, interface, lookups or Lookups()))
+    lookups = lookups or Lookups()
+    program = verify(lower(learner, interface, lookups))
+    if interface.components:
+        parts = [read(x.learner, x.interface, lookups) for x in interface.components]
+        program = verify(compose(program, interface, parts))
     return dependence.annotate(dependence.remove_dead_code(program))
 
 

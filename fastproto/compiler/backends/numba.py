@@ -85,7 +85,8 @@ class Memory:
         categories = interface.categories
         options = Buffer("options", Role.INPUT, (ir.const((BIAS + categories) * has_options),))
         site = Buffer("site", Role.INPUT, (ir.const(STIMULUS),))
-        placed = {True: [interface.evidence, options], False: [site, interface.x]}
+        inputs = [interface.x, *interface.column_buffers]
+        placed = {True: [interface.evidence, options], False: [site, *inputs]}
 
         def place(buffers: list[Buffer]) -> dict[bool, Expr]:
             for x in buffers:
@@ -153,7 +154,8 @@ class Module:
                 "@functions.step",
                 *_suite(f"def {name}({', '.join(['self', *roles])})", body),
             ]
-        sizes = (categories, interface.features, has_options, self.counts)
+        inputs = known(_total([interface.x, *interface.column_buffers]))
+        sizes = (categories, inputs, has_options, self.counts)
         tail = _TAIL.format(steps=", ".join(STEPS), sizes=sizes)
         self.text = "\n".join([_HEAD, *self.helpers.values(), *steps, tail])
 

@@ -87,6 +87,11 @@ class Names(Variables):
     def own(self, name: str) -> Any:
         """An attribute of ``self``. That of a scalar in memory is an array with no axes."""
         interface = self.interface
+        if name in interface.columns:
+            if self.step == "start":
+                raise self.error(f"In start there is no trial yet, so no value in self.{name}.")
+            column = interface.buffer(name, Role.INPUT, interface.columns[name])
+            return arrays.view(column, column.shape)
         axes = {STIMULI: ("stimulus", "feature"), **interface.parameters, **interface.state}.get(
             name
         )

@@ -71,15 +71,15 @@ def _has_role(x: ir.Symbol, *roles: Role) -> bool:
 class _Rewriter:
     """Offers a replacement the closed form of each real expression, the largest first."""
 
-    def __init__(self, replacement: Replacement, stimuli: Buffer) -> None:
-        self.replacement, self.stimuli = replacement, stimuli
+    def __init__(self, replacement: Replacement, interface: Interface) -> None:
+        self.replacement, self.x, self.stimuli = replacement, interface.x, interface.stimuli
 
     def closed(self, x: Expr, forms: Forms, counters: Collection[Var]) -> Expr | None:
         form = _substitute(x, forms)
         if any(islice(ir.nodes(form), _MOST_NODES, None)):
             return None
-        stable = (Role.PARAMETER, Role.CONSTANT, Role.INPUT)
-        allowed = {*counters, self.stimuli, _STIMULUS}
+        stable = (Role.PARAMETER, Role.CONSTANT)  # a column can differ between equal stimuli
+        allowed = {*counters, self.x, self.stimuli, _STIMULUS}
         return form if all(y in allowed or _has_role(y, *stable) for y in _free(form)) else None
 
     def block(self, block: Block, forms: Forms, loops: tuple[Loop, ...]) -> Block:
@@ -145,7 +145,7 @@ def hoist(program: Program, interface: Interface) -> Program:
         new = Buffer("hoisted", Role.PARAMETER, (), len(derived) + 1, ir.Depends.PARAMETERS)
         return (), Load(derived.setdefault(form, new))
 
-    rewriter = _Rewriter(replacement, interface.stimuli)
+    rewriter = _Rewriter(replacement, interface)
     program = program.map(lambda block: rewriter.block(block, {}, ()))
     return replace(program, derived={buffer: _unrolled(x) for x, buffer in derived.items()})
 
@@ -187,7 +187,7 @@ def tabulate(program: Program, interface: Interface, changing: Collection[str]) 
     `changing` names the parameters that can change within a series, which rules that out.
     """
     tabulator = _Tabulator(interface, changing)
-    rewriter = _Rewriter(tabulator.replacement, interface.stimuli)
+    rewriter = _Rewriter(tabulator.replacement, interface)
     steps = dict(program.map(lambda block: rewriter.block(block, {}, ())).steps)
     # The first statement stores this trial's stimulus.
     steps["weigh"] = (*steps["weigh"][:1], *tabulator.updates, *steps["weigh"][1:])

@@ -1,6 +1,7 @@
 """A learner's steps as one Stan function, from a subject's trials to the evidence on each."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -49,16 +50,18 @@ def column(trials: Trials, name: str) -> np.ndarray:
 
 
 class Evidence(NamedTuple):
-    """A function of the stimuli, `columns`, the two sizes, `parameters` and `constants`.
+    """A function of the stimuli, `columns`, the two sizes, `parameters`, `inputs` and `constants`.
 
     Attributes:
         parameters: by the names that the steps use. One that changes is an array over trials.
+        inputs: the learner's own columns, each an array over trials.
     """
 
     name: str
     lines: list[str]
     columns: list[str]
     parameters: list[str]
+    inputs: list[str]
     constants: dict[str, np.ndarray]
 
 
@@ -75,11 +78,21 @@ def translate(
     model: str,
     changing: Collection[str] = (),
     prefix: str = "",
+    reported: Sequence[str] = (),
 ) -> Evidence:
     """`changing` names the parameters that change by trial.
 
-    A prefix on every name keeps them apart from the functions of a surrounding program.
+    A prefix on every name keeps them apart from the functions of a surrounding program. The
+    `reported` numbers of the state follow the evidence in each trial's result.
     """
+    report = interface.buffer("reported", Role.OUTPUT, (len(reported),))
+    copies = (
+        ir.Assign(
+            ir.Load(report, (ir.const(i),)), ir.Load(interface.buffer(x, Role.STATE, ())), ir.Line()
+        )
+        for i, x in enumerate(reported)
+    )
+    program = replace(program, steps={**program.steps, "weigh": (*program.steps["weigh"], *copies)})
     program, names = for_stan(program), Identifiers([*HELPERS, RESPONSE_RULE], prefix)
     title = names.new_function(f"{model}_evidence")
     used = {x.name: x for x in program.buffers(Role.PARAMETER)}
@@ -89,6 +102,8 @@ def translate(
     shapes = [n for x in program.buffers(*Role) for n in x.shape]
     inputs = {x.name for x in (*program.symbols, *ir.symbols(*shapes)) if x in INPUTS.values()}
     given = [*sizes, *parameters, *state, *constants, *numbers, interface.x, interface.evidence]
+    own_columns = [x for x in interface.column_buffers if x in program.symbols]
+    given += [*own_columns, report] if reported else own_columns
     spelled: dict[Any, str] = {x: names.new(x.name) for x in [*given, *INPUTS.values()]}
     own = {name: spelled[x] for name, x in INPUTS.items()}
     needs = {
@@ -100,11 +115,17 @@ def translate(
         "taught": "categories_taught" in inputs,
     }
     columns = {x: names.new(f"{x}s" if x in INPUTS else x) for x in COLUMNS if needs.get(x)}
-    listed = {x: names.new(f"{x.name}_by_trial") for x in parameters if x.name in changing}
+    by_trial = [x for x in parameters if x.name in changing] + own_columns
+    listed = {x: names.new(f"{x.name}_by_trial") for x in by_trial}
     features, t, result = map(names.new, ("features", "t", "by_trial"))
     now, count = {x: f"{name}[{t}]" for x, name in columns.items()}, own["series_trials"]
     writer = Writer(spelled, names)
     x, evidence = spelled[interface.x], spelled[interface.evidence]
+
+    found, length, prepare = evidence, spelled[sizes[0]], []
+    if reported:
+        found, length = f"append_row({evidence}, {spelled[report]})", f"{length} + {len(reported)}"
+        prepare = [f"vector[{len(reported)}] {spelled[report]};"]
 
     def step(name: str) -> list[str]:
         lines = writer.write(program.steps.get(name, ()))
@@ -137,8 +158,9 @@ def translate(
         *set_input("stimulus", number := now.get("stimulus_number", "")),
         *set_input("n_stimuli", f"max({own['n_stimuli']}, {number})", ""),
         f"{writer.type_of(interface.evidence)} {evidence} = zeros_vector({spelled[sizes[0]]});",
+        *prepare,
         *text.block("", step("weigh")),
-        f"{result}[{t}] = {evidence};",
+        f"{result}[{t}] = {found};",
     ]
     if "response" in now:
         arguments = [*set_input("response", now["response"]), *set_input("reward", now["reward"])]
@@ -153,14 +175,15 @@ def translate(
         return f"array[] {kind} {listed[y]}" if y in listed else f"{kind} {spelled[y]}"
 
     arguments = [f"array[] vector {features}", *(f"array[] int {y}" for y in columns.values())]
-    arguments += [*(f"int {spelled[n]}" for n in sizes), *map(argument, parameters + constants)]
+    arguments += [*(f"int {spelled[n]}" for n in sizes), *map(argument, parameters)]
+    arguments += map(argument, own_columns + constants)
     body = [
         f"int {count} = size({features});",
         *set_input("series_stimuli", f"{count} > 0 ? max({columns.get('stimulus_number')}) : 0"),
         *(f"real {spelled[y]} = {text.real(y.value)};" for y in numbers),
         *(f"{writer.type_of(y)} {spelled[y]};" for y in state),
         *(f"int {n};" for n in growing),
-        f"array[{count}] {writer.type_of(interface.evidence)} {result};",
+        f"array[{count}] vector[{length}] {result};",
         *text.block(f"for ({t} in 1 : {count})", trial),
         f"return {result};",
     ]
@@ -169,7 +192,8 @@ def translate(
         *text.block(f"array[] vector {title}({', '.join(arguments)})", body),
     ]
     values = {spelled[y]: program.constants[y] for y in constants}
-    return Evidence(title, lines, list(columns), [y.name for y in parameters], values)
+    parameter_names, input_names = ([y.name for y in x] for x in (parameters, own_columns))
+    return Evidence(title, lines, list(columns), parameter_names, input_names, values)
 
 
 @cache
