@@ -46,7 +46,9 @@ class Lookups:
         if key not in self._found:
             value = find()
             by_value = by_value or isinstance(value, np.ndarray | list)
-            self._found[key] = find, value, copy.deepcopy(value) if by_value else None
+            copied = copy.deepcopy(value) if by_value else None
+            # A bound method is made anew at each look-up, so it too is compared by value.
+            self._found[key] = find, value, value if inspect.ismethod(value) else copied
         return self._found[key][1]
 
     def attribute(self, owner: Any, name: str) -> Any:
