@@ -96,7 +96,7 @@ def test_two_words_are_a_binary_feature():
     trials = read(frame, standardize=False)
     assert trials.features[:3, 0].tolist() == [1, 0, 0]
     assert "feature x: Large is 0 and small is 1" in trials.notes
-    for cell, message in (("medium", "not a finite number"), (None, "feature missing")):
+    for cell, message in (("medium", "far rarer"), (None, "feature missing")):
         with pytest.raises(fp.InputError, match=message):
             read(edited(frame, 0, "x", cell))
     with pytest.raises(fp.InputError, match="'unknown' is not a finite number"):

@@ -13,7 +13,7 @@ from fastproto.errors import InputError
 from fastproto.files import FIT
 
 _OF_BANDIT = ("win", "loss", "sd")
-_OF_TABLE = ("features", "category", "standardize", "frequency")
+_OF_TABLE = ("features", "nominal", "category", "standardize", "frequency")
 
 
 def given(args: Namespace, *names: str) -> dict[str, Any]:
@@ -92,7 +92,9 @@ def read_task(
 def _named_task(args: Namespace, model: fp.Model) -> fp.Task:
     if "bandit" in args:
         refuse(
-            args, ["task", "stimuli", "features", "category", "frequency"], "is not for a bandit."
+            args,
+            ["task", "stimuli", "features", "nominal", "category", "frequency"],
+            "is not for a bandit.",
         )
         return fp.Task.bandit(args.bandit, **given(args, *_OF_BANDIT, "standardize", "validity"))
     refuse(args, _OF_BANDIT, "needs --bandit.")

@@ -70,7 +70,8 @@ _STANDARDIZE: Flags = {
     }
 }
 TRIALS: Flags = {
-    "features": _columns("the numbers that describe the stimulus"),
+    "features": _columns("the numbers or words that describe the stimulus"),
+    "nominal": _columns("those features whose numbers are only labels"),
     "feedback": _column("the category shown as correct"),
     "correct": _column("or, with two categories, whether the response was right"),
     "category": _column("the true category, for accuracy, if the feedback could be false"),
@@ -133,6 +134,9 @@ MODEL: Flags = {
     "start_mean": _flag("one number, or one for each feature", v.numbers, "X"),
     "similarity": _choice("how the exemplar model pools a category's similarities", "sum", "mean"),
     "metric": _choice("its distance", "cityblock", "euclidean"),
+    "asymmetric": _switch("rescorla_wagner: fit separate rates for gains and losses"),
+    "forgetting": _switch("fit how fast its unchosen values decay"),
+    "perseveration": _switch("fit its tendency to repeat the last choice"),
     "learner": _flag("for --model confidence: the model of the choices", str, "NAME"),
     "link": _choice("of the ratings", "logit", "probit"),
     "rt_margin": _choice("of the times", "lognormal", "shifted_lognormal", "normal"),
@@ -146,7 +150,10 @@ MODEL: Flags = {
         "COLUMNS",
     ),
 }
-_NAMES = "prototype, exemplar, delta, alcove, sustain, bound, guessing, confidence or FILE.py"
+_NAMES = (
+    "prototype, exemplar, delta, alcove, sustain, rescorla_wagner, bound, guessing, confidence or "
+    "FILE.py"
+)
 _MODEL_NAME: Flags = {
     "model": _flag(
         f"{_NAMES} (default: prototype); add options as in bound+features=x", str, "NAME"
@@ -176,8 +183,14 @@ TASK: Flags = {
     "shuffle": {"help": "each block (default: yes)", "action": argparse.BooleanOptionalAction},
     "minimal_feedback": _switch("say only right or wrong"),
     "validity": _flag("how often feedback is true: a chance, or a column", v.number_or_name, "X"),
+    "bandit": _values("options and their chances of a win, such as A=0.8,B=0.2"),
+    "win": _flag("what its wins pay (default: 1)", float, "X"),
+    "loss": _flag("what its losses pay (default: 0)", float, "X"),
+    "sd": _flag("or the noise around its options' mean rewards", float, "X"),
+    "reverse_every": _flag("trials after which its payoffs move on by one option", v.count),
     "stimuli": _flag("your own table of stimuli", str, "FILE"),
     "features": _columns("its features"),
+    "nominal": _columns("those of them whose numbers are only labels"),
     "category": _column("its categories"),
     "frequency": _column("how often each of its stimuli comes in a block"),
     **_STANDARDIZE,

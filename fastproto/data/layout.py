@@ -1,5 +1,6 @@
 """What the numbers in a set of trials mean: labels and scales."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -8,7 +9,10 @@ import numpy as np
 # The start beliefs and priors presume features with the mean and variance of the Kruschke task.
 FEATURE_MEAN = 2.5
 FEATURE_VARIANCE = 1.25
-_SINCE_FORMAT_3 = ("reward_scale",)
+# An indicator's step. Two values of a nominal feature differ in two indicators, which puts them as
+# far apart as the two values of a balanced binary feature.
+INDICATOR_SLOPE = (2 * FEATURE_VARIANCE) ** 0.5
+_SINCE_FORMAT_3 = ("reward_scale", "nominal")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +24,9 @@ class Layout:
     were grouped, `level_edges` holds the lowest rating of each level but the first. They and
     `deadline`, the time after which a trial ended unanswered, are in the user's units. Where
     choices were followed by rewards, a learner sees ``raw / reward_scale``.
+
+    `nominal` holds each nominal feature's name and values. In `features` it has an indicator for
+    each value, such as ``colour_red``, and in `dimensions` it stands once.
     """
 
     features: tuple[str, ...] = ()
@@ -31,6 +38,7 @@ class Layout:
     rt_scale: float = 1.0
     deadline: float | None = None
     reward_scale: float | None = None
+    nominal: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
     @classmethod
     def for_features(
@@ -56,10 +64,26 @@ class Layout:
     @classmethod
     def from_spec(cls, spec: dict[str, Any]) -> Self:
         """Undo `spec` and a trip through JSON."""
-        fields: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in spec.items()
-        }
-        return cls(**fields)
+        return cls(**{key: as_tuples(value) for key, value in spec.items()})
+
+    @property
+    def dimensions(self) -> tuple[str, ...]:
+        """The features as the user named them, each of which has one attention weight."""
+        return tuple(dict.fromkeys(self.dimension_of))
+
+    @property
+    def dimension_of(self) -> tuple[str, ...]:
+        """[F] the dimension that each feature belongs to."""
+        owners = {x: name for name, values in self.nominal for x in indicator_names(name, values)}
+        return tuple(owners.get(feature, feature) for feature in self.features)
+
+    def to_columns(self, raw: np.ndarray) -> dict[str, np.ndarray]:
+        """A column for each dimension of ``raw[N, F]``, with a nominal feature's own values."""
+        columns, nominal = {}, dict(self.nominal)
+        for name in self.dimensions:
+            own = raw[:, np.array(self.dimension_of) == name]
+            columns[name] = np.array(nominal[name])[own.argmax(1)] if name in nominal else own[:, 0]
+        return columns
 
     def scale(self, raw: np.ndarray) -> np.ndarray:
         """Map ``raw[..., F]`` from the user's units to the model's."""
@@ -68,3 +92,13 @@ class Layout:
     def unscale(self, scaled: np.ndarray) -> np.ndarray:
         """Map ``scaled[..., F]`` from the model's units back to the user's."""
         return (scaled - np.array(self.feature_shift)) / self.feature_slope
+
+
+def indicator_names(name: str, values: Sequence[str]) -> tuple[str, ...]:
+    return tuple(f"{name}_{value}" for value in values)
+
+
+def as_tuples(value: Any) -> Any:
+    """Arrays and lists, however nested, as tuples of plain values."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(as_tuples, value)) if isinstance(value, list | tuple) else value

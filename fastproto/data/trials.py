@@ -354,7 +354,7 @@ class Trials:
         if self.scored is not None:
             labelled["scored"] = self.scored
         if self.stimuli is not None:
-            for name, values in zip(layout.features, layout.unscale(self.features).T, strict=True):
+            for name, values in layout.to_columns(layout.unscale(self.features)).items():
                 columns[f"feature_{name}" if name in columns or name in labelled else name] = values
         frame = pd.DataFrame(columns | labelled)
         if self.truth is None or self.table is None:
@@ -412,7 +412,8 @@ class Trials:
         for name, slope, shift in zip(
             layout.features, layout.feature_slope, layout.feature_shift, strict=True
         ):
-            lines.append(f"feature scale: {slope:.6g} * {name} {shift:+.6g}")
+            if name in layout.dimensions:
+                lines.append(f"feature scale: {slope:.6g} * {name} {shift:+.6g}")
         if self.confidence is not None:
             lines.append(f"rating levels: {', '.join(layout.levels)}")
             lines.append(f"missing ratings: {np.sum(self.confidence == ABSENT):,}")

@@ -154,11 +154,12 @@ def _phase_record(phase: Phase, layout: Layout) -> dict[str, str]:
         found |= {x: getattr(phase, x) for x in shown}
     elif phase.stimuli:
         raw, names = layout.unscale(np.array(phase.stimuli)), (*layout.categories, "transfer")
+        rows = zip(*layout.to_columns(raw[:_LONGEST]).values(), strict=True)
         listed = [
-            f"({', '.join(f'{x:.6g}' for x in row)}) → {names[label]}"
-            for row, label in zip(raw[:_LONGEST], phase.labels, strict=False)
+            f"({', '.join(x if isinstance(x, str) else f'{x:.6g}' for x in row)}) → {names[label]}"
+            for row, label in zip(rows, phase.labels, strict=False)
         ]
-        points = f"{len(raw):,}, as ({', '.join(layout.features)})\n{_line(listed)}"
+        points = f"{len(raw):,}, as ({', '.join(layout.dimensions)})\n{_line(listed)}"
         found["means" if phase.covariances else "stimuli"] = points
         if phase.covariances:
             scale = np.outer(layout.feature_slope, layout.feature_slope)

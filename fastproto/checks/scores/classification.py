@@ -120,8 +120,8 @@ def decision_bounds(layout: Layout) -> dict[str, Model]:
             "Decision bounds need features and two categories; got "
             f"{len(layout.features)} and {len(layout.categories)}. Name other models instead."
         )
-    found: dict[str, Model] = {f"rule_{name}": Bound(features=[name]) for name in layout.features}
-    if len(layout.features) > 1:
+    found: dict[str, Model] = {f"rule_{name}": Bound(features=[name]) for name in layout.dimensions}
+    if len(layout.dimensions) > 1:
         found["linear"] = Bound()
     if len(layout.features) == 2:
         found |= {f"conjunction_{name}": Bound(conjunctive=name) for name in layout.categories}

@@ -12,6 +12,9 @@ from fastproto.checks.draws import first_draw, require_fit, thinned
 from fastproto.checks.tables import set_aside
 from fastproto.checks.trialwise.intervals import intervals
 from fastproto.checks.trialwise.windows import draws_at_once
+from fastproto.data.layout import Layout
+from fastproto.data.reading.features import indicators
+from fastproto.data.tables.table import Table
 from fastproto.data.trials import ABSENT, ROW_ARRAYS, Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit
@@ -60,7 +63,7 @@ def predict(
     count = len(first.predictions(values, 1))  # a model without stimuli refuses here
     if after is not None:
         trials = trials.head(min(require_count("after", after), limits.TRIALS))
-    table, raw = _read(stimuli, trials.layout.features)
+    table, raw = _read(stimuli, trials.layout)
     if len(raw) * trials.n_subjects > limits.ROWS:
         raise InputError(f"Subjects × stimuli is limited to {limits.ROWS:,}. Give fewer stimuli.")
     if not theta.shape[2]:  # without parameters, all draws are alike
@@ -68,7 +71,7 @@ def predict(
     new, n, space = trials.layout.scale(raw), theta.shape[1], model.space(trials.layout)
 
     if asked := [
-        x for x in condition_columns(model) if x in table and x not in trials.layout.features
+        x for x in condition_columns(model) if x in table and x not in trials.layout.dimensions
     ]:
         own = pd.DataFrame(index=range(len(trials))) if trials.table is None else trials.table
         columns = {name: trial_column("depends_on", name, trials).to_numpy() for name in asked}
@@ -96,8 +99,9 @@ def predict(
     return given.join(added)
 
 
-def _read(stimuli: Any, features: tuple[str, ...]) -> tuple[pd.DataFrame, np.ndarray]:
+def _read(stimuli: Any, layout: Layout) -> tuple[pd.DataFrame, np.ndarray]:
     """The user's stimuli as a table, and their [M, F] features."""
+    features, nominal = layout.dimensions, dict(layout.nominal)
     expected = (
         f"stimuli must be a table or array of finite numbers, with a row for each stimulus and "
         f"the columns {', '.join(features)}"
@@ -109,10 +113,16 @@ def _read(stimuli: Any, features: tuple[str, ...]) -> tuple[pd.DataFrame, np.nda
             rows = np.asarray(stimuli, float)
             rows = rows[:, None] if rows.ndim == 1 == len(features) else np.atleast_2d(rows)
             table = pd.DataFrame(rows, columns=list(features))
-        raw = table[list(features)].to_numpy(float)
+        own = Table.of_frame("The stimuli", table)
+        raw = np.column_stack(
+            [
+                indicators(own, x, nominal[x]) if x in nominal else table[[x]].to_numpy(float)
+                for x in features
+            ]
+        )
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{expected}; got: {error}") from None
-    if not len(raw) or raw.shape[1] != len(features):
+    if not len(raw) or raw.shape[1] != len(layout.features):
         raise InputError(f"{expected}; got shape {raw.shape}.")
     if len(bad := np.flatnonzero(~(np.abs(raw) < 1e100).all(axis=1))):
         raise InputError(f"{expected}; got {raw[bad[0]].tolist()} in row {bad[0] + 1}.")

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fastproto import limits
-from fastproto.data.cells import as_numbers, label_key, label_spelling, listing
+from fastproto.data.cells import as_numbers, label_key, label_spelling, listing, matching_columns
 from fastproto.data.tables.table import Table
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice, require_count
@@ -19,7 +19,16 @@ from fastproto.errors import InputError, require_choice, require_count
 type OneOrMore = str | Sequence[str] | None
 
 # The options that may name more than one column.
-_SEVERAL = ("features", "subject", "series", "block", "restart_on_change", "trust", "outcomes")
+_SEVERAL = (
+    "features",
+    "subject",
+    "series",
+    "block",
+    "restart_on_change",
+    "trust",
+    "outcomes",
+    "nominal",
+)
 # Those whose columns a general missing code, such as 99, does not apply to.
 _STRUCTURE = ("subject", "series", "block", "trial", "stimulus", "restart_on_change")
 _AMOUNTS = ("reward", "loss", "outcomes")  # where a code such as -1 may be a real value
@@ -91,7 +100,7 @@ def check_values(options: Mapping[str, Any]) -> None:
 def column_names(options: Mapping[str, object]) -> dict[str, list[str]]:
     """The columns that each of the reader's `options` names."""
     named = {}
-    for option in (*_MEASURES, *_STRUCTURE, "trust"):
+    for option in (*_MEASURES, *_STRUCTURE, "trust", "nominal"):
         given = options.get(option)
         names = listed(given.values() if isinstance(given, Mapping) else given)
         valid = all(isinstance(name, str | int) and str(name).strip() for name in names)
@@ -104,6 +113,8 @@ def column_names(options: Mapping[str, object]) -> dict[str, list[str]]:
             "Name the columns to read: features=, feedback= and response= for learning, "
             "response= and reward= for rewards, or confidence= and rt= for ratings."
         )
+    if others := [x for x in named["nominal"] if not matching_columns(named["features"], x)]:
+        raise InputError(f"nominal= names {others[0]!r}, which is not in features=. Add it there.")
     require_count("The number of features", len(named["features"]), least=0, most=limits.FEATURES)
     return named
 

@@ -33,6 +33,7 @@ def read_trials(
     source: Source | Iterable[Source],
     *,
     features: OneOrMore = None,
+    nominal: OneOrMore = None,
     feedback: str | None = None,
     correct: str | None = None,
     category: str | None = None,
@@ -79,7 +80,8 @@ def read_trials(
 
     Args:
         source: a DataFrame, a text, xlsx, parquet, JSON or R file, a pattern with ``*``, or a list.
-        features: the columns that describe the stimulus, as numbers or as two words.
+        features: the columns that describe the stimulus, as numbers or as words.
+        nominal: those of them whose numbers are only labels, without an order.
         feedback: the column of the category shown as correct. Empty means no feedback.
         correct: the column of right or wrong. With two categories, it stands in for `feedback`
             or for `response`.
@@ -207,14 +209,21 @@ def read_trials(
 
 
 def read_stimuli(
-    source: Source, *, features: OneOrMore, category: str | None, standardize: bool
+    source: Source,
+    *,
+    features: OneOrMore,
+    category: str | None,
+    standardize: bool,
+    nominal: OneOrMore = None,
 ) -> tuple[Layout, np.ndarray, np.ndarray]:
     """A task's table: its layout, the [S, F] features in the user's units and [S] categories.
 
     A stimulus without a category is a transfer item. It is `ABSENT`, and has no part in the scale.
     A table of fewer than two categories can only follow another, so it is not standardized.
     """
-    named = column_names({"features": features, "category": category, "trust": features})
+    named = column_names(
+        {"features": features, "category": category, "trust": features, "nominal": nominal}
+    )
     if not (names := named["features"]):
         raise InputError("A stimulus table needs features=.")
     options.require_columns(table := load_table(source, named))

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from fastproto import limits
-from fastproto.data.layout import Layout
+from fastproto.data.layout import Layout, as_tuples
 from fastproto.data.trials import ABSENT
 from fastproto.errors import InputError, require_choice, require_count
 from fastproto.kernels.scenario import drifting_labels, labels_of, shuffled_blocks
@@ -220,9 +220,3 @@ def first_equal(points: np.ndarray) -> np.ndarray:
     """[S] for each row of ``points[S, F]``, the first that is the same stimulus."""
     _, first, place = np.unique(points.round(9), axis=0, return_index=True, return_inverse=True)
     return first[place].astype(np.int32)
-
-
-def as_tuples(value: Any) -> Any:
-    """Arrays and lists, however nested, as tuples of plain values."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return tuple(map(as_tuples, value)) if isinstance(value, list | tuple) else value

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastproto import limits
-from fastproto.data.layout import Layout
-from fastproto.data.tasks.phase import Phase, as_tuples
+from fastproto.data.layout import Layout, as_tuples
+from fastproto.data.tasks.phase import Phase
 from fastproto.data.trials import ABSENT
 from fastproto.errors import InputError, require_count
 
@@ -91,7 +91,7 @@ def _conditions(given: Any, phase: Phase, layout: Layout) -> tuple[tuple[str, An
         raise InputError(f"conditions must be a dict such as {{'session': 'A'}}; got {given!r}.")
     columns = dict(phase.conditions)
     for name, value in given.items():
-        if name in (*_TAKEN, *layout.features):
+        if name in (*_TAKEN, *layout.dimensions):
             raise InputError(f"Simulated trials have their own column {name!r}. Rename it.")
         values = as_tuples(value if np.ndim(np.array(value, object)) else [value])
         if not values or not all(map(_is_cell, values)):

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastproto import limits
-from fastproto.data.layout import Layout
+from fastproto.data.layout import Layout, as_tuples
 from fastproto.data.reading.reader import read_stimuli
 from fastproto.data.reading.sources import Source
 from fastproto.data.tasks import classics
 from fastproto.data.tasks.bandit import BanditPhase
-from fastproto.data.tasks.phase import Phase, as_tuples
+from fastproto.data.tasks.phase import Phase
 from fastproto.data.tasks.settings import TRAINING, read_gaussians, with_settings
 from fastproto.data.tasks.timeline import Timeline
 from fastproto.data.trials import ABSENT, Trials
@@ -61,6 +61,7 @@ class Task:
         *,
         features: str | Sequence[str],
         category: str | None,
+        nominal: str | Sequence[str] | None = None,
         standardize: bool = True,
         **settings: Any,
     ) -> "Task":
@@ -72,7 +73,7 @@ class Task:
         and `validity` may name columns.
         """
         layout, raw, labels = read_stimuli(
-            table, features=features, category=category, standardize=standardize
+            table, features=features, category=category, standardize=standardize, nominal=nominal
         )
         for name in ("frequency", "validity"):
             if isinstance(column := settings.get(name), str):
@@ -223,7 +224,8 @@ class Task:
 
         Use it to simulate with values that were fitted to those trials.
         """
-        scale = {x: getattr(layout, x) for x in ("features", "feature_slope", "feature_shift")}
+        copied = ("features", "feature_slope", "feature_shift", "nominal")
+        scale = {x: getattr(layout, x) for x in copied}
         if self.layout.reward_scale and layout.reward_scale:
             scale["reward_scale"] = layout.reward_scale
         return self._under(replace(self.layout, **scale))

@@ -179,12 +179,14 @@ class _Bins:
     @cached_property
     def labels(self) -> list[str]:
         assert self.points is not None
-        cells = [[f"{x:.4g}" for x in row] for row in self.points[1].tolist()]
+        columns = self.observed.layout.to_columns(self.points[1]).values()
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        cells = [[x if isinstance(x, str) else f"{x:.4g}" for x in row] for row in rows]
         digits = len(cells[0]) > 2 and all(len(x) == 1 for row in cells for x in row)
         return [("" if digits else ", ").join(row) for row in cells]  # such as 11001
 
     def named(self, noun: str) -> str:
-        return f"{noun} ({', '.join(self.observed.layout.features)})"
+        return f"{noun} ({', '.join(self.observed.layout.dimensions)})"
 
 
 def _over_trials(trials: Trials, answers: Answers, bins: _Bins) -> list[Statistic]:

@@ -1,14 +1,18 @@
 """ALCOVE (Kruschke 1992): exemplar nodes, with weights and attention that learn from errors."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from fastproto.data.layout import Layout
+from fastproto.data.trials import Trials
 from fastproto.models.learners.delta import LARGEST_ERROR
+from fastproto.models.learners.dimensions import by_dimension, nominal_constants
 from fastproto.models.learners.step_learner import StepLearner
-from fastproto.models.parameters import Parameter
+from fastproto.models.parameters import Parameter, Values
 from fastproto.models.priors import Normal
 
 
@@ -38,12 +42,25 @@ class Alcove(StepLearner):
         "activation": ("stimulus",),
         "is_node": ("stimulus",),
     }
+    _has_nominal: ClassVar[bool] = False
+
+    def constants(self, layout: Layout) -> Mapping[str, Any]:
+        return nominal_constants(layout)
+
+    def state_columns(
+        self, trials: Trials, values: Values, state: Values
+    ) -> list[tuple[str, np.ndarray]]:
+        return by_dimension(
+            super().state_columns(trials, values, state), "attention", trials.layout
+        )
 
     def start(self) -> None:
-        self.attention[:] = 1 / self.n_features
+        self.attention[:] = 1 / (np.sum(self._shares) if self._has_nominal else self.n_features)
 
     def weigh(self, x: Any, evidence: Any) -> None:
         falloff, output = -self.c * self.attention, np.zeros(self.n_categories)
+        if self._has_nominal:
+            falloff *= self._cityblock
         for j in range(self.n_stimuli):
             self.activation[j] = math.exp(falloff @ abs(self.stimuli[j] - x))
             output += self.activation[j] * self.weight[j]
@@ -59,4 +76,6 @@ class Alcove(StepLearner):
             if self.is_node[j]:
                 slope += error @ self.weight[j] * self.activation[j] * abs(self.stimuli[j] - x)
                 self.weight[j] += self.rate * self.activation[j] * error
+        if self._has_nominal:
+            slope[:] = self._distances @ slope
         self.attention[:] = np.maximum(self.attention - self.attention_rate * self.c * slope, 0.0)

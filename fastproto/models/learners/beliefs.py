@@ -6,6 +6,7 @@ import numpy as np
 
 from fastproto.data.layout import Layout
 from fastproto.data.trials import ABSENT, Trials
+from fastproto.models.learners.dimensions import dimension_index
 from fastproto.models.parameters import Values
 
 _SQUARE = np.array([[0, 1], [1, 2]])  # from (xx, xy, yy) to the matrix
@@ -15,7 +16,7 @@ def _weights(model: Any, layout: Layout, values: Values) -> np.ndarray:
     """[..., F] what each feature is multiplied by."""
     if not model.attention:
         return np.ones((*values["log_r"].shape, len(layout.features)))
-    return values["w"] * model.constants(layout)["weight_scale"]
+    return values["w"][..., dimension_index(layout)] * model.constants(layout)["weight_scale"]
 
 
 @np.errstate(divide="ignore", over="ignore")

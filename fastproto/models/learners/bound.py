@@ -82,14 +82,14 @@ class Bound(StepLearner):
         if not layout.features:
             raise InputError("A bound needs features, and these trials have none.")
         found = [
-            matching_columns(layout.features, str(x)) for x in self.features or layout.features
+            matching_columns(layout.dimensions, str(x)) for x in self.features or layout.dimensions
         ]
         if any(len(x) != 1 for x in found) or len({x[0] for x in found}) < len(found):
             raise InputError(
-                f"features must name some of {listing(layout.features)}, each once; got "
+                f"features must name some of {listing(layout.dimensions)}, each once; got "
                 f"{self.features!r}."
             )
-        used = tuple(layout.features.index(name) for (name,) in found)
+        used = tuple(f for (name,) in found for f, x in enumerate(layout.dimension_of) if x == name)
         labels = [label_key(label) for label in layout.categories]
         owner = label_key(self.conjunctive) if self.in_corner else labels[1]
         if owner not in labels:
@@ -98,13 +98,17 @@ class Bound(StepLearner):
                 f"{self.conjunctive!r}."
             )
         if self.in_corner and len(used) != 2:
-            raise InputError(f"A conjunctive bound needs two features; got {len(used)}.")
+            raise InputError(
+                f"A conjunctive bound needs two features that are not nominal; got {len(used)}."
+            )
         return {"used": used, "n_used": len(used), "owner": labels.index(owner)}
 
     @np.errstate(divide="ignore", invalid="ignore")
     def derived(self, layout: Layout, values: Values) -> Values:
         rows: Values = {}
         for i, f in enumerate(self.constants(layout)["used"]):
+            if layout.features[f] not in layout.dimensions:  # a nominal feature has no criterion
+                continue
             slope, unit = values["slope"][..., i], layout.feature_slope[f]
             intercept = values["intercept"][..., i] if self.in_corner else values["intercept"]
             criterion = FEATURE_MEAN - intercept / slope

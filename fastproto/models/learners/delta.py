@@ -33,7 +33,8 @@ class Delta(StepLearner):
 
     def declare_own(self, layout: Layout) -> Sequence[Parameter]:
         # The rule diverges once rate·|u|² passes 2, so the prior is placed on that product.
-        length = 1 + FEATURE_VARIANCE * len(layout.features)
+        beyond_binary = sum(1 - 2 / len(values) for _, values in layout.nominal)
+        length = 1 + FEATURE_VARIANCE * (len(layout.dimensions) + beyond_binary)
         return [
             Parameter("log_phi", Normal(0, 1)),
             Parameter("log_rate", Normal(round(-2.5 - math.log(length), 2), 1.5)),

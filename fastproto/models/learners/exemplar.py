@@ -10,7 +10,7 @@ import numpy as np
 from fastproto.compiler.interface import Axes
 from fastproto.data.layout import Layout
 from fastproto.errors import require_choice
-from fastproto.models.learners.learner import attention_parameter
+from fastproto.models.learners.dimensions import attention_parameter, nominal_constants
 from fastproto.models.learners.mean_similarity import MeanSimilarity
 from fastproto.models.parameters import Parameter
 from fastproto.models.priors import Normal
@@ -45,6 +45,8 @@ class Exemplar(MeanSimilarity):
         "_recency": ("category",),
     }
 
+    _has_nominal: ClassVar[bool] = False
+
     attention: bool = False
     metric: str = "cityblock"
     similarity: str = "sum"
@@ -69,8 +71,18 @@ class Exemplar(MeanSimilarity):
             *([attention_parameter(layout)] if self.attention else []),
         ]
 
+    def constants(self, layout: Layout) -> Mapping[str, Any]:
+        return nominal_constants(layout)
+
+    def weights(self) -> Any:
+        """Each feature's weight in a distance."""
+        if not self._has_nominal:
+            return self.w if self.attention else 1 / self.n_features
+        weight = self._membership @ self.w if self.attention else 1 / np.sum(self._shares)
+        return weight * self._cityblock if self.metric == "cityblock" else weight
+
     def distance(self, i: int, j: int) -> float:
-        weight = self.w if self.attention else 1 / self.n_features
+        weight = self.weights()
         if self.metric == "cityblock":
             return np.sum(weight * abs(self.stimuli[i] - self.stimuli[j]))
         return math.sqrt(np.sum(weight * (self.stimuli[i] - self.stimuli[j]) ** 2))

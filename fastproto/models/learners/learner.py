@@ -22,7 +22,7 @@ from fastproto.models.learners.lookahead import require_no_lookahead
 from fastproto.models.learners.reward_statistics import reward_statistics
 from fastproto.models.model import CdfStep, Model
 from fastproto.models.parameters import Parameter, Values
-from fastproto.models.priors import Beta, Dirichlet, Normal
+from fastproto.models.priors import Beta, Normal
 from fastproto.models.stan.programs import learner_data
 from fastproto.models.statistic import Statistic
 from fastproto.models.supports import SUM_TO_ZERO
@@ -294,13 +294,6 @@ def _are_copies(trials: Trials) -> bool:
     return not np.ptp(trials.counts) and all(
         (x.reshape(trials.n_subjects, -1) == x[: trials.counts[0]]).all() for x in shown
     )
-
-
-def attention_parameter(layout: Layout) -> Parameter:
-    """``w``: a weight for each feature, summing to one."""
-    if len(layout.features) < 2:
-        raise InputError(f"attention needs two features or more; got {len(layout.features)}.")
-    return Parameter("w", Dirichlet(1), labels=layout.features)
 
 
 def sharpness(values: Values) -> np.ndarray:

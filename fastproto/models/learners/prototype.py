@@ -16,7 +16,7 @@ from fastproto.kernels.streams import Streams
 from fastproto.models.binding import skips_unscored
 from fastproto.models.learners import prototype_shortcuts as shortcuts
 from fastproto.models.learners.beliefs import belief_columns, in_own_units
-from fastproto.models.learners.learner import attention_parameter
+from fastproto.models.learners.dimensions import attention_parameter, dimension_index
 from fastproto.models.learners.prototype_options import start_means, symmetric
 from fastproto.models.learners.step_learner import StepLearner
 from fastproto.models.model import StanTwin, plain
@@ -60,6 +60,7 @@ class Prototype(StepLearner):
     name: ClassVar[str] = "prototype"
     # A symmetric matrix is (xx, xy, yy). Where S is a multiple of the identity, xx alone is kept.
     state: ClassVar = {"mean": ("category", "feature"), "covariance": ("category", 3)}
+    _has_nominal: ClassVar[bool] = False
 
     attention: bool | str = False
     filter: str = "auto"
@@ -69,7 +70,10 @@ class Prototype(StepLearner):
     start_mean: Any = FEATURE_MEAN
 
     def weight(self, f: int) -> float:
-        return max(self.weight_scale * self.w[f], _LEAST_WEIGHT) if self.attention else 1.0
+        if not self.attention:
+            return 1.0
+        own = self.w[self._dimension[f]] if self._has_nominal else self.w[f]
+        return max(self.weight_scale * own, _LEAST_WEIGHT)
 
     def error(self, x: Any, c: int, f: int) -> float:
         """Attention weights the error, and the means are kept without it."""
@@ -175,8 +179,15 @@ class Prototype(StepLearner):
             self._constants[layout] = {
                 **dict(zip(("noise", "drift", "first_covariance"), self.shapes, strict=True)),
                 "first_mean": start_means(self.start_mean, layout),
-                "weight_scale": 1.0 if self.attention == "chapter" else float(len(layout.features)),
+                "weight_scale": 1.0
+                if self.attention == "chapter"
+                else float(len(layout.dimensions)),
             }
+            if layout.nominal:
+                self._constants[layout] |= {
+                    "_has_nominal": True,
+                    "_dimension": tuple(dimension_index(layout)),
+                }
         return self._constants[layout]
 
     @cached_property
@@ -196,7 +207,7 @@ class Prototype(StepLearner):
         return belief_columns(self, trials, values, state)
 
     def stan_twin(self, trials: Trials) -> StanTwin:
-        if not self.keeps_steps_of(Prototype):
+        if not self.keeps_steps_of(Prototype) or (self.attention and trials.layout.nominal):
             return super().stan_twin(trials)
         means = self.constants(trials.layout)["first_mean"]
         return StanTwin("prototype", prototype_data(self, trials, means))

@@ -52,7 +52,8 @@ def _batch(
     start = values["log_start"] if model.fits_start else math.log(constants["first_covariance"][0])
     rows = [values["log_r"], values["log_q"], start]
     if model.attention:
-        rows += list(np.moveaxis(values["w"] * constants["weight_scale"], -1, 0))
+        weights = np.moveaxis(values["w"] * constants["weight_scale"], -1, 0)
+        rows += [weights[i] for i in constants.get("_dimension", range(features))]
     rows += model.option_rows(categories, values)
     known = kalman.known_for(categories, features, plain=not (model.attention or model.has_options))
     return known, kalman.FilterBatch(

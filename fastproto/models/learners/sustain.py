@@ -1,15 +1,19 @@
 """Supervised SUSTAIN (Love, Medin and Gureckis 2004): clusters, recruited by surprise."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from fastproto.data.layout import Layout
+from fastproto.data.trials import Trials
 from fastproto.errors import InputError
+from fastproto.models.learners.dimensions import by_dimension, nominal_constants
 from fastproto.models.learners.step_learner import StepLearner
-from fastproto.models.parameters import Parameter
+from fastproto.models.parameters import Parameter, Values
 from fastproto.models.priors import Beta, Normal
 
 TIE = 1e-12  # activations this close are equal
@@ -32,6 +36,7 @@ class Sustain(StepLearner):
     """
 
     name: ClassVar[str] = "sustain"
+    _has_nominal: ClassVar[bool] = False
     has_jumps: ClassVar[bool] = True
     parameters: ClassVar = (
         Parameter("log_focus", Normal(1, 1.5)),
@@ -63,16 +68,32 @@ class Sustain(StepLearner):
             raise InputError(f"span must be a positive number; got {self.span!r}.")
         object.__setattr__(self, "span", float(self.span))
 
+    def constants(self, layout: Layout) -> Mapping[str, Any]:
+        return nominal_constants(layout)
+
+    def state_columns(
+        self, trials: Trials, values: Values, state: Values
+    ) -> list[tuple[str, np.ndarray]]:
+        return by_dimension(super().state_columns(trials, values, state), "tuning", trials.layout)
+
     def start(self) -> None:
         self.tuning[:] = 1.0
+
+    def distances(self, gap: Any) -> Any:
+        """For each feature, the distance in its dimension."""
+        return self._distances @ abs(gap) if self._has_nominal else abs(gap)
 
     def weigh(self, x: Any, evidence: Any) -> None:
         clusters = range(int(self.clusters))
         attention = (self.tuning / self.tuning.max()) ** self.focus
+        if self._has_nominal:
+            attention *= self._shares
         attention /= attention.sum()
         falloff, most = self.tuning * (-1 / self.span), TINY
         for j in clusters:
-            self.activation[j] = attention @ np.exp(falloff * abs(x - self.position[j])) + TINY
+            self.activation[j] = (
+                attention @ np.exp(falloff * self.distances(x - self.position[j])) + TINY
+            )
             most = max(most, self.activation[j])
         oldest = self.clusters - 1  # of those that tie for the most active
         for j in clusters:
@@ -100,8 +121,11 @@ class Sustain(StepLearner):
             output = self.output * old
             error = max(1 - output, 0.0) if k == category else min(-output, 0.0)
             weight[k] = old + self.rate * self.output * error
+        if self._has_nominal:
+            tied = self.distances(x - position) * (0.0 if recruits else 1.0)
         for f, stored in enumerate(position):
             old = x[f] if recruits else stored
             position[f] = old + self.rate * (x[f] - old)
-            miss = self.tuning[f] * abs(x[f] - old) * (1 / self.span)
+            distance = tied[f] if self._has_nominal else abs(x[f] - old)
+            miss = self.tuning[f] * distance * (1 / self.span)
             self.tuning[f] = max(self.tuning[f] + self.rate * math.exp(-miss) * (1 - miss), TINY)
