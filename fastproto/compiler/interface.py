@@ -42,6 +42,7 @@ class Interface(NamedTuple):
         parameters, state: the axes of each.
         constants: numbers and arrays that ``self`` holds in addition to the learner's attributes.
         refused: attributes of the learner that a step must not read, each with the reason.
+        real_rewards: whether a reward is any real number, and not just −1, 0 or 1.
         columns: the axes of each further value of a trial, which the trial loop provides after x.
         components: the learners that this one combines. Their names are among the above.
     """
@@ -52,8 +53,13 @@ class Interface(NamedTuple):
     state: Mapping[str, Axes]
     constants: Mapping[str, Any]
     refused: Mapping[str, str] = {}
+    real_rewards: bool = False
     columns: Mapping[str, Axes] = {}
     components: tuple["Component", ...] = ()
+
+    @property
+    def inputs(self) -> dict[str, Var]:
+        return INPUTS | ({"reward": Var("reward", Type.REAL)} if self.real_rewards else {})
 
     def length(self, axis: str | int) -> Const | Var:
         """An axis's length on the present trial."""

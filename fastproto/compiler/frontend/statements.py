@@ -60,7 +60,9 @@ class Statements(Expressions):
             (INPUTS["category"], INPUTS["response"]), *interface.evidence.shape
         )
         with self.capture() as block:
-            self.call(function, SELF, *(values.get(role) or INPUTS[role] for role in roles))
+            self.call(
+                function, SELF, *(values.get(role) or interface.inputs[role] for role in roles)
+            )
         return tuple(block)
 
     def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:

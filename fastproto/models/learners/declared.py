@@ -43,7 +43,14 @@ class Declared(NamedTuple):
             for name, p in self.parameters.items()
         }
         sizes = len(layout.categories), len(layout.features)
-        return Interface(*sizes, axes, self.state, self.constants, _RESPONSE_OPTIONS)
+        return Interface(
+            *sizes,
+            axes,
+            self.state,
+            self.constants,
+            _RESPONSE_OPTIONS,
+            real_rewards=bool(layout.reward_scale),
+        )
 
     def names_of(self, parameters: Collection[str | None]) -> list[str]:
         """All the names by which a step can read these parameters."""

@@ -3,7 +3,13 @@
 from typing import Any
 
 from fastproto.compiler.backends.stan import text
-from fastproto.compiler.backends.stan.evidence import Evidence, column, response_rule, translate
+from fastproto.compiler.backends.stan.evidence import (
+    Evidence,
+    column,
+    column_type,
+    response_rule,
+    translate,
+)
 from fastproto.compiler.backends.stan.helpers import HELPERS, with_helpers
 from fastproto.compiler.frontend.source import UnsupportedError
 from fastproto.compiler.pipeline import read
@@ -51,7 +57,8 @@ def translated_twin(learner: Any, trials: Trials) -> StanTwin:
         return f"learner_{name}"
 
     for name in evidence.columns:
-        known = name if name in data else declare("array[N] int", name, column(trials, name))
+        kind = f"array[N] {column_type(name)}"
+        known = name if name in data else declare(kind, name, column(trials, name))
         arguments.append(f"{known}[own]")
     arguments += ["K", "F"]
     for i, name in enumerate(evidence.parameters, 1):

@@ -21,17 +21,22 @@ from fastproto.compiler.pipeline import for_stan
 from fastproto.data.trials import Trials
 from fastproto.kernels.learners import choice
 
-# The integers that a program may need for each trial, and what they mean.
+# What a program may need for each trial. All but the payoff are integers.
 COLUMNS = {
     "restart": "1 on the first trial of a series, where learning starts afresh",
     "feedback": "the category that the person came to know; 0 if none",
     "response": "the category chosen; 0 if missed",
     "reward": "1 if told right, -1 if told wrong, 0 if told nothing",
+    "payoff": "the reward, on the model's scale; NaN if none was shown",
     "stimulus_number": "the series' distinct stimuli, numbered as they first appear",
     "scored": "0 where the trial teaches but adds nothing to the likelihood",
     "taught": "how many categories get feedback in the series",
 }
 RESPONSE_RULE = "fp_response_probabilities"
+
+
+def column_type(name: str) -> str:
+    return "real" if name == "payoff" else "int"
 
 
 def column(trials: Trials, name: str) -> np.ndarray:
@@ -45,6 +50,8 @@ def column(trials: Trials, name: str) -> np.ndarray:
         return np.array(numbers, int)
     if name in ("feedback", "response"):
         return trials.column(name) + 1
+    if name == "payoff":
+        return trials.column(name)
     attribute = {"taught": "categories_taught", "scored": "selected"}.get(name, name)
     return getattr(trials, attribute).astype(int)
 
@@ -100,17 +107,20 @@ def translate(
     state, constants = program.buffers(Role.STATE, Role.CACHE), program.buffers(Role.CONSTANT)
     sizes, numbers = [interface.length(axis) for axis in SIZES], _named_constants(program)
     shapes = [n for x in program.buffers(*Role) for n in x.shape]
-    inputs = {x.name for x in (*program.symbols, *ir.symbols(*shapes)) if x in INPUTS.values()}
+    inputs = {
+        x.name for x in (*program.symbols, *ir.symbols(*shapes)) if x in interface.inputs.values()
+    }
     given = [*sizes, *parameters, *state, *constants, *numbers, interface.x, interface.evidence]
     own_columns = [x for x in interface.column_buffers if x in program.symbols]
     given += [*own_columns, report] if reported else own_columns
-    spelled: dict[Any, str] = {x: names.new(x.name) for x in [*given, *INPUTS.values()]}
-    own = {name: spelled[x] for name, x in INPUTS.items()}
+    spelled: dict[Any, str] = {x: names.new(x.name) for x in [*given, *interface.inputs.values()]}
+    own = {name: spelled[x] for name, x in interface.inputs.items()}
+    reward = "payoff" if interface.real_rewards else "reward"
     needs = {
         "restart": True,
         "feedback": "learn" in program.steps,
         "response": "after_response" in program.steps,
-        "reward": "after_response" in program.steps,
+        reward: "after_response" in program.steps,
         "stimulus_number": bool(inputs & {"stimulus", "n_stimuli", "series_stimuli"}),
         "taught": "categories_taught" in inputs,
     }
@@ -163,8 +173,14 @@ def translate(
         f"{result}[{t}] = {found};",
     ]
     if "response" in now:
-        arguments = [*set_input("response", now["response"]), *set_input("reward", now["reward"])]
-        trial += text.block(f"if ({now['response']} > 0)", arguments + step("after_response"))
+        arguments = [
+            *set_input("response", now["response"]),
+            *set_input("reward", now[reward], f"{column_type(reward)} "),
+        ]
+        shown = f" && !is_nan({now[reward]})" if interface.real_rewards else ""
+        trial += text.block(
+            f"if ({now['response']} > 0{shown})", arguments + step("after_response")
+        )
     if "feedback" in now:
         trial += text.block(
             f"if ({now['feedback']} > 0)", set_input("category", now["feedback"]) + step("learn")
@@ -174,7 +190,10 @@ def translate(
         kind = text.real_type(("",) * len(y.shape), sized=False)
         return f"array[] {kind} {listed[y]}" if y in listed else f"{kind} {spelled[y]}"
 
-    arguments = [f"array[] vector {features}", *(f"array[] int {y}" for y in columns.values())]
+    arguments = [
+        f"array[] vector {features}",
+        *(f"array[] {column_type(k)} {y}" for k, y in columns.items()),
+    ]
     arguments += [*(f"int {spelled[n]}" for n in sizes), *map(argument, parameters)]
     arguments += map(argument, own_columns + constants)
     body = [
