@@ -4,6 +4,7 @@ Python is thousands of times slower, so each process has a budget for each compi
 unit is one trial, plus one for each four stimuli or trials that the learner has stored.
 """
 
+import weakref
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -33,6 +34,7 @@ class Agreement:
     def __init__(self) -> None:
         self.spent, self.longest, self.kinds = 0.0, 0, 0
         self.subjects: dict[str, list[bytes]] = defaultdict(list)
+        self.latest: list[weakref.ref[np.ndarray]] = []  # the arrays of the trials last seen
 
     def require(
         self, plain: Callable[[], Any], compiled: Run, trials: Trials, stored: int, budget: int
@@ -41,6 +43,16 @@ class Agreement:
 
         Beyond it, only a subject with a new kind of trial, or with twice as many, is compared.
         """
+        arrays = [
+            trials.column(x) for x in ("feedback", "response", "restart", "stimuli", "stimulus")
+        ]
+        if [id(x()) for x in self.latest] != list(map(id, arrays)):
+            self._require(plain, compiled, trials, stored, budget)
+            self.latest = list(map(weakref.ref, arrays))
+
+    def _require(
+        self, plain: Callable[[], Any], compiled: Run, trials: Trials, stored: int, budget: int
+    ) -> None:
         feedback, response = trials.column("feedback"), trials.column("response")
         reward = np.nan_to_num(trials.reward, nan=-np.pi)
         sign = np.sign(reward).astype(int)
