@@ -29,6 +29,7 @@ from .models.learners.exemplar import Exemplar as Exemplar
 from .models.learners.guessing import Guessing as Guessing
 from .models.learners.learner import Learner as Learner
 from .models.learners.prototype import Prototype as Prototype
+from .models.learners.rescorla_wagner import RescorlaWagner as RescorlaWagner
 from .models.learners.step_learner import StepLearner as StepLearner
 from .models.learners.sustain import Sustain as Sustain
 from .models.model import Model as Model
