@@ -23,8 +23,19 @@ vector[n_shifts] shift_held;  // read only where it is fixed
 int<lower=0, upper=1> pooled;
 int<lower=0> n_sds;
 int<lower=0> n_effects;
-array[n_coordinates * pooled] int<lower=1, upper=n_sds> sd_of;  // each coordinate's population SD
+int<lower=0> n_correlations;
+array[n_coordinates * pooled] int<lower=0, upper=n_sds> sd_of;  // each coordinate's, or 0 if shared
+array[n_coordinates * pooled] int<lower=0> sd_slot;  // its place among those that have that SD
+array[n_correlations, 2] int<lower=1, upper=n_sds> correlated_sds;  // the earlier one first
+vector<lower=0>[n_correlations] partial_prior_shape;
+// The terms of three or more groups whose contrasts have a covariance of their own.
+int<lower=0> n_terms;
+int<lower=0> n_term_values;
+array[n_terms, 3] int<lower=1> terms_declared;  // its SD, its contrasts, and the numbers of each
+// From theta to the values that the SDs describe: each session's, or else theta itself.
+matrix[n_coordinates * pooled, n_coordinates * pooled] session_basis;
 matrix[J, n_effects] subject_design;
+array[n_effects] vector<lower=0, upper=1>[n_coordinates] has_effect;
 matrix<lower=0, upper=1>[J, n_coordinates * pooled] centring;
 vector<lower=0>[n_sds] sd_prior_rate;
 vector<lower=0>[n_coordinates * pooled] effect_prior_sd;

@@ -153,3 +153,58 @@ vector prior_and_jacobian(vector theta, array[,] int declared, data array[] vect
   }
   return total;
 }
+
+// The Cholesky factor of the coordinates' correlations, from the partial correlations between pairs
+// of SDs, which come row by row. Two coordinates are correlated only if they have the same slot.
+matrix correlation_root(vector partial, array[,] int pairs, array[] int sd_of, array[] int slot) {
+  int d = size(sd_of);
+  matrix[d, d] root = identity_matrix(d);
+  for (p in 1 : size(pairs)) {
+    for (i in 1 : d) {
+      for (k in 1 : i - 1) {
+        if (sd_of[k] == pairs[p, 1] && sd_of[i] == pairs[p, 2] && slot[k] == slot[i]) {
+          root[i, k] = root[i, i] * partial[p];
+          root[i, i] *= sqrt(1 - square(partial[p]));
+        }
+      }
+    }
+  }
+  return root;
+}
+
+// A lower triangle whose first entry is 1. u holds the rest by rows, with logs on the diagonal.
+matrix term_triangle(vector u, int k) {
+  matrix[k, k] triangle = identity_matrix(k);
+  int place = 1;
+  for (i in 2 : k) {
+    for (l in 1 : i) {
+      triangle[i, l] = l == i ? exp(u[place]) : u[place];
+      place += 1;
+    }
+  }
+  return triangle;
+}
+
+// The log density of that u, if the triangle is a multiple of the Cholesky factor of a Wishart
+// matrix with k + 1 degrees of freedom.
+real triangle_log_density(matrix triangle) {
+  int k = rows(triangle);
+  real half = k * (k + 1) / 2.0;
+  vector[k] freedom = reverse(linspaced_vector(k, 2, k + 1));
+  return lgamma(half) - sum(lgamma(freedom / 2)) + (k - 1) * (log2() - k * log(pi()) / 4)
+         + dot_product(freedom, log(diagonal(triangle))) - half * log(sum(square(triangle)));
+}
+
+// The coordinates' Cholesky factor, with that of one term's contrasts for each of its numbers.
+matrix with_term(matrix root, matrix factor, array[] int term, array[] int sd_of, array[] int slot) {
+  matrix[rows(root), rows(root)] whole = root;
+  int n = term[3];
+  for (i in 1 : size(sd_of)) {
+    for (k in 1 : i) {
+      if (sd_of[i] == term[1] && sd_of[k] == term[1] && slot[i] % n == slot[k] % n) {
+        whole[i, k] = factor[slot[i] %/% n + 1, slot[k] %/% n + 1];
+      }
+    }
+  }
+  return whole;
+}

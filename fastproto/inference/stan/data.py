@@ -88,6 +88,9 @@ def unpooled(model: Model, trials: Trials, *, pointwise: bool = False) -> StanTw
         "pooled": 0,
         "n_sds": 0,
         "n_effects": 0,
+        "n_correlations": 0,
+        "n_terms": 0,
+        "n_term_values": 0,
     }
     return StanTwin(program, shared | own)
 
@@ -97,20 +100,37 @@ def pooled(population: Population, centring: np.ndarray | float = 0.0) -> StanTw
 
     `centring` is [J, d], from 0, where Stan moves z-scores, to 1, where it moves theta.
     """
-    if not population.is_independent:
-        raise InputError("The Stan program has only independent populations. Use sampler='auto'.")
     program, data = unpooled(population.model, population.trials)
+    covariance, d = population.covariance, population.space.dimension
+    sd_of, slot = np.zeros((2, d), int)
+    sd_of[covariance.varying], slot[covariance.varying] = covariance.sd_of + 1, covariance.slot
     shared = {
         "pooled": 1,
-        "n_sds": len(population.covariance.sd_names),
+        "n_sds": len(covariance.sd_names),
         "n_effects": population.design.shape[1] - 1,
-        "sd_of": population.covariance.sd_of + 1,
+        "n_correlations": len(covariance.pairs),
+        "sd_of": sd_of,
+        "sd_slot": slot,
+        "correlated_sds": np.array(covariance.pairs, int).reshape(-1, 2) + 1,
+        "partial_prior_shape": covariance.shapes,
+        "n_terms": len(covariance.terms),
+        "n_term_values": covariance.size - len(covariance.sd_names) - len(covariance.pairs),
+        "terms_declared": [[x.sd + 1, *x.coordinates.shape] for x in covariance.terms],
+        "session_basis": session_basis(population),
         "subject_design": population.design[:, 1:],
-        "centring": np.full((data["J"], data["n_coordinates"]), centring),
-        "sd_prior_rate": population.covariance.sd_rate,
+        "has_effect": population.affected[1:].astype(float),
+        "centring": np.full((data["J"], d), centring),
+        "sd_prior_rate": covariance.sd_rate,
         "effect_prior_sd": population.effect_sd,
     }
     return StanTwin(program, data | shared)
+
+
+def session_basis(population: Population) -> np.ndarray:
+    """[d, d] `Covariance.basis`, with the shared coordinates left as they are."""
+    basis, varying = np.eye(population.space.dimension), population.covariance.varying
+    basis[np.ix_(varying, varying)] = population.covariance.basis
+    return basis
 
 
 def _codes(p: Parameter) -> tuple[int, int]:

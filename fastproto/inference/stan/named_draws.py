@@ -18,6 +18,8 @@ from fastproto.inference.stan.csv_files import StanOutput
 from fastproto.models.model import Model
 from fastproto.models.parameters import EFFECT_PREFIX, Parameter
 from fastproto.models.population import Population
+from fastproto.models.population.rows import Row
+from fastproto.models.priors import Normal
 
 
 def posterior_from(
@@ -28,7 +30,7 @@ def posterior_from(
     population: Population | None,
 ) -> Posterior:
     """The posterior that the output holds. `names` maps our names to Stan's."""
-    reader = _Reader(output, names, model, trials)
+    reader = _Reader(output, names, model, trials, population.shared if population else ())
     theta = reader.coordinates("{}", trials.n_subjects).swapaxes(0, 1)
     theta = theta.reshape(CHAINS, -1, *theta.shape[1:])
     hyper = None if population is None else reader.hyper(population)
@@ -51,12 +53,21 @@ def posterior_from(
     )
 
 
+class _MissingError(InputError):
+    """The output has no variable for a quantity."""
+
+
 class _Reader:
     def __init__(
-        self, output: StanOutput, names: Mapping[str, str], model: Model, trials: Trials
+        self,
+        output: StanOutput,
+        names: Mapping[str, str],
+        model: Model,
+        trials: Trials,
+        shared: Sequence[str],
     ) -> None:
         self.output, self.names, self.model, self.trials = output, names, model, trials
-        self.space = model.space(trials.layout)
+        self.space, self.shared = model.space(trials.layout), shared
         self.offered = dict.fromkeys(["log_lik"])  # every name that `names` may have
         # Names that differ only in punctuation, as HIV+ and HIV- do, are numbered in their order,
         # as `stan_program` numbers them.
@@ -93,8 +104,15 @@ class _Reader:
                 return found[0]
         raise self.missing(form.format(p.name))
 
+    def shared_numbers(self, p: Parameter) -> np.ndarray:
+        """[S, 1, size] of a parameter that everyone shares, as ``pop_x_mean`` or else as ``x``."""
+        try:
+            return self.numbers(p, "pop_{}_mean", 1)
+        except _MissingError:
+            return self.numbers(p, "{}", 1)
+
     def missing(self, name: str) -> InputError:
-        return InputError(
+        return _MissingError(
             f"The Stan output has no {name}. Say which variable it is, as in "
             f"stan_names={{{name!r}: 'my_name'}}. It has: {self.output.names}."
         )
@@ -103,7 +121,8 @@ class _Reader:
         """theta[sets, S, d]."""
         given = {}
         for p, _ in self.space.free:
-            x = self.numbers(p, form, sets).swapaxes(0, 1)
+            x = self.shared_numbers(p) if p.name in self.shared else self.numbers(p, form, sets)
+            x = np.broadcast_to(x, (len(x), sets, p.size)).swapaxes(0, 1)
             if not np.isfinite(x).all():
                 raise InputError(
                     f"The Stan output gives {form.format(p.name)} values that are not finite. "
@@ -121,28 +140,46 @@ class _Reader:
 
     def hyper(self, population: Population) -> np.ndarray:
         """[S, h], undoing `Population.report`."""
-        if not population.is_independent:
-            raise InputError("stan_output is read only for independent populations.")
-        means = self.coordinates("pop_{}_mean", 1)[0]
-        units = self.model.units(self.trials.layout)
-        sds = [x for p, _ in self.space.free for x in self.sds(p) / units.get(p.name, 1.0)]
-        if not (np.array(sds) > 0).all():
-            raise InputError("The Stan output gives a population SD that is not positive.")
-        coefficients = means[:, None]
+        coefficients = self.coordinates("pop_{}_mean", 1)[0][:, None]
         if population.contrasts:
-            shifts = np.stack([self.effects(label) for label in population.contrasts], axis=1)
+            shifts = np.stack([self.effects(population, x) for x in population.contrasts], axis=1)
             weights = np.array(list(population.contrasts.values()))[:, 1:]
             effects = np.linalg.pinv(weights) @ (shifts / population.units)
             coefficients = np.concatenate([coefficients, effects], axis=1)
-        return population.join(coefficients, np.log(np.transpose(sds)))
+        covariance, count = population.covariance, len(coefficients)
+        sds = [
+            self.sd(*each) for each in zip(covariance.sd_rows, covariance.sd_owners, strict=True)
+        ]
+        sd = np.reshape(sds, (-1, count)).T / population.sd_units
+        if not (sd > 0).all():
+            raise InputError("The Stan output gives a population SD that is not positive.")
+        correlations = np.reshape([self.scalar(x) for x in covariance.pair_rows], (-1, count)).T
+        try:
+            return population.join(coefficients, covariance.unconstrain(sd, correlations))
+        except np.linalg.LinAlgError:
+            raise InputError("The Stan output gives correlations that no population has.") from None
 
-    def sds(self, p: Parameter) -> np.ndarray:
-        """[1 or size, S]."""
-        whole = Parameter(p.name, p.effect_prior) if p.support.tied else p
-        return self.numbers(whole, "pop_{}_sd", 1)[:, 0].T
+    def scalar(self, row: Row) -> np.ndarray:
+        """[S] a row of the population that is one number."""
+        return self.numbers(Parameter(row.name, Normal()), "{}", 1)[:, 0, 0]
 
-    def effects(self, label: str) -> np.ndarray:
-        """[S, d] one contrast's shift of each coordinate."""
+    def sd(self, row: Row, owner: str) -> np.ndarray:
+        """[S] one SD, which may be part of a vector of them."""
+        (p,) = (p for p, _ in self.space.free if p.name == owner)
+        if row.other or p.support.tied:
+            return self.scalar(row)
+        return self.numbers(p, "pop_{}_sd", 1)[:, 0, p.names.index(row.parameter)]
+
+    def effects(self, population: Population, label: str) -> np.ndarray:
+        """[S, d] one contrast's shift of each coordinate, which is zero where it has no effect."""
         form = EFFECT_PREFIX + "{}_" + label.replace("{", "{{").replace("}", "}}")
-        each = [(p, self.numbers(p, form, 1)[:, 0]) for p, _ in self.space.free]
-        return np.hstack([p.support.of_effects.unconstrain(x) for p, x in each])
+        affected = population.affected[population.contrasts[label] != 0].all(axis=0)
+        parts = [
+            p.support.of_effects.unconstrain(self.numbers(p, form, 1)[:, 0])
+            for p, at in self.space.free
+            if affected[at].all()
+        ]
+        given = np.hstack(parts)
+        shifts = np.zeros((len(given), self.space.dimension))
+        shifts[:, affected] = given
+        return shifts

@@ -69,7 +69,7 @@ def sample_population(
         origins = _population_origins(population, means, centring)
         found = run_chains(program, data, rng, draws, workers=workers, origins=origins, **settings)
         posterior = population_posterior(
-            "stan", population, _hyper(found), found["theta"], **_dynamics(found)
+            "stan", population, _hyper(population, found), found["theta"], **_dynamics(found)
         )
         if posterior.converged.all():
             break
@@ -98,14 +98,20 @@ def _origins(model: Model, trials: Trials, streams: Streams) -> np.ndarray:
 def _population_origins(
     population: Population, means: np.ndarray, centring: np.ndarray | float
 ) -> Starts:
-    """Every subject at the mean, with no effects."""
+    """Every subject at the mean, with no effects and no correlations."""
     (subjects, columns), d = population.design.shape, population.space.dimension
+    basis, covariance = stan_data.session_basis(population), population.covariance
+    common = {
+        "pop_log_sd": -np.log(covariance.sd_rate) - 1,
+        "pop_partial": np.zeros(len(covariance.pairs)),
+        "pop_term": np.zeros(sum(x.at.stop - x.at.start for x in covariance.terms)),
+        "pop_effect": np.zeros((columns - 1, d)),
+    }
     return [
-        {
+        {name: x for name, x in common.items() if x.size}
+        | {
             "pop_mean": mean,
-            "pop_log_sd": -np.log(population.covariance.sd_rate) - 1,
-            **({"pop_effect": np.zeros((columns - 1, d))} if columns > 1 else {}),
-            "subject_raw": np.broadcast_to(centring * mean, (subjects, d)),
+            "subject_raw": np.broadcast_to(centring * (basis @ mean), (subjects, d)),
         }
         for mean in means
     ]
@@ -115,10 +121,14 @@ def _dynamics(found: dict[str, np.ndarray]) -> dict[str, Any]:
     return {"divergences": int(found["divergences"]), "energy": found["energy"]}
 
 
-def _hyper(found: dict[str, np.ndarray]) -> np.ndarray:
+def _hyper(population: Population, found: dict[str, np.ndarray]) -> np.ndarray:
     """[CHAINS, n, h] in the order of `Population`."""
-    blocks = [found[name] for name in ("pop_mean", "pop_effect", "pop_log_sd") if name in found]
-    return np.concatenate([block.reshape(*block.shape[:2], -1) for block in blocks], axis=-1)
+    means = found["pop_mean"][:, :, None]
+    effects = [found["pop_effect"]] if len(population.affected) > 1 else []
+    covariance = [
+        found[name] for name in ("pop_log_sd", "pop_partial", "pop_term") if name in found
+    ]
+    return population.join(np.concatenate([means, *effects], 2), np.concatenate(covariance, 2))
 
 
 def _centring(population: Population, found: dict[str, np.ndarray]) -> np.ndarray:
@@ -126,9 +136,12 @@ def _centring(population: Population, found: dict[str, np.ndarray]) -> np.ndarra
 
     It is taken at a small population SD, since that is where too much centring diverges.
     """
-    mean, factor = population.subject_prior(_hyper(found)[:, :, None], population.design)
-    sd = np.linalg.norm(factor, axis=-1)
-    z = (found["theta"] - mean) / sd
+    covariance, hyper = population.covariance, _hyper(population, found)[:, :, None]
+    mean = population.subject_prior(hyper, population.design)[0]
+    factor = covariance.factor(population.split(hyper)[1])
+    sd = (covariance.basis @ factor).diagonal(0, -2, -1)  # given the coordinates before it
+    z = np.matvec(np.linalg.inv(factor), (found["theta"] - mean)[..., covariance.varying])
     smallness = np.quantile(sd, 0.05, axis=(0, 1)) / np.median(sd, axis=(0, 1))
-    odds = np.maximum(1 / z.var(axis=(0, 1)) - 1, 0) * smallness**2
+    odds = np.zeros(mean.shape[2:])
+    odds[:, covariance.varying] = np.maximum(1 / z.var(axis=(0, 1)) - 1, 0) * smallness**2
     return odds / (1 + odds)

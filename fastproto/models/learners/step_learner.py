@@ -28,8 +28,9 @@ from fastproto.models.learners.learner import Learner
 from fastproto.models.learners.runner import Compiled, Interpreted, is_built_in, runner_for
 from fastproto.models.model import Model, StanTwin
 from fastproto.models.parameters import Parameter, Values
-from fastproto.models.stan.standalone import standalone
+from fastproto.models.population.structure import Structure
 from fastproto.models.stan.twin import translated_twin
+from fastproto.models.standalone import standalone
 
 _ORDINARY_STIMULI = 64  # a learner that compares each trial with this many costs as others do
 
@@ -235,25 +236,22 @@ class StepLearner(Learner):
     def stan_twin(self, trials: Trials) -> StanTwin:
         return translated_twin(self, trials)
 
-    def stan_program(
-        self, trials: Trials | None = None, *, pooling: str = "none", covariates: Sequence[str] = ()
-    ) -> str:
+    def stan_program(self, trials: Trials | None = None, **population: Any) -> str:
         """The learner as a Stan program that stands alone. Its data come from `stan_data`.
 
             Path("model.stan").write_text(model.stan_program(trials), "utf-8")
 
-        Without trials, it is written for those of the default task. The options are as in `fit`.
+        Without trials, it is written for those of the default task. The options are those of
+        `fit`: ``pooling``, ``covariates``, ``correlated``, ``shared`` and ``reliability``.
         """
-        return standalone(self, trials, pooling, covariates).text()
+        return standalone(self, trials, Structure.read(**population)).text()
 
-    def stan_data(
-        self, trials: Trials, *, pooling: str = "none", covariates: Sequence[str] = ()
-    ) -> dict[str, Any]:
+    def stan_data(self, trials: Trials, **population: Any) -> dict[str, Any]:
         """The data of `stan_program` with the same arguments, as plain numbers and lists.
 
         Path("data.json").write_text(json.dumps(model.stan_data(trials)))
         """
-        return standalone(self, trials, pooling, covariates).data(trials)
+        return standalone(self, trials, Structure.read(**population)).data(trials)
 
     def keeps_steps_of(self, parent: type) -> bool:
         """Whether this computes what `parent` does, so that a shortcut of the parent's is exact."""

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,11 +14,12 @@ from fastproto.compiler.backends.stan.helpers import HELPERS, with_helpers
 from fastproto.compiler.backends.stan.names import Identifiers
 from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
-from fastproto.errors import InputError, require_choice
-from fastproto.models.effects.coding import DesignMatrix
+from fastproto.errors import InputError
 from fastproto.models.effects.conditioned import shift_columns
-from fastproto.models.effects.covariates import design_for
+from fastproto.models.effects.covariates import code_covariates, design_for
 from fastproto.models.parameters import EFFECT_PREFIX, Parameter
+from fastproto.models.population import Hyperparameters
+from fastproto.models.population.structure import Structure
 from fastproto.models.priors import Normal
 from fastproto.models.stan.declarations import (
     SCALE_FUNCTIONS,
@@ -29,6 +30,7 @@ from fastproto.models.stan.declarations import (
     scale,
 )
 from fastproto.models.stan.twin import translated
+from fastproto.models.standalone.correlations import Correlations
 from fastproto.models.supports import Differences
 
 _BLOCKS = (
@@ -38,31 +40,32 @@ _BLOCKS = (
 _OURS = "n_subjects n_trials n_categories n_features first_trial last_trial stimulus log_lik"
 _LOCAL = "covariates j t first last n evidence p row"
 _HELPERS = HELPERS | SCALE_FUNCTIONS
+_POOLINGS = {
+    "none": "subjects that share no parameter",
+    "partial": "one population",
+    "complete": "subjects that share every parameter",
+}
 _FLAG = "<lower=0, upper=1>"
 _BOUNDS = {"restart": _FLAG, "scored": _FLAG, "reward": "<lower=-1, upper=1>"}
 
 
-def standalone(
-    learner: Any,
-    trials: Trials | None,
-    pooling: str,
-    covariates: Sequence[str],
-) -> "Standalone":
+def standalone(learner: Any, trials: Trials | None, structure: Structure) -> "Standalone":
     """The program for these trials or, without any, for trials like those of the default task."""
-    require_choice("pooling", pooling, ("none", "partial"))
-    covariates = [covariates] if isinstance(covariates, str) else list(covariates)
-    if covariates and pooling == "none":
-        raise InputError("covariates shift the means of a population. Add pooling='partial'.")
-    if trials is None and (covariates or learner.depends_on):
+    if trials is None and (structure.covariates or structure.reliability or learner.depends_on):
         raise InputError(
-            "With covariates or depends_on, the program depends on their groups. Give the trials."
+            "With covariates, reliability or depends_on, the program depends on their groups. Give "
+            "the trials."
         )
-    learner = learner if trials is None else learner.settle(trials)
+    learner = learner if trials is None else structure.settle(learner, trials)
     layout = learner.default_task().layout if trials is None else trials.layout
-    design = design_for(trials, covariates) if trials is not None and covariates else None
+    design = code_covariates(1, {}) if trials is None else design_for(trials, structure.covariates)
 
     def written(layout: Layout) -> Standalone:
-        return Standalone(learner, layout, pooling == "partial", design)
+        if structure.pooling == "none":
+            return Standalone(learner, layout, None)
+        return Standalone(
+            learner, layout, Hyperparameters(learner, layout, design, structure, trials)
+        )
 
     program = written(layout)
     try:
@@ -91,10 +94,9 @@ class Standalone:
         is_general: whether those are the same for any categories and features.
     """
 
-    def __init__(
-        self, learner: Any, layout: Layout, pooled: bool, design: DesignMatrix | None
-    ) -> None:
-        self.learner, self.layout, self.pooled, self.design = learner, layout, pooled, design
+    def __init__(self, learner: Any, layout: Layout, population: Hyperparameters | None) -> None:
+        self.learner, self.layout, self.population = learner, layout, population
+        self.covariates = np.empty((0, 0)) if population is None else population.design[:, 1:]
         self.space, self.is_general = learner.space(self.layout), False
         self.shifts = [p for p in self.space.parameters if p.shift_of]
         self.varying = {p.shift_of for p in self.shifts if p.shift_of}
@@ -116,13 +118,21 @@ class Standalone:
         for name, value in self.evidence.constants.items():
             self.hold(self.constants[name], value)
         self.subject: list[str] = []  # the body of the loop over subjects
+        if population is not None:
+            self.correlations = Correlations(
+                self.space, population.covariance, names, self.ours, self.size
+            )
+            for block, lines in self.correlations.blocks.items():
+                self.add(block, *lines)
         for p in self.space.parameters:
             if p.name in self.space.fixed:
                 self.hold(self.spelled[p.name], self.space.fixed[p.name], "fixed")
             elif isinstance(p.support, Differences):
                 self.add_differences(p, p.support.basis)
+            elif population is None:
+                self.add_separate(p)
             else:
-                (self.add_pooled if pooled else self.add_separate)(p)
+                self.add_pooled(p, population)
         self.add("generated quantities", *(
             f"vector[{self.ours['n_subjects']}] {self.spelled[name]} = exp({self.spelled[p.name]});"
             for name, p in plain.items()
@@ -170,70 +180,100 @@ class Standalone:
         self.add("parameters", declaration(scale(p), self.size(p), name, subjects))
         self.each(p, name, subjects, lambda x: self.own_prior(x, p))
 
-    def add_pooled(self, p: Parameter) -> None:
+    def add_pooled(self, p: Parameter, population: Hyperparameters) -> None:
         name, kind, size = self.spelled[p.name], scale(p), self.size(p)
         subjects, j = self.ours["n_subjects"], self.ours["j"]
-        mean, sd, z = (
-            self.names.new(x.format(p.name)) for x in ("pop_{}_mean", "pop_{}_sd", "z_{}")
-        )
-        free = Scale(vector="sum_to_zero_vector") if p.support.tied else Scale()
-        sds = "" if p.support.tied else size
-        self.add(
-            "parameters",
-            declaration(kind, size, mean),
-            declaration(Scale("<lower=0>"), sds, sd),
-            declaration(free, size, z, subjects),
-        )
-        self.add("model", self.own_prior(mean, p), prior_statement(sd, p.sd_prior))
-        self.each(p, z, subjects, "{} ~ std_normal();".format)
-        parts = [kind.free.format(mean), *self.add_effects(p, free)]
-        parts.append(f"{sd} {'.*' if sds else '*'} {z}[{j}]")
+        value = mean = self.names.new(f"pop_{p.name}_mean")
+        self.add("parameters", declaration(kind, size, mean))
+        self.add("model", self.own_prior(mean, p))
+        if p.name not in population.shared:
+            free = Scale(vector="sum_to_zero_vector") if p.support.tied else Scale()
+            if (deviation := self.correlations.deviation(p)) is None:
+                sds = "" if p.support.tied else size
+                sd, z = self.add_sd(p, sds), self.add_scores(p, free, size)
+                deviation = f"{sd} {'.*' if sds else '*'} {z}"
+            parts = [kind.free.format(mean), *self.add_effects(p, free, population), deviation]
+            value = kind.bound.format(" + ".join(parts))
         self.add("transformed parameters", declaration(Scale(), size, name, subjects))
-        self.subject.append(f"{name}[{j}] = {kind.bound.format(' + '.join(parts))};")
+        self.subject.append(f"{name}[{j}] = {value};")
+
+    def add_sd(self, p: Parameter, size: str) -> str:
+        sd = self.names.new(f"pop_{p.name}_sd")
+        self.add("parameters", declaration(Scale("<lower=0>"), size, sd))
+        self.add("model", prior_statement(sd, p.sd_prior))
+        return sd
+
+    def add_scores(self, p: Parameter, free: Scale, size: str, prior: str = "") -> str:
+        """Declare every subject's z-scores, or coordinates with that `prior`, and name j's."""
+        z, subjects = self.names.new(f"z_{p.name}"), self.ours["n_subjects"]
+        self.add("parameters", declaration(free, size, z, subjects))
+        self.each(p, z, subjects, (prior or "{} ~ std_normal();").format)
+        return f"{z}[{self.ours['j']}]"
 
     def add_differences(self, p: Parameter, basis: np.ndarray) -> None:
         """Sample its coordinates, on which the groups are alike, and give its numbers as well."""
         name, subjects, j = self.spelled[p.name], self.ours["n_subjects"], self.ours["j"]
-        raw, size = on_coordinates(p), str(p.dimension)
-        matrix, z = (self.names.new(x.format(p.name)) for x in ("basis_{}", "z_{}"))
+        raw, size, population = on_coordinates(p), str(p.dimension), self.population
+        matrix = self.names.new(f"basis_{p.name}")
         self.hold(matrix, basis.T, "so that every pair of groups has the same prior")
-        self.add("parameters", declaration(Scale(), size, z, subjects))
-        total = f"{z}[{j}]"
-        if self.pooled:
-            forms = ("pop_{}_raw", "pop_{}_mean", "pop_{}_sd")
-            centre, mean, sd = (self.names.new(x.format(p.name)) for x in forms)
-            self.add("parameters", declaration(Scale(), size, centre), f"real<lower=0> {sd};")
-            self.add("model", prior_statement(centre, p.prior), prior_statement(sd, p.sd_prior))
+        if population is None:
+            value = (
+                f"{matrix} * {self.add_scores(raw, Scale(), size, prior_statement('{}', p.prior))}"
+            )
+        else:
+            centre, mean = (self.names.new(f"pop_{p.name}_{x}") for x in ("raw", "mean"))
+            self.add("parameters", declaration(Scale(), size, centre))
+            self.add("model", prior_statement(centre, p.prior))
             self.add("generated quantities", f"vector[{p.size}] {mean} = {matrix} * {centre};")
-            effects = self.add_effects(raw, Scale(), (matrix, str(p.size)))
-            total = f"({' + '.join([centre, *effects, f'{sd} * {total}'])})"
-        prior = Normal(0, 1) if self.pooled else p.prior
-        self.each(raw, z, subjects, lambda x: prior_statement(x, prior))
+            parts = [centre, *self.add_effects(raw, Scale(), population, (matrix, str(p.size)))]
+            deviation = self.correlations.deviation(p)
+            if deviation is None and p.name not in population.shared:
+                sd, z = self.add_sd(p, ""), self.add_scores(raw, Scale(), size)
+                parts.append(f"{sd} * {self.add_contrast_covariance(p, z, population)}")
+            value = f"{matrix} * ({' + '.join(parts)})" + (f" + {deviation}" if deviation else "")
         self.add("transformed parameters", declaration(Scale(), str(p.size), name, subjects))
-        self.subject.append(f"{name}[{j}] = {matrix} * {total};")
+        self.subject.append(f"{name}[{j}] = {value};")
+
+    def add_contrast_covariance(self, p: Parameter, z: str, population: Hyperparameters) -> str:
+        """A term's z-scores, with the covariance of its contrasts unless they are spherical."""
+        covariance = population.covariance
+        for term in (x for x in covariance.terms if covariance.sd_owners[x.sd] == p.name):
+            (k, n), root = term.coordinates.shape, self.names.new(f"contrast_root_{p.name}")
+            self.add("parameters", f"cholesky_factor_cov[{k}] {root};  // its size has no effect")
+            self.add("model", f"{root} ~ wishart_cholesky({k + 1}, identity_matrix({k}));")
+            mixed = f"{root} * {z}" if n == 1 else f"to_vector(to_matrix({z}, {n}, {k}) * {root}')"
+            return f"sqrt({k}) / norm2(to_vector({root})) * {mixed}"
+        return z
 
     def add_effects(
-        self, p: Parameter, free: Scale, mapped: tuple[str, str] | None = None
+        self,
+        p: Parameter,
+        free: Scale,
+        population: Hyperparameters,
+        mapped: tuple[str, str] | None = None,
     ) -> list[str]:
         """What the covariates add to a subject's mean. `mapped` is a basis and its rows."""
-        if self.design is None:
+        (start,) = (at.start for x, at in self.space.free if x.name == p.name)
+        affected, size = population.affected[:, start], self.size(p)
+        if not len(columns := np.flatnonzero(affected)[1:]):
             return []
-        count, size = self.design.matrix.shape[1] - 1, self.size(p)
-        slopes, row = (
-            self.names.new(f"slopes_{p.name}"),
-            f"{self.ours['covariates']}[{self.ours['j']}",
-        )
-        self.add("parameters", declaration(free, size, slopes, str(count)))
-        self.each(p, slopes, str(count), lambda x: prior_statement(x, p.effect_prior))
-        for label, weights in self.design.contrasts.items():
+        slopes, count = self.names.new(f"slopes_{p.name}"), str(len(columns))
+        row = f"{self.ours['covariates']}[{self.ours['j']}"
+        self.add("parameters", declaration(free, size, slopes, count))
+        self.each(p, slopes, count, lambda x: prior_statement(x, p.effect_prior))
+        for label, weights in population.contrasts.items():
+            if not affected[weights != 0].all():
+                continue
             name = self.names.new(f"{EFFECT_PREFIX}{p.name}_{label}")
-            parts = [f"{text.real(w)} * {slopes}[{k}]" for k, w in enumerate(weights) if k and w]
+            parts = [
+                f"{text.real(w)} * {slopes}[{k}]" for k, w in enumerate(weights[columns], 1) if w
+            ]
             total = " + ".join(parts).replace("+ -", "- ")
             total, rows = (f"{mapped[0]} * ({total})", mapped[1]) if mapped else (total, size)
             self.add("generated quantities", f"{declaration(Scale(), rows, name)[:-1]} = {total};")
-        if not size:
+        if not size and affected.all():
             return [f"{row}] * {slopes}"]
-        return [f"{row}, {k}] * {slopes}[{k}]" for k in range(1, count + 1)]
+        return [f"{row}, {column}] * {slopes}[{k}]" for k, column in enumerate(columns, 1)]
 
     # The likelihood.
 
@@ -331,8 +371,7 @@ class Standalone:
         for shift, name in self.conditions.items():
             width = str(self.widths[shift]) if self.widths[shift] > 1 else ""
             lines.append(f"{declaration(Scale(), width, name, trials)}  // centred")
-        if self.design is not None:
-            count = self.design.matrix.shape[1] - 1
+        if count := self.covariates.shape[1]:
             lines.append(
                 f"matrix[{subjects}, {count}] {ours['covariates']};  // groups as contrasts"
             )
@@ -342,7 +381,7 @@ class Standalone:
         about = inspect.cleandoc(vars(type(self.learner)).get("__doc__") or "")
         about = "" if about.startswith(f"{type(self.learner).__name__}(") else about
         about = re.sub(r"(\n +fp\..*)+\n", "", about).replace("``", "")  # no calls of Python
-        kind = "one population" if self.pooled else "subjects that share no parameter"
+        kind = _POOLINGS["none" if self.population is None else self.population.structure.pooling]
         lines = text.comment(
             f"{self.learner}, for {kind}.\n\n"
             + f"{about.partition('Attributes:')[0].strip()}\n\n".lstrip()
@@ -369,7 +408,7 @@ class Standalone:
             "last_trial": trials.offsets[1:],
             "stimulus": trials.features,
             **{name: column(trials, name) for name in self.columns},
-            **({} if self.design is None else {"covariates": self.design.matrix[:, 1:]}),
+            **({"covariates": self.covariates} if self.covariates.size else {}),
         }
         found = {self.ours[name]: value for name, value in found.items()}
         for p, x in zip(self.shifts, shift_columns(self.learner, trials).values(), strict=True):
