@@ -26,6 +26,7 @@ def tuned(
     seed: int,
     pooled: bool = False,
     centred: Sequence[bool] = (False, False),
+    correlated: bool = False,
     fitted: int | None = None,
     pointwise: bool = False,
     draws: int = 4000,
@@ -57,6 +58,7 @@ def tuned(
         "response": trials.column("response").reshape(shape),
         "pooled": int(pooled),
         "centred": list(map(int, centred)) if pooled else [],
+        "correlated": int(correlated),
         "fitted": shape[1] if fitted is None else fitted,
         "pointwise": int(pointwise),
     }
@@ -69,6 +71,7 @@ def least_ess(found: dict[str, np.ndarray]) -> float:
     """The smallest bulk ESS over the subjects' and the population's parameters."""
     from arviz_stats.base import array_stats
 
-    arrays = [found[name] for name in ("theta", "pop_mean", "pop_sd") if name in found]
+    names = ("theta", "pop_mean", "pop_sd", "correlation")
+    arrays = [found[name] for name in names if name in found]
     each = [array_stats.ess(x, chain_axis=0, draw_axis=1, method="bulk") for x in arrays if x.size]
     return float(min(ess.min() for ess in each))

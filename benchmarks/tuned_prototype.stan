@@ -46,6 +46,7 @@ data {
   array[J, T] int<lower=0, upper=1> response;
   int<lower=0, upper=1> pooled;
   array[2 * pooled] int<lower=0, upper=1> centred;  // for log r and log q
+  int<lower=0, upper=pooled> correlated;
   int<lower=0, upper=T> fitted;  // only so many trials enter the likelihood
   int<lower=0, upper=1> pointwise;  // off in the samplers' races
 }
@@ -58,6 +59,7 @@ transformed data {
 parameters {
   vector[2 * pooled] pop_mean;
   vector<lower=0>[2 * pooled] pop_sd;
+  vector<lower=-1, upper=1>[correlated] correlation;
   array[2] vector[J] raw;
 }
 transformed parameters {
@@ -67,15 +69,23 @@ transformed parameters {
       theta[i] = pop_mean[i] + pop_sd[i] * raw[i];
     }
   }
+  if (correlated && !centred[2]) {
+    theta[2] = pop_mean[2] + correlation[1] * pop_sd[2] / pop_sd[1] * (theta[1] - pop_mean[1])
+               + pop_sd[2] * sqrt(1 - square(correlation[1])) * raw[2];
+  }
 }
 model {
+  target += sum(log1m(square(correlation)));  // LKJ(2)
   for (i in 1 : 2) {
     if (!pooled) {
       raw[i] ~ normal(prior_mean[i], 1);
     } else {
       pop_mean[i] ~ normal(prior_mean[i], 1);
       pop_sd[i] ~ exponential(2);
-      if (centred[i]) {
+      if (centred[i] && correlated && i == 2) {
+        raw[2] ~ normal(pop_mean[2] + correlation[1] * pop_sd[2] / pop_sd[1] * (theta[1] - pop_mean[1]),
+                        pop_sd[2] * sqrt(1 - square(correlation[1])));
+      } else if (centred[i]) {
         raw[i] ~ normal(pop_mean[i], pop_sd[i]);
       } else {
         raw[i] ~ std_normal();

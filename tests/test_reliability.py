@@ -143,3 +143,11 @@ def test_updates_of_the_covariance_keep_its_prior(correlated):
 def test_a_reliability_that_makes_no_sense_is_refused(options, message):
     with pytest.raises(fp.InputError, match=message):
         fp.fit(Level(), TRIALS, **RETEST | options)
+
+
+def test_a_learner_inside_a_model_keeps_its_own_depends_on():
+    model = fp.Confidence(learner=fp.Prototype(depends_on={"r": "block"}))
+    trials = fp.simulate(model, n=2, seed=1, shared="log_q", **RETEST)
+    rows = set(trials.population_truth)
+    assert {"reliability_log_r", "reliability_mu", "pop_log_r_block_sd"} <= rows
+    assert "reliability_log_q" not in rows

@@ -6,7 +6,7 @@ average and its shifts. `Covariance` maps those to the value in each session.
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastproto.data.cells import name_key
 from fastproto.data.layout import Layout
@@ -50,12 +50,18 @@ def with_session_shifts(
     """A settled model whose parameters all follow the column, unless it already names some."""
     if _coding(model, column) is not None:
         return model
+    # An inner model that has its own `depends_on` must take the further terms itself.
+    inner = {name: x for name, x in model.inner_models.items() if x.depends_on}
+    skipped = {*shared, *(p.name for x in inner.values() for p in x.space(layout).parameters)}
     depends_on = dict(model.depends_on)
     for p, _ in model.space(layout).free:
-        if not p.shift_of and p.name not in shared:
+        if not p.shift_of and p.name not in skipped:
             name = p.plain_name if p.plain_name and p.plain_name in depends_on else p.name
             depends_on[name] = (*depends_on.get(name, ()), column + AS_GROUPS)
-    return replace(model, depends_on=depends_on)
+    changed: dict[str, Any] = {
+        name: with_session_shifts(x, layout, column, shared) for name, x in inner.items()
+    }
+    return replace(model, depends_on=depends_on, **changed)
 
 
 def with_retest(task: Task, column: str) -> Task:
