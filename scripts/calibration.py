@@ -29,6 +29,8 @@ CONTROLS = {"population-twin": without_a_jacobian, "correlated-control": with_a_
 RATINGS = fp.Task.without_stimuli(trials=100)
 ROBUST = fp.Confidence(rt_margin="shifted_lognormal", contaminants=True, deadline=2.5)
 EFFECTS = fp.Confidence(predictors={"confidence": "a*b"}, depends_on={"sigma": "trial"})
+EVERY_OPTION = fp.RescorlaWagner(asymmetric=True, forgetting=True, perseveration=True)
+FOUR_ARMS = fp.Task.bandit({"A": 20, "B": 40, "C": 60, "D": 80}, sd=4, drift_sd=2.8)
 SHIFTING = fp.Prototype(depends_on={"log_r": "session"})
 A, B, C = (fp.Task.kruschke(blocks=8, conditions={"session": name}) for name in "ABC")
 SESSIONS = {"task": A.then(B).then(C)}
@@ -43,6 +45,8 @@ STUDIES = {
     "alcove": (fp.Alcove(), 2000, 10, {}),
     "sustain": (fp.Sustain(), 2000, 10, {}),
     "bound": (fp.Bound(), 2000, 10, {}),
+    "rescorla-wagner": (fp.RescorlaWagner(), 2000, 10, {"scenarios": SCENARIOS}),
+    "rescorla-wagner-options": (EVERY_OPTION, 2000, 10, {"task": FOUR_ARMS}),
     "confidence": (fp.Confidence(), 2000, 20, {"task": RATINGS}),
     "three-margins": (fp.Confidence(binary="choice"), 500, 5, {"task": RATINGS}),
     "robust-times": (ROBUST, 1000, 5, {"task": RATINGS, "sampler": "importance"}),

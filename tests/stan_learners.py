@@ -228,10 +228,21 @@ LEARNERS = {
     "bound": fp.Bound(),
     "bound, conjunctive": fp.Bound(conjunctive="0"),
     "guessing": fp.Guessing(),
+    "rescorla-wagner": fp.RescorlaWagner(asymmetric=True, forgetting=True, perseveration=True),
 }
 
 
 RANDOM = [*random_learners.COMPILED, step_learners.Semantics()]
+
+
+ON_NOMINAL = [fp.Prototype(attention=True), fp.Exemplar(attention=True), fp.Alcove()]
+
+
+def nominal_trials():
+    codes = np.random.default_rng(0).integers(3, size=(40, 4))
+    frame = pd.DataFrame(codes, columns=["colour", "size", "feedback", "response"])
+    columns = {"feedback": "feedback", "response": "response", "nominal": "colour"}
+    return fp.read_trials(frame, features=["colour", "size"], **columns)
 
 
 def is_translated(model):
@@ -246,9 +257,14 @@ def _key(twin):
 def _together():
     """The program, each learner's number in it, and a stand-in for each learner's data."""
     numbers, functions, declarations, calls = {}, [], [], []
-    for model in filter(is_translated, [*LEARNERS.values(), *MODELS.values(), *RANDOM]):
-        sizes = 3 if model in RANDOM else 2
-        trials = with_conditions(random_trials(0, features=sizes, categories=sizes))
+    cases = [
+        (model, with_conditions(random_trials(0, features=sizes, categories=sizes)))
+        for model in filter(is_translated, [*LEARNERS.values(), *MODELS.values(), *RANDOM])
+        for sizes in [3 if model in RANDOM else 2]
+    ]
+    cases.append((LEARNERS["rescorla-wagner"], fp.RescorlaWagner().default_task().example))
+    cases += [(model, nominal_trials()) for model in ON_NOMINAL]
+    for model, trials in cases:
         key = _key(translated_twin(model.settle(trials), trials))
         if key not in numbers:
             k = numbers[key] = len(numbers)
@@ -262,7 +278,7 @@ def _together():
         "evidence_data.stan": "int which;\n" + "".join(declarations),
         "evidence.stan": "\n".join(["array[n] vector[K] evidence;", *calls]),
     }
-    unused = re.findall(r"^(int|real|array\[N\] int) (of\w+);", "".join(declarations), re.MULTILINE)
+    unused = re.findall(r"^(int|real|array\[N\] \w+) (of\w+);", "".join(declarations), re.MULTILINE)
     return Variant("learner", includes), numbers, unused
 
 

@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import log_softmax
+from stan_learners import ON_NOMINAL, nominal_trials, one_binary
 
 import fastproto as fp
+from fastproto.inference.stan import scoring as stan_scoring
 
 COLOURS, SHAPES = ["gold", "plum", "teal"], ["bar", "disc", "ring", "star"]
 TABLE = pd.DataFrame(product(COLOURS, SHAPES, [1, 2]), columns=["colour", "shape", "size"])
@@ -113,6 +115,15 @@ def test_the_order_of_the_values_does_not_matter(model):
     each = [(model.settle(x), x) for x in (read(), read(renamed))]
     theta = np.full((1, 1, each[0][0].space(read().layout).dimension), 0.2)
     assert_allclose(*(settled.bind(x).likelihood(theta) for settled, x in each))
+
+
+@pytest.mark.parametrize("model", ON_NOMINAL, ids=str)
+def test_stan_agrees(model):
+    trials = nominal_trials()
+    theta = np.random.default_rng(1).normal(size=(1, 3, model.space(trials.layout).dimension))
+    with one_binary():
+        theirs = stan_scoring.pointwise(model, trials, theta)
+    assert_allclose(model.bind(trials).pointwise(theta), theirs, atol=1e-8)
 
 
 def test_a_fit_has_a_weight_for_each_dimension_and_predicts_from_words(tmp_path):

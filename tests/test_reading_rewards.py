@@ -107,6 +107,14 @@ def test_a_missed_or_unrewarded_trial_has_no_reward_whatever_its_cell_holds():
     assert_array_equal(trials.reward, FRAME.won.mask(missed | (FRAME.trial >= 70)))
 
 
+def test_a_stray_key_is_no_further_option():
+    frame = FRAME.assign(choice=FRAME.choice.mask(FRAME.trial == 7, "space"))
+    with pytest.raises(fp.InputError, match="'space' is far rarer"):
+        read(frame)
+    trials = read(frame, categories=["left", "right"], other_responses="missing")
+    assert_array_equal(trials.response == -1, FRAME.trial == 7)
+
+
 def test_outcomes_go_to_their_options_by_name_by_dict_or_in_a_checked_order():
     named = FRAME.rename(columns={"a": "pay_left", "b": "pay_right"})
     for trials in (

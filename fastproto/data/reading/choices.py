@@ -8,7 +8,7 @@ import numpy as np
 
 from fastproto import limits
 from fastproto.data.cells import label_key, listing
-from fastproto.data.tables.table import Table, recoded, tally
+from fastproto.data.tables.table import Table, is_rare, recoded, tally
 from fastproto.data.trials import ABSENT
 from fastproto.errors import InputError
 
@@ -68,6 +68,13 @@ def read_choices(
             strays = listing(labels[code] for code in np.unique(codes[bad]))
             table.notes.append(f"other responses counted as missed: {bad.sum():,} ({strays})")
         _check_withheld_responses(table, response, categories, answered)
+        if (named["reward"] or named["outcomes"]) and not (given or named["feedback"]):
+            table.refuse(
+                is_rare(answered, len(categories)) & (len(categories) > 2),
+                response,
+                f"is far rarer than the other options ({listing(categories)})",
+                "List the real ones in categories=, with other_responses='missing' for stray keys.",
+            )
         if swapped is not None:
             answered = arrays["response"] = _exchanged(
                 answered, swapped, categories, "swap_responses_where"

@@ -10,11 +10,10 @@ import pandas as pd
 from fastproto import limits
 from fastproto.data.cells import label_key, listing, matching_columns
 from fastproto.data.layout import FEATURE_MEAN, INDICATOR_SLOPE, Layout, indicator_names
-from fastproto.data.tables.table import Table, recoded, tally
+from fastproto.data.tables.table import Table, is_rare, recoded
 from fastproto.errors import InputError, require_count
 
 _MOST_SPELLINGS = 40  # with more, words are likelier names of stimuli than values of a feature
-_RARE = 5  # times fewer rows than the typical value of a nominal feature has
 _STRAY = 5  # times as far from the median as the next value in, at the least
 _STRAY_SHARE = 0.2  # more far values than this are part of the design
 
@@ -79,10 +78,8 @@ def _levels(table: Table, name: str, scale: Layout | bool) -> tuple[str, ...]:
     codes, labels = table.labels(name, most=limits.FEATURES)
     if len(labels) < 3 or not (declared or _are_words(labels)):
         return ()
-    counts = tally(codes, len(labels))
-    rare = (codes >= 0) & (counts * _RARE <= np.median(counts))[codes]
     problem = f"is far rarer than the feature's other values ({listing(labels)})"
-    table.doubt(rare, name, problem, "Correct it if it is a typing slip.")
+    table.doubt(is_rare(codes, len(labels)), name, problem, "Correct it if it is a typing slip.")
     return tuple(labels)
 
 
@@ -136,7 +133,8 @@ def _values(table: Table, name: str) -> np.ndarray:
             coding = " and ".join(f"{word} is {code}" for code, word in enumerate(words))
             table.notes.append(f"feature {name}: {coding}")
             return codes.astype(float)
-    values = table.numbers(name, required="feature")
+    way_out = "Write plain numbers without units or, for labels without an order, use nominal=."
+    values = table.numbers(name, required="feature", way_out=way_out)
     if _is_packed(values):
         problem = "looks like several features written as one, a digit for each"
         way_out = "Give each its own column, with derive= or in a table passed as stimuli=."

@@ -202,6 +202,15 @@ def tally(codes: np.ndarray, count: int) -> np.ndarray:
     return np.bincount(codes + 1, minlength=count + 1)[1:]
 
 
+def is_rare(codes: np.ndarray, count: int) -> np.ndarray:
+    """[N] whether each row's code is so much rarer than the typical one that it may be a slip."""
+    counts = tally(codes, count)
+    typical = np.median(counts)
+    return np.asarray(
+        (codes != ABSENT) & (counts <= np.clip(typical**0.5, typical / 20, typical / 5))[codes]
+    )
+
+
 def recoded(codes: np.ndarray, labels: Sequence[str], onto: Sequence[str]) -> np.ndarray:
     """[N] codes into `labels` as codes into `onto`, `ABSENT` where there is no such label."""
     position = {cells.label_key(label): index for index, label in enumerate(onto)}
