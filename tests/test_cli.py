@@ -145,7 +145,8 @@ def test_the_flags_below_a_message_include_those_that_need_changing(capsys):
     pd.concat([frame.assign(group=x) for x in "ab"]).to_csv("trials.csv", index=False)
     assert run(f"{FIT} --trial trial") == 2
     assert capsys.readouterr().err.splitlines()[-1] == (
-        "On the command line: --subject COLUMNS; --series COLUMNS; --block COLUMNS; --where FILTER"
+        "On the command line: --subject COLUMNS; --trial COLUMN; --series COLUMNS; "
+        "--block COLUMNS; --where FILTER"
     )
     assert run(f"{FIT} --where trial<0") == 2
     assert "On the command line" not in capsys.readouterr().err

@@ -12,6 +12,7 @@ from scipy.special import log_softmax
 from stan_learners import LEARNERS, one_binary, with_conditions
 
 import fastproto as fp
+from fastproto.inference.stan import cmdstan
 from fastproto.inference.stan import scoring as stan_scoring
 from fastproto.kernels.streams import Streams
 from fastproto.models.learners.runner import Interpreted
@@ -76,6 +77,14 @@ def test_stan_agrees_on_real_rewards():
     with one_binary():
         theirs = stan_scoring.pointwise(FULL, trials, theta)
     assert_allclose(FULL.bind(trials).pointwise(theta), theirs, atol=1e-9)
+
+
+def test_the_stand_alone_program_takes_real_rewards(tmp_path):
+    text = FULL.stan_program(messy(0), pooling="partial")
+    (path := tmp_path / "model.stan").write_text(text, "utf-8")
+    cmdstan.run([cmdstan.find_cmdstan() / "bin" / "stanc", path])
+    assert "array[n_trials] real payoff;" in text
+    assert_array_equal(FULL.stan_data(messy(0))["payoff"], messy(0).payoff)
 
 
 def test_the_regressors_are_the_values_and_prediction_errors():

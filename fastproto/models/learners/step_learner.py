@@ -58,7 +58,8 @@ class StepLearner(Learner):
     | ``learn(self, x, category)`` | then, if the feedback revealed the category |
 
     Only `weigh` is required. `x` is the stimulus on the model's feature scale. The reward is +1 if
-    told right, −1 if told wrong and 0 if told nothing.
+    told right, −1 if told wrong and 0 if told nothing. In trials with rewards it is the reward, on
+    the model's scale, and `after_response` is skipped where none was shown.
 
     In a step, ``self`` holds the parameters (``log_r`` also as ``r``), the options, the state,
     ``n_categories`` and ``n_features``. Within the series, it also has the distinct ``stimuli`` so

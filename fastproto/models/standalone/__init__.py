@@ -9,7 +9,13 @@ from typing import Any
 import numpy as np
 
 from fastproto.compiler.backends.stan import text
-from fastproto.compiler.backends.stan.evidence import COLUMNS, RESPONSE_RULE, column, response_rule
+from fastproto.compiler.backends.stan.evidence import (
+    COLUMNS,
+    RESPONSE_RULE,
+    column,
+    column_type,
+    response_rule,
+)
 from fastproto.compiler.backends.stan.helpers import HELPERS, with_helpers
 from fastproto.compiler.backends.stan.names import Identifiers
 from fastproto.data.layout import Layout
@@ -46,7 +52,7 @@ _POOLINGS = {
     "complete": "subjects that share every parameter",
 }
 _FLAG = "<lower=0, upper=1>"
-_BOUNDS = {"restart": _FLAG, "scored": _FLAG, "reward": "<lower=-1, upper=1>"}
+_BOUNDS = {"restart": _FLAG, "scored": _FLAG, "reward": "<lower=-1, upper=1>", "payoff": ""}
 
 
 def standalone(learner: Any, trials: Trials | None, structure: Structure) -> "Standalone":
@@ -357,7 +363,9 @@ class Standalone:
         for name, labels in (("n_categories", layout.categories), ("n_features", layout.features)):
             pinned = f"int<lower={len(labels)}, upper={len(labels)}> {ours[name]};"
             line = text.remarked(pinned, ", ".join(labels))
-            lines.append(f"int<lower=1> {ours[name]};" if self.is_general else line)
+            lines.append(
+                f"int<lower={min(len(labels), 1)}> {ours[name]};" if self.is_general else line
+            )
         lines += [
             f"array[{subjects}] int<lower=1> {ours['first_trial']};  // each subject's rows",
             f"array[{subjects}] int<upper={trials}> {ours['last_trial']};",
@@ -367,7 +375,8 @@ class Standalone:
         for name in self.columns:
             bounds = _BOUNDS.get(name, f"<lower=0, upper={ours['n_categories']}>")
             bounds = "<lower=1>" if name == "stimulus_number" else bounds
-            lines.append(text.remarked(f"array[{trials}] int{bounds} {ours[name]};", COLUMNS[name]))
+            line = f"array[{trials}] {column_type(name)}{bounds} {ours[name]};"
+            lines.append(text.remarked(line, COLUMNS[name]))
         for shift, name in self.conditions.items():
             width = str(self.widths[shift]) if self.widths[shift] > 1 else ""
             lines.append(f"{declaration(Scale(), width, name, trials)}  // centred")
