@@ -28,10 +28,12 @@ from .models.learners.delta import Delta as Delta
 from .models.learners.exemplar import Exemplar as Exemplar
 from .models.learners.guessing import Guessing as Guessing
 from .models.learners.learner import Learner as Learner
+from .models.learners.mixture import Mixture as Mixture
 from .models.learners.prototype import Prototype as Prototype
 from .models.learners.rescorla_wagner import RescorlaWagner as RescorlaWagner
 from .models.learners.step_learner import StepLearner as StepLearner
 from .models.learners.sustain import Sustain as Sustain
+from .models.learners.switching import Switching as Switching
 from .models.model import Model as Model
 from .models.parameters import Parameter as Parameter
 from .models.priors import LKJ as LKJ
@@ -69,6 +71,7 @@ from .report.figures.scores import plot_lfo as plot_lfo
 from .report.figures.scores import plot_loo as plot_loo
 from .report.figures.scores import plot_pit as plot_pit
 from .report.figures.sensitivity import plot_sensitivity as plot_sensitivity
+from .report.figures.strategies import plot_strategies as plot_strategies
 from .report.figures.sweeps import plot_recovery_map as plot_recovery_map
 from .report.figures.sweeps import plot_tradeoffs as plot_tradeoffs
 from .report.writing import write_report as write_report

@@ -34,6 +34,14 @@ FOUR_ARMS = fp.Task.bandit({"A": 20, "B": 40, "C": 60, "D": 80}, sd=4, drift_sd=
 SHIFTING = fp.Prototype(depends_on={"log_r": "session"})
 A, B, C = (fp.Task.kruschke(blocks=8, conditions={"session": name}) for name in "ABC")
 SESSIONS = {"task": A.then(B).then(C)}
+STRATEGIES = {
+    "prototype": fp.Prototype(fixed={"q": 0}),
+    "exemplar": fp.Exemplar(fixed={"decay": 0}),
+}
+DRIVEN = fp.Confidence(
+    learner=STRATEGIES["prototype"], driven_by={"confidence": "logit", "rt": "entropy"}
+)
+SHORT = {"task": fp.Task.kruschke(blocks=5)}
 
 # The model, the rounds in each scenario at full size and with --quick, and the other options.
 STUDIES = {
@@ -47,6 +55,10 @@ STUDIES = {
     "bound": (fp.Bound(), 2000, 10, {}),
     "rescorla-wagner": (fp.RescorlaWagner(), 2000, 10, {"scenarios": SCENARIOS}),
     "rescorla-wagner-options": (EVERY_OPTION, 2000, 10, {"task": FOUR_ARMS}),
+    "mixture": (fp.Mixture(STRATEGIES), 2000, 5, SHORT),
+    "switching": (fp.Switching(STRATEGIES), 2000, 5, SHORT),
+    "switching-one-way": (fp.Switching(STRATEGIES, one_way=True), 2000, 5, SHORT),
+    "joint-driven-by": (DRIVEN, 2000, 5, SHORT),
     "confidence": (fp.Confidence(), 2000, 20, {"task": RATINGS}),
     "three-margins": (fp.Confidence(binary="choice"), 500, 5, {"task": RATINGS}),
     "robust-times": (ROBUST, 1000, 5, {"task": RATINGS, "sampler": "importance"}),

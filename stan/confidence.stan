@@ -6,6 +6,19 @@ functions {
   #include include/learner_functions.stan
   #include include/evidence_functions.stan
   #include include/copula_functions.stan
+
+  // The predictor that a learner gives a margin, had the response been k.
+  real learner_drive(int driver, vector log_p, int k, vector state) {
+    int K = rows(log_p);
+    if (driver == 1) {
+      return 5 * (exp(log_p[k]) - 1.0 / K);
+    } else if (driver == 2) {
+      return log_p[k] - log1m_exp(log_p[k]) + log(K - 1);
+    } else if (driver == 3) {
+      return 2.5 * (-dot_product(exp(log_p), log_p) / log(K) - 1);
+    }
+    return state[driver - 3];
+  }
 }
 data {
   #include include/space_data.stan
@@ -23,6 +36,10 @@ data {
   matrix[N, n_rating_slopes] rating_design;
   matrix[N, n_binary_slopes] binary_design;
   matrix[N, n_time_slopes] time_design;
+  // 1 for the response's probability, 2 for its logit, 3 for the entropy, and from 4 on the numbers
+  // of its state that the learner reports.
+  int<lower=1> rating_driver, time_driver;
+  int<lower=0> n_reported;
 
   // Where each parameter begins among the values, or 0 if the model lacks it.
   int<lower=0> cutpoints_at, rating_p_slope_at, rating_slopes_at;
@@ -48,6 +65,7 @@ transformed parameters {
   for (j in 1 : J) {
     #include include/subject_start.stan
     array[K > 0 ? n : 0] vector[K] log_p;
+    array[K > 0 ? n : 0] vector[n_reported] learner_state;
     if (K > 0) {
       #include include/evidence.stan
       log_p = choice_log_p(evidence, trial_values, response_options);
@@ -100,7 +118,7 @@ transformed parameters {
         if (K > 0) {  // whichever response would have come
           vector[K] each = log_p[t];
           for (k in 1 : K) {
-            real drive = 5 * (exp(log_p[t, k]) - 1.0 / K);
+            real drive = learner_drive(time_driver, log_p[t], k, learner_state[t]);
             each[k] += log_tail((y - location - time_p_slope * drive) / sigma);
           }
           regular = log_sum_exp(each);
@@ -115,8 +133,11 @@ transformed parameters {
         real z = 0;
         if (K > 0 && response[i]) {
           chosen = log_p[t, response[i]];
-          real drive = 5 * (exp(chosen) - 1.0 / K);
+          real drive = learner_drive(rating_driver, log_p[t], response[i], learner_state[t]);
           eta += rating_p_slope * drive;
+          if (time_driver != rating_driver) {
+            drive = learner_drive(time_driver, log_p[t], response[i], learner_state[t]);
+          }
           location += time_p_slope * drive;
         }
         if (timed[i]) {

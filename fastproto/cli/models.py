@@ -25,6 +25,7 @@ from fastproto.models.parameters import Space
 from fastproto.models.priors import Prior
 
 _BY_PARAMETER = ("depends_on", "fixed", "priors")  # in this order, since each can add names
+_PER_COMPONENT = ("temperature", "bias")  # the flags that a combination passes on
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -145,7 +146,7 @@ def _read(args: Namespace, texts: list[str]) -> dict[str, fp.Model]:
 def _model(
     text: str, shared: dict[str, Any], used: set[str], imported: Sequence[str]
 ) -> tuple[str, fp.Model]:
-    """A label and its model. A model with a learner passes on the flags that it lacks."""
+    """A label and its model. A model with learners inside passes on the flags that it lacks."""
     head, *settings = values.parts(text, "+") or [""]
     label, _, name = head.rpartition("=")
     kind = _class_in_file(name) if name.endswith(".py") else _class_named(name, imported)
@@ -156,6 +157,10 @@ def _model(
     if "learner" in options:
         rest = {key: value for key, value in shared.items() if key not in known}
         options["learner"] = _model(options["learner"], rest, used, imported)[1]
+    if "components" in known:
+        rest = {key: x for key, x in shared.items() if key not in options or key in _PER_COMPONENT}
+        options = {key: x for key, x in options.items() if key not in rest}
+        options["components"] = _components(options.get("components", []), rest, used, imported)
     later = {option: dict(options.pop(option)) for option in _BY_PARAMETER if option in options}
     model = kind(**options)
     for option, entries in later.items():
@@ -163,6 +168,19 @@ def _model(
     if name.endswith(".py") and not registry.built_in_class(kind.name):
         name = kind.name
     return label or "+".join([name, *settings]), model
+
+
+def _components(
+    texts: Sequence[str], shared: dict[str, Any], used: set[str], imported: Sequence[str]
+) -> list[tuple[str, fp.Model]]:
+    """The learners of a mixture. Each is labelled by its model's name, unless it has a label."""
+    found = [_model(text, shared, used, imported) for text in texts]
+    if len(found) < 2 or len({x if x.isidentifier() else y.name for x, y in found}) < len(found):
+        raise InputError(
+            "Name two or more components, as in switching+components=(prototype,exemplar). Label "
+            "any two of one kind, as in (early=delta,late=delta)."
+        )
+    return [(label if label.isidentifier() else model.name, model) for label, model in found]
 
 
 def _class_named(name: str, imported: Sequence[str]) -> type[fp.Model]:

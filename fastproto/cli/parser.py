@@ -137,7 +137,18 @@ MODEL: Flags = {
     "asymmetric": _switch("rescorla_wagner: fit separate rates for gains and losses"),
     "forgetting": _switch("fit how fast its unchosen values decay"),
     "perseveration": _switch("fit its tendency to repeat the last choice"),
+    "components": _flag(
+        "for --model mixture or switching: its learners, such as rule=bound,exemplar+attention",
+        v.parts,
+        "MODELS",
+    ),
+    "one_way": _switch("for --model switching: only ever move on to the next component"),
     "learner": _flag("for --model confidence: the model of the choices", str, "NAME"),
+    "driven_by": _flag(
+        "what drives its ratings and times, such as logit, or confidence=logit,rt=entropy",
+        v.name_or_names,
+        "[MARGIN=]NAME",
+    ),
     "link": _choice("of the ratings", "logit", "probit"),
     "rt_margin": _choice("of the times", "lognormal", "shifted_lognormal", "normal"),
     "contaminants": _switch("fit the share of times that are fast guesses or lapses"),

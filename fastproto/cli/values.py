@@ -106,6 +106,13 @@ def names_or_pairs(text: str) -> list[str] | dict[str, str]:
     return dict(_pairs(text, "x=a,y=b")) if _ASSIGNMENT.match(text) else names(text)
 
 
+def name_or_names(text: str) -> str | dict[str, str]:
+    """``a`` or ``x=a,y=b``."""
+    if "=" not in text:
+        return text
+    return {name: value.strip() for name, value in _pairs(text, "rt=entropy")}
+
+
 def renamings(text: str) -> list[tuple[str, str | None]]:
     """``r=noise,q=theta[:,2]``. Nothing after the sign is None."""
     return [(name, value.strip() or None) for name, value in _pairs(text, "r=noise")]

@@ -96,6 +96,10 @@ class LearnerTerms(NamedTuple):
 
     log_p: np.ndarray  # [N, n] its term for each trial
     p_timed_out: np.ndarray  # [M, K, n] each response's probability, on the M trials that timed out
+    # [2, N, n] the predictor of the first outcome and that of the time. If it is empty, both are
+    # LEARNER_GAIN·(p − 1/K).
+    drive: np.ndarray = np.empty((0, 0, 0))
+    drive_timed_out: np.ndarray = np.empty((0, 0, 0))  # [M, K, n] the time's, for each response
 
 
 class _Totals(NamedTuple):
@@ -179,16 +183,17 @@ def _residual(theta: Rows, seen: Outcomes, t: int, shifted: bool) -> tuple[Lanes
 
 @inlined
 def _timed_out(
-    theta: Rows, once: Rows, seen: Outcomes, t: int, p_timed_out: np.ndarray, start: int
+    theta: Rows, once: Rows, seen: Outcomes, t: int, learner: LearnerTerms, start: int
 ) -> tuple[Lanes, Lanes]:
     """The probability of missing the deadline, summed over the responses that might have come."""
     residual, _ = _residual(theta, seen, t, seen.shifted)
     mass, power = splat(theta, 0.0), splat(theta, -math.inf)
-    for k in range(max(p_timed_out.shape[1], 1)):
+    for k in range(max(learner.p_timed_out.shape[1], 1)):
         p, gap = splat(theta, 1.0), residual
-        if len(p_timed_out):
-            p = load(theta, p_timed_out[seen.late[t], k], start)
-            gap = gap - theta[TIME_ON_P] * LEARNER_GAIN * (p - seen.chance)
+        if len(learner.p_timed_out):
+            p = load(theta, learner.p_timed_out[seen.late[t], k], start)
+            drive = load(theta, learner.drive_timed_out[seen.late[t], k], start)
+            gap = gap - theta[TIME_ON_P] * drive
         tail, tail_power = above(_cut_off(gap * once[_PRECISION]))
         mass, power = either(mass, power, p * tail, tail_power)
     if seen.contaminated:
@@ -199,11 +204,11 @@ def _timed_out(
 
 @inlined
 def _first_limits(
-    theta: Rows, once: Rows, seen: Outcomes, t: int, p_term: Lanes, varies: bool
+    theta: Rows, once: Rows, seen: Outcomes, t: int, drive: Lanes, varies: bool
 ) -> tuple[Lanes, Lanes]:
     """The first outcome's interval. A lowest level is mirrored, so that it too is open above."""
     level, low, high = seen.codes[t, FIRST], splat(theta, 0.0), splat(theta, FAR)
-    eta = _linear(theta[FIRST_ON_P] * p_term, theta, seen, t, FIRST)
+    eta = _linear(theta[FIRST_ON_P] * drive, theta, seen, t, FIRST)
     for side in range(int(level >= 0) + int(0 < level < seen.levels - 1)):
         c = max(level - 1, 0) + side
         limit = once[_QUANTILES + c]
@@ -265,20 +270,26 @@ def _score(
                 t = seen.order[place]
                 first, second = seen.codes[t, FIRST], seen.codes[t, SECOND]
                 timed, repeats = not math.isnan(seen.time[t]), 1 if pointwise else seen.repeats[t]
-                mass, power, log_p, p_term, z = one, zero, zero, zero, zero
+                mass, power, log_p, z = one, zero, zero, zero
+                first_drive, time_drive = zero, zero
                 if robust is not None and seen.late[t] >= 0:
-                    mass, power = _timed_out(theta, once, seen, t, learner.p_timed_out, start)
+                    mass, power = _timed_out(theta, once, seen, t, learner, start)
                 elif repeats:
                     if joint:
                         log_p = load(once, learner.log_p[t], start)
-                        p_term = LEARNER_GAIN * (exp(log_p) - seen.chance)
+                        if len(learner.drive):
+                            first_drive = load(once, learner.drive[0, t], start)
+                            time_drive = load(once, learner.drive[1, t], start)
+                        else:
+                            first_drive = time_drive = LEARNER_GAIN * (exp(log_p) - seen.chance)
                     if timed:
                         shifted = robust is not None and seen.shifted
                         residual, log_slope = _residual(theta, seen, t, shifted)
-                        z = (residual - theta[TIME_ON_P] * p_term) * once[_PRECISION]
+                        z = (residual - theta[TIME_ON_P] * time_drive) * once[_PRECISION]
                         power, z = log_slope - once[_LOG_SCALE] - 0.5 * z * z, _cut_off(z)
                     closed, paired = 0 < first < seen.levels - 1, first >= 0 and second >= 0
-                    (low, high), edge = _first_limits(theta, once, seen, t, p_term, varies), zero
+                    low, high = _first_limits(theta, once, seen, t, first_drive, varies)
+                    edge = zero
                     if second_work is not None and second >= 0:
                         edge = _second_limit(theta, once, seen, t)
 

@@ -37,7 +37,7 @@ class Copula:
 
     Attributes:
         predictors: those of each margin in use, with their scales.
-        joint: whether there is a learner, whose probability is then a further predictor.
+        joint: whether there is a learner, which then gives each margin a further predictor.
     """
 
     predictors: Mapping[str, Predictors]
@@ -46,6 +46,7 @@ class Copula:
     contaminants: bool
     binary: str | None
     joint: bool
+    driven_by: Mapping[str, str]
 
     @cached_property
     def roles(self) -> dict[int, str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -24,17 +25,19 @@ class Margins:
     """Each trial's marginal distributions under ``rows[C, R, n]``. Arrays are [n, N].
 
     Attributes:
-        p_term: the predictor 5·(p − 1/K) of a joint model, and otherwise 0.
+        first_drive, time_drive: the predictors that a learner gives the two margins, or else 0.
     """
 
     def __init__(self, seen: Outcomes, rows: np.ndarray, learner: LearnerTerms) -> None:
         self.seen, self.rows, self.learner = seen, rows, learner
         self.cell = np.empty(len(seen.order), np.intp)
         self.cell[seen.order] = np.repeat(np.arange(len(rows)), np.diff(seen.offsets))
-        self.p_term = self._p_term(np.exp(learner.log_p.T)) if len(learner.log_p) else 0.0
-
-    def _p_term(self, p: np.ndarray) -> np.ndarray:
-        return kernels.LEARNER_GAIN * (p - self.seen.chance)
+        drives: Any = 0.0, 0.0
+        if len(learner.drive):
+            drives = learner.drive.mT
+        elif len(learner.log_p):
+            drives = [kernels.LEARNER_GAIN * (np.exp(learner.log_p.T) - seen.chance)] * 2
+        self.first_drive, self.time_drive = drives
 
     def row(self, index: int) -> np.ndarray:
         """[n, N], or [n, 1] if there is only one cell."""
@@ -44,9 +47,9 @@ class Margins:
         """The linear predictor, which for the time is the mean of y."""
         total = np.zeros((len(self.cell), self.rows.shape[2])).T
         if margin == TIME:
-            total += self.row(kernels.MU) + self.row(kernels.TIME_ON_P) * self.p_term
+            total += self.row(kernels.MU) + self.row(kernels.TIME_ON_P) * self.time_drive
         elif margin == FIRST:
-            total += self.row(kernels.FIRST_ON_P) * self.p_term
+            total += self.row(kernels.FIRST_ON_P) * self.first_drive
         for column in range(*self.seen.columns[margin : margin + 2]):
             total += self.row(SLOPES + column) * self.seen.design[:, column]
         return total
@@ -75,7 +78,7 @@ class Margins:
         observed = self.seen.codes[:, margin]
         cutpoints = self.rows[:, self._cutpoint_rows(margin)]
         edges = np.pad(cutpoints, [(0, 0), (1, 1), (0, 0)], constant_values=(-np.inf, np.inf))
-        if np.ndim(self.p_term) or self.seen.columns[margin] < self.seen.columns[margin + 1]:
+        if np.ndim(self.first_drive) or self.seen.columns[margin] < self.seen.columns[margin + 1]:
             linear = self.linear(margin).T
             ends = [self._link(edges[self.cell, observed + i] - linear).T for i in (0, 1)]
         else:  # all of a cell's trials have the same steps
@@ -127,8 +130,10 @@ class Margins:
         if len(self.learner.p_timed_out):
             p = self.learner.p_timed_out.transpose(1, 2, 0)  # [K, n, M]
             gain = self.row(kernels.TIME_ON_P) / self.row(kernels.SIGMA)
-            gain, taken = (np.broadcast_to(x, below.shape)[:, late] for x in (gain, self.p_term))
-            z = self.z[:, late] + gain * (taken - self._p_term(p))
+            gain, taken = (
+                np.broadcast_to(x, below.shape)[:, late] for x in (gain, self.time_drive)
+            )
+            z = self.z[:, late] + gain * (taken - self.learner.drive_timed_out.transpose(1, 2, 0))
             below[:, late] = (p * special.ndtr(z)).sum(axis=0)
         if self.seen.contaminated:
             below += self.row(kernels.CONTAMINANT) * (special.ndtr(self._contaminant_z) - below)

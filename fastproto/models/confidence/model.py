@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -16,11 +16,11 @@ from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_choice, require_count
-from fastproto.kernels.copula.likelihood import SECOND, TIME, LearnerTerms, Outcomes, score
+from fastproto.kernels.copula.likelihood import SECOND, TIME, Outcomes, score
 from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams
 from fastproto.models.binding import skips_unscored
-from fastproto.models.confidence import simulation
+from fastproto.models.confidence import drivers, simulation
 from fastproto.models.confidence.coordinates import shifted_coordinates
 from fastproto.models.confidence.copula import MARGINS, RT_MARGINS, Copula, plain_correlation
 from fastproto.models.confidence.margins import Margins
@@ -38,11 +38,13 @@ from fastproto.models.effects.coding import CORRECT
 from fastproto.models.effects.conditioned import condition_columns, generate
 from fastproto.models.effects.predictors import Predictors
 from fastproto.models.effects.within import EVERY_PARAMETER, require_other_than
+from fastproto.models.learner_inputs import require_inputs
 from fastproto.models.learners.learner import Learner
 from fastproto.models.model import CdfStep, Model, StanTwin, plain, require_trials
 from fastproto.models.parameters import Coordinates, Parameter, Values
 from fastproto.models.priors import Prior
 from fastproto.models.stan.programs import NO_LEARNER, with_learner
+from fastproto.models.stan.twin import translated_twin
 from fastproto.models.statistic import Statistic
 
 _LEVELS = ("1", "2", "3")  # of a simulated rating, unless the model says otherwise
@@ -74,6 +76,10 @@ class Confidence(Model):
         contrasts: ``"orthonormal"``, or ``"weighted"`` for the coding of groups that fits and
             studies of version 0.2.0 and earlier have.
         learner: a model of the choices, such as ``Prototype()``.
+        driven_by: what the slopes multiply, for both margins or as a dict by margin:
+            ``"probability"`` (the default, as above), ``"logit"`` for logit(p) − logit(1/K),
+            ``"entropy"`` for 2.5·(H / log K − 1), where H is the entropy of the response
+            probabilities, or the name of a single number in the learner's state.
         levels: the rating scale to simulate, as a count or as labels; by default 3.
         deadline: the time at which a simulated trial ends. A fit takes that of its trials.
         margins: which of ``"confidence"``, ``"rt"`` and ``"binary"`` to use; by default all
@@ -90,6 +96,7 @@ class Confidence(Model):
     predictors: Any = field(default_factory=dict)
     contrasts: str = "orthonormal"
     learner: Learner | None = None
+    driven_by: Any = field(default_factory=dict)
     levels: Any = None
     deadline: float | None = None
     margins: Any = None
@@ -123,6 +130,9 @@ class Confidence(Model):
             margins=None if self.margins is None else _names("margins", self.margins),
             scales=scales,
         )
+        if self.driven_by and self.learner is None:
+            raise InputError("driven_by chooses among a learner's quantities. Add learner=.")
+        self._set(driven_by=drivers.read_driven_by(self.driven_by, self._margins))
         self._check_margins()
         require_count("The number of levels", len(self._labels), least=2, most=limits.LEVELS)
         theirs = {k: x for k, x in self.depends_on.items() if not self._copula.owns(k)}
@@ -197,6 +207,7 @@ class Confidence(Model):
             contaminants=self.contaminants,
             binary=self.binary,
             joint=self.learner is not None,
+            driven_by=self.driven_by,
         )
 
     # What passes through from the learner.
@@ -241,6 +252,7 @@ class Confidence(Model):
 
     def declare(self, layout: Layout) -> Sequence[Parameter]:
         own, learned = self._copula.parameters(layout), self._learner_parameters(layout)
+        drivers.require_known(self.driven_by, self.learner, layout)
         taken = {name for p in learned for name in (p.name, p.plain_name)}
         if clashes := [p.name for p in own if p.name in taken]:
             raise InputError(f"The learner and the copula both have {clashes[0]}. Rename one.")
@@ -309,9 +321,12 @@ class Confidence(Model):
             # The learner alone does not know that ratings and times are outcomes too.
             for given in sorted(settled.codings.keys() - self.learner.codings.keys()):
                 require_other_than(self._outcome_columns, given, trials)
+            if getattr(settled, "columns", None):
+                require_inputs(settled, trials, self._outcome_columns)
         present = tuple(m for m in self._margins if getattr(trials, m, True) is not None)
         if self.margins is None and present != self._margins:
             changes["margins"] = present
+            changes["driven_by"] = {m: x for m, x in self.driven_by.items() if m in present}
         if "confidence" in present and (levels := trials.layout.levels) != self._labels:
             if self.levels is not None and len(levels) != len(self._labels):
                 raise InputError(
@@ -380,7 +395,10 @@ class Confidence(Model):
         data = stan_data(self._copula, outcomes_of(self._copula, trials), self.space(trials.layout))
         if self.learner is None:
             return StanTwin("confidence", NO_LEARNER | data)
-        twin = self.learner.stan_twin(trials)
+        if reported := drivers.state_names(self.driven_by):
+            twin = translated_twin(self.learner, trials, reported)
+        else:
+            twin = self.learner.stan_twin(trials)
         return StanTwin(with_learner("confidence", twin, self.learner.name), twin.data | data)
 
     # What the checks ask.
@@ -462,14 +480,13 @@ class Confidence(Model):
         if learner is None or TIME not in copula.roles or trials.layout.deadline is None:
             return simulation.redraw(copula, trials, self._margins_at(trials, values, 1), streams)
 
-        def finish(some: Trials, log_p: np.ndarray) -> Trials:
-            terms = LearnerTerms(log_p[:, None], np.empty((0, 0, 1)))
+        def finish(some: Trials, found: drivers.Forecast) -> Trials:
+            terms = found.terms(self.driven_by, some.column("response"), True, np.empty(0, int))
             margins = Margins(*self._cells(some, values, 1), terms)
             return simulation.redraw(copula, some, margins, streams)
 
-        return simulation.redraw_with_responses(
-            trials, streams, lambda some: learner.bind(some).probabilities(values, 1)[0], finish
-        )
+        forecast = partial(drivers.forecast, self.driven_by, learner, values=values, n=1)
+        return simulation.redraw_with_responses(trials, streams, forecast, finish)
 
 
 def _names(option: str, given: Any) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from fastproto.errors import InputError
 from fastproto.kernels.copula import likelihood as kernels
 from fastproto.kernels.copula.likelihood import FIRST, SLOPES, TIME, LearnerTerms, Outcomes
 from fastproto.models.confidence.copula import Copula
+from fastproto.models.confidence.drivers import forecast
 from fastproto.models.effects.coding import accuracy
 from fastproto.models.learners.learner import Learner
 from fastproto.models.parameters import Values
@@ -73,14 +74,14 @@ def learner_terms(
     copula: Copula, learner: Learner | None, trials: Trials, values: Values, n: int
 ) -> LearnerTerms:
     """What the learner, if there is one, adds under ``values[J, n]``."""
-    log_p, p_timed_out = np.empty((0, n)), np.empty((0, 0, n))
-    if learner is not None and (late := timed_out(copula, trials)).any():
-        p = learner.bind(trials).probabilities(values, n).transpose(1, 2, 0)
-        log_p = np.log(p[np.arange(len(p)), trials.response])
-        log_p, p_timed_out = log_p * learner.bind(trials).scored[:, None], p[late]
-    elif learner is not None:
+    log_p, late = np.empty((0, n)), np.flatnonzero(timed_out(copula, trials))
+    if learner is not None and (len(late) or copula.driven_by):
+        found = forecast(copula.driven_by, learner, trials, values, n)
+        scored = learner.bind(trials).scored
+        return found.terms(copula.driven_by, trials.column("response"), scored, late)
+    if learner is not None:
         log_p = learner.bind(trials).score_trials(values, n).T
-    return LearnerTerms(*(np.require(x, float, ["C", "W"]) for x in (log_p, p_timed_out)))
+    return LearnerTerms(np.require(log_p, float, ["C", "W"]), np.empty((0, 0, n)))
 
 
 def _require_known_when_late(copula: Copula, trials: Trials, late: np.ndarray) -> None:

@@ -12,6 +12,7 @@ from fastproto.data.trials import ABSENT, Trials
 from fastproto.kernels.copula.likelihood import SECOND, TIME
 from fastproto.kernels.streams import Streams
 from fastproto.models.confidence.copula import Copula
+from fastproto.models.confidence.drivers import Forecast
 from fastproto.models.confidence.margins import Margins
 from fastproto.models.confidence.outcomes import timed_out
 from fastproto.models.confidence.scales import EVENLY_CORRECT
@@ -106,8 +107,8 @@ def redraw(copula: Copula, trials: Trials, margins: Margins, streams: Streams) -
 def redraw_with_responses(
     trials: Trials,
     streams: Streams,
-    probabilities: Callable[[Trials], np.ndarray],
-    finish: Callable[[Trials, np.ndarray], Trials],
+    forecast: Callable[[Trials], Forecast],
+    finish: Callable[[Trials, Forecast], Trials],
 ) -> Trials:
     """A joint model's outcomes under a deadline, where a response too slow is never given.
 
@@ -115,18 +116,17 @@ def redraw_with_responses(
     right for at least one more trial than the last, so the passes end at the sequential answer.
 
     Args:
-        probabilities: the learner's [N, K], given some trials' earlier responses.
-        finish: `redraw`, given trials and the [N] log probabilities of their responses.
+        forecast: the learner's, at one parameter value, given some trials' earlier responses.
+        finish: `redraw`, given trials and the forecast from which their responses were drawn.
     """
     chance = streams.fork("response").uniform(int(trials.counts.max()))
     chance, observed = chance[trials.owner, trials.position], trials.column("response")
     due = (observed != ABSENT) & trials.selected
     history = trials
     while True:
-        p = probabilities(history)
-        meant = (chance[:, None] > p.cumsum(axis=1)[:, :-1]).sum(axis=1)
-        log_p = np.log(p[np.arange(len(p)), meant])
-        new = finish(trials.with_responses(np.where(due, meant, observed)), log_p)
+        found = forecast(history)
+        meant = (chance[:, None] > found.p[..., 0].cumsum(axis=1)[:, :-1]).sum(axis=1)
+        new = finish(trials.with_responses(np.where(due, meant, observed)), found)
         if history is not trials and (new.column("response") == history.response).all():
             return new
         history = new

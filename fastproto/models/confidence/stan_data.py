@@ -7,6 +7,7 @@ import numpy as np
 from fastproto.kernels.copula import likelihood as kernels
 from fastproto.kernels.copula.likelihood import FIRST, SECOND, SLOPES, TIME, Outcomes
 from fastproto.models.confidence.copula import Copula
+from fastproto.models.confidence.drivers import stan_codes
 from fastproto.models.parameters import Space
 from fastproto.models.stan.programs import places
 
@@ -45,4 +46,5 @@ def stan_data(copula: Copula, seen: Outcomes, space: Space) -> dict[str, Any]:
         if start < stop:
             data[f"{name}_design"] = seen.design[:, start:stop]
             starts[f"{name}_slopes"] = SLOPES + start
+    data |= stan_codes(copula.driven_by)
     return data | {f"{name}_at": at.get(row, 0) for name, row in starts.items()}

@@ -132,7 +132,9 @@ def measure_codings(
     }
 
 
-def require_other_than(outcomes: Sequence[str], given: str, trials: Trials) -> None:
+def require_other_than(
+    outcomes: Sequence[str], given: str, trials: Trials, *, role: str = _ROLE
+) -> None:
     """Refuse a column that repeats one of these arrays of the trials, or the accuracy."""
     found = {name: x for name in outcomes if (x := getattr(trials, name)) is not None}
     if "response" in found and trials.feedback is not None:
@@ -141,7 +143,7 @@ def require_other_than(outcomes: Sequence[str], given: str, trials: Trials) -> N
     for name, outcome in found.items():
         if repeats(outcome, trial_column("depends_on", given, trials)):
             raise InputError(
-                f"The {_ROLE} {given!r} repeats each trial's own {name}, which the model is to "
+                f"The {role} {given!r} repeats each trial's own {name}, which the model is to "
                 "predict. Use what was known before the trial, such as the previous trial's value."
             )
 

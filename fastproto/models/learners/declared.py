@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastproto.compiler.interface import COUNTERS, GROWING, SIZES, STEPS, STIMULI, Axes, Interface
+from fastproto.compiler.interface import (
+    COUNTERS,
+    GROWING,
+    SIZES,
+    STEPS,
+    STIMULI,
+    Axes,
+    Component,
+    Interface,
+)
 from fastproto.data.layout import Layout
 from fastproto.errors import InputError
 from fastproto.models.parameters import Parameter
@@ -26,12 +35,17 @@ class Declared(NamedTuple):
         parameters: by each name that a step may use, so ``log_r`` is there as ``r`` too.
         state: the axes of each array.
         constants: what `StepLearner.constants` adds to the options.
+        columns: for each name, its column of the trials. None means the features, in the file's
+            units.
+        components: the learners that it combines, whose names are among the above.
     """
 
     layout: Layout
     parameters: dict[str, Parameter]
     state: dict[str, Axes]
     constants: dict[str, Any]
+    columns: dict[str, str | None]
+    components: tuple[Component, ...] = ()
 
     @property
     def interface(self) -> Interface:
@@ -43,6 +57,7 @@ class Declared(NamedTuple):
             for name, p in self.parameters.items()
         }
         sizes = len(layout.categories), len(layout.features)
+        columns = {name: () if x else ("feature",) for name, x in self.columns.items()}
         return Interface(
             *sizes,
             axes,
@@ -50,6 +65,8 @@ class Declared(NamedTuple):
             self.constants,
             _RESPONSE_OPTIONS,
             real_rewards=bool(layout.reward_scale),
+            columns=columns,
+            components=self.components,
         )
 
     def names_of(self, parameters: Collection[str | None]) -> list[str]:
@@ -79,6 +96,7 @@ def declare(
     parameters: Sequence[Parameter],
     states: Sequence[Any],
     constants: Mapping[str, Any],
+    columns: Mapping[str, str | None],
 ) -> Declared:
     """Check a learner's declarations. `states` are those of its classes, the oldest first."""
     known = (*SIZES, *GROWING)
@@ -102,4 +120,10 @@ def declare(
                 f"{'taken' if name in taken else 'not one'}. Rename it."
             )
         taken.add(name)
-    return Declared(layout, named, axes, dict(constants))
+    for name, column in columns.items():
+        if name in (*taken, "x") or not name.isidentifier():
+            raise InputError(
+                f"The column {name!r} needs a Python name of its own on self. Give it one, as in "
+                f"columns = {{'my_name': {column!r}}}."
+            )
+    return Declared(layout, named, axes, dict(constants), dict(columns))

@@ -11,7 +11,7 @@ from fastproto import limits
 from fastproto.compiler.executable import Capacity, Executable
 from fastproto.compiler.frontend.names import Lookups
 from fastproto.compiler.frontend.source import UnsupportedError
-from fastproto.compiler.interface import CAPACITY, grows
+from fastproto.compiler.interface import CAPACITY, PROBABILITIES, grows
 from fastproto.compiler.ir import Line, Role
 from fastproto.compiler.passes.dependence import possible_jumps
 from fastproto.compiler.pipeline import Options, read
@@ -24,6 +24,7 @@ from fastproto.kernels.lanes.batch import pack
 from fastproto.kernels.learners import loops
 from fastproto.kernels.learners.feedback import Contingencies
 from fastproto.kernels.learners.loops import Batch, Observed, Scores
+from fastproto.models.learner_inputs import as_seen_by, column_values
 from fastproto.models.learners import agreement
 from fastproto.models.parameters import Values
 from fastproto.models.prepared import prepared
@@ -42,7 +43,8 @@ def runner_for(learner: Any, layout: Layout) -> "Compiled | Interpreted":
 
 
 def is_built_in(learner: Any) -> bool:
-    return type(learner).__module__.partition(".")[0] == "fastproto"
+    is_ours = type(learner).__module__.partition(".")[0] == "fastproto"
+    return is_ours and all(map(is_built_in, learner.inner_models.values()))
 
 
 class Interpreted:
@@ -63,10 +65,30 @@ class Interpreted:
     @np.errstate(all="ignore")
     def run(self, trials: Trials, values: Values, evidence: np.ndarray, state: Values) -> None:
         """Fill in ``evidence[N, K]`` and each array of `state`, given each row's `values`."""
-        named = {name: self.declared.value(name, values) for name in self.declared.parameters}
-        for t, own in run_plainly(self.learner, self.declared.interface, trials, named, evidence):
+        declared, interface = self.declared, self.declared.interface
+        named = {name: declared.value(name, values) for name in declared.parameters}
+        named |= column_values(declared.columns, trials)
+        if declared.components:
+            named[PROBABILITIES] = self.run_components(trials, values, state)
+            theirs = {name for x in declared.components for name in x.names.values()}
+            state = {name: x for name, x in state.items() if name not in theirs}
+            kept_here = declared.state.keys() - theirs - {PROBABILITIES}
+            interface = interface._replace(state={x: declared.state[x] for x in kept_here})
+        seen = as_seen_by(self.learner, trials)
+        for t, own in run_plainly(self.learner, interface, seen, named, evidence):
             for name, kept in state.items():
                 kept[t] = getattr(own, name)
+
+    def run_components(self, trials: Trials, values: Values, state: Values) -> np.ndarray:
+        """[N, S, K] each component's probabilities, which do not depend on the combining steps."""
+        found = []
+        for part in self.declared.components:
+            names = {**part.names, **part.options}.items()
+            own, own_state = ({x: d[y] for x, y in names if y in d} for d in (values, state))
+            evidence = np.zeros((len(trials), self.declared.size("category")))
+            Interpreted(part.learner, trials.layout).run(trials, own, evidence, own_state)
+            found.append(part.learner.choose(evidence, own))
+        return np.stack(found, axis=1)
 
     def trace(
         self, trials: Trials, values: Values, n: int, *, state: bool = True
@@ -103,10 +125,7 @@ class Compiled:
         self.learner, self.layout, self.lookups = learner, layout, lookups or Lookups()
         self.declared = declared = learner.declared(layout)
         self.program = read(learner, declared.interface, self.lookups)
-        if not type(learner).constants.__module__.startswith("fastproto."):
-            for name in declared.constants:
-                find = partial(lambda key: learner.constants(layout)[key], name)
-                self.lookups.get(name, find, by_value=True)
+        _watch_constants(learner, layout, self.lookups)
         self.options = Options(
             learner.has_options,
             learner.temperature or learner.bias,
@@ -180,7 +199,7 @@ class Compiled:
     def _prepare(
         self, code: Executable, trials: Trials, values: Values, n: int, width: Width
     ) -> tuple[Observed, Batch]:
-        seen, capacity = prepared(trials, _observe, code.source.counts)
+        seen, capacity = prepared(trials, _observe, self, code.source.counts)
         self.require_capacity(code, capacity)
         index, each = _ONE_CONDITION, {name: x[:, None] for name, x in values.items()}
         if self.learner.depends_on:
@@ -207,6 +226,16 @@ class Compiled:
                 f"{title} may hold up to {limits.STATE:,} numbers of state, and these trials need "
                 f"{size:,}. Keep fewer trials with where=."
             )
+
+
+def _watch_constants(learner: Any, layout: Layout, lookups: Lookups) -> None:
+    """A user's `constants` may read global names, and so change after compilation."""
+    if not type(learner).constants.__module__.startswith("fastproto."):
+        for name in learner.constants(layout):
+            find = partial(lambda key: learner.constants(layout)[key], name)
+            lookups.get((id(learner), "constants", name), find, by_value=True)
+    for component in learner.inner_models.values():
+        _watch_constants(component, layout, lookups)
 
 
 def _check_scores(trials: Trials, runner: Compiled, width: Width) -> None:
@@ -238,7 +267,7 @@ def _check(trials: Trials, runner: Compiled, code: Executable, run: agreement.Ru
     """Compare with plain Python. For the built-in learners, the test suite does that."""
     if is_built_in(runner.learner):
         return
-    capacity = prepared(trials, _observe, code.source.counts)[1]
+    capacity = prepared(trials, _observe, runner, code.source.counts)[1]
     runner.require_capacity(code, capacity)
     lengths = {n for x in code.program.buffers(*Role) for n in x.shape}
     stored = max(
@@ -250,7 +279,7 @@ def _check(trials: Trials, runner: Compiled, code: Executable, run: agreement.Ru
     record.require(lambda: Interpreted(runner.learner, runner.layout), run, trials, stored, budget)
 
 
-def _observe(trials: Trials, counts: bool) -> tuple[Observed, Capacity]:
+def _observe(trials: Trials, runner: Compiled, counts: bool) -> tuple[Observed, Capacity]:
     """The trials as the kernels read them, and the capacity that growing axes need."""
     counters = np.empty((0, loops.COUNTERS), np.int32)
     if counts:  # equal stimuli are one, whichever rows of the table hold them
@@ -266,4 +295,9 @@ def _observe(trials: Trials, counts: bool) -> tuple[Observed, Capacity]:
         trials.selected,
         counters,
     )  # type: ignore[call-arg]
+    seen = seen._replace(stimuli=as_seen_by(runner.learner, trials).column("stimuli"))
+    if own := column_values(runner.declared.columns, trials):  # they follow x, in a row per trial
+        rows = np.column_stack([seen.stimuli[seen.stimulus], *own.values()])
+        stimulus = np.arange(len(trials), dtype=seen.stimulus.dtype)
+        seen = seen._replace(stimuli=np.ascontiguousarray(rows), stimulus=stimulus)
     return seen, loops.room(counters)

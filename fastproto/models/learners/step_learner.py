@@ -7,7 +7,7 @@ from dataclasses import FrozenInstanceError
 from functools import cached_property
 from itertools import product, takewhile
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError, SlowLearnerWarning
 from fastproto.kernels.learners.feedback import Contingencies
 from fastproto.models.binding import skips_unscored
+from fastproto.models.learner_inputs import named_columns, require_inputs
 from fastproto.models.learners import mistakes
 from fastproto.models.learners.declared import Declared, declare
 from fastproto.models.learners.helpers import separate_helpers
@@ -70,10 +71,15 @@ class StepLearner(Learner):
         parameters: the learner's own. A subclass adds to its parent's, or replaces one by name.
         state: the axes of each array: ``"category"``, ``"feature"``, a length, or ``"stimulus"``
             and ``"trial"``, which grow. ``()`` is one number. A subclass adds to its parent's.
+        columns: numeric columns of the trials, whose values on this trial the steps find on
+            ``self``. A dict gives each a name other than its own.
+        standardize: if False, `x` and ``stimuli`` are in the file's units.
     """
 
     parameters: ClassVar[Sequence[Parameter]] = ()
     state: ClassVar[Mapping[str, Axes]] = {}
+    columns: ClassVar[Sequence[str] | Mapping[str, str]] = ()
+    standardize: ClassVar[bool] = True
 
     if TYPE_CHECKING:  # while a step runs, self also has the parameters and the state
 
@@ -121,9 +127,15 @@ class StepLearner(Learner):
                 raise InputError(f"{type(self).__name__} must define {needed}.")
         own = [p.labelled(layout) for p in self.own_parameters(layout)]
         states = [vars(kind).get("state", {}) for kind in reversed(type(self).__mro__)]
-        declared = declare(layout, own, states, self.constants(layout))
+        declared = declare(layout, own, states, self.constants(layout), named_columns(self.columns))
         mistakes.check_members(type(self), declared.state, StepLearner)
         return declared
+
+    def settle(self, trials: Trials) -> Self:
+        model = super().settle(trials)
+        if self.columns:
+            require_inputs(model, trials, self._outcome_columns)
+        return model
 
     # Running the steps.
 
@@ -258,6 +270,8 @@ class StepLearner(Learner):
         """Whether this computes what `parent` does, so that a shortcut of the parent's is exact."""
         if type(self) is parent:
             return True
+        if not self.standardize:
+            return False
         own = {name for name, x in vars(parent).items() if isinstance(x, FunctionType)}
         names = {*STEPS, *own.difference(dir(Model))}
         return all(getattr(type(self), x, None) is getattr(parent, x, None) for x in names)

@@ -1,5 +1,6 @@
 """A translated learner inside stan/learner.stan, where priors and pooling are data."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from fastproto.compiler.backends.stan import text
@@ -16,6 +17,7 @@ from fastproto.compiler.pipeline import read
 from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
+from fastproto.models.learner_inputs import as_seen_by, column_values
 from fastproto.models.stan.programs import StanTwin, Variant, learner_data, places
 
 
@@ -27,7 +29,9 @@ def response_rule_include() -> str:
     return text.laid_out([head, "", *with_helpers(response_rule())])
 
 
-def translated(learner: Any, layout: Layout, prefix: str = "") -> Evidence:
+def translated(
+    learner: Any, layout: Layout, prefix: str = "", reported: Sequence[str] = ()
+) -> Evidence:
     """A settled `StepLearner` as a Stan function."""
     declared = learner.declared(layout)
     changing = declared.names_of({p.shift_of for p in learner.space(layout).parameters})
@@ -37,18 +41,19 @@ def translated(learner: Any, layout: Layout, prefix: str = "") -> Evidence:
         raise InputError(
             f"The {learner.name} model cannot be translated to Stan. {error}"
         ) from None
-    return translate(program, declared.interface, learner.name, changing, prefix)
+    return translate(program, declared.interface, learner.name, changing, prefix, reported)
 
 
-def translated_twin(learner: Any, trials: Trials) -> StanTwin:
+def translated_twin(learner: Any, trials: Trials, reported: Sequence[str] = ()) -> StanTwin:
     """The program and data of a settled learner.
 
-    Sizes and constants are data too, so the program is built once for all trials.
+    Sizes and constants are data too, so the program is built once for all trials. If any
+    numbers of the state are `reported`, the program has them in ``learner_state[trial]``.
     """
     space, declared = learner.space(trials.layout), learner.declared(trials.layout)
     varying = {p.shift_of for p in space.parameters if p.shift_of}
-    evidence = translated(learner, trials.layout, prefix="own_")
-    data: dict[str, Any] = learner_data(learner, trials)
+    evidence = translated(learner, trials.layout, prefix="own_", reported=reported)
+    data: dict[str, Any] = learner_data(learner, as_seen_by(learner, trials))
     declarations, arguments = [], ["stimulus[own]"]
 
     def declare(kind: str, name: str, value: Any) -> str:
@@ -69,15 +74,25 @@ def translated_twin(learner: Any, trials: Trials) -> StanTwin:
             at += " : " + declare("int", f"last_{i}", first + p.size - 1)
         value = f"trial_values[{':' if p.name in varying else 1}, {at}]"
         arguments.append(value if name == p.name else f"exp({value})")
+    inputs = column_values(declared.columns, trials)
+    for i, name in enumerate(evidence.inputs, 1):
+        kind = "array[N] real" if inputs[name].ndim == 1 else "array[N] vector[F]"
+        arguments.append(f"{declare(kind, f'column_{i}', inputs[name])}[own]")
     for i, x in enumerate(evidence.constants.values(), 1):
         sizes = [declare("int", f"size_{i}_{k}", n) for k, n in enumerate(x.shape, 1)]
         arguments.append(declare(text.real_type(tuple(sizes)), f"constant_{i}", x))
     lacking = {name: x for name, x in HELPERS.items() if x not in response_rule_include()}
+    call = f"{evidence.name}({', '.join(arguments)})"
+    lines = [f"array[n] vector[K] evidence = {call};"]
+    if reported:
+        lines = [
+            f"array[n] vector[K + {len(reported)}] learner_output = {call};",
+            "array[n] vector[K] evidence = learner_output[ : , 1 : K];",
+            "learner_state = learner_output[ : , K + 1 : ];",
+        ]
     includes = {
         "evidence_functions.stan": with_helpers(evidence.lines, helpers=lacking),
         "evidence_data.stan": declarations,
-        "evidence.stan": [
-            f"array[n] vector[K] evidence = {evidence.name}({', '.join(arguments)});"
-        ],
+        "evidence.stan": lines,
     }
     return StanTwin(Variant("learner", {k: text.laid_out(x) for k, x in includes.items()}), data)

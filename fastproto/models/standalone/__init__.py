@@ -23,6 +23,7 @@ from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.models.effects.conditioned import shift_columns
 from fastproto.models.effects.covariates import code_covariates, design_for
+from fastproto.models.learner_inputs import as_seen_by, column_values
 from fastproto.models.parameters import EFFECT_PREFIX, Parameter
 from fastproto.models.population import Hyperparameters
 from fastproto.models.population.structure import Structure
@@ -119,6 +120,7 @@ class Standalone:
             p.name: names.new(p.name.removeprefix(f"{p.shift_of}_")) for p in self.shifts
         }
         self.widths = {name: len(at) for name, at in self.space.effects.columns.items()}
+        self.inputs = {name: names.new(name) for name in self.evidence.inputs}
         self.constants = {name: names.new(name) for name in self.evidence.constants}
 
         for name, value in self.evidence.constants.items():
@@ -325,6 +327,7 @@ class Standalone:
             parameter = learner.declared(self.layout).parameters[name]
             value = listed.get(parameter.name) or self.value(parameter)
             arguments.append(value if name == parameter.name else f"exp({value})")
+        arguments += [f"{name}[{own}]" for name in self.inputs.values()]
         call = f"{self.evidence.name}({', '.join([*arguments, *self.constants.values()])})"
         vector = f"vector[{ours['n_categories']}]"
         self.subject.append(f"array[{n}] {vector} {ours['evidence']} = {call};")
@@ -359,6 +362,9 @@ class Standalone:
     def data_block(self) -> list[str]:
         ours, layout = self.ours, self.layout
         subjects, trials = ours["n_subjects"], ours["n_trials"]
+        units = (
+            "on the model's feature scale" if self.learner.standardize else "in the file's units"
+        )
         lines = [f"int<lower=1> {subjects};", f"int<lower=0> {trials};  // of all subjects"]
         for name, labels in (("n_categories", layout.categories), ("n_features", layout.features)):
             pinned = f"int<lower={len(labels)}, upper={len(labels)}> {ours[name]};"
@@ -369,9 +375,13 @@ class Standalone:
         lines += [
             f"array[{subjects}] int<lower=1> {ours['first_trial']};  // each subject's rows",
             f"array[{subjects}] int<upper={trials}> {ours['last_trial']};",
-            f"array[{trials}] vector[{ours['n_features']}] {ours['stimulus']};"
-            "  // on the model's feature scale",
+            f"array[{trials}] vector[{ours['n_features']}] {ours['stimulus']};  // {units}",
         ]
+        columns = self.learner.declared(layout).columns
+        for name, spelled in self.inputs.items():
+            kind = "real" if columns[name] else f"vector[{ours['n_features']}]"
+            about = f"the column {columns[name]}" if columns[name] else "in the file's units"
+            lines.append(text.remarked(f"array[{trials}] {kind} {spelled};", about))
         for name in self.columns:
             bounds = _BOUNDS.get(name, f"<lower=0, upper={ours['n_categories']}>")
             bounds = "<lower=1>" if name == "stimulus_number" else bounds
@@ -415,11 +425,13 @@ class Standalone:
             "n_features": len(self.layout.features),
             "first_trial": trials.offsets[:-1] + 1,
             "last_trial": trials.offsets[1:],
-            "stimulus": trials.features,
+            "stimulus": as_seen_by(self.learner, trials).features,
             **{name: column(trials, name) for name in self.columns},
             **({"covariates": self.covariates} if self.covariates.size else {}),
         }
         found = {self.ours[name]: value for name, value in found.items()}
+        inputs = column_values(self.learner.declared(self.layout).columns, trials)
+        found |= {spelled: inputs[name] for name, spelled in self.inputs.items()}
         for p, x in zip(self.shifts, shift_columns(self.learner, trials).values(), strict=True):
             coded = p.support.per_difference(x) if isinstance(p.support, Differences) else x[:, 0]
             found[self.conditions[p.name]] = coded

@@ -21,6 +21,7 @@ from fastproto.report.figures.posterior import (
     plot_subjects,
 )
 from fastproto.report.figures.prototypes import plot_prototypes
+from fastproto.report.figures.strategies import plot_strategies, strategy_labels
 from fastproto.report.page import Section
 from fastproto.report.record import fit_record
 
@@ -128,7 +129,13 @@ def _draw_posteriors(section: Section, fit: Fit) -> None:
         section.draw(caption, plot_pairs, fit)
     elif fit.posterior.theta.shape[2] > 1:
         section.draw(caption + typical, plot_pairs, fit, subject=subject)
-    if trials.layout.features:
+    if strategy_labels(fit.model):
+        caption = (
+            "The probability of each strategy on each trial, given all of a subject's responses. "
+            "Where the strategies predict alike, it follows the prior and says little."
+        )
+        section.draw(caption, plot_strategies, fit)
+    elif trials.layout.features:
         section.draw(
             "The prototypes that the fitted learner held, in the units of the data. Faint points "
             "are stimuli, and the solid ellipse is the belief on the last trial." + typical,
