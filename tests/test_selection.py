@@ -27,6 +27,21 @@ def fits():
     }
 
 
+def test_a_subject_or_block_without_a_scored_trial_is_not_classified(fits):
+    trials = fits["mine"].trials.take([0, 1, 2])
+    silent = (trials.owner == 2) | ((trials.owner == 0) & (trials.position >= 32))
+    trials = replace(trials, response=np.where(silent, -1, trials.response))
+    models = {name: fit.model for name, fit in fits.items()}
+    whole = fp.compare(
+        {k: fp.fit(x, trials, **QUICK) for k, x in models.items()}, method="evidence"
+    )
+    assert list(whole.assignments()["subject"]) == [1, 2] and "Of 2 subjects" in whole.verdict()
+    blocks = fp.classify(trials, models, per=32, **QUICK)
+    assert list(blocks.assignments()["subject"]) == [1, 2, 2] and blocks.reliable
+    assert blocks.overall()["subjects_best"].sum() == 3
+    assert_tidy(fp.plot_comparison(blocks))
+
+
 def test_evidence_finds_who_guesses(fits):
     chosen = fp.compare(fits, method="evidence")
     assert (

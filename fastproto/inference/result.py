@@ -10,6 +10,7 @@ import pandas as pd
 from fastproto.data.cells import listing
 from fastproto.inference import group_table, tables, vanishing
 from fastproto.inference.contents import FitContents
+from fastproto.inference.density import require_defined
 from fastproto.inference.formats import arviz_tree, netcdf
 from fastproto.kernels.streams import Streams
 from fastproto.models.population import Population
@@ -88,6 +89,7 @@ class Fit(FitContents):
                 progress="fitting the group",
                 separate_draws=self.posterior.theta,
             )
+            require_defined(self.model, self.trials, posterior.theta)
             pooled = replace(self, posterior=posterior, structure=INDEPENDENT, sampler="gibbs")
             self._group_fit.append(pooled)
         return self._group_fit[0]

@@ -19,6 +19,7 @@ from fastproto.checks.scores.rivals import Rivals
 from fastproto.checks.wording import count, name_subjects
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
+from fastproto.inference.group_table import subjects_with_outcomes
 from fastproto.inference.result import Fit
 from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.parallel import thread_map
@@ -50,12 +51,14 @@ class Selection(Rivals):
 
     Attributes:
         labels: a row for each subject of the fits, with its `subject`, its `block` if it is from
-            `classify`, and its `group` if there was a `by`.
+            `classify`, and its `group` if there was a `by`. Those with no scored trial have none.
+        kept: which of the fits' subjects those rows are.
         samples: one for each block and group.
         ungrouped: with groups, one for each block, in which all groups share their frequencies.
     """
 
     labels: pd.DataFrame
+    kept: np.ndarray
     samples: list[Sample]
     ungrouped: list[Sample]
 
@@ -74,7 +77,12 @@ class Selection(Rivals):
             _require_evidence(name, fit)
         first = next(iter(fits.values()))
         labels = subject_labels(first.trials, by) if labels is None else labels
-        evidence = np.column_stack([fit.posterior.log_evidence for fit in fits.values()])
+        if not len(kept := subjects_with_outcomes(first)):
+            raise InputError("No trial is scored, so there is no evidence to compare.")
+        labels = labels.take(kept).reset_index(drop=True)
+        for name in labels.columns.intersection(["block", "group"]):
+            labels[name] = labels[name].cat.remove_unused_categories()
+        evidence = np.column_stack([fit.posterior.log_evidence[kept] for fit in fits.values()])
         own = _divide(labels, ["block", "group"])
         parts = own + (_divide(labels, ["block"]) if "group" in labels else [])
         streams = Streams.from_seed(resolve_seed(first.seed if seed is None else seed), len(parts))
@@ -91,6 +99,7 @@ class Selection(Rivals):
         return cls(
             fits={names[m]: fits[names[m]] for m in order},
             labels=labels,
+            kept=kept,
             samples=found[: len(own)],
             ungrouped=found[len(own) :],
         )
@@ -98,7 +107,7 @@ class Selection(Rivals):
     @cached_property
     def log_evidence(self) -> np.ndarray:
         """[subjects, models]."""
-        return np.column_stack([fit.posterior.log_evidence for fit in self.fits.values()])
+        return np.column_stack([x.posterior.log_evidence[self.kept] for x in self.fits.values()])
 
     @property
     def blocks(self) -> list[str]:
@@ -201,14 +210,16 @@ class Selection(Rivals):
 
     @property
     def _errors(self) -> np.ndarray:
-        return np.column_stack([fit.posterior.log_evidence_mcse for fit in self.fits.values()])
+        return np.column_stack([x.posterior.log_evidence_mcse for x in self.fits.values()])[
+            self.kept
+        ]
 
     def problems(self) -> list[str]:
         found = []
         for name, fit in self.fits.items():
             poor = ~fit.posterior.converged | (fit.posterior.log_evidence_mcse > _MOST_ERROR)
-            if poor.any():
-                whom = name_subjects(self.labels["subject"][poor].unique())
+            if poor[self.kept].any():
+                whom = name_subjects(self.labels["subject"][poor[self.kept]].unique())
                 found.append(
                     f"The evidence for {name} cannot be trusted for {whom}: the fit failed its "
                     f"convergence checks, or has a Monte Carlo error above {_MOST_ERROR}."
@@ -309,7 +320,7 @@ def _require_evidence(name: str, fit: Fit) -> None:
     if fit.population is not None:
         raise InputError(
             f'method="evidence" needs each subject\'s own evidence, and {name!r} is pooled. Fit '
-            'it with pooling="none", or compare by method="lfo".'
+            'it with pooling="none", or compare by method="subjects".'
         )
     if len(lacking := fit.trials.subjects[np.isnan(fit.posterior.log_evidence)]):
         raise InputError(
