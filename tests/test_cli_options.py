@@ -46,7 +46,10 @@ def rivals(line, on):
 @pytest.mark.parametrize(
     ("function", "line"),
     [
-        *((name, f"{name} a.csv") for name in ("fit", "compare", "classify", "crosscheck")),
+        *(
+            (name, f"{name} a.csv")
+            for name in ("fit", "reliability", "compare", "classify", "crosscheck")
+        ),
         *((name, name) for name in ("simulate", "recover", "sbc", "design")),
         ("recover_models", "recover"),
         ("read_trials", "fit a.csv"),

@@ -28,8 +28,8 @@ def compare(args: Namespace) -> bool:
     if (method := getattr(args, "method", "lfo")) != "lfo":
         unused = ["min_trials"] if method == "subjects" else ["min_trials", "exact"]
         refuse(args, unused, f"does not go with --method {method}.")
-    if method == "evidence" and getattr(args, "pooling", None) == "partial":
-        raise InputError("--method evidence takes each subject apart. Leave out --pooling partial.")
+    if method == "evidence" and getattr(args, "pooling", "none") != "none":
+        raise InputError("--method evidence takes each subject apart. Leave out --pooling.")
     own: dict[str, fp.Fit] = {}
     rivals = read_rivals(args) if "models" in args else {}
     with output_for(args, *_TABLES, "pointwise.csv", _DIFFERENCES, *_file_names(rivals)) as out:

@@ -1,4 +1,4 @@
-"""The commands that take one model to trials: ``fit``, ``crosscheck`` and ``stan``."""
+"""The commands that take one model to trials: ``fit``, ``crosscheck``, ``stan`` and the like."""
 
 import json
 from argparse import Namespace
@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any
 
 import fastproto as fp
+from fastproto.checks.reliability import Reliability
 from fastproto.checks.wording import count
 from fastproto.cli import values
 from fastproto.cli.console import caution, say, show
 from fastproto.cli.inputs import given, read_trials, refuse
 from fastproto.cli.models import read_model
 from fastproto.cli.output import output_for
-from fastproto.cli.parser import FITTING, TRIALS
+from fastproto.cli.parser import FITTING, POPULATION, TRIALS
 from fastproto.data.trials import CAUTION
 from fastproto.errors import InputError
 from fastproto.files import FIT, SUMMARY
@@ -21,7 +22,8 @@ from fastproto.parallel import LOG
 
 
 def fit(args: Namespace) -> bool:
-    with output_for(args, "group.csv", "convergence.csv", FIT, "lfo.csv", "regressors.csv") as out:
+    tables = ("group", "convergence", "correlations", "reliability", "lfo", "regressors")
+    with output_for(args, FIT, *(f"{name}.csv" for name in tables)) as out:
         model, trials = read_model(args), read_trials(args)
         require_by(args, trials)
         result = fit_announced(model.name, model, trials, given(args, *FITTING, "seed", "workers"))
@@ -35,6 +37,11 @@ def fit(args: Namespace) -> bool:
                 show(group, whole=True)
                 say(args, result.group_note())
             say(args, f"{result.verdict()} The seed was {result.seed}.")
+            if result.structure.correlated:
+                files["correlations.csv"] = result.correlations()
+            if result.structure.reliability:
+                files["reliability.csv"] = result.reliability()
+                say(args, Reliability(result).verdict())
             results.append(result)
             if "regressors" in args:
                 LOG.info("Computing the regressors.")
@@ -58,6 +65,30 @@ def fit(args: Namespace) -> bool:
     return trusted
 
 
+def reliability(args: Namespace) -> bool:
+    args.pooling, args.reliability = "partial", vars(args).pop("by", "session")
+    return fit(args)
+
+
+def holdout(args: Namespace) -> bool:
+    with output_for(args, "predictive.csv", "lfo.csv") as out:
+        fitted, trials = fp.load(args.fit), read_trials(args)
+        LOG.info("Checking and scoring the new people.")
+        options = given(args, "seed", "workers") | {"trials": trials}
+        check = fp.posterior_predictive(fitted, by=vars(args).pop("by", None), **options)
+        score = fp.lfo(fitted, **given(args, "min_trials"), **options)
+        show(score.summary())
+        say(args, f"{check.verdict()} {score.verdict()}")
+        files = {
+            SUMMARY: score.summary(),
+            "predictive.csv": check.tests(),
+            "lfo.csv": score.to_frame(),
+        }
+        out.write(files, [check, score])
+    repeat_cautions(args, trials)
+    return score.reliable
+
+
 def require_by(args: Namespace, trials: fp.Trials) -> None:
     """Refuse a ``--by`` that the report could not follow, before the work and not after it."""
     if "no_report" in args:
@@ -67,7 +98,7 @@ def require_by(args: Namespace, trials: fp.Trials) -> None:
 
 
 def fit_announced(name: str, model: fp.Model, trials: fp.Trials, options: dict[str, Any]) -> fp.Fit:
-    how = " as one population" * (options.get("pooling") == "partial")
+    how = " as one population" * (options.get("pooling", "none") != "none")
     LOG.info(f"Fitting {name} to {count(trials.n_subjects, 'subject')}{how}.")
     return fp.fit(model, trials, **options)
 
@@ -103,7 +134,7 @@ def stan(args: Namespace) -> bool:
         model: Any = read_model(args)
         if not hasattr(model, "stan_program"):
             raise InputError(f"Only a StepLearner is translated to Stan, and {model.name} is none.")
-        options = given(args, "pooling", "covariates")
+        options = given(args, *POPULATION)
         if "files" in args:
             trials = read_trials(args)
             files = {"program.stan": model.stan_program(trials, **options)}

@@ -8,7 +8,7 @@ from typing import Any
 import fastproto as fp
 from fastproto.cli.console import say
 from fastproto.cli.folder import recorded
-from fastproto.cli.parser import TASK, TRIALS, flag
+from fastproto.cli.parser import MODEL, TASK, TRIALS, flag
 from fastproto.errors import InputError
 from fastproto.files import FIT
 
@@ -87,6 +87,29 @@ def read_task(
                 raise InputError(f"{args.command} takes one value for --{name}; got {len(listed)}.")
             settings[name] = listed[0]
     return task.replace(**settings)
+
+
+def saved_fits(args: Namespace) -> dict[str, fp.Fit]:
+    if "files" not in args:
+        return {}
+    own = ["model", "models", *MODEL, "levels", "deadline"]
+    refuse(args, own, "does not go with a saved fit, which has its own model.")
+    return read_fits(args.files)
+
+
+def task_of_fits(
+    args: Namespace, fits: dict[str, fp.Fit], varied: tuple[str, ...] = ("scenario",)
+) -> fp.Task | fp.Trials | None:
+    """None, for the subjects' own trials, unless another task is named."""
+    if given(args, "task", "stimuli", "bandit", "on"):
+        return read_task(args, next(iter(fits.values())).model, varied=varied)
+    unused = [name for name in TASK if name != "trials" or name not in varied]
+    refuse(
+        args,
+        unused,
+        "does not go with a saved fit's own trials. Add --task, --stimuli or --bandit.",
+    )
+    return None
 
 
 def _named_task(args: Namespace, model: fp.Model) -> fp.Task:

@@ -213,17 +213,40 @@ _TASK = TASK | {
     ),
     "deadline": _flag("the time after which a trial ends unanswered", float, "X"),
 }
-_POOLING: Flags = {"pooling": _choice("treat subjects as one population?", "none", "partial")}
+_POOLING: Flags = {
+    "pooling": _choice(
+        "fit subjects apart, as one population, or with one set of values",
+        "none",
+        "partial",
+        "complete",
+    )
+}
+STRUCTURE: Flags = {
+    "correlated": _flag("parameters that covary over subjects, or all", v.all_or_names, "NAMES"),
+    "shared": _flag("parameters with one value for everyone", v.names, "NAMES"),
+    "reliability": _column("sessions, between which each parameter is correlated"),
+}
+POPULATION = (
+    _POOLING
+    | STRUCTURE
+    | {
+        "covariates": _flag(
+            "what shifts the population's means: age,group, or by parameter: log_r=age",
+            v.names_or_lists,
+            "[NAME=]COLUMNS",
+        )
+    }
+)
 _SAMPLING: Flags = {
     "sampler": _choice("(default: auto)", "auto", "importance", "emcee", "gibbs", "nuts", "stan"),
     "draws": _flag("posterior draws to keep", v.count),
 }
-FITTING = _POOLING | _SAMPLING | {"covariates": _columns("what shifts the population's means")}
+FITTING = POPULATION | _SAMPLING
 _ROUNDS = _SAMPLING | {
     "n": _flag("rounds; a larger number extends a finished study", v.count),
     "scheduler": _flag("run on this Dask scheduler", str, "ADDRESS"),
 }
-_POPULATIONS = _POOLING | {"subjects": _flag("of each population (default: 10)", v.count)}
+_POPULATIONS = POPULATION | {"subjects": _flag("of each population (default: 10)", v.count)}
 _ESTIMATION = _POPULATIONS | {
     "fit_model": _flag("the model to fit, if not the one that generates", str, "NAME")
 }
@@ -264,7 +287,10 @@ _TABLES = "CSV, TSV, xlsx, parquet, JSON, .rds or .RData"
 _FILES = {  # how many a command takes, and of what
     "describe": ("+", _TABLES),
     "report": ("+", "saved fits and study folders, each with any label, as in pilot=fit.nc"),
+    "simulate": ("*", "a saved fit, to simulate new people from its population"),
     "fit": ("+", _TABLES),
+    "reliability": ("+", _TABLES),
+    "holdout": ("+", f"the trials of new people: {_TABLES}"),
     "compare": ("+", f"saved fits or, with --models, trials: {_TABLES}"),
     "classify": ("+", _TABLES),
     "crosscheck": ("+", _TABLES),
@@ -280,7 +306,10 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Flags]]] = {
         "simulation",
         "simulate agents on a task",
         {
-            "agents": {"n": _flag("how many (default: 1)", v.count)} | _POOLING | _TRUTH,
+            "agents": {"n": _flag("how many (default: 1)", v.count)}
+            | _POOLING
+            | STRUCTURE
+            | _TRUTH,
             "task": _TASK,
             "model": _MODEL_NAME | MODEL,
         },
@@ -316,6 +345,29 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Flags]]] = {
                 "regressors": _switch("also write the model's state by trial, into regressors.csv"),
             }
             | _BY,
+        },
+    ),
+    "reliability": (
+        "fits",
+        "how stable is each parameter between sessions?",
+        {
+            "trials": TRIALS,
+            "model": _MODEL_NAME | MODEL,
+            "fitting": {"by": _column("the sessions (default: session)")}
+            | {name: x for name, x in FITTING.items() if name not in ("pooling", "reliability")},
+        },
+    ),
+    "holdout": (
+        "fits",
+        "check and score new people against a fitted population",
+        {
+            "population": {
+                "fit": _flag("the saved fit", str, "FIT") | {"required": True},
+                "min_trials": _flag("trials that are only learned from (default: 16)", v.count),
+            }
+            | _BY
+            | _IMPORT,
+            "trials": TRIALS,
         },
     ),
     "compare": (
@@ -378,7 +430,7 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Flags]]] = {
         {
             "trials": TRIALS,
             "model": _MODEL_NAME | MODEL,
-            "program": _POOLING | {"covariates": FITTING["covariates"]},
+            "program": POPULATION,
         },
     ),
     "recover": (
@@ -411,6 +463,7 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Flags]]] = {
         "how many blocks and subjects, and which scenario?",
         {
             "study": _ROUNDS
+            | POPULATION
             | _TRUTH
             | {
                 "subjects": _flag("population sizes to try (default: one subject)", v.counts),

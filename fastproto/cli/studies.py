@@ -10,10 +10,10 @@ import pandas as pd
 import fastproto as fp
 from fastproto.cli.console import say, show
 from fastproto.cli.folder import TakenError, claimed
-from fastproto.cli.inputs import given, read_fits, read_task, refuse
+from fastproto.cli.inputs import given, read_task, refuse, saved_fits, task_of_fits
 from fastproto.cli.models import constrain, model_from, read_model, read_rivals
 from fastproto.cli.output import Output, folders
-from fastproto.cli.parser import MODEL, TASK
+from fastproto.cli.parser import POPULATION
 from fastproto.errors import InputError, require_choice
 from fastproto.files import SUMMARY
 from fastproto.models.grid import Grid
@@ -21,7 +21,7 @@ from fastproto.studies.design import for_display
 from fastproto.studies.estimates import STATISTICS
 from fastproto.studies.running.folder import Folder, OccupiedError
 
-_ESTIMATION = ("sampler", "pooling", "subjects", "fit_model")
+_ESTIMATION = ("sampler", *POPULATION, "subjects", "fit_model")
 _LENGTHS = (64, 256, 1024)  # the trials of one subject that a design tries by default
 _SHOWN = {
     "recover": ["bias", "rmse", "correlation", "coverage", "contraction", "recovered"],
@@ -33,12 +33,12 @@ _SHOWN = {
 def recover(args: Namespace) -> bool:
     if "models" in args and all(name.endswith(".nc") for name in args.models):
         args.files = [*getattr(args, "files", ()), *vars(args).pop("models")]
-    fits = _saved_fits(args)
+    fits = saved_fits(args)
     if len(fits) > 1 or "models" in args:
-        own = ["pooling", "subjects", "fit_model", "grid", "repeats", *_RecoveryView._fields]
+        own = [*POPULATION, "subjects", "fit_model", "grid", "repeats", *_RecoveryView._fields]
         refuse(args, own, "does not go with several models.")
     if len(fits) > 1:
-        task = _task_of_fits(args, fits)
+        task = task_of_fits(args, fits)
         study = _run(args, fp.recover_models, fits, task, "sampler")
     elif "models" in args:
         rivals = read_rivals(args)
@@ -59,7 +59,7 @@ def sbc(args: Namespace) -> bool:
 
 
 def design(args: Namespace) -> bool:
-    if len(fits := _saved_fits(args)) > 1:
+    if len(fits := saved_fits(args)) > 1:
         raise InputError(f"design takes one pilot's fit; got {len(fits)}.")
     source, task = _source_and_task(args, fits)
     if isinstance(task, fp.Task):
@@ -71,14 +71,14 @@ def design(args: Namespace) -> bool:
             block = task.n_trials // task.blocks
             args.blocks = sorted({max(round(trials / block), 1) for trials in _LENGTHS})
     flags = ("sampler", "subjects", "blocks", "trials", "effect", "params", "precision", "power")
-    return bool(_run(args, fp.design, source, task, *flags).has_fits)
+    return bool(_run(args, fp.design, source, task, *flags, *POPULATION).has_fits)
 
 
 def _source_and_task(args: Namespace, fits: dict[str, fp.Fit]) -> tuple[Any, Any]:
     """The model or the one saved fit, and a task whose scenario and length are left to vary."""
     varied = ("scenario", "blocks", "trials")
     if fits:
-        return next(iter(fits.values())), _task_of_fits(args, fits, varied)
+        return next(iter(fits.values())), task_of_fits(args, fits, varied)
     model = read_model(args)
     return model, read_task(args, model, varied=varied)
 
@@ -115,29 +115,6 @@ class _RecoveryView(NamedTuple):
         if self.natural_scale:
             figures["Recovery on the natural scale"] = fp.plot_recovery(study, natural_scale=True)
         return {"": study} | figures
-
-
-def _saved_fits(args: Namespace) -> dict[str, fp.Fit]:
-    if "files" not in args:
-        return {}
-    own = ["model", "models", *MODEL, "levels", "deadline"]
-    refuse(args, own, "does not go with a saved fit, which has its own model.")
-    return read_fits(args.files)
-
-
-def _task_of_fits(
-    args: Namespace, fits: dict[str, fp.Fit], varied: tuple[str, ...] = ("scenario",)
-) -> fp.Task | fp.Trials | None:
-    """None, for the subjects' own trials, unless another task is named."""
-    if given(args, "task", "stimuli", "bandit", "on"):
-        return read_task(args, next(iter(fits.values())).model, varied=varied)
-    unused = [name for name in TASK if name != "trials" or name not in varied]
-    refuse(
-        args,
-        unused,
-        "does not go with a saved fit's own trials. Add --task, --stimuli or --bandit.",
-    )
-    return None
 
 
 def _run(

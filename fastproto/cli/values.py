@@ -47,6 +47,11 @@ def count_or_names(text: str) -> int | list[str]:
     return int(text) if text.isdecimal() else names(text)
 
 
+def all_or_names(text: str) -> bool | list[str]:
+    """``all``, which is True, or ``a,b``."""
+    return text == "all" or names(text)
+
+
 def number_or_name(text: str) -> float | str:
     try:
         return float(text)
