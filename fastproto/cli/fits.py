@@ -36,6 +36,7 @@ def fit(args: Namespace) -> bool:
             if len(group):
                 show(group, whole=True)
                 say(args, result.group_note())
+                trusted &= bool(group["converged"].all())
             say(args, f"{result.verdict()} The seed was {result.seed}.")
             if result.structure.correlated:
                 files["correlations.csv"] = result.correlations()
@@ -74,7 +75,7 @@ def holdout(args: Namespace) -> bool:
     with output_for(args, "predictive.csv", "lfo.csv") as out:
         fitted, trials = fp.load(args.fit), read_trials(args)
         LOG.info("Checking and scoring the new people.")
-        options = given(args, "seed", "workers") | {"trials": trials}
+        options: dict[str, Any] = given(args, "seed", "workers") | {"trials": trials}
         check = fp.posterior_predictive(fitted, by=vars(args).pop("by", None), **options)
         score = fp.lfo(fitted, **given(args, "min_trials"), **options)
         show(score.summary())
