@@ -1,6 +1,6 @@
 """The wide search for modes: when it runs, what it finds, and how it checks other samplers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 
 import fastproto as fp
 from fastproto.inference.convergence.distance import largest_distance
-from fastproto.inference.samplers import importance, search
+from fastproto.inference.samplers import gibbs, importance, search
 from fastproto.inference.samplers.search.ruggedness import is_rugged
 from fastproto.kernels.sampling.neighbours import nearest, nearest_higher
 
@@ -110,6 +110,9 @@ def test_chains_that_all_miss_a_mode_fail(options, monkeypatch, tmp_path):
 
     model = Slab(edges=(1.3, 1.32), height=1e30)
     monkeypatch.setattr(importance, "rough_draws", rough_draws)
+    # Gibbs would come upon the slab by itself, so its chains are given a likelihood without it.
+    blind = replace(model, height=1.0)
+    monkeypatch.setattr(gibbs, "_threaded", lambda *x: blind.bind(x[-1].trials).checked_likelihood)
     pooling = "partial" if options["sampler"] == "gibbs" else "none"
     with pytest.warns(fp.ConvergenceWarning):
         fit = fp.fit(

@@ -10,6 +10,7 @@ from scipy import special
 
 import fastproto as fp
 from fastproto.checks.scores.selection import Selection
+from fastproto.models.population.structure import INDEPENDENT
 
 QUICK = {"seed": 1, "draws": 1000, "workers": 1}
 LEARNER = fp.Prototype(fixed={"q": 0.05})
@@ -109,7 +110,7 @@ def test_evidence_that_is_missing_or_poor_is_named(fits):
     lost = replace(fit.posterior, log_evidence=np.full(12, np.nan))
     with pytest.raises(fp.InputError, match="no log evidence for 12 subjects"):
         fp.compare(fits | {"mine": replace(fit, posterior=lost)}, method="evidence")
-    pooled = replace(fit, posterior=replace(lost, hyper=np.zeros((1000, 2))), pooling="partial")
+    pooled = replace(fit, posterior=replace(lost, hyper=np.zeros((1000, 2))), structure=INDEPENDENT)
     with pytest.raises(fp.InputError, match="'mine' is pooled"):
         fp.compare(fits | {"mine": pooled}, method="evidence")
     with pytest.raises(fp.InputError, match="min_trials"):

@@ -262,7 +262,7 @@ def test_the_log_posterior_of_separate_subjects(name):
 
 def stan_points(population, hyper, raw):
     """Stan's order: the means, the log SDs, the effects, and then the subjects."""
-    d, sds = population.space.dimension, len(population.sd_names)
+    d, sds = population.space.dimension, len(population.covariance.sd_names)
     blocks = [hyper[:, :d], hyper[:, -sds:], hyper[:, d:-sds], raw.reshape(len(raw), -1)]
     return np.hstack(blocks)
 
