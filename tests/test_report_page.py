@@ -173,7 +173,8 @@ def test_mistakes_are_explained(fit, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_300_subjects_with_many_parameters_stay_under_10_mb(tmp_path):
+def test_300_subjects_with_many_parameters_stay_under_10_mb(tmp_path, monkeypatch):
+    monkeypatch.setattr(fp.Fit, "group_fit", lambda fit, **_: fit)  # the draws are made up
     features = [f"f{i}" for i in range(20)]
     frame = fp.simulate(fp.Prototype(), fp.Task.kruschke(blocks=1), n=300, seed=1).to_frame()
     frame[features] = np.random.default_rng(1).normal(size=(len(frame), 20))

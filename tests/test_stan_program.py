@@ -107,7 +107,7 @@ class EveryKind(type(LEARNERS["reinforced"])):
         ]
 
 
-def test_a_population_sampled_by_hand_is_the_same_model(tmp_path):
+def test_a_population_sampled_by_hand_is_the_same_model(tmp_path, monkeypatch):
     """One build, with every support, a fixed value, shifts, covariates and unscored trials."""
     from cmdstanpy import CmdStanModel
 
@@ -122,7 +122,7 @@ def test_a_population_sampled_by_hand_is_the_same_model(tmp_path):
         "lean": fp.Normal(0, 1, upper=-0.5),
     }
     switches = {"lapse": True, "temperature": True, "bias": True}
-    model = EveryKind(**switches, fixed=fixed, depends_on=shifts, priors=priors)
+    model = EveryKind(**switches, fixed=fixed, depends_on=shifts, priors=priors, sphericity=True)
     options = {"pooling": "partial", "covariates": ["arm"]}
     (path := tmp_path / "model.stan").write_text(model.stan_program(trials, **options), "utf-8")
     data = model.stan_data(trials, **options)
@@ -130,7 +130,10 @@ def test_a_population_sampled_by_hand_is_the_same_model(tmp_path):
         data, chains=1, iter_warmup=200, iter_sampling=600, seed=1, sig_figs=15, show_progress=False
     )
     (output,) = sampled.csv_files
-    check = fp.crosscheck(model, trials, stan_output=output, draws=1000, seed=1, **options)
+    # Only Stan's draws are examined, so our own fit is not extended until it converges.
+    monkeypatch.setattr("fastproto.inference.samplers.gibbs.MOST_SWEEPS", 1)
+    options |= {"sampler": "gibbs", "draws": 1000, "seed": 1}
+    check = fp.crosscheck(model, trials, stan_output=output, **options)
     assert check.likelihood_difference < 1e-10
 
     # The whole density, priors included, differs by a constant.

@@ -104,7 +104,9 @@ def test_a_stopped_study_keeps_its_rounds_and_resumes(expected, tmp_path, stop):
             _, errors = process.communicate(timeout=120)
             assert errors.count("KeyboardInterrupt") == 1
         assert 0 < len(fp.load_study(tmp_path / "study").rounds()) < len(expected)
-        assert_frame_equal(study(out=tmp_path / "study", workers=1), expected, check_exact=True)
+    with script(tmp_path) as process:
+        assert process.communicate() == (None, "")
+    assert_frame_equal(fp.load_study(tmp_path / "study").rounds(), expected, check_exact=True)
 
 
 def test_a_model_that_cannot_be_sent_runs_here_with_a_warning():
