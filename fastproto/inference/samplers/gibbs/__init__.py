@@ -103,8 +103,8 @@ def _until_converged(
         # Tuning again can free a subject that is stuck. It helps the population only at first.
         subjects_lag = ess < shared / 2
         retune = ess < MIN_ESS * (0.75 if subjects_lag or thinning == first else 0.25)
-        # For stuck subjects, every second retuning is tried at the same length.
-        if not (retune and subjects_lag and chains.additions % 2):
+        # For stuck subjects, the first retuning and every second one keep the same length.
+        if not (retune and subjects_lag and chains.additions % 2 == 0):
             thinning *= 2
         if announce:
             LOG.info(f"Not converged yet. Trying a run of {thinning * length:,} sweeps.")

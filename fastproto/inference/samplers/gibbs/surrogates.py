@@ -5,6 +5,7 @@ which can follow a plateau, a wall or a second peak. It decides how fast the sam
 what it samples.
 """
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -16,6 +17,7 @@ from fastproto.kernels.streams import Streams
 type Scored = tuple[np.ndarray, np.ndarray]  # theta[J, n, d], and the log-likelihoods [J, n]
 
 _ABSENT = -1e30  # the height of a term that only pads an array
+_BODY_AND_TAIL, _TAIL_SHARE = (1.1, 2.0), 0.3  # the scales of two normals that mimic a Student-t
 _RIDGE = 1e-6
 _DEEPEST = 10  # for each coordinate, how far below its median a log-likelihood still counts
 _ACCURATE = 0.01  # the variance of a surrogate's log error, below which it is left as it is
@@ -47,7 +49,7 @@ def refine(
         unpooled: those of separate fits, which show any peak that the chains have left.
         proposed: proposals, rejected ones included, which show where the likelihood falls away.
     """
-    subjects, _, d = draws[0].shape
+    d = draws[0].shape[-1]
     terms = min(_MOST_COEFFICIENTS // ((d + 1) * (d + 2) // 2), _MOST_TERMS)
     if terms < 2:
         return surrogate
@@ -63,13 +65,7 @@ def refine(
     errors = np.mean(_loss(misses), axis=1)
     if errors.sum() < _ACCURATE_TOGETHER:
         return surrogate
-    refined = Surrogate(
-        np.full((subjects, terms), _ABSENT),
-        np.zeros((subjects, terms, d)),
-        np.zeros((subjects, terms, d, d)),
-    )
-    for new, old in zip(refined, surrogate, strict=True):
-        new[:, :1] = old
+    refined = _padded(surrogate, terms)
     poor = np.flatnonzero(errors > _ACCURATE)
     clusters = Proposal.fit_draws(points[poor, likely], terms, streams[poor])
     for i, j in enumerate(poor):
@@ -82,6 +78,20 @@ def refine(
             for new, own in zip(refined, _from_forms(whitener.T @ forms @ whitener), strict=True):
                 new[j] = own
     return refined
+
+
+def choose(mask: np.ndarray, refined: Surrogate, single: Surrogate) -> Surrogate:
+    """The refined surrogate for the subjects of ``mask[J]``, and the single term for the others."""
+    chosen = _padded(single, refined.height.shape[1])
+    for mine, theirs in zip(chosen, refined, strict=True):
+        mine[mask] = theirs[mask]
+    return chosen
+
+
+def _padded(single: Surrogate, terms: int) -> Surrogate:
+    height, slope, curvature = (x.repeat(terms, axis=1) for x in single)
+    height[:, 1:] = _ABSENT
+    return Surrogate(height, slope, curvature)
 
 
 def _loss(misses: np.ndarray) -> np.ndarray:
@@ -111,8 +121,10 @@ def with_constant(surrogate: Surrogate, theta: np.ndarray, share: float) -> Surr
 
 
 def from_mixture(mixture: Proposal) -> Surrogate:
-    """The density of normals with the locations and a little more than the scales of a mixture."""
-    whitener = np.linalg.inv(1.15 * mixture.root)
+    """Normals in place of a mixture's Student-t: one for the body of each, and one for its tail."""
+    body, tail = (replace(mixture, root=scale * mixture.root) for scale in _BODY_AND_TAIL)
+    mixture = body.blend(tail, _TAIL_SHARE)
+    whitener = np.linalg.inv(mixture.root)
     affine = np.concatenate([whitener, -whitener @ mixture.centre[..., None]], axis=-1)
     forms = affine.mT @ affine
     log_height = np.log(mixture.share.clip(1e-300)) + np.log(whitener.diagonal(0, -2, -1)).sum(-1)

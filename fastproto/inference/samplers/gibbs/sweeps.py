@@ -29,8 +29,11 @@ from fastproto.models.population import Population
 type Likelihood = Callable[[np.ndarray], np.ndarray]  # from theta[J, n, d] to [J, n]
 
 _ACCEPTANCE = 0.3  # at which step sizes aim
-_LOCAL, _JUMPS = 0.4, 0.25  # shares of the subjects' moves; the rest are draws from the surrogate
+# The shares of local steps and of jumps, for everyone and for the further moves of slow subjects.
+# The other moves are draws from the surrogate.
+_MOVES, _SLOW_MOVES = (0.3, 0.35), (0.2, 0.7)
 _ALL_PEAKS_SHARE = 0.3  # of the jumps: from a mixture of every peak seen, with pooling or without
+_TRIAL_DRAWS = 4  # of each chain, by which two surrogates are compared
 _SHORT_STEP = 1.5  # of the whole population, below which the surrogates are refined
 _TUNING_POINTS = 1536  # the most to which subjects' proposals are fitted
 _CONSTANT = 0.1  # the weight of the surrogates' constant terms, over all subjects together
@@ -75,7 +78,7 @@ class Chains:
         self.all_peaks = self.mixture = Proposal.fit_draws(unpooled, 3, self.streams)
         self.unperturbed = self._noise(np.ones(self.log_likelihood.shape))
         self.refining = False  # whether the surrogates may have several terms
-        self.carries = 1  # moves of the third kind in a sweep
+        self.carries = 1  # how often a sweep goes through the three moves
         self.additions = 0  # calls of `add_components`
         self.unpooled = (unpooled, self.likelihood(unpooled))
         self._plan(surrogates.fit_quadratics(*self.unpooled), unpooled)
@@ -123,11 +126,24 @@ class Chains:
         self.refining |= was_slow and self.blocks[0].step_size < _SHORT_STEP
         if self.refining:
             proposed = tuning.by_subject(*map(np.array, zip(*self.proposed, strict=True)))
-            surrogate = surrogates.refine(
-                surrogate, (points, values), self.unpooled, proposed, self.streams
-            )
+            given = ((points, values), self.unpooled, proposed, self.streams)
+            refined = surrogates.refine(surrogate, *given)
+            # A sum of terms can put mass where nothing was scored, so it has to prove itself.
+            before, after = (self._acceptance(x, points) for x in (surrogate, refined))
+            surrogate = surrogates.choose(after > before, refined, surrogate)
         self._plan(surrogate, points)
         self.blocks, self.block_shares = tuning.fit_blocks(self.population, hyper, self.blocks)
+
+    def _acceptance(self, surrogate: Surrogate, points: np.ndarray) -> np.ndarray:
+        """[J] how often an independent draw from each subject's surrogate would be accepted."""
+        surrogate, (prior, _), chances = _guarded(surrogate, points), self._given(self.hyper), []
+        for _ in range(_TRIAL_DRAWS):
+            noise = self._noise(np.zeros(self.log_likelihood.shape))
+            new, ratio = transport(surrogate, self.varying, prior, prior, self.theta, noise)
+            with np.errstate(invalid="ignore"):
+                ratio += self.likelihood(new.mT) - self.log_likelihood
+            chances.append(np.exp(np.fmax(ratio, -700).clip(max=0)))
+        return np.mean(chances, axis=(0, 2))
 
     def add_components(self, draws: Draws) -> None:
         """Give all later tunings mixture components where these draws got stuck."""
@@ -138,8 +154,7 @@ class Chains:
 
     def _plan(self, surrogate: Surrogate, points: np.ndarray) -> None:
         """Set the subjects' passes, from their surrogates near ``points[J, n, d]``."""
-        some = points[:, :: -(-points.shape[1] // 128)]
-        self.surrogate = surrogates.with_constant(surrogate, some, _CONSTANT / len(points))
+        self.surrogate = _guarded(surrogate, points)
         both = (self.surrogate, surrogates.from_mixture(self.mixture))
         self.passes = [_Pass(slice(None), 1, self.likelihood, *both)]
         levels = np.union1d(1, self.repeats)
@@ -151,13 +166,13 @@ class Chains:
 
     def _sweep(self, blocks: np.ndarray, rate: float) -> None:
         """`blocks` are those of the population to move, and `rate` is how fast step sizes adapt."""
-        self.hyper[:] = self.population.update(self.hyper, self.theta.T, self.random)
-        prior, log_density = self._given(self.hyper)
-        for group in self.passes:
-            own = Normals(prior.mean[group.subjects], prior.precision)
-            for _ in range(group.times):
-                self._move_subjects(group, own, rate)
-        for block in blocks:
+        for i, block in enumerate(blocks):
+            self.hyper[:] = self.population.update(self.hyper, self.theta.T, self.random)
+            prior, log_density = self._given(self.hyper)
+            for group in self.passes[:1] if i else self.passes:
+                own = Normals(prior.mean[group.subjects], prior.precision)
+                for _ in range(group.times):
+                    self._move_subjects(group, own, rate)
             self._carry_subjects(self.blocks[block], prior, log_density, rate)
 
     def _given(self, hyper: np.ndarray) -> tuple[Normals, np.ndarray]:
@@ -182,10 +197,11 @@ class Chains:
         at, turn = group.subjects, self.random.random()
         theta, values = self.theta[at], self.log_likelihood[at]
         keep = np.zeros(values.shape)
-        if is_local := turn < _LOCAL:
+        local, jumps = _MOVES if isinstance(at, slice) else _SLOW_MOVES
+        if is_local := turn < local:
             size = self.step_size[at, None] * (0.5 + self.random.random(len(self.hyper)))
             keep = np.sqrt(1 - np.square(size).clip(max=1))
-        if turn < 1 - _JUMPS:
+        if turn < 1 - jumps:
             new, ratio = transport(
                 group.surrogate, self.varying, prior, prior, theta, self._noise(keep)
             )
@@ -212,7 +228,7 @@ class Chains:
     def _carry_subjects(
         self, block: tuning.Block, prior: Normals, log_density: np.ndarray, rate: float
     ) -> None:
-        """Move a block of the population, and keep `prior` and `log_density` up to date."""
+        """Move a block of the population, whose `_given` is `prior` and `log_density`."""
         sds = self.population.log_sds
         new, ratio = block.propose(tuning.to_position(self.population, self.hyper), self.random)
         possible = (new[:, sds] > 0).all(axis=1)
@@ -225,13 +241,19 @@ class Chains:
         with np.errstate(invalid="ignore"):
             ratio += (each + values - self.log_likelihood).sum(axis=0) + new_density - log_density
         accepted = possible & (self.random.standard_exponential(len(new)) > -ratio)
-        now = (self.hyper.T, self.theta, self.log_likelihood, *prior, log_density)
-        for x, y in zip(now, (new.T, theta, values, *moved, new_density), strict=True):
+        now = (self.hyper.T, self.theta, self.log_likelihood)
+        for x, y in zip(now, (new.T, theta, values), strict=True):
             np.copyto(x, y, where=accepted)
         if rate:
             block.step_size = float(
                 _adapted(block.step_size, rate * (accepted.mean() - _ACCEPTANCE))
             )
+
+
+def _guarded(surrogate: Surrogate, points: np.ndarray) -> Surrogate:
+    """The surrogate with its constant term, which is set by the draws ``points[J, n, d]``."""
+    some = points[:, :: -(-points.shape[1] // 128)]
+    return surrogates.with_constant(surrogate, some, _CONSTANT / len(points))
 
 
 def _adapted(step_size: Any, change: Any) -> np.ndarray:

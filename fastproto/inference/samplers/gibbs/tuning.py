@@ -15,7 +15,7 @@ from fastproto.models.population import Population
 
 _START_SPREADS = (1, 1 / 2, 1 / 4, 1 / 8)  # of each run's subjects, over that of the unpooled fits
 _MOST_REPEATS = 32  # moves of the slowest subject in a sweep
-_MOST_CARRIES, _QUICK = 3, 1.0  # moves of the population in a sweep; the slowness they aim at
+_MOST_CARRIES, _QUICK = 2, 1.0  # moves of the population in a sweep; the slowness they aim at
 _OVERHEAD = 16_000  # the fixed cost of a move of 16 chains, in the units of `_work`
 _POORLY_COVERED = 0.02  # the share of a subject's draws to which further components are fitted
 _SETTLED = 0.5  # the share of a variance that may lie between half-chains when a warm-up ends
