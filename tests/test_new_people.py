@@ -31,9 +31,11 @@ def aged(*ages):
 
 @pytest.mark.parametrize("min_trials", [0, 1])
 def test_new_people_score_as_the_exact_predictive_density_says(fit, min_trials):
-    new = aged(30, 31, 45)
-    # They follow the effect of age. Far out in a tail, a few draws would decide both estimates.
+    # They come from the population. Far out in its tails, a few draws would decide both scores.
+    params = TRUTH | {"correlation_a_with_b": 0.8}
+    new = fp.simulate(MODEL, n=3, pooling="partial", correlated=True, params=params, seed=2)
     new = replace(new, rt=new.rt + np.outer([-5, -4, 10], [0, 0, 0.2]).ravel())
+    new = with_covariates(new, {"age": [30, 31, 45]})
     in_other_units = replace(new, rt=new.rt / 4, layout=replace(new.layout, rt_scale=4))
     found = fp.lfo(fit, trials=in_other_units, min_trials=min_trials, workers=1).summary()["elpd"]
     draws = pd.DataFrame(fit.posterior.population)
