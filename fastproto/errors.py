@@ -53,11 +53,18 @@ def require_choice(name: str, value: object, choices: Collection[object]) -> Non
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
 
 
+def as_list(value: Any) -> list[Any]:
+    """Convert an option that takes one value or several to a list. None becomes an empty list."""
+    if value is None:
+        return []
+    return [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
+
+
 def require_distinct(name: str, given: Any, default: Any) -> list[Any]:
     """An option that takes one value or several, as a list."""
     if given is None:
         return [default]
-    values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    values = as_list(given)
     if not values or any(value in values[:i] for i, value in enumerate(values)):
         raise InputError(f"{name} must list one value or more, each once; got {given!r}.")
     return values

@@ -33,8 +33,15 @@ def first_draw(fit: Fit) -> tuple[BoundModel, Values, int]:
 
 
 def declared_draws(fit: Fit) -> tuple[Values, Values]:
-    """The population's draws [S] and the subjects' [J, S], omitting x where there is log_x."""
-    return fit.posterior.population, without_exponentials(fit)
+    """The population's draws [S] and the subjects' [J, S], omitting x where there is log_x.
+
+    A parameter that all subjects share is listed only among the population's draws.
+    """
+    space = fit.model.space(fit.trials.layout)
+    shared = fit.structure.shared_in(space)
+    names = {x for p, _ in space.free if p.name in shared for x in (*p.names, *p.contrasts)}
+    each = {name: x for name, x in without_exponentials(fit).items() if name not in names}
+    return fit.posterior.population, each
 
 
 def prior_draws(fit: Fit) -> Values:

@@ -1,10 +1,12 @@
 """Phrases that several verdicts use."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 from scipy.special import bdtrc
+
+from fastproto.data.cells import listing
 
 _MOST_NAMED, _MOST_PARAMETERS = 4, 6  # the most subjects and parameters that a sentence lists
 
@@ -12,6 +14,12 @@ _MOST_NAMED, _MOST_PARAMETERS = 4, 6  # the most subjects and parameters that a 
 def count(number: int, noun: str) -> str:
     """A number with its noun, such as "1 trial" or "1,200 trials"."""
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def and_list(items: Iterable[str], separator: str = ", ", conjunction: str = " and ") -> str:
+    """Join items as in a sentence, such as "a, b and c"."""
+    *others, last = list(items) or [""]
+    return separator.join(others) + conjunction + last if others else last
 
 
 def beyond_chance(hits: int, subjects: int, chance: float) -> bool:
@@ -43,9 +51,7 @@ def name_parameters(table: pd.DataFrame, marked: pd.Series) -> str:
         for name, hits, total in rows.itertuples()
         if hits
     ]
-    more = len(names) - _MOST_PARAMETERS
-    listed = ", ".join(names[:_MOST_PARAMETERS])
-    return f"{listed} and {more:,} more" if more > 0 else listed
+    return listing(names, _MOST_PARAMETERS, width=None)
 
 
 def caveat(converged: bool) -> list[str]:

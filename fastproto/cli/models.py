@@ -17,7 +17,7 @@ import cloudpickle
 
 import fastproto as fp
 from fastproto.cli import values
-from fastproto.cli.inputs import given, refuse
+from fastproto.cli.inputs import given, read_task, refuse, task_of_fits
 from fastproto.cli.parser import MODEL, flag
 from fastproto.errors import InputError, require_choice
 from fastproto.models import registry
@@ -52,6 +52,18 @@ def read_rivals(args: Namespace) -> dict[str, fp.Model]:
             f"got {','.join(args.models)!r}."
         )
     return rivals
+
+
+def source_and_task(
+    args: Namespace, fits: dict[str, fp.Fit], varied: tuple[str, ...] = ()
+) -> tuple[Any, Any]:
+    """The model or the one saved fit, and the task. None stands for the fit's own trials."""
+    if len(fits) > 1:
+        raise InputError(f"{args.command} takes one saved fit; got {len(fits)}.")
+    if fits:
+        return next(iter(fits.values())), task_of_fits(args, fits, varied)
+    model = read_model(args)
+    return model, read_task(args, model, varied=varied)
 
 
 def constrain(

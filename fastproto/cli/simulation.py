@@ -1,15 +1,13 @@
 """The commands that simulate without fitting: ``simulate`` and ``prior``."""
 
 from argparse import Namespace
-from typing import Any
 
 import fastproto as fp
 from fastproto.cli.console import say, show
-from fastproto.cli.inputs import given, read_task, saved_fits, task_of_fits
-from fastproto.cli.models import constrain, read_model, read_rivals
+from fastproto.cli.inputs import given, read_task, saved_fits
+from fastproto.cli.models import constrain, read_model, read_rivals, source_and_task
 from fastproto.cli.output import output_for
 from fastproto.cli.parser import STRUCTURE
-from fastproto.errors import InputError
 from fastproto.files import SUMMARY
 from fastproto.kernels.streams import resolve_seed
 from fastproto.parallel import LOG
@@ -17,7 +15,7 @@ from fastproto.parallel import LOG
 
 def simulate(args: Namespace) -> bool:
     with output_for(args, "trials.csv") as out:
-        source, task = _source_and_task(args)
+        source, task = source_and_task(args, saved_fits(args))
         model = source if isinstance(source, fp.Model) else source.model
         seed = resolve_seed(getattr(args, "seed", None))
         LOG.info("Simulating.")
@@ -31,15 +29,6 @@ def simulate(args: Namespace) -> bool:
         settings = {"model": model, "task": on, "seed": seed}
         out.write({SUMMARY: summary, "trials.csv": trials.to_frame()}, trials, settings=settings)
     return True
-
-
-def _source_and_task(args: Namespace) -> tuple[Any, Any]:
-    """The model or the saved fit, and the task. A fit's own trials are None."""
-    if not (fits := saved_fits(args)):
-        return (model := read_model(args)), read_task(args, model)
-    if len(fits) > 1:
-        raise InputError(f"simulate takes one saved fit; got {len(fits)}.")
-    return next(iter(fits.values())), task_of_fits(args, fits, ())
 
 
 def prior(args: Namespace) -> bool:

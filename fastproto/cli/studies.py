@@ -11,10 +11,10 @@ import fastproto as fp
 from fastproto.cli.console import say, show
 from fastproto.cli.folder import TakenError, claimed
 from fastproto.cli.inputs import given, read_task, refuse, saved_fits, task_of_fits
-from fastproto.cli.models import constrain, model_from, read_model, read_rivals
+from fastproto.cli.models import constrain, model_from, read_model, read_rivals, source_and_task
 from fastproto.cli.output import Output, folders
 from fastproto.cli.parser import POPULATION
-from fastproto.errors import InputError, require_choice
+from fastproto.errors import require_choice
 from fastproto.files import SUMMARY
 from fastproto.models.grid import Grid
 from fastproto.studies.design import for_display
@@ -22,6 +22,7 @@ from fastproto.studies.estimates import STATISTICS
 from fastproto.studies.running.folder import Folder, OccupiedError
 
 _ESTIMATION = ("sampler", *POPULATION, "subjects", "fit_model")
+_VARIED = ("scenario", "blocks", "trials")  # the settings of a task that a study can vary
 _DEFAULT_LENGTHS = (64, 256, 1024)  # the trials of one subject that a design tries by default
 _TERMINAL_COLUMNS = {
     "recover": ["bias", "rmse", "correlation", "coverage", "contraction", "recovered"],
@@ -45,7 +46,7 @@ def recover(args: Namespace) -> bool:
         task = read_task(args, next(iter(rivals.values())), varied=("scenario",))
         study = _run(args, fp.recover_models, constrain(args, rivals, task), task, "sampler")
     else:
-        source, task = _source_and_task(args, fits)
+        source, task = source_and_task(args, fits, _VARIED)
         flags = (*_ESTIMATION, "grid", "repeats", "blocks", "trials")
         study = _run(args, fp.recover, source, task, *flags, view=_RecoveryView.of(args))
     return bool(study.has_fits)
@@ -59,9 +60,7 @@ def sbc(args: Namespace) -> bool:
 
 
 def design(args: Namespace) -> bool:
-    if len(fits := saved_fits(args)) > 1:
-        raise InputError(f"design takes one pilot's fit; got {len(fits)}.")
-    source, task = _source_and_task(args, fits)
+    source, task = source_and_task(args, saved_fits(args), _VARIED)
     if isinstance(task, fp.Task):
         has_stimuli = task.layout.features or task.layout.reward_scale
         if "trials" in args and not has_stimuli:  # stored as blocks of one trial each
@@ -71,15 +70,6 @@ def design(args: Namespace) -> bool:
             args.blocks = sorted({max(round(trials / block), 1) for trials in _DEFAULT_LENGTHS})
     flags = ("sampler", "subjects", "blocks", "trials", "effect", "params", "precision", "power")
     return bool(_run(args, fp.design, source, task, *flags, *POPULATION).has_fits)
-
-
-def _source_and_task(args: Namespace, fits: dict[str, fp.Fit]) -> tuple[Any, Any]:
-    """The model or the one saved fit, and a task whose scenario and length are left to vary."""
-    varied = ("scenario", "blocks", "trials")
-    if fits:
-        return next(iter(fits.values())), task_of_fits(args, fits, varied)
-    model = read_model(args)
-    return model, read_task(args, model, varied=varied)
 
 
 class _RecoveryView(NamedTuple):

@@ -80,7 +80,7 @@ def natural_order(label: str) -> tuple[int, float, str, str]:
     return 1, 0.0, re.sub("[0-9]+", lambda digits: digits[0].zfill(20), label.casefold()), label
 
 
-def listing(values: Iterable[object], most: int = 12, width: int = 40) -> str:
+def listing(values: Iterable[object], most: int = 12, width: int | None = 40) -> str:
     """The first few values, for a message."""
     shown = [str(value)[:width] for value in values]
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""

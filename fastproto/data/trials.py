@@ -36,11 +36,8 @@ ROW_ARRAYS: dict[str, type] = {
     "outcomes": np.float64,  # the only one with a second axis
     "original_response": np.int16,
 }
-_READER_OPTIONS = {
-    "stimuli": "features",
-    "stimulus": "features",
-    "payoff": "reward",
-}  # of the reader
+# The option of `read_trials` that supplies an array, where their names differ.
+_READER_OPTIONS = {"stimuli": "features", "stimulus": "features", "payoff": "reward"}
 _ROW_BY_ROW: dict[str, Any] = {"left_index": True, "right_index": True}
 
 
@@ -228,6 +225,11 @@ class Trials(HtmlView):
         truth = {"subject_" if name == "subject" else name: x for name, x in self.truth.items()}
         return pd.DataFrame({"subject": self.subjects, **truth})
 
+    @property
+    def row_arrays(self) -> dict[str, Any]:
+        """The arrays with one entry per row that these trials have, by name."""
+        return {name: x for name in ROW_ARRAYS if (x := getattr(self, name)) is not None}
+
     def column(self, name: str) -> np.ndarray:
         """One of the optional arrays, or an error that says how to supply it."""
         array: np.ndarray | None = getattr(self, name)
@@ -263,7 +265,7 @@ class Trials(HtmlView):
     def score_where(self, expression: str | None) -> Self:
         """The same trials, of which only those that meet a filter are scored.
 
-            A model still learns from every trial.
+        A model still learns from every trial.
 
         Args:
             expression: a filter, written like ``where`` of ``read_trials``. It replaces any earlier
@@ -327,9 +329,7 @@ class Trials(HtmlView):
     def _subset(self, chosen: np.ndarray, counts: np.ndarray) -> Self:
         offsets = np.concatenate([[0], np.cumsum(counts)])
         rows = np.arange(offsets[-1]) + np.repeat(self.offsets[chosen] - offsets[:-1], counts)
-        changes: dict[str, Any] = {
-            name: array[rows] for name in ROW_ARRAYS if (array := getattr(self, name)) is not None
-        }
+        changes = {name: array[rows] for name, array in self.row_arrays.items()}
         if self.table is not None:
             changes["table"] = self.table.take(rows).reset_index(drop=True)
         if self.truth is not None:

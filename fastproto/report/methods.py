@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from fastproto.checks.wording import count
+from fastproto.checks.wording import and_list, count
 from fastproto.data.trials import CAUTION
 from fastproto.inference.group_table import standardised_columns
 from fastproto.inference.result import Fit
@@ -60,13 +60,13 @@ def fit_methods(fit: Fit, *, unit: str = "subject") -> str:
     ]
     if priors:
         whose = "priors of the population means" if fit.pooling == "partial" else "priors"
-        sentences.append(f"The {whose} were {_listed(priors)}.")
+        sentences.append(f"The {whose} were {and_list(priors)}.")
     if fixed := fixed_statements(fit.model.space(layout)):
-        sentences.append(f"We fixed {_listed(list(fixed.values()))}.")
+        sentences.append(f"We fixed {and_list(fixed.values())}.")
     if fit.pooling == "partial":
         sentences += _population(fit)
     if slopes := standardised_columns(fit):
-        sentences.append(f"We standardised {_listed(slopes)}, so each slope is for one SD.")
+        sentences.append(f"We standardised {and_list(slopes)}, so each slope is for one SD.")
     if priors:
         sentences += [_sampling(fit, unit), *_diagnostics(fit.convergence(), unit)]
     else:
@@ -93,7 +93,7 @@ def describe_model(model: Model) -> str:
         return f"a custom model, {type(model).__name__},"
     phrase = known if parent is type(model) else f"a custom variant of {known}"
     inner = dict.fromkeys(describe_model(x).removesuffix(",") for x in model.inner_models.values())
-    return f"{phrase}, containing {_listed(list(inner))}," if inner else phrase
+    return f"{phrase}, containing {and_list(inner)}," if inner else phrase
 
 
 def software(versions: Mapping[str, str], samplers: Sequence[str] | np.ndarray = ()) -> str:
@@ -101,7 +101,7 @@ def software(versions: Mapping[str, str], samplers: Sequence[str] | np.ndarray =
     used = _LIBRARIES | {x: x for name, x in _SAMPLER_LIBRARIES.items() if name in samplers}
     others = [f"{label} {versions[name]}" for name, label in used.items() if name in versions]
     version = versions.get("fastproto", "(version not recorded)")
-    return f"We used fastproto {version}{f', with {_listed(others)}' if others else ''}."
+    return f"We used fastproto {version}{f', with {and_list(others)}' if others else ''}."
 
 
 def _exclusions(fit: Fit) -> list[str]:
@@ -110,7 +110,7 @@ def _exclusions(fit: Fit) -> list[str]:
     if trials.truth is not None:
         sentences.append("The trials were simulated.")
     elif excluded := [found[1] for note in notes if (found := _EXCLUDED.fullmatch(note))]:
-        sentences.append(f"We excluded {_listed(excluded)} rows of the data before fitting.")
+        sentences.append(f"We excluded {and_list(excluded)} rows of the data before fitting.")
     if others := [note for note in notes if not _EXCLUDED.fullmatch(note)]:
         sentences.append(f"The following was noted on reading the data: {'; '.join(others)}.")
     if unselected := int(np.sum(~trials.selected)):
@@ -131,9 +131,9 @@ def _population(fit: Fit) -> list[str]:
     space = fit.model.space(layout)
     sentences = ["Subjects' parameters were normally distributed on the unconstrained scale."]
     if shared := structure.shared_in(space):
-        sentences.append(f"All subjects shared one value of {_listed(shared)}.")
+        sentences.append(f"All subjects shared one value of {and_list(shared)}.")
     if correlated := structure.correlated_in(space):
-        sentences.append(f"We estimated the correlations between {_listed(correlated)}.")
+        sentences.append(f"We estimated the correlations between {and_list(correlated)}.")
     if structure.reliability:
         sentences.append(
             f"We estimated each parameter's correlation between levels of {structure.reliability}."
@@ -141,13 +141,13 @@ def _population(fit: Fit) -> list[str]:
     if structure.covariates:
         sentences.append(f"The population means depended on {_covariates(structure)}.")
     if priors := population_priors(fit.model, layout, structure):
-        sentences.append(f"The other population priors were {_listed(priors)}.")
+        sentences.append(f"The other population priors were {and_list(priors)}.")
     return sentences
 
 
 def _covariates(structure: Structure) -> str:
-    by_parameter = [f"{_listed(terms)} (for {name})" for name, terms in structure.targets.items()]
-    return _listed(by_parameter or structure.covariates)
+    by_parameter = [f"{and_list(terms)} (for {name})" for name, terms in structure.targets.items()]
+    return and_list(by_parameter or structure.covariates)
 
 
 def _sampling(fit: Fit, unit: str) -> str:
@@ -158,7 +158,7 @@ def _sampling(fit: Fit, unit: str) -> str:
     ]
     each = f" per {unit}" if fit.pooling == "none" and fit.trials.n_subjects > 1 else ""
     return (
-        f"We obtained {draws:,} posterior draws{each} by {_listed(methods)}, with seed {fit.seed}."
+        f"We obtained {draws:,} posterior draws{each} by {and_list(methods)}, with seed {fit.seed}."
     )
 
 
@@ -184,14 +184,8 @@ def _diagnostics(table: pd.DataFrame, unit: str) -> list[str]:
     who = ["the population"] if failed["subject"].isna().any() else []
     if subjects := failed["subject"].nunique():
         who.append(count(subjects, unit))
-    return [*sentences, f"The convergence criteria were not met for {_listed(who)}."]
+    return [*sentences, f"The convergence criteria were not met for {and_list(who)}."]
 
 
 def _rounded_up(value: float, digits: int) -> str:
     return f"{np.ceil(value * 10**digits) / 10**digits:z.{digits}f}"
-
-
-def _listed(items: Sequence[str]) -> str:
-    """Such as "a, b and c"."""
-    *first, last = items
-    return f"{', '.join(first)} and {last}" if first else last

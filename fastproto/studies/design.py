@@ -11,6 +11,7 @@ import pandas as pd
 
 from fastproto.checks.contraction import LEAST_CONTRACTION
 from fastproto.checks.wording import count
+from fastproto.data.cells import listing
 from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError, require_choice, require_distinct
@@ -383,9 +384,7 @@ class Design(Estimates):
         if not effects:
             return []
         source = "prior" if self._record["settings"].get("fit") is None else "pilot"
-        names = ", ".join(effects[:_MOST_EFFECTS])
-        if len(effects) > _MOST_EFFECTS:
-            names += f" and {len(effects) - _MOST_EFFECTS:,} more"
+        names = listing(effects, _MOST_EFFECTS, width=None)
         return [
             f"The {source} leaves open the sign of {names}. Such an effect may be near zero, so "
             "a low power for it is no reason to run more subjects. To plan for one, give the "

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fastproto.checks.contraction import LEAST_CONTRACTION
-from fastproto.errors import InputError, require_choice, require_count
+from fastproto.errors import InputError, as_list, require_choice, require_count
 from fastproto.models.grid import Grid
 from fastproto.models.parameters import EFFECT_PREFIX
 from fastproto.models.population.rows import CORRELATION_PREFIXES
@@ -79,7 +79,7 @@ class Estimates(Study):
         if bins is not None:
             require_count("bins", bins, most=1000)
         setup = list(self.cells[0].labels)
-        names = [by] if isinstance(by, str) else list(by or ())
+        names = as_list(by)
         for name in names:
             require_choice(
                 "Each of by", name, dict.fromkeys([*self.grid, *self.true_names, *setup])

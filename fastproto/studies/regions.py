@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from fastproto.checks.wording import count
+from fastproto.checks.wording import and_list, count
 
 _MOST_REGIONS = 3
 _MOST_STARTS = 24  # cells from which a region is grown
@@ -32,15 +32,10 @@ def describe_regions(cells: pd.DataFrame, failing: np.ndarray, noun: str = "cell
             _condition(str(name), levels, np.unique(own[inside]), is_ordered)
             for name, (own, levels), is_ordered in zip(cells, factors, ordered, strict=True)
         ]
-        phrases.append(f"where {_joined([x for x in conditions if x], ', ', ' and ')}")
+        phrases.append(f"where {and_list(filter(None, conditions))}")
     if uncovered.any():
         phrases.append(f"in {count(int(uncovered.sum()), f'other {noun}')}")
-    return _joined(phrases, "; ", "; and ")
-
-
-def _joined(phrases: list[str], separator: str, before_last: str) -> str:
-    *others, last = phrases
-    return separator.join(others) + before_last + last if others else last
+    return and_list(phrases, "; ", "; and ")
 
 
 def _grow(

@@ -180,6 +180,15 @@ def test_the_prior_of_the_correlations_is_lkj():
         assert_allclose(covariance.log_prior(point, jacobian=True), density + volume, atol=1e-7)
 
 
+@pytest.mark.parametrize("check", [fp.contraction, fp.sensitivity])
+def test_checks_list_a_shared_parameter_once(check):
+    rows = check(fitted(shared="b")).summary()
+    assert set(rows.dropna(subset="subject")["parameter"]) == {"a", "c"}
+    assert rows["parameter"].tolist().count("pop_b_mean") == 1
+    rows = check(fitted(pooling="complete")).summary()
+    assert rows["parameter"].tolist() == [f"pop_{name}_mean" for name in NAMES]
+
+
 def test_simulated_subjects_have_the_given_correlations_and_shared_values():
     params = {"pop_a_sd": 1, "pop_c_sd": 0.3, "correlation_a_with_c": -0.6, "pop_b_mean": 2}
     options = {"pooling": "partial", "correlated": True, "shared": "b", "seed": 1}

@@ -13,7 +13,7 @@ from fastproto.checks.predictive.curves import QUANTILES, Bands, Curve, mean_pre
 from fastproto.checks.predictive.replays import ALPHA, replay_curves
 from fastproto.checks.predictive.subsets import Columns
 from fastproto.checks.tables import set_aside
-from fastproto.checks.wording import beyond_chance, caveat, count, name_some
+from fastproto.checks.wording import and_list, beyond_chance, caveat, count, name_some
 from fastproto.data.trials import Trials
 from fastproto.display import HtmlView, View
 from fastproto.errors import InputError
@@ -255,8 +255,7 @@ def posterior_predictive(
 
 
 def _list_kinds(curves: list[Curve]) -> str:
-    *others, last = [*dict.fromkeys(curve.kind for curve in curves)] or [""]
-    return f"{', '.join(others)} and {last}" if others else last
+    return and_list(dict.fromkeys(curve.kind for curve in curves))
 
 
 def _table(parts: list[tuple[Curve, Bands]]) -> pd.DataFrame:

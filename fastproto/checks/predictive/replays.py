@@ -16,7 +16,7 @@ from fastproto.checks.predictive.curves import (
     trends,
 )
 from fastproto.checks.predictive.subsets import Columns, read_subsets, take_rows
-from fastproto.data.trials import ROW_ARRAYS, Trials
+from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams
@@ -143,8 +143,8 @@ def _copies_at_once(rows: int) -> int:
 
 def _replicated_rows(blank: Trials, replicated: Trials, rows: np.ndarray) -> Trials:
     """`take_rows` of a replication, without copying the user's table again."""
-    arrays = {name: getattr(replicated, name) for name in ROW_ARRAYS.keys() - {"restart"}}
-    return replace(blank, **{name: x[rows] for name, x in arrays.items() if x is not None})
+    arrays = {name: x[rows] for name, x in replicated.row_arrays.items() if name != "restart"}
+    return replace(blank, **arrays)
 
 
 @np.errstate(invalid="ignore")

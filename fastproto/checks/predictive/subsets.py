@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fastproto.data.trials import ROW_ARRAYS, Trials
+from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.models.effects.coding import read_groups, trial_column
 
@@ -37,7 +37,7 @@ def take_rows(trials: Trials, rows: np.ndarray, owner: np.ndarray | None = None)
     owner = trials.owner[rows] if owner is None else owner
     first = np.diff(owner, prepend=-1) != 0
     chosen = trials.owner[rows[first]]
-    arrays = {name: x[rows] for name in ROW_ARRAYS if (x := getattr(trials, name)) is not None}
+    arrays = {name: x[rows] for name, x in trials.row_arrays.items()}
     arrays["restart"] = first | (np.diff(np.cumsum(trials.restart)[rows], prepend=0) != 0)
     return replace(
         trials,

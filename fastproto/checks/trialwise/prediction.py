@@ -15,7 +15,7 @@ from fastproto.checks.trialwise.windows import draws_at_once
 from fastproto.data.layout import Layout
 from fastproto.data.reading.features import indicators
 from fastproto.data.tables.table import Table
-from fastproto.data.trials import ABSENT, ROW_ARRAYS, Trials
+from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit
 from fastproto.models.effects.coding import trial_column
@@ -146,11 +146,8 @@ def _with_probes(subject: Trials, new: np.ndarray, given: pd.DataFrame) -> Trial
         return np.column_stack([np.tile(column, (copies, 1)), np.full(copies, last)]).ravel()
 
     subject = replace(subject, taught=subject.categories_taught, outcomes=None)
-    columns: dict[str, Any] = {
-        name: ending(x, _UNANSWERED.get(name, x[-1]))
-        for name in ROW_ARRAYS
-        if (x := getattr(subject, name)) is not None
-    }
+    arrays = subject.row_arrays.items()
+    columns: dict[str, Any] = {name: ending(x, _UNANSWERED.get(name, x[-1])) for name, x in arrays}
     columns["stimulus"] = ending(stimulus, len(shown) + np.arange(copies))
     table = subject.table
     if table is not None:

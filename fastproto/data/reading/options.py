@@ -1,7 +1,7 @@
 """Validating the reader's options, and applying those that change the whole table."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
@@ -14,7 +14,7 @@ from fastproto import limits
 from fastproto.data.cells import as_numbers, label_key, label_spelling, listing, matching_columns
 from fastproto.data.tables.table import Table
 from fastproto.data.trials import Trials
-from fastproto.errors import InputError, require_choice, require_count
+from fastproto.errors import InputError, as_list, require_choice, require_count
 
 type OneOrMore = str | Sequence[str] | None
 
@@ -37,13 +37,6 @@ _REQUIREMENTS = {  # each option in a key needs one of the options in its value
     ("subject_key",): ("subject_table",),
     ("category", "no_feedback_where"): ("feedback", "correct", "reward", "outcomes"),
 }
-
-
-def listed(value: Any) -> list[Any]:
-    """None, one value or several, as a list."""
-    if value is None:
-        return []
-    return [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
 
 
 def check_values(options: Mapping[str, Any]) -> None:
@@ -82,7 +75,7 @@ def column_names(options: Mapping[str, object]) -> dict[str, list[str]]:
     named = {}
     for option in (*_MEASURES, *_STRUCTURE, "trust", "nominal"):
         given = options.get(option)
-        names = listed(given.values() if isinstance(given, Mapping) else given)
+        names = as_list(given.values() if isinstance(given, Mapping) else given)
         valid = all(isinstance(name, str | int) and str(name).strip() for name in names)
         if not valid or (len(names) > 1 and option in _ONE_COLUMN):
             what = "one column" if option in _ONE_COLUMN else "one or more columns"
@@ -104,7 +97,7 @@ def label_list(option: str, values: Any, most: int) -> list[str]:
     if values is None:
         return []
     too_long = isinstance(values, range) and len(values) > most
-    labels = [] if too_long else [label_spelling(value) for value in listed(values)]
+    labels = [] if too_long else [label_spelling(value) for value in as_list(values)]
     distinct = len(set(map(label_key, labels))) == len(labels)
     if isinstance(values, set) or not distinct or not 2 <= len(labels) <= most:
         raise InputError(
@@ -140,8 +133,8 @@ def without_missing(table: Table, missing: object) -> Table:
             [table.find(x) for role in roles for x in table.named[role] if table.has(x)]
             for roles in (_STRUCTURE, _AMOUNTS)
         )
-        codes = dict.fromkeys(table.frame.columns.drop(exempt), listed(missing))
-    keys = {name: set(map(label_key, own)) for name in codes if (own := listed(codes[name]))}
+        codes = dict.fromkeys(table.frame.columns.drop(exempt), as_list(missing))
+    keys = {name: set(map(label_key, own)) for name in codes if (own := as_list(codes[name]))}
     frame = table.frame.copy(deep=False)
     for name, wanted in keys.items():
         column = frame[name]

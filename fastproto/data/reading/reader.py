@@ -17,7 +17,7 @@ from fastproto.data.reading.lookups import (
     with_stimulus_columns,
     with_subject_columns,
 )
-from fastproto.data.reading.options import OneOrMore, column_names, label_list, listed
+from fastproto.data.reading.options import OneOrMore, column_names, label_list
 from fastproto.data.reading.ordering import trial_order
 from fastproto.data.reading.plausibility import check_columns, check_keys
 from fastproto.data.reading.ratings import read_ratings
@@ -26,7 +26,7 @@ from fastproto.data.reading.sources import Source
 from fastproto.data.reading.times import read_times
 from fastproto.data.tables.expressions import matching_rows, scored_rows, with_derived
 from fastproto.data.trials import ABSENT, Trials
-from fastproto.errors import InputError, require_count
+from fastproto.errors import InputError, as_list, require_count
 
 
 def read_trials(
@@ -138,14 +138,14 @@ def read_trials(
 
     literal = given_levels + given_categories
     load = partial(load_table, named=named, labels=literal, decimal=decimal, encoding=encoding)
-    sheets, header = ([str(name) for name in listed(names)] for names in (sheet, columns))
+    sheets, header = ([str(name) for name in as_list(names)] for names in (sheet, columns))
     answers = named["rt"] + named["confidence"] + named["response"] if deadline else []
     table = load(source, sheets=sheets, columns=header, answers=answers)
     table = options.with_file_columns(table, given)
     if stimuli is not None:
         table = with_stimulus_columns(table, catalogue := load(stimuli))
     if subject_table is not None:
-        keys = [str(x) for x in listed(subject_key or subject)]
+        keys = [str(x) for x in as_list(subject_key or subject)]
         subjects = load(subject_table, named={"subject": keys, "trust": keys, "stimulus": []})
         table = with_subject_columns(table, subjects)
     table = options.without_missing(options.with_filled(table, fill or {}), missing)

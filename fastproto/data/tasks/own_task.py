@@ -12,7 +12,7 @@ import pandas as pd
 from fastproto import limits
 from fastproto.data.layout import Layout
 from fastproto.data.tasks.task import Task
-from fastproto.data.trials import ABSENT, ROW_ARRAYS, Trials
+from fastproto.data.trials import ABSENT, Trials
 from fastproto.errors import InputError, require_count
 from fastproto.kernels.streams import Streams
 
@@ -191,11 +191,7 @@ def _stretched(trials: Trials, factor: float) -> Trials:
     part = np.repeat(np.arange(len(first)), new)
     step = np.arange(len(part)) - (np.cumsum(new) - new)[part]
     rows, evenly = first[part] + step % old[part], first[part] + step * old[part] // new[part]
-    fields: dict[str, Any] = {
-        name: array[evenly if name == "block" else rows]
-        for name in ROW_ARRAYS
-        if (array := getattr(trials, name)) is not None
-    }
+    fields = {name: x[evenly if name == "block" else rows] for name, x in trials.row_arrays.items()}
     fields["restart"] &= step == 0
     if trials.table is not None:
         table = fields["table"] = trials.table.take(rows).reset_index(drop=True)

@@ -43,8 +43,7 @@ def to_tree(fit: FitContents, *, log_likelihood: bool, predictive: bool) -> "xr.
     trials, draws = fit.trials, _draw_coordinates(fit)
     scored = np.flatnonzero(fit.bound.scored)
     rows = {"row": scored, "row_subject": ("row", trials.subjects[trials.owner[scored]])}
-    present = [name for name in ROW_ARRAYS if getattr(trials, name) is not None]
-    arrays = {name: trials.column(name)[scored] for name in present}
+    arrays = {name: x[scored] for name, x in trials.row_arrays.items()}
     columns = {name: (("row", "option")[: x.ndim], x) for name, x in arrays.items()}
     observed = {name: columns.pop(name) for name in _outcomes(fit)}
     posterior = posterior_variables(fit)

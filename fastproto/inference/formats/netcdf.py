@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from fastproto.data.layout import Layout
-from fastproto.data.trials import ROW_ARRAYS, Trials
+from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.files import FIT, atomic_path
 from fastproto.inference.contents import FitContents
@@ -176,10 +176,9 @@ def _write(group: Any, variables: _Variables) -> None:
 
 def _trial_variables(trials: Trials) -> dict[str, Any]:
     variables: dict[str, Any] = {"offsets": (("edge",), trials.offsets)}
-    for name in ROW_ARRAYS:
-        if (array := getattr(trials, name)) is not None:
-            stored = array.astype(np.int8) if array.dtype == bool else array
-            variables[name] = (("row", "option")[: array.ndim], stored)
+    for name, array in trials.row_arrays.items():
+        stored = array.astype(np.int8) if array.dtype == bool else array
+        variables[name] = (("row", "option")[: array.ndim], stored)
     if trials.layout.features:
         variables["stimuli"] = (("distinct", "feature"), trials.stimuli)
     if trials.truth is not None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from fastproto.blocks import BLOCK_CELLS, block_size, blocks, slices
 from fastproto.data.tasks.task import Task
-from fastproto.data.trials import ROW_ARRAYS, Trials
+from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams
@@ -76,9 +76,7 @@ class Pieces:
         self.subject, self.condition = np.divmod(cells, conditions)
         self.places = np.argsort(rows)
         whole = detachable(whole)
-        arrays: dict[str, Any] = {
-            name: x[rows] for name in ROW_ARRAYS if (x := getattr(whole, name)) is not None
-        }
+        arrays = {name: x[rows] for name, x in whole.row_arrays.items()}
         arrays["restart"][starts] = True
         assert whole.table is not None
         self.trials = replace(
@@ -133,10 +131,10 @@ class ConditionedModel(BoundModel):
         (pieces, inner), count = self._split, self._table.design.shape[1]
         own = streams.split(count)[pieces.subject * count + pieces.condition]
         drawn = inner.replay(self._piece_values(pieces, values), own)
-        changed: dict[str, Any] = {
+        changed = {
             name: x[pieces.places]
-            for name in ROW_ARRAYS
-            if (x := getattr(drawn, name)) is not None and x is not getattr(pieces.trials, name)
+            for name, x in drawn.row_arrays.items()
+            if x is not getattr(pieces.trials, name)
         }
         return replace(self.trials, **changed)
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
-from fastproto.checks.draws import declared_draws, require_fit
-from fastproto.errors import InputError, require_choice
+from fastproto.checks.draws import require_fit
+from fastproto.errors import InputError, as_list, require_choice
+from fastproto.inference.contents import without_exponentials
 from fastproto.inference.result import Fit
 from fastproto.models.parameters import Values
 
@@ -21,7 +22,7 @@ def require_parameters(offered: Collection[str]) -> None:
 
 
 def require_names(option: str, given: str | Sequence[str], offered: Collection[str]) -> list[str]:
-    names = [given] if isinstance(given, str) else list(given)
+    names = as_list(given)
     for name in names or [""]:
         require_choice(f"Each of {option}", name, offered)
     return names
@@ -50,7 +51,7 @@ def with_count(title: str, shown: Collection[object], every: Collection[object],
 def every_subject(fit: Fit, parameters: Names) -> Values:
     """[J, S] of each parameter."""
     require_fit(fit)
-    return {x: fit.draws[x] for x in choose(fit.draws, declared_draws(fit)[1], parameters)}
+    return {x: fit.draws[x] for x in choose(fit.draws, without_exponentials(fit), parameters)}
 
 
 def one_posterior(fit: Fit, subject: object, parameters: Names) -> tuple[str, Values]:
