@@ -41,7 +41,7 @@ def timed[T](work: Callable[[], T]) -> tuple[float, T]:
 
 
 def race(*entrants: Callable[[], object], repeats: int = 7, calls: int = 1) -> list[list[float]]:
-    """Each entrant's seconds a call. They take turns of `calls`, after one untimed to compile."""
+    """Each function's seconds per call. They alternate in runs of `calls`, after a warm-up call."""
 
     def turn(work: Callable[[], object]) -> float:
         return sum(timed(work)[0] for _ in range(calls)) / calls

@@ -54,7 +54,7 @@ def population(name: str, trials: fp.Trials, repeats: int) -> Iterator[Result]:
 
 
 def check_peer() -> None:
-    """A race means nothing unless the peer computes the same likelihood."""
+    """Check that the peer computes the same likelihood, without which timings mean nothing."""
     trials = fp.simulate(MODEL, n=2, seed=1)
     found = stan_peers.tuned(trials, seed=1, pooled=True, pointwise=True, draws=40, warmup=150)
     ours = MODEL.pointwise(trials, found["theta"][0].swapaxes(0, 1))

@@ -47,7 +47,7 @@ def evaluations_per_round(n: int) -> int:
 
 
 def against_numba(n: int, repeats: int) -> Result:
-    """The peer only scores as many values as our sampler does, and gets the rest for nothing."""
+    """The peer evaluates as many likelihoods as our sampler does, and does no other work."""
     evaluations, trials = evaluations_per_round(n), fp.simulate(MODEL, seed=1)
     params = fp.simulate(MODEL, n=evaluations, seed=1).params[["r", "q"]]
     values = np.log(params.to_numpy().T.copy())

@@ -5,9 +5,9 @@ A cell is one number. No result depends on the block boundaries.
 
 import numpy as np
 
-CACHE_CELLS = 2**17  # few enough to stay in a core's cache
-BLOCK_CELLS = 2**21  # few enough for each thread to hold several arrays of that size
-THREAD_CELLS = 4 * BLOCK_CELLS  # what one thread keeps at once, over all its arrays
+CACHE_CELLS = 2**17  # fits in one core's cache
+BLOCK_CELLS = 2**21  # small enough for each thread to allocate several arrays of this size
+THREAD_CELLS = 4 * BLOCK_CELLS  # the memory budget of one thread, over all its arrays
 
 
 def block_size(cells_each: float, most_cells: int, *, multiple: int = 1) -> int:

@@ -61,7 +61,7 @@ def as_list(value: Any) -> list[Any]:
 
 
 def require_distinct(name: str, given: Any, default: Any) -> list[Any]:
-    """An option that takes one value or several, as a list."""
+    """Convert an option to a list of distinct values, or to ``[default]`` if it is None."""
     if given is None:
         return [default]
     values = as_list(given)

@@ -1,4 +1,4 @@
-"""Where results and compiled code go, and writing files whole or not at all."""
+"""The names of result files, the location of the cache, and atomic writes."""
 
 import os
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from uuid import uuid4
 import platformdirs
 
 SUMMARY, REPORT, FIT, MANIFEST = "summary.csv", "report.html", "fit.nc", "study.json"
-PARTIAL = ".partial"  # ends the hidden name of whatever is still being written
+PARTIAL = ".partial"  # the suffix of a temporary file or folder that is still being written
 
 
 def cache_folder() -> Path:
@@ -19,7 +19,7 @@ def cache_folder() -> Path:
 
 @contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a scratch path beside `path`, which replaces it only if the block succeeds."""
+    """Yield a temporary path beside `path`, which replaces it only if the block succeeds."""
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = target.with_name(f".{uuid4().hex}{PARTIAL}")

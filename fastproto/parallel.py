@@ -14,7 +14,7 @@ from typing import Any
 
 from fastproto.errors import require_count
 
-LOG = logging.getLogger("fastproto")  # a line for each long stage, which the commands print
+LOG = logging.getLogger("fastproto")  # logs each long stage; the commands print these messages
 THREAD_SECONDS = 2.5e-4  # with less work than this per GIL release, extra threads are slower
 QUIET_SECONDS = 30  # between progress messages in the log
 _POLL_SECONDS = 0.5
@@ -68,11 +68,11 @@ def worker_count(workers: int | None) -> int:
 def threads_for(step: Callable[[], object], workers: int, *, copies: int = 1) -> int:
     """The number of threads worth using for `copies` of a step that is repeated many times.
 
-    The step is timed, so the answer may decide how long a job takes, but never its result.
+    The answer comes from timing the step, so callers must not let it affect any result.
     """
     if workers == 1:
         return 1
-    seconds = min(timeit.repeat(step, number=1, repeat=3))  # the first may compile
+    seconds = min(timeit.repeat(step, number=1, repeat=3))  # the first call may compile
     return max(min(workers, int(copies * seconds / THREAD_SECONDS)), 1)
 
 
@@ -81,7 +81,7 @@ def progress_bar(total: int, label: str, **options: Any) -> Any:
     from tqdm import tqdm
 
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    hidden = False if hasattr(shell, "kernel") else None  # None: unless there is a terminal
+    hidden = False if hasattr(shell, "kernel") else None  # None shows the bar only on a terminal
     steady = {"miniters": 0, "smoothing": 0}  # so that an update by zero redraws the bar
     bar = tqdm(total=total, desc=label, delay=1, leave=False, disable=hidden, **steady | options)
 

@@ -1,7 +1,7 @@
 """Fit the rational functions of fastproto/kernels/copula/normal.py, and print their coefficients.
 
-Each is a least-squares fit of the relative error at Chebyshev points, linearised and reweighted
-by its last denominator until it settles. It needs mpmath, and takes a few seconds.
+Each is a least-squares fit of the relative error at Chebyshev points, linearised and reweighted by
+its last denominator until it converges. It needs mpmath, and takes a few seconds.
 """
 
 from collections.abc import Callable, Sequence

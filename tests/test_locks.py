@@ -9,7 +9,7 @@ import pytest
 
 import fastproto as fp
 from fastproto import locks
-from fastproto.cli.folder import claimed
+from fastproto.cli.folder import locked
 from fastproto.inference.stan import cmdstan
 from fastproto.studies.running.folder import Folder
 
@@ -27,7 +27,7 @@ def without_flock(request, monkeypatch):
 
 @pytest.mark.parametrize(
     "writing",
-    [lambda path: Folder(path).writing(), lambda path: claimed(path, new=False)],
+    [lambda path: Folder(path).writing(), lambda path: locked(path, new=False)],
     ids=["study", "command"],
 )
 def test_a_second_writer_is_refused_until_the_named_marker_is_deleted(tmp_path, writing):

@@ -8,7 +8,7 @@ import pandas as pd
 from fastproto.data.trials import Trials
 
 
-def set_aside(table: pd.DataFrame, wanted: Iterable[str]) -> pd.DataFrame:
+def rename_clashes(table: pd.DataFrame, wanted: Iterable[str]) -> pd.DataFrame:
     """Append ``_input`` to each column whose name is in `wanted`, until all names are distinct."""
     ours, renamed = set(wanted), {}
     taken = ours | set(table.columns)

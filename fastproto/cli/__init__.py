@@ -1,4 +1,4 @@
-"""The command line: arguments in, files and a short table out.
+"""The command line, which turns arguments into calls and writes their results to files.
 
 The exit status is 0 for a result that can be trusted, 1 for one that failed its checks, 2 for a
 mistake in the input, and 130 after Ctrl-C. Each command is the function of its name, in the module

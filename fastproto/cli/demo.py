@@ -10,7 +10,7 @@ from fastproto.cli.output import Output, output_for
 from fastproto.files import FIT, SUMMARY
 
 _TRUTH = {"log_r": 0.5, "log_q": -2.0}
-_BLOCKS = 40  # of the one learner, since drift shows only in a long run
+_BLOCKS = 40  # the simulated learner's blocks; drift can be estimated only from a long run
 _REPLICATIONS = 10_000
 
 

@@ -1,4 +1,4 @@
-"""The folder that a command writes: claimed before the work, and replaced whole or not at all."""
+"""Locking a command's output folder, and replacing its files atomically."""
 
 import os
 from collections.abc import Collection, Iterator
@@ -11,19 +11,20 @@ from fastproto import locks
 from fastproto.errors import InputError
 from fastproto.files import PARTIAL
 
-CONTENTS = ".fastproto-files"  # names the files of the result, a line each
+CONTENTS = ".fastproto-files"  # lists the files of the result, one per line
 _LOCK = ".fastproto.lock"
 
 
-class TakenError(InputError):
-    """The folder is another command's."""
+class FolderInUseError(InputError):
+    """Another command is using the folder."""
 
 
 @contextmanager
-def claimed(folder: Path, *, new: bool) -> Iterator[None]:
-    """Be the only command in a folder, which must be `new` if so asked.
+def locked(folder: Path, *, new: bool) -> Iterator[None]:
+    """Lock a folder against other commands. With `new`, it must not exist yet.
 
-    The system frees the claim if the process dies. Folders made for it go again if left empty.
+    The operating system releases the lock if the process dies. Any folders that were created here
+    are removed on exit if they are still empty.
     """
     lineage = [folder.absolute(), *folder.absolute().parents]
     nearest = next(path for path in lineage if path.exists())
@@ -34,9 +35,9 @@ def claimed(folder: Path, *, new: bool) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=not new)
         lock = locks.acquire(folder / _LOCK)
     except FileExistsError:
-        raise TakenError(taken) from None
+        raise FolderInUseError(taken) from None
     except locks.LockedError as advice:
-        raise TakenError(f"{taken} {advice}") from None
+        raise FolderInUseError(f"{taken} {advice}") from None
     try:
         yield
     finally:
@@ -58,9 +59,10 @@ def recorded(folder: Path) -> set[str]:
 
 @contextmanager
 def replacing(folder: Path, older: Collection[str]) -> Iterator[Path]:
-    """Yield a scratch folder. If the block succeeds, its files take the place of the `older` ones.
+    """Yield a staging folder. If the block succeeds, its files replace the `older` ones.
 
-    If one of those cannot be moved, as when Excel holds it, all stay, and the new are kept apart.
+    If an older file cannot be moved, as when it is open in Excel, the replacement is rolled back
+    and the new files are kept in a subfolder.
     """
     staged = _scratch_folder(folder)
     try:

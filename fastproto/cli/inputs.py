@@ -28,7 +28,7 @@ def refuse(args: Namespace, names: Iterable[str], reason: str) -> None:
 
 
 def read_trials(args: Namespace) -> fp.Trials:
-    """Read the files, and print what they hold."""
+    """Read the trials, and print a description of them."""
     options = given(args, *TRIALS)
     if "scale" in options:
         options["scale"] = fp.load(args.scale).trials

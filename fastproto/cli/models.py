@@ -24,7 +24,8 @@ from fastproto.models import registry
 from fastproto.models.parameters import Space
 from fastproto.models.priors import Prior
 
-_BY_PARAMETER = ("depends_on", "fixed", "priors")  # in this order, since each can add names
+# Applied in this order, since each can add parameter names.
+_BY_PARAMETER = ("depends_on", "fixed", "priors")
 _PER_COMPONENT = ("temperature", "bias")  # the flags that a combination passes on
 _BOOLEANS = {"true": True, "false": False}
 
@@ -107,7 +108,7 @@ def import_file(name: str) -> list[type[fp.Model]]:
     if module_name not in sys.modules:
         spec: Any = importlib.util.spec_from_file_location(module_name, path)
         module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
-        sys.path.append(str(path.parent))  # for the modules beside it
+        sys.path.append(str(path.parent))  # so that it can import neighbouring modules
         try:
             spec.loader.exec_module(module)
         except Exception as error:

@@ -1,4 +1,4 @@
-"""Where a command's results go, and writing them."""
+"""Choosing a command's output folder, and writing its results there."""
 
 import glob
 import os
@@ -13,19 +13,19 @@ from typing import Any
 import pandas as pd
 
 import fastproto as fp
-from fastproto.cli.folder import CONTENTS, TakenError, claimed, recorded, replacing
+from fastproto.cli.folder import CONTENTS, FolderInUseError, locked, recorded, replacing
 from fastproto.cli.inputs import given
 from fastproto.data.export import write_csv
 from fastproto.errors import InputError
 from fastproto.files import MANIFEST, REPORT, SUMMARY
 from fastproto.parallel import LOG
 
-# In a folder without a list of its files, these may be a command's or the user's own.
+# In a folder without a list of its files, these could be a command's output or the user's own.
 _AMBIGUOUS_OWNER = re.compile(r".*\.nc|(convergence|lfo|regressors|pointwise|recovery)\.csv")
 
 
 class Output:
-    """A claimed folder, which is checked before any work and written once the work has succeeded.
+    """A locked output folder. It is validated before the work, and written once that succeeds.
 
     Args:
         names: the files that the command may write, besides the summary and the report.
@@ -71,7 +71,7 @@ class Output:
         return path.exists() and any(os.path.exists(x) and path.samefile(x) for x in files)
 
     def write(self, files: dict[str, Any], report: Any = None, **page: Any) -> None:
-        """Write the tables, fits and texts in `files`, then the page of any results in `report`."""
+        """Write the tables, fits and texts in `files`, and then an HTML report of `report`."""
         earlier = recorded(self.folder)
         older = self.names | (earlier if "overwrite" in self.args else set())
         older = {name for name in older if not self._is_input(self.folder / name)}
@@ -103,9 +103,9 @@ def output_for(args: Namespace, *names: str) -> Iterator[Output]:
     with ExitStack() as claim:
         for folder in folders(args):
             try:
-                claim.enter_context(claimed(folder, new=new))
+                claim.enter_context(locked(folder, new=new))
                 break
-            except TakenError:
+            except FolderInUseError:
                 if not new:
                     raise
         output = Output(args, folder, *names)

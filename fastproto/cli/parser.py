@@ -307,7 +307,7 @@ _FEWER_OUTPUTS = {  # of the commands that take no seed
     "report": ("out", "overwrite", "workers"),
 }
 _TABLES = "CSV, TSV, xlsx, parquet, JSON, .rds or .RData"
-_FILES = {  # how many a command takes, and of what
+_FILES = {  # the number of positional arguments that each command takes, and their help
     "describe": ("+", _TABLES),
     "report": ("+", "saved fits and study folders, each with any label, as in pilot=fit.nc"),
     "simulate": ("*", "a saved fit, to simulate new people from its population"),

@@ -9,7 +9,7 @@ import pandas as pd
 
 import fastproto as fp
 from fastproto.cli.console import say, show
-from fastproto.cli.folder import TakenError, claimed
+from fastproto.cli.folder import FolderInUseError, locked
 from fastproto.cli.inputs import given, read_task, refuse, saved_fits, task_of_fits
 from fastproto.cli.models import constrain, model_from, read_model, read_rivals, source_and_task
 from fastproto.cli.output import Output, folders
@@ -123,9 +123,9 @@ def _run(
     options["scenarios"] = getattr(args, "scenario", None)
     if "fit_model" in options:
         options["fit_model"] = model_from(args, args.fit_model)
-    for folder in folders(args):  # the first that holds this study, or nothing
+    for folder in folders(args):  # use the first that is empty or holds this study
         try:
-            with claimed(folder, new=False):
+            with locked(folder, new=False):
                 (out := Output(args, folder)).require_apart_from_inputs()
                 result = study(source, task, out=folder, **(_stored_size(args, folder) | options))
                 summary = result.summary(by=view.by, bins=view.bins) if view else result.summary()
@@ -134,19 +134,19 @@ def _run(
                 plots = result.has_fits and "no_report" not in args
                 out.write({SUMMARY: summary}, view.results(result) if view and plots else result)
                 return result
-        except (OccupiedError, TakenError):
+        except (OccupiedError, FolderInUseError):
             if "out" in args:
                 raise
 
 
 def _for_terminal(args: Namespace, summary: pd.DataFrame) -> pd.DataFrame:
     """The part of a study's summary that fits a terminal."""
-    if "parameter" not in summary:  # a confusion matrix, with the chosen models across
+    if "parameter" not in summary:  # a confusion matrix, with a column for each chosen model
         keys, models = ["scenario", "generating"], summary["generating"].unique()
         rows = summary.set_index("chosen").groupby(keys, sort=False)["share"]
         return pd.DataFrame([[*key, *own[models]] for key, own in rows], columns=[*keys, *models])
     if args.command == "design" and summary["power"].notna().any():
-        asked = getattr(args, "precision", {})  # one number is for every mean
+        asked = getattr(args, "precision", {})  # a single number applies to every mean
         sized = summary["parameter"].isin(asked) if isinstance(asked, dict) else True
         summary = summary[summary["power"].notna() | sized]
     if args.command == "design":
@@ -159,14 +159,14 @@ def _stored_size(args: Namespace, path: Path) -> dict[str, int]:
     """The n of the study in this folder, if there is one to resume."""
     folder = Folder(path)
     stored = None if "overwrite" in args else folder.manifest()
-    if not stored or not (reach := folder.reach()):
+    if not stored or not (stored_n := folder.stored_n()):
         return {}
-    asked = getattr(args, "n", reach)
+    asked = getattr(args, "n", stored_n)
     if "repeats" in args and "grid" in args:
         asked = args.repeats * Grid(args.grid).size
-    if asked < reach:
+    if asked < stored_n:
         raise OccupiedError(
-            f"{path} holds a study of {reach:,} replications. Ask for that many or more, "
+            f"{path} holds a study of {stored_n:,} replications. Ask for that many or more, "
             "choose another --out, or add --overwrite to start afresh."
         )
     return {} if "repeats" in args else {"n": stored["n"]}

@@ -12,7 +12,7 @@ _ASSIGNMENT = re.compile(r"(?:^|[,;\s])\s*([^\s,;=()\[\]]+)\s*=(?![^(]*\))")  # 
 
 
 def names(text: str) -> list[str]:
-    """``a,b,c``."""
+    """Parse ``a,b,c``."""
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
@@ -29,7 +29,7 @@ def parts(text: str, separator: str = ",") -> list[str]:
 
 
 def count(text: str) -> int:
-    """``10000``, ``10_000`` or ``1e4``."""
+    """Parse ``10000``, ``10_000`` or ``1e4``."""
     try:
         if (number := float(text)).is_integer():
             return int(number)
@@ -43,12 +43,12 @@ def counts(text: str) -> list[int]:
 
 
 def count_or_names(text: str) -> int | list[str]:
-    """``100`` or ``session,block``."""
+    """Parse ``100`` or ``session,block``."""
     return int(text) if text.isdecimal() else names(text)
 
 
 def all_or_names(text: str) -> bool | list[str]:
-    """``all``, which is True, or ``a,b``."""
+    """Parse ``all``, which is True, or ``a,b``."""
     return text == "all" or names(text)
 
 
@@ -60,7 +60,7 @@ def number_or_name(text: str) -> float | str:
 
 
 def numbers(text: str) -> float | list[float]:
-    """``2.5`` or ``1,2,3``."""
+    """Parse ``2.5`` or ``1,2,3``."""
     try:
         found = [float(item) for item in text.strip("[]() ").split(",")]
     except ValueError:
@@ -69,7 +69,7 @@ def numbers(text: str) -> float | list[float]:
 
 
 def matrix(text: str) -> float | list[list[float]]:
-    """One number, or four for a 2×2 matrix, row by row."""
+    """Parse one number, or four for a 2×2 matrix in row-major order."""
     found = numbers(text)
     if isinstance(found, float):
         return found
@@ -90,41 +90,41 @@ def _pairs(text: str, example: str) -> list[tuple[str, str]]:
 
 
 def assignments(text: str) -> list[tuple[str, Any]]:
-    """``r=2,w=0.9,0.1``."""
+    """Parse ``r=2,w=0.9,0.1``."""
     return [(name, numbers(value)) for name, value in _pairs(text, "r=2,q=0.1")]
 
 
 def dependencies(text: str) -> list[tuple[str, list[str]]]:
-    """``log_r=session*load,trial,log_q=session``, or columns alone for every parameter."""
+    """Parse ``log_r=session*load,trial,log_q=session``, or bare columns for all parameters."""
     if "=" not in text:
         return [(EVERY_PARAMETER, names(text))]
     return [(name, names(value)) for name, value in _pairs(text, "log_r=session")]
 
 
 def names_or_lists(text: str) -> list[str] | dict[str, list[str]]:
-    """``a,b`` or ``x=a,b,y=c``."""
+    """Parse ``a,b`` or ``x=a,b,y=c``."""
     return dict(dependencies(text)) if _ASSIGNMENT.match(text) else names(text)
 
 
 def names_or_pairs(text: str) -> list[str] | dict[str, str]:
-    """``a,b`` or ``x=a,y=b``."""
+    """Parse ``a,b`` or ``x=a,y=b``."""
     return dict(_pairs(text, "x=a,y=b")) if _ASSIGNMENT.match(text) else names(text)
 
 
 def name_or_names(text: str) -> str | dict[str, str]:
-    """``a`` or ``x=a,y=b``."""
+    """Parse ``a`` or ``x=a,y=b``."""
     if "=" not in text:
         return text
     return {name: value.strip() for name, value in _pairs(text, "rt=entropy")}
 
 
 def renamings(text: str) -> list[tuple[str, str | None]]:
-    """``r=noise,q=theta[:,2]``. Nothing after the sign is None."""
+    """Parse ``r=noise,q=theta[:,2]``. An empty value becomes None."""
     return [(name, value.strip() or None) for name, value in _pairs(text, "r=noise")]
 
 
 def expressions(text: str) -> list[tuple[str, str]]:
-    """``phase=trial // 300,easy=level in [1, 2]``. An expression may itself hold an equals sign."""
+    """Parse ``phase=trial // 300,easy=level in [1, 2]``. Expressions may contain ``=``."""
     found = [re.fullmatch(r"([^=<>!]+?)\s*=(?!=)(.+)", part) for part in parts(text)]
     if not found or not all(found):
         raise argparse.ArgumentTypeError(f"expected the form 'phase=trial//300'; got {text!r}")
@@ -132,12 +132,12 @@ def expressions(text: str) -> list[tuple[str, str]]:
 
 
 def goals(text: str) -> float | dict[str, Any]:
-    """``0.5`` or ``log_r=0.5``."""
+    """Parse ``0.5`` or ``log_r=0.5``."""
     return dict(assignments(text)) if "=" in text else float(text)
 
 
 def priors(text: str) -> list[tuple[str, PriorCall | None]]:
-    """``log_r=Normal(0,2),q=Normal(0.3,0.05,lower=0)``, or `CHAPTER`."""
+    """Parse ``log_r=Normal(0,2),q=Normal(0.3,0.05,lower=0)``, or `CHAPTER`."""
     if text == CHAPTER:
         return [(CHAPTER, None)]
     return [(name, _prior_call(value)) for name, value in _pairs(text, "'log_r=Normal(0,2)'")]

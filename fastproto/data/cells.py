@@ -1,4 +1,4 @@
-"""The meaning of a cell: when two labels are one label, and which text is a number."""
+"""Normalising labels, and parsing numbers from text."""
 
 import re
 import unicodedata
@@ -18,21 +18,21 @@ MISSING_WORDS = frozenset(
     {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL", "[]"}
 )
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-FORMULA = r"'* *[-=+@\t\r]"  # how text starts that a spreadsheet would run, even once escaped
-_MAX_EXACT_INTEGER = 2**53  # a float holds every whole number below this
+FORMULA = r"'* *[-=+@\t\r]"  # matches the start of a spreadsheet formula, escaped or not
+_MAX_EXACT_INTEGER = 2**53  # a float represents every integer below this exactly
 _PROBE_CELLS = 64  # cells tried before a whole column is parsed: a failing parse is slow
 
 type Text = pa.ChunkedArray  # a column of strings. Arrow processes it far faster than pandas
 
 
-def tidy(value: object) -> str:
-    """A value as text, with one Unicode form and single spaces."""
+def normalized(value: object) -> str:
+    """Convert a value to text, with NFKC normalisation and single spaces."""
     return " ".join(unicodedata.normalize("NFKC", str(value)).replace("−", "-").split())
 
 
 def name_spelling(value: object) -> str:
     """An identifier's standard spelling: 1.0 becomes 1, but 01 stays 01."""
-    text = tidy(value)
+    text = normalized(value)
     return text.partition(".")[0] if "." in text and re.fullmatch(r"-?[0-9]+\.0+", text) else text
 
 
@@ -47,24 +47,28 @@ def label_spelling(value: object) -> str:
 
 
 def label_key(value: object) -> str:
-    """What all spellings of one label have in common. True is 1 and False is 0."""
+    """The key by which labels are compared. It ignores case, and maps True to 1 and False to 0."""
     key = label_spelling(value).casefold()
     return {"true": "1", "false": "0"}.get(key, key)
 
 
 def name_key(value: object) -> str:
-    """What all spellings of one identifier have in common."""
+    """The key by which identifiers are compared. It ignores case, and keeps leading zeros."""
     return name_spelling(value).casefold()
 
 
 def header_key(name: object) -> str:
     """A column name without its letter case and word separators."""
-    return re.sub(r"[\s_.#-]", "", tidy(name)).casefold()
+    return re.sub(r"[\s_.#-]", "", normalized(name)).casefold()
 
 
 def matching_columns(columns: Iterable[str], name: str) -> list[str]:
     """The columns that `name` may mean: an exact match, or else the closest other spellings."""
-    normalizers: list[Callable[[str], str]] = [str, lambda text: tidy(text).casefold(), header_key]
+    normalizers: list[Callable[[str], str]] = [
+        str,
+        lambda text: normalized(text).casefold(),
+        header_key,
+    ]
     names = list(columns)
     for key in normalizers:
         wanted = key(name)
@@ -81,7 +85,7 @@ def natural_order(label: str) -> tuple[int, float, str, str]:
 
 
 def listing(values: Iterable[object], most: int = 12, width: int | None = 40) -> str:
-    """The first few values, for a message."""
+    """List the first few values for a message, each truncated to `width` characters."""
     shown = [str(value)[:width] for value in values]
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more
@@ -99,7 +103,7 @@ def as_numbers(column: pd.Series) -> np.ndarray:
 
 
 def cleaned(text: Text, missing_words: Collection[str]) -> Text:
-    """Text without outer spaces, the escapes of `write_csv`, or words that mean no value."""
+    """Trim the text, undo the escapes of `write_csv`, and replace `missing_words` by nulls."""
     text = pc.utf8_trim_whitespace(text)
     if pc.any(pc.starts_with(text, "'")).as_py():
         text = pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1")
@@ -108,7 +112,9 @@ def cleaned(text: Text, missing_words: Collection[str]) -> Text:
 
 
 def typed(text: Text, missing_words: Collection[str] = ()) -> Any:
-    """An array of numbers if every cell is one, or else of text. Codes such as 007 stay text.
+    """Infer a column's type: numbers if every cell is one, and otherwise text.
+
+    Codes such as 007 stay text.
 
     With `missing_words`, the text is `cleaned` first.
     """
@@ -140,7 +146,7 @@ def _numbers(text: Text) -> np.ndarray:
 
 
 def _plain_numbers(text: Text) -> np.ndarray | None:
-    """The fast path: [N] floats if every cell is a number as programs write them."""
+    """The fast path: [N] floats if Arrow can cast every cell directly, and otherwise None."""
     with suppress(pa.ArrowInvalid):
         text[:_PROBE_CELLS].cast(pa.float64())
         return np.asarray(text.cast(pa.float64()))

@@ -1,4 +1,4 @@
-"""What the numbers in a set of trials mean: labels and scales."""
+"""The labels and scales that give meaning to the codes and values of `Trials`."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-# The start beliefs and priors presume features with the mean and variance of the Kruschke task.
+# Initial beliefs and priors assume that features have the mean and variance of the Kruschke task.
 FEATURE_MEAN = 2.5
 FEATURE_VARIANCE = 1.25
 # The slope of an indicator. Two values of a nominal feature differ in two indicators, which puts
@@ -47,7 +47,7 @@ class Layout:
         """The layout whose map takes ``raw[rows, F]`` to the standard mean and variance."""
         slope, shift = np.ones(len(names)), np.zeros(len(names))
         if standardize:
-            size = np.abs(raw).max(axis=0)  # dividing first keeps the squares in range
+            size = np.abs(raw).max(axis=0)  # dividing first avoids overflow in the squares
             slope = np.sqrt(FEATURE_VARIANCE) / ((raw / size).std(axis=0) * size)
             shift = FEATURE_MEAN - slope * raw.mean(axis=0)
         return cls(
@@ -99,6 +99,6 @@ def indicator_names(name: str, values: Sequence[str]) -> tuple[str, ...]:
 
 
 def as_tuples(value: Any) -> Any:
-    """Arrays and lists, however nested, as tuples of plain values."""
+    """Convert nested arrays and lists to nested tuples of Python values."""
     value = value.tolist() if hasattr(value, "tolist") else value
     return tuple(map(as_tuples, value)) if isinstance(value, list | tuple) else value

@@ -137,7 +137,7 @@ class Trials(HtmlView):
 
     @cached_property
     def position(self) -> np.ndarray:
-        """[N] each row's place among its subject's trials, from 0, with series joined in order."""
+        """[N] each row's zero-based index among its subject's trials, counted across series."""
         return np.arange(len(self)) - self.offsets[self.owner]
 
     @cached_property
@@ -165,12 +165,12 @@ class Trials(HtmlView):
 
     @property
     def answer_key(self) -> np.ndarray:
-        """[N] the right answer, shown or not, and `ABSENT` where there is none."""
+        """[N] the correct category, whether or not it was shown, or `ABSENT` if there is none."""
         return self.column("feedback") if self.category is None else self.category
 
     @property
     def has_false_feedback(self) -> bool:
-        """Whether any feedback differs from the right answer."""
+        """Whether any feedback differs from the correct category."""
         return self.category is not None and bool(self._false_feedback().any())
 
     def _false_feedback(self) -> np.ndarray:
@@ -184,7 +184,7 @@ class Trials(HtmlView):
 
     @property
     def verdict(self) -> np.ndarray:
-        """[N] +1 where told right, -1 where told wrong, and 0 without feedback or a response."""
+        """[N] +1 if the feedback said correct, -1 if wrong, and 0 without feedback or response."""
         feedback, response = self.column("feedback"), self.column("response")
         told = feedback != ABSENT
         if self.minimal is not None:
@@ -195,13 +195,13 @@ class Trials(HtmlView):
 
     @property
     def told_right(self) -> np.ndarray:
-        """[N] 1 where told right, 0 where told wrong, and `ABSENT` elsewhere."""
+        """[N] 1 if the feedback said correct, 0 if it said wrong, and otherwise `ABSENT`."""
         verdict = self.verdict
         return np.where(verdict != 0, verdict > 0, ABSENT)
 
     @cached_property
     def stimuli_shown(self) -> np.ndarray:
-        """The rows of `stimuli` that occur, in order."""
+        """The sorted indices of the rows of `stimuli` that occur in the trials."""
         return np.unique(self.column("stimulus"))
 
     @cached_property
@@ -231,7 +231,7 @@ class Trials(HtmlView):
         return {name: x for name in ROW_ARRAYS if (x := getattr(self, name)) is not None}
 
     def column(self, name: str) -> np.ndarray:
-        """One of the optional arrays, or an error that says how to supply it."""
+        """Return an optional array. If it is absent, raise an error that says how to supply it."""
         array: np.ndarray | None = getattr(self, name)
         if array is None:
             option = _READER_OPTIONS.get(name, name)
@@ -244,7 +244,7 @@ class Trials(HtmlView):
         return array
 
     def with_responses(self, response: np.ndarray) -> Self:
-        """The same trials with these [N] response codes, and what minimal feedback then reveals.
+        """Replace the [N] responses, and update what minimal feedback reveals.
 
         Such feedback reveals the category after a correct response, or after any response if there
         are only two categories.
@@ -375,7 +375,7 @@ class Trials(HtmlView):
         return frame.merge(self.table, suffixes=(None, "_input"), **_ROW_BY_ROW)
 
     def with_columns(self, columns: Mapping[str, Any]) -> pd.DataFrame:
-        """The user's own rows with `columns` ([N] each) beside them. No name of theirs is lost."""
+        """Add [N] `columns` to the user's table. On a clash, the user's column gets ``_input``."""
         own = self.to_frame() if self.table is None or self.truth is not None else self.table
         added = pd.DataFrame(dict(columns), index=own.index)
         return own.merge(added, suffixes=("_input", None), **_ROW_BY_ROW)
@@ -475,7 +475,7 @@ def _in_units(payoffs: np.ndarray, layout: Layout) -> np.ndarray:
 
 
 def _labels(codes: np.ndarray, labels: tuple[str, ...]) -> Any:
-    """Codes as their labels: whole numbers where every label is one, and text otherwise."""
+    """Convert codes to labels, which are integers if all of them can be, and otherwise text."""
     whole = all(
         label.removeprefix("-").isdecimal() and len(label) < 18 and str(int(label)) == label
         for label in labels

@@ -63,18 +63,18 @@ class FitContents:
 
     @cached_property
     def derived(self) -> Values:
-        """[subjects, draws] of each quantity that the model gives in the user's own units."""
+        """The draws [subjects, draws] of each quantity derived in the user's units."""
         return self._derived_at(self.posterior.theta)
 
     @cached_property
     def population(self) -> Population | None:
-        """The population behind `posterior.hyper`, with its prior. None without pooling."""
+        """The population model that `posterior.hyper` parameterises, or None without pooling."""
         pooled = self.posterior.hyper is not None
         return Population(self.model, self.trials, self.structure) if pooled else None
 
     @cached_property
     def population_derived(self) -> Values:
-        """[draws] of `derived` for a subject at the population's mean, named ``pop_x_mean``."""
+        """The [draws] of `derived` for a subject at the population mean, named ``pop_x_mean``."""
         if self.population is None or self.posterior.hyper is None:
             return {}
         mean = self.population.split(self.posterior.hyper)[0][:, 0]

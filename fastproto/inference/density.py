@@ -83,7 +83,7 @@ class LogPosterior:
         return self._bound.space.draw(streams, require_count("n", n))[0]
 
     def parameters(self, theta: Any) -> Values:
-        """The reported parameters by name, ``[...]`` each, at ``theta[..., ndim]``."""
+        """Convert ``theta[..., ndim]`` to the reported parameters, each of shape ``[...]``."""
         return reported(self.model, self.trials.layout, self._read(theta))
 
     def _read(self, theta: Any) -> np.ndarray:

@@ -51,7 +51,7 @@ class Posterior:
 
     @property
     def converged(self) -> np.ndarray:
-        """[J] whether each data set's checks are all met, and its population's if it has one."""
+        """[J] whether each data set passed its diagnostics, and those of any population."""
         shared = self.population_diagnostics is None or self.population_diagnostics.passed.all()
         return self.diagnostics.passed.all(axis=1) & shared
 
@@ -88,5 +88,5 @@ class Posterior:
 
 
 def reported(model: Model, layout: Layout, theta: np.ndarray) -> dict[str, np.ndarray]:
-    """The quantities that a summary lists, ``[...]`` each, at ``theta[..., d]``."""
+    """Convert ``theta[..., d]`` to the quantities in a summary, each of shape ``[...]``."""
     return model.report(layout, model.space(layout).constrain(theta))

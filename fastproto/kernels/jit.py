@@ -1,4 +1,4 @@
-"""The decorators through which everything is compiled, and the cache behind them.
+"""The decorators that compile all kernels, and their disk cache.
 
 Kernels release the GIL, so that plain threads can run them, and never allocate: a Python
 wrapper validates and allocates, and the kernel only loops.
@@ -27,7 +27,7 @@ from numba.core.compiler import CompileResult
 from fastproto.files import atomic_path, cache_folder
 from fastproto.kernels.pipelines import InlinedCompiler, KernelCompiler, from_bitcode, to_bitcode
 
-# Fused multiply-add is the only liberty taken, so NaN and infinity keep their meaning.
+# Fused multiply-add is the only fast-math flag, so NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {
     "fastmath": {"contract"},
     "error_model": "numpy",
@@ -43,11 +43,11 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class _Cache(caching.NullCache):
-    """One checksummed file for each compiled form of a kernel, named after all that decides it.
+    """A cache with a checksummed file for each signature, named by a hash of all its inputs.
 
-    Numba's own cache misses a change in another file, raises on a full disk or a damaged file, and
-    keeps an index that two processes can cross, so that one processor runs another's code. Here
-    there is no index, and whatever cannot be read or written is compiled again.
+    Numba's own cache misses a change in another file, and raises on a full disk or a damaged file.
+    Its index also has a race condition, which can make one processor run code for another. This
+    cache has no index, and compiles again whatever it cannot read or write.
     """
 
     _reduce: Any = staticmethod(CompileResult._reduce)
@@ -69,7 +69,7 @@ class _Cache(caching.NullCache):
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
-        if cres.library.has_dynamic_globals:  # addresses, which hold in this process alone
+        if cres.library.has_dynamic_globals:  # these addresses are valid only in this process
             return
         content = serialize.dumps((sig, self._reduce(cres)))
         with suppress(OSError), atomic_path(self._path(sig, cres.codegen)) as scratch:
@@ -96,7 +96,7 @@ class _InlinedCache(_Cache):
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a piece of a kernel. It is inlined there, and cannot be called from Python.
+    """Compile a helper that is inlined into kernels. It cannot be called from Python.
 
     Only this package's pieces are cached, since those of a learner serve only its own kernels.
     """
@@ -106,9 +106,9 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile an entry point, and cache it if its file and this package say all that it does.
+    """Compile an entry point. It is cached if its source file and this package determine it.
 
-    So a closure, or a function with no source file, is compiled again in each process.
+    A closure, or a function without a source file, is therefore compiled again in each process.
     """
     return _compile(function, _Cache, {"nogil": True, "pipeline_class": KernelCompiler})
 
@@ -125,7 +125,7 @@ def _compile(
 
 
 def _describe(kind: Any) -> Any:
-    """A Numba type, with the fields of any named tuple in it, which its name leaves out."""
+    """Describe a Numba type, including the field names of named tuples, which `str` omits."""
     members = [_describe(x) for x in getattr(kind, "types", ())]
     return str(kind), getattr(kind, "fields", None), members
 
@@ -148,8 +148,8 @@ def _fingerprint(source: Path) -> str:
 def _read(path: Path) -> tuple[str, list[Path]]:
     """A file's digest, and the files of this package that it imports.
 
-    It is read once. After an upgrade, a running process still compiles the code that it imported,
-    and must not store that under the new files' key.
+    Each file is read only once. After an upgrade, a running process still compiles the code that it
+    imported, and must not store that under the new files' key.
     """
     text, files = path.read_text(encoding="utf-8", errors="replace"), []
     for module, names in _IMPORT.findall(text):

@@ -9,11 +9,11 @@ from fastproto.kernels.streams import normal, shuffle
 
 
 class Schedule(NamedTuple):
-    """What J agents will be shown over T trials."""
+    """The stimuli and feedback scheduled for J agents over T trials."""
 
     stimuli: np.ndarray  # [S, F]
     stimulus: np.ndarray  # [J, T] rows of `stimuli`, int32
-    label: np.ndarray  # [J, T] the feedback before any flip, int16
+    label: np.ndarray  # [J, T] the feedback before any label rotation, int16
     streak: float  # consecutive correct responses that rotate the labels; infinite for never
 
 

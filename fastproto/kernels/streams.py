@@ -1,4 +1,4 @@
-"""Random numbers that depend on a seed and an index alone.
+"""Counter-based random streams, whose numbers depend only on a seed and an index.
 
 This is a counter-based generator. Each data set, agent or replication has a 64-bit key, and its
 i-th number is SplitMix64's hash of the key and i. There is no state between calls, so the results
@@ -32,7 +32,7 @@ _compiled_hash = inlined(_hash)
 
 @inlined
 def child(key: np.uint64, i: int) -> np.uint64:
-    """The key of a new stream, which uses up uniform i."""
+    """Derive the key of a child stream. This consumes uniform number i."""
     return _compiled_hash(key + np.uint64(i + 1) * _GOLDEN)
 
 
@@ -44,21 +44,23 @@ def uniform(key: np.uint64, i: int) -> float:
 
 @inlined
 def uniforms(keys: Lanes, i: int) -> Lanes:
-    """`uniform`, for lanes that hold the bits of a key each."""
+    """The SIMD form of `uniform`, where each lane holds the bits of one key."""
     bits = mix_bits(mix_bits(keys, np.uint64(i + 1) * _GOLDEN, 30, _FIRST), 0, 27, _SECOND)
     return fraction_of_bits(mix_bits(bits, 0, 31, 1)) - (1.0 - 2.0**-53)
 
 
 @inlined
 def normal(key: np.uint64, i: int) -> float:
-    """The i-th standard normal of a stream, which uses up uniforms 2i and 2i + 1."""
+    """The i-th standard normal number of a stream. It consumes uniforms 2i and 2i + 1."""
     radius = math.sqrt(-2.0 * math.log(uniform(key, 2 * i)))
     return radius * math.cos(2.0 * math.pi * uniform(key, 2 * i + 1))
 
 
 @inlined
 def shuffle(key: np.uint64, used: int, items: np.ndarray) -> None:
-    """Shuffle up to 2**20 items in place, with at most that many uniforms after the first `used`.
+    """Shuffle up to 2**20 items in place.
+
+    It consumes at most one uniform per item, starting after the first `used`.
 
     One 44-bit fraction serves several swaps, as digits in a mixed radix, until 16 bits are used.
     """
@@ -90,7 +92,7 @@ def _digest(label: object) -> np.uint64:
 
 @dataclass(frozen=True, eq=False)
 class Streams:
-    """J independent streams. Drawing twice gives the same numbers: `fork` for each use."""
+    """J independent streams. They have no state, so call `fork` for each separate use."""
 
     keys: np.ndarray
 
@@ -128,7 +130,7 @@ class Streams:
         return ndtri(self.uniform(n))
 
     def generator(self, j: int = 0) -> np.random.Generator:
-        """A NumPy generator seeded by stream j, for libraries that bring their own."""
+        """A NumPy generator seeded by stream j, for libraries that need one."""
         return np.random.default_rng(int(self.keys[j]))
 
 

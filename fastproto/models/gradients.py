@@ -16,7 +16,7 @@ type Gradient = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def by_differences(function: Callable[[np.ndarray], np.ndarray], sets: int, d: int) -> Gradient:
-    """The gradient of a function from ``theta[sets, d + 1, d]`` to ``[sets, d + 1]``."""
+    """Forward differences of a function from ``theta[sets, d + 1, d]`` to ``[sets, d + 1]``."""
     points, value, gradient = np.empty((sets, d + 1, d)), np.empty(sets), np.empty((sets, d))
 
     def evaluate(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

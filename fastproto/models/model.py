@@ -164,7 +164,7 @@ class Model(ModelView, ABC):
         return np.ones(len(trials), bool)
 
     def cost(self, trials: Trials) -> float:
-        """The work of scoring these trials once, where an ordinary trial counts as 1."""
+        """The relative cost of scoring these trials once, where an ordinary trial costs 1."""
         return len(trials)
 
     def _float32_break_even(self, layout: Layout) -> float:
@@ -172,7 +172,7 @@ class Model(ModelView, ABC):
         return math.inf
 
     def replay(self, trials: Trials, values: Values, streams: Streams) -> Trials:
-        """The same trials, feedback included, with outcomes drawn anew under ``values[J, 1]``."""
+        """Simulate new outcomes under ``values[J, 1]``, keeping the stimuli and the feedback."""
         raise InputError(
             f"The {self.name} model has no replay(), so no posterior predictions, and no "
             "simulation with depends_on."
@@ -187,11 +187,11 @@ class Model(ModelView, ABC):
         return {}
 
     def predictions(self, trials: Trials, values: Values, n: int) -> Values:
-        """What the model expects on each row before seeing its outcome, by name, [n, N] each."""
+        """The model's [n, N] predictions for each row before its outcome is seen, by name."""
         raise InputError(f"The {self.name} model makes no predictions for new stimuli.")
 
     def cumulative(self, trials: Trials, values: Values, n: int) -> dict[str, CdfStep]:
-        """Where each observed outcome lies in its own predictive distribution, for PIT checks."""
+        """The predictive distribution function at each observed outcome, for PIT checks."""
         return {}
 
     def over_guessing(self, trials: Trials, values: Values, n: int) -> np.ndarray | None:
@@ -302,7 +302,7 @@ class Model(ModelView, ABC):
         return space
 
     def conditions(self, trials: Trials, values: Values) -> Conditions:
-        """Each row's condition, and the values ``[J, C, n]`` that ``values[J, n]`` lead to."""
+        """Each row's condition, and the conditions' values ``[J, C, n]`` under ``values[J, n]``."""
         if not self.depends_on:
             return Conditions(
                 np.zeros(len(trials), np.int32), {k: x[:, None] for k, x in values.items()}
@@ -374,7 +374,7 @@ class Model(ModelView, ABC):
         return out
 
     def read_params(self, trials: Trials, params: Mapping[str, Any]) -> tuple[Values, int]:
-        """A user's parameter values as ``values[J, n]``, and n."""
+        """Validate a user's parameter values, and return ``values[J, n]`` and n."""
         space = self.space(trials.layout)
         given = space.read(params)
         shapes = [p.boxed(given[p.name]).shape[:-1] for p, _ in space.free if p.name in given]
@@ -422,13 +422,13 @@ def free_chapter_priors(model: Model) -> dict[str, Prior]:
 
 
 def require_model(given: object, argument: str = "model") -> None:
-    """Refuse what is not a model, such as the class in place of an instance."""
+    """Raise an error unless this is a model. A common mistake is to pass the class."""
     if not isinstance(given, Model):
         raise InputError(f"{argument} must be a model, such as Prototype(); got {given!r}.")
 
 
 def require_trials(given: object) -> None:
-    """Refuse what is not `Trials`, such as the data frame that they would be read from."""
+    """Raise an error unless this is `Trials`. A common mistake is to pass a DataFrame."""
     if not isinstance(given, Trials):
         raise InputError(
             f"trials must come from read_trials or simulate; got {type(given).__name__}."

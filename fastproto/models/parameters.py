@@ -1,4 +1,4 @@
-"""A model's parameters, and the unconstrained space in which samplers move.
+"""A model's parameters, and the unconstrained space in which they are sampled.
 
 The package uses two representations of a point:
 
@@ -226,7 +226,7 @@ class Parameter:
         return None
 
     def read(self, name: str, given: Any) -> np.ndarray:
-        """Check what a user gave under one of this parameter's names, and return its value."""
+        """Validate a value given under one of this parameter's names, and convert it."""
         try:
             x = np.asarray(given, float)
         except (TypeError, ValueError):
@@ -326,8 +326,8 @@ class Space:
     def read(self, given: Mapping[str, Any], *, argument: str = "params") -> Values:
         """Check a user's values, and key them by declared name. Some may be left out.
 
-        A vector may also come number by number, and x beside log x if they agree, so that a table
-        of reported parameters can be handed back.
+        A vector may also be given by element, and x together with log x if they agree. A table of
+        reported parameters can therefore be passed back in.
         """
         if not hasattr(given, "keys"):  # a data frame is accepted too
             raise InputError(f"{argument} must be a dict by parameter name; got {given!r:.80}.")
@@ -364,7 +364,7 @@ class Space:
         return values
 
     def broadcast(self, values: Values, shape: tuple[int, ...]) -> Values:
-        """Every parameter at the batch shape `shape`, from the free ones in `values`."""
+        """Add the fixed parameters to the free `values`, and broadcast all to the batch `shape`."""
         complete = {}
         for p in self.parameters:
             value = self.fixed.get(p.name, values.get(p.name))
@@ -386,7 +386,7 @@ class Space:
         return values
 
     def unconstrain(self, values: Values) -> np.ndarray:
-        """theta, for a space with at least one free parameter."""
+        """Convert values to theta. The space must have at least one free parameter."""
         parts = [p.support.unconstrain(p.boxed(values[p.name])) for p, _ in self.free]
         return np.concatenate(parts, axis=-1)
 
@@ -412,7 +412,7 @@ class Space:
 
     @cached_property
     def prior_points(self) -> np.ndarray:
-        """theta[n, d]: fixed, evenly spread draws from the prior, for its moments and plots."""
+        """theta[n, d]: a fixed quasi-random sample of the prior, for its moments and plots."""
         return self._from_uniforms(lattice(8192, sum(p.size for p, _ in self.free)).T)
 
     def _from_uniforms(self, uniforms: np.ndarray) -> np.ndarray:

@@ -51,7 +51,7 @@ def _unmodelled_outcomes(model: Model, trials: Trials) -> list[str]:
 def read_given(
     model: Model, layout: Layout, params: Mapping[str, Any], *, argument: str = "params"
 ) -> Values:
-    """Some parameters' values, one or J each, from the user's units to the model's."""
+    """Convert given values, one or J for each parameter, from the user's units to the model's."""
     space = model.space(layout)
     if not (given := space.read(params, argument=argument)):
         return {}
@@ -84,7 +84,7 @@ def two_groups(subjects: int, effect: object) -> dict[str, list[str]]:
 
 
 def with_covariates(trials: Trials, covariates: Mapping[str, Any]) -> Trials:
-    """The trials with these columns, of a value for each subject, in their table."""
+    """Add subject-level columns to the trials' table."""
     if not covariates:
         return trials
     table = pd.DataFrame() if trials.table is None else trials.table

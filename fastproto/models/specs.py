@@ -23,7 +23,7 @@ type Spec = Mapping[str, Any]
 def model_spec(model: Model, layout: Layout | None = None) -> dict[str, Any]:
     """Data for JSON, from which `model_from_spec` rebuilds the model.
 
-    To store it, give the layout: the default priors are then pinned too.
+    With a layout, the spec also records the default priors, as a stored model needs.
     """
     spec: dict[str, Any] = {NAME: model.name, CLASS: class_label(type(model))}
     # Built-in classes convert their own options to tuples, so those need no type tags.

@@ -71,7 +71,7 @@ class Support:
         return terms[..., 0] if terms.shape[-1] == 1 else terms.sum(-1)
 
     def draw(self, prior: Prior, uniforms: np.ndarray) -> np.ndarray:
-        """x from the prior, given a uniform for each of its numbers."""
+        """Draw x from the prior by inverse transform sampling, with one uniform per element."""
         return prior.quantile(uniforms)
 
 

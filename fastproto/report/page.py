@@ -19,7 +19,7 @@ from fastproto.errors import InputError
 from fastproto.report.figures.layout import AutoFigure
 from fastproto.report.references import cited_in
 
-MAX_ROWS = 3000  # of one table
+MAX_ROWS = 3000  # the most rows shown in one table
 CHECKS = "Model checks"  # the topic of the methods to which every check adds a sentence
 _MAX_OPEN_ROWS = 16  # a longer table starts collapsed
 _DRAWING = threading.Lock()  # Matplotlib's settings belong to the whole process
@@ -114,7 +114,7 @@ class Section:
 def render(
     title: str, opening: Section | None, sections: Sequence[Section], record: dict[str, str]
 ) -> Iterator[str]:
-    """The page's text, piece by piece.
+    """Render the page as a stream of text.
 
     `opening` is shown above the verdict, and `record` ends the section on reproducibility.
     """

@@ -31,7 +31,7 @@ type _Check = tuple[Callable[..., Any], Callable[[Any], Section]]  # computes it
 def standard_sections(
     fit: Fit, *, given: Sequence[str], by: Columns | None, workers: int | None
 ) -> list[Section]:
-    """Each standard check whose title is not among those `given`."""
+    """Run each standard check whose title is not among those `given`."""
     sections, pooled = [], fit.population is not None
     fewer, replays = fit, dict[str, Any]()
     if fit.model.cost(fit.trials) * fit.posterior.theta.shape[1] > _MAX_WORK:
@@ -63,7 +63,7 @@ def standard_sections(
 
 
 def _left_out_scores(fit: Fit) -> dict[str, _Check]:
-    """LOO and PIT. They smooth the same weights, so the score comes from PIT where that applies."""
+    """Run LOO and LOO-PIT. They share their smoothed weights, so PIT supplies the score."""
     pit = cache(partial(loo_pit, fit))
 
     def score(workers: int | None) -> LOO:

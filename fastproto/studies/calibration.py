@@ -193,7 +193,7 @@ class Calibration(Estimates):
 
     @property
     def _level(self) -> float:
-        """Each band's share of the level (Bonferroni)."""
+        """The significance level of each band, after a Bonferroni correction."""
         return LEVEL / (len(self.quantities) * len(self.cells))
 
     def _curves(self, cell: Cell) -> Iterator[dict[str, Any]]:

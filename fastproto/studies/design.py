@@ -1,4 +1,4 @@
-"""Design: how many trials and subjects, and which scenario, for a stated precision or power."""
+"""Design analysis: the trials, subjects and scenario that give a stated precision or power."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence

@@ -229,7 +229,7 @@ class Estimates(Study):
         return f"true_{parameter}"
 
     def _prior_dominated_findings(self, table: pd.DataFrame) -> list[str]:
-        """A sentence on the parameters that the trials say little about, if there are any."""
+        """A sentence that names any parameters whose posterior is dominated by the prior."""
         best = table.groupby("parameter", sort=False)["contraction"].max()
         weak = [
             f"{name} (contraction {value:.2f})"

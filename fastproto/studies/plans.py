@@ -27,7 +27,7 @@ from fastproto.studies.rounds.populations import Effect, PopulationEstimation
 from fastproto.studies.rounds.records import model_record, task_record
 from fastproto.studies.running.runner import Plan, Running
 
-OWN_TRIALS = "own trials"  # in place of a scenario's name
+OWN_TRIALS = "own trials"  # the scenario label for the user's own trials
 _DEFAULT_SUBJECTS = 10
 # If log_x has a wider prior than this, the tail dominates the moments of x, so x is not reported.
 _MOST_LOG_PRIOR_SD = 1.2

@@ -89,7 +89,7 @@ class Study(HtmlView, ABC):
 
     @property
     def complete(self) -> bool:
-        """False for a folder whose run was stopped or is still going."""
+        """Whether all replications have run. False if the study was stopped or is still running."""
         return bool(self._table.done.all())
 
     @property
@@ -172,11 +172,11 @@ class Study(HtmlView, ABC):
         return pd.DataFrame(columns | numbers | {"error": errors}, copy=False)
 
     def _tabulate(self, rows: Callable[[Cell], Iterable[dict[str, Any]]]) -> pd.DataFrame:
-        """A table of the rows of each cell."""
+        """Build a table from the rows that a function yields for each cell."""
         return pd.DataFrame([cell.labels | row for cell in self.cells for row in rows(cell)])
 
     def _stack(self, blocks: Callable[[Cell], Iterator[dict[str, Any]]]) -> pd.DataFrame:
-        """A table of the blocks of columns of each cell."""
+        """Build a table from the blocks of columns that a function yields for each cell."""
         parts = [pd.DataFrame(cell.labels | block) for cell in self.cells for block in blocks(cell)]
         return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
 

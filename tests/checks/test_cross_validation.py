@@ -107,7 +107,7 @@ def test_loo_matches_quadrature_and_arviz():
     exact = logsumexp(joint) - logsumexp(joint[:, None] - terms, axis=0)
     np.testing.assert_allclose(found.pointwise, exact, atol=0.02)
     assert found.elpd == pytest.approx(exact.sum(), abs=0.1)
-    assert abs(found.fitted.sum() - exact.sum()) > 0.5  # the twin that leaves nothing out
+    assert abs(found.fitted.sum() - exact.sum()) > 0.5  # negative control: nothing left out
     drawn = fit.log_likelihood().T[1:]
     log_weights, k = array_stats.psislw(drawn)
     np.testing.assert_allclose(found.pointwise[1:], logsumexp(log_weights + drawn, 1), atol=1e-7)
@@ -167,7 +167,7 @@ def test_lfo_matches_the_reference(case):
     found = fp.lfo(fit)
     assert found.elpd == pytest.approx(case["elpd_lfo_after_16"], abs=0.15)
     assert found.reliable and found.rows[0] == 16
-    peeking = fp.loo(fit).fitted[16:].sum()  # the twin that has seen the future
+    peeking = fp.loo(fit).fitted[16:].sum()  # negative control: it has seen the future
     assert abs(peeking - case["elpd_lfo_after_16"]) > 0.5
 
 

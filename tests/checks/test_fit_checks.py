@@ -247,7 +247,7 @@ def test_regressors_summarise_trajectories_beside_the_users_rows(own_fit):
 
 @dataclass(frozen=True, kw_only=True)
 class Coin(fp.Model):
-    """A likelihood and nothing else."""
+    """A model that defines only its likelihood."""
 
     name: ClassVar[str] = "bare coin"
     needs: ClassVar[tuple[str, ...]] = ("response",)

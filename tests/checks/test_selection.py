@@ -1,4 +1,4 @@
-"""Who uses what, whether the winner fits, and which fits may be compared."""
+"""Random-effects model selection, the best model's fit, and which fits may be compared."""
 
 from dataclasses import replace
 

@@ -114,7 +114,7 @@ def test_each_stage_is_announced_and_the_reports_cautions_are_printed(capsys):
 
 
 def test_a_log_file_is_told_when_the_sampler_runs_longer(monkeypatch, capsys):
-    monkeypatch.setattr(convergence, "MIN_ESS", 900)  # out of reach without thinning
+    monkeypatch.setattr(convergence, "MIN_ESS", 900)  # cannot converge without thinning
     run(f"{FIT} --pooling partial --sampler gibbs --draws 1000 --workers 1 --no-report")
     assert "Not converged yet. Trying a run of " in capsys.readouterr().err
 

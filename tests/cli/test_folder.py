@@ -39,7 +39,7 @@ def test_a_result_is_replaced_only_when_asked(capsys):
 def test_a_full_disk_gives_a_message_and_keeps_the_older_result_whole():
     assert run(f"{FIT} --no-report --out a") == 0
     before = contents("a")
-    script = (  # the limit lets the tables through, and not the fit
+    script = (  # the tables fit within the limit, but the fit does not
         "import resource, sys; from fastproto.cli import main\n"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))\n"
         f"sys.exit(main({shlex.split(f'{FIT} --where trial>9 --out a --overwrite')}))"
@@ -98,8 +98,8 @@ def test_a_command_started_during_another_leaves_its_folder_alone(
 
 def test_a_killed_command_leaves_no_claim():
     script = (
-        "import os, pathlib; from fastproto.cli.folder import claimed\n"
-        "with claimed(pathlib.Path('a'), new=True): os._exit(0)"
+        "import os, pathlib; from fastproto.cli.folder import locked\n"
+        "with locked(pathlib.Path('a'), new=True): os._exit(0)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
     assert os.listdir("a") and run(f"{FIT} --no-report --out a") == 0

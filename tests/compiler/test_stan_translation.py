@@ -1,4 +1,4 @@
-"""Plain Python, one number, lanes and Stan read a learner's source alike."""
+"""Plain Python, scalar code, SIMD code and Stan compute the same from a learner's source."""
 
 import re
 from dataclasses import fields, replace

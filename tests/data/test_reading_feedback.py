@@ -1,4 +1,4 @@
-"""What people were told: right or wrong, nothing, or a column that only looks like feedback."""
+"""Reading right-or-wrong and absent feedback, and refusing columns that only resemble feedback."""
 
 import numpy as np
 import pandas as pd

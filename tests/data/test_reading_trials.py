@@ -1,4 +1,4 @@
-"""What `read_trials` makes of the columns: order, labels, scales, filters and ratings."""
+"""How `read_trials` interprets columns: order, labels, scales, filters and ratings."""
 
 from functools import partial
 

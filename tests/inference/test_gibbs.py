@@ -1,4 +1,4 @@
-"""The population sampler that needs no gradient: against quadrature, and on hard cases."""
+"""The Gibbs sampler for populations, against quadrature and on hard cases."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -76,7 +76,7 @@ def by_quadrature(shape):
 
 
 def worst_gap(fit):
-    """From quadrature, in Monte Carlo errors."""
+    """The error against quadrature, in Monte Carlo standard errors."""
     found = fit.summary().head(3)
     return (abs(found["mean"] - by_quadrature(fit.model.shape)) / found["mcse"]).max()
 

@@ -1,4 +1,4 @@
-"""Parameters that the trials cannot tell from zero, and what the checks make of them."""
+"""Parameters that are indistinguishable from zero, and how the checks report them."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The cache of compiled kernels: whatever befalls it, the answer is right."""
+"""The cache of compiled kernels gives correct results even if it is damaged or stale."""
 
 import errno
 import functools

@@ -167,7 +167,7 @@ def test_the_learners_parameters_may_be_named_on_either_model():
 
 
 class Sensitive(fp.StepLearner):
-    """Its parameter has a name that a copula of two margins would use too."""
+    """A learner whose parameter has the same name as one of the copula's."""
 
     name = "sensitive"
     parameters = (fp.Parameter("rho", fp.Normal(0, 1)),)
@@ -227,7 +227,7 @@ def test_a_step_learner_that_reads_its_responses_serves_as_any_other():
 
 
 def test_a_learner_never_knows_a_response_that_came_too_late():
-    """So it goes by the last trial that it answered, which timed-out ones must not replace."""
+    """It depends on the last answered trial, which a timed-out trial must not replace."""
     model = fp.Confidence(learner=Stayer(), levels=4, deadline=0.7)
     trials = fp.simulate(model, LOADS, n=20, params=JOINT | {"pull": 30}, seed=1)
     assert np.array_equal(trials.timed_out, trials.response < 0)

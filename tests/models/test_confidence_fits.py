@@ -1,4 +1,4 @@
-"""The confidence model as a user meets it: fits, units, options, simulation and calibration."""
+"""The confidence model's fits, units, options, simulation and calibration."""
 
 import json
 import pickle

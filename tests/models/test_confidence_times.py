@@ -145,8 +145,8 @@ def test_the_proposals_coordinates_keep_volumes_and_lead_back_to_theta():
     steps = 1e-5 * np.eye(theta.shape[-1])
     jacobian = (there(theta + steps) - there(theta - steps)) / 2e-5
     np.testing.assert_allclose(np.linalg.det(jacobian), 1, rtol=1e-7)
-    held = replace(model, fixed={"sigma": 1}).proposal_coordinates(layout)
-    assert held.from_theta(theta) is theta is not there(theta)
+    fixed = replace(model, fixed={"sigma": 1}).proposal_coordinates(layout)
+    assert fixed.from_theta(theta) is theta is not there(theta)
 
 
 def test_times_that_are_hardly_skewed_need_no_more_than_importance_sampling():

@@ -115,7 +115,7 @@ def test_the_prototype_follows_its_conditions_in_every_output(series):
 
 @dataclass(frozen=True, kw_only=True)
 class Times(fp.Model):
-    """Independent trials, and not a word about conditions."""
+    """A model of independent trials that does not handle conditions itself."""
 
     name = "times by condition"
     needs = ("rt",)
@@ -172,8 +172,8 @@ def test_the_table_for_stan_gives_the_same_terms():
     space, table = model.space(trials.layout), shift_table(model, trials)
     theta = space.unconstrain({name: np.array(x) for name, x in SLOPES.items()})
     u = np.tile(theta, (len(trials), 1))
-    for x, target, source, held in zip(table.design.T, *table[1:], strict=True):
-        u[:, target] += x * (theta[source] if source >= 0 else held)
+    for x, target, source, fixed in zip(table.design.T, *table[1:], strict=True):
+        u[:, target] += x * (theta[source] if source >= 0 else fixed)
     assert -1 in table.source
     assert_allclose(norm.logpdf(np.log(trials.rt), u[:, 0], np.exp(u[:, 1])), crossed_terms(trials))
 

@@ -1,4 +1,4 @@
-"""`stan_program` and `stan_data`: the file to take away."""
+"""The standalone Stan program that `stan_program` and `stan_data` export."""
 
 import json
 import re

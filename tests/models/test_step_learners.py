@@ -1,4 +1,4 @@
-"""A learner in plain Python: what it can say, how it runs, and what it is told when it cannot."""
+"""Step learners: the code that they may use, how they run, and their error messages."""
 
 import math
 import pickle
@@ -71,7 +71,7 @@ def test_simulation_runs_a_learner_in_the_loop(feedback, scenario):
         for own in map(trials.select, (1, 2, 3)):
             assert list(own.answer_key) == oracle.feedback_shown(own.stimulus, own.response, 2, 3)
 
-    # The compiled loop gives what repeated passes over the probabilities settle on.
+    # The compiled loop matches the fixed point of repeated passes over the probabilities.
     values, chance = draw(model, trials, 1, n=1), np.random.default_rng(1).random(len(trials))
     every, streak = np.ones(len(trials), bool), np.full(len(trials), 2.0)
     minimal = every & (feedback == "minimal")

@@ -1,4 +1,4 @@
-"""Each figure draws the numbers of its result, with every label on the sheet."""
+"""Each figure draws the numbers of its result, and keeps every label inside its bounds."""
 
 import subprocess
 import sys

@@ -75,7 +75,7 @@ def test_a_failed_fit_is_named_first(fit, tmp_path):
 
 @dataclass(frozen=True, kw_only=True)
 class Bare(fp.Model):
-    """A likelihood and nothing else."""
+    """A model that defines only its likelihood."""
 
     name: ClassVar[str] = "bare"
 

@@ -1,4 +1,4 @@
-"""The same rounds from any workers, also when one of them, or the study itself, is killed."""
+"""Any workers give the same results, even if a worker or the study itself is killed."""
 
 import itertools
 import multiprocessing
@@ -24,8 +24,8 @@ from tests.support.wrong_models import NormalMean
 
 posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
-# No __main__ guard, and a model that no other process can import. Until a helper has done some
-# work the study's own process dawdles, so that both take part however slow the machine is.
+# This has no __main__ guard, and a model that no other process can import. The main process waits
+# until a worker has done some work, so that both take part however slow the machine is.
 SCRIPT = """
 import os, pathlib, signal, sys, time
 import fastproto as fp
@@ -176,7 +176,7 @@ def test_a_model_is_never_pickled_while_a_replication_here_fills_its_caches(tmp_
 
 
 def test_a_log_without_a_bar_is_told_the_replications_done_and_the_time_left(monkeypatch, caplog):
-    clock = itertools.count(0, 20)  # a round takes 20 s
+    clock = itertools.count(0, 20)  # a replication takes 20 s
     monkeypatch.setattr(runner, "monotonic", lambda: next(clock))
     with caplog.at_level("INFO", "fastproto"):
         fp.recover(NormalMean(), n=8, chunk_size=1, workers=1, seed=1)
@@ -213,7 +213,7 @@ def test_chunks_grow_to_half_a_second_and_cover_every_replication():
         chunk = backlog.take(2)
         assert chunk.start == sum(sizes)
         sizes.append(chunk.stop - chunk.start)
-        backlog.learn(
+        backlog.record_time(
             chunks.Finished(0, chunk.start, {"error": [None] * sizes[-1]}, sizes[-1] / 2048)
         )
     assert sum(sizes) == 100_000

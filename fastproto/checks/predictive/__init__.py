@@ -12,7 +12,7 @@ from fastproto.checks.new_subjects import NewSubjects
 from fastproto.checks.predictive.curves import QUANTILES, Bands, Curve, mean_present
 from fastproto.checks.predictive.replays import ALPHA, replay_curves
 from fastproto.checks.predictive.subsets import Columns
-from fastproto.checks.tables import set_aside
+from fastproto.checks.tables import rename_clashes
 from fastproto.checks.wording import and_list, beyond_chance, caveat, count, name_some
 from fastproto.data.trials import Trials
 from fastproto.display import HtmlView, View
@@ -108,7 +108,7 @@ class Predictive(HtmlView):
             raise InputError("A simulated task has no subjects. Pass trials in place of the task.")
         curves = self.curves.values()
         table = _table([(x, x.subjects[j]) for j in range(len(self.subjects)) for x in curves])
-        table = set_aside(table, ["subject"])
+        table = rename_clashes(table, ["subject"])
         table.insert(0, "subject", np.repeat(self.subjects, len(table) // len(self.subjects)))
         return table.dropna(subset="q50", ignore_index=True)
 
@@ -133,7 +133,7 @@ class Predictive(HtmlView):
             }
             for curve in curves
         )
-        return set_aside(pd.DataFrame([curve.subset for curve in curves]), table).join(table)
+        return rename_clashes(pd.DataFrame([curve.subset for curve in curves]), table).join(table)
 
     def verdict(self) -> str:
         """Say which statistics fail and in which direction, or how simulated agents perform."""
@@ -271,4 +271,4 @@ def _table(parts: list[tuple[Curve, Bands]]) -> pd.DataFrame:
     )
     subsets = pd.DataFrame([curve.subset for curve, _ in parts])
     subsets = subsets.take(np.repeat(np.arange(len(parts)), points)).reset_index(drop=True)
-    return set_aside(subsets, table).join(table)
+    return rename_clashes(subsets, table).join(table)

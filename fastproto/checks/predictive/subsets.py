@@ -16,7 +16,7 @@ _EMPTY = "(empty)"
 
 
 def read_subsets(trials: Trials, columns: Columns, option: str) -> tuple[np.ndarray, pd.DataFrame]:
-    """[N] each row's subset, and a row of labels for each combination of values that occurs."""
+    """Return [N] each row's subset, and a table of the combinations of values that occur."""
     names = [columns] if isinstance(columns, str) else columns
     if not (isinstance(names, list | tuple) and names and all(isinstance(x, str) for x in names)):
         raise InputError(f"{option} must be a column's name, or a list of them; got {columns!r}.")

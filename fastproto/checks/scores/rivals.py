@@ -10,7 +10,7 @@ import pandas as pd
 from fastproto.checks.draws import first_draw, require_fit
 from fastproto.checks.predictive import Predictive, posterior_predictive
 from fastproto.checks.predictive.subsets import Columns
-from fastproto.checks.tables import set_aside
+from fastproto.checks.tables import rename_clashes
 from fastproto.data.trials import ABSENT, Trials
 from fastproto.display import HtmlView, View
 from fastproto.errors import InputError, require_choice
@@ -96,7 +96,7 @@ class Rivals(HtmlView, ABC):
                 subsets.append(subset)
                 rows.append((name, part.rmsd, part.consistent or check.consistent))
         table = pd.DataFrame(rows, columns=["model", "rmsd", "consistent"])
-        return set_aside(pd.DataFrame(subsets), table).join(table)
+        return rename_clashes(pd.DataFrame(subsets), table).join(table)
 
     def predictive_checks(
         self, *, by: Columns | None = None, workers: int | None = None

@@ -9,7 +9,7 @@ import pandas as pd
 from fastproto import limits
 from fastproto.blocks import THREAD_CELLS, blocks, slices
 from fastproto.checks.draws import first_draw, require_fit, thinned
-from fastproto.checks.tables import set_aside
+from fastproto.checks.tables import rename_clashes
 from fastproto.checks.trialwise.intervals import intervals
 from fastproto.checks.trialwise.windows import draws_at_once
 from fastproto.data.layout import Layout
@@ -99,7 +99,7 @@ def predict(
     pieces = [piece for subject in each for piece in subject]
     added = pd.DataFrame({name: np.concatenate([p[name] for p in pieces]) for name in pieces[0]})
     given = table.take(np.tile(np.arange(len(table)), trials.n_subjects)).reset_index(drop=True)
-    given = set_aside(given, ["subject", *added])
+    given = rename_clashes(given, ["subject", *added])
     given.insert(0, "subject", np.repeat(trials.subjects, len(table)))
     return given.join(added)
 

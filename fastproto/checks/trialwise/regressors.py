@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fastproto.checks.draws import first_draw, require_fit, thinned
-from fastproto.checks.tables import set_aside
+from fastproto.checks.tables import rename_clashes
 from fastproto.checks.trialwise.intervals import intervals
 from fastproto.checks.trialwise.windows import by_draws
 from fastproto.checks.trialwise.windows import regressors as regressors_of
@@ -46,7 +46,7 @@ def regressors(fit: Fit, *, draws: int = 400, workers: int | None = None) -> pd.
     each = thread_map(run, range(trials.n_subjects), workers=workers, progress="regressors")
     added = pd.DataFrame({name: np.concatenate([x[name] for x in each]) for name in each[0]})
     own = trials.with_columns({}).reset_index(drop=True)
-    return _with_subjects(set_aside(own, added).join(added), trials.subjects[trials.owner])
+    return _with_subjects(rename_clashes(own, added).join(added), trials.subjects[trials.owner])
 
 
 def _with_subjects(table: pd.DataFrame, labels: np.ndarray) -> pd.DataFrame:
@@ -54,4 +54,4 @@ def _with_subjects(table: pd.DataFrame, labels: np.ndarray) -> pd.DataFrame:
     column = pd.Series(labels, table.index, name="subject")
     if "subject" in table and table["subject"].astype(str).equals(column.astype(str)):
         return table.assign(subject=column)
-    return pd.concat([column, set_aside(table, ["subject"])], axis=1)
+    return pd.concat([column, rename_clashes(table, ["subject"])], axis=1)

@@ -1,1 +1,1 @@
-"""From a lab's files to `Trials`."""
+"""Reading data files into `Trials`."""

@@ -31,7 +31,9 @@ def read_choices(
     given: Sequence[str],
     other_responses: str,
 ) -> tuple[tuple[str, ...], dict[str, Any]]:
-    """The categories, if none are `given`, and the [N] feedback, category and response of `Trials`.
+    """Return the categories, and the [N] arrays feedback, category and response of `Trials`.
+
+    The categories are inferred from the data unless they are `given`.
 
     The `withheld` rows gave no feedback, so a label there that is not a category is absent. In the
     `swapped` rows, each of two responses stands for the other.
@@ -86,7 +88,7 @@ def _categories_in(table: Table, name: str, rows: np.ndarray) -> list[str]:
 
 
 def _response_categories(table: Table, name: str, other_responses: str) -> list[str]:
-    """The categories, where only the responses show them."""
+    """Infer the categories from the responses, when there is no feedback column."""
     codes, labels = table.labels(name, most=limits.CATEGORIES)
     rows = np.ones(len(table), bool)
     if other_responses == "missing":

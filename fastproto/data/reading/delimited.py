@@ -1,4 +1,4 @@
-"""Text files of separated cells, such as CSV and TSV."""
+"""Reading delimited text files, such as CSV and TSV."""
 
 import csv
 import re
@@ -22,7 +22,7 @@ _BLOCK_BYTES = 1 << 20  # searched for the header, and parsed by Arrow at a time
 
 
 def read_delimited(path: Path, keys: set[str], columns: Sequence[str], encoding: str) -> Part:
-    """The file's cells as text, under `columns` or the header that holds most of `keys`."""
+    """Read the cells as text. The header is `columns`, or else the row with the most `keys`."""
     data = _read_utf8(path, encoding)
     if columns:
         first_line = _first_lines(data.lstrip())[0]
@@ -52,7 +52,7 @@ def read_delimited(path: Path, keys: set[str], columns: Sequence[str], encoding:
 
 
 def _read_utf8(path: Path, encoding: str) -> bytes:
-    """The file as Arrow takes it: in UTF-8, with no byte-order mark and one kind of line end."""
+    """Read a file as UTF-8 bytes, without a byte-order mark and with Unix line endings."""
     try:
         data = _decompressed(path) if path.suffix.lower() in COMPRESSED else path.read_bytes()
         if b"*** Header Start ***" in data[:64].replace(b"\0", b""):
@@ -66,7 +66,7 @@ def _read_utf8(path: Path, encoding: str) -> bytes:
             f"{path} cannot be read as {encoding} text. Save it as CSV UTF-8, or pass its "
             "encoding, such as encoding='cp1252' or encoding='utf-16'."
         ) from error
-    if len(data) > limits.ROWS:  # too many are refused before they are parsed
+    if len(data) > limits.ROWS:  # refuse too many rows before parsing them
         require_rows(path, data.count(b"\n") - HEADER_ROWS)
     if not data or data.isspace():
         raise InputError(f"{path} is empty.")
@@ -93,14 +93,14 @@ def _first_lines(data: bytes) -> list[str]:
 
 
 def _rows(lines: list[str], separator: str) -> Iterator[tuple[list[str], int]]:
-    """The cells of each row, and the number of lines down to its end."""
+    """Yield each row's cells, and the number of the line on which it ends."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
     with suppress(csv.Error):  # a cell too long for a header
         yield from ((row, reader.line_num) for row in reader)
 
 
 def _find_header(path: Path, lines: list[str], keys: set[str]) -> tuple[str, int, int]:
-    """The separator, the header's position among the rows, and the lines down to its end."""
+    """Return the separator, the header's row index, and the number of its last line."""
     best, found = (0, 0), None
     for separator in ",;\t| ":
         rows = list(_rows(lines, separator))
@@ -120,8 +120,8 @@ def _find_header(path: Path, lines: list[str], keys: set[str]) -> tuple[str, int
 def _has_row_names(names: list[str], rows: list[list[str]], first_line: str) -> bool:
     """Whether each row starts with a unique number that has no name in the header.
 
-    R's ``write.table`` quotes these and no other numbers. Written in any other way they might be
-    trial numbers, with some other name missing from the header.
+    R's ``write.table`` quotes row names, but no other numbers. Unquoted ones could instead be trial
+    numbers, under a header that lacks some other name.
     """
     if not first_line.startswith('"') or first_line.count('"') > 2 * len(names):
         return False
@@ -134,7 +134,7 @@ def _padded(names: list[str], rows: list[list[str]]) -> list[str]:
     """A name for each cell of a row: either the header or the rows may end in extra separators."""
     named = max((index + 1 for index, name in enumerate(names) if name.strip()), default=1)
     first = next((row for row in rows if len(row) >= named), names)
-    too_long = "".join(first[len(names) :]).strip()  # which `_parse` refuses
+    too_long = "".join(first[len(names) :]).strip()  # `_parse` refuses such a row
     return names if too_long else (names + [""] * len(first))[: len(first)]
 
 
@@ -172,7 +172,7 @@ def _parse(
             ),
         )
     except pa.ArrowInvalid as error:
-        if not ragged and block < min(len(body), 1 << 30):  # small blocks are fast, if a row fits
+        if not ragged and block < min(len(body), 1 << 30):  # a row may not fit in a block
             return _parse(path, body, separator, width, first_row, 32 * block)
         if not ragged:
             raise InputError(f"{path} is not a table; look for an unclosed quote.") from error

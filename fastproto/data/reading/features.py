@@ -1,4 +1,4 @@
-"""Each trial's features as checked numbers, their scale, and the distinct stimuli among them."""
+"""Reading, validating and scaling the features, and finding the distinct stimuli."""
 
 import re
 from collections import Counter
@@ -23,7 +23,9 @@ _MAX_OUTLIER_SHARE = 0.2  # a larger share of extreme values is part of the desi
 def read_features(
     tables: Mapping[str, Table], trained: np.ndarray, scale: Layout | bool
 ) -> tuple[Layout, np.ndarray]:
-    """The layout, and the [N, F] features in the user's units, each from its own table.
+    """Return the layout, and the [N, F] features in the user's units.
+
+    `tables` gives the table from which to read each feature.
 
     `scale` is the layout to copy, or whether to standardize over the rows `trained`, which lists
     those with feedback in trial order, so that rounding does not depend on the order of a file.
@@ -138,7 +140,10 @@ def _values(table: Table, name: str) -> np.ndarray:
 
 
 def _is_packed(values: np.ndarray) -> bool:
-    """Whether these are codes such as 011 and 212: a few small digits, crossed with each other."""
+    """Whether the values pack several features into their digits, as 011 and 212 do.
+
+    Such digits are small, and vary independently of each other.
+    """
     if values.min() < 0 or np.any(values != np.floor(values)):
         return False
     codes = [f"{code:020.0f}" for code in np.unique(values)[:4096]]

@@ -1,4 +1,4 @@
-"""The parts of any number of files, joined into one table of numbers and clean text."""
+"""Concatenating files, sheets and DataFrames into one typed table."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -28,10 +28,10 @@ def load_table(
     decimal: str | None = None,
     encoding: str = "utf-8",
 ) -> Table:
-    """Read and join the parts, whose headers are found by the columns that the options `named`.
+    """Read and concatenate the parts. Headers are found by the columns that are `named`.
 
-    `labels` are values even if they look missing (None). Where a file has no columns but `answers`,
-    an empty row is a trial that timed out.
+    Words in `labels` are kept even if they look like missing values, such as "None". In a file
+    whose only columns are `answers`, an empty row is a trial that timed out.
     """
     parts, edges, keys = [], [0], set(map(cells.header_key, chain(*named.values())))
     for part in load_parts(source, keys, sheets, columns, encoding):
@@ -74,7 +74,10 @@ def load_table(
 
 
 def _joined(parts: list[Part], edges: list[int]) -> tuple[dict[str, cells.Text], dict[str, Any]]:
-    """Each column's text, and its cells that came with a type. Both are missing in other rows."""
+    """Concatenate each column's text cells, and separately those that already have a type.
+
+    Each of the two is missing in the other's rows.
+    """
     blanks = [[pa.nulls(len(part.rows), pa.large_string())] for part in parts]
     text, typed = defaultdict[str, list[Any]](blanks.copy), defaultdict(list)
     for index, part in enumerate(parts):

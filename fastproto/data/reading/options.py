@@ -40,7 +40,7 @@ _REQUIREMENTS = {  # each option in a key needs one of the options in its value
 
 
 def check_values(options: Mapping[str, Any]) -> None:
-    """Refuse those of the reader's `options` that are of the wrong kind, or do not go together."""
+    """Refuse options of the reader that have the wrong type, or that conflict."""
     require_choice("other_responses", options["other_responses"], ["error", "missing"])
     require_choice("decimal", options["decimal"], [None, ".", ","])
     for option in ("standardize", "minimal_feedback"):
@@ -124,7 +124,7 @@ def with_file_columns(table: Table, options: Mapping[str, Any]) -> Table:
 
 
 def without_missing(table: Table, missing: object) -> Table:
-    """The table without the codes for no value."""
+    """Replace the missing-value codes of ``missing=`` by empty cells."""
     amounts: list[str] = []
     if isinstance(missing, Mapping):
         codes = {table.find(str(x), "missing=", everywhere=False): missing[x] for x in missing}

@@ -17,7 +17,7 @@ from fastproto.errors import InputError, require_count
 
 _MIN_MEAN_RUN = 2.5  # with fewer consecutive trials on average, series are mixed by design
 
-# Column names, as `header_key` spells them.
+# Patterns for column names, after `header_key` has normalised them.
 _NUMBER = "(id|idx|index|n|no|nr|num|number|code|count|thisn)?"
 _SUBJECT = re.compile(f"(sub|subj|subject|participant|ppt|worker){_NUMBER}|(prolific)?pid")
 _ABOUT_SUBJECT = re.compile(f"{_SUBJECT.pattern}|(subj(?!ectiv)|participant).*")
@@ -25,9 +25,10 @@ _TRIAL = re.compile(f"trials?{_NUMBER}")
 
 
 def trial_order(table: Table, restart_where: str | None) -> tuple[np.ndarray, dict[str, Any]]:
-    """[N] the table's rows in trial order, and the fields of `Trials` that divide them up.
+    """Return the [N] row indices in trial order, and the fields of `Trials` that group them.
 
-    Rows go by subject, series and trial. Series go by their first trial, and then by label.
+    Rows are sorted by subject, series and trial. Series are sorted by their first trial, and then
+    by label.
     """
     trial, blocks = next(iter(table.named["trial"]), None), table.named["block"]
     owner, subjects = _subjects(table, table.named["subject"])
@@ -144,7 +145,7 @@ def _subjects(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, list[st
         owner = _pairs(owner, codes) if parts else codes
         parts.append((codes, np.array(labels, dtype=object)))
     require_count("The number of subjects", int(owner.max()) + 1, most=most)
-    example = np.empty(owner.max() + 1, np.intp)  # a row of each subject
+    example = np.empty(owner.max() + 1, np.intp)  # one row index for each subject
     example[owner] = np.arange(len(table))
     joined = list(map("_".join, zip(*(text[codes[example]] for codes, text in parts), strict=True)))
     if len(set(joined)) < len(joined):
@@ -164,7 +165,7 @@ def _check_unnamed_columns(table: Table, run: np.ndarray) -> None:
     counters = named["trial"] or [name for name in keys if _TRIAL.fullmatch(keys[name])]
 
     def repeats(counter: str, person: np.ndarray) -> bool:
-        """Whether two people in one series share a number."""
+        """Whether two people in one series share a trial number."""
         rows = pd.DataFrame({"run": run, "trial": table.distinct(counter)[0], "person": person})
         rows = rows[(rows != ABSENT).all(axis=1)].drop_duplicates()
         return bool(rows.duplicated(["run", "trial"]).any())
@@ -208,7 +209,7 @@ def _split(table: Table, groups: np.ndarray, names: Sequence[str], what: str) ->
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
-    """[N] each value's place among the distinct values."""
+    """[N] the dense rank of each value."""
     return np.asarray(pd.factorize(values, sort=True)[0])
 
 
@@ -218,9 +219,9 @@ def _pairs(major: np.ndarray, minor: np.ndarray) -> np.ndarray:
 
 
 def _sorted(run: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A stable order by run, then time, and the places in it after which a time repeats."""
+    """Sort stably by run and time. Also return the positions whose next row has the same time."""
     step = np.diff(run)
-    if np.all((step > 0) | ((step == 0) & (np.diff(time) > 0))):  # as most files are
+    if np.all((step > 0) | ((step == 0) & (np.diff(time) > 0))):  # usually already sorted
         return np.arange(len(run)), np.arange(0)
     # NumPy sorts 16-bit numbers by radix sort, several times faster than wider ones.
     rows = np.lexsort([key.astype(np.min_scalar_type(key.max())) for key in (_ranks(time), run)])

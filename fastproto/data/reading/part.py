@@ -1,4 +1,4 @@
-"""The cells of one file, sheet or DataFrame, and which of its rows are the header and the data."""
+"""The cells of one file, sheet or DataFrame, and the detection of its header row."""
 
 import re
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from fastproto import limits
 from fastproto.data.cells import MISSING_WORDS, as_text, header_key, listing
 from fastproto.errors import InputError
 
-HEADER_ROWS = 100  # how far down the header may be
+HEADER_ROWS = 100  # the number of rows that are searched for the header
 _R_INTEGER_NA = -(2**31)  # which reticulate passes on as a number
 _TOTALS = re.compile("(grand )?totals?:?|sum:?", re.IGNORECASE)
 
@@ -26,20 +26,20 @@ class Part:
     name: str
     stem: str  # the subject's label, when no column gives one
     header: list[str]
-    columns: list[Any]  # each is `Text`, or a pandas array if it came with a type
+    columns: list[Any]  # each is `Text`, or a pandas array if the source gave it a type
     rows: np.ndarray  # the row numbers, as a spreadsheet or the DataFrame shows them
     semicolons: bool = False  # whether they are the separator, which suggests decimal commas
     notes: list[str] = field(default_factory=list)
 
     @classmethod
     def from_frame(cls, name: str, stem: str, frame: pd.DataFrame) -> Self:
-        """The frame under its own row numbers, or else positions. A named index becomes columns."""
+        """Convert a DataFrame. A unique integer index numbers the rows, and a named one is data."""
         if all(level is not None and level not in frame.columns for level in frame.index.names):
             frame = frame.reset_index()
         numbered = frame.index.dtype.kind in "iu" and frame.index.is_unique
         columns = []
         for _, column in frame.items():
-            if pd.api.types.infer_dtype(column) == "bytes":  # which need not be UTF-8
+            if pd.api.types.infer_dtype(column) == "bytes":  # bytes need not be valid UTF-8
                 column = column.map(repr)
             if column.dtype == np.int32 and (is_na := column == _R_INTEGER_NA).any():
                 column = column.mask(is_na)
@@ -90,7 +90,7 @@ def require_rows(name: object, rows: int) -> None:
 
 
 def header_row(rows: Sequence[Sequence[object]], keys: set[str]) -> tuple[tuple[int, int], int]:
-    """The score and position of the first row with most of `keys`, or else with most words."""
+    """Find the first row with the most `keys`, or else the most words: its score and index."""
     best, position = (0, 0), 0
     for index, row in enumerate(rows):
         cells = [header_key(cell).lstrip("'") for cell in row]

@@ -11,16 +11,16 @@ from fastproto.data.layout import Layout
 from fastproto.data.tables.table import Table, count_codes
 from fastproto.data.trials import ABSENT
 
-_SHORT_SCALE = 7  # whole numbers from 0 to here are ratings, whatever gaps lie between them
-_LONG_SCALE, _BINS = 15, 11  # a scale of more levels than the first is grouped into the second
-_MAX_CODES = 4  # for no rating, such as -9 and -8, or 997 to 999
+_SHORT_SCALE = 7  # integers from 0 to this always form a scale, even with gaps
+_LONG_SCALE, _BINS = 15, 11  # a scale of over 15 levels is grouped into at most 11
+_MAX_CODES = 4  # the most missing-value codes to expect, such as -9 and -8, or 997 to 999
 _ADVICE = "List codes for no rating in missing=, or the whole scale, lowest first, in levels=."
 
 
 def read_ratings(
     table: Table, name: str, levels: Sequence[str], bins: int | None, base: Layout
 ) -> tuple[tuple[str, ...], tuple[float, ...], np.ndarray]:
-    """The levels, the edges between them if they are groups, and the [N] codes into them.
+    """Return the levels, their bin edges if they were grouped, and the [N] codes.
 
     The scale is `levels`, or else the one that the data show. Any groups of `base` are kept.
     """
@@ -55,7 +55,7 @@ def read_ratings(
 
 
 def _equal_groups(counts: np.ndarray, bins: int) -> np.ndarray:
-    """Each level's group, of at most `bins` with about equal counts. None of them is empty."""
+    """Assign the levels to at most `bins` non-empty groups of about equal counts."""
     weights = counts.astype(float)
     for _ in range(30):  # cap the counts, so that one very common rating takes only one group
         weights = np.minimum(weights, weights.sum() / bins)

@@ -1,4 +1,4 @@
-"""The user's files and column names in, checked `Trials` (or a task's stimuli) out."""
+"""`read_trials`, and the reader of a task's stimulus table."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -85,7 +85,7 @@ def read_trials(
         nominal: those of them whose numbers are only labels, without an order.
         feedback: the column of the category shown as correct. Empty means no feedback.
         correct: the column of right or wrong. With two categories, it replaces `feedback`
-            or for `response`.
+            or `response`.
         category: the column of the true category, if the feedback could be false. Accuracy is
             computed from it, while learners see the feedback.
         response: the column of the category chosen. Empty means a missed response.
@@ -227,10 +227,11 @@ def read_stimuli(
     standardize: bool,
     nominal: OneOrMore = None,
 ) -> tuple[Layout, np.ndarray, np.ndarray]:
-    """A task's table: its layout, the [S, F] features in the user's units and [S] categories.
+    """Read a task's stimuli: the layout, [S, F] features in the user's units and [S] categories.
 
-    A stimulus without a category is a transfer item. It is `ABSENT`, and has no part in the scale.
-    A table of fewer than two categories can only follow another, so it is not standardized.
+    A stimulus without a category is a transfer item. Its category is `ABSENT`, and it does not
+    affect the scale. A table with fewer than two categories can only be a later phase, so it is not
+    standardised.
     """
     named = column_names(
         {"features": features, "category": category, "trust": features, "nominal": nominal}

@@ -1,4 +1,4 @@
-"""The user's DataFrames, paths and patterns, each opened as one or more parts."""
+"""Opening DataFrames, paths and glob patterns, each as one or more parts."""
 
 import glob
 import io
@@ -31,7 +31,7 @@ _UNSUPPORTED = {
 def load_parts(
     source: Any, keys: set[str], sheets: Sequence[str], columns: Sequence[str], encoding: str
 ) -> Iterator[Part]:
-    """Each part of `source`. A header is the row with most of `keys`, the wanted `header_key`s."""
+    """Yield each part of `source`. Its header is the row with the most `keys` (`header_key`)."""
     items = _expand(source)
     for number, item in enumerate(items, 1):
         suffix = item.suffix.lower() if isinstance(item, Path) else None
@@ -54,7 +54,7 @@ def load_parts(
 
 
 def _expand(source: Any) -> list[pd.DataFrame | Path]:
-    """The DataFrames and existing files meant. A pattern skips Excel's lock files."""
+    """Expand the source into DataFrames and existing files, skipping Excel's lock files."""
     single = isinstance(source, pd.DataFrame | str | bytes | os.PathLike | dict | io.IOBase)
     items: list[pd.DataFrame | Path] = []
     seen = set()
@@ -88,7 +88,7 @@ def _chosen_frames(path: Path, keys: set[str], chosen: Sequence[str]) -> Iterato
     """The file's `chosen` tables, or else the one that has the wanted columns."""
     try:
         frames = _read_frames(path, keys)
-    except Exception as error:  # each library has errors of its own for a damaged file
+    except Exception as error:  # each library raises its own types for a damaged file
         raise InputError(f"{path} is not a readable {path.suffix} file: {error}") from error
     if not frames:
         raise InputError(f"{path} holds no table. Save the trials in it, a row for each.")

@@ -1,4 +1,4 @@
-"""Response times, and the trials on which the time ran out."""
+"""Reading response times, and identifying the trials that timed out."""
 
 from collections.abc import Mapping
 
@@ -13,10 +13,11 @@ _TAIL = 20  # the number of longest times that are checked for a code or a deadl
 def read_times(
     table: Table, name: str, deadline: float | None, codes: Mapping[str, np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """[N] times in the user's units, NaN where missing, and with a `deadline`, which timed out.
+    """Return the [N] times in the user's units and, with a `deadline`, which ones timed out.
 
-    Those are the times that reach it, and the empty ones of rows whose `codes` have no response.
-    Programs also write 0 or -1 for such a row, but only a missing response or rating shows that.
+    A trial timed out if its time reaches the deadline, or if it has neither a time nor a response
+    in `codes`. Some programs write a time of 0 or -1 instead, which counts as a timeout only if the
+    response or rating is missing. Missing times are NaN.
     """
     times = table.numbers(name)
     empty = np.isnan(times) & (codes.get("response", ABSENT) == ABSENT)

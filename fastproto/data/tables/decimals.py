@@ -5,15 +5,15 @@ import pyarrow.compute as pc
 
 from fastproto.data.cells import Text
 
-_POINT, _COMMA = 1, 2  # a set of decimal marks is a sum of these
+_POINT, _COMMA = 1, 2  # bit flags for the decimal marks that a cell could have
 _MARKS = {_POINT: ".", _COMMA: ","}
-_GROUPS = {_POINT: "[, \u00a0\u202f']", _COMMA: "[. \u00a0\u202f']"}  # their thousands marks
+_GROUPS = {_POINT: "[, \u00a0\u202f']", _COMMA: "[. \u00a0\u202f']"}  # thousands separators
 _NUMBERS = {
     mark: f"([0-9]*|[1-9][0-9]{{0,2}}({_GROUPS[mark]}[0-9]{{3}})+)([{sign}][0-9]+)?"
     "([eE][-+]?[0-9]+)?"
     for mark, sign in _MARKS.items()
 }
-AMBIGUOUS = "[1-9][0-9]{0,2}[.,][0-9]{3}"  # 1,234 is about one, or about a thousand
+AMBIGUOUS = "[1-9][0-9]{0,2}[.,][0-9]{3}"  # 1,234 could mean 1.234 or 1234
 
 
 def normalize_numbers(
@@ -48,13 +48,14 @@ def normalize_numbers(
         if not decimal:
             marks = np.where(evidence[name], evidence[name], in_file)
             either = affected & (evidence[name] == 0) & (count(_matches(text, AMBIGUOUS)) > 0)
-            thousands = count(_matches(text, "[0-9]{3}")) > 0  # 987 stands beside 1.234
+            thousands = count(_matches(text, "[0-9]{3}")) > 0  # beside 987, 1.234 may be 1234
             comma, known = commas.get(name, np.False_), np.isin(marks, list(_MARKS))
             unsure = np.where(comma, ~known | thousands & (marks == _COMMA), ~known & thousands)
             if np.any(either & unsure):
                 ambiguous.add(name)
             marks[either & ~(comma | thousands | semicolons)] = _POINT
-            lists = (marks == _COMMA) & (in_file != _COMMA) & ~semicolons  # 1,2 beside 0.5
+            # "1,2" beside 0.5 is a list.
+            lists = (marks == _COMMA) & (in_file != _COMMA) & ~semicolons
             marks[~affected | lists | either & unsure] = 0
         marks = np.repeat(marks, np.diff(starts, append=len(text)))
         for mark in _MARKS:
@@ -66,5 +67,5 @@ def normalize_numbers(
 
 
 def _matches(text: Text, number: str) -> np.ndarray:
-    """[N] whether each cell is such a number, with any sign."""
+    """[N] whether each cell matches the pattern `number`, with an optional sign."""
     return np.asarray(pc.match_substring_regex(text, rf"^\s*[-+−]?{number}\s*$").fill_null(False))

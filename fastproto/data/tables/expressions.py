@@ -44,9 +44,10 @@ def scored_rows(table: Table, expression: str) -> np.ndarray:
 
 
 def with_derived(table: Table, name: str, expression: str) -> Table:
-    """The table with one more column.
+    """Add a column that is computed from an expression.
 
-    It is missing wherever a column that it uses is, unless the expression compares that with None.
+    A value is missing wherever one of its input columns is, unless the expression compares that
+    column with None.
     """
     if table.has(name):
         raise InputError(f"{table.name} has a column {name!r}. Give it another name in derive=.")
@@ -134,7 +135,7 @@ class _Evaluator:
         return np.array([*(function(cells.name_spelling(x)) for x in distinct), None])[codes]
 
     def require_leading_zeros(self, name: str) -> None:
-        """A code such as 012 that was saved as a number has all its digits in the wrong place."""
+        """Refuse to index codes that may have lost leading zeros, as 012 does when saved as 12."""
         words = map(cells.name_spelling, self.table.distinct(name)[1])
         digits = sorted(filter(str.isdecimal, words), key=len)
         if digits and len(digits[0]) < len(digits[-1]):
@@ -175,7 +176,10 @@ class _Evaluator:
         return self.apply(op, left, right)
 
     def equal(self, left: ast.expr, options: list[ast.expr]) -> Any:
-        """Whether `left` equals any of `options`: as labels where it is a column, or as numbers."""
+        """Whether `left` equals any of `options`.
+
+        A column is compared by label, others by value.
+        """
         name, literals, result = self.column(left), [], np.False_
         for node in options:
             match node:
@@ -192,10 +196,10 @@ class _Evaluator:
         return result | self.among(name, literals, warn=True) if name and literals else result
 
     def among(self, name: str, values: list[Any], *, warn: bool = False) -> np.ndarray:
-        """[N] whether the cell is one of `values`. A value that means missing matches missing."""
+        """[N] whether each cell is one of `values`. Words such as "NA" match missing cells."""
         column, keys = self.table.column(name), set(map(cells.label_key, values))
         identifier = name in self.table.identifiers
-        if column.dtype.kind in "iuf" and not identifier:  # whose digits a float may not hold
+        if column.dtype.kind in "iuf" and not identifier:  # a float could round these
             result = np.isin(cells.as_numbers(column), cells.as_numbers(pd.Series(list(keys))))
         else:
             verbatim = identifier and column.dtype.kind == "O"  # a quoted '01' is not subject 1
@@ -229,7 +233,7 @@ class _Evaluator:
         return _OPERATORS[type(op)](self.number(left), self.number(right))
 
     def column(self, node: ast.expr) -> str | None:
-        """The column that this node names, if it is a name at all."""
+        """The column that this node names, or None if the node is not a name."""
         if not isinstance(node, ast.Name | ast.Attribute):
             return None
         name = ast.unparse(node)

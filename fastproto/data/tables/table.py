@@ -1,4 +1,4 @@
-"""The user's rows, from any number of files, with errors that point back to the cell."""
+"""The rows of the user's files as one table, whose errors name the file, row and column."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,7 @@ from fastproto.data.cells import ABSENT, listing, matching_columns
 from fastproto.data.tables.decimals import AMBIGUOUS
 from fastproto.errors import InputError
 
-CAUTION = "Caution: "  # starts a note on what is probably a mistake
+CAUTION = "Caution: "  # the prefix of a note about a probable mistake
 _SPELLINGS_PER_LABEL = 80  # more distinct values are refused early, as normalising them is slow
 type Rows = np.ndarray | bool  # [N] flags, or one for all rows
 type Coded = tuple[np.ndarray, list[str]]  # [N] codes, `ABSENT` where missing, and their labels
@@ -22,7 +22,7 @@ type Coded = tuple[np.ndarray, list[str]]  # [N] codes, `ABSENT` where missing, 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Table:
-    """N rows. Methods take a column's name as the user typed it."""
+    """A table of N rows. Its methods accept a column's name as the user spelled it."""
 
     frame: pd.DataFrame  # numbers where a whole column is numbers, and otherwise text
     origin: np.ndarray  # [N] each row's index into `files`
@@ -68,7 +68,7 @@ class Table:
         return bool(matching_columns(self.frame.columns, name))
 
     def find(self, name: str, option: str = "the name", *, everywhere: bool = True) -> str:
-        """The one column that `name` means. `option` is what the user should change if none."""
+        """Resolve `name` to exactly one column. An error tells the user to change `option`."""
         found = matching_columns(self.frame.columns, name)
         if len(found) > 1 or self.repeated.intersection(found):
             raise InputError(f"{self.name}: more than one column is called {name!r}. Keep one.")
@@ -95,25 +95,25 @@ class Table:
         return self.frame[self.find(name)]
 
     def distinct(self, name: str) -> tuple[np.ndarray, pd.Index]:
-        """[N] codes (`ABSENT` where missing) into the column's values as written, and those."""
+        """Factorise a column into [N] codes (`ABSENT` if missing) and its distinct raw values."""
         if name not in self._factors:
             self._factors[name] = pd.factorize(self.column(name))
         return self._factors[name]
 
     def take(self, rows: np.ndarray) -> Self:
-        """These rows (positions). Columns that now hold only numbers become numbers."""
+        """Select rows by position. Text columns that are left with only numbers become numeric."""
         frame = self.frame.take(rows).reset_index(drop=True)
         self.retype(frame, frame.columns if len(rows) < len(self) else [])
         return replace(self, frame=frame, origin=self.origin[rows], row=self.row[rows])
 
     def retype(self, frame: pd.DataFrame, names: Iterable[str]) -> None:
-        """Turn those of these columns of a changed `frame` that hold only numbers into numbers."""
+        """Convert the named text columns of `frame` to numbers where possible, in place."""
         for name in set(names) - self.identifiers - self.ambiguous:
             if frame[name].dtype == "str":
                 frame[name] = cells.typed(cells.as_text(frame[name]))
 
     def extended(self, added: pd.DataFrame) -> Self:
-        """The table with these columns of N rows too, as if each file had them."""
+        """Add columns of N rows, as if every file had them."""
         frame = pd.concat([self.frame, added.reset_index(drop=True)], axis=1)
         return replace(self, frame=frame, headers=[own.union(added) for own in self.headers])
 
@@ -127,7 +127,7 @@ class Table:
         return InputError(f"{self.place(0, name)} and below: {message}")
 
     def refuse(self, bad: np.ndarray, name: str, problem: str, advice: str) -> None:
-        """If there are any `bad` rows ([N] flags), raise the error for the first in this column."""
+        """Raise an error about this column's cell in the first of the [N] `bad` rows, if any."""
         if not bad.any():
             return
         first, *others = np.flatnonzero(bad)[:6]
@@ -157,7 +157,9 @@ class Table:
     def numbers(
         self, name: str, *, required: str = "", advice: str = "", rows: Rows = True
     ) -> np.ndarray:
-        """[N] finite floats or NaN. If `required` says what they are, none may be missing.
+        """Parse a column as [N] finite floats or NaN.
+
+        If `required` is given, no value may be missing, and it names the quantity in the error.
 
         Outside the [N] `rows`, a cell that is not a number is missing, and not an error.
         """
@@ -193,7 +195,7 @@ class Table:
         self.refuse(absent, name, f"leaves the {what} missing", advice)
 
     def labels(self, name: str, *, most: int = 0, exact: bool = False) -> Coded:
-        """The column as labels, in natural order. If `exact`, as for subjects, 01 is not 1."""
+        """Code a column as labels in natural order. If `exact`, as for subjects, 01 is not 1."""
         codes, distinct = self.distinct(name)
         if most and len(distinct) > _SPELLINGS_PER_LABEL * most:
             problem = f"{len(distinct):,} different values, and the limit is {most}"
@@ -202,7 +204,7 @@ class Table:
         spelled = list(map(spelling, distinct.tolist()))
         keys = list(map(str.casefold if exact else cells.label_key, spelled))
         usual = dict(zip(keys, spelled, strict=True))
-        if len(usual) < len(keys):  # the commonest spelling stands for the rest
+        if len(usual) < len(keys):  # use the most common spelling of each label
             ranked = sorted(
                 zip(-count_codes(codes, len(keys)), spelled, keys, strict=True), reverse=True
             )
@@ -253,7 +255,7 @@ def is_rare(codes: np.ndarray, count: int) -> np.ndarray:
 
 
 def recode(codes: np.ndarray, labels: Sequence[str], onto: Sequence[str]) -> np.ndarray:
-    """[N] codes into `labels` as codes into `onto`, `ABSENT` where there is no such label."""
+    """Convert [N] indices of `labels` to indices of `onto`, or `ABSENT` if it lacks the label."""
     position = {cells.label_key(label): index for index, label in enumerate(onto)}
     new_codes = [position.get(cells.label_key(label), ABSENT) for label in labels]
     return np.array([*new_codes, ABSENT])[codes]

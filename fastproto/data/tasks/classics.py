@@ -41,7 +41,7 @@ def five_four() -> tuple[Layout, Phase, Phase]:
 
 
 def _binary(features: int) -> tuple[Layout, np.ndarray]:
-    """Every stimulus of 0s and 1s in order, and a layout that puts the two √5 apart."""
+    """All binary stimuli in order, and a layout in which the values 0 and 1 lie √5 apart."""
     raw = np.array(list(product((0.0, 1.0), repeat=features)))
     names = tuple(f"f{i + 1}" for i in range(features))
     return Layout.for_features(names, raw, standardize=True, categories=("A", "B")), raw

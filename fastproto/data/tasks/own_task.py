@@ -38,7 +38,7 @@ class OwnTask(Task):
 
     @classmethod
     def of(cls, trials: Trials, *, without: Sequence[str] = ()) -> "OwnTask":
-        """The task of these trials, `without` some of their arrays."""
+        """Make a task from these trials, leaving out the arrays named in `without`."""
         left_out: dict[str, Any] = dict.fromkeys([*without, "truth", "population_truth"])
         blank = replace(trials, table=_without_outcomes(trials), notes=(), **left_out)
         if trials.response is None and trials.stimulus is not None:
@@ -67,7 +67,7 @@ class OwnTask(Task):
         return self.sequences
 
     def replace(self, **settings: Any) -> "OwnTask":
-        """These sequences at another length, given as the longest one's `trials` or `blocks`."""
+        """Resize the sequences, given the longest one's number of `trials` or `blocks`."""
         if settings.get("scenario") == self.scenario:
             del settings["scenario"]
         if not settings:
@@ -197,7 +197,7 @@ def _stretched(trials: Trials, factor: float) -> Trials:
         table = fields["table"] = trials.table.take(rows).reset_index(drop=True)
         for name, cells in trials.table.items():
             steps = np.diff(pd.to_numeric(cells, errors="coerce").to_numpy(float))
-            if (steps[~starts[1:]] >= 0).all():  # a counter must not start again with the stimuli
+            if (steps[~starts[1:]] >= 0).all():  # counters must keep increasing
                 table[name] = cells.array.take(evenly)
     counts = np.bincount(trials.owner[rows], minlength=trials.n_subjects)
     return replace(trials, offsets=np.append(0, np.cumsum(counts)), **fields)

@@ -24,7 +24,7 @@ class Presentation(NamedTuple):
 
     stimuli: np.ndarray  # [S, F]
     stimulus: np.ndarray  # [J, T] rows of `stimuli`
-    category: np.ndarray  # [J, T] the right answer before any flip, or ABSENT
+    category: np.ndarray  # [J, T] the correct category before any label rotation, or ABSENT
     outcomes: np.ndarray | None = None  # [J, T, K] what each option pays, in the user's units
 
 
@@ -145,7 +145,7 @@ class Phase:
         )
 
     def draw(self, streams: Streams, displacement: np.ndarray) -> Presentation:
-        """Each stream's own order, samples and feedback.
+        """Draw the order, the Gaussian samples and the feedback for each stream.
 
         ``displacement[J, K, F]`` is how far each category has drifted, and is updated in place.
         """

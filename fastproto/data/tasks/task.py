@@ -384,11 +384,11 @@ class Task:
 
     @property
     def n_sequences(self) -> int:
-        """How many subjects' sequences the agents take in turn, or 1 if all have the same task."""
+        """The number of distinct sequences that agents cycle through, or 1 for a shared task."""
         return 1
 
     def for_agents(self, numbers: np.ndarray) -> "Task":
-        """The task of the agents with these numbers, from 0, where not all have the same one."""
+        """The task for the agents with these zero-based numbers, if agents' sequences differ."""
         return self
 
     @cached_property
@@ -399,12 +399,13 @@ class Task:
     def draw(self, streams: Streams) -> Trials:
         """The trials of each stream's agent, with a placeholder for each response.
 
-        `feedback` is the category wherever any is given, before flips and before responses.
+        `feedback` holds the scheduled category on every trial that gives feedback. Label rotations
+        and the effects of responses are applied later.
         """
         return self._timeline.draw(streams)
 
     def schedule(self, streams: Streams) -> Schedule:
-        """`draw` as bare arrays, for a task that `is_table`."""
+        """The result of `draw` as plain arrays, for a task that `is_table`."""
         if not self.is_table:
             raise InputError("This model needs a task with stimuli, such as Task.kruschke().")
         return self._timeline.schedule(streams)

@@ -71,7 +71,7 @@ def to_tree(fit: FitContents, *, log_likelihood: bool, predictive: bool) -> "xr.
 def _break_ties(terms: np.ndarray) -> np.ndarray:
     """Add a tiny jitter to ``terms[S, R]`` in place, so that no two draws are tied.
 
-    ArviZ raises on a term that is the same in many draws, as every learner's first trial is.
+    ArviZ fails on a term that is equal in many draws, as that of a learner's first trial is.
     """
     terms -= _TIE_BREAK * np.linspace(0, 1, len(terms))[:, None]
     return terms

@@ -20,16 +20,16 @@ _SPELLINGS = 8  # the most spellings of one label in a column, such as a, A and 
 
 
 class DamageError(ValueError):
-    """The file does not hold what was saved."""
+    """The file's contents differ from what was saved."""
 
 
 def trailer(content: memoryview) -> bytes:
-    """The checksum that follows a file's netCDF content, where netCDF readers do not look."""
+    """The checksum that is appended to a file. NetCDF readers ignore these trailing bytes."""
     return _MARK + hashlib.sha256(content).hexdigest().encode()
 
 
 def verified(path: Path) -> bool:
-    """Whether the file ends in a checksum. One that does not match is a `DamageError`."""
+    """Whether the file ends in a checksum. Raises `DamageError` if that does not match."""
     size, digest = path.stat().st_size - _TRAILER, hashlib.sha256()
     with path.open("rb") as file:
         file.seek(max(size, 0))

@@ -95,7 +95,7 @@ def write(fit: FitContents, path: str | os.PathLike[str], *, overwrite: bool = F
 
 
 def read[F: FitContents](path: str | os.PathLike[str], kind: type[F]) -> F:
-    """Open a fit's file or folder, of any format so far, as an instance of `kind`."""
+    """Load a fit of any supported format from its file or folder, as an instance of `kind`."""
     file = _fit_file(Path(path).expanduser())
     try:
         version, record, groups = _open(file)
@@ -254,7 +254,7 @@ def _stored_model(
 
 
 def _model(spec: Spec, record: dict[str, Any], layout: Layout, version: int) -> Model:
-    """The model as it was fitted, with the priors of that time whatever the defaults are now."""
+    """Rebuild the model with its stored priors, which may differ from the current defaults."""
     model = model_from_spec(spec, layout=layout, stored_format=version)
     if version < 3 and record["pooling"] == "none":
         model = _without_sphericity(model)

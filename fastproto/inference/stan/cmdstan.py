@@ -20,7 +20,7 @@ from fastproto.parallel import watching
 OLDEST_CMDSTAN = (2, 37)
 _SUFFIX = ".exe" if os.name == "nt" else ""
 _MAKES = ["mingw32-make", "make"] if os.name == "nt" else ["make"]
-_CONDA_FOLDERS = ("bin/cmdstan", "Library/bin/cmdstan")  # the second on Windows
+_CONDA_FOLDERS = ("bin/cmdstan", "Library/bin/cmdstan")  # the second is used on Windows
 _CONDA_COMPILERS = ("*-conda-linux-gnu-c++", "*-apple-darwin*-clang++")
 _BUILD_SECONDS = 600  # the longest wait for another process that compiles the same program
 _MAKE_TARGET = re.compile(r"(\w:)?[\w/.~+@-]+")  # a path that make and its shell take unquoted
@@ -64,7 +64,7 @@ def find_cmdstan() -> Path:
 
 
 def source_file(program: StanProgram) -> Path:
-    """The file of a program: one in stan/, named with or without ``.stan``, or a path."""
+    """The path of a program, given as a path or as a name in stan/ with an optional suffix."""
     name = program.name if isinstance(program, Variant) else program
     source = Path(name)
     if source.name == str(name):
@@ -133,10 +133,10 @@ def _version(cmdstan: Path) -> tuple[int, ...]:
 
 
 def _environment() -> dict[str, str]:
-    """What CmdStan's build, and the programs that it makes, need to find."""
+    """The environment variables for building and running Stan programs."""
     cmdstan, env = find_cmdstan(), dict(os.environ)
     folders = [cmdstan / "stan/lib/stan_math/lib/tbb"]  # Windows looks for tbb.dll on the PATH
-    # conda-forge's build links only with the compiler beside it, activated or not.
+    # conda-forge's CmdStan needs its own compiler, even if its environment is not activated.
     if compilers := [path for name in _CONDA_COMPILERS for path in cmdstan.parent.glob(name)]:
         env["CXX"] = str(compilers[0])
         folders.append(cmdstan.parent)

@@ -20,7 +20,7 @@ from fastproto.inference.posterior import CHAINS
 type Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _LEAST_DRAWS = 100
-_USUAL_FIGURES = 6  # where a file does not say
+_USUAL_FIGURES = 6  # the default, if a file does not state it
 _REFERENCE = re.compile(r"(\w+)(?:\[([\d:, ]*)\]|((?:\.\d+)+))?")
 
 
@@ -42,7 +42,7 @@ class StanOutput:
     seconds: float
 
     def get(self, reference: str) -> np.ndarray:
-        """[S, ...] a variable, or a part, as in ``theta[2]``, ``theta.2`` or ``theta[:,2]``."""
+        """The draws [S, ...] of a variable, or of a part such as ``theta.2`` or ``theta[:,2]``."""
         found = _REFERENCE.fullmatch(str(reference).strip())
         if found is None or found[1] not in self.variables:
             raise InputError(f"The Stan output has no {reference!r}. It has: {self.names}.")
@@ -80,7 +80,8 @@ def read_output(files: Files) -> StanOutput:
                 f"{paths[0]} has {len(tables[0]):,} draws and {path} has {len(table):,}. Give "
                 "stan_output the finished chains of one fit."
             )
-    steps = len(tables[0]) - len(tables[0]) % CHAINS  # so that they can be cut into CHAINS runs
+    # Drop the last few draws, so that the rest divide evenly into CHAINS chains.
+    steps = len(tables[0]) - len(tables[0]) % CHAINS
     if steps * len(tables) < _LEAST_DRAWS:
         raise InputError(
             f"stan_output needs {_LEAST_DRAWS} draws or more after the warm-up; got "
@@ -141,7 +142,7 @@ def _number(pattern: str, text: str, otherwise: float) -> float:
 
 
 def _variables(table: pd.DataFrame) -> dict[str, np.ndarray]:
-    """Columns such as ``w.3.1`` gathered into arrays. Tuples and complex numbers are left out."""
+    """Gather columns such as ``w.3.1`` into arrays, omitting tuples and complex numbers."""
     places: dict[str, dict[int, list[int]]] = {}
     for column, label in enumerate(table.columns):
         if re.fullmatch(r"\w+(\.[1-9]\d*)*", label):

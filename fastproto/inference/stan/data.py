@@ -84,7 +84,7 @@ def unpooled(model: Model, trials: Trials, *, pointwise: bool = False) -> StanTw
         "shift_design": shifts.design,
         "shift_target": shifts.target + 1,
         "shift_source": shifts.source + 1,
-        "shift_held": shifts.held,
+        "shift_held": shifts.fixed,
         "pooled": 0,
         "n_sds": 0,
         "n_effects": 0,
@@ -98,7 +98,7 @@ def unpooled(model: Model, trials: Trials, *, pointwise: bool = False) -> StanTw
 def pooled(population: Population, centring: np.ndarray | float = 0.0) -> StanTwin:
     """The program and data of a population.
 
-    `centring` is [J, d], from 0, where Stan moves z-scores, to 1, where it moves theta.
+    `centring` [J, d] runs from 0, for the non-centred parameterisation, to 1, for the centred one.
     """
     program, data = unpooled(population.model, population.trials)
     covariance, d = population.covariance, population.space.dimension
@@ -134,6 +134,6 @@ def session_basis(population: Population) -> np.ndarray:
 
 
 def _codes(p: Parameter) -> tuple[int, int]:
-    scale(p)  # refuses those that Stan lacks
+    scale(p)  # raises for a prior that Stan lacks
     support = SUPPORTS.index(type(p.support)) + (2 if p.has_prior_on_plain_scale else 1)
     return support, PRIORS.index(type(p.prior)) + 1

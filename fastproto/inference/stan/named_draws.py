@@ -1,7 +1,7 @@
-"""The draws of a user's own Stan program, as a posterior of one of our models.
+"""Converting the draws of a user's own Stan program to a fastproto posterior.
 
-Stan's variables are taken to be the rows of a summary, under the same names and in the same
-units, with subjects along the first index. A map gives any other names.
+Stan's variables must have the names and units of a summary's rows, with subjects along the first
+index. A mapping can supply other names.
 """
 
 from collections.abc import Mapping, Sequence
@@ -68,13 +68,13 @@ class _Reader:
     ) -> None:
         self.output, self.names, self.model, self.trials = output, names, model, trials
         self.space, self.shared = model.space(trials.layout), shared
-        self.offered = dict.fromkeys(["log_lik"])  # every name that `names` may have
+        self.offered = dict.fromkeys(["log_lik"])  # the valid keys of `names`
         # Names that differ only in punctuation, as HIV+ and HIV- do, are numbered in their order,
         # as `stan_program` numbers them.
         self.identifier = cache(Identifiers().new)
 
     def find(self, name: str, sizes: Sequence[int], *, mapped: bool) -> np.ndarray | None:
-        """[S, *sizes], under the name that the user gave for it, or else under its own."""
+        """The draws [S, *sizes] of a variable, under its mapped name or else its own."""
         self.offered[name] = None
         reference = self.names.get(name, "") if mapped else self.identifier(name)
         if not (name in self.names if mapped else reference in self.output.variables):
@@ -89,7 +89,10 @@ class _Reader:
         return x.reshape(len(x), *sizes)
 
     def numbers(self, p: Parameter, form: str, sets: int) -> np.ndarray:
-        """[S, sets, size] of a parameter, as a whole or number by number, named by `form`."""
+        """The draws [S, sets, size] of a parameter, stored whole or by element.
+
+        `form` gives the variable's name.
+        """
         plain = p.plain_name if form in ("{}", "pop_{}_mean") else None
         found = []
         for mapped in (True, False):
@@ -118,7 +121,7 @@ class _Reader:
         )
 
     def coordinates(self, form: str, sets: int) -> np.ndarray:
-        """theta[sets, S, d]."""
+        """The unconstrained draws ``theta[sets, S, d]``."""
         given = {}
         for p, _ in self.space.free:
             x = self.shared_numbers(p) if p.name in self.shared else self.numbers(p, form, sets)
@@ -128,7 +131,7 @@ class _Reader:
                     f"The Stan output gives {form.format(p.name)} values that are not finite. "
                     "Is that variable on another scale?"
                 )
-            if p.support.tied:  # take out the rounding of the file, and no more
+            if p.support.tied:  # correct only the file's rounding error
                 exact = p.support.constrain(p.support.unconstrain(x))
                 x = exact if np.abs(x - exact).sum(-1).max() <= 1e-4 else x
             given[p.name] = p.unboxed(x)
@@ -139,7 +142,7 @@ class _Reader:
         return self.space.unconstrain(values)
 
     def hyper(self, population: Population) -> np.ndarray:
-        """[S, h], undoing `Population.report`."""
+        """The population's draws ``hyper[S, h]``. This is the inverse of `Population.report`."""
         coefficients = self.coordinates("pop_{}_mean", 1)[0][:, None]
         if population.contrasts:
             shifts = np.stack([self.effects(population, x) for x in population.contrasts], axis=1)

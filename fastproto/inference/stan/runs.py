@@ -1,4 +1,4 @@
-"""Running a compiled Stan program: Pathfinder for the starts, and then NUTS."""
+"""Running a compiled Stan program: Pathfinder for initial values, and then NUTS."""
 
 import logging
 import re
@@ -33,7 +33,7 @@ def run_chains(
     origins: Starts | None = None,
     label: str = "Sampling with Stan",
 ) -> dict[str, np.ndarray]:
-    """``[CHAINS, draws / CHAINS, ...]`` of each variable, keeping every `thin`-th step.
+    """Sample ``[CHAINS, draws / CHAINS, ...]`` of each variable, thinned by `thin`.
 
     ``divergences``, a count, and ``energy[CHAINS, steps]`` cover every step after the warm-up.
     `workers` chains run at a time, which does not change the draws. Each path of Pathfinder sets
@@ -115,7 +115,8 @@ class _StepCounter:
 def _starts(model: Any, data: str, seed: int, folder: str, origins: Starts | None) -> Starts | None:
     """One draw from each of `CHAINS` paths, or None if a path fails.
 
-    Resampling could hand every chain the same mode, and R-hat would then not see the others.
+    Pathfinder's resampling could start every chain in one mode, and R-hat would then miss the
+    others.
     """
     try:
         paths = model.pathfinder(

@@ -1,8 +1,8 @@
 """The reference sampler: NUTS on the model's Stan program, which shares no code with the kernels.
 
-A run that fails its checks is repeated once, with smaller steps and three times the length. The
-exception is one subject's chains that mix well and yet diverge often. Smaller steps cut such
-divergences only a few times over, at ten times the cost, and a single one fails the run.
+A run that fails its diagnostics is repeated once, with a smaller step size and three times the
+length. It is not repeated if one subject's chains mix well but diverge often. A smaller step size
+removes only some of those divergences, at ten times the cost, and even one fails the run.
 """
 
 from dataclasses import replace
@@ -21,8 +21,8 @@ from fastproto.kernels.streams import Streams
 from fastproto.models.model import Model
 from fastproto.models.population import Population
 
-_TRIED = 4  # draws from the prior, for each chain's start
-_OFTEN = 0.02  # of steps that diverge
+_INITIAL_CANDIDATES = 4  # prior draws from which each chain's initial value is chosen
+_MANY_DIVERGENT = 0.02  # the share of divergent transitions
 _SUBJECT: dict[str, Any] = {"warmup": 300, "acceptance": 0.85}
 _PILOT: dict[str, Any] = {"warmup": 100, "draws": 200}
 _POPULATION: dict[str, Any] = {"warmup": 500, "acceptance": 0.95}
@@ -49,7 +49,7 @@ def sample(
         return subject_posterior("stan", model, trials.layout, theta, **_dynamics(found))
 
     first = run(_SUBJECT)
-    is_hopeless = first.diagnostics.divergences.max() > _OFTEN * draws and has_mixed(first)
+    is_hopeless = first.diagnostics.divergences.max() > _MANY_DIVERGENT * draws and has_mixed(first)
     return first if first.converged.all() or is_hopeless else run(_CAREFUL)
 
 
@@ -62,7 +62,7 @@ def has_mixed(posterior: Posterior) -> bool:
 def sample_population(
     population: Population, streams: Streams, draws: int, *, workers: int = 1
 ) -> Posterior:
-    """A population's posterior. A short non-centred run first finds how far to centre it."""
+    """Sample a population. A short non-centred pilot run chooses the degree of centring."""
     _require_smooth(population.model, population.trials)
     name, data = stan_data.pooled(population)
     program, rng = executable(name), streams.generator()
@@ -90,14 +90,15 @@ def _require_smooth(model: Model, trials: Trials) -> None:
 
 
 def _origins(model: Model, trials: Trials, streams: Streams) -> np.ndarray:
-    """theta[CHAINS, d], each the likeliest of a few draws from the prior.
+    """Initial values ``theta[CHAINS, d]``, each the most likely of a few prior draws.
 
-    Stan's own starts, from −2 to 2, can lie where a learning rule diverges, and never leave.
+    Stan's default initial values, from −2 to 2, can lie where a learning rule diverges, and the
+    chain then stays there.
     """
-    theta = model.space(trials.layout).draw(streams.fork("origins"), CHAINS * _TRIED)
+    theta = model.space(trials.layout).draw(streams.fork("origins"), CHAINS * _INITIAL_CANDIDATES)
     totals = model.bind(trials).likelihood(theta.repeat(trials.n_subjects, axis=0)).sum(axis=0)
-    best = np.nan_to_num(totals, nan=-np.inf).reshape(CHAINS, _TRIED).argmax(axis=1)
-    return theta.reshape(CHAINS, _TRIED, -1)[np.arange(CHAINS), best]
+    best = np.nan_to_num(totals, nan=-np.inf).reshape(CHAINS, _INITIAL_CANDIDATES).argmax(axis=1)
+    return theta.reshape(CHAINS, _INITIAL_CANDIDATES, -1)[np.arange(CHAINS), best]
 
 
 def _population_origins(
@@ -127,7 +128,7 @@ def _dynamics(found: dict[str, np.ndarray]) -> dict[str, Any]:
 
 
 def _hyper(population: Population, found: dict[str, np.ndarray]) -> np.ndarray:
-    """[CHAINS, n, h] in the order of `Population`."""
+    """The population's draws ``hyper[CHAINS, n, h]``, in the order of `Population`."""
     means = found["pop_mean"][:, :, None]
     effects = [found["pop_effect"]] if len(population.affected) > 1 else []
     covariance = [
@@ -139,7 +140,7 @@ def _hyper(population: Population, found: dict[str, np.ndarray]) -> np.ndarray:
 def _centring(population: Population, found: dict[str, np.ndarray]) -> np.ndarray:
     """[J, d] the share of each subject's precision that its own trials give.
 
-    It is taken at a small population SD, since that is where too much centring diverges.
+    It is evaluated at a small population SD, where too much centring causes divergences.
     """
     covariance, hyper = population.covariance, _hyper(population, found)[:, :, None]
     mean = population.subject_prior(hyper, population.design)[0]

@@ -14,7 +14,7 @@ from fastproto.parallel import watching
 
 
 def pointwise(model: Model, trials: Trials, theta: np.ndarray) -> np.ndarray:
-    """[n, N] Stan's answer to ``model.pointwise(trials, theta)``, for ``theta[J, n, d]``."""
+    """[n, N] Stan's pointwise log-likelihood at ``theta[J, n, d]``, as in `Model.pointwise`."""
     sets, n, d = theta.shape
     names = [f"subject_raw.{j + 1}.{i + 1}" for i in range(d) for j in range(sets)]
     points = pd.DataFrame(theta.transpose(1, 2, 0).reshape(n, d * sets), columns=names)

@@ -16,7 +16,7 @@ from fastproto.kernels.lanes import Lanes, Rows, after, lane_count, splat
 from fastproto.kernels.lanes.elementary import log
 
 _R, _LOW, _HIGH, _EDGE, _FACTOR, _OTHER, _LANE, _TRIAL, _BLOCK = range(9)  # the rows of a block
-_OFFERED, _P = 2 * _BLOCK, 2 * _BLOCK + _LANE  # one trial's arguments, and where they are needed
+_OFFERED, _P = 2 * _BLOCK, 2 * _BLOCK + _LANE  # one trial's arguments, and the lanes that need them
 SUMS = _P + 1  # the row of each lane's sum of cleared terms
 BACKLOG_ROWS = SUMS + 1
 

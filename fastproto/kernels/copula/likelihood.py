@@ -1,4 +1,6 @@
-"""The Gaussian copula of a time and one or two ordered outcomes, the latent normals integrated out.
+"""The Gaussian copula likelihood of a response time and one or two ordinal outcomes.
+
+The latent normal variables are integrated out.
 
 The time gives z = (y − mu − predictors)/sigma. An outcome at level c confines its latent normal
 to (a, b), the normal quantiles of F(cutpoint − predictors) at the cutpoints around c. Given z, that
@@ -73,16 +75,16 @@ _LOG_CONTAMINANT_SCALE = math.log(CONTAMINANT_SD * ROOT_TAU)
 class Outcomes(NamedTuple):
     """The observed data of the copula. The trials of a cell share their parameter values."""
 
-    order: np.ndarray  # [N] the trials, cell by cell
+    order: np.ndarray  # [N] the trial indices, sorted by cell
     offsets: np.ndarray  # [C + 1] each cell's part of `order`
     codes: np.ndarray  # [N, 2] each outcome's level, or negative if absent
     time: np.ndarray  # [N] the time, or the deadline if it passed, or NaN
-    y: np.ndarray  # [N] that, or its logarithm
-    late: np.ndarray  # [N] the trial's place among those that timed out, or negative
+    y: np.ndarray  # [N] the same on the margin's scale, which may be logarithmic
+    late: np.ndarray  # [N] the trial's index among those that timed out, or negative
     design: np.ndarray  # [N, P] standardised predictors
     columns: np.ndarray  # [4] margin m owns the design's columns[m]:columns[m + 1]
     repeats: np.ndarray  # [N] the multiplicity of each term in a sum, and 0 for its duplicates
-    levels: int  # of the first outcome
+    levels: int  # the number of levels of the first outcome
     logit: bool
     logged: bool
     shifted: bool
@@ -92,7 +94,7 @@ class Outcomes(NamedTuple):
 
 
 class LearnerTerms(NamedTuple):
-    """What a learner adds, at n parameter values. Without one, the first axes are empty."""
+    """A learner's terms at n parameter values. Without a learner, the first axes are empty."""
 
     log_p: np.ndarray  # [N, n] its term for each trial
     p_timed_out: np.ndarray  # [M, K, n] each response's probability, on the M trials that timed out
@@ -117,7 +119,7 @@ def score(
     """
     cells, rows, n = parameters.shape
     order = abs(parameters[:, PARTIAL]).argsort() if second and not pointwise else None
-    if order is not None:  # a block takes as many points as its strongest correlation needs
+    if order is not None:  # a block's strongest correlation sets its quadrature order
         parameters = np.ascontiguousarray(np.take_along_axis(parameters, order[:, None], 2))
     out = _Totals(np.empty((cells, n)), np.empty((len(data.time) * pointwise, n)))
     work = workspace(rows + _QUANTILES + data.levels, WIDE)
@@ -185,7 +187,7 @@ def _residual(theta: Rows, data: Outcomes, t: int, shifted: bool) -> tuple[Lanes
 def _timed_out(
     theta: Rows, cached: Rows, data: Outcomes, t: int, learner: LearnerTerms, start: int
 ) -> tuple[Lanes, Lanes]:
-    """The probability of missing the deadline, summed over the responses that might have come."""
+    """The probability of a timeout, summed over the possible responses."""
     residual, _ = _residual(theta, data, t, data.shifted)
     mass, power = splat(theta, 0.0), splat(theta, -math.inf)
     for k in range(max(learner.p_timed_out.shape[1], 1)):
@@ -248,8 +250,8 @@ def _score(
 ) -> None:
     """Score each cell's trials, for one vector of parameter values at a time.
 
-    `second_work` is the memory for a second outcome, and `robust` allows a shift, contaminants and
-    a deadline. Where either is None, none of that is compiled.
+    `second_work` is the workspace for a second outcome, and `robust` enables a shift, contaminants
+    and a deadline. If either is None, Numba omits the code for it.
     """
     theta = rows_of(work, width)
     cutpoints = after(theta, SLOPES + data.design.shape[1])

@@ -111,7 +111,7 @@ def above(x: Lanes) -> tuple[Lanes, Lanes]:
 
 @inlined
 def between(low: Lanes, high: Lanes) -> tuple[Lanes, Lanes]:
-    """P(low < X < high), as mass and power. It is mirrored to the side where tails are small."""
+    """P(low < X < high), as mass and power. Reflecting it to the far tail avoids cancellation."""
     near, far = at_least(low, -high), at_least(high, -low)
     mass, power = above(near)
     start = at_least(near, 0.0)

@@ -33,7 +33,7 @@ _CORRELATIONS = {1: {}, 2: {"rho": 2.0}, 3: {"rho": 2.5, "rho_binary_rt": 2.5, "
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Copula:
-    """The part of a `Confidence` model that is not its learner. The options are that model's.
+    """The copula of a `Confidence` model, without its learner. It has that model's options.
 
     Attributes:
         predictors: those of each margin in use, with their scales.
@@ -104,8 +104,8 @@ class Copula:
         return own
 
     def owns(self, name: str) -> bool:
-        """Whether a parameter of this name would be the copula's, and not a learner's."""
-        # The slopes' names are not known until the predictors have been measured.
+        """Whether a parameter name belongs to the copula, and not to a learner."""
+        # The slopes' names are not known until the predictors have been coded.
         slopes = tuple(f"{margin}_slope" for margin in self.predictors)
         return name in self.places(levels=2) or name.startswith(slopes)
 

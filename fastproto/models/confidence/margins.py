@@ -40,7 +40,7 @@ class Margins:
         self.first_drive, self.time_drive = drives
 
     def row(self, index: int) -> np.ndarray:
-        """[n, N], or [n, 1] if there is only one cell."""
+        """One parameter's value on each trial: [n, N], or [n, 1] if there is only one cell."""
         return self.rows[self.cell if len(self.rows) > 1 else [0], index].T
 
     def linear(self, margin: int) -> np.ndarray:
@@ -76,7 +76,7 @@ class Margins:
         return total
 
     def level_step(self, margin: int, *, given_time: bool) -> CdfStep:
-        """Where the observed level lies in its margin or, if `given_time`, at the trial's time."""
+        """The CDF step at the observed level, marginally or, if `given_time`, given the time."""
         observed = self.outcomes.codes[:, margin]
         cutpoints = self.rows[:, self._cutpoint_rows(margin)]
         edges = np.pad(cutpoints, [(0, 0), (1, 1), (0, 0)], constant_values=(-np.inf, np.inf))
@@ -145,7 +145,7 @@ class Margins:
         return CdfStep(below, np.where(late, 1.0, below))
 
     def draw(self, normal: Callable[[str], np.ndarray], *, second: bool) -> dict[int, np.ndarray]:
-        """[N] new levels, from 0, and times by role, for n = 1.
+        """Simulate [N] zero-based levels and times, keyed by role. It requires n = 1.
 
         `normal` gives [N] standard normal numbers for a name. `second` adds that outcome.
         """

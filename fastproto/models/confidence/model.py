@@ -47,7 +47,7 @@ from fastproto.models.stan.programs import NO_LEARNER, with_learner
 from fastproto.models.stan.translation import translated_program
 from fastproto.models.statistic import Statistic
 
-_LEVELS = ("1", "2", "3")  # of a simulated rating, unless the model says otherwise
+_LEVELS = ("1", "2", "3")  # the default levels of a simulated rating
 _IMPLIED = "rho_confidence_binary"  # reported, but not a parameter
 
 
@@ -331,7 +331,7 @@ class Confidence(Model):
         return self._changed(scales=starred_scales(names, self.scales, trials))
 
     def _resolved_options(self, trials: Trials) -> Self:
-        """The model with the margins, the rating scale and the predictors' scales of the trials."""
+        """Resolve the margins, the rating scale and the predictors' scales from the trials."""
         changes: dict[str, Any] = {}
         if self.learner is not None:
             changes["learner"] = resolved = self.learner.resolve(trials)
@@ -375,7 +375,7 @@ class Confidence(Model):
         return (seen.codes != ABSENT).any(axis=1) | ~np.isnan(seen.time)
 
     def _cells(self, trials: Trials, values: Values, n: int) -> tuple[Outcomes, np.ndarray]:
-        """The outcomes in a cell for each subject and condition, and ``rows[C, R, n]``."""
+        """The outcomes, in cells by subject and condition, and the parameters ``[C, R, n]``."""
         seen = outcomes_of(self._copula, trials)
         if self.depends_on:
             condition, each = self.conditions(trials, values)

@@ -23,7 +23,7 @@ def timed_out(copula: Copula, trials: Trials) -> np.ndarray:
 
 
 def outcome(copula: Copula, trials: Trials, margin: str) -> np.ndarray:
-    """[N] a margin's codes or times: `ABSENT` or NaN where a trial has none that counts.
+    """[N] a margin's codes or times, with `ABSENT` or NaN where missing or not scored.
 
     Without ``copula.binary``, the binary outcome is accuracy.
     """
@@ -75,7 +75,7 @@ def parameter_rows(copula: Copula, outcomes: Outcomes, values: Values, n: int) -
 def learner_terms(
     copula: Copula, learner: Learner | None, trials: Trials, values: Values, n: int
 ) -> LearnerTerms:
-    """What the learner, if there is one, adds under ``values[J, n]``."""
+    """The terms that a learner contributes under ``values[J, n]``. They are empty without one."""
     log_p, late = np.empty((0, n)), np.flatnonzero(timed_out(copula, trials))
     if learner is not None and (len(late) or copula.driven_by):
         found = forecast(copula.driven_by, learner, trials, values, n)

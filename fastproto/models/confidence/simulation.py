@@ -1,4 +1,4 @@
-"""New ratings, times and binary responses for given trials, under their deadline if any."""
+"""Simulating ratings, times and binary responses on given trials, with any deadline."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -48,9 +48,9 @@ def _has(trials: Trials, p: Predictor) -> bool:
 
 
 def with_placeholders(copula: Copula, trials: Trials) -> Trials:
-    """The trials with a placeholder for each outcome lost to the deadline, or lacking altogether.
+    """Put a placeholder in each outcome that timed out, or whose whole column is absent.
 
-    `redraw` fills those in. A rating stays missing if its predictors were lost with it.
+    `redraw` replaces the placeholders. A rating stays missing if its predictors are missing too.
     """
     late, columns = timed_out(copula, trials), dict[str, Any](timed_out=None)
     if trials.scored is not None and trials.timed_out is not None:

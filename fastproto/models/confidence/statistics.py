@@ -23,9 +23,9 @@ _MOST_VALUES, _BINS = 10, 6  # a predictor with more than 10 values is shown in 
 def copula_statistics(
     copula: Copula, trials: Trials, observed: Trials, conditions: Sequence[str]
 ) -> list[Statistic]:
-    """What a confidence model's predictive checks compare, apart from a learner's choices.
+    """The test statistics for ratings, times and binary responses in predictive checks.
 
-    `conditions` are the columns that its parameters follow.
+    `conditions` are the model's `depends_on` columns.
     """
     margins = [*copula.predictors, "binary"] if copula.joint else list(copula.predictors)
     outcomes = {margin: outcome(copula, trials, margin) for margin in margins}
@@ -67,7 +67,7 @@ def _mean_ratings(
 
 
 def _points(column: str, trials: Trials, observed: Trials) -> tuple[Any, np.ndarray]:
-    """The points at which a column is shown, and [N] each row's, or `ABSENT`."""
+    """Bin a column. Return the x values, and [N] each row's bin or `ABSENT`."""
     x, edges = prepared(observed, _observed_axis, column)
     cells = trial_column("predictors", column, trials)
     values = Coding(column, tuple(x) if edges is None else ()).read(cells)
@@ -95,7 +95,7 @@ def _axis(cells: pd.Series) -> tuple[Any, np.ndarray | None]:
 def rating_statistics(
     trials: Trials, observed: Trials, outcomes: Mapping[str, np.ndarray], binary: str = "accuracy"
 ) -> list[Statistic]:
-    """Each margin's distribution and each pair's dependence, from the [N] `outcomes` by margin.
+    """Statistics of each margin and of each pair's dependence, from the [N] `outcomes`.
 
     `binary` says what that margin is: "choice" or "accuracy".
     """

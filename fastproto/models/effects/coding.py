@@ -67,7 +67,7 @@ class Coding(NamedTuple):
 
     @classmethod
     def from_cells(cls, role: str, given: str, column: pd.Series, *, two_are_groups: bool) -> Self:
-        """The coding of these cells, of which some may be empty.
+        """Infer the coding of a column, which may have empty cells.
 
         `role` names the column in errors. With `two_are_groups`, two distinct numbers are groups.
         """
@@ -90,7 +90,7 @@ class Coding(NamedTuple):
         return cls(given, tuple(groups), tuple((np.bincount(codes) / len(codes)).tolist()))
 
     def read(self, column: pd.Series) -> np.ndarray:
-        """[rows, 1] standardised numbers, or [rows, L] indicators; NaN where a cell is neither."""
+        """Code cells as [rows, 1] z-scores or [rows, L] indicators, with NaN if invalid."""
         if not self.groups:
             return (cells.as_numbers(column)[:, None] - (self.means or 0.0)) / (self.sds or 1.0)
         codes, found = read_groups(column)
@@ -99,7 +99,7 @@ class Coding(NamedTuple):
         return np.where(index[:, None] < 0, np.nan, index[:, None] == np.arange(len(self.groups)))
 
     def read_trials(self, role: str, trials: Trials, needed: np.ndarray | bool) -> np.ndarray:
-        """`read`, of the trials' column. Only the `needed` rows must have a value."""
+        """Apply `read` to the trials' column. Only the `needed` rows must have a value."""
         x = self.read(trial_column(f"Each {role}", self.given, trials))
         if (bad := np.flatnonzero(needed & ~np.isfinite(x).all(axis=1))).size:
             expected = f"one of {cells.listing(self.groups)}" if self.groups else "a number"
@@ -207,7 +207,7 @@ def expand(option: str, given: Sequence[str], whole: Collection[str] = ()) -> li
 
 
 def find_column(option: str, columns: Iterable[str], given: str) -> str:
-    """The one column that a name, with or without `AS_GROUPS`, means."""
+    """Resolve a name, with or without the suffix `AS_GROUPS`, to exactly one column."""
     name, known = given.removesuffix(AS_GROUPS), list(dict.fromkeys(columns))
     found = cells.matching_columns(known, name)
     if len(found) != 1:
@@ -224,7 +224,7 @@ def own_columns(trials: Trials) -> list[str]:
 
 
 def counters(trials: Trials) -> dict[str, np.ndarray]:
-    """[N] the columns that follow from a row's place: its `trial` and `series`, from 1."""
+    """The [N] columns `trial` and `series`, which follow from the row order and count from 1."""
     started = np.cumsum(trials.restart)
     series = started - started[trials.offsets[trials.owner]] + 1
     return {"trial": trials.position + 1, "series": series}
@@ -286,7 +286,7 @@ def repeats(outcome: np.ndarray, column: pd.Series) -> bool:
 
 
 def read_groups(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """[N] codes, −1 for an empty cell, and the groups in order. `Easy` and `easy` are one.
+    """Return [N] codes, with −1 for an empty cell, and the ordered groups. Case is ignored.
 
     An ordered categorical keeps its order. Other groups are sorted by name, and numbers by value.
     """

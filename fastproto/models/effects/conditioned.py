@@ -89,7 +89,7 @@ class Pieces:
         )
 
     def totals(self, by_piece: np.ndarray) -> np.ndarray:
-        """[J, n] from [pieces, n]."""
+        """Sum ``[pieces, n]`` values over each subject's pieces, giving ``[J, n]``."""
         total = np.zeros((self._subjects, by_piece.shape[1]))
         firsts = np.flatnonzero(self.condition == 0)
         total[self.subject[firsts]] = np.add.reduceat(by_piece, firsts)
@@ -172,7 +172,7 @@ class ConditionedModel(BoundModel):
             )
 
     def _piece_values(self, pieces: Pieces, values: Values) -> Values:
-        """[pieces, n] from ``values[J, n]``."""
+        """Each piece's parameter values ``[pieces, n]``, given the subjects' ``values[J, n]``."""
         by_condition = self._effects.apply(self._table, values).values
         return {name: x[pieces.subject, pieces.condition] for name, x in by_condition.items()}
 
@@ -248,7 +248,10 @@ def _without_shifts(model: Any, effects: Effects) -> Any:
 
 
 def _map_arrays(function: Callable[..., np.ndarray], *results: Any) -> Any:
-    """Apply a function across like results: arrays, None, or dicts and named tuples of those."""
+    """Map a function over results with one structure, like a tree map in JAX.
+
+    Each is an array, None, or a dict or named tuple of those.
+    """
     first = results[0]
     if isinstance(first, dict):
         return {key: _map_arrays(function, *(x[key] for x in results)) for key in first}

@@ -28,7 +28,7 @@ class Predictor(Coding):
         return self.read_trials("predictor", trials, needed)
 
     def draw(self, streams: Streams, n: int) -> np.ndarray:
-        """[J·n] independent values for a simulation: normal numbers, or groups by their shares."""
+        """Simulate [J·n] independent values: normal numbers, or groups in their proportions."""
         streams = streams.fork(f"predictor {self.column}")
         if self.groups:
             steps = np.cumsum(self.means[:-1])

@@ -43,7 +43,7 @@ class Conditions(NamedTuple):
     values: Values
 
     def by_row(self, trials: Trials) -> Values:
-        """[N, n] each."""
+        """Each parameter's value on each row, with shape [N, n]."""
         return {name: value[trials.owner, self.index] for name, value in self.values.items()}
 
 
@@ -54,26 +54,26 @@ class ShiftTable(NamedTuple):
         design: [N, S] the multiplier of each coordinate on each row.
         target: [S] the coordinate of theta to which the product is added.
         source: [S] its own index in theta, or −1 if it is fixed.
-        held: [S] its value if it is fixed.
+        fixed: [S] its value if it is fixed.
     """
 
     design: np.ndarray
     target: np.ndarray
     source: np.ndarray
-    held: np.ndarray
+    fixed: np.ndarray
 
     @classmethod
     def of(cls, space: Space, columns: Values, rows: int) -> Self:
-        """The table of the shifts that have these [N, k] columns."""
+        """Build the table from the [N, k] design columns of each shift."""
         starts = {p.name: at.start for p, at in space.free}
-        design, target, source, held = [np.empty((rows, 0))], [], [], []
+        design, target, source, fixed = [np.empty((rows, 0))], [], [], []
         for p in (p for p in space.parameters if p.shift_of):
             shifted = p.dimension // columns[p.name].shape[1]  # the coordinates of its target
             design.append(columns[p.name].repeat(shifted, axis=1))
             target += [starts[str(p.shift_of)] + i % shifted for i in range(p.dimension)]
             source += [starts[p.name] + i if p.name in starts else -1 for i in range(p.dimension)]
-            held += list(p.support.unconstrain(np.resize(space.fixed.get(p.name, 0.0), p.size)))
-        return cls(np.hstack(design), np.array(target, int), np.array(source, int), np.array(held))
+            fixed += list(p.support.unconstrain(np.resize(space.fixed.get(p.name, 0.0), p.size)))
+        return cls(np.hstack(design), np.array(target, int), np.array(source, int), np.array(fixed))
 
 
 class ConditionTable(NamedTuple):
@@ -117,9 +117,9 @@ def measure_codings(
     trials: Trials,
     outcomes: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """The codings of all columns named: those `known`, and the rest as in these trials.
+    """The coding of every named column. Those not already `known` are inferred from the trials.
 
-    No column may repeat one of the `outcomes`, which are arrays of the trials.
+    No column may duplicate one of the `outcomes`, which name arrays of the trials.
     """
     whole = [*known, *own_columns(trials)]
     terms = [term for each in depends_on.values() for term in expand("depends_on", each, whole)]
@@ -195,7 +195,8 @@ class Effects:
         cell = trials.owner
         for each in x.values():
             codes, distinct = pd.factorize(each @ np.arange(1, each.shape[1] + 1))
-            cell = pd.factorize(cell * len(distinct) + codes)[0]  # numbered as they first occur
+            # Conditions are numbered in order of first occurrence.
+            cell = pd.factorize(cell * len(distinct) + codes)[0]
         index = (cell - cell[trials.offsets[trials.owner]]).astype(np.int32)
         first = np.unique(cell, return_index=True)[1]
         coded = np.hstack([term.matrix(lambda c: x[c][first]) for _, term in self._terms])

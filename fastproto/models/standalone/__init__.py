@@ -277,7 +277,7 @@ class Standalone:
         population: Hyperparameters,
         mapped: tuple[str, str] | None = None,
     ) -> list[str]:
-        """What the covariates add to a subject's mean. `mapped` is a basis and its rows."""
+        """The covariates' term in a subject's mean. `mapped` is a basis and its rows."""
         (start,) = (at.start for x, at in self.space.free if x.name == p.name)
         affected, size = population.affected[:, start], self.size(p)
         if not len(columns := np.flatnonzero(affected)[1:]):

@@ -32,7 +32,8 @@ from fastproto.report.figures.labels import (
 )
 from fastproto.report.figures.layout import AutoFigure
 
-PAGE_WIDTH, PAGE_HEIGHT = 7.0, 9.0  # a journal's page. One of its two columns is about 3.4 wide.
+# The width of a journal's page, in inches. One column is about 3.4.
+PAGE_WIDTH, PAGE_HEIGHT = 7.0, 9.0
 SHARED_Y_GAP = 0.2  # between panels that share the y axis of the first
 COLOUR_BAR = 0.6  # the width of a colour bar with its labels
 _MIN_WIDTH, _MAX_WIDTH = 3.0, 40.0  # of the argument `width`
@@ -209,7 +210,7 @@ class Canvas(ABC):
         shown: bool = True,
         edges: np.ndarray | None = None,
     ) -> None:
-        """Put the labels down the y axis of a row's first panel: at 0, 1, …, or between `edges`."""
+        """Label the y axis of a row's first panel, at 0, 1, … or between the `edges`."""
         edges = np.arange(len(labels) + 1) - 0.5 if edges is None else edges
         count = len(labels) if shown and self.starts_row(axes) else 0
         axes.set_yticks(((edges[1:] + edges[:-1]) / 2)[:count], labels[:count], linespacing=1.1)

@@ -113,7 +113,7 @@ def plot_ranks(
 
 
 def _chains(canvas: Canvas, fit: Fit, subject: object, parameters: Names) -> tuple[str, Values]:
-    """A title, and [CHAINS, n] of each parameter."""
+    """Return a title, and the draws [CHAINS, n] of each parameter."""
     require_fit(fit)
     chained = has_chains(fit)
     if not (chained.any() if subject is None else chained[fit.trials.index(subject)]):

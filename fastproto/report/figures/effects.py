@@ -146,7 +146,7 @@ def _estimate(
         theta = (group @ fit.population.split(fit.posterior.hyper)[0])[None]
     else:
         theta = fit.posterior.theta[[_lone_subject(fit)]]
-    moves = condition * np.where(shifts.source < 0, shifts.held, theta[..., shifts.source])
+    moves = condition * np.where(shifts.source < 0, shifts.fixed, theta[..., shifts.source])
     theta = theta + moves @ np.eye(theta.shape[-1])[shifts.target]
     draws = model.report(trials.layout, model.space(trials.layout).constrain(theta))[name]
     return np.quantile(draws, [0.05, 0.5, 0.95])

@@ -25,7 +25,7 @@ from fastproto.report.figures.predictive import CurveBands, chosen_bands, draw_l
 
 _SHADES: dict[str, Any] = {"cmap": colormaps["cividis"], "vmin": 0, "vmax": 1}
 _RING: dict[str, Any] = {"markeredgewidth": 0.6, "markersize": 4, "alpha": 1}
-_THREE_COLUMN_WIDTH = 5.2  # inches of a figure
+_THREE_COLUMN_WIDTH = 5.2  # in inches
 _MAX_RESPONSES = len(style.OKABE_ITO)
 
 

@@ -15,7 +15,7 @@ _WIDTHS = (
 
 
 def text(value: object, longest: int = _MAX_TICK_LENGTH) -> str:
-    """A name on one line, cut in the middle if it is long."""
+    """Put a name on one line, with an ellipsis in the middle if it is too long."""
     line = "".join(character if character.isprintable() else " " for character in str(value))
     if len(line) > longest:
         line = f"{line[: longest // 2]}…{line[1 - (longest + 1) // 2 :]}"
@@ -23,7 +23,7 @@ def text(value: object, longest: int = _MAX_TICK_LENGTH) -> str:
 
 
 def wrapped(value: object, inches: float, max_lines: int = 4) -> str:
-    """`text` on lines of this length, broken between phrases or else words, where possible."""
+    """Wrap `text` to this length, preferring breaks between phrases to breaks between words."""
     longest = max(int(inches / CHARACTER_WIDTH), 4)
     words = re.compile(rf"[^_ ]{{1,{longest - 1}}}[_ ]?|[_ ]").findall
     phrases = [
@@ -48,7 +48,7 @@ def _fill_lines(words: list[str], inches: float) -> list[str]:
 
 
 def width_of(labels: Iterable[str]) -> float:
-    """The inches that the longest line of these labels takes."""
+    """The width of these labels' longest line, in inches."""
 
     def width(character: str) -> float:
         wide = east_asian_width(character) in "WF"
@@ -59,5 +59,5 @@ def width_of(labels: Iterable[str]) -> float:
 
 
 def height_of(label: str) -> float:
-    """The inches that a label's lines take."""
+    """The height of a label, in inches."""
     return LINE_HEIGHT * len(label.splitlines())

@@ -10,7 +10,7 @@ from fastproto.checks.predictive.curves import QUANTILES
 from fastproto.report.figures import style
 
 LEVELS = tuple(QUANTILES.values())
-MAX_POINTS = 400  # along one curve
+MAX_POINTS = 400  # the most points drawn for one curve
 _BINS = 128
 
 
@@ -23,7 +23,7 @@ def with_gaps(x: Any, rows: np.ndarray, series: np.ndarray | None) -> tuple[np.n
     """A curve's ``x[G]`` and ``rows[R, G]``, thinned, and with a gap between its series."""
     kept = spaced(len(x), MAX_POINTS)
     gaps = np.flatnonzero(np.diff(kept * 0 if series is None else series[kept])) + 1
-    if 2 * len(gaps) >= len(kept):  # most would be lone points, which a line does not show
+    if 2 * len(gaps) >= len(kept):  # most points would be isolated, and so invisible
         gaps = gaps[:0]
     both = np.insert(np.vstack([x, rows]).astype(float)[:, kept], gaps, np.nan, axis=1)
     return both[0], both[1:]
@@ -32,7 +32,7 @@ def with_gaps(x: Any, rows: np.ndarray, series: np.ndarray | None) -> tuple[np.n
 def boxes(
     axes: Axes, x: np.ndarray, quantiles: np.ndarray, colour: str, half: float
 ) -> dict[str, Any]:
-    """`bands` for separate points, reaching `half` to each side."""
+    """Draw `bands` for separate points, as boxes that extend `half` to each side."""
     edges = (x[:, None] + np.array([-half, half, np.nan])).ravel()
     return bands(axes, edges, np.repeat(quantiles, 3, axis=1), colour)
 
@@ -64,7 +64,7 @@ def intervals(axes: Axes, y: np.ndarray, low: np.ndarray, high: np.ndarray, **op
 
 
 def dots(axes: Axes, x: Any, y: Any, colour: str, **options: Any) -> Any:
-    """Points that grow smaller and fainter as they grow in number."""
+    """Draw points, which are smaller and fainter the more there are."""
     magnitude = np.log10(max(len(x), 1))
     props: dict[str, Any] = {
         "marker": "o",

@@ -1,4 +1,4 @@
-"""The studies that plan an experiment: design, and model recovery."""
+"""Figures of design analyses and of model recovery."""
 
 from typing import Any
 
@@ -27,10 +27,10 @@ _MEASURES = {
 }
 _RANGES = {"width": (0, np.inf), "correlation": (-1, 1), "power": (0, 1)}
 _SIZES = {"trials": "trials per subject"}
-_NARROW = 5  # inches, up to which the panels are stacked and so are lower
+_NARROW = 5  # up to this width in inches, panels are stacked and shorter
 _TICK = 0.3  # inches for each size along the x axis
 _MAX_PANELS = 9  # unless the parameters are named
-_DIGIT = 0.64 / 72  # the inches that a digit takes, for each point of its font's size
+_DIGIT = 0.64 / 72  # a digit's width in inches, per point of font size
 
 
 def plot_design(
@@ -111,7 +111,7 @@ def plot_design(
 
 
 def _left_out(by_name: dict[str, pd.DataFrame], shown: list[tuple[str, str]]) -> str:
-    """Such as "3 of 8 effects" or "1 of 5 parameters", if not all are drawn."""
+    """A phrase such as "3 of 8 effects" or "1 of 5 parameters", if not all are drawn."""
     if {measure for _, measure in shown} == {"power"}:
         effects = [name for name, rows in by_name.items() if rows["power"].notna().any()]
         return with_count("", shown, effects, "effects")

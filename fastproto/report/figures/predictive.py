@@ -30,9 +30,9 @@ from fastproto.report.figures.selection import (
     with_count,
 )
 
-NARROW_TICKS = 16  # names that fit under a panel. More get a whole row.
+NARROW_TICKS = 16  # the most tick labels under a panel; more need a whole row
 _MAX_PANELS = {"prior": 30, "posterior": sys.maxsize}  # unless the statistics are named
-_MAX_MARKED = 40  # points of a curve that get a marker each
+_MAX_MARKED = 40  # the most points of a curve that are drawn with markers
 _ROW_MARGIN, _PANEL_WIDTH = 0.5, 0.95  # the least inches, in a row of subsets
 
 
@@ -95,7 +95,7 @@ def _statistics_that_fit(found: list[CurveBands], most: int) -> list[str]:
 
 
 def chosen_bands(check: Predictive, subject: object) -> tuple[str, list[CurveBands]]:
-    """A title, and the group's bands or one subject's, wherever there are any."""
+    """Return a title, and the curves that have bands for the group or for one subject."""
     require_result("check", check, Predictive, "prior_predictive or posterior_predictive")
     curves, labels = list(check.curves.values()), [str(x) for x in check.subjects]
     by = f", by {' and '.join(curves[0].subset)}" if curves[0].subset else ""
@@ -130,7 +130,7 @@ def _has_points(drawn: CurveBands) -> bool:
 
 
 def subset_title(curve: Curve) -> str:
-    """Such as "easy, session 2", where a number would say nothing without its column; or ""."""
+    """A subset's label, such as "easy, session 2". Numbers are preceded by their column."""
     words = []
     for name, x in curve.subset.items():
         if not isinstance(x, str):

@@ -1,4 +1,4 @@
-"""Where a learner believed each category to lie, trial by trial.
+"""A learner's beliefs about the category centres, trial by trial.
 
 Any model gets this figure if its regressors include ``mean_<category>_<feature>`` and
 ``var_<category>_<feature>``, and optionally ``cov_<category>``.
@@ -31,8 +31,8 @@ from fastproto.report.figures.selection import (
 
 _DRAWS = 64
 _MAX_CATEGORIES = len(style.OKABE_ITO)
-_ELLIPSES = (0.1, 0.4, 1.0)  # how far through the series each is drawn
-_RADIUS, _HALF_WIDTH = 2.146, 1.645  # the SDs that hold 90% in two dimensions, and in one
+_ELLIPSES = (0.1, 0.4, 1.0)  # the fractions of the series at which beliefs are drawn
+_RADIUS, _HALF_WIDTH = 2.146, 1.645  # the radii of 90% regions in two dimensions and in one, in SDs
 
 
 def plot_prototypes(

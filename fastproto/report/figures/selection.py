@@ -1,4 +1,4 @@
-"""Choosing what a figure shows: whose draws, and which parameters."""
+"""Selecting the subjects and parameters that a figure shows."""
 
 from collections.abc import Collection, Sequence
 
@@ -29,7 +29,7 @@ def require_names(option: str, given: str | Sequence[str], offered: Collection[s
 
 
 def choose(offered: Collection[str], usual: Collection[str], parameters: Names) -> list[str]:
-    """The named `parameters` among those offered, or else the usual ones."""
+    """Validate the `parameters` that the user named, or else return the `usual` ones."""
     require_parameters(offered)
     return list(usual) if parameters is None else require_names("parameters", parameters, offered)
 
@@ -43,19 +43,19 @@ def at_most(most: int, names: Collection[str], parameters: Names) -> list[str]:
 
 
 def with_count(title: str, shown: Collection[object], every: Collection[object], noun: str) -> str:
-    """The title, with "3 of 5 parameters" or the like if some are left out."""
+    """Append a count such as "3 of 5 parameters" to the title, if some are left out."""
     some = f"{len(shown)} of {len(every)} {noun}" if len(shown) < len(every) else ""
     return ", ".join(filter(None, [title, some]))
 
 
 def every_subject(fit: Fit, parameters: Names) -> Values:
-    """[J, S] of each parameter."""
+    """The draws [J, S] of each selected parameter."""
     require_fit(fit)
     return {x: fit.draws[x] for x in choose(fit.draws, without_exponentials(fit), parameters)}
 
 
 def one_posterior(fit: Fit, subject: object, parameters: Names) -> tuple[str, Values]:
-    """A title, and [S] of each parameter: for a subject, the population or subject 1."""
+    """A title and the draws [S] of a subject. The default is the population or first subject."""
     require_fit(fit)
     shared = fit.posterior.population
     if subject is None and shared:

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from fastproto.checks.predictive.prior import MODEL, PriorPredictive
-from fastproto.checks.tables import set_aside
+from fastproto.checks.tables import rename_clashes
 from fastproto.models.view import fixed_statements
 from fastproto.report.figures.means import plot_prior_curves
 from fastproto.report.page import CHECKS, Section
@@ -51,4 +51,4 @@ def _priors(check: PriorPredictive) -> pd.DataFrame:
                 texts[p.name] = _ON_GRID
         columns[label or "prior"] = pd.Series(texts, dtype=str)
     table = pd.concat(columns, axis=1)
-    return set_aside(table, ["parameter"]).rename_axis("parameter").reset_index()
+    return rename_clashes(table, ["parameter"]).rename_axis("parameter").reset_index()

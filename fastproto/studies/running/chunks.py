@@ -28,7 +28,7 @@ class Finished(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """A piece of work, with all that a process on another machine needs to do it."""
+    """A chunk of replications, with everything that a remote worker needs to run it."""
 
     setup: Setup
     position: int
@@ -70,7 +70,7 @@ class Backlog:
 
     @property
     def seconds_left(self) -> float:
-        """A rough guess at the time that one worker would need."""
+        """A rough estimate of the time that one worker would need."""
         return self.left * self._seconds_each
 
     def take(self, workers: int) -> Chunk:
@@ -87,8 +87,8 @@ class Backlog:
         self.left -= stop - start
         return Chunk(self.setups[position], position, start, stop)
 
-    def learn(self, finished: Finished) -> None:
-        """Size later chunks by how long this one took."""
+    def record_time(self, finished: Finished) -> None:
+        """Update the estimated time per replication, which sets the size of later chunks."""
         count, position = len(finished.columns["error"]), finished.setup
         self._seconds_each = max(finished.seconds, 1e-6) / count
         fitting = int(_TARGET_SECONDS / self._seconds_each)

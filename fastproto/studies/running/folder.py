@@ -36,11 +36,11 @@ _SUMMARISED = {  # settings that are too long to quote, by a pattern for their d
 
 
 class OccupiedError(InputError):
-    """The folder is taken by something other than the study that was asked for."""
+    """The folder holds something other than the requested study."""
 
 
 class Folder:
-    """A path that holds a study, or is about to. Nothing is touched until a method is called."""
+    """The folder of a study. Constructing this object does not touch the disk."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike):
@@ -115,7 +115,7 @@ class Folder:
     def chunks(self) -> list[Path]:
         return sorted((self.path / _ROUNDS).glob("[0-9]*-[0-9]*.parquet"))
 
-    def reach(self) -> int:
+    def stored_n(self) -> int:
         """The smallest n that includes every stored replication."""
         last = {file.name.partition("-")[0]: file for file in self.chunks()}
         ends = [0]
@@ -130,7 +130,7 @@ class Folder:
                 table.put(int(columns["condition"][0]), int(columns["round"][0]), columns)
 
     def require_same(self, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
-        """Refuse to add to a study that had other settings or other code, and say which."""
+        """Raise an error that lists the differences if the stored settings or code differ."""
         parts = ["kind"] if stored["kind"] != wanted["kind"] else ["seed", "settings"]
         found = [x for key in parts for x in _differences(key, stored[key], wanted[key])]
         if not found and set(stored["columns"]) != set(wanted["columns"]):
@@ -152,7 +152,7 @@ class Folder:
 
 @contextmanager
 def _reading(file: Path) -> Iterator[RoundColumns]:
-    """A chunk's columns. One that is missing from it counts as damage too."""
+    """Read a chunk's columns. A missing column is reported as damage too."""
     try:
         with pq.ParquetFile(file, page_checksum_verification=True) as parquet:
             rows = parquet.read(use_threads=False)

@@ -53,7 +53,7 @@ def resume(
         new = [versions for versions in wanted["versions"] if versions not in stored["versions"]]
         record["versions"] = stored["versions"] + new
     # A smaller n returns the first replications, and must not hide the others from later readers.
-    updated = record | {"n": stored["n"]} if wanted["n"] < folder.reach() else record
+    updated = record | {"n": stored["n"]} if wanted["n"] < folder.stored_n() else record
     if updated != stored:
         folder.write_manifest(updated)
     return record

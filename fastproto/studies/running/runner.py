@@ -135,13 +135,13 @@ def _distribute(backlog: Backlog, running: Running) -> Results:
 
 
 def _with_progress(results: Results, backlog: Backlog, label: str, total: int) -> Results:
-    """Show progress, as a bar or else in the log, and size later chunks by the pace so far."""
+    """Show progress as a bar or in the log, and adapt the size of later chunks to the speed."""
     todo, done = backlog.left, 0
     bar = progress_bar(total, label, initial=total - todo, unit="rep")
     began, due = monotonic(), float(QUIET_SECONDS)
     with closing(results), bar:
         for finished in results:
-            backlog.learn(finished)
+            backlog.record_time(finished)
             bar.update(size := len(finished.columns["error"]))
             done, spent = done + size, monotonic() - began
             if bar.disable and spent >= due and done < todo:

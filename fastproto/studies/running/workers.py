@@ -21,16 +21,16 @@ from fastproto.studies.running.chunks import Backlog, Finished, run_chunk
 
 _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
 _WARM_UP_SECONDS = 0.05  # of work, before its measured speed is used
-_START_SECONDS = 1.0  # about what a helper takes to start, so shorter work starts none
+_START_SECONDS = 1.0  # about a worker's start-up time; shorter studies start none
 _FEW_WORKERS = 4
-_MOST_WORKERS = 512  # assumed of an executor whose size is not given
+_MOST_WORKERS = 512  # the default number of workers of an executor
 _CONNECT_SECONDS = 10
 
 type Results = Generator[Finished]
 
 
 class _InFlight:
-    """Chunks given to an executor, handed back in the order in which they finish."""
+    """The chunks submitted to an executor, which are yielded in order of completion."""
 
     def __init__(self, executor: Executor) -> None:
         self.executor = executor
@@ -95,10 +95,10 @@ def _executor_errors() -> Iterator[None]:
 
 
 def run_locally(backlog: Backlog, workers: int) -> Results:
-    """Work in this process and in others, which join once they have started.
+    """Run chunks in this process, and in worker processes as soon as they have started.
 
-    They are fresh interpreters that are sent the model by value, so a model may be defined in a
-    notebook, and a script needs no ``__main__`` guard.
+    Workers are fresh interpreters that receive the model by value. A model may therefore be defined
+    in a notebook, and a script needs no ``__main__`` guard.
     """
     with one_blas_thread:
         # The first chunk fills the cache of compiled code, from which the others then load.
@@ -121,7 +121,7 @@ def _run_with_helpers(backlog: Backlog, workers: int) -> Results:
     )
     flight = _InFlight(_PickledFirst(pool))
     try:
-        started = flight.executor.submit(len, backlog.setups)  # unpickling does their imports
+        started = flight.executor.submit(len, backlog.setups)  # unpickling triggers their imports
         while backlog.left and not started.done():
             yield run_chunk(backlog.take(workers))
         if backlog.left and started.exception():
@@ -144,7 +144,7 @@ def _run_with_helpers(backlog: Backlog, workers: int) -> Results:
 
 
 def run_on(executor: Executor, backlog: Backlog, workers: int | None) -> Results:
-    """Keep two chunks a worker in flight. The executor stays open, with nothing left queued."""
+    """Keep two chunks in flight per worker. The executor is left open, with an empty queue."""
     shares_memory = isinstance(executor, ThreadPoolExecutor)
     flight = _InFlight(executor if shares_memory else _PickledFirst(executor))
     most, allowed = 2 * (workers or _MOST_WORKERS), 4
@@ -152,14 +152,14 @@ def run_on(executor: Executor, backlog: Backlog, workers: int | None) -> Results
         while backlog.left or flight.futures:
             flight.fill(backlog, min(allowed, most), workers or 2)
             yield flight.next()
-            allowed += 2  # a slow start, while the first chunks show how large one should be
+            allowed += 2  # start slowly, until the first chunks have been timed
     finally:
         for future in flight.futures:
             future.cancel()
 
 
 def run_on_dask(address: str, backlog: Backlog, workers: int | None) -> Results:
-    """Run on a Dask scheduler, which gives a lost worker's chunks to another."""
+    """Run on a Dask scheduler, which reassigns the chunks of a worker that dies."""
     try:
         from distributed import Client
     except ImportError:
