@@ -1,4 +1,4 @@
-"""From the chains of any MCMC sampler to a `Posterior`, with checks of the draws that it keeps."""
+"""Converting any MCMC sampler's chains to a `Posterior`, with their convergence diagnostics."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -86,7 +86,7 @@ def _hamiltonian(divergences: int | None, energy: np.ndarray | None) -> dict[str
 def _diagnose(
     sampler: str, rows: Iterable[np.ndarray], run: dict[str, Any], nested: bool = False
 ) -> Diagnostics:
-    """The checks of P quantities, [J, S] each."""
+    """The diagnostics of P quantities, each with draws [J, S]."""
     x = np.stack(list(rows), axis=1)
     sets, quantities, draws = x.shape
     checks = chain_checks(x.reshape(-1, CHAINS, draws // CHAINS), nested=nested)

@@ -6,9 +6,9 @@ Student-t that is wider than what it found. It then mixes two moves: differentia
 independent proposal from a mixture, which leads from peak to peak. Nested R-hat compares the
 ensembles. Where the likelihood is rugged they share one wide search, and another one checks them.
 
-A run that fails its checks becomes the warm-up of one twice as long, unless even `MOST_THINNING`
-steps between kept draws would not be enough. The first run is short, so it is also followed by
-another if it passes with an ESS under a quarter of its draws.
+A run that fails its diagnostics becomes the warm-up of one twice as long, unless even a thinning of
+`MOST_THINNING` would not be enough. The first run is short, so it is also extended if it passes
+with an ESS below a quarter of its draws.
 """
 
 from typing import Any
@@ -37,7 +37,7 @@ _COMPONENTS = 6
 
 class _BatchedSampler(emcee.EnsembleSampler):
     def compute_log_prob(self, coords: np.ndarray) -> tuple[np.ndarray, None]:
-        """The batch as it comes. emcee's own method inspects each walker's value in Python."""
+        """Evaluate the batch directly. emcee's own method inspects each walker in Python."""
         return self.log_prob_fn(coords), None
 
 
@@ -52,7 +52,7 @@ class _Ensemble:
         self.fit_proposal(points)
 
     def fit_proposal(self, points: np.ndarray) -> None:
-        """Fit the independent proposal to ``points[n, d]``. It then stays as it is for a run."""
+        """Fit the independence proposal to ``points[n, d]``. It is then fixed for the run."""
         mixture = Proposal.fit_draws(points[None], _COMPONENTS, self.stream.fork("mixture"))
 
         def propose(walkers: np.ndarray, random: np.random.RandomState) -> tuple[Any, Any]:
@@ -94,7 +94,7 @@ def sample(
     walkers, per_chain = ensembles[0].walkers, draws // CHAINS
 
     def run(kept: int, thinning: int) -> np.ndarray:
-        """[CHAINS, walkers, kept, d]. Threads rejoin at each kept step, for Ctrl-C."""
+        """Sample [CHAINS, walkers, kept, d]. Threads join at each kept step, for Ctrl-C."""
 
         def advance(_: int) -> list[np.ndarray]:
             return thread_map(lambda one: one.advance(thinning), ensembles, workers=threads)
@@ -106,7 +106,7 @@ def sample(
     while True:
         for ensemble, points in zip(ensembles, theta, strict=True):
             ensemble.fit_proposal(points)
-        # Laid out walker by walker, an ensemble reads as one chain with its true autocorrelation.
+        # Concatenating the walkers gives one chain per ensemble, with its true autocorrelation.
         theta = run(-(-per_chain // walkers), thinning).reshape(CHAINS, -1, density.ndim)
         theta = theta[:, :per_chain]
         posterior = subject_posterior("emcee", model, trials.layout, theta, nested=True)

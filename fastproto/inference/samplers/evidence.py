@@ -1,4 +1,4 @@
-"""The log evidence behind any sampler's draws, by bridge sampling (Meng and Wong 1996).
+"""The log evidence from any sampler's draws, by bridge sampling (Meng and Wong 1996).
 
 A Student-t mixture is fitted to half of each chain, and bridged to the other half. Unlike plain
 importance sampling, that stays accurate where the mixture misses part of the posterior. The error

@@ -27,5 +27,5 @@ def weigh(
 
 
 def tempered(log_weights: np.ndarray, least_ess: float) -> np.ndarray:
-    """Normalised weights, flattened if need be to that ESS, so that a proposal can be fitted."""
+    """Normalised weights, tempered if necessary to reach this ESS, for fitting a proposal."""
     return weigh(log_weights, min(least_ess, log_weights.shape[1] / 4)).normalised

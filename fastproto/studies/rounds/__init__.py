@@ -26,7 +26,8 @@ from fastproto.models.parameters import Values
 from fastproto.models.simulation import draw_values, simulate_agents
 from fastproto.studies.rounds.fitted import FittedSubjects, subject_of
 
-type RoundColumns = dict[str, np.ndarray]  # [rounds] each: numbers, but for the text of "error"
+# Each column has shape [rounds]; all are numeric except "error".
+type RoundColumns = dict[str, np.ndarray]
 
 _PROBES = 4
 
@@ -47,7 +48,7 @@ class Setup(ABC):
     sampler: str
     draws: int
     fitted: FittedSubjects | None = None
-    seed: int = 0  # set by the runner, since a folder may hold it
+    seed: int = 0  # set by the runner, since it may come from the study's folder
 
     @abstractmethod
     def truths(self, rounds: np.ndarray) -> Values:

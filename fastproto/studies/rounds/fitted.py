@@ -24,7 +24,7 @@ from fastproto.models.population.structure import UNPOOLED, Structure
 from fastproto.models.simulation import task_for
 from fastproto.parallel import LOG
 
-_DRAWS = 500  # kept of each posterior, since every chunk of work carries them
+_DRAWS = 500  # draws kept of each posterior, since they are sent with every chunk
 
 
 def model_and_task(
@@ -48,13 +48,13 @@ def model_and_task(
 
 
 def subject_of(numbers: np.ndarray, subjects: int) -> np.ndarray:
-    """Whose turn each round or agent is. All come once a cycle, and a short run has a fair mix."""
+    """The subject of each replication. Each cycle visits all of them, in a well-mixed order."""
     step = next(x for x in count(round(0.618 * subjects)) if math.gcd(x, subjects) == 1)
     return numbers % subjects * step % subjects
 
 
 def fit_record(*fits: Fit) -> dict[str, Any] | None:
-    """What tells these fits of one set of trials from others."""
+    """A record that identifies these fits, which share one set of trials."""
     if not fits:
         return None
     draws = b"".join(_thinned(fit.posterior.theta, 1).astype("<f4").tobytes() for fit in fits)

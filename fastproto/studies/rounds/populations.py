@@ -36,7 +36,8 @@ type Effect = Mapping[str, Any] | Literal["from the prior"] | None
 class PopulationEstimation(Estimation):
     """One population per replication. Its parameters and its first subject's are recorded.
 
-    Subjects of one population are not independent, so one a round keeps ranks and errors honest.
+    Subjects of one population are not independent, so each replication records only one. That keeps
+    the ranks and the Monte Carlo errors valid.
 
     Attributes:
         structure: the pooling options, of both the simulation and the fit.

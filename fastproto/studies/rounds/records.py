@@ -1,4 +1,4 @@
-"""What a study records of its models and tasks, and what an earlier record means today."""
+"""Recording a study's models and tasks, and reading the records of earlier formats."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -46,6 +46,6 @@ def recorded_tasks(record: Mapping[str, Any]) -> list[Task]:
 
 
 def recorded_model(record: Mapping[str, Any], layout: Layout | None, stored_format: int) -> Model:
-    """The model that a record meant, whatever the defaults have become."""
+    """Rebuild a recorded model, with the defaults that applied when it was stored."""
     spec = {key: value for key, value in record.items() if key not in ("class", LAYOUT)}
     return model_from_spec(spec, layout=layout, stored_format=stored_format)

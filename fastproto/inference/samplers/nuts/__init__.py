@@ -1,9 +1,9 @@
 """NUTS for one subject or a whole population, on the model's own batched likelihood.
 
-A quick importance fit shows where the posterior lies, and NUTS runs in coordinates where it is
-roughly standard normal. A run that diverges is replaced by one with smaller steps. One that only
-mixes too slowly is thinned, and a further run makes up the draws. The last of `ATTEMPTS` is
-returned as it is, and so is the last that a `bounded` fit can afford.
+A pilot run of importance sampling locates the posterior, and NUTS runs in coordinates where that is
+roughly standard normal. A run with divergences is repeated with a smaller step size. A run that
+only mixes slowly is thinned, and a further run supplies the remaining draws. The last of
+`ATTEMPTS`, or the last within a `bounded` fit's budget, is returned even if it has not converged.
 """
 
 from collections.abc import Callable
@@ -32,7 +32,8 @@ _PILOT, _PILOT_DRAWS = Effort(warm_up=80, target_accept=0.8), 120
 # With fewer steps in all, some R-hat fails by chance. Over _MANY coordinates need twice as many.
 _LEAST_STEPS, _MANY = 2000, 60
 _MOST_THINNING = 16
-_GRADIENTS_PER_DRAW, _GRADIENTS_PER_STEP = 100, 256  # the most of a bounded fit, and of its runs
+# The budget of a bounded fit, and of each of its runs.
+_GRADIENTS_PER_DRAW, _GRADIENTS_PER_STEP = 100, 256
 
 
 def sample(
@@ -143,9 +144,9 @@ def _until_converged[Guide](
     draws: int,
     size: int,
 ) -> Posterior:
-    """Each attempt takes its coordinates from the guide, which is then the attempt before.
+    """Repeat runs until they converge. Each run is the guide for the next one's coordinates.
 
-    It keeps the `carried` draws of each of the guide's chains, and runs for the rest.
+    A run keeps the `carried` draws of each of the guide's chains, and samples the rest.
     """
     carried = slice(0)
     effort = _FIRST._replace(thinning=-(-_LEAST_STEPS * (2 if size > _MANY else 1) // draws))
@@ -171,7 +172,7 @@ def _budget(draws: int, bounded: bool) -> Budget:
 
 
 def _harder(effort: Effort, failed: Posterior) -> Effort:
-    """Smaller steps after a divergence, and as many more as the least ESS asks for."""
+    """The next run's settings: smaller steps after a divergence, more thinning for a low ESS."""
     least = failed.least_ess
     diverged = failed.diagnostics.divergences.any()
     if diverged:
@@ -187,6 +188,6 @@ def _by_chain(draws: np.ndarray) -> np.ndarray:
 
 
 def _threads(model: Model, trials: Trials, theta: np.ndarray, workers: int) -> int:
-    """How many chains to run at once, by the time of a gradient near ``theta[J, S, d]``."""
+    """How many chains to run in parallel, given the time of a gradient near ``theta[J, S, d]``."""
     gradient = partial(model.bind(trials).gradient(), theta[:, 0].copy())
     return threads_for(gradient, workers, copies=CHAINS)

@@ -1,6 +1,6 @@
 """The coordinates in which NUTS samples a population, and its density there.
 
-They are fitted by approximations that decide how fast the sampler mixes, never what it samples.
+The coordinates are fitted approximately. They affect mixing, but not the target distribution.
 """
 
 import numpy as np
@@ -21,7 +21,7 @@ _POINTS = 16  # draws of each subject, for each coordinate, at which the gradien
 
 
 def fit_transform(population: Population, theta: np.ndarray, sd: np.ndarray) -> Transform:
-    """For subjects near the draws ``theta[S, J, d]``, and population SDs near ``sd[G]``."""
+    """Fit the transform to the subjects' draws ``theta[S, J, d]`` and population SDs ``sd[G]``."""
     design, (prior_mean, prior_precision) = population.design, population.normal_approximation
     columns, d = design.shape[1], theta.shape[-1]
     curvature, slope = _quadratics(population, theta[:: max(len(theta) // (_POINTS * d), 1)])

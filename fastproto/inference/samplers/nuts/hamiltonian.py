@@ -22,7 +22,7 @@ _POLL_SECONDS = 0.1
 
 
 class Effort(NamedTuple):
-    """How hard one run tries."""
+    """The settings of one run."""
 
     warm_up: int
     target_accept: float
@@ -37,14 +37,14 @@ class Trace(NamedTuple):
 
 @dataclass
 class Budget:
-    """The gradients that a series of runs may take. Unlike a time, it ends alike on any machine."""
+    """A budget of gradient evaluations. Unlike a time limit, it is the same on every machine."""
 
     left: float = math.inf
     most_per_step: float = math.inf  # on average over a run
     per_step: float = 0.0  # in the last run, after its warm-up
 
     def allowance(self, steps: int) -> float:
-        """For a run of so many steps, which is refused if at the last one's pace it cannot end."""
+        """The gradients that a run may use. Raises if the last run's cost per step is too high."""
         if steps * self.per_step > self.left:
             raise OverBudgetError
         return min(self.left, steps * self.most_per_step)
@@ -74,7 +74,7 @@ def run_nuts(
         density = new_density()
         counters.append(gradients := itertools.count())
 
-        @np.errstate(all="ignore")  # early steps may go anywhere
+        @np.errstate(all="ignore")  # early steps may overflow
         def guarded(x: np.ndarray) -> tuple[float, np.ndarray]:
             try:
                 if next(gradients) >= allowed:
