@@ -78,6 +78,20 @@ def test_a_proposals_density_matches_scipy(d, df):
         assert_allclose(log_density, np.log(np.dot(shares, [x.pdf(drawn.T) for x in components])))
 
 
+@pytest.mark.parametrize("jumps", [False, True])
+def test_a_crank_nicolson_step_leaves_the_mixture_invariant(jumps):
+    def p_value(kernel):
+        moved, log_ratio = kernel.crank_nicolson(before, 0.6 * ones, jumps & (ones > 0), rng)
+        assert_allclose(log_ratio, kernel.log_density(before) - kernel.log_density(moved))
+        return stats.ks_2samp(moved[0], both.draw_independently(8000, rng)[0], axis=1).pvalue.min()
+
+    (_, share, centre, root), rng = random_mixture(3), np.random.default_rng(1)
+    both, ones = proposal.Proposal(share[None], centre[None], root[None]), np.ones((1, 1, 8000))
+    before = both.draw_independently(8000, rng)
+    assert p_value(both) > 1e-4
+    assert p_value(proposal.Proposal(both.share, both.centre, 2 * both.root)) < 1e-4
+
+
 def test_expectation_maximisation_matches_the_textbook():
     points, share, centre, root = random_mixture(3)
     weights, prior, covariance = np.arange(50) / 1225, np.diag([1.0, 2, 3]), root @ root.mT
@@ -171,6 +185,17 @@ def test_a_run_that_need_not_persist_gives_up_sooner(never_rugged):
         return sum(sizes)
 
     assert evaluations(False) < evaluations(True) / 3
+
+
+def test_a_subject_who_only_needs_more_points_is_not_given_up(never_rugged, monkeypatch):
+    def converged():
+        trials, streams = random_trials(0, counts=(1,) * 3), Streams.from_seed(1, 3)
+        return importance.sample(model, trials, streams, 1000, persist=False).converged
+
+    model = Surface(function=lambda x: -30.0 * (x.sum(-1) % 0.01 > 0.0004))  # 4% of any proposal
+    assert converged().all()
+    monkeypatch.setattr(importance, "_LEAST_EFFICIENCY", 0.1)
+    assert not converged().any()
 
 
 def test_rough_draws_keep_a_shape_where_the_weights_collapse(never_rugged, monkeypatch):

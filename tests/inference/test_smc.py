@@ -32,13 +32,32 @@ def test_a_narrow_posterior_far_from_the_prior():
     assert_allclose(fit.posterior.theta.std(axis=1), 0.01, rtol=0.1)
 
 
+def test_particles_jump_between_modes_of_unequal_width(monkeypatch):
+    def two_modes(x):
+        narrow, wide = (stats.norm.logpdf(x, *shape).sum(-1) for shape in ((0.5, 0.2), (-0.5, 0.5)))
+        return np.logaddexp(narrow, wide)
+
+    def error():
+        posterior = smc.sample(model, random_trials(0), Streams.from_seed(1, 1), 4000)
+        share = (posterior.theta.sum(axis=2) > 1).mean()
+        return abs(share - expected) if posterior.converged.all() else np.inf
+
+    model, variance = Surface(size=6, function=two_modes), np.array([0.2, 0.5]) ** 2
+    mass, shrunk = stats.norm.pdf(0.5, 0, np.sqrt(1 + variance)) ** 6, 6 / (1 + variance)
+    expected = mass @ stats.norm.sf(1, [0.5, -0.5] * shrunk, np.sqrt(variance * shrunk)) / sum(mass)
+    monkeypatch.setattr(smc, "MOST_THINNING", 12)
+    assert error() < 0.05
+    monkeypatch.setattr(smc, "_JUMPS", 0)
+    assert error() > 0.05
+
+
 def test_a_drift_that_all_groups_share_fails_the_checks(monkeypatch):
     def converged():
         return smc.sample(model, random_trials(0), Streams.from_seed(1, 1), 4000).converged.all()
 
-    def drifting(self, *given):
+    def drifting(self, *given, **options):
         centre[:] += 0.5
-        fit_kernel(self, *given)
+        fit_kernel(self, *given, **options)
         self.state = self.evaluate(self.state[:, 2:] + 0.5)
 
     centre, fit_kernel = np.zeros(2), smc._Particles.fit_kernel

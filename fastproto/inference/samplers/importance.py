@@ -13,8 +13,7 @@ A subject whose likelihood is rugged goes to the much wider `search` instead.
 Only the likelihood is the model's, and no data set's result depends on the others in the batch.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -40,10 +39,12 @@ _MOST_STAGES = 80
 _EFFECTIVE = 1 / 8  # the share of a stage's points that stay effective
 _LEAST_EFFECTIVE = 2 * _EFFECTIVE  # with less before the power is raised, a mixture takes over
 _MIXTURE_POINTS = 2048  # of a stage, once the proposal is a mixture
-_SIZES = (1, 2, 2, 4, 8, 16, 32)  # of the sample at each attempt, as multiples of the draws
-# Without `persist`: the retries after which a sample below the least ESS is given up, and the
-# stages, beside one for each of the first 8 coordinates, that may fail to raise the power.
-_SURE_RETRIES, _MOST_STALLS = 3, 2
+_SIZES = (1, 2, 2, 4, 8, 16, 32, 64, 128)  # of each attempt's sample, as multiples of the draws
+_LARGEST_SIZE, _LARGEST_SAMPLE = 32, 128_000  # the attempts end where both are reached
+# Without `persist`, a subject is left to MCMC if that is likely to be cheaper: if after so many
+# retries no sample had this ESS per point, or if annealing stalls in so many stages, plus one for
+# each of the first 8 coordinates.
+_SURE_RETRIES, _LEAST_EFFICIENCY, _MOST_STALLS = 3, 0.01, 2
 _COMPONENTS = 6
 _ROUGH_DRAWS = 128  # for each coordinate
 
@@ -127,7 +128,7 @@ def rough_draws(
 
     def explore(part: slice) -> np.ndarray:
         run = _Run(bound.take(part), streams[part], draws, persist=False)
-        for group in run.blocks(run.anneal(), lambda _: 2 * draws):
+        for group in run.blocks(run.anneal(), 2 * draws, 2 * draws):
             own = run.streams[group.subjects].fork("scout")
             drawn = run.draw(group, 2 * draws, own)
             weights = tempered(drawn.log_ratio + drawn.log_likelihood, draws / 4)
@@ -176,11 +177,14 @@ class _Run:
         self.target, self.streams, self.draws, self.persist = Target(bound), streams, draws, persist
         sets, self.d = bound.trials.n_subjects, bound.space.dimension
         self.stage_points = max(256 if self.d < 3 else 384, 64 * self.d) + 256 * (draws >= 4000)
+        self.mixture_points = max(self.stage_points, _MIXTURE_POINTS)
         self.kept = np.empty((sets, self.d, draws))
         self.power = np.zeros(sets)  # of the likelihood, from 0 at the prior to 1
         self.stalls = np.zeros(sets, int)  # stages that did not raise it
         self.ess, self.pareto_k, self.log_evidence, self.search_gap = np.full((4, sets), np.nan)
-        self.evidence_mcse = np.zeros(sets)
+        self.evidence_mcse, self.best_efficiency = np.zeros((2, sets))
+        most = max(_LARGEST_SIZE, _LARGEST_SAMPLE / draws)
+        self.sample_sizes = [size * draws for size in _SIZES if size <= most]
         self.rugged = is_rugged(bound.model, bound.trials)
 
     def theta(self) -> np.ndarray:
@@ -200,7 +204,7 @@ class _Run:
         smooth, finished = np.flatnonzero(~self.rugged), []
         groups = [_Group(smooth, self.target.prior.take(np.zeros(len(smooth), int)))]
         for stage in range(_MOST_STAGES + 1):
-            parts = self.blocks(groups, self._stage_size)
+            parts = self.blocks(groups, self.stage_points, self.mixture_points)
             groups = [moved for part in parts for moved in self._raise_power(part, stage)]
             done = (self.power == 1) | (stage == _MOST_STAGES)
             done |= (self.stalls > _MOST_STALLS + min(self.d, 8)) & (not self.persist)
@@ -210,14 +214,12 @@ class _Run:
                 break
         return finished
 
-    def _stage_size(self, components: int) -> int:
-        return self.stage_points if components == 1 else max(self.stage_points, _MIXTURE_POINTS)
-
     def _raise_power(self, group: _Group, stage: int) -> Iterator[_Group]:
         """One stage of annealing. Yields the data sets with their refitted proposals."""
         index, n, components = group.subjects, self.stage_points, group.proposal.share.shape[1]
         streams, before = self.streams[index].fork(f"move {stage}"), self.power[index]
-        points, log_ratio, log_likelihood = self.draw(group, self._stage_size(components), streams)
+        size = n if components == 1 else self.mixture_points
+        points, log_ratio, log_likelihood = self.draw(group, size, streams)
         reached = log_ratio + before[:, None] * log_likelihood
         remaining = (1 - before[:, None]) * log_likelihood
         weights, ess, _, increment = weigh(remaining, _EFFECTIVE * n, reached)
@@ -237,26 +239,24 @@ class _Run:
 
     def collect(self, groups: list[_Group]) -> None:
         """Draw the sample, and again from a better proposal for as long as it is poor."""
-        for attempt in range(len(_SIZES)):
-            parts = self.blocks(groups, partial(self._sample_size, attempt))
+        for attempt, n in enumerate(self.sample_sizes):
+            parts = self.blocks(groups, n, n)
             groups = [poor for part in parts for poor in self._attempt(part, attempt)]
-
-    def _sample_size(self, attempt: int, _: int = 1) -> int:
-        return _SIZES[attempt] * self.draws
 
     def _attempt(self, group: _Group, attempt: int) -> Iterator[_Group]:
         """Record one sample. Yields the data sets that need another, with a new proposal."""
-        index = group.subjects
+        index, n = group.subjects, self.sample_sizes[attempt]
         streams = self.streams[index].fork(f"sample {attempt}")
-        points, log_weights, log_likelihood = self.draw(group, self._sample_size(attempt), streams)
+        points, log_weights, log_likelihood = self.draw(group, n, streams)
         log_weights += log_likelihood
         self.record(index, points, log_weights, streams)
         poor = self.ess[index] <= max(self.draws / 2, MIN_ESS)
         poor |= self.pareto_k[index] >= MAX_PARETO_K
         poor &= self.power[index] == 1
+        self.best_efficiency[index] = np.maximum(self.best_efficiency[index], self.ess[index] / n)
         if not self.persist and attempt >= _SURE_RETRIES:
-            poor &= self.ess[index] > MIN_ESS
-        if poor.any() and attempt + 1 < len(_SIZES):
+            poor &= self.best_efficiency[index] > _LEAST_EFFICIENCY
+        if poor.any() and attempt + 1 < len(self.sample_sizes):
             weights, own = tempered(log_weights[poor], 40 * self.d), streams[poor].fork("mixture")
             yield _Group(index[poor], Proposal.fit_mixture(points[poor], weights, _COMPONENTS, own))
 
@@ -275,15 +275,19 @@ class _Run:
         """Resample ``points[J, d, n]`` into `kept`."""
         self.kept[index] = resample(streams.fork("resample").keys, points, weights, self.draws)
 
-    def blocks(self, groups: Iterable[_Group], size: Callable[[int], int]) -> Iterator[_Group]:
-        """The groups, joined by their number of components C and cut for ``size(C)`` points."""
+    def blocks(self, groups: Iterable[_Group], single: int, mixed: int) -> Iterator[_Group]:
+        """The groups, joined by their number of components and cut to fit in the cache.
+
+        `single` and `mixed` are the numbers of points to be drawn from one component or several.
+        """
         alike: dict[int, list[_Group]] = {}
         for group in groups:
             alike.setdefault(group.proposal.share.shape[1], []).append(group)
         for components, members in alike.items():
             subjects, proposals = zip(*members, strict=True)
             joined = _Group(np.concatenate(subjects), Proposal.concatenate(proposals))
-            for part in blocks(len(joined.subjects), size(components) * self.d, 2 * CACHE_CELLS):
+            cells = self.d * (single if components == 1 else mixed)
+            for part in blocks(len(joined.subjects), cells, 2 * CACHE_CELLS):
                 yield joined.take(part)
 
     def draw(self, group: _Group, n: int, streams: Streams) -> _Points:

@@ -130,14 +130,43 @@ class Proposal:
     ) -> np.ndarray:
         """Points ``[J, d, n]`` that are independent, as a Metropolis-Hastings step needs them."""
         sets, components, d = self.centre.shape
-        edges = self.share.cumsum(axis=1)[:, :-1, None]
-        chosen = (random.random((sets, 1, n)) > edges).sum(axis=1)
+        chosen = _categorical(self.share[..., None], random.random((sets, 1, n)))[:, 0]
         chosen += components * np.arange(sets)[:, None]
         centre, root = self.centre.reshape(-1, d)[chosen], self.root.reshape(-1, d, d)[chosen]
         df = _degrees_of_freedom(d)
         standard = random.standard_normal((sets, n, d))
         standard *= np.sqrt(df / random.chisquare(df, (sets, n, 1)))
         return np.asarray(centre + np.einsum("jnab,jnb->jna", root, standard)).mT
+
+    def crank_nicolson(
+        self, points: np.ndarray, size: np.ndarray, jumps: np.ndarray, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A step from ``points[J, d, n]`` that is reversible under this mixture (tpCN).
+
+        Each point is assigned to a component by its responsibilities, and takes a step of
+        ``size[J, 1, n]`` in that component's standardised coordinates. Where ``jumps[J, 1, n]`` is
+        true, it is mapped back through a component that is drawn by the shares.
+
+        Returns:
+            The new points, and [J, n] the log ratio of the density at the old ones to theirs.
+        """
+        d, (height, centre, whitener) = points.shape[1], self.components
+        white = whitener @ (points[:, None] - centre[..., None])
+        squared, df = np.einsum("jcan,jcan->jcn", white, white), _degrees_of_freedom(d)
+        chosen, logs = None, height[..., None] + _log_student(squared, d)
+        if height.shape[1] > 1:
+            chosen = _categorical(special.softmax(logs, axis=1), random.random(size.shape))
+            white = np.take_along_axis(white, chosen[:, None], axis=1)
+            squared = np.take_along_axis(squared, chosen, axis=1)
+            other = _categorical(self.share[..., None], random.random(size.shape))
+            chosen = np.where(jumps, other, chosen)
+        noise = random.standard_normal(points.shape)
+        noise *= size * np.sqrt((df + squared) / random.chisquare(df + d, size.shape))
+        noise += np.sqrt(1 - size**2) * white[:, 0]
+        moved = self.root @ noise[:, None] + centre[..., None]
+        if chosen is not None:
+            moved = np.take_along_axis(moved, chosen[:, None], axis=1)
+        return moved[:, 0], np.logaddexp.reduce(logs, axis=1) - self.log_density(moved[:, 0])
 
     def draw(self, n: int, streams: Streams) -> tuple[np.ndarray, np.ndarray]:
         """Points ``[J, d, n]`` and their log density ``[J, n]``.
@@ -165,6 +194,11 @@ def _degrees_of_freedom(d: int) -> int:
     With far fewer than d, the radii would vary so much more than a normal's that most were wasted.
     """
     return max(d, 6 - d % 2)
+
+
+def _categorical(probabilities: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+    """[J, 1, n] the category at each of ``uniforms[J, 1, n]``, for ``probabilities[J, C, n]``."""
+    return np.asarray((uniforms > probabilities.cumsum(axis=1)[:, :-1]).sum(axis=1, keepdims=True))
 
 
 def _log_mixture(points: np.ndarray, parts: Components) -> np.ndarray:

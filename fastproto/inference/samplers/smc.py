@@ -11,7 +11,8 @@
 A move is a Metropolis-Hastings step with the Student-t preconditioned Crank-Nicolson proposal
 (tpCN), which leaves a fitted Student-t invariant. With a step size of 1 it is an independence
 sampler, and with a small one a random walk. Each group's Student-t is fitted to the other groups,
-because one that is fitted to the particles that it moves holds them where they are.
+because one that is fitted to the particles that it moves holds them where they are. After the
+annealing it may be a mixture, which follows a curved ridge and lets particles jump between modes.
 
 No particle passes between groups, so nested R-hat can compare them. It cannot see a drift that they
 share, so the reported R-hat is at least that between a run and the one before.
@@ -46,7 +47,9 @@ _LEAST_WINDOWS, _MOST_WINDOWS = 4, 64  # of the warm-up, after each of which the
 # A stage or window ends when acceptance rate × step size² sums to so much, or after so many moves.
 _STAGE, _WINDOW = (0.7, 24), (2.0, 64)
 _ACCEPTANCE = 0.3
-_USUAL_EVALUATIONS = 100_000  # of the likelihood, which decide whether float32 repays compiling
+_COMPONENTS, _JUMPS = 6, 0.4  # of a mixture, and the share of its moves that may change component
+_MOST_FOR_EARLY_MIXTURE = 16  # coordinates; with more, a fit in each window would cost too much
+_USUAL_EVALUATIONS = 20_000  # for each coordinate; they decide whether float32 repays compiling
 _WANTED_ESS = 1600  # at which nested R-hat seldom fails by chance, even with many parameters
 _AUTOCORRELATION_TIME = 12  # of a normal posterior, times the squared step size
 _LOG_PRIOR, _LOG_LIKELIHOOD, _POINTS = 0, 1, slice(2, None)  # the rows of a state
@@ -75,10 +78,17 @@ class _Particles:
         terms = np.vstack(self.target.terms(np.hstack(list(points))[None]))
         return np.concatenate([terms.reshape(2, CHAINS, -1).swapaxes(0, 1), points], axis=1)
 
-    def fit_kernel(self, states: list[np.ndarray]) -> None:
-        points = np.concatenate(states[:: len(states) // 32 + 1], axis=2)[:, _POINTS]
-        others = [np.hstack(list(np.delete(points, group, axis=0))) for group in range(CHAINS)]
-        self.kernel = Proposal.concatenate([Proposal.fit_equally(x.T) for x in others])
+    def fit_kernel(self, states: list[np.ndarray], *, mixture: bool = False) -> None:
+        """Fit one Student-t, or a `mixture` if that predicts the held-out groups better."""
+        points = np.concatenate(states[:: len(states) // 64 + 1], axis=2)[:, _POINTS]
+        others = np.stack([np.hstack(list(np.delete(points, x, axis=0))) for x in range(CHAINS)])
+        equal = np.full(others[:, 0].shape, 1 / others.shape[2])
+        kernels = [Proposal.fit(others, equal)]
+        if mixture:
+            own = self.stream.fork("mixture").split(CHAINS)
+            kernels.append(Proposal.fit_mixture(others, equal, _COMPONENTS, own))
+            kernels.sort(key=lambda kernel: -kernel.log_density(points).mean())
+        self.kernel = kernels[0]
 
     def anneal(self) -> None:
         visited: list[np.ndarray] = []
@@ -107,7 +117,7 @@ class _Particles:
         while len(windows) < _MOST_WINDOWS:
             visited = self.mix(*_WINDOW)
             windows.append(visited[:: -(len(visited) // 4 + 1)])
-            self.fit_kernel(between(0.75, 1))
+            self.fit_kernel(between(0.5, 1), mixture=self.d <= _MOST_FOR_EARLY_MIXTURE)
             if len(windows) >= _LEAST_WINDOWS and RULES["r_hat"](
                 _r_hat_between(between(0.25, 0.5), between(0.75, 1))
             ):
@@ -125,21 +135,17 @@ class _Particles:
         return visited
 
     def move(self) -> float:
-        """One step of every particle. Returns the share that was accepted."""
-        d, df, random, each = self.d, max(self.d, 5), self.random, (CHAINS, 1, self.n)
-        centre, root = self.kernel.centre.mT, self.kernel.root[:, 0]
-        white = self.kernel.components.whitener[:, 0] @ (self.state[:, _POINTS] - centre)
-        before = df + np.square(white).sum(axis=1, keepdims=True)
-        noise = np.sqrt(before / random.chisquare(df + d, each)) * random.normal(size=white.shape)
+        """One step of every particle. Returns the share that was accepted, apart from jumps."""
+        random, each = self.random, (CHAINS, 1, self.n)
         size = np.minimum(self.step_size * random.uniform(0.4, 1.6, each), 1)
-        white = np.sqrt(1 - size**2) * white + size * noise
-        proposed = self.evaluate(centre + root @ white)
-        change = proposed - self.state
-        log_ratio = change[:, _LOG_PRIOR] + self.power * change[:, _LOG_LIKELIHOOD]
-        log_ratio += (df + d) / 2 * np.log((df + np.square(white).sum(axis=1)) / before[:, 0])
+        jumps = random.random(each) < (_JUMPS if self.kernel.share.shape[1] > 1 else 0)
+        points, log_ratio = self.kernel.crank_nicolson(self.state[:, _POINTS], size, jumps, random)
+        proposed = self.evaluate(points)
+        change = proposed[:, : _POINTS.start] - self.state[:, : _POINTS.start]
+        log_ratio += change[:, _LOG_PRIOR] + self.power * change[:, _LOG_LIKELIHOOD]
         accepted = -random.standard_exponential(each) < log_ratio[:, None]
         self.state = np.where(accepted, proposed, self.state)
-        return float(accepted.mean())
+        return float(accepted[~jumps].mean())
 
 
 def sample(
@@ -153,7 +159,7 @@ def sample(
 ) -> Posterior:
     """The posterior of one subject."""
     exact = model.bind(trials)
-    fast = exact.for_sampling(_USUAL_EVALUATIONS)
+    fast = exact.for_sampling(_USUAL_EVALUATIONS * exact.space.dimension)
     posterior = _sample(fast, streams, draws, workers, progress)
     if fast.fails_in_float32(posterior.theta).any():
         return _sample(exact, streams, draws, workers, progress)
@@ -176,11 +182,11 @@ def _sample(
             particles.move()
         return particles.state
 
+    particles.fit_kernel(before, mixture=True)
+    particles.mix(*_WINDOW)
     thinning = math.ceil(_WANTED_ESS / draws * _AUTOCORRELATION_TIME / particles.step_size**2)
     thinning = min(thinning, MOST_THINNING)
     while True:
-        particles.fit_kernel(before)
-        particles.mix(*_STAGE)
         states = thread_map(advance, range(kept), workers=1, progress=progress)
         # Laid out particle by particle, a group reads as one chain with its true autocorrelation.
         points = np.stack(states, axis=3)[:, _POINTS].reshape(CHAINS, particles.d, -1)
@@ -192,6 +198,8 @@ def _sample(
         if posterior.converged[0] or not worth_extending(ess, MOST_THINNING / thinning):
             return posterior
         before, thinning = states, math.ceil(thinning * np.clip(_WANTED_ESS / ess, 1.3, 2))
+        particles.fit_kernel(before, mixture=True)
+        particles.mix(*_STAGE)
 
 
 def _r_hat_between(first: list[np.ndarray], second: list[np.ndarray]) -> float:
