@@ -28,7 +28,7 @@ from fastproto.studies.plans import (
     in_scenario,
     read_length,
 )
-from fastproto.studies.rounds import Setup
+from fastproto.studies.rounds import Condition
 from fastproto.studies.running.runner import Running, run
 from fastproto.studies.study import Cell
 
@@ -143,7 +143,7 @@ def design(
         sampler=sampler,
         draws=draws,
     )
-    names, first = list(plan.metadata["prior_sd"]), plan.setups[0]
+    names, first = list(plan.metadata["prior_sd"]), plan.conditions[0]
     shifts = first.model.space(first.layout).shift_rows
     signed = set(shifts) if sizes == [1] else {f"pop_{name}_mean" for name in shifts}
     effects = [name for name in names if name in signed or name.startswith(_EFFECTS)]
@@ -161,9 +161,11 @@ def design(
     return Design(*run(plan, n, seed, running))
 
 
-def _split_by_sign_certainty(effects: list[str], setup: Setup) -> tuple[list[str], list[str]]:
+def _split_by_sign_certainty(
+    effects: list[str], condition: Condition
+) -> tuple[list[str], list[str]]:
     """The effects whose true sign is known, and those whose true values take either sign."""
-    truths = [setup.truths(np.array([i])) for i in range(_SIGN_DRAWS if effects else 0)]
+    truths = [condition.truths(np.array([i])) for i in range(_SIGN_DRAWS if effects else 0)]
     signs = {x: np.sign([each[x] for each in truths]) for x in effects}
     known_signs = [x for x in effects if abs(signs[x].mean()) >= INTERVAL]
     return known_signs, [x for x in effects if x not in known_signs and signs[x].any()]

@@ -78,13 +78,13 @@ class Estimates(Study):
             raise InputError(f"by must be a parameter's name, or a list of them; got {by!r}.")
         if bins is not None:
             require_count("bins", bins, most=1000)
-        setup = list(self.cells[0].labels)
+        varied = list(self.cells[0].labels)
         names = as_list(by)
         for name in names:
             require_choice(
-                "Each of by", name, dict.fromkeys([*self.grid, *self.true_names, *setup])
+                "Each of by", name, dict.fromkeys([*self.grid, *self.true_names, *varied])
             )
-        factors = {self.column_of(x): self._levels(x, bins) for x in names if x not in setup}
+        factors = {self.column_of(x): self._levels(x, bins) for x in names if x not in varied}
         parts = []
         for i, cell in enumerate(self.cells):
             groups, keys = Groups(np.zeros(cell.counts["rounds"], int), 1), pd.DataFrame(index=[0])

@@ -8,7 +8,7 @@ from fastproto.studies.design import Design
 from fastproto.studies.model_recovery import ModelRecovery
 from fastproto.studies.recovery import Recovery
 from fastproto.studies.running.folder import Folder
-from fastproto.studies.running.table import RoundTable
+from fastproto.studies.running.table import ReplicationTable
 from fastproto.studies.study import Study
 
 _RESULTS: dict[str, type[Study]] = {
@@ -39,6 +39,6 @@ def load_study(path: str | os.PathLike[str]) -> Study:
         raise InputError(f"{path} holds no study. Name a folder that a study was given as out.")
     if record["kind"] not in _RESULTS:
         raise InputError(f"{path} holds a study of kind {record['kind']!r}. Upgrade fastproto.")
-    table = RoundTable(record["columns"], len(record["conditions"]), record["n"])
+    table = ReplicationTable(record["columns"], len(record["conditions"]), record["n"])
     folder.read_into(table)
     return _RESULTS[record["kind"]](record, table)

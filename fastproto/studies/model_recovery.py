@@ -19,7 +19,7 @@ from fastproto.models.parameters import Values
 from fastproto.models.simulation import draw_values
 from fastproto.studies.estimates import mean_and_error
 from fastproto.studies.plans import in_scenario, scenario_label, variants
-from fastproto.studies.rounds import RoundColumns, Setup, true_columns
+from fastproto.studies.rounds import Condition, ReplicationColumns, true_columns
 from fastproto.studies.rounds.fitted import FittedSubjects, fit_record, model_and_task, subject_of
 from fastproto.studies.rounds.records import model_record, task_record
 from fastproto.studies.running.runner import Plan, Running, run
@@ -95,7 +95,7 @@ def recover_models(
             f"{'; '.join(f'{name}: {columns}' for name, columns in outcomes.items())}."
         )
     tasks, draws = variants(task, "scenario", "scenarios", scenarios), require_draws(draws)
-    setups = [
+    conditions = [
         Classification(
             labels={"scenario": scenario_label(each), "generating": name},
             model=model,
@@ -118,7 +118,7 @@ def recover_models(
     }
     in_use = {f"model {name!r}": model for name, model in candidates.items()}
     metadata = {"weights": _probabilities(list(fits.values()))} if len(fits) == len(models) else {}
-    plan = Plan("recover_models", setups, settings, in_use, metadata)
+    plan = Plan("recover_models", conditions, settings, in_use, metadata)
     return ModelRecovery(*run(plan, n, seed, running))
 
 
@@ -135,7 +135,7 @@ def _modelled_columns(model: Model, task: Task) -> str:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Classification(Setup):
+class Classification(Condition):
     """Replications in which one model generates the data and all the `candidates` are fitted."""
 
     candidates: Mapping[str, Model]
@@ -154,7 +154,7 @@ class Classification(Setup):
         own = self.model.report(self.layout, self.values(rounds, {}))
         return dict.fromkeys(names, np.full(len(rounds), np.nan)) | own
 
-    def measure(self, rounds: np.ndarray) -> RoundColumns:
+    def measure(self, rounds: np.ndarray) -> ReplicationColumns:
         trials = self.simulate(rounds, self.values(rounds, {}))
         columns = true_columns(self.truths(rounds))
         ess, converged = np.full(len(rounds), np.nan), np.ones(len(rounds), bool)

@@ -100,7 +100,7 @@ def estimation_plan(
     if pooling == "none":
         options["fitted"] = FittedSubjects.of(fit)
 
-    def setup(task: Task, asked: int | None, size: int) -> Estimation:
+    def condition(task: Task, asked: int | None, size: int) -> Estimation:
         labels: dict[str, Any] = {"scenario": scenario_label(task)}
         if kind == "design":
             labels |= {"blocks": task.blocks, "subjects": size, "trials": size * task.n_trials}
@@ -112,8 +112,10 @@ def estimation_plan(
             labels=labels, task=task, subjects=size, **population, **options
         )
 
-    setups = [setup(*each, size) for each in zip(tasks, lengths, strict=True) for size in sizes]
-    first, *others = setups
+    conditions = [
+        condition(*each, size) for each in zip(tasks, lengths, strict=True) for size in sizes
+    ]
+    first, *others = conditions
     if grid is not None:
         if kind != "design":  # the grid of a design is the single point given in params
             grid.require_vectors(model.space(layout).parameters)
@@ -139,7 +141,7 @@ def estimation_plan(
     reported = {
         x: sd for x, sd in prior_sd.items() if prior_sd.get(f"log_{x}", 0) <= _MOST_LOG_PRIOR_SD
     }
-    return Plan(kind, setups, settings, models, metadata={"prior_sd": reported})
+    return Plan(kind, conditions, settings, models, metadata={"prior_sd": reported})
 
 
 def _population_options(

@@ -13,7 +13,7 @@ import pandas as pd
 from fastproto.checks.wording import count
 from fastproto.display import HtmlView, View
 from fastproto.errors import require_count
-from fastproto.studies.running.table import RoundTable
+from fastproto.studies.running.table import ReplicationTable
 
 STATUSES = ("ok", "unconverged", "failed")
 
@@ -58,7 +58,7 @@ class Study(HtmlView, ABC):
         >>> study.verdict(), study.summary(), study.failures()
     """
 
-    def __init__(self, record: dict[str, Any], table: RoundTable) -> None:
+    def __init__(self, record: dict[str, Any], table: ReplicationTable) -> None:
         self._record, self._table = record, table
 
     @abstractmethod
@@ -162,8 +162,8 @@ class Study(HtmlView, ABC):
     def _rows(self, chosen: np.ndarray, most: int | None) -> pd.DataFrame:
         if most is not None:
             chosen = chosen & (chosen.cumsum(axis=1) <= require_count("most", most))
-        setup, number = np.nonzero(chosen)
-        labels = pd.DataFrame(self._record["conditions"]).take(setup)
+        condition, number = np.nonzero(chosen)
+        labels = pd.DataFrame(self._record["conditions"]).take(condition)
         numbers = {name: x[chosen] for name, x in self._table.numbers.items()}
         errors = pd.array(self._table.errors[chosen], dtype="str")
         codes = np.where(errors.isna(), numbers.pop("converged") != 1, 2)

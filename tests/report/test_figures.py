@@ -16,7 +16,7 @@ import fastproto as fp
 from fastproto.checks.crosscheck import Crosscheck
 from fastproto.report.figures import marks
 from fastproto.report.figures.labels import wrapped
-from fastproto.studies.running.table import RoundTable
+from fastproto.studies.running.table import ReplicationTable
 from tests.support.report_pages import assert_tidy, has_line, report
 
 MODEL, SHORT = fp.Prototype(priors="chapter"), fp.Task.kruschke(blocks=4)
@@ -188,7 +188,7 @@ def test_calibration_figures_keep_scenarios_apart(calibration):
 
 def test_a_figure_does_not_grow_with_the_replications(calibration):
     def points(copies):
-        table = RoundTable(calibration.record["columns"], 2, 100 * copies)
+        table = ReplicationTable(calibration.record["columns"], 2, 100 * copies)
         table.done[:] = True
         for name, x in table.numbers.items():
             x[:] = np.tile([cell.numbers[name] for cell in calibration.cells], copies)

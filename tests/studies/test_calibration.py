@@ -7,7 +7,7 @@ import fastproto as fp
 from fastproto.kernels.streams import Streams
 from fastproto.studies.bands import exit_probability, simultaneous_band
 from fastproto.studies.rounds.estimation import rank, thin
-from fastproto.studies.running.table import RoundTable
+from fastproto.studies.running.table import ReplicationTable
 from tests.support.wrong_models import IgnoresTrials, LearnsFromSchedule, NormalMean
 
 SCENARIOS = ["static", "contingent_shift", "drift"]
@@ -114,10 +114,10 @@ def test_uniform_ranks_leave_the_band_at_its_level(n):
 
 
 def test_the_verdict_holds_its_level_over_all_quantities_together():
-    # With 2 quantities in each of 5 setups, bands at 1% each would fail 10% of studies.
+    # With 2 quantities in each of 5 conditions, bands at 1% each would fail 10% of studies.
     record = fp.sbc(NormalMean(), n=1, seed=1).record
     record["conditions"] = [{"scenario": name} for name in "abcde"]
-    table = RoundTable(record["columns"], 5, 500)
+    table = ReplicationTable(record["columns"], 5, 500)
     table.done[:] = True
     random, alarms = np.random.default_rng(1), 0
     for _ in range(1500):

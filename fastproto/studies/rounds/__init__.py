@@ -1,8 +1,8 @@
 """What a study runs: conditions, each of which turns replication numbers into rows of results.
 
-A `Setup` is one condition, and a round is one replication. Its random numbers come from the seed
-and its number alone, so a row does not depend on which other replications were run with it. The
-conditions use common random numbers, which reduces the variance of comparisons between them.
+A round is one replication. Its random numbers come from the seed and its number alone, so a row
+does not depend on which other replications were run with it. The conditions use common random
+numbers, which reduces the variance of comparisons between them.
 """
 
 from abc import ABC, abstractmethod
@@ -27,13 +27,13 @@ from fastproto.models.simulation import draw_values, simulate_agents
 from fastproto.studies.rounds.fitted import FittedSubjects, subject_of
 
 # Each column has shape [rounds]; all are numeric except "error".
-type RoundColumns = dict[str, np.ndarray]
+type ReplicationColumns = dict[str, np.ndarray]
 
 _PROBES = 4
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Setup(ABC):
+class Condition(ABC):
     """One combination of what a study varies: a scenario, a design or a generating model.
 
     Attributes:
@@ -55,7 +55,7 @@ class Setup(ABC):
         """The true value of each parameter in these replications."""
 
     @abstractmethod
-    def measure(self, rounds: np.ndarray) -> RoundColumns:
+    def measure(self, rounds: np.ndarray) -> ReplicationColumns:
         """Simulate and fit. Gives the columns of `measures`, and ``true_<parameter>``."""
 
     @abstractmethod
@@ -101,11 +101,11 @@ class Setup(ABC):
         """The names of the numbers that `run` gives."""
         return [*true_columns(self.truths(np.arange(1))), *self.measures()]
 
-    def run(self, rounds: np.ndarray) -> RoundColumns:
+    def run(self, rounds: np.ndarray) -> ReplicationColumns:
         """A row for every replication. One that raises keeps its true values and the message."""
         return join([self._isolate(rounds[part]) for part in slices(len(rounds), self.batch)])
 
-    def _isolate(self, rounds: np.ndarray) -> RoundColumns:
+    def _isolate(self, rounds: np.ndarray) -> ReplicationColumns:
         try:
             return self.measure(rounds) | {"error": np.full(len(rounds), None)}
         except Exception as error:
@@ -131,9 +131,9 @@ class Setup(ABC):
         return True
 
 
-def true_columns(truths: Values) -> RoundColumns:
+def true_columns(truths: Values) -> ReplicationColumns:
     return {f"true_{name}": value for name, value in truths.items()}
 
 
-def join(parts: Sequence[RoundColumns]) -> RoundColumns:
+def join(parts: Sequence[ReplicationColumns]) -> ReplicationColumns:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -13,7 +13,7 @@ from fastproto.models.grid import Grid
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.models.simulation import read_given
-from fastproto.studies.rounds import RoundColumns, Setup, true_columns
+from fastproto.studies.rounds import Condition, ReplicationColumns, true_columns
 
 RANKED_DRAWS = 99
 LOG_LIKELIHOOD = "log_likelihood"
@@ -21,7 +21,7 @@ STATISTICS = ("mean", "sd", "q5", "q95")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Estimation(Setup):
+class Estimation(Condition):
     """Replications of one subject each.
 
     Attributes:
@@ -80,7 +80,7 @@ class Estimation(Setup):
             given = read_given(self.model, self.layout, grid[rounds], argument=grid.argument)
         return self.values(rounds, given)
 
-    def measure(self, rounds: np.ndarray) -> RoundColumns:
+    def measure(self, rounds: np.ndarray) -> ReplicationColumns:
         streams, values = self.streams(rounds), self._values(rounds)
         trials = self.simulate(rounds, values)
         fitted = self.fit_model.resolve(trials)
@@ -93,7 +93,7 @@ class Estimation(Setup):
             columns[f"rank_{LOG_LIKELIHOOD}"] = rank(scores[:, 0], scores[:, 1:], streams)
         return columns | {"ess": ess, "converged": posterior.converged}
 
-    def compare(self, true: Values, draws: Values, streams: Streams) -> RoundColumns:
+    def compare(self, true: Values, draws: Values, streams: Streams) -> ReplicationColumns:
         """The columns of each parameter, from ``true[J]`` and ``draws[J, S]``."""
         columns = true_columns(true)
         for name in self.prior_sd:

@@ -20,7 +20,7 @@ from fastproto.kernels.streams import Streams
 from fastproto.models.effects.covariates import design_for
 from fastproto.models.model import Model
 from fastproto.models.population import Hyperparameters
-from fastproto.models.population.structure import UNPOOLED, Structure
+from fastproto.models.population.structure import INDEPENDENT, UNPOOLED, Structure
 from fastproto.models.simulation import task_for
 from fastproto.parallel import LOG
 
@@ -144,9 +144,11 @@ def pooled_like(fit: Fit, asked: Structure, workers: int | None) -> Fit:
     """The fit, made again if it lacks the pooling or an option that was asked for."""
     options = (fit.structure if fit.pooling == asked.pooling else asked).options()
     options |= {name: value for name, value in asked.options().items() if value}
-    if Structure.read(**options) == fit.structure:
+    if (structure := Structure.read(**options)) == fit.structure:
         return fit
     LOG.info("Pooling the fit's subjects, to learn the population that they come from.")
+    if structure == INDEPENDENT and (group := fit.group_fit(workers=workers)) is not fit:
+        return group
     return fit_model(fit.model, fit.trials, **options, seed=fit.seed, workers=workers)
 
 

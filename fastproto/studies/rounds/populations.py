@@ -22,7 +22,7 @@ from fastproto.models.simulation import (
     two_groups,
     with_covariates,
 )
-from fastproto.studies.rounds import RoundColumns
+from fastproto.studies.rounds import ReplicationColumns
 from fastproto.studies.rounds.estimation import LOG_LIKELIHOOD, Estimation, rank
 from fastproto.studies.rounds.fitted import Cohort, FittedPopulation, subject_of
 
@@ -102,7 +102,7 @@ class PopulationEstimation(Estimation):
         own = self.model.report(self.layout, values)
         return {name: np.atleast_1d(x)[:1] for name, x in (shared | own).items()}
 
-    def measure(self, rounds: np.ndarray) -> RoundColumns:
+    def measure(self, rounds: np.ndarray) -> ReplicationColumns:
         stream, (_, values), size = self.streams(rounds), self._draw(rounds), self.subjects
         numbers = subject_of(rounds * size + np.arange(size), self.task.n_sequences)
         if self.cohort:

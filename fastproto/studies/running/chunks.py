@@ -13,7 +13,7 @@ import numpy as np
 
 import fastproto
 from fastproto.errors import InputError
-from fastproto.studies.rounds import RoundColumns, Setup
+from fastproto.studies.rounds import Condition, ReplicationColumns
 
 _TARGET_SECONDS = 0.5
 _LEAST_SECONDS = 0.05
@@ -21,16 +21,16 @@ _GROWTH = 8  # a chunk is at most this many times the size of one already timed
 
 
 class Finished(NamedTuple):
-    setup: int
+    condition: int
     start: int
-    columns: RoundColumns
+    columns: ReplicationColumns
     seconds: float
 
 
 class Chunk(NamedTuple):
     """A chunk of replications, with everything that a remote worker needs to run it."""
 
-    setup: Setup
+    condition: Condition
     position: int
     start: int
     stop: int
@@ -44,7 +44,7 @@ def run_chunk(chunk: Chunk) -> Finished:
             "Install the same version on every machine."
         )
     began = time.perf_counter()
-    columns = chunk.setup.run(np.arange(chunk.start, chunk.stop))
+    columns = chunk.condition.run(np.arange(chunk.start, chunk.stop))
     return Finished(chunk.position, chunk.start, columns, time.perf_counter() - began)
 
 
@@ -57,14 +57,14 @@ class Backlog:
 
     def __init__(
         self,
-        setups: Sequence[Setup],
+        conditions: Sequence[Condition],
         gaps: Iterable[tuple[int, int, int]],
         chunk_size: int | None,
     ) -> None:
-        self.setups = setups
+        self.conditions = conditions
         self._gaps = deque(gaps)
         self._fixed = chunk_size
-        self._sizes = [1] * len(setups)
+        self._sizes = [1] * len(conditions)
         self._seconds_each = _TARGET_SECONDS  # per replication, in the latest chunk
         self.left = sum(stop - start for _, start, stop in self._gaps)
 
@@ -85,11 +85,11 @@ class Backlog:
             self._gaps.appendleft((position, start + size, stop))
             stop = start + size
         self.left -= stop - start
-        return Chunk(self.setups[position], position, start, stop)
+        return Chunk(self.conditions[position], position, start, stop)
 
     def record_time(self, finished: Finished) -> None:
         """Update the estimated time per replication, which sets the size of later chunks."""
-        count, position = len(finished.columns["error"]), finished.setup
+        count, position = len(finished.columns["error"]), finished.condition
         self._seconds_each = max(finished.seconds, 1e-6) / count
         fitting = int(_TARGET_SECONDS / self._seconds_each)
         self._sizes[position] = max(min(fitting, max(count * _GROWTH, self._sizes[position])), 1)

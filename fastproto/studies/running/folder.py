@@ -17,9 +17,9 @@ from fastproto.errors import InputError
 from fastproto.files import MANIFEST, PARTIAL, REPORT, SUMMARY, atomic_path
 from fastproto.models.fingerprints import same_fingerprint
 from fastproto.models.specs import CLASS, IN_FORCE, NAME
-from fastproto.studies.rounds import RoundColumns
+from fastproto.studies.rounds import ReplicationColumns
 from fastproto.studies.rounds.records import LAYOUT
-from fastproto.studies.running.table import RoundTable
+from fastproto.studies.running.table import ReplicationTable
 
 FORMAT_KEY, FORMAT_VERSION = "fastproto_study_format", 3
 
@@ -102,12 +102,12 @@ class Folder:
         with atomic_path(self.path / MANIFEST) as scratch:
             scratch.write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
 
-    def write(self, setup: int, start: int, columns: RoundColumns) -> None:
+    def write(self, condition: int, start: int, columns: ReplicationColumns) -> None:
         count = len(columns["error"])
-        table = {"condition": np.full(count, setup), "round": np.arange(start, start + count)}
+        table = {"condition": np.full(count, condition), "round": np.arange(start, start + count)}
         table |= {name: x.astype(float) for name, x in columns.items() if name != "error"}
         table["error"] = pa.array(columns["error"], pa.string())
-        with atomic_path(self.path / _ROUNDS / f"{setup:04}-{start:09}.parquet") as scratch:
+        with atomic_path(self.path / _ROUNDS / f"{condition:04}-{start:09}.parquet") as scratch:
             pq.write_table(
                 pa.table(table), scratch, use_dictionary=["condition"], write_page_checksum=True
             )
@@ -124,7 +124,7 @@ class Folder:
                 ends.append(int(columns["round"][-1]) + 1)
         return max(ends)
 
-    def read_into(self, table: RoundTable) -> None:
+    def read_into(self, table: ReplicationTable) -> None:
         for file in self.chunks():
             with _reading(file) as columns:
                 table.put(int(columns["condition"][0]), int(columns["round"][0]), columns)
@@ -151,7 +151,7 @@ class Folder:
 
 
 @contextmanager
-def _reading(file: Path) -> Iterator[RoundColumns]:
+def _reading(file: Path) -> Iterator[ReplicationColumns]:
     """Read a chunk's columns. A missing column is reported as damage too."""
     try:
         with pq.ParquetFile(file, page_checksum_verification=True) as parquet:

@@ -16,7 +16,7 @@ from fastproto.models.model import Model
 from fastproto.models.registry import class_label
 from fastproto.models.simulation import simulate_agents
 from fastproto.models.specs import CLASS, is_spec
-from fastproto.studies.rounds import Setup
+from fastproto.studies.rounds import Condition
 from fastproto.studies.rounds.records import (
     LAYOUT,
     model_record,
@@ -25,19 +25,19 @@ from fastproto.studies.rounds.records import (
     task_record,
 )
 from fastproto.studies.running.folder import FORMAT_KEY
-from fastproto.studies.running.table import RoundTable
+from fastproto.studies.running.table import ReplicationTable
 
 _AGENTS = 4  # simulated for a fingerprint, unless the task has more sequences of its own
 _SIMULATED_AT = 0.25  # every unconstrained coordinate of those agents
 _REPEATED = 8  # replications that are rerun to check a model whose fingerprint is incomplete
 
 
-def study_fingerprint(model: Model, setups: Sequence[Setup]) -> Fingerprint:
+def study_fingerprint(model: Model, conditions: Sequence[Condition]) -> Fingerprint:
     """The model's log-likelihood of its own simulations, on the whole of each task in use.
 
     An error leaves a probe empty. The replications will raise the same error, and report it.
     """
-    tasks = list({id(setup.task): setup.task for setup in setups}.values())
+    tasks = list({id(condition.task): condition.task for condition in conditions}.values())
     found: dict[str, list[float | None]] = {}
     with suppress(Exception):  # the two probes that format 2 stored
         trials = _simulate(model, tasks[0], 1)
@@ -85,14 +85,14 @@ def migrated_settings(
     return dict(migrate(settings, wanted["settings"]))
 
 
-def reproduces_stored_results(setup: Setup, position: int, table: RoundTable) -> bool:
+def reproduces_stored_results(condition: Condition, position: int, table: ReplicationTable) -> bool:
     """Whether rerunning the first converged replications gives the stored results.
 
     The tolerance is wide enough for the Monte Carlo error of any sampler.
     """
     old = {name: x[position] for name, x in table.numbers.items()}
-    rounds = np.flatnonzero(old["converged"] == 1)[: min(setup.batch, _REPEATED)]
-    for name, new in setup.run(rounds).items() if len(rounds) else ():
+    rounds = np.flatnonzero(old["converged"] == 1)[: min(condition.batch, _REPEATED)]
+    for name, new in condition.run(rounds).items() if len(rounds) else ():
         statistic, _, parameter = name.partition("_")
         if statistic in ("true", "mean", "log"):
             error = old[f"sd_{parameter}"][rounds] if statistic == "mean" else statistic == "log"

@@ -10,11 +10,11 @@ import pandas as pd
 from fastproto.errors import InputError
 from fastproto.models.model import Model
 from fastproto.models.registry import is_built_in
-from fastproto.studies.rounds import Setup
+from fastproto.studies.rounds import Condition
 from fastproto.studies.running.chunks import Finished
 from fastproto.studies.running.folder import Folder
 from fastproto.studies.running.identity import migrated_settings, reproduces_stored_results
-from fastproto.studies.running.table import RoundTable
+from fastproto.studies.running.table import ReplicationTable
 
 
 def as_stored(data: dict[str, Any]) -> dict[str, Any]:
@@ -25,9 +25,9 @@ def as_stored(data: dict[str, Any]) -> dict[str, Any]:
 def resume(
     folder: Folder,
     models: Sequence[Model],
-    setups: Sequence[Setup],
+    conditions: Sequence[Condition],
     wanted: dict[str, Any],
-    table: RoundTable,
+    table: ReplicationTable,
     *,
     keep_seed: bool,
 ) -> dict[str, Any]:
@@ -44,8 +44,10 @@ def resume(
     folder.require_same(stored | {"settings": settings}, wanted | {"seed": seed})
     folder.read_into(table)
     if _has_users_code(models) and _probes(stored) != _probes(wanted):  # as in formats 1 and 2
-        seeded = (replace(setup, seed=seed) for setup in setups)
-        if not all(reproduces_stored_results(setup, i, table) for i, setup in enumerate(seeded)):
+        seeded = (replace(condition, seed=seed) for condition in conditions)
+        if not all(
+            reproduces_stored_results(condition, i, table) for i, condition in enumerate(seeded)
+        ):
             folder.refuse("its model now computes something else, as its first replications show")
     record = stored | {key: wanted[key] for key in ("n", "goals", "open_signs") if key in wanted}
     if not table.done.all():

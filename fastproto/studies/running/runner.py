@@ -14,12 +14,12 @@ from fastproto.inference.contents import current_versions
 from fastproto.kernels.streams import resolve_seed
 from fastproto.models.model import Model
 from fastproto.parallel import LOG, QUIET_SECONDS, progress_bar, worker_count
-from fastproto.studies.rounds import Setup
+from fastproto.studies.rounds import Condition
 from fastproto.studies.running.chunks import Backlog
 from fastproto.studies.running.folder import FORMAT_KEY, FORMAT_VERSION, Folder
 from fastproto.studies.running.identity import study_fingerprint
 from fastproto.studies.running.resuming import as_stored, replacing, resume
-from fastproto.studies.running.table import RoundTable
+from fastproto.studies.running.table import ReplicationTable
 from fastproto.studies.running.workers import Results, run_locally, run_on, run_on_dask
 
 
@@ -27,7 +27,7 @@ class Plan(NamedTuple):
     """A study, ready to run."""
 
     kind: str  # the name of the function that runs it
-    setups: Sequence[Setup]
+    conditions: Sequence[Condition]
     settings: dict[str, Any]  # everything but the seed that determines the results
     models: Mapping[str, Model]  # each one that generates or is fitted, by its name in messages
     metadata: dict[str, Any]  # stored values that only the summaries use
@@ -57,18 +57,18 @@ class Running(TypedDict, total=False):
 
 def run(
     plan: Plan, n: int, seed: int | None, running: Running
-) -> tuple[dict[str, Any], RoundTable]:
+) -> tuple[dict[str, Any], ReplicationTable]:
     """Run n replications of each condition, and return the study's record and results."""
     _validate_options(plan, running)
-    columns = plan.setups[0].columns()
-    n = require_count("n", n, most=limits.STUDY_NUMBERS // len(columns) // len(plan.setups))
+    columns = plan.conditions[0].columns()
+    n = require_count("n", n, most=limits.STUDY_NUMBERS // len(columns) // len(plan.conditions))
     record: dict[str, Any] = {
         FORMAT_KEY: FORMAT_VERSION,
         "kind": plan.kind,
         "n": n,
         "seed": resolve_seed(seed),
         "settings": plan.settings,
-        "conditions": [setup.labels for setup in plan.setups],
+        "conditions": [condition.labels for condition in plan.conditions],
         "columns": columns,
         "versions": [current_versions()],
         **plan.metadata,
@@ -76,16 +76,16 @@ def run(
     folder = None if (out := running.get("out")) is None else Folder(out)
     if folder:
         record["fingerprints"] = {
-            name: study_fingerprint(model, plan.setups) for name, model in plan.models.items()
+            name: study_fingerprint(model, plan.conditions) for name, model in plan.models.items()
         }
-    record, table = as_stored(record), RoundTable(columns, len(plan.setups), n)
+    record, table = as_stored(record), ReplicationTable(columns, len(plan.conditions), n)
     with folder.writing() if folder else nullcontext():
         replaces = folder is not None and running.get("overwrite") and bool(folder.chunks())
         if folder and not replaces:
             models = list(plan.models.values())
-            record = resume(folder, models, plan.setups, record, table, keep_seed=seed is None)
-        setups = [replace(setup, seed=record["seed"]) for setup in plan.setups]
-        backlog = Backlog(setups, table.gaps(), running.get("chunk_size"))
+            record = resume(folder, models, plan.conditions, record, table, keep_seed=seed is None)
+        conditions = [replace(condition, seed=record["seed"]) for condition in plan.conditions]
+        backlog = Backlog(conditions, table.gaps(), running.get("chunk_size"))
         if backlog.left:
             _announce(plan, backlog.left)
             results = _with_progress(
@@ -93,10 +93,10 @@ def run(
             )
             with closing(results):
                 ready = replacing(folder, record, results) if folder and replaces else results
-                for setup, start, found, _ in ready:
+                for condition, start, found, _ in ready:
                     if folder:
-                        folder.write(setup, start, found)
-                    table.put(setup, start, found)
+                        folder.write(condition, start, found)
+                    table.put(condition, start, found)
     return record, table
 
 

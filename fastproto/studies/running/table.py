@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fastproto.studies.rounds import RoundColumns
+from fastproto.studies.rounds import ReplicationColumns
 
 
-class RoundTable:
+class ReplicationTable:
     """Storage for n replications of each condition, filled in any order.
 
     Attributes:
@@ -16,15 +16,15 @@ class RoundTable:
         done: [conditions, n] which replications have been run.
     """
 
-    def __init__(self, columns: Sequence[str], setups: int, n: int) -> None:
-        self.numbers = {name: np.zeros((setups, n)) for name in columns}
-        self.errors = np.full((setups, n), None)
-        self.done = np.zeros((setups, n), bool)
+    def __init__(self, columns: Sequence[str], conditions: int, n: int) -> None:
+        self.numbers = {name: np.zeros((conditions, n)) for name in columns}
+        self.errors = np.full((conditions, n), None)
+        self.done = np.zeros((conditions, n), bool)
 
-    def put(self, setup: int, start: int, columns: RoundColumns) -> None:
+    def put(self, condition: int, start: int, columns: ReplicationColumns) -> None:
         """Store the replications from `start` on. Any past n are left out."""
         count = max(min(len(columns["error"]), self.done.shape[1] - start), 0)
-        at = setup, slice(start, start + count)
+        at = condition, slice(start, start + count)
         for name, array in self.numbers.items():
             array[at] = columns[name][:count]
         self.errors[at] = columns["error"][:count]
@@ -32,7 +32,7 @@ class RoundTable:
 
     def gaps(self) -> Iterator[tuple[int, int, int]]:
         """The condition, start and stop of each contiguous range that has not been run."""
-        for setup, done in enumerate(self.done):
+        for condition, done in enumerate(self.done):
             edges = np.flatnonzero(np.diff(done, prepend=True, append=True))
             for start, stop in edges.reshape(-1, 2).tolist():
-                yield setup, start, stop
+                yield condition, start, stop

@@ -121,7 +121,9 @@ def _run_with_helpers(backlog: Backlog, workers: int) -> Results:
     )
     flight = _InFlight(_PickledFirst(pool))
     try:
-        started = flight.executor.submit(len, backlog.setups)  # unpickling triggers their imports
+        started = flight.executor.submit(
+            len, backlog.conditions
+        )  # unpickling triggers their imports
         while backlog.left and not started.done():
             yield run_chunk(backlog.take(workers))
         if backlog.left and started.exception():
