@@ -179,7 +179,7 @@ class Trials(HtmlView):
 
     @property
     def reward(self) -> np.ndarray:
-        """[N] what a learner's `after_response` gets: `payoff` if there is one, or `verdict`."""
+        """[N] the reward for `after_response`, which is `payoff` if present, or else `verdict`."""
         return self.verdict if self.payoff is None else self.payoff
 
     @property

@@ -119,7 +119,7 @@ class Calibration(Estimates):
 
     @property
     def quantities(self) -> list[str]:
-        """The ranked quantities: the parameters, then ``log_likelihood``."""
+        """The ranked quantities, which are the parameters and then ``log_likelihood``."""
         return [*self.parameters, LOG_LIKELIHOOD]
 
     @property

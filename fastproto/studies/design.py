@@ -215,7 +215,7 @@ class Design(Estimates):
 
     @property
     def length(self) -> str:
-        """The unit of a subject's task length: ``"blocks"`` or ``"trials"``."""
+        """The unit of a subject's task length, ``"blocks"`` or ``"trials"``."""
         return str(self._record.get("length", "blocks"))
 
     @property
@@ -253,10 +253,8 @@ class Design(Estimates):
     def smallest(self, effect: str | None = None) -> dict[str, Any] | None:
         """The first row of `designs` that meets every goal, or has the power for one `effect`.
 
-            study.smallest("effect_log_r_group_B_vs_A")["subjects"]
-
-        With an `effect`, ``meets`` and ``clearly`` are of its power alone. The result is None if
-        no design tried is enough.
+        With an `effect`, such as ``"effect_log_r_group_B_vs_A"``, ``meets`` and ``clearly`` refer
+        to its power alone. The result is None if none of the designs is sufficient.
         """
         if effect is None:
             return self.smallest_meeting(self._record["goals"])

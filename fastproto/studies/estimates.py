@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fastproto.checks.contraction import LEAST_CONTRACTION
+from fastproto.checks.wording import and_list
 from fastproto.errors import InputError, as_list, require_choice, require_count
 from fastproto.models.grid import Grid
 from fastproto.models.parameters import EFFECT_PREFIX
@@ -236,7 +237,7 @@ class Estimates(Study):
             for name, value in best.items()
             if value < LEAST_CONTRACTION and f"log_{name}" not in best
         ]
-        return [f"Mostly prior, so little is learnt about: {', '.join(weak)}."] if weak else []
+        return [f"The posterior is mostly prior for {and_list(weak)}."] if weak else []
 
 
 def is_population_row(parameter: str) -> bool:

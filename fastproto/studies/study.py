@@ -71,7 +71,7 @@ class Study(HtmlView, ABC):
 
     @property
     def record(self) -> dict[str, Any]:
-        """Everything needed to repeat the study: kind, n, seed, settings and versions."""
+        """The kind, n, seed, settings and versions, which suffice to repeat the study."""
         return copy.deepcopy(self._record)
 
     @property

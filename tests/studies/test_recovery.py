@@ -27,7 +27,7 @@ def test_recovery_under_the_prior_matches_quadrature(scenario):
     assert study.rounds()["ess"].min() >= 1000
     assert study.failures().empty
     assert "log_r is recovered well" in study.verdict()
-    assert "little is learnt about: log_q" in study.verdict()
+    assert "mostly prior for log_q" in study.verdict()
 
 
 @pytest.fixture(scope="module")

@@ -27,7 +27,7 @@ class Score(HtmlView, ABC):
 
     @property
     def elpd(self) -> float:
-        """The expected log predictive density: the sum of the scores of all trials and subjects."""
+        """The expected log predictive density, summed over all trials and subjects."""
         return float(self.pointwise.sum())
 
     @property

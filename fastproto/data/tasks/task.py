@@ -289,7 +289,7 @@ class Task:
     def on_scale(self, layout: Layout) -> "Task":
         """The same stimuli and rewards on the scales of another layout.
 
-            Use it to simulate with parameter values that were fitted to other trials.
+        Use it to simulate with parameter values that were fitted to other trials.
 
         Args:
             layout: the ``layout`` of those trials.
@@ -356,7 +356,7 @@ class Task:
 
     @property
     def streaks(self) -> np.ndarray | None:
-        """[T] the streak that shifts the labels on each trial (inf: never), or None if none can."""
+        """[T] the streak that would rotate the labels, or inf. None if no trial rotates them."""
         return self._timeline.streaks
 
     def spec(self) -> dict[str, Any]:

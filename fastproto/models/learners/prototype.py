@@ -61,12 +61,12 @@ class Prototype(StepLearner):
 
     Note:
         `trajectory` and `regressors` give the beliefs after the drift and before the feedback. In
-            your units, these are ``mean_<category>_<feature>``, ``var_<category>_<feature>`` and
-            ``error_<feature>``, the stimulus minus the feedback category's mean. On the model's
-            scale, ``prediction_error`` is the attention-weighted length of that error, and
-            ``uncertainty`` and ``gain`` are the mean diagonals of that category's S and Kalman
-            gain. The 2×2 filter adds ``cov_<category>`` and ``gain_<feature>_<feature>``. Columns
-            about the feedback category are empty on a trial without feedback.
+        your units, these are ``mean_<category>_<feature>``, ``var_<category>_<feature>`` and
+        ``error_<feature>``, the stimulus minus the feedback category's mean. On the model's
+        scale, ``prediction_error`` is the attention-weighted length of that error, and
+        ``uncertainty`` and ``gain`` are the mean diagonals of that category's S and Kalman
+        gain. The 2×2 filter adds ``cov_<category>`` and ``gain_<feature>_<feature>``. Columns
+        about the feedback category are empty on a trial without feedback.
 
     Examples:
         >>> fp.Prototype(attention=True, lapse=True)
