@@ -276,7 +276,8 @@ def _identity(model: Model, trials: Trials, structure: Structure) -> str:
     It does not depend on the units of the trials. A model is identified by its likelihood at fixed
     points, which covers both its options and its source code.
     """
-    space, few = model.space(trials.layout), trials.take(slice(_PROBES))
+    space = model.space(trials.layout)
+    few = trials.take(slice(_PROBES)) if trials.n_subjects > _PROBES else trials
     points = np.tile(space.prior_points[:_PROBES], (few.n_subjects, 1, 1))
     values = np.nan_to_num(model.bind(few).checked_likelihood(points), neginf=0)
     numbers = [

@@ -167,6 +167,11 @@ class Model(ModelView, ABC):
         """The relative cost of scoring these trials once, where an ordinary trial costs 1."""
         return len(trials)
 
+    @property
+    def _is_smooth(self) -> bool:
+        """Whether the likelihood is known to have no jumps or chaos, for any trials."""
+        return False
+
     def _float32_break_even(self, layout: Layout) -> float:
         """The work, in units of `cost`, that repays compiling a float32 kernel, if there is one."""
         return math.inf

@@ -92,7 +92,7 @@ class Diagnostics:
     def passed(self) -> np.ndarray:
         """[J, P] whether every check that applies is met."""
         passed = np.zeros(self.ess.shape, bool)
-        for sampler, checks in CHECKS.items():
-            rows = self.sampler == sampler
+        for sampler in CHECKS.keys() & set(self.sampler):
+            rows, checks = self.sampler == sampler, CHECKS[sampler]
             passed[rows] = np.all([RULES[name](getattr(self, name)[rows]) for name in checks], 0)
         return passed

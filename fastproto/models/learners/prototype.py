@@ -237,6 +237,13 @@ class Prototype(StepLearner):
     def has_shortcuts(self) -> bool:
         return not (self.is_full or self.depends_on) and self.keeps_steps_of(Prototype)
 
+    @property
+    def _is_smooth(self) -> bool:
+        return self.has_shortcuts and not self.temperature  # a low one makes choices a step
+
+    def cost(self, trials: Trials) -> float:
+        return len(trials) if self.has_shortcuts else super().cost(trials)
+
     def _float32_break_even(self, layout: Layout) -> float:
         if self.keeps_steps_of(Prototype) and not getattr(config, "DISABLE_JIT", False):
             return BUILT_IN_BREAK_EVEN  # without reading the steps, which a shortcut never needs

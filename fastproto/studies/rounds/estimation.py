@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fastproto.blocks import CACHE_CELLS, blocks
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.inference.posterior import Posterior, reported
@@ -13,7 +14,7 @@ from fastproto.models.grid import Grid
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.models.simulation import read_given
-from fastproto.studies.rounds import Condition, ReplicationColumns, true_columns
+from fastproto.studies.rounds import Condition, ReplicationColumns, join, true_columns
 
 RANKED_DRAWS = 99
 LOG_LIKELIHOOD = "log_likelihood"
@@ -86,8 +87,13 @@ class Estimation(Condition):
         fitted = self.fit_model.resolve(trials)
         posterior = self.fit(fitted, trials, rounds)
         ess = posterior.diagnostics.ess.min(axis=1)
-        true, draws = dict(trials.truth or {}), reported(fitted, trials.layout, posterior.theta)
-        columns = self.compare(true, draws, streams)
+
+        def compared(part: slice) -> ReplicationColumns:
+            true = {name: x[part] for name, x in (trials.truth or {}).items()}
+            draws = reported(fitted, trials.layout, posterior.theta[part])
+            return self.compare(true, draws, streams[part])
+
+        columns = join([compared(x) for x in blocks(len(rounds), self.draws, CACHE_CELLS // 2)])
         if self.ranked:
             scores = self.scores(trials, values, fitted, posterior)
             columns[f"rank_{LOG_LIKELIHOOD}"] = rank(scores[:, 0], scores[:, 1:], streams)
@@ -129,7 +135,7 @@ def _statistics(draws: np.ndarray) -> tuple[np.ndarray, ...]:
     x[:, outside:].partition(-outside)
     mean, low, high = x.mean(axis=1), x[:, outside - 1].copy(), x[:, -outside].copy()
     x -= mean[:, None]
-    return mean, np.sqrt(np.square(x, out=x).sum(axis=1) / (count - 1)), low, high
+    return mean, np.sqrt(np.vecdot(x, x) / (count - 1)), low, high
 
 
 def thin(draws: np.ndarray) -> np.ndarray:

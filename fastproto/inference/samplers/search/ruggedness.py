@@ -21,6 +21,8 @@ _LARGEST_SMOOTH = 0.1  # roughness
 
 def is_rugged(model: Model, trials: Trials) -> np.ndarray:
     """[J] whether each subject's likelihood is rugged. No random numbers are used."""
+    if model._is_smooth:
+        return np.zeros(trials.n_subjects, bool)
     lines = _lines(model.space(trials.layout))
     suspects, theta = np.arange(trials.n_subjects), np.tile(lines, (trials.n_subjects, 1, 1, 1))
     for _ in range(_REFINEMENTS + 1 + (lines.shape[-1] > _FEW_COORDINATES)):
