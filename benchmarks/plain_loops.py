@@ -209,35 +209,28 @@ def delta(stimuli, stimulus, feedback, response, values):
 
 @jit
 def alcove(stimuli, stimulus, feedback, response, values):
-    out, weight, activation = (
-        np.empty(values.shape[1]),
-        np.empty((len(stimuli), 2)),
-        np.empty(len(stimuli)),
-    )
+    """Of two outputs, the second is the negative of the first."""
+    out, (weight, activation) = np.empty(values.shape[1]), np.empty((2, len(stimuli)))
     for i in range(len(out)):
         c, phi, rate = math.exp(values[0, i]), math.exp(values[1, i]), math.exp(values[2, i])
-        step, known, total, product = c * math.exp(values[3, i]), 0, 0.0, 1.0
+        step, known, total, product = 2 * c * math.exp(values[3, i]), 0, 0.0, 1.0
         weight[:], alpha, beta = 0.0, 0.5, 0.5
         for t in range(len(stimulus)):
-            s, first, second, target = stimulus[t], 0.0, 0.0, 1.0 - 2 * feedback[t]
+            s, output, target = stimulus[t], 0.0, 1.0 - 2 * feedback[t]
             x, y, known = stimuli[s, 0], stimuli[s, 1], max(known, s + 1)
             a, b = -c * alpha, -c * beta
             for j in range(known):
                 activation[j] = math.exp(a * abs(stimuli[j, 0] - x) + b * abs(stimuli[j, 1] - y))
-                first += weight[j, 0] * activation[j]
-                second += weight[j, 1] * activation[j]
-            p = 1 / (1 + math.exp(phi * (first - second) * (2 * response[t] - 1)))
+                output += weight[j] * activation[j]
+            p = 1 / (1 + math.exp(2 * phi * output * (2 * response[t] - 1)))
             total, product = include(total, product, p, t)
-            first = target * max(1 - target * first, 0.0)
-            second = -target * max(1 + target * second, 0.0)
-            a = b = 0.0
+            error, a, b = target * max(1 - target * output, 0.0), 0.0, 0.0
             for j in range(known):
-                blame = (first * weight[j, 0] + second * weight[j, 1]) * activation[j]
-                weight[j, 0] += rate * first * activation[j]
-                weight[j, 1] += rate * second * activation[j]
+                blame = weight[j] * activation[j]
+                weight[j] += rate * error * activation[j]
                 a += blame * abs(stimuli[j, 0] - x)
                 b += blame * abs(stimuli[j, 1] - y)
-            alpha, beta = max(alpha - step * a, 0.0), max(beta - step * b, 0.0)
+            alpha, beta = max(alpha - step * error * a, 0.0), max(beta - step * error * b, 0.0)
         out[i] = total + math.log(product)
     return out
 
@@ -246,7 +239,7 @@ def alcove(stimuli, stimulus, feedback, response, values):
 def sustain(stimuli, stimulus, feedback, response, values):
     """One value at a time has only its own clusters to visit, and can index its winner."""
     out, trials, span = np.empty(values.shape[1]), len(stimulus), math.sqrt(5)
-    position, weight = np.empty((trials, 2)), np.empty((trials, 2))
+    position, weight = np.empty((trials, 2)), np.empty(trials)
     label, activation, tuning = np.empty(trials, np.int64), np.empty(trials), np.empty(2)
     for i in range(len(out)):
         focus, competition = math.exp(values[0, i]), math.exp(values[1, i])
@@ -265,8 +258,8 @@ def sustain(stimuli, stimulus, feedback, response, values):
                 winner = j if activation[j] >= best - 1e-12 else winner
                 rivals += (activation[j] / best) ** competition
             if clusters:
-                output, c = best / rivals, response[t]
-                gap = weight[winner, 1 - c] - weight[winner, c]
+                output = best / rivals
+                gap = -weight[winner] if label[winner] == response[t] else weight[winner]
                 p = 1 / (1 + math.exp(consistency * output * gap))
             total, product = include(total, product, p, t)
             if not clusters or label[winner] != y:
@@ -277,7 +270,7 @@ def sustain(stimuli, stimulus, feedback, response, values):
                 )
                 position[winner, 0], position[winner, 1] = x[0], x[1]
                 weight[winner], label[winner] = 0.0, y
-            weight[winner, y] += rate * output * max(1 - output * weight[winner, y], 0.0)
+            weight[winner] += rate * output * max(1 - output * weight[winner], 0.0)
             for f in range(2):
                 miss = tuning[f] / span * abs(x[f] - position[winner, f])
                 position[winner, f] += rate * (x[f] - position[winner, f])

@@ -54,7 +54,7 @@ def for_numba(program: Program, interface: Interface, options: Options, *, simd:
     program = dependence.annotate(simplify.widen_integers(program, 64))
     if not options.needs_logarithms:
         program = split_logarithms(program)
-    return verify(predication.predicate(program) if simd else program)
+    return verify(reuse.unswitch_loops(predication.predicate(program)) if simd else program)
 
 
 def for_stan(program: Program) -> Program:

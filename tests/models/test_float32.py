@@ -84,6 +84,16 @@ def test_extreme_values_reach_the_floor_without_underflow(model):
     assert_allclose(single, double, rtol=2e-4)
 
 
+def test_sustain_keeps_its_winners_where_features_have_very_little_attention():
+    model, trials = fp.Sustain(), fp.simulate(fp.Prototype(), fp.Task.shepard(4), seed=1)
+    focus = np.geomspace(2, 40, N)
+    params = {"focus": focus, "competition": 5, "consistency": 3, "rate": 0.4}
+    single = model.bind(trials).in_float32.score(*model.read_params(trials, params))[0]
+    evidence = (oracles.sustain(trials, x, 5, 3, 0.4) for x in focus)
+    error = abs(single - [oracles.terms(trials, x).sum() for x in evidence])
+    assert 1e-9 < np.quantile(error, 0.9) < 1e-3
+
+
 def test_conditions_are_scored_in_float32():
     task = fp.Task.kruschke(blocks=3, conditions={"part": ["a", "b"]})
     trials = fp.simulate(fp.Prototype(), task, seed=1)

@@ -234,7 +234,7 @@ class Module:
             case Var():
                 return self.name(x)
             case Load(buffer, index) if any(map(self.varies, index)):
-                return f"divergent.gather({self.cell(x)}, own)"
+                return f"divergent.gather({self.cell(x)})"
             case Load(buffer, index):
                 lane = "" if self.varies(buffer) else ", 0"
                 return f"{self.name(buffer)}[{self.code(flat_index(index, buffer.shape))}{lane}]"

@@ -143,6 +143,9 @@ class Rewriter:
     def cache(self, name: str, *shape: Expr) -> Buffer:
         return Buffer(name, Role.CACHE, shape, next(self.ids))
 
+    def local(self, name: str, *shape: Expr) -> Buffer:
+        return Buffer(name, Role.LOCAL, shape, next(self.ids))
+
     def computed(self, target: Var | Load, form: Expr) -> Block:
         """Statements that assign a closed form, with its sums as loops again."""
         before: list[ir.Statement] = []

@@ -105,6 +105,25 @@ def move_invariants(program: Program) -> Program:
     return program.map(lambda block: ir.transform(block, move))
 
 
+def unswitch_loops(program: Program) -> Program:
+    """Move a loop's first invariant branch out of it, if the loop's length is not a constant.
+
+    LLVM finds SIMD loops too large to copy. The copies share variables, so this pass comes last.
+    """
+
+    def unswitch(loop: ir.Statement) -> Block:
+        if not isinstance(loop, ir.Loop) or known(loop.stop) is not None:
+            return (loop,)
+        changed, body = set(forms.assigned(loop)), loop.body
+        for i, x in enumerate(body):
+            if isinstance(x, ir.If) and isinstance(x.test, Var) and x.test not in changed:
+                bodies = ((*body[:i], *part, *body[i + 1 :]) for part in (x.body, x.orelse))
+                return forms.when(x.test, *((replace(loop, body=y),) for y in bodies))
+        return (loop,)
+
+    return program.map(lambda block: ir.transform(block, unswitch))
+
+
 def _needs_no_check(x: Expr) -> bool:
     """Whether an expression is safe even where the program would not have evaluated it."""
     loads = (y for y in ir.nodes(x) if isinstance(y, Load))

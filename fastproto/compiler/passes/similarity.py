@@ -175,37 +175,44 @@ class Stimuli:
         if weight is None:
             return None
         is_binary, _, gaps = self.binary
-        applies, inexact, any_inexact = (code.variable(x, Type.BOOL) for x in Shortcut._fields)
-        exponent, factor = code.variable("exponent"), code.variable("factor")
+        applies, inexact = code.variable("applies", Type.BOOL), code.variable("inexact", Type.BOOL)
+        factor, total, value = map(code.variable, ("factor", "total", "similarity"))
         size, i = code.variable("size", Type.INT), code.variable("i", Type.INT)
-        products = ir.Buffer("products", Role.LOCAL, (ir.const(2**self.features),), next(code.ids))
-        doubled = apply("mul", Load(products, (i,)), factor)
+        features, patterns = ir.const(self.features), ir.const(2**self.features)
+        exponent = Load(code.local("exponents", features), (f,))
+        products = code.local("products", patterns)
+        product, doubled = Load(products, (i,)), Load(products, (apply("add", size, i),))
         gap = apply("mul", Load(gaps, (f,)), Load(gaps, (f,)) if power == 2 else 1.0)
-        each_feature = (
+
+        def each_feature(*body: ir.Statement) -> Block:
+            """Within the body, `size` is the value of the feature's bit."""
+            double = assign(size, apply("min", apply("mul", size, 2), patterns))
+            return assign(size, 1), repeat(f, features, *body, double)
+
+        multiply = each_feature(
             *code.computed(exponent, apply("mul", weight, gap)),
             # A factor above 1 could overflow where the whole product does not.
             assign(inexact, apply("or", inexact, apply("not", apply("le", exponent, 0)))),
             assign(factor, apply("exp", exponent)),
-            repeat(i, size, assign(Load(products, (apply("add", size, i),)), doubled)),
-            assign(size, apply("min", apply("mul", size, 2), 2**self.features)),
+            repeat(i, size, assign(doubled, apply("mul", product, factor))),
+        )
+        term = apply("mul", exponent, is_set(apply("bit_and", i, size)))
+        correct = (
+            assign(total, 0.0),
+            *each_feature(assign(total, apply("add", total, term))),
+            assign(product, apply("select", inexact, apply("exp", total), product)),
         )
         fill = (
             assign(Load(products, (ZERO,)), 1.0),
-            assign(size, 1),
-            repeat(f, ir.const(self.features), *each_feature),
+            assign(inexact, FALSE),
+            *multiply,
+            *when(apply("lanes_any", inexact), (repeat(i, patterns, *correct),)),
         )
         pays = apply("gt", N_STIMULI, self.features + 2**self.features // 8)
-        before = (
-            assign(applies, apply("and", is_binary, pays)),
-            assign(inexact, FALSE),
-            *when(applies, fill),
-            assign(any_inexact, apply("lanes_any", inexact)),
-        )
-        value, exact = code.variable("similarity"), code.variable("exact")
-        shortcut = (assign(value, Load(products, (self.pattern(other),))),)
-        formula = code.computed(exact, substitute(form, {OTHER: other}))
-        guard = Shortcut(applies, inexact, any_inexact)
-        return before, guard.choose(value, shortcut, exact, formula), value
+        before = assign(applies, apply("and", is_binary, pays)), *when(applies, fill)
+        look_up = (assign(value, Load(products, (self.pattern(other),))),)
+        formula = code.computed(value, substitute(form, {OTHER: other}))
+        return before, when(applies, look_up, formula), value
 
 
 class Similarity:
@@ -314,7 +321,7 @@ class Similarity:
             return None
         groups = (stimuli.features + 1) // 2
         factors = code.cache("factors", CAPACITY["stimulus"], ir.const(4 * groups))
-        exponents = ir.Buffer("exponents", Role.LOCAL, (ir.const(2 * groups),), next(code.ids))
+        exponents = code.local("exponents", ir.const(2 * groups))
         offset = apply("sub", Load(stimuli.x, (f,)), Load(stimuli.stored, (ZERO, f)))
         first, factor = apply("mul", apply("floordiv", q, 4), 2), code.variable("factor")
         terms = (

@@ -1,5 +1,6 @@
 """Operations for divergent lanes, each of which has its own index, count or rounding."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -9,10 +10,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastproto.kernels.jit import inlined
-from fastproto.kernels.lanes import Lanes, Rows, emit_unary, lane_count
+from fastproto.kernels.lanes import Lanes, emit_unary
 from fastproto.kernels.lanes.vector_types import (
     DOUBLE,
+    INT32,
+    INT64,
     LanesType,
     define,
     emit_call,
@@ -48,26 +50,50 @@ def stack(_: Any, like: Any, count: Any) -> Any:
     return (like(like, count), emit) if isinstance(count, types.IntegerLiteral) else None
 
 
-@inlined
-def gather(rows: Rows, row: Lanes, like: Rows) -> Lanes:
+@intrinsic
+def gather(_: Any, rows: Any, row: Any) -> Any:
     """In each lane, that lane of the row that it names. Rows of one number serve every lane.
 
-    This loop is faster than the processor's own gather instruction.
+    Scalar loads are faster than the processor's own gather instruction.
     """
-    found: Rows = stack(like, 1)  # type: ignore[call-arg]
-    found[0] = row
-    for k in range(lane_count(like)):
-        found[0, k] = rows[int(found[0, k]), k % lane_count(rows)]
-    return found[0]
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        found = row.vector(None)
+        for k, cell in enumerate(_cells(builder, rows.width, *arguments)):
+            number = emit_convert(builder, builder.load(cell), row.vector.element)
+            found = builder.insert_element(found, number, INT32(k))
+        return found
+
+    return row(rows, row), emit
 
 
-@inlined
-def scatter(rows: Rows, row: Lanes, x: Lanes) -> None:
+@intrinsic
+def scatter(_: Any, rows: Any, row: Any, x: Any) -> Any:
     """Write each lane of x into that lane of the row that it names."""
-    given: Rows = stack(rows, 2)  # type: ignore[call-arg]
-    given[0], given[1] = row, x
-    for k in range(lane_count(rows)):
-        rows[int(given[0, k]), k] = given[1, k]
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        for k, cell in enumerate(_cells(builder, rows.width, *arguments[:2])):
+            builder.store(builder.extract_element(arguments[2], INT32(k)), cell)
+        return context.get_dummy_value()
+
+    return types.none(rows, row, x), emit
+
+
+def _cells(builder: Any, width: int, rows: Any, row: Any) -> Iterator[Any]:
+    """The address of each lane's number, in rows of this width.
+
+    The offsets pass through memory, since extracting them from a register one by one is slower.
+    The empty assembly keeps LLVM from undoing that.
+    """
+    integers = ir.VectorType(INT32, row.type.count)
+    offsets = cgutils.alloca_once(builder, integers)
+    scaled = builder.mul(builder.fptosi(row, integers), integers([width] * integers.count))
+    builder.store(scaled, offsets)
+    builder.asm(ir.FunctionType(ir.VoidType(), [offsets.type]), "", "r,~{memory}", [offsets], True)
+    for k in range(integers.count):
+        slot = builder.gep(builder.bitcast(offsets, INT32.as_pointer()), [INT32(k)])
+        offset = builder.zext(builder.load(slot), INT64)
+        yield builder.gep(rows, [builder.add(offset, INT64(k % width))])
 
 
 def _emit_largest(builder: Any, vector: Any, x: Any) -> Any:

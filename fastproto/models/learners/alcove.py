@@ -57,7 +57,7 @@ class Alcove(StepLearner):
     _has_nominal: ClassVar[bool] = False
 
     def constants(self, layout: Layout) -> Mapping[str, Any]:
-        return nominal_constants(layout)
+        return nominal_constants(layout) | {"_is_symmetric": self.keeps_steps_of(Alcove)}
 
     def state_columns(
         self, trials: Trials, values: Values, state: Values
@@ -69,25 +69,35 @@ class Alcove(StepLearner):
     def start(self) -> None:
         self.attention[:] = 1 / (np.sum(self._shares) if self._has_nominal else self.n_features)
 
+    @property
+    def n_units(self) -> int:
+        """The output units to compute. Of two, the second is always the negative of the first."""
+        return 1 if self._is_symmetric and self.n_categories == 2 else int(self.n_categories)
+
     def weigh(self, x: Any, evidence: Any) -> None:
-        falloff, output = -self.c * self.attention, np.zeros(self.n_categories)
+        falloff, output = -self.c * self.attention, np.zeros(self.n_units)
         if self._has_nominal:
             falloff *= self._cityblock
         for j in range(self.n_stimuli):
             self.activation[j] = math.exp(falloff @ abs(self.stimuli[j] - x))
-            output += self.activation[j] * self.weight[j]
-        self.output[:] = output
-        evidence[:] = self.phi * output
+            output += self.activation[j] * self.weight[j, : self.n_units]
+        self.output[: self.n_units] = output
+        if self.n_units == 1:
+            self.output[1] = -output[0]
+        evidence[:] = self.phi * self.output
 
     def learn(self, x: Any, category: int) -> None:
         self.is_node[self.stimulus] = 1
-        target = np.where(np.arange(self.n_categories) == category, 1.0, -1.0)
-        error = target * np.clip(1 - target * self.output, 0.0, LARGEST_ERROR)
+        target = np.where(np.arange(self.n_units) == category, 1.0, -1.0)
+        error = target * np.clip(1 - target * self.output[: self.n_units], 0.0, LARGEST_ERROR)
+        change = self.rate * error
         slope = np.zeros(self.n_features)  # of the squared error in each attention, over c
         for j in range(self.n_stimuli):
             if self.is_node[j]:
-                slope += error @ self.weight[j] * self.activation[j] * abs(self.stimuli[j] - x)
-                self.weight[j] += self.rate * self.activation[j] * error
+                weight, activation = self.weight[j, : self.n_units], self.activation[j]
+                slope += error @ weight * activation * abs(self.stimuli[j] - x)
+                weight += change * activation
         if self._has_nominal:
             slope[:] = self._distances @ slope
-        self.attention[:] = np.maximum(self.attention - self.attention_rate * self.c * slope, 0.0)
+        step = self.attention_rate * self.c * (self.n_categories / self.n_units)
+        self.attention[:] = np.maximum(self.attention - step * slope, 0.0)

@@ -11,6 +11,7 @@ import numpy as np
 from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
+from fastproto.models.binding import skips_unscored
 from fastproto.models.learners.dimensions import by_dimension, nominal_constants
 from fastproto.models.learners.step_learner import StepLearner
 from fastproto.models.parameters import Parameter, Values
@@ -62,14 +63,16 @@ class Sustain(StepLearner):
         "output": (),  # the winner's, after the competition
         "position": ("trial", "feature"),
         "label": ("trial",),
-        "weight": ("trial", "category"),
+        "weight": ("trial",),  # to the cluster's own category; those to the others remain 0
         "activation": ("trial",),
         "log_activation": ("trial",),
-        "_crowding": (),  # Σ activation^competition
+        "_shortfall": ("trial",),  # 1 − activation
+        "_log_most": (),  # of the largest activation
+        "_rivals": (),  # Σ (activation / most)^competition
     }
 
     if TYPE_CHECKING:  # the state that is a single number
-        clusters = winner = output = _crowding = 0.0
+        clusters = winner = output = _log_most = _rivals = 0.0
 
     span: float = math.sqrt(5)
 
@@ -87,6 +90,15 @@ class Sustain(StepLearner):
     ) -> list[tuple[str, np.ndarray]]:
         return by_dimension(super().state_columns(trials, values, state), "tuning", trials.layout)
 
+    @skips_unscored
+    def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
+        """SIMD lanes wait for the one with the most clusters, so similar values run together."""
+        subjects = np.arange(trials.n_subjects)[:, None]
+        order = subjects, values["log_focus"].argsort(axis=1)
+        total = np.empty((trials.n_subjects, n))
+        total[order] = super().score(trials, {name: x[order] for name, x in values.items()}, n)
+        return total
+
     def start(self) -> None:
         self.tuning[:] = 1.0
 
@@ -95,48 +107,55 @@ class Sustain(StepLearner):
         return self._distances @ abs(gap) if self._has_nominal else abs(gap)
 
     def weigh(self, x: Any, evidence: Any) -> None:
+        """The winner is the cluster whose activation falls least short of 1.
+
+        A matching feature adds exactly 0 to that shortfall. So a feature with very little
+        attention still decides between two clusters, where float32 would round it away.
+        """
         clusters = range(int(self.clusters))
-        attention = (self.tuning / self.tuning.max()) ** self.focus
+        attention = power(self.tuning / self.tuning.max(), self.focus)
         if self._has_nominal:
             attention *= self._shares
-        attention /= attention.sum()
-        falloff, most = self.tuning * (-1 / self.span), TINY
+        attention *= 1 / attention.sum()
+        falloff, most, least = self.tuning * (-1 / self.span), TINY, math.inf
         for j in clusters:
-            self.activation[j] = (
-                attention @ np.exp(falloff * self.distances(x - self.position[j])) + TINY
-            )
-            most = max(most, self.activation[j])
-        oldest = self.clusters - 1  # of those that tie for the most active
+            terms = attention * np.exp(falloff * self.distances(x - self.position[j]))
+            activation, shortfall = terms.sum() + TINY, (attention - terms).sum()
+            self.activation[j], self._shortfall[j] = activation, shortfall
+            most, least = max(most, activation), min(least, shortfall)
+        oldest = self.clusters - 1  # of those that tie
         for j in clusters:
-            oldest = min(oldest, j if self.activation[j] >= most - TIE else math.inf)
+            oldest = min(oldest, j if self._shortfall[j] <= least + TIE else math.inf)
             self.log_activation[j] = math.log(self.activation[j])
-        best = math.log(most)
-        rivals = sum(math.exp(self.competition * (self.log_activation[j] - best)) for j in clusters)
+        self._log_most = best = math.log(most)
+        self._rivals = sum(
+            math.exp(self.competition * (self.log_activation[j] - best)) for j in clusters
+        )
         if self.clusters > 0:
             self.winner = winner = int(oldest)
             own = self.log_activation[winner]
-            self.output = math.exp(own + self.competition * (own - best)) / rivals
-            self._crowding = rivals * math.exp(self.competition * min(best, 0.0))
-            evidence[:] = self.consistency * self.output * self.weight[winner]
+            self.output = math.exp(own + self.competition * (own - best)) / self._rivals
+            label, strength = (
+                self.label[winner],
+                self.consistency * self.output * self.weight[winner],
+            )
+            evidence[:] = np.where(np.arange(self.n_categories) == label, strength, 0.0)
 
     def learn(self, x: Any, category: int) -> None:
-        winner = int(self.winner)
-        recruits = (self.clusters == 0) | (self.label[winner] != category)
-        if recruits:
-            self.winner = winner = int(self.clusters)
+        if (self.clusters == 0) | (self.label[int(self.winner)] != category):
+            self.winner = self.clusters
             self.clusters += 1
-            self.label[winner] = category
-            self.output = 1 / (1 + self._crowding)  # its activation is 1
-        weight, position = self.weight[winner], self.position[winner]
-        for k, old in enumerate(weight):
-            output = self.output * old
-            error = max(1 - output, 0.0) if k == category else min(-output, 0.0)
-            weight[k] = old + self.rate * self.output * error
-        if self._has_nominal:
-            tied = self.distances(x - position) * (0.0 if recruits else 1.0)
-        for f, stored in enumerate(position):
-            old = x[f] if recruits else stored
-            position[f] = old + self.rate * (x[f] - old)
-            distance = tied[f] if self._has_nominal else abs(x[f] - old)
-            miss = self.tuning[f] * distance * (1 / self.span)
-            self.tuning[f] = max(self.tuning[f] + self.rate * math.exp(-miss) * (1 - miss), TINY)
+            self.label[int(self.winner)], self.position[int(self.winner)] = category, x
+            # The new cluster's activation is 1.
+            self.output = 1 / (1 + self._rivals * math.exp(self.competition * self._log_most))
+        winner = int(self.winner)
+        weight, position = self.weight[winner], self.position[winner].copy()
+        self.weight[winner] = weight + self.rate * self.output * max(1 - self.output * weight, 0.0)
+        self.position[winner] = position + self.rate * (x - position)
+        miss = self.tuning * self.distances(x - position) * (1 / self.span)
+        self.tuning[:] = np.maximum(self.tuning + self.rate * np.exp(-miss) * (1 - miss), TINY)
+
+
+def power(base: Any, exponent: float) -> Any:
+    """``base ** exponent`` for a positive base, which needs none of the special cases."""
+    return np.exp(exponent * np.log(base))
