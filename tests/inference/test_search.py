@@ -14,7 +14,7 @@ import fastproto as fp
 from fastproto.inference.convergence.distance import largest_distance
 from fastproto.inference.samplers import gibbs, importance, search
 from fastproto.inference.samplers.search.ruggedness import is_rugged
-from fastproto.kernels.sampling.neighbours import nearest, nearest_higher
+from fastproto.kernels.sampling.neighbours import Neighbours
 from tests.support.model_table import MODELS
 
 # Two simulated subjects, with a digit for each trial: height, position, feedback and response.
@@ -173,13 +173,15 @@ def test_the_neighbour_kernels_match_scipy():
     rng = np.random.default_rng(1)
     points, height, some = rng.normal(size=(3, 700)), rng.normal(size=700), np.arange(60)
     whiteners = np.tril(rng.normal(size=(60, 3, 3)))
-    for i, found in enumerate(nearest(points, points.T[some], whiteners, 9)):
+    index, centres = Neighbours(points, height), points.T[some]
+    for i, found in enumerate(index.nearest(centres, whiteners, 9)):
         white = (whiteners[i] @ points).T
         assert_array_equal(found, cdist(white[[i]], white)[0].argsort()[:9])
 
     apart = np.where(height > height[some, None], cdist(points.T[some], points.T), np.inf)
     least = apart.min(axis=1)
     expected = np.where((least > 0.3) & (least < np.inf), apart.argmin(axis=1), -1)
-    assert_array_equal(nearest_higher(points, height, some, np.full(60, 0.3), 60), expected)
+    given = centres, np.eye(3), height[some], np.full(60, 0.3)
+    assert_array_equal(index.nearest_higher(*given, 60), expected)
     first_five = expected[: np.flatnonzero(expected >= 0)[4] + 1]
-    assert_array_equal(nearest_higher(points, height, some, np.full(60, 0.3), 5), first_five)
+    assert_array_equal(index.nearest_higher(*given, 5), first_five)

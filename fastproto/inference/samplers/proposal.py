@@ -47,15 +47,9 @@ class Proposal:
 
     @classmethod
     def fit_mixture(
-        cls,
-        points: np.ndarray,
-        weights: np.ndarray,
-        components: int,
-        streams: Streams,
-        *,
-        steps: int = _EM_STEPS,
+        cls, points: np.ndarray, weights: np.ndarray, components: int, streams: Streams
     ) -> Self:
-        """`components` local components by so many `steps` of EM, beside a broad one."""
+        """`components` local components, fitted by EM, beside a broad one."""
         sets, d, n = points.shape
         centre, covariance = _moments(points, weights)
         # Each local covariance is shrunk towards the broad one, more so with few effective points.
@@ -69,7 +63,7 @@ class Proposal:
             resample(streams.keys, points, weights, components).mT,
             root.repeat(components, axis=1),
         )
-        share, centres, roots = expectation_maximisation(points, weights, start, steps, prior)
+        share, centres, roots = expectation_maximisation(points, weights, start, _EM_STEPS, prior)
         return cls(
             np.column_stack([np.full(sets, _BROAD_SHARE), (1 - _BROAD_SHARE) * share]),
             np.concatenate([centre[:, None], centres], axis=1),
@@ -111,8 +105,10 @@ class Proposal:
     def whiteners_at(self, theta: np.ndarray) -> np.ndarray:
         """For one data set, [n, d, d] of the component that is densest at each ``theta[n, d]``."""
         [height], [centre], [whitener] = self.components
-        squared = np.square(whitener @ (theta.T - centre[..., None])).sum(axis=1)
-        return whitener[(height[:, None] + _log_student(squared, theta.shape[1])).argmax(axis=0)]
+        white, d = whitener @ (theta.T - centre[..., None]), theta.shape[1]
+        # The density is this to the power −(df + d) / 2.
+        base = (df := _degrees_of_freedom(d)) + np.einsum("can,can->cn", white, white)
+        return whitener[(base * np.exp(-2 / (df + d) * height)[:, None]).argmin(axis=0)]
 
     @cached_property
     def components(self) -> Components:
@@ -249,4 +245,4 @@ def _log_determinant(root: np.ndarray) -> np.ndarray:
 
 def _components(share: np.ndarray, centre: np.ndarray, root: np.ndarray) -> Components:
     height = np.log(share.clip(1e-300)) - _log_determinant(root)
-    return Components(*map(np.ascontiguousarray, (height, centre, np.linalg.inv(root))))
+    return Components(*map(np.ascontiguousarray, (height, centre)), mixture.inverses(root))

@@ -62,6 +62,13 @@ def student_log_density(points: np.ndarray, parts: Components, df: int) -> np.nd
     return out
 
 
+def inverses(roots: np.ndarray) -> np.ndarray:
+    """The inverse of each lower triangular matrix of ``roots[J, C, d, d]``."""
+    out = np.zeros(roots.shape)
+    _inverses(np.ascontiguousarray(roots), out)
+    return out
+
+
 def expectation_maximisation(
     points: np.ndarray,
     weights: np.ndarray,
@@ -113,7 +120,7 @@ def _transform(
 
 
 @inlined
-def _squared_distance(x: Rows, offset: Rows, centre: np.ndarray, whitener: np.ndarray) -> Lanes:
+def squared_distance(x: Rows, offset: Rows, centre: np.ndarray, whitener: np.ndarray) -> Lanes:
     total = splat(x, 0.0)
     for a in range(len(centre)):
         offset[a], white = x[a] - centre[a], splat(x, 0.0)
@@ -141,7 +148,7 @@ def _student_log_density(
             gather(x, points[j], first)
             total = splat(x, 1e-300)
             for c in range(components):
-                base = df / (df + _squared_distance(x, after(x, d), centre[j, c], whitener[j, c]))
+                base = df / (df + squared_distance(x, after(x, d), centre[j, c], whitener[j, c]))
                 term = splat(x, height[j, c])
                 for _ in range((df + d) // 2):
                     term = term * base
@@ -161,6 +168,13 @@ def _invert(root: np.ndarray, whitener: np.ndarray) -> float:
                 total -= root[a, k] * whitener[k, b]
             whitener[a, b] = total / root[a, a]
     return log_determinant
+
+
+@kernel
+def _inverses(roots: np.ndarray, out: np.ndarray) -> None:
+    for j in range(roots.shape[0]):
+        for c in range(roots.shape[1]):
+            _invert(roots[j, c], out[j, c])
 
 
 @inlined
@@ -213,7 +227,7 @@ def _expectation_maximisation(
             gather(x, points[j], first)
             largest, total = splat(x, -np.inf), splat(x, 0.0)
             for c in range(components):
-                terms[c] = log_height[c] - 0.5 * _squared_distance(x, z, centre[j, c], whitener[c])
+                terms[c] = log_height[c] - 0.5 * squared_distance(x, z, centre[j, c], whitener[c])
                 largest = at_least(largest, terms[c])
             for c in range(components):
                 terms[c] = exp(at_least(terms[c] - largest, -100.0))

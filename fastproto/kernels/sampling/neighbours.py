@@ -1,110 +1,112 @@
-"""Neighbourhoods among ``points[d, n]``, by brute force."""
+"""Nearest neighbours, each in the metric of its own lower triangular whitener.
+
+The points are sorted by their first coordinate, and scanned outwards from the centre. The scan ends
+when that coordinate alone is further than the neighbours found.
+"""
 
 import numpy as np
 
 from fastproto.kernels.jit import inlined, kernel
+from fastproto.kernels.lanes import WIDE, after, any_lane, load, rows_of, where, workspace
+from fastproto.kernels.lanes.batch import gather
+from fastproto.kernels.sampling.mixture import squared_distance
 
-_BLOCK = 256
-
-
-def nearest_higher(
-    points: np.ndarray, height: np.ndarray, candidates: np.ndarray, radius: np.ndarray, most: int
-) -> np.ndarray:
-    """The index of each candidate's nearest higher point, or −1 if one is within its radius.
-
-    The highest point of all gets −1 too. The result ends at the `most`-th index that is not −1.
-    """
-    order = np.argsort(-height)
-    rank = np.empty_like(order)
-    rank[order] = np.arange(len(order))
-    found = np.full(len(candidates), -1)
-    given = (points.take(order, axis=1), rank[candidates], np.square(radius), most)
-    found = found[: _nearest_higher(*given, found, np.empty(_BLOCK))]
-    return np.where(found < 0, -1, order[found])
+_LANES = len(WIDE)
 
 
-def nearest(points: np.ndarray, centres: np.ndarray, whiteners: np.ndarray, k: int) -> np.ndarray:
-    """[C, k] the points nearest to each of ``centres[C, d]``, each in its own metric."""
-    found = np.zeros((len(centres), k), np.int64)
-    given = map(np.ascontiguousarray, (points, centres, whiteners))
-    _nearest(*given, found, np.empty(k), np.empty((2, _BLOCK)))
-    return found
+class Neighbours:
+    """An index of ``points[d, n]``, which have the heights ``height[n]``."""
+
+    def __init__(self, points: np.ndarray, height: np.ndarray) -> None:
+        self._order = points[0].argsort()
+        self._points, self._height = points.take(self._order, axis=1), height[self._order]
+
+    def nearest(self, centres: np.ndarray, whiteners: np.ndarray, k: int) -> np.ndarray:
+        """[C, k] the indices of the points nearest to each of ``centres[C, d]``."""
+        count = len(centres)
+        return self._search(centres, whiteners, k, np.full(count, -np.inf), np.zeros(count), count)
+
+    def nearest_higher(
+        self,
+        centres: np.ndarray,
+        whitener: np.ndarray,
+        height: np.ndarray,
+        radius: np.ndarray,
+        most: int,
+    ) -> np.ndarray:
+        """The index of the nearest point above each centre's `height`.
+
+        It is −1 if there is none, or if one is within the centre's `radius`. The result ends at
+        the `most`-th index that is not −1.
+        """
+        return self._search(centres, whitener[None], 1, height, np.square(radius), most)[:, 0]
+
+    def _search(
+        self,
+        centres: np.ndarray,
+        whiteners: np.ndarray,
+        k: int,
+        floor: np.ndarray,
+        limit: np.ndarray,
+        most: int,
+    ) -> np.ndarray:
+        found, work = np.full((len(centres), k), -1), workspace(2 * len(self._points) + 1, WIDE)
+        given = map(np.ascontiguousarray, (centres, whiteners, floor, limit))
+        found = found[: _search(self._points, self._height, *given, most, found, np.empty(k), work)]
+        return np.where(found < 0, -1, self._order[found])
 
 
 @inlined
-def _count_below(values: np.ndarray, count: int, limit: float) -> int:
-    total = 0
-    for i in range(count):
-        total += values[i] < limit
-    return total
+def _insert(distance: float, index: int, kept: np.ndarray, found: np.ndarray) -> None:
+    at = len(kept) - 1
+    if distance < kept[at]:
+        while at > 0 and kept[at - 1] > distance:
+            kept[at], found[at] = kept[at - 1], found[at - 1]
+            at -= 1
+        kept[at], found[at] = distance, index
 
 
 @kernel
-def _nearest_higher(
+def _search(
     points: np.ndarray,
-    candidates: np.ndarray,
+    height: np.ndarray,
+    centres: np.ndarray,
+    whiteners: np.ndarray,
+    floor: np.ndarray,
     limit: np.ndarray,
     most: int,
     found: np.ndarray,
-    squared: np.ndarray,
-) -> int:
-    """The points are sorted from the highest down, so only those before a candidate are higher."""
-    for c in range(len(candidates)):
-        own, least = candidates[c], np.inf
-        for first in range(0, own, _BLOCK):
-            count = min(_BLOCK, own - first)
-            for i in range(count):
-                squared[i] = 0.0
-            for a in range(len(points)):
-                row, x = points[a, first:], points[a, own]
-                for i in range(count):
-                    squared[i] += (row[i] - x) ** 2
-            if _count_below(squared, count, limit[c]):
-                found[c] = -1
-                break
-            if _count_below(squared, count, least):
-                for i in range(count):
-                    if squared[i] < least:
-                        found[c], least = first + i, squared[i]
-        most -= found[c] >= 0
-        if most == 0:
-            return c + 1
-    return len(candidates)
-
-
-@kernel
-def _nearest(
-    points: np.ndarray,
-    centres: np.ndarray,
-    whiteners: np.ndarray,
-    found: np.ndarray,
     kept: np.ndarray,
     work: np.ndarray,
-) -> None:
+) -> int:
     """`kept` holds the squared distances of the points found so far, in ascending order."""
-    (d, n), last, squared, white = points.shape, len(kept) - 1, work[0], work[1]
+    (d, n), last, x = points.shape, len(kept) - 1, rows_of(work, WIDE)
     for c in range(len(centres)):
+        centre, whitener = centres[c], whiteners[c % len(whiteners)]
         for i in range(len(kept)):
             kept[i] = np.inf
-        for first in range((n - 1) // _BLOCK * _BLOCK, -1, -_BLOCK):  # later ones tend to be nearer
-            count = min(_BLOCK, n - first)
-            for i in range(count):
-                squared[i] = 0.0
-            for a in range(d):
-                for i in range(count):
-                    white[i] = 0.0
-                for b in range(a + 1):
-                    row, x, scale = points[b, first:], centres[c, b], whiteners[c, a, b]
-                    for i in range(count):
-                        white[i] += scale * (row[i] - x)
-                for i in range(count):
-                    squared[i] += white[i] * white[i]
-            if not _count_below(squared, count, kept[last]):
-                continue
-            for i in range(count):
-                if squared[i] < kept[last]:
-                    at = last
-                    while at > 0 and kept[at - 1] > squared[i]:
-                        kept[at], found[c, at] = kept[at - 1], found[c, at - 1]
-                        at -= 1
-                    kept[at], found[c, at] = squared[i], first + i
+        left, right = 0, (n - 1) // _LANES * _LANES
+        while left < right:  # bisect for the block that holds the centre
+            middle = (left + right) // (2 * _LANES) * _LANES + _LANES
+            left, right = (
+                (middle, right) if points[0, middle] < centre[0] else (left, middle - _LANES)
+            )
+        while kept[0] >= limit[c]:  # the points from left to right have been scanned
+            below = centre[0] - points[0, left - 1] if left > 0 else np.inf
+            above = max(points[0, right] - centre[0], 0.0) if right < n else np.inf
+            if not (whitener[0, 0] * min(below, above)) ** 2 < kept[last]:
+                break
+            first = left - _LANES if below < above else right
+            left, right = min(left, first), max(right, first + _LANES)
+            gather(x, points, first)
+            squared = squared_distance(x, after(x, d), centre, whitener)
+            x[2 * d] = where(load(x, height, first) > floor[c], squared, np.inf)
+            if any_lane(x[2 * d] < kept[last]):
+                for i in range(min(_LANES, n - first)):
+                    _insert(x[2 * d, i], first + i, kept, found[c])
+        if kept[0] < limit[c]:
+            found[c, 0] = -1
+        most -= found[c, 0] >= 0
+        if most == 0:
+            return c + 1
+    return len(centres)

@@ -24,7 +24,6 @@ from fastproto.inference.samplers.proposal import Proposal
 from fastproto.inference.samplers.search import proposals
 from fastproto.inference.samplers.search.sample import Sample
 from fastproto.inference.samplers.target import Target
-from fastproto.kernels.sampling.neighbours import nearest_higher
 from fastproto.kernels.streams import Streams
 
 # These four sample sizes are per coordinate.
@@ -148,8 +147,13 @@ class _Climber:
         potential[self.rejected] = -np.inf
         index = np.flatnonzero(potential > np.log(_LEAST_MASS / self.effort))
         index = index[np.argsort(-potential[index])]
-        white = self.target.prior.components.whitener[0, 0] @ sample.points
-        higher = nearest_higher(white, height, index, self._radius(sample, index), tests)
+        higher = sample.neighbours.nearest_higher(
+            sample.points[:, index].T,
+            self.target.prior.components.whitener[0, 0],
+            height[index],
+            self._radius(sample, index),
+            tests,
+        )
         index, is_maximum = index[: len(higher)], higher >= 0
         self.has_untested = bool(is_maximum.sum() == tests)
         if len(tested := index[is_maximum]):

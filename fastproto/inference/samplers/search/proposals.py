@@ -7,7 +7,6 @@ import numpy as np
 from fastproto.inference.samplers.proposal import Proposal
 from fastproto.inference.samplers.search.sample import Sample
 from fastproto.inference.samplers.weighting import tempered
-from fastproto.kernels.sampling.neighbours import nearest
 from fastproto.kernels.sampling.resampling import resample
 from fastproto.kernels.streams import Streams
 
@@ -55,7 +54,7 @@ def local(sample: Sample, index: np.ndarray) -> Proposal:
     components fits a thin ridge better than the last.
     """
     centres, count = sample.points[:, index].T, _NEIGHBOURS * len(sample.points)
-    near = nearest(sample.points, centres, sample.proposal.whiteners_at(centres), count)
+    near = sample.neighbours.nearest(centres, sample.proposal.whiteners_at(centres), count)
     near = np.take_along_axis(near, np.argsort(-sample.log_posterior[near]), axis=1)
     weights = np.exp(-5 * np.arange(count) / count)
     offsets = _LOCAL_WIDENING * (sample.points.T[near] - centres[:, None])

@@ -9,6 +9,7 @@ import numpy as np
 from fastproto.inference.samplers.proposal import Proposal
 from fastproto.inference.samplers.target import Target
 from fastproto.inference.samplers.weighting import Weights, weigh
+from fastproto.kernels.sampling.neighbours import Neighbours
 from fastproto.kernels.streams import Streams
 
 
@@ -52,6 +53,10 @@ class Sample:
         [log_proposal] = proposal.log_density(self.points[None, :, heavy])
         log_ratio = self.log_posterior[heavy] - self.log_evidence - log_proposal
         return float(np.exp(log_ratio.clip(max=20)) @ self.weights[heavy])
+
+    @cached_property
+    def neighbours(self) -> Neighbours:
+        return Neighbours(self.points, self.log_posterior)
 
     @cached_property
     def log_weights(self) -> np.ndarray:
