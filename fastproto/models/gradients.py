@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastproto.kernels.sampling.differences import slopes, spread
+from fastproto.kernels.sampling.differences import fill_points, slopes
 from fastproto.models.parameters import Space
 
 # From contiguous theta[J, d] to the value [J] and the gradient [J, d]. It may reuse its arrays on
@@ -20,7 +20,7 @@ def by_differences(function: Callable[[np.ndarray], np.ndarray], sets: int, d: i
     points, value, gradient = np.empty((sets, d + 1, d)), np.empty(sets), np.empty((sets, d))
 
     def evaluate(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        spread(theta, points)
+        fill_points(theta, points)
         slopes(function(points), value, gradient)
         return value, gradient
 

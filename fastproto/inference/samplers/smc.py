@@ -80,7 +80,7 @@ class _Particles:
 
     def fit_kernel(self, states: list[np.ndarray], *, mixture: bool = False) -> None:
         """Fit one Student-t, or a `mixture` if that predicts the held-out groups better."""
-        points = np.concatenate(states[:: len(states) // 64 + 1], axis=2)[:, _POINTS]
+        points = np.concatenate(states[:: len(states) // 32 + 1], axis=2)[:, _POINTS]
         others = np.stack([np.hstack(list(np.delete(points, x, axis=0))) for x in range(CHAINS)])
         equal = np.full(others[:, 0].shape, 1 / others.shape[2])
         kernels = [Proposal.fit(others, equal)]

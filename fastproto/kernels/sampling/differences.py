@@ -8,7 +8,7 @@ STEP = 2.0**-22  # about 2e-7, where rounding and curvature cost a log-likelihoo
 
 
 @kernel
-def spread(theta: np.ndarray, points: np.ndarray) -> None:
+def fill_points(theta: np.ndarray, points: np.ndarray) -> None:
     """Fill ``points[J, d + 1, d]``: ``theta[J, d]``, then a step along each coordinate."""
     sets, d = theta.shape
     for j in range(sets):
