@@ -9,6 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastproto.blocks import evenly_spaced
+
 type Likelihood = Callable[[np.ndarray], np.ndarray]  # from theta[J, n, d] to [J, n]
 
 TOLERANCE = 1e-3  # of the mean error; the Monte Carlo error of 4,000 draws is 0.016 SD
@@ -41,8 +43,7 @@ def fails_on_posterior(
     too, if in float64 it is as likely as the median draw.
     """
     count = int(np.clip(draws.shape[1] // _THINNING, _FEWEST_DRAWS, _MOST_DRAWS))
-    chosen = np.linspace(0, draws.shape[1], count, endpoint=False).astype(int)
-    theta = np.concatenate([draws[:, chosen], prior], axis=1)
+    theta = np.concatenate([draws[:, evenly_spaced(draws.shape[1], count)], prior], axis=1)
     exact = double(theta)
     errors = _errors(single(theta), exact)
     errors[:, count:] *= exact[:, count:] >= np.median(exact[:, :count], axis=1, keepdims=True)

@@ -19,13 +19,14 @@ from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.inference.samplers import importance
 from fastproto.inference.samplers.chains import population_posterior, subject_diagnostics
 from fastproto.inference.samplers.gibbs.rejuvenation import rejuvenate
-from fastproto.inference.samplers.gibbs.subjects import Likelihood, State
+from fastproto.inference.samplers.gibbs.subjects import State
 from fastproto.inference.samplers.gibbs.sweeps import Chains
 from fastproto.inference.samplers.gibbs.tuning import Draws, first_thinning, is_stationary
 from fastproto.kernels.sampling.transport import LANES
 from fastproto.kernels.streams import Streams
 from fastproto.models.binding import BoundModel
 from fastproto.models.population import Population
+from fastproto.models.precision import Likelihood
 from fastproto.parallel import LOG, progress_bar, threads_for
 
 MOST_SWEEPS = 64_000  # of each chain, over the draws that are kept

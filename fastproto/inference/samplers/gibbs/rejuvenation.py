@@ -42,7 +42,7 @@ def _move_draws(chains: Chains, draws: Draws, at: np.ndarray) -> None:
 
     streams = chains.streams[at].fork(str(random.integers(2**63)))
     missed = tuning.poorly_covered(population, draws, chains.proposer.mixture, at)
-    mixture = Proposal.fit_draws(points[..., chains.varying], _COMPONENTS, streams)
+    mixture = Proposal.fit_draws(points[..., chains.proposer.varying], _COMPONENTS, streams)
     mixture = mixture.blend(Proposal.fit_mixture(*missed, 2, streams), _NEW_SHARE)
     proposer = chains.proposer_for(at)._replace(mixture=mixture)
     for _ in range(_JUMPS):

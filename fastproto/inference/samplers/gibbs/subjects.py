@@ -4,7 +4,6 @@ The B states of each subject are the last axis of every array. They may be the c
 the chains, or all the draws that the chains have kept.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +11,7 @@ import numpy as np
 from fastproto.inference.samplers.proposal import Proposal
 from fastproto.kernels.sampling.transport import Noise, Normals, Surrogate, transport
 from fastproto.models.population import Population
-
-type Likelihood = Callable[[np.ndarray], np.ndarray]  # from theta[J, n, d] to [J, n]
+from fastproto.models.precision import Likelihood
 
 
 class State(NamedTuple):

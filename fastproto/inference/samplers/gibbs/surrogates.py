@@ -9,6 +9,7 @@ from functools import cache
 
 import numpy as np
 
+from fastproto.blocks import evenly_spaced
 from fastproto.inference.samplers.proposal import Proposal
 from fastproto.kernels.sampling.transport import Surrogate
 from fastproto.kernels.streams import Streams
@@ -52,7 +53,7 @@ def refine(
     if terms < 2:
         return surrogate
     points, values = (
-        np.hstack([_spaced(x, n) for x, n in zip(each, _POINTS, strict=True)])
+        np.hstack([x[:, evenly_spaced(x.shape[1], n)] for x, n in zip(each, _POINTS, strict=True)])
         for each in zip(draws, unpooled, proposed, strict=True)
     )
     sampled, likely = slice(_POINTS[0]), slice(_POINTS[0] + _POINTS[1])
@@ -95,10 +96,6 @@ def _padded(single: Surrogate, terms: int) -> Surrogate:
 def _loss(misses: np.ndarray) -> np.ndarray:
     """The square of small errors. It grows slowly for large ones, so that a few do not decide."""
     return _TOLERANCE**2 * np.log1p(np.square(misses / _TOLERANCE))
-
-
-def _spaced(x: np.ndarray, n: int) -> np.ndarray:
-    return x[:, np.linspace(0, x.shape[1] - 1, n, dtype=int)]
 
 
 def _log_values(surrogate: Surrogate, theta: np.ndarray) -> np.ndarray:

@@ -13,28 +13,23 @@ Every move is Metropolis-Hastings, so it is exact however poor the surrogates ar
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fastproto.inference.samplers.gibbs import surrogates, tuning
-from fastproto.inference.samplers.gibbs.subjects import (
-    Likelihood,
-    Proposer,
-    State,
-    is_accepted,
-    subject_priors,
-)
+from fastproto.inference.samplers.gibbs.subjects import Proposer, State, is_accepted, subject_priors
 from fastproto.inference.samplers.gibbs.tuning import Draws
 from fastproto.inference.samplers.proposal import Proposal
 from fastproto.kernels.sampling.transport import Noise, Normals, Surrogate, transport
 from fastproto.kernels.streams import Streams
 from fastproto.models.binding import BoundModel
 from fastproto.models.population import Population
+from fastproto.models.precision import Likelihood
 
-_EVALUATIONS = 30_000  # of each subject's likelihood in a typical fit
+_EVALUATIONS = 2_000  # of each subject's likelihood by one chain, in a typical fit
 _ACCEPTANCE = 0.3  # at which step sizes aim
-_LOCAL, _JUMPS = 0.3, 0.35  # shares of the subjects' moves. The rest are draws from the surrogate.
 _ALL_PEAKS_SHARE = 0.3  # of the jumps: from a mixture of every peak seen, with pooling or without
 _TRIAL_DRAWS = 4  # of each chain, by which two surrogates are compared
 _ACCURATE = 0.8  # the acceptance of those draws at which a carried subject may change component
@@ -57,31 +52,31 @@ class Chains:
     ) -> None:
         """Start from ``unpooled[J, S, d]``, draws of each subject without pooling."""
         self.population, self.likelihood_of, self.bar = population, likelihood_of, bar
-        self.bound = population.bound.for_sampling(_EVALUATIONS)
-        self.varying, self.likelihood = population.covariance.varying, likelihood_of(self.bound)
+        self.bound = population.bound.for_sampling(_EVALUATIONS * tuning.chain_count(population))
+        varying, likelihood = population.covariance.varying, likelihood_of(self.bound)
         self.random = stream.fork("moves").generator()
         self.streams = stream.fork("mixtures").split(len(unpooled))
         self.hyper, theta = tuning.starts(population, unpooled, self.random)
-        self.state = State(theta, self.likelihood(theta.mT))
+        self.state = State(theta, likelihood(theta.mT))
         self.prior, self.log_density = self._given(self.hyper)
 
         self.proposed: deque[State] = deque(maxlen=_TUNING_POINTS // 2 // len(self.hyper))
         self.step_size = np.full(len(unpooled), 0.5)
-        self.all_peaks = Proposal.fit_draws(unpooled[..., self.varying], 3, self.streams)
+        self.all_peaks = Proposal.fit_draws(unpooled[..., varying], 3, self.streams)
         subjects, _, count = theta.shape
         self.unperturbed = Noise(
             np.ones((subjects, count)),
-            np.zeros((subjects, len(self.varying), count)),
+            np.zeros((subjects, len(varying), count)),
             np.empty((subjects, 2, count)),
             np.zeros(subjects, bool),
         )
-        self.update_share = 1.0  # of the sweeps, in which the population moves given the subjects
+        self.schedule = tuning.Schedule()
         self.refining = False  # whether the surrogates may have several terms
         self.carries = 1  # how often a sweep goes through the three moves
         self.additions = 0  # calls of `add_components`
-        self.unpooled = (unpooled, self.likelihood(unpooled))
+        self.unpooled = (unpooled, likelihood(unpooled))
         surrogate = _guarded(surrogates.fit_quadratics(*self.unpooled), unpooled)
-        self.proposer = Proposer(self.varying, self.likelihood, surrogate, self.all_peaks)
+        self.proposer = Proposer(varying, likelihood, surrogate, self.all_peaks)
         self.blocks, self.block_shares = tuning.fit_blocks(population, self.hyper[None], [])
 
     def run(self, kept: int, thinning: int = 1, *, adapt: bool = False) -> Draws:
@@ -106,13 +101,14 @@ class Chains:
         """`run`, and run again with float64 for any subject whose draws float32 has biased."""
         while True:
             draws = self.run(kept, thinning)
+            if not self.bound.uses_float32.any():
+                return draws
             points, _ = tuning.by_subject(draws.theta, draws.log_likelihood)
             if not (biased := self.bound.fails_in_float32(points)).any():
                 return draws
             self.bound = self.bound.with_float32(self.bound.uses_float32 & ~biased)
-            self.likelihood = self.likelihood_of(self.bound)
-            self.proposer = self.proposer._replace(likelihood=self.likelihood)
-            self.state.log_likelihood[:] = self.likelihood(self.state.theta.mT)
+            self.proposer = self.proposer._replace(likelihood=self.likelihood_of(self.bound))
+            self.state.log_likelihood[:] = self.proposer.likelihood(self.state.theta.mT)
             self.tune(self.run(kept, adapt=True))
 
     def tune(self, draws: Draws, *, stationary: bool = True) -> None:
@@ -130,7 +126,7 @@ class Chains:
             hyper, theta, values = hyper[:, source], theta[..., source], values[..., source]
             self.carries = tuning.allot_carries(self.population, hyper, self.carries)
         points, values = tuning.by_subject(theta, values)
-        mixture = Proposal.fit_draws(points[..., self.varying], 3, self.streams)
+        mixture = Proposal.fit_draws(points[..., self.proposer.varying], 3, self.streams)
         mixture = mixture.blend(self.all_peaks, _ALL_PEAKS_SHARE)
         surrogate = surrogates.fit_quadratics(points, values)
         # A slow population with short steps does not carry its subjects along accurately.
@@ -141,23 +137,28 @@ class Chains:
             refined = surrogates.refine(surrogate, *given)
             if refined is not surrogate:
                 # A sum of terms can put mass where nothing was scored, so it has to prove itself.
-                before, after = (self._acceptance(x, points) for x in (surrogate, refined))
+                before, after = (
+                    self._acceptance(_guarded(x, points)) for x in (surrogate, refined)
+                )
                 surrogate = surrogates.choose(after > before, refined, surrogate)
                 self.unperturbed.stay[:] = np.maximum(before, after) < _ACCURATE
         surrogate = _guarded(surrogate, points)
-        self.proposer = Proposer(self.varying, self.likelihood, surrogate, mixture)
+        self.proposer = self.proposer._replace(surrogate=surrogate, mixture=mixture)
         self.blocks, self.block_shares = tuning.fit_blocks(self.population, hyper, self.blocks)
         if stationary:
-            self.update_share = tuning.update_share(self.population, self.blocks[0])
+            acceptance = partial(self._acceptance, surrogate)
+            self.schedule = tuning.schedule(
+                self.population, self.blocks[0], acceptance, self.carries
+            )
 
     def restart_from(self, hyper: np.ndarray, state: State) -> None:
         """Put the chains at ``hyper[B, h]`` and this state of the subjects."""
         self.hyper, self.state = hyper.copy(), State(*(x.copy() for x in state))
         self.prior, self.log_density = self._given(self.hyper)
 
-    def _acceptance(self, surrogate: Surrogate, points: np.ndarray) -> np.ndarray:
+    def _acceptance(self, surrogate: Surrogate) -> np.ndarray:
         """[J] how often an independent draw from each subject's surrogate would be accepted."""
-        proposer = self.proposer._replace(surrogate=_guarded(surrogate, points))
+        proposer = self.proposer._replace(surrogate=surrogate)
         independent, chances = np.ones(self.state.log_likelihood.shape), []
         for _ in range(_TRIAL_DRAWS):
             _, ratio = proposer.step(self.state, self.prior, independent, self.random)
@@ -175,17 +176,20 @@ class Chains:
 
     def proposer_for(self, subjects: np.ndarray) -> Proposer:
         """The current proposals of some of the subjects."""
-        likelihood = self.likelihood_of(self.bound.take(subjects))
-        surrogate = Surrogate(*(x[subjects] for x in self.proposer.surrogate))
-        return Proposer(self.varying, likelihood, surrogate, self.proposer.mixture.take(subjects))
+        return self.proposer._replace(
+            likelihood=self.likelihood_of(self.bound.take(subjects)),
+            surrogate=Surrogate(*(x[subjects] for x in self.proposer.surrogate)),
+            mixture=self.proposer.mixture.take(subjects),
+        )
 
     def _sweep(self, blocks: np.ndarray, rate: float) -> None:
         """`blocks` are those of the population to move, and `rate` is how fast step sizes adapt."""
         for block in blocks:
-            if self.random.random() < self.update_share:
+            if self.random.random() < self.schedule.population:
                 self.hyper[:] = self.population.update(self.hyper, self.state.theta.T, self.random)
                 self.prior, self.log_density = self._given(self.hyper)
-            self._move_subjects(rate)
+            if self.random.random() < self.schedule.subjects:
+                self._move_subjects(rate)
             self._carry_subjects(self.blocks[block], rate)
 
     def _given(self, hyper: np.ndarray) -> tuple[Normals, np.ndarray]:
@@ -200,16 +204,17 @@ class Chains:
 
     def _move_subjects(self, rate: float) -> None:
         now, random, turn = self.state, self.random, self.random.random()
-        if turn < _JUMPS:
+        is_local = turn > 1 - self.schedule.local_steps
+        if turn < self.schedule.jumps:
             proposed, ratio = self.proposer.jump(now, self.prior, random)
         else:
             size = np.ones(now.log_likelihood.shape)
-            if turn > 1 - _LOCAL:
+            if is_local:
                 size = np.outer(self.step_size, 0.5 + random.random(len(self.hyper)))
             proposed, ratio = self.proposer.step(now, self.prior, size, random)
         now.accept(proposed, accepted := is_accepted(ratio, random))
         self.proposed.append(proposed)
-        if turn > 1 - _LOCAL and rate:
+        if is_local and rate:
             self.step_size = _adapted(self.step_size, rate * (accepted.mean(axis=1) - _ACCEPTANCE))
 
     def _carry_subjects(self, block: tuning.Block, rate: float) -> None:
@@ -220,9 +225,11 @@ class Chains:
         hyper[:, sds] = 2 * np.log(np.abs(hyper[:, sds]))
         prior, log_density = self._given(hyper)
         self.random.random(out=self.unperturbed.uniform)
-        surrogate, theta = self.proposer.surrogate, self.state.theta
-        theta, each = transport(surrogate, self.varying, self.prior, prior, theta, self.unperturbed)
-        values = self.likelihood(theta.mT)
+        varying, likelihood, surrogate, _ = self.proposer
+        theta, each = transport(
+            surrogate, varying, self.prior, prior, self.state.theta, self.unperturbed
+        )
+        values = likelihood(theta.mT)
         with np.errstate(invalid="ignore"):
             ratio += (each + values - self.state.log_likelihood).sum(axis=0)
             ratio += log_density - self.log_density

@@ -3,6 +3,7 @@
 All of it decides how fast the sampler mixes, never what it samples.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,9 +18,11 @@ _START_SPREADS = (1, 1 / 2, 1 / 4, 1 / 8)  # of each run's subjects, over that o
 _START_CORRELATION = 0.3  # the SD over the chains, on the unconstrained scale
 _MOST_CARRIES, _QUICK = 2, 1.0  # moves of the population in a sweep; the slowness they aim at
 _OVERHEAD = 16_000  # the fixed cost of a move of 16 chains, in the units of `_work`
+_LARGE_WORK = 5 * _OVERHEAD  # beside which the fixed costs no longer matter
+_EASY_SUBJECT = 0.5  # the least acceptance of a subject who needs few jumps and local steps
 _POORLY_COVERED = 0.02  # the share of a subject's draws to which further components are fitted
 _STATIONARY = 0.5  # the share of a variance that may lie between half-chains when a warm-up ends
-_AMPLE_ESS = 1500  # as estimated from single steps, which is far too hopeful
+_AMPLE_ESS = 1100  # as estimated from single steps, which is far too hopeful
 # The least and greatest share of a population's moves that change all its parameters at once. It
 # grows with the length of those steps.
 _WHOLE = (0.15, 0.4)
@@ -109,13 +112,37 @@ def allot_carries(population: Population, hyper: np.ndarray, carries: int) -> in
     return int(np.clip(np.rint(carries * slowest / _QUICK), 1, _MOST_CARRIES))
 
 
-def update_share(population: Population, whole: "Block") -> float:
-    """How often to move the population given its subjects, from the block of all its parameters.
+class Schedule(NamedTuple):
+    """How often the other moves are made, for each move of the population with its subjects.
 
-    That move needs no likelihood, but its fixed cost is large in a small fit, and it adds little
-    where the other move already takes independent draws.
+    Attributes:
+        population: the move of the population given its subjects.
+        subjects: the move of the subjects given their population.
+        jumps, local_steps: shares of the subjects' moves. The rest are draws from the surrogate.
     """
-    return 0.2 if whole.step_size >= 1 and chain_count(population) > LANES else 1.0
+
+    population: float = 1.0
+    subjects: float = 1.0
+    jumps: float = 0.35
+    local_steps: float = 0.3
+
+
+def schedule(
+    population: Population, whole: "Block", acceptance: Callable[[], np.ndarray], carries: int
+) -> Schedule:
+    """Make fewer of the moves that add little, once the `whole` population moves independently.
+
+    The move given the subjects needs no likelihood, but its fixed cost is large in a small fit.
+
+    Args:
+        acceptance: measures [J] how often a draw from each subject's surrogate is accepted.
+    """
+    if whole.step_size < 1:
+        return Schedule()
+    given_subjects = float(np.clip(_work(population) / _LARGE_WORK, 0.2, 1))
+    if acceptance().min() < _EASY_SUBJECT:
+        return Schedule(given_subjects)
+    return Schedule(given_subjects, subjects=1 / carries, jumps=0.15, local_steps=0.15)
 
 
 def first_thinning(population: Population, hyper: np.ndarray, draws: int) -> int:
