@@ -5,6 +5,7 @@ which can follow a plateau, a wall or a second peak. It decides how fast the sam
 what it samples.
 """
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -22,7 +23,7 @@ _DEEPEST = 10  # for each coordinate, how far below its median a log-likelihood 
 _ACCURATE = 0.01  # the variance of a surrogate's log error, below which it is left as it is
 _ACCURATE_TOGETHER = 4.0  # the same, summed over the subjects
 _MOST_TERMS, _MOST_COEFFICIENTS = 4, 150
-_POINTS = (512, 128, 384)  # of the three kinds to which `refine` fits
+_POINTS = (512, 96, 320, 224)  # of the four kinds to which `refine` fits
 _TOLERANCE = 1.0  # the error beyond which the loss is no longer quadratic
 _STEPS = 12  # of Levenberg-Marquardt
 _LEAST_CURVATURE = 0.02  # of a term at the start, in units of the draws' precision
@@ -38,25 +39,22 @@ def fit_quadratics(theta: np.ndarray, values: np.ndarray) -> Surrogate:
     return _from_forms(np.array(forms)[:, None])
 
 
-def refine(
-    surrogate: Surrogate, draws: Scored, unpooled: Scored, proposed: Scored, streams: Streams
-) -> Surrogate:
+def refine(surrogate: Surrogate, scored: Sequence[Scored], streams: Streams) -> Surrogate:
     """Replace each inaccurate term of `fit_quadratics` by a sum of terms, if that does better.
 
     Args:
-        draws: those of the chains, where accuracy matters most.
-        unpooled: those of separate fits, which show any peak that the chains have left.
-        proposed: proposals, rejected ones included, which show where the likelihood falls away.
+        scored: the draws of the chains, where accuracy matters most; those of separate fits, which
+            show any peak that the chains have left; and the two kinds of point in `tails.Tails`.
     """
-    d = draws[0].shape[-1]
+    d = surrogate.slope.shape[-1]
     terms = min(_MOST_COEFFICIENTS // ((d + 1) * (d + 2) // 2), _MOST_TERMS)
     if terms < 2:
         return surrogate
     points, values = (
         np.hstack([x[:, evenly_spaced(x.shape[1], n)] for x, n in zip(each, _POINTS, strict=True)])
-        for each in zip(draws, unpooled, proposed, strict=True)
+        for each in zip(*scored, strict=True)
     )
-    sampled, likely = slice(_POINTS[0]), slice(_POINTS[0] + _POINTS[1])
+    sampled, likely = slice(_POINTS[0]), slice(sum(_POINTS[:3]))
     # Below this floor there is too little mass for an error to matter.
     floor = np.quantile(values[:, sampled].clip(-1e100), 0.01, axis=1, keepdims=True) - 2
     targets = np.logaddexp(values, floor)

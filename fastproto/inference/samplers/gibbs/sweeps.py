@@ -11,14 +11,13 @@
 Every move is Metropolis-Hastings, so it is exact however poor the surrogates are.
 """
 
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fastproto.inference.samplers.gibbs import surrogates, tuning
+from fastproto.inference.samplers.gibbs import surrogates, tails, tuning
 from fastproto.inference.samplers.gibbs.subjects import Proposer, State, is_accepted, subject_priors
 from fastproto.inference.samplers.gibbs.tuning import Draws
 from fastproto.inference.samplers.proposal import Proposal
@@ -31,6 +30,7 @@ from fastproto.models.precision import Likelihood
 _EVALUATIONS = 2_000  # of each subject's likelihood by one chain, in a typical fit
 _ACCEPTANCE = 0.3  # at which step sizes aim
 _ALL_PEAKS_SHARE = 0.3  # of the jumps: from a mixture of every peak seen, with pooling or without
+_TAILS_SHARE = 0.35  # the same, from a mixture that covers the tails, once they are explored
 _TRIAL_DRAWS = 4  # of each chain, by which two surrogates are compared
 _ACCURATE = 0.8  # the acceptance of those draws at which a carried subject may change component
 _LARGEST_TERM = 1e8  # of a subject in a log acceptance ratio
@@ -60,7 +60,6 @@ class Chains:
         self.state = State(theta, likelihood(theta.mT))
         self.prior, self.log_density = self._given(self.hyper)
 
-        self.proposed: deque[State] = deque(maxlen=_TUNING_POINTS // 2 // len(self.hyper))
         self.step_size = np.full(len(unpooled), 0.5)
         self.all_peaks = Proposal.fit_draws(unpooled[..., varying], 3, self.streams)
         subjects, _, count = theta.shape
@@ -126,15 +125,17 @@ class Chains:
             hyper, theta, values = hyper[:, source], theta[..., source], values[..., source]
             self.carries = tuning.allot_carries(self.population, hyper, self.carries)
         points, values = tuning.by_subject(theta, values)
-        mixture = Proposal.fit_draws(points[..., self.proposer.varying], 3, self.streams)
-        mixture = mixture.blend(self.all_peaks, _ALL_PEAKS_SHARE)
+        fitted = Proposal.fit_draws(points[..., self.proposer.varying], 3, self.streams)
+        mixture = fitted.blend(self.all_peaks, _ALL_PEAKS_SHARE)
         surrogate = surrogates.fit_quadratics(points, values)
         # A slow population with short steps does not carry its subjects along accurately.
         self.refining |= was_slow and self.blocks[0].step_size < _SHORT_STEP
         if self.refining:
-            proposed = tuning.by_subject(*map(np.array, zip(*self.proposed, strict=True)))
-            given = ((points, values), self.unpooled, proposed, self.streams)
-            refined = surrogates.refine(surrogate, *given)
+            typical, _ = subject_priors(self.population, hyper.mean(axis=(0, 1))[None])
+            found = tails.explore(self.proposer, fitted, typical, self.streams, self.random)
+            mixture = mixture.blend(found.mixture, _TAILS_SHARE)
+            scored = ((points, values), self.unpooled, found.draws, found.proposed)
+            refined = surrogates.refine(surrogate, scored, self.streams)
             if refined is not surrogate:
                 # A sum of terms can put mass where nothing was scored, so it has to prove itself.
                 before, after = (
@@ -213,7 +214,6 @@ class Chains:
                 size = np.outer(self.step_size, 0.5 + random.random(len(self.hyper)))
             proposed, ratio = self.proposer.step(now, self.prior, size, random)
         now.accept(proposed, accepted := is_accepted(ratio, random))
-        self.proposed.append(proposed)
         if is_local and rate:
             self.step_size = _adapted(self.step_size, rate * (accepted.mean(axis=1) - _ACCEPTANCE))
 
@@ -224,11 +224,13 @@ class Chains:
         possible = (hyper[:, sds] > 0).all(axis=1)
         hyper[:, sds] = 2 * np.log(np.abs(hyper[:, sds]))
         prior, log_density = self._given(hyper)
-        self.random.random(out=self.unperturbed.uniform)
+        noise = self.unperturbed
+        self.random.random(out=noise.uniform)
+        # Only a move in which everyone may change component can reach another mode of the population.
+        if self.random.random() * (2 + np.count_nonzero(noise.stay) / 8) < 1:
+            noise = noise._replace(stay=np.zeros_like(noise.stay))
         varying, likelihood, surrogate, _ = self.proposer
-        theta, each = transport(
-            surrogate, varying, self.prior, prior, self.state.theta, self.unperturbed
-        )
+        theta, each = transport(surrogate, varying, self.prior, prior, self.state.theta, noise)
         values = likelihood(theta.mT)
         with np.errstate(invalid="ignore"):
             ratio += (each + values - self.state.log_likelihood).sum(axis=0)
