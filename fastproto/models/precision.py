@@ -25,11 +25,11 @@ def fails_on_prior(
 ) -> np.ndarray:
     """[J] whether float32 is clearly wrong at more than a quarter of ``prior[J, n, d]``.
 
-    With jumps, one such point is enough: it shows near-ties, which rounding then decides.
+    With jumps a tenth is enough, since such points show near-ties, which rounding then decides.
     This test only spares a sampler a run that `fails_on_posterior` would probably reject.
     """
     errors = _errors(single(prior), double(prior))
-    quantile = 1.0 if has_jumps else _SCREENING_QUANTILE
+    quantile = 0.9 if has_jumps else _SCREENING_QUANTILE
     return np.asarray(np.quantile(errors, quantile, axis=1) > _SCREENING_TOLERANCE)
 
 

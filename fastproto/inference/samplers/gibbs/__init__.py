@@ -5,6 +5,7 @@ It needs no gradient, so the likelihood may jump. `sweeps` has the moves, and `s
 chains laid end to end, so the usual checks see both a chain that strays and a drift that all share.
 """
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from copy import deepcopy
@@ -13,7 +14,7 @@ from functools import partial
 
 import numpy as np
 
-from fastproto.blocks import slices
+from fastproto.blocks import evenly_spaced, slices
 from fastproto.inference.convergence import MIN_ESS, worth_extending
 from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.inference.samplers import importance
@@ -96,7 +97,7 @@ def _warm_up(chains: Chains) -> Draws:
 def _until_converged(
     chains: Chains, draws: int, thinning: int, *, announce: bool, group_only: bool
 ) -> Posterior:
-    """Run the chains until they pass, each time for twice as long. A poor run tunes the next.
+    """Run the chains until they pass, each time for longer. A poor run tunes the next.
 
     With `announce`, each further run is logged, for output that gets no progress bar.
     """
@@ -115,18 +116,21 @@ def _until_converged(
         if independent or not worth_extending(shared.least_ess, most / (thinning * length)):
             return posterior
         chains.restart_from(kept.hyper[-1], State(kept.theta[-1], kept.log_likelihood[-1]))
-        if ess < _WELL_TUNED:
+        # Until the population has passed, it sets the pace. Slow subjects are moved afterwards.
+        is_close = (ess if shared.passed.all() else shared.least_ess) >= _WELL_TUNED
+        if not is_close:
             chains.add_components(kept)
             chains.tune(kept)
             chains.run(_ADAPTATION, adapt=True)
-        thinning *= 2
+        previous, thinning = thinning, math.ceil(thinning * (1.5 if is_close else 2))
         if announce:
             LOG.info(f"Not converged yet. Trying a run of {thinning * length:,} sweeps.")
-        if (shared.passed.all() and ess < _WELL_TUNED) or shared.least_ess < _WORTH_KEEPING:
+        if (shared.passed.all() and not is_close) or shared.least_ess < _WORTH_KEEPING:
             kept = chains.sample(length, thinning)
         else:
-            more = chains.sample(length - length // 2, thinning)
-            kept = Draws(*(np.concatenate([x[1::2], y]) for x, y in zip(kept, more, strict=True)))
+            old = evenly_spaced(length, length * previous // thinning)
+            more = chains.sample(length - len(old), thinning)
+            kept = Draws(*(np.concatenate([x[old], y]) for x, y in zip(kept, more, strict=True)))
 
 
 def _rejuvenated(chains: Chains, kept: Draws, posterior: Posterior) -> Posterior:

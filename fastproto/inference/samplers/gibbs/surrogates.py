@@ -22,10 +22,11 @@ _RIDGE = 1e-6
 _DEEPEST = 10  # for each coordinate, how far below its median a log-likelihood still counts
 _ACCURATE = 0.01  # the variance of a surrogate's log error, below which it is left as it is
 _ACCURATE_TOGETHER = 4.0  # the same, summed over the subjects
-_MOST_TERMS, _MOST_COEFFICIENTS = 4, 150
-_POINTS = (512, 96, 320, 224)  # of the four kinds to which `refine` fits
+_MOST_TERMS, _MOST_COEFFICIENTS = 4, 240
+_POINTS = (512, 64, 256, 160)  # of the four kinds to which `refine` fits, for every 80 coefficients
 _TOLERANCE = 1.0  # the error beyond which the loss is no longer quadratic
-_STEPS = 12  # of Levenberg-Marquardt
+_STEPS = 14  # of Levenberg-Marquardt
+_LEAST_GAIN = 0.02  # the relative fall in the loss, below which no further step is taken
 _LEAST_CURVATURE = 0.02  # of a term at the start, in units of the draws' precision
 
 
@@ -47,14 +48,15 @@ def refine(surrogate: Surrogate, scored: Sequence[Scored], streams: Streams) -> 
             show any peak that the chains have left; and the two kinds of point in `tails.Tails`.
     """
     d = surrogate.slope.shape[-1]
-    terms = min(_MOST_COEFFICIENTS // ((d + 1) * (d + 2) // 2), _MOST_TERMS)
-    if terms < 2:
+    coefficients = (d + 1) * (d + 2) // 2  # of each term
+    if (terms := min(_MOST_COEFFICIENTS // coefficients, _MOST_TERMS)) < 2:
         return surrogate
+    counts = [n * max(terms * coefficients, 80) // 80 for n in _POINTS]
     points, values = (
-        np.hstack([x[:, evenly_spaced(x.shape[1], n)] for x, n in zip(each, _POINTS, strict=True)])
+        np.hstack([x[:, evenly_spaced(x.shape[1], n)] for x, n in zip(each, counts, strict=True)])
         for each in zip(*scored, strict=True)
     )
-    sampled, likely = slice(_POINTS[0]), slice(sum(_POINTS[:3]))
+    sampled, likely = slice(counts[0]), slice(sum(counts[:3]))
     # Below this floor there is too little mass for an error to matter.
     floor = np.quantile(values[:, sampled].clip(-1e100), 0.01, axis=1, keepdims=True) - 2
     targets = np.logaddexp(values, floor)
@@ -191,7 +193,7 @@ def _least_squares(
     Also returns the variance of the error on the log scale, which Levenberg-Marquardt minimises.
     """
     rows, columns = (index[:-1] for index in _upper(len(x)))
-    inputs = x[columns].astype(np.float32)
+    inputs = x.astype(np.float32)
 
     def evaluate(peaks: np.ndarray, roots: np.ndarray) -> tuple[np.ndarray, ...]:
         y = roots @ x
@@ -202,11 +204,15 @@ def _least_squares(
         return targets - largest - np.log(total), shares / total, y
 
     damping, (residuals, shares, y) = 0.01, evaluate(peaks, roots)
+    loss = _loss(residuals).mean()
     jacobian = np.empty((len(peaks), len(rows) + 1, x.shape[1]), np.float32)
     for _ in range(_STEPS):
         weights = 1 / np.sqrt(1 + np.square(residuals / _TOLERANCE))
         jacobian[:, -1] = shares = shares * weights
-        jacobian[:, :-1] = (-shares[:, None] * y).astype(np.float32)[:, rows] * inputs
+        factors = (-shares[:, None] * y).astype(np.float32)
+        for row, first in enumerate(np.flatnonzero(rows == columns)):
+            entries = jacobian[:, first : first + len(x) - row]
+            np.multiply(factors[:, row, None], inputs[row:], out=entries)
         flat = jacobian.reshape(-1, x.shape[1])
         normal, gradient = (
             (flat @ flat.T).astype(float),
@@ -218,15 +224,15 @@ def _least_squares(
             moved = roots.copy()
             moved[:, rows, columns] += step[:, :-1]
             trial = evaluate(peaks + step[:, -1], moved)
-            if better := _loss(trial[0]).sum() < _loss(residuals).sum():
+            if (new_loss := _loss(trial[0]).mean()) < loss:
                 break
             damping *= 8
-        if not better:
+        else:
             break
         peaks, roots, (residuals, shares, y) = peaks + step[:, -1], moved, trial
-        damping = max(damping / 5, 1e-5)
-        if _loss(residuals).mean() < _ACCURATE / 5:
+        damping, gain, loss = max(damping / 5, 1e-5), 1 - new_loss / loss, new_loss
+        if loss < _ACCURATE / 5 or gain < _LEAST_GAIN:
             break
     forms = roots.mT @ roots
     forms[:, -1, -1] -= 2 * peaks
-    return forms, _loss(residuals).mean()
+    return forms, loss

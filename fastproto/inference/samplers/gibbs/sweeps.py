@@ -35,7 +35,7 @@ _TRIAL_DRAWS = 4  # of each chain, by which two surrogates are compared
 _ACCURATE = 0.8  # the acceptance of those draws at which a carried subject may change component
 _LARGEST_TERM = 1e8  # of a subject in a log acceptance ratio
 _SHORT_STEP = 1.5  # of the whole population, below which the surrogates are refined
-_TUNING_POINTS = 1536  # the most to which subjects' proposals are fitted
+_TUNING_POINTS = 2048  # the most to which subjects' proposals are fitted
 _CONSTANT = 0.1  # the weight of the surrogates' constant terms, over all subjects together
 
 
