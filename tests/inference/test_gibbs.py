@@ -10,7 +10,9 @@ from scipy import special, stats
 import fastproto as fp
 from fastproto.inference import fitting
 from fastproto.inference.samplers import gibbs, nuts
-from fastproto.inference.samplers.gibbs import rejuvenation, surrogates, sweeps, tuning
+from fastproto.inference.samplers.gibbs import rejuvenation, surrogates, sweeps, tails, tuning
+from fastproto.inference.samplers.gibbs.subjects import Proposer
+from fastproto.inference.samplers.proposal import Proposal
 from fastproto.kernels.sampling.transport import Noise, Normals, Surrogate, transport
 from fastproto.kernels.streams import Streams
 from fastproto.models import precision
@@ -300,10 +302,34 @@ def test_a_sum_of_terms_follows_a_plateau_that_one_quadratic_cannot():
     x = np.random.default_rng(1).normal(-2, 3, (60, 4000, 1))
     draws = scored(np.array([own[own[:, 0] < 0][:600] for own in x]))
     single = surrogates.fit_quadratics(*draws)
-    summed = surrogates.refine(single, draws, draws, scored(x), Streams.from_seed(1, 60))
+    summed = surrogates.refine(single, (draws, draws, draws, scored(x)), Streams.from_seed(1, 60))
     grid, exact = scored(np.tile(np.linspace(-7, 0.1, 50)[:, None], (60, 1, 1)))
     errors = [np.std(surrogate_log_value(x, grid) - exact) for x in (single, summed)]
     assert errors[1] < 0.4 * errors[0]
+
+
+def test_exploring_the_tails_covers_a_plateau_that_the_draws_never_reached():
+    def likelihood(theta):
+        """It is normal in exp(x), which shifts y, so it levels off 4.5 below its peak."""
+        rate = np.exp(theta[..., 0])
+        return -0.5 * (((rate - 1) * 3) ** 2 + ((theta[..., 1] - rate) / 0.15) ** 2)
+
+    random, streams, subjects = np.random.default_rng(1), Streams.from_seed(1, 20), 20
+    rate = random.normal(1, 1 / 3, (subjects, 500)).clip(0.4)
+    draws = np.stack([np.log(rate), random.normal(rate, 0.15)], axis=-1)
+    fitted = Proposal.fit_draws(draws, 3, streams)
+    prior = Normals(np.tile([[-2.0], [0.5]], (subjects, 1, 1)), np.diag([0.25, 1])[..., None])
+    proposer = Proposer(np.arange(2), likelihood, None, fitted)
+    found = tails.explore(proposer, fitted, prior, streams, random)
+
+    def share_on_the_plateau(mixture):
+        x, y = mixture.draw_independently(4000, random).swapaxes(0, 1)
+        return np.mean((x < -3) & (np.abs(y) < 0.3), axis=1)
+
+    assert share_on_the_plateau(found.mixture).min() > 0.05
+    assert share_on_the_plateau(fitted).max() < 0.005
+    for theta, values in (found.draws, found.proposed):
+        np.testing.assert_allclose(values, likelihood(theta))
 
 
 def surrogate_log_value(surrogate, theta):

@@ -128,7 +128,7 @@ def _until_converged(
         if (shared.passed.all() and not is_close) or shared.least_ess < _WORTH_KEEPING:
             kept = chains.sample(length, thinning)
         else:
-            old = evenly_spaced(length, length * previous // thinning)
+            old = length - 1 - evenly_spaced(length, length * previous // thinning)[::-1]
             more = chains.sample(length - len(old), thinning)
             kept = Draws(*(np.concatenate([x[old], y]) for x, y in zip(kept, more, strict=True)))
 

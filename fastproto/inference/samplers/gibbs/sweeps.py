@@ -226,7 +226,7 @@ class Chains:
         prior, log_density = self._given(hyper)
         noise = self.unperturbed
         self.random.random(out=noise.uniform)
-        # Only a move in which everyone may change component can reach another mode of the population.
+        # The population can reach another mode only if all subjects may change component.
         if self.random.random() * (2 + np.count_nonzero(noise.stay) / 8) < 1:
             noise = noise._replace(stay=np.zeros_like(noise.stay))
         varying, likelihood, surrogate, _ = self.proposer
