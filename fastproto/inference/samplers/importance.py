@@ -24,7 +24,7 @@ from fastproto.inference.convergence import MAX_PARETO_K, MIN_ESS, Diagnostics
 from fastproto.inference.convergence.pareto import pareto_k
 from fastproto.inference.density import require_defined, unusable_likelihood
 from fastproto.inference.posterior import Posterior, reported
-from fastproto.inference.samplers.proposal import Proposal
+from fastproto.inference.samplers.proposal import EM_STEPS, Proposal
 from fastproto.inference.samplers.search import fresh_sample, search
 from fastproto.inference.samplers.search.ruggedness import is_rugged
 from fastproto.inference.samplers.target import Target
@@ -46,6 +46,7 @@ _LARGEST_SIZE, _LARGEST_SAMPLE = 32, 128_000  # the attempts end where both are 
 # each of the first 8 coordinates.
 _SURE_RETRIES, _LEAST_EFFICIENCY, _MOST_STALLS = 3, 0.01, 2
 _COMPONENTS = 6
+_SMALL_MIXTURE = 4, 6  # components and EM steps, for the first retry with one or two coordinates
 _ROUGH_DRAWS = 128  # for each coordinate
 
 
@@ -258,7 +259,9 @@ class _Run:
             poor &= self.best_efficiency[index] > _LEAST_EFFICIENCY
         if poor.any() and attempt + 1 < len(self.sample_sizes):
             weights, own = tempered(log_weights[poor], 40 * self.d), streams[poor].fork("mixture")
-            yield _Group(index[poor], Proposal.fit_mixture(points[poor], weights, _COMPONENTS, own))
+            count, steps = (_COMPONENTS, EM_STEPS) if attempt or self.d > 2 else _SMALL_MIXTURE
+            mixture = Proposal.fit_mixture(points[poor], weights, count, own, steps=steps)
+            yield _Group(index[poor], mixture)
 
     def record(
         self, index: np.ndarray, points: np.ndarray, log_weights: np.ndarray, streams: Streams

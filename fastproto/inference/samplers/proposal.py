@@ -20,7 +20,7 @@ from fastproto.kernels.streams import Streams, lattice
 _BANK = 2**15  # the least length of the low-discrepancy sequence from which points are taken
 _BROAD_SHARE = 0.15  # of a mixture, given to one component that covers all the others
 _EM_POINTS = 512  # at most, for each of the first four coordinates
-_EM_STEPS = 12
+EM_STEPS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +47,15 @@ class Proposal:
 
     @classmethod
     def fit_mixture(
-        cls, points: np.ndarray, weights: np.ndarray, components: int, streams: Streams
+        cls,
+        points: np.ndarray,
+        weights: np.ndarray,
+        components: int,
+        streams: Streams,
+        *,
+        steps: int = EM_STEPS,
     ) -> Self:
-        """`components` local components, fitted by EM, beside a broad one."""
+        """`components` local components, fitted by so many `steps` of EM, beside a broad one."""
         sets, d, n = points.shape
         centre, covariance = _moments(points, weights)
         # Each local covariance is shrunk towards the broad one, more so with few effective points.
@@ -63,7 +69,7 @@ class Proposal:
             resample(streams.keys, points, weights, components).mT,
             root.repeat(components, axis=1),
         )
-        share, centres, roots = expectation_maximisation(points, weights, start, _EM_STEPS, prior)
+        share, centres, roots = expectation_maximisation(points, weights, start, steps, prior)
         return cls(
             np.column_stack([np.full(sets, _BROAD_SHARE), (1 - _BROAD_SHARE) * share]),
             np.concatenate([centre[:, None], centres], axis=1),

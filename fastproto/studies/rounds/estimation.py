@@ -1,7 +1,7 @@
 """Replications for recovery, calibration and design: simulate, fit, and compare with the truth."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -101,9 +101,12 @@ class Estimation(Condition):
 
     def compare(self, true: Values, draws: Values, streams: Streams) -> ReplicationColumns:
         """The columns of each parameter, from ``true[J]`` and ``draws[J, S]``."""
-        columns = true_columns(true)
+        columns, free = true_columns(true), self.fit_model.space(self.layout).free
+        logarithms = {p.plain_name: p.name for p, _ in free}
+        interval = cache(lambda name: _interval(draws[name]))
         for name in self.prior_sd:
-            summary = zip(STATISTICS, _statistics(draws[name]), strict=True)
+            ends = np.exp(interval(logarithms[name])) if name in logarithms else interval(name)
+            summary = zip(STATISTICS, (*_mean_and_sd(draws[name]), *ends), strict=True)
             columns |= {f"{statistic}_{name}": value for statistic, value in summary}
             if self.ranked:
                 columns[f"rank_{name}"] = rank(true[name], thin(draws[name]), streams.fork(name))
@@ -124,18 +127,19 @@ class Estimation(Condition):
         return self.model.resolve(trials).bind(trials).score(values, RANKED_DRAWS + 1)
 
 
-def _statistics(draws: np.ndarray) -> tuple[np.ndarray, ...]:
-    """[J] each of `STATISTICS`, from ``draws[J, S]``, in one copy and without a sort.
+def _mean_and_sd(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[J] each, from ``draws[J, S]``."""
+    x = np.ascontiguousarray(draws)  # so that the order of the sums does not depend on J
+    x = x - (mean := x.mean(axis=1))[:, None]
+    return mean, np.sqrt(np.vecdot(x, x) / (x.shape[1] - 1))
 
-    The interval is that between two order statistics, and covers a further draw 90% of the time.
-    """
-    x, count = np.array(draws, order="C"), draws.shape[1]
-    outside = round(0.05 * (count + 1))
+
+def _interval(draws: np.ndarray) -> np.ndarray:
+    """[2, J] two order statistics of ``draws[J, S]``, which cover another draw 90% of the time."""
+    x, outside = np.array(draws, order="C"), round(0.05 * (draws.shape[1] + 1))
     x.partition(outside - 1)
     x[:, outside:].partition(-outside)
-    mean, low, high = x.mean(axis=1), x[:, outside - 1].copy(), x[:, -outside].copy()
-    x -= mean[:, None]
-    return mean, np.sqrt(np.vecdot(x, x) / (count - 1)), low, high
+    return x[:, [outside - 1, -outside]].T
 
 
 def thin(draws: np.ndarray) -> np.ndarray:
