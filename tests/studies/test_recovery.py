@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import norm
 
 import fastproto as fp
-from fastproto.studies.rounds.estimation import _statistics
+from fastproto.studies.rounds.estimation import STATISTICS, Estimation
 from tests.support.model_table import MODELS
 from tests.support.wrong_models import NormalMean
 
@@ -67,10 +67,15 @@ def test_a_replication_is_the_agent_that_simulate_makes(conjugate):
 
 
 def test_the_statistics_of_a_replication_match_a_sort():
-    draws = np.random.default_rng(1).gamma(2, size=(5, 2000))
-    ordered = np.sort(draws)
-    expected = draws.mean(1), draws.std(1, ddof=1), ordered[:, 99], ordered[:, 1900]
-    np.testing.assert_allclose(_statistics(draws), expected)
+    model, x = fp.Prototype(fixed={"q": 0}), np.random.default_rng(1).gamma(2, size=(5, 2000))
+    condition = Estimation(
+        labels={}, model=model, fit_model=model, task=fp.Task.kruschke(), sampler="auto", draws=2000
+    )
+    draws = {"log_r": np.log(x), "r": x}
+    found = condition.compare({}, draws, condition.streams(np.arange(5)))
+    for name, values in draws.items():
+        expected = values.mean(1), values.std(1, ddof=1), *np.sort(values)[:, [99, 1900]].T
+        np.testing.assert_allclose([found[f"{each}_{name}"] for each in STATISTICS], expected)
 
 
 def test_a_grid_is_crossed_and_repeated_in_every_scenario():
