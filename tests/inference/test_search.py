@@ -14,7 +14,9 @@ import fastproto as fp
 from fastproto.inference.convergence.distance import largest_distance
 from fastproto.inference.samplers import gibbs, importance, search
 from fastproto.inference.samplers.search.ruggedness import is_rugged
+from fastproto.inference.samplers.target import Target
 from fastproto.kernels.sampling.neighbours import Neighbours
+from fastproto.kernels.streams import Streams
 from tests.support.model_table import MODELS
 
 # Two simulated subjects, with a digit for each trial: height, position, feedback and response.
@@ -128,6 +130,17 @@ def test_pooled_chains_that_miss_nothing_pass():
     fit = fp.fit(Slab(height=1.0), slab_trials(4), pooling="partial", sampler="gibbs", seed=1)
     assert fit.converged
     assert fit.convergence().dropna(subset="subject")["search_gap"].notna().all()
+
+
+def test_a_search_under_a_population_finds_a_mode_that_only_the_population_favours():
+    bound = Slab(edges=(7.0, 7.05), height=np.exp(640)).bind(slab_trials())
+
+    def share_in_the_slab(normal):
+        sample, _ = search.search(Target(bound, normal), Streams.from_seed(1, 1))
+        return sample.weights @ (sample.points[0] > 6)
+
+    assert share_in_the_slab((np.array([3.0, 0.0]), np.diag([9.0, 1.0]))) > 0.99
+    assert share_in_the_slab((np.zeros(2), np.diag([0.25, 1.0]))) < 0.01
 
 
 def test_a_search_whose_last_run_still_finds_more_fails(monkeypatch):

@@ -1,13 +1,16 @@
 """The posteriors of J subjects, as the unpooled samplers evaluate them."""
 
+from collections.abc import Callable
 from copy import copy
 from typing import Self
 
 import numpy as np
+from scipy import special
 
 from fastproto.inference.samplers.coordinates import SamplingCoordinates
 from fastproto.inference.samplers.proposal import Proposal
 from fastproto.inference.samplers.weighting import LOG_IMPOSSIBLE
+from fastproto.kernels.streams import lattice
 from fastproto.models.binding import BoundModel
 from fastproto.parallel import thread_map
 
@@ -18,6 +21,10 @@ _LEAST_BATCH = 17  # a smaller one would have a learner compiled again, for fewe
 class Target:
     """Each subject's unnormalised posterior, over points in the `SamplingCoordinates`.
 
+    Args:
+        normal: the mean [d] and covariance [d, d] of a normal prior on theta, to replace the
+            model's own. A subject of a population has such a prior.
+
     Attributes:
         prior: one component with the prior's mean and covariance.
         met_impossible: for each subject before any `take`, whether a likelihood of zero has been
@@ -25,11 +32,19 @@ class Target:
         threads: among how many the points of a call are divided.
     """
 
-    def __init__(self, bound: BoundModel) -> None:
+    def __init__(
+        self, bound: BoundModel, normal: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> None:
         self.bound, self.space = bound, bound.space
         self.coordinates = SamplingCoordinates(bound.model, bound.trials.layout)
-        points = self.coordinates.points(self.space.prior_points[:_PRIOR_POINTS])
-        self.prior = Proposal.fit_equally(points.T)
+        self._log_prior: Callable[[np.ndarray], np.ndarray] = self.space.log_prior
+        theta = self.space.prior_points[:_PRIOR_POINTS]
+        if normal is not None:
+            mean, root = normal[0], np.linalg.cholesky(normal[1])
+            theta = mean + special.ndtri(lattice(_PRIOR_POINTS, len(mean))).T @ root.T
+            whitener = np.linalg.inv(root).T
+            self._log_prior = lambda x: -np.square((x - mean) @ whitener).sum(axis=-1) / 2
+        self.prior = Proposal.fit_equally(self.coordinates.points(theta).T)
         self.met_impossible = np.zeros(bound.trials.n_subjects, bool)
         self.threads = 1
         self._subjects = np.arange(bound.trials.n_subjects)
@@ -54,7 +69,7 @@ class Target:
             self.met_impossible[self._subjects] |= log_likelihood.min(axis=1) == -np.inf
             log_likelihood = np.maximum(log_likelihood, LOG_IMPOSSIBLE)
         with np.errstate(all="ignore"):
-            log_prior = self.space.log_prior(theta)
+            log_prior = self._log_prior(theta)
         log_prior += log_jacobian
         if not log_prior.min() >= LOG_IMPOSSIBLE:
             log_prior = np.fmax(log_prior, LOG_IMPOSSIBLE)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastproto.blocks import evenly_spaced
 from fastproto.data.trials import Trials
-from fastproto.inference.convergence import MIN_ESS
+from fastproto.inference.convergence import MAX_SEARCH_GAP, MIN_ESS
 from fastproto.inference.convergence.distance import excess_distance
 from fastproto.inference.posterior import Posterior
 from fastproto.inference.samplers.search import search
@@ -14,11 +14,13 @@ from fastproto.inference.samplers.search.ruggedness import is_rugged
 from fastproto.inference.samplers.target import Target
 from fastproto.inference.samplers.weighting import weigh
 from fastproto.kernels.streams import Streams
+from fastproto.models.binding import BoundModel
 from fastproto.models.model import Model
 from fastproto.models.population import Population
 from fastproto.parallel import thread_map
 
 _DRAWS, _POPULATIONS = 1000, 64  # of the chains, evenly spaced
+_EVALUATIONS = 4000  # of a search, for each coordinate
 
 
 def with_search_gaps(
@@ -33,8 +35,9 @@ def with_search_gaps(
 ) -> Posterior:
     """The posterior, with a `Diagnostics.search_gap` for each subject whose likelihood is rugged.
 
-    Under pooling, the search's points are reweighted from the prior to the fitted population. That
-    cannot be done if a parameter is shared, since no point has exactly its value.
+    Under pooling, each search runs under the fitted population, which may favour modes that the
+    prior of a single subject does not. That cannot be done if a parameter is shared, since no point
+    has exactly its value.
     """
     theta = _evenly(posterior.theta.swapaxes(0, 1), _DRAWS)
     if population is not None:
@@ -44,17 +47,19 @@ def with_search_gaps(
         hyper = _evenly(posterior.hyper, _POPULATIONS)[:, None]
         means, factors = population.subject_prior(hyper, population.design)
         whiteners = np.linalg.inv(factors[:, 0])
+        within = np.mean(factors @ factors.mT, axis=(0, 1))
 
-    def gap(j: int) -> float:
-        target = Target(model.bind(trials.take([j])))
+    def gap_of(j: int, bound: BoundModel) -> float:
+        if population is None:
+            target = Target(bound)
+        else:
+            target = Target(bound, (means[:, j].mean(axis=0), within + np.cov(means[:, j].T)))
         sample, last_change = search(target, streams[[j]])
         quantities, log_weights = sample.weighted_quantities[0], sample.log_weights[None]
-        if population is not None:
-            # The search can stay unsettled in a region that the population rules out.
+        if population is not None:  # reweight to each draw of the population
             own, log_jacobian = target.coordinates.theta(sample.points)
-            points, last_change = own.T, 0.0
             pairs = zip(means[:, j], whiteners, strict=True)
-            squared = np.array([np.square(w @ (points - m[:, None])).sum(0) for m, w in pairs])
+            squared = np.array([np.square(w @ (own - m).T).sum(0) for m, w in pairs])
             log_weights = sample.log_likelihood + log_jacobian - sample.log_proposal - squared / 2
         points = target.coordinates.points(theta[:, j])
         drawn, equal = np.vstack([points, target(points)[1]]), np.full(len(theta), 1 / len(theta))
@@ -63,7 +68,18 @@ def with_search_gaps(
         distance = excess_distance(quantities, weights.mean(axis=0), drawn, equal, sizes)
         return max(distance, last_change)
 
+    def gap(j: int) -> float:
+        """The gap in float32 where that is accurate and passes, and otherwise in float64."""
+        bound = fast.take([j])
+        is_accurate = bound.uses_float32[0] and not bound.fails_in_float32(theta[None, :, j])[0]
+        if is_accurate and (found := gap_of(j, bound)) < MAX_SEARCH_GAP:
+            return found
+        return gap_of(j, model.bind(bound.trials))
+
     gaps, rugged = posterior.diagnostics.search_gap.copy(), np.flatnonzero(is_rugged(model, trials))
+    if not len(rugged):
+        return posterior
+    fast = model.bind(trials).for_sampling(_EVALUATIONS * theta.shape[-1])
     gaps[rugged] = np.c_[thread_map(gap, rugged.tolist(), workers=workers, progress=progress)]
     return replace(posterior, diagnostics=replace(posterior.diagnostics, search_gap=gaps))
 
