@@ -282,7 +282,7 @@ def test_rounding_never_accepts_an_absurd_population(guarded, monkeypatch):
     absurd.root[:, -1] = 0  # the correlation stays
     with np.errstate(all="ignore"):
         for _ in range(300):
-            chains._carry_subjects(absurd, 0)
+            chains._move_jointly(absurd, 0)
     assert np.array_equal(chains.hyper, before) == guarded
 
 

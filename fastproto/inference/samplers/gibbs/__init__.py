@@ -85,13 +85,13 @@ def _warm_up(chains: Chains) -> Draws:
     extra = _PER_COORDINATE * chains.population.space.dimension
     for i, sweeps in enumerate(_WINDOWS):
         is_easy = i > 1 and chains.blocks[0].step_size >= 1
-        window = chains.run((sweeps + extra) // (chains.carries if is_easy else 1), adapt=True)
+        window = chains.run((sweeps + extra) // (chains.rounds if is_easy else 1), adapt=True)
         chains.tune(window, stationary=i > 0)
         # Where the population already takes independent draws, more tuning has nothing to add.
         enough = i >= _LEAST_WINDOWS - 1 or (i > 0 and chains.blocks[0].step_size >= 1)
         if enough and is_stationary(window.hyper):
             break
-    return chains.run(_ADAPTATION // chains.carries, adapt=True)
+    return chains.run(_ADAPTATION // chains.rounds, adapt=True)
 
 
 def _until_converged(

@@ -71,7 +71,7 @@ class Chains:
         )
         self.schedule = tuning.Schedule()
         self.refining = False  # whether the surrogates may have several terms
-        self.carries = 1  # how often a sweep goes through the three moves
+        self.rounds = 1  # how often a sweep goes through the three moves
         self.additions = 0  # calls of `add_components`
         self.unpooled = (unpooled, likelihood(unpooled))
         surrogate = _guarded(surrogates.fit_quadratics(*self.unpooled), unpooled)
@@ -83,7 +83,7 @@ class Chains:
         now = (self.hyper, *self.state)
         out = Draws(*(np.empty((kept, *x.shape)) for x in now))
         chosen = self.random.choice(
-            len(self.blocks), (kept, thinning, self.carries), p=self.block_shares
+            len(self.blocks), (kept, thinning, self.rounds), p=self.block_shares
         )
         if self.bar is not None:
             self.bar.total += kept * thinning
@@ -118,12 +118,12 @@ class Chains:
         draws = Draws(*(x[len(x) // 3 :] for x in draws))
         some = slice(None, None, -(-len(draws.hyper) * len(self.hyper) // _TUNING_POINTS))
         hyper, (few, theta, values) = draws.hyper, (x[some] for x in draws)
-        was_slow = self.carries > 1
+        was_slow = self.rounds > 1
         if stationary:
             source = tuning.restarts(self.population, Draws(few, theta, values))
             self.restart_from(self.hyper[source], State(*(x[..., source] for x in self.state)))
             hyper, theta, values = hyper[:, source], theta[..., source], values[..., source]
-            self.carries = tuning.allot_carries(self.population, hyper, self.carries)
+            self.rounds = tuning.rounds_per_sweep(self.population, hyper, self.rounds)
         points, values = tuning.by_subject(theta, values)
         fitted = Proposal.fit_draws(points[..., self.proposer.varying], 3, self.streams)
         mixture = fitted.blend(self.all_peaks, _ALL_PEAKS_SHARE)
@@ -148,9 +148,8 @@ class Chains:
         self.blocks, self.block_shares = tuning.fit_blocks(self.population, hyper, self.blocks)
         if stationary:
             acceptance = partial(self._acceptance, surrogate)
-            self.schedule = tuning.schedule(
-                self.population, self.blocks[0], acceptance, self.carries
-            )
+            steps = np.array([block.step_size for block in self.blocks])
+            self.schedule = tuning.schedule(self.population, steps, acceptance, self.rounds)
 
     def restart_from(self, hyper: np.ndarray, state: State) -> None:
         """Put the chains at ``hyper[B, h]`` and this state of the subjects."""
@@ -191,7 +190,8 @@ class Chains:
                 self.prior, self.log_density = self._given(self.hyper)
             if self.random.random() < self.schedule.subjects:
                 self._move_subjects(rate)
-            self._carry_subjects(self.blocks[block], rate)
+            if rate or self.random.random() < self.schedule.joint:
+                self._move_jointly(self.blocks[block], rate)
 
     def _given(self, hyper: np.ndarray) -> tuple[Normals, np.ndarray]:
         """The subjects' prior, and [B] the terms of the log density that `transport` leaves out.
@@ -217,7 +217,7 @@ class Chains:
         if is_local and rate:
             self.step_size = _adapted(self.step_size, rate * (accepted.mean(axis=1) - _ACCEPTANCE))
 
-    def _carry_subjects(self, block: tuning.Block, rate: float) -> None:
+    def _move_jointly(self, block: tuning.Block, rate: float) -> None:
         """Move a block of the population's parameters, and every subject with it."""
         sds = self.population.log_sds
         hyper, ratio = block.propose(tuning.to_position(self.population, self.hyper), self.random)

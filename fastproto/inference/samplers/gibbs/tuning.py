@@ -16,9 +16,10 @@ from fastproto.models.population import Population
 
 _START_SPREADS = (1, 1 / 2, 1 / 4, 1 / 8)  # of each run's subjects, over that of the unpooled fits
 _START_CORRELATION = 0.3  # the SD over the chains, on the unconstrained scale
-_MOST_CARRIES, _QUICK = 2, 1.0  # moves of the population in a sweep; the slowness they aim at
+_MOST_ROUNDS, _QUICK = 2, 1.0  # of the moves in a sweep, and the slowness at which they aim
 _OVERHEAD = 16_000  # the fixed cost of a move of 16 chains, in the units of `_work`
 _LARGE_WORK = 5 * _OVERHEAD  # beside which the fixed costs no longer matter
+_USEFUL_STEP = 0.6  # of a joint move, in posterior SDs
 _EASY_SUBJECT = 0.5  # the least acceptance of a subject who needs few jumps and local steps
 _POORLY_COVERED = 0.02  # the share of a subject's draws to which further components are fitted
 _STATIONARY = 0.5  # the share of a variance that may lie between half-chains when a warm-up ends
@@ -106,43 +107,51 @@ def restarts(population: Population, draws: Draws) -> np.ndarray:
     return source
 
 
-def allot_carries(population: Population, hyper: np.ndarray, carries: int) -> int:
-    """How often the population should move in a sweep, from the draws that `carries` gave."""
+def rounds_per_sweep(population: Population, hyper: np.ndarray, rounds: int) -> int:
+    """How often a sweep should go through its moves, from the draws that `rounds` gave."""
     slowest = _slowness(to_position(population, hyper)).max()
-    return int(np.clip(np.rint(carries * slowest / _QUICK), 1, _MOST_CARRIES))
+    return int(np.clip(np.rint(rounds * slowest / _QUICK), 1, _MOST_ROUNDS))
 
 
 class Schedule(NamedTuple):
-    """How often the other moves are made, for each move of the population with its subjects.
+    """The probability of each move, in each round of a sweep.
 
     Attributes:
         population: the move of the population given its subjects.
         subjects: the move of the subjects given their population.
+        joint: the move of the population together with its subjects.
         jumps, local_steps: shares of the subjects' moves. The rest are draws from the surrogate.
     """
 
     population: float = 1.0
     subjects: float = 1.0
+    joint: float = 1.0
     jumps: float = 0.35
     local_steps: float = 0.3
 
 
 def schedule(
-    population: Population, whole: "Block", acceptance: Callable[[], np.ndarray], carries: int
+    population: Population,
+    step_sizes: np.ndarray,
+    acceptance: Callable[[], np.ndarray],
+    rounds: int,
 ) -> Schedule:
-    """Make fewer of the moves that add little, once the `whole` population moves independently.
+    """Make fewer of the moves that add little for their cost.
 
-    The move given the subjects needs no likelihood, but its fixed cost is large in a small fit.
+    Joint moves add little if their steps are short, as under a rugged likelihood. The other moves
+    add little once the whole population takes independent joint steps.
 
     Args:
+        step_sizes: of the blocks of `fit_blocks`.
         acceptance: measures [J] how often a draw from each subject's surrogate is accepted.
     """
-    if whole.step_size < 1:
-        return Schedule()
+    if step_sizes[0] < 1:
+        return Schedule(joint=float(np.clip(np.median(step_sizes) / _USEFUL_STEP, 0.5, 1) ** 2))
+    # This move needs no likelihood, but its fixed cost is large in a small fit.
     given_subjects = float(np.clip(_work(population) / _LARGE_WORK, 0.2, 1))
     if acceptance().min() < _EASY_SUBJECT:
         return Schedule(given_subjects)
-    return Schedule(given_subjects, subjects=1 / carries, jumps=0.15, local_steps=0.15)
+    return Schedule(given_subjects, subjects=1 / rounds, jumps=0.15, local_steps=0.15)
 
 
 def first_thinning(population: Population, hyper: np.ndarray, draws: int) -> int:
