@@ -231,7 +231,7 @@ def test_rejuvenated_draws_keep_the_joint_posterior(mismatched, monkeypatch):
 
 
 @pytest.mark.parametrize("verified", [True, False])
-def test_a_subject_whom_float32_biases_is_sampled_again_in_float64(verified, monkeypatch):
+def test_a_population_that_float32_biases_is_sampled_again_in_float64(verified, monkeypatch):
     def wrong_in_a_small_region(bound, theta):
         return bound.likelihood(theta) + 3 * (abs(theta[..., 0] + 1.1) < 0.2)
 

@@ -91,6 +91,8 @@ def _warm_up(chains: Chains) -> Draws:
         enough = i >= _LEAST_WINDOWS - 1 or (i > 0 and chains.blocks[0].step_size >= 1)
         if enough and is_stationary(window.hyper):
             break
+    if chains.refining:  # the run will be long, so switch to float64 now if that is needed
+        chains.verify_precision(window)
     return chains.run(_ADAPTATION // chains.rounds, adapt=True)
 
 

@@ -97,18 +97,26 @@ class Chains:
         return out
 
     def sample(self, kept: int, thinning: int) -> Draws:
-        """`run`, and run again with float64 for any subject whose draws float32 has biased."""
-        while True:
-            draws = self.run(kept, thinning)
-            if not self.bound.uses_float32.any():
-                return draws
-            points, _ = tuning.by_subject(draws.theta, draws.log_likelihood)
-            if not (biased := self.bound.fails_in_float32(points)).any():
-                return draws
-            self.bound = self.bound.with_float32(self.bound.uses_float32 & ~biased)
-            self.proposer = self.proposer._replace(likelihood=self.likelihood_of(self.bound))
-            self.state.log_likelihood[:] = self.proposer.likelihood(self.state.theta.mT)
-            self.tune(self.run(kept, adapt=True))
+        """`run`, and run again in float64 if float32 has biased the draws."""
+        if self.verify_precision(draws := self.run(kept, thinning)):
+            return draws
+        self.tune(self.run(kept, adapt=True))
+        return self.run(kept, thinning)
+
+    def verify_precision(self, draws: Draws) -> bool:
+        """Whether float32 has biased no subject's draws. If it has, everyone goes on in float64.
+
+        Rounding that matters is often a rare event, which another subject would meet next time.
+        """
+        if not self.bound.uses_float32.any():
+            return True
+        points, _ = tuning.by_subject(draws.theta, draws.log_likelihood)
+        if not self.bound.fails_in_float32(points).any():
+            return True
+        self.bound = self.population.bound
+        self.proposer = self.proposer._replace(likelihood=self.likelihood_of(self.bound))
+        self.state.log_likelihood[:] = self.proposer.likelihood(self.state.theta.mT)
+        return False
 
     def tune(self, draws: Draws, *, stationary: bool = True) -> None:
         """Fit every proposal to the later part of these draws.
