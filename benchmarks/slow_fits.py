@@ -70,16 +70,20 @@ def continuous(n: int) -> fp.Trials:
     return people(fp.Exemplar(), [task], n, params)
 
 
-# The look-alike, its number of people, the model and its poolings. The first is the reference.
+# The look-alike, its number of people, the model and its poolings. The first is the reference,
+# and the last three take many minutes.
 FITS = [
     (lewandowsky, 113, fp.Prototype(), ["partial"]),
     (lewandowsky, 113, ATTENTIVE, ["partial"]),
     (alien, 52, BY_SESSION, ["partial"]),
     (bang, 175, ROBUST, ["partial"]),
     (lewandowsky, 113, fp.Alcove(), ["none", "partial"]),
-    (lewandowsky, 113, fp.Sustain(), ["none", "partial"]),
-    (continuous, 24, fp.Alcove(), ["none", "partial"]),
-    (continuous, 24, fp.Sustain(), ["none", "partial"]),
+    (lewandowsky, 113, fp.Sustain(), ["none"]),
+    (continuous, 24, fp.Alcove(), ["none"]),
+    (continuous, 24, fp.Sustain(), ["none"]),
+    (continuous, 24, fp.Alcove(), ["partial"]),
+    (continuous, 24, fp.Sustain(), ["partial"]),
+    (lewandowsky, 113, fp.Sustain(), ["partial"]),
 ]
 
 
@@ -88,7 +92,7 @@ def run(quick: bool) -> Iterator[Result]:
     reference = None
     for look_alike, n, model, poolings in FITS[: 4 if quick else None]:
         trials = look_alike(3 if quick else n)
-        fp.fit(model, trials.take([0, 1]), pooling="partial", seed=1)  # compiles
+        fp.fit(model, trials.take([0, 1]).head(16), pooling=poolings[-1], seed=1)  # compiles
         for pooling in poolings:
             with cores(1):
                 seconds, fit = timed(partial(fp.fit, model, trials, pooling=pooling, seed=1))

@@ -70,7 +70,7 @@ class Chains:
             np.zeros(subjects, bool),
         )
         self.schedule = tuning.Schedule()
-        self.refining = False  # whether the surrogates may have several terms
+        self.refining = False  # whether to explore the tails, and fit surrogates of several terms
         self.rounds = 1  # how often a sweep goes through the three moves
         self.additions = 0  # calls of `add_components`
         self.unpooled = (unpooled, likelihood(unpooled))
@@ -174,7 +174,8 @@ class Chains:
         return np.mean(chances, axis=(0, 2))
 
     def add_components(self, draws: Draws) -> None:
-        """Give all later tunings mixture components where these draws got stuck."""
+        """Have all later tunings cover the places where these draws got stuck, and the tails."""
+        self.refining = True
         points, weights = tuning.poorly_covered(
             self.population, draws, self.proposer.mixture, slice(None)
         )
