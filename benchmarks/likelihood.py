@@ -20,9 +20,9 @@ TOLERANCE = {"float64": 1e-9, "float32": 1e-4}
 def jax_peer(trials, dtype, attention=False):
     """A jitted scan of the one-variance form, with the batch along the last axis.
 
-    Like ours, it takes one exponential for two categories, turns the spreads' logarithms into a
-    ratio, keeps the likelihood as a mantissa and a power of two, and works through the batch in
-    blocks that stay in the cache.
+    Like ours, it takes one exponential for two categories, turns the logarithms of the predictive
+    variances into a ratio, divides once for each category, keeps the inverse likelihood as a
+    mantissa and a power of two, and works through the batch in blocks that stay in the cache.
     """
     import jax
     import jax.numpy as jnp
@@ -40,28 +40,30 @@ def jax_peer(trials, dtype, attention=False):
             means, variances, product = carry
             x, taught, response = row
             variances = [v + q for v in variances]
-            spreads = [v + r for v in variances]
+            predictive = [v + r for v in variances]
+            inverses = [1 / s for s in predictive]
             errors = [[x[f] - m[f] for f in range(features)] for m in means]
             fit = [
-                -0.5 * sum(weight[f] * e[f] ** 2 for f in range(features)) / s
-                for e, s in zip(errors, spreads, strict=True)
+                -0.5 * sum(weight[f] * e[f] ** 2 for f in range(features)) * inverse
+                for e, inverse in zip(errors, inverses, strict=True)
             ]
             if categories == 2:
                 sign = 2 * response - 1
-                ratio = jnp.where(response, spreads[1] / spreads[0], spreads[0] / spreads[1])
-                p = 1 / (1 + ratio ** (features // 2) * jnp.exp(sign * (fit[0] - fit[1])))
+                ratios = predictive[1] * inverses[0], predictive[0] * inverses[1]
+                factor = jnp.where(response, *ratios) ** (features // 2)
+                inverse_p = 1 + factor * jnp.exp(sign * (fit[0] - fit[1]))
             else:
-                fit, spread = jnp.stack(fit), jnp.stack(spreads)
-                ratio = spread[response] / spread
+                fit, ratio = jnp.stack(fit), jnp.stack(predictive)[response] * jnp.stack(inverses)
                 factor = ratio ** (features // 2) * (jnp.sqrt(ratio) if features % 2 else 1)
-                p = 1 / (factor * jnp.exp(fit - fit[response])).sum(axis=0)
-            gains = [taught[c] * variances[c] / spreads[c] for c in range(categories)]
+                inverse_p = (factor * jnp.exp(fit - fit[response])).sum(axis=0)
+            gains = [taught[c] * variances[c] * inverses[c] for c in range(categories)]
             means = [
                 [means[c][f] + gains[c] * errors[c][f] for f in range(features)]
                 for c in range(categories)
             ]
             variances = [v * (1 - g) for v, g in zip(variances, gains, strict=True)]
-            return (means, variances, product * jnp.clip(p, FLOOR, 1 - FLOOR)), None
+            product *= jnp.clip(inverse_p, 1 / (1 - FLOOR), 1 / FLOOR)
+            return (means, variances, product), None
 
         def run_of_trials(carry, some):
             *beliefs, product = jax.lax.scan(trial, carry[:3], some)[0]
@@ -72,7 +74,7 @@ def jax_peer(trials, dtype, attention=False):
         start = [[2.5 * one] * features] * categories, [10 * one] * categories, one, 0 * one
         runs = [x.reshape(-1, RUN[dtype], *x.shape[1:]) for x in rows]
         *_, product, power = jax.lax.scan(run_of_trials, start, runs)[0]
-        return jnp.log(product) + power * math.log(2)
+        return -jnp.log(product) - power * math.log(2)
 
     @jax.jit
     def batch(rows, *values):

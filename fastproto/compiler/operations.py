@@ -241,7 +241,9 @@ def known(x: Expr) -> Any:
 
 
 def is_costly(x: Expr) -> bool:
-    return any(isinstance(y, Apply) and OPERATIONS[y.op].costly for y in ir.nodes(x))
+    """Whether an expression has a costly operation, or the ``sum`` of a closed form."""
+    names = (y.op for y in ir.nodes(x) if isinstance(y, Apply))
+    return any(name == "sum" or OPERATIONS[name].costly for name in names)
 
 
 type Interval = tuple[float, float]

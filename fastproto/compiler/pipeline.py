@@ -50,7 +50,7 @@ def for_numba(program: Program, interface: Interface, options: Options, *, simd:
         program = simplify.cancel_logarithms(program)
     program = exemplars.reuse_similarities(decay.scale_lazily(program), interface, options.changing)
     program = reuse.hoist(program, interface, options.changing)
-    program = reuse.move_invariants(dependence.remove_dead_code(program))
+    program = dependence.remove_dead_code(program)
     program = dependence.annotate(simplify.widen_integers(program, 64))
     if not options.needs_logarithms:
         program = split_logarithms(program)

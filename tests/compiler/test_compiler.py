@@ -20,7 +20,7 @@ from fastproto.models.learners import agreement
 from fastproto.models.learners.runner import Compiled, Interpreted
 from fastproto.models.stan.translation import response_rule_include
 from tests.support import random_learners as fuzz
-from tests.support.cases import random_trials
+from tests.support.cases import make_trials, random_trials
 from tests.support.step_learners import Semantics
 
 pytestmark = pytest.mark.filterwarnings("error::fastproto.SlowLearnerWarning")
@@ -80,8 +80,26 @@ def test_those_learners_exercise_every_pass():
     layout = fuzz.case(EXEMPLARS[0], 1)[0].layout
     programs = [Compiled(x, layout).simd.program for x in EXEMPLARS]
     made = {x.name for program in programs for x in program.symbols}
-    assert {"scale", "sums", "table", "factors", "products", "invariant"} <= made
+    assert {"scale", "sums", "table", "factors", "products"} <= made
     assert "hoisted" in {x.name for program in programs for x in program.buffers(ir.Role.CACHE)}
+
+
+def test_factors_that_overflow_do_not_spoil_a_finite_similarity():
+    class Opposed(fp.StepLearner):
+        name, state = "opposed", {"slope": ("feature",)}
+        parameters = (fp.Parameter("a", fp.Normal(0, 1)),)
+
+        def weigh(self, x, evidence):
+            self.slope[:] = self.a * np.array([1.0, -1.001, -0.001])
+            for e in range(self.n_stimuli):
+                evidence[0] += min(math.exp(self.slope @ abs(self.stimuli[e] - x)), 2.0) / 8
+
+    corners = np.arange(8)[:, None] >> np.arange(3) & 1
+    trials = make_trials(corners, np.full(8, -1), np.arange(8) % 3, categories=3)
+    found = fuzz.in_ir(Opposed(), trials, np.array([[[900.0]]]))
+    exponents = abs(corners[-1] - corners) @ [900, -900.9, -0.9]
+    odds = np.exp(np.exp(np.minimum(exponents, np.log(2))).sum() / 8)
+    assert_allclose(found[0, -1, 0], odds / (odds + 2), rtol=1e-9)
 
 
 def test_they_reveal_a_table_that_takes_every_similarity_for_symmetric(monkeypatch):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from fastproto.compiler import ir
 from fastproto.compiler.interface import CAPACITY, GROWING, INPUTS, Interface
 from fastproto.compiler.ir import Apply, Assign, Block, Buffer, Expr, Load, Loop, Role, Type, Var
-from fastproto.compiler.operations import OPERATIONS, apply, convert, interval, known
+from fastproto.compiler.operations import apply, convert, interval, is_costly, known
 
 _MOST_NODES = 200  # of a closed form
 _LENGTHS: dict[Expr, Expr] = {CAPACITY[axis]: INPUTS[length] for axis, length in GROWING.items()}
@@ -52,10 +52,6 @@ def assigned(x: ir.Statement) -> list[ir.Symbol]:
     inner = [y for y, _ in ir.walk((x,))]
     counters = [y.counter for y in inner if isinstance(y, Loop)]
     return [*counters, *(ir.symbol(y.target) for y in inner if isinstance(y, Assign))]
-
-
-def is_costly(x: Expr) -> bool:
-    return any(is_sum(y) or OPERATIONS[y.op].costly for y in ir.nodes(x) if isinstance(y, Apply))
 
 
 def has_role(x: ir.Symbol, *roles: Role) -> bool:

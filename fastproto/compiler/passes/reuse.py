@@ -1,4 +1,4 @@
-"""Hoisting: computing a value once for each parameter value, each series or each loop."""
+"""Moving work out of loops: expressions of the parameters alone, and invariant branches."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from fastproto.compiler import ir
 from fastproto.compiler.interface import Interface
-from fastproto.compiler.ir import Apply, Assign, Block, Buffer, Expr, Load, Program, Role, Type, Var
+from fastproto.compiler.ir import Block, Buffer, Expr, Load, Program, Role, Type, Var
 from fastproto.compiler.operations import apply, evaluate, known
 from fastproto.compiler.passes import forms
 from fastproto.compiler.passes.forms import Rewriter
@@ -77,34 +77,6 @@ def derive(program: Program, values: dict[Buffer, Any]) -> dict[Buffer, Any]:
         }
 
 
-def move_invariants(program: Program) -> Program:
-    """Loop-invariant code motion, out of the loops whose length is not a constant.
-
-    LLVM cannot do this itself, because for all it knows any store may change any load.
-    """
-    ids = forms.fresh_ids(program)
-
-    def move(loop: ir.Statement) -> Block:
-        if not isinstance(loop, ir.Loop) or known(loop.stop) is not None:
-            return (loop,)
-        changed, moved = set(forms.assigned(loop)), dict[Expr, Var]()
-
-        def outside(x: Expr) -> Expr:
-            if not isinstance(x, Apply):
-                return x
-            if x.type == Type.REAL and changed.isdisjoint(ir.symbols(x)) and _needs_no_check(x):
-                return moved.setdefault(x, Var("invariant", x.type, next(ids)))
-            return replace(x, args=tuple(map(outside, x.args)))
-
-        def rule(x: ir.Statement) -> Block:
-            return (replace(x, value=outside(x.value)) if isinstance(x, Assign) else x,)
-
-        new = replace(loop, body=ir.transform(loop.body, rule))
-        return (*(forms.assign(variable, x) for x, variable in moved.items()), new)
-
-    return program.map(lambda block: ir.transform(block, move))
-
-
 def unswitch_loops(program: Program) -> Program:
     """Move a loop's first invariant branch out of it, if the loop's length is not a constant.
 
@@ -122,11 +94,3 @@ def unswitch_loops(program: Program) -> Program:
         return (loop,)
 
     return program.map(lambda block: ir.transform(block, unswitch))
-
-
-def _needs_no_check(x: Expr) -> bool:
-    """Whether an expression is safe even where the program would not have evaluated it."""
-    loads = (y for y in ir.nodes(x) if isinstance(y, Load))
-    pairs = (pair for y in loads for pair in zip(y.args, y.buffer.shape, strict=True))
-    divides = any(isinstance(y, Apply) and y.op in ("floordiv", "mod") for y in ir.nodes(x))
-    return not divides and all(known(i) in range(known(n) or 0) for i, n in pairs)

@@ -42,7 +42,6 @@ from fastproto.kernels.lanes.vector_types import (
     emit_call,
     emit_convert,
     emit_splat,
-    integers_like,
     suffix,
 )
 
@@ -62,7 +61,6 @@ _WIDTHS: dict[Any, tuple[Width, ...]] = {
 }
 
 _ALIGNMENT = 64  # bytes
-_REGISTER_BITS = 256  # of AVX2
 _ROOT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
 _ONE_BITS = 1023 << 52
 _BIT = ir.IntType(1)
@@ -280,26 +278,9 @@ def _emit_whole_power(builder: Any, vector: Any, x: Any, factors: Any) -> Any:
     return builder.select(builder.icmp_signed("==", factors, INT64(2)), square, power)
 
 
-def _emit_opaque(builder: Any, vector: Any, mask: Any) -> Any:
-    """Hide that a mask is a comparison, or LLVM packs it into bytes and unpacks it for each use."""
-    if _AVX512:  # which has registers for masks
-        return mask
-    hidden = emit_unary("arithmetic.fence", builder, vector, builder.bitcast(mask, vector))
-    return builder.bitcast(hidden, mask.type)
-
-
-def _emit_is_set(builder: Any, mask: Any) -> Any:
-    return builder.icmp_signed("<", mask, mask.type(None))
-
-
 def _emit_any_lane(builder: Any, vector: Any, mask: Any) -> Any:
-    mask = _emit_opaque(builder, vector, mask)
-    while not _AVX512 and mask.type.count * mask.type.element.width > _REGISTER_BITS:
-        half = ir.VectorType(INT32, mask.type.count // 2)
-        places = (half([*range(first, first + half.count)]) for first in (0, half.count))
-        mask = builder.or_(*(builder.shuffle_vector(mask, mask, x) for x in places))
-    bits = ir.IntType(mask.type.count)
-    return builder.icmp_unsigned("!=", builder.bitcast(_emit_is_set(builder, mask), bits), bits(0))
+    bits = ir.IntType(vector.count)
+    return builder.icmp_unsigned("!=", builder.bitcast(mask, bits), bits(0))
 
 
 def emit_unary(name: str, builder: Any, vector: Any, x: Any) -> Any:
@@ -361,16 +342,12 @@ def _define_arithmetic() -> None:
         return lambda b, _, x, y: getattr(b, name)(x, y, flags=("contract",))
 
     def comparison(sign: str) -> Callable[..., Any]:
-        return lambda b, v, x, y: b.sext(b.fcmp_ordered(sign, x, y), integers_like(v))
-
-    def logic(name: str) -> Callable[..., Any]:
-        return lambda b, v, *masks: getattr(b, name)(*(_emit_opaque(b, v, x) for x in masks))
+        return lambda b, _, x, y: b.fcmp_ordered(sign, x, y)
 
     def bound(sign: str) -> Callable[..., Any]:
         return lambda b, _, x, limit: b.select(b.fcmp_ordered(sign, limit, x), limit, x)
 
     def select(b: Any, vector: Any, mask: Any, yes: Any, no: Any) -> Any:
-        mask = mask if mask.type == _BIT else _emit_is_set(b, mask)
         # The fence keeps LLVM from making masked stores, which are slow on AMD processors.
         return emit_unary("arithmetic.fence", b, vector, b.select(mask, yes, no))
 
@@ -400,9 +377,9 @@ def _define_arithmetic() -> None:
     define(mantissa, (LanesType,), LanesType, _emit_mantissa)
     define(mix_bits, (LanesType, *[types.Integer] * 3), LanesType, _emit_mix_bits)
     define(fraction_of_bits, (LanesType,), LanesType, _emit_fraction_of_bits)
-    define(operator.and_, (MaskType, MaskType), MaskType, logic("and_"))
-    define(operator.or_, (MaskType, MaskType), MaskType, logic("or_"))
+    define(operator.and_, (MaskType, MaskType), MaskType, lambda b, _, x, y: b.and_(x, y))
     define(operator.invert, (MaskType,), MaskType, lambda b, _, x: b.not_(x))
+    define(operator.or_, (MaskType, MaskType), MaskType, lambda b, _, x, y: b.or_(x, y))
     define(any_lane, (MaskType,), types.boolean, _emit_any_lane)
 
 

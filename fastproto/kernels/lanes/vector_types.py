@@ -40,10 +40,6 @@ class RowsType(_Vector):
     pass
 
 
-def integers_like(vector: ir.VectorType) -> ir.VectorType:
-    return ir.VectorType(INT64 if vector.element == DOUBLE else INT32, vector.count)
-
-
 def _represent(kind: type[_Vector], llvm_type: Callable[[ir.VectorType], ir.Type]) -> None:
     @register_model(kind)
     class Representation(models.PrimitiveModel):
@@ -52,7 +48,7 @@ def _represent(kind: type[_Vector], llvm_type: Callable[[ir.VectorType], ir.Type
 
 
 _represent(LanesType, lambda vector: vector)
-_represent(MaskType, integers_like)  # all ones, or all zeros
+_represent(MaskType, lambda vector: ir.VectorType(ir.IntType(1), vector.count))
 _represent(RowsType, lambda vector: vector.element.as_pointer())
 
 

@@ -44,7 +44,7 @@ def log(x: Lanes) -> Lanes:
 @inlined
 def erfc(x: Lanes) -> Lanes:
     z = at_most(abs(x) * math.sqrt(2.0), by_precision(x, (1e30, 1e3)))  # its 9th power is finite
-    tail = 2.0 * elementary.exp(at_least(-x * x, -600.0)) * scaled_tail(z)
+    tail = 2.0 * elementary.exp(at_least(-abs(x) * abs(x), -600.0)) * scaled_tail(z)
     return where(x < 0.0, 2.0 - tail, tail)
 
 

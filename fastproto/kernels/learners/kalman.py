@@ -1,16 +1,17 @@
 """What the prototype learner's two shortcuts share. Both need one variance per category.
 
 When the noise, the drift and the start covariance are multiples of the identity, so is every later
-covariance. Take that variance v in units of the noise r. With the predictive variance, or *spread*,
-s = v + 1, one trial is:
+covariance. Take that variance v in units of the noise r. With the predictive variance s = v + 1,
+one trial is:
 
-    misfit      |x − m|² / s
+    distance    |x − m|² / s
     taught      v = v/s + q/r,  m = x − (x − m)/s
     otherwise   v += q/r
 
-A rival's odds against a category are ``ratio**(F/2) · 2**gap``, for the ratio of their spreads and
-the gap between their misfits. That takes one exponential and no logarithm. The gain is the same
-for every feature, so attention only has to weight the distance.
+A rival's odds against a category are ``ratio**(F/2) · 2**gap``. The ratio is that of their
+predictive variances, and the gap is the difference of their distances times log₂e/2r. That takes
+one exponential and no logarithm. The gain is the same for every feature, so attention only has to
+weight the distance.
 """
 
 from typing import NamedTuple
@@ -33,7 +34,7 @@ from fastproto.kernels.lanes.elementary import LOG2_E, exp, exp2, log
 from fastproto.kernels.learners.choice import BIAS, SHARPNESS, times_power
 
 _LOG_LIMIT = 100.0  # logarithms act as if cut off here, so that products of variances stay finite
-_MOST_FEATURES = 8  # for which a ratio of spreads, to the power F/2, stays in range
+_MOST_FEATURES = 8  # for which a ratio of variances, to the power F/2, stays in range
 _UNROLLED = 4  # features
 _LOG_R, _LOG_Q, _LOG_START, _WEIGHTS = range(4)  # the rows of `FilterBatch.values`
 
@@ -148,8 +149,7 @@ def reset_means(own: Filter, batch: FilterBatch) -> None:
 
 @inlined
 def odds_against(own: Filter, c: int, rival: int, gap: Lanes, ratio: Lanes) -> Lanes:
-    """The rival's odds against c, from c's lead in misfit and its spread over the rival's."""
-    gap = gap * own.rates[PRECISION]
+    """The rival's odds against c, from the gap and the ratio of c over the rival."""
     if own.by_logarithm:
         gap = gap + 0.5 * LOG2_E * own.features * log(ratio)
         if own.has_options:

@@ -21,6 +21,7 @@ from fastproto.kernels.learners.choice import BLOCK, following, inverse_probabil
 from fastproto.kernels.learners.kalman import (
     FIRST_VARIANCE,
     GROWTH,
+    PRECISION,
     Filter,
     FilterBatch,
     Known,
@@ -30,27 +31,29 @@ from fastproto.kernels.learners.kalman import (
     set_rates,
 )
 
-_MISFIT, _SPREAD, _SLOT = range(3)  # the rows of a category on each trial of a block
+_GAP, _RATIO, _SLOT = range(3)  # the rows of each rival to the response, on each trial of a block
 
 
 def free_rows(categories: int) -> int:
     """The running product, each category's variance, and then a block's slots."""
-    return products.ROWS + categories + BLOCK * _SLOT * categories
+    return products.ROWS + categories + BLOCK * _SLOT * (categories - 1)
 
 
 @inlined
-def _slot(own: Filter, i: int, c: int) -> Rows:
-    return after(own.free, products.ROWS + own.categories + (i * own.categories + c) * _SLOT)
+def _slot(own: Filter, i: int, by: int) -> Rows:
+    """The rows on trial i of the rival that follows the response `by` places."""
+    place = i * (own.categories - 1) + by - 1
+    return after(own.free, products.ROWS + own.categories + place * _SLOT)
 
 
 @inlined
-def _filter_step(own: Filter, i: int, x: np.ndarray, c: int, taught: bool) -> None:
-    """Record category c's misfit and spread on trial i, learn if it is taught, and drift."""
-    slot, mean = _slot(own, i, c), after(own.mean, c * own.features)
-    # The variance is kept rather than the spread, whose rounding would swamp a small drift.
+def _filter_step(own: Filter, x: np.ndarray, c: int, taught: bool) -> tuple[Lanes, Lanes, Lanes]:
+    """Update category c, and return |x − m|², s and 1/s from before the update."""
+    mean = after(own.mean, c * own.features)
+    # Keeping s = v + 1 instead of v would round a small drift away.
     variance = own.free[products.ROWS + c]
-    slot[_SPREAD] = spread = variance + 1.0
-    inverse, squared = 1.0 / spread, splat(mean, -0.0)
+    predictive = variance + 1.0
+    inverse, squared = 1.0 / predictive, splat(mean, -0.0)
     own.free[products.ROWS + c] = (variance * inverse if taught else variance) + own.rates[GROWTH]
     for f in range(own.features):
         value = x[f]
@@ -60,18 +63,28 @@ def _filter_step(own: Filter, i: int, x: np.ndarray, c: int, taught: bool) -> No
         if own.attends:
             error = error * own.weights[f]
         squared = squared + error * error
-    slot[_MISFIT] = squared * inverse
+    return squared, predictive, inverse
+
+
+@inlined
+def _filter_trial(own: Filter, i: int, x: np.ndarray, response: int, taught: int) -> None:
+    """Fill trial i's slots. The category `taught` places after the response gets feedback."""
+    squared, predictive, inverse = _filter_step(own, x, response, taught == 0)
+    distance = squared * inverse
+    for by in range(1, own.categories):
+        rival, slot = following(response, by, own.categories), _slot(own, i, by)
+        squared, _, inverse = _filter_step(own, x, rival, taught == by)
+        slot[_GAP] = (distance - squared * inverse) * own.rates[PRECISION]
+        slot[_RATIO] = predictive * inverse
 
 
 @inlined
 def _score_trial(own: Filter, i: int, response: int) -> Lanes:
     """One over the bounded probability of trial i's response."""
-    chosen, odds = _slot(own, i, response), splat(own.mean, -0.0)
+    odds = splat(own.mean, -0.0)
     for by in range(1, own.categories):
-        c = following(response, by, own.categories)
-        rival = _slot(own, i, c)
-        gap, ratio = chosen[_MISFIT] - rival[_MISFIT], chosen[_SPREAD] / rival[_SPREAD]
-        odds = odds + odds_against(own, response, c, gap, ratio)
+        rival, slot = following(response, by, own.categories), _slot(own, i, by)
+        odds = odds + odds_against(own, response, rival, slot[_GAP], slot[_RATIO])
     return inverse_probability(odds, own.categories, own.options, own.has_options)
 
 
@@ -98,14 +111,15 @@ def score(
                         reset_means(own, batch)
                         for k in range(own.categories):
                             own.free[products.ROWS + k] = own.rates[FIRST_VARIANCE]
-                    i, c = np.int64(t) - block, np.int64(feedback[t])
-                    x = stimuli[np.uint32(stimulus[t])]
-                    if c >= 0:
-                        _filter_step(own, i, x, c, True)
+                    i, x = np.int64(t) - block, stimuli[np.uint32(stimulus[t])]
+                    c, y = np.int64(max(response[t], 0)), np.int64(feedback[t])
+                    # The usual cases are compiled with a constant, and so have no inner branches.
+                    if y == c:
+                        _filter_trial(own, i, x, c, 0)
+                    elif len(known.categories) == 2 and y >= 0:
+                        _filter_trial(own, i, x, c, 1)
                     else:
-                        _filter_step(own, i, x, 0, False)
-                    for by in range(1, own.categories):
-                        _filter_step(own, i, x, following(max(c, 0), by, own.categories), False)
+                        _filter_trial(own, i, x, c, (y - c) % own.categories if y >= 0 else -1)
                 for t in range(np.uint64(block), np.uint64(end)):
                     if response[t] >= 0:
                         inverse = _score_trial(own, np.int64(t) - block, np.int64(response[t]))

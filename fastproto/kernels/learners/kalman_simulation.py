@@ -120,7 +120,7 @@ def _answer_two(own: Filter, trials: Rows, length: int, streak: float) -> None:
             _flip(own, trial)
             spread, _, misfit = _filter_step(own, trial, 0)
             _, inverse, rival = _filter_step(own, trial, 1)
-            trial[_GAP], trial[_RATIO] = misfit - rival, spread * inverse
+            trial[_GAP], trial[_RATIO] = (misfit - rival) * own.rates[PRECISION], spread * inverse
         for i in range(head, min(head + ahead, length)):
             trial = after(trials, i * rows)
             odds = odds_against(own, 0, 1, trial[_GAP], trial[_RATIO])

@@ -18,9 +18,10 @@ from fastproto.models.priors import Normal
 TINY = 1e-300  # stands for zero under a logarithm
 
 
-def phi(z: float) -> float:
-    """The standard normal distribution function."""
-    return 0.5 * math.erfc(-z / math.sqrt(2))
+def tails(z: float) -> tuple[float, float]:
+    """Φ(z) and Φ(−z), for the standard normal distribution function. They share most work."""
+    scaled = z * math.sqrt(0.5)
+    return 0.5 * math.erfc(-scaled), 0.5 * math.erfc(scaled)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,12 +76,13 @@ class Bound(StepLearner):
         if self.in_corner:
             first = self.slope[0] * (x[self.used[0]] - FEATURE_MEAN) + self.intercept[0]
             second = self.slope[1] * (x[self.used[1]] - FEATURE_MEAN) + self.intercept[1]
-            inside, outside = phi(first) * phi(second), phi(-first) + phi(first) * phi(-second)
+            (above, below), (right, left) = tails(first), tails(second)
+            inside, outside = above * right, below + above * left
         else:
             z = self.intercept
             for i in range(self.n_used):
                 z += self.slope[i] * (x[self.used[i]] - FEATURE_MEAN)
-            inside, outside = phi(z), phi(-z)
+            inside, outside = tails(z)
         evidence[self.owner] = math.log(inside + TINY)
         evidence[1 - self.owner] = math.log(outside + TINY)
 

@@ -82,13 +82,15 @@ class Declared(NamedTuple):
     def size(self, axis: str | int) -> int:
         return len(self.labels(axis))
 
-    def value(self, name: str, values: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The value of ``self.<name>``, for a parameter."""
+    def value(self, name: str, values: Mapping[str, np.ndarray], dtype: type = float) -> np.ndarray:
+        """The value of ``self.<name>``, for a parameter, to the precision of `dtype`."""
         p = self.parameters[name]
         if name == p.name:
             return values[name]
         least = -math.inf if p.may_vanish else -_LOG_LIMIT
-        return np.exp(np.minimum(np.maximum(values[p.name], least), _LOG_LIMIT))
+        with np.errstate(over="ignore"):  # in float32, whose exponential NumPy vectorises
+            clipped = np.asarray(values[p.name], dtype).clip(least, _LOG_LIMIT)
+            return np.asarray(np.exp(clipped), float)
 
 
 def declare(

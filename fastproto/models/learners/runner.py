@@ -24,6 +24,7 @@ from fastproto.kernels.lanes.batch import pack
 from fastproto.kernels.learners import loops
 from fastproto.kernels.learners.feedback import Contingencies
 from fastproto.kernels.learners.loops import Batch, Observed, Scores
+from fastproto.models import registry
 from fastproto.models.learner_inputs import as_seen_by, column_values
 from fastproto.models.learners import agreement
 from fastproto.models.parameters import Values
@@ -43,8 +44,9 @@ def runner_for(learner: Any, layout: Layout) -> "Compiled | Interpreted":
 
 
 def is_built_in(learner: Any) -> bool:
-    is_ours = type(learner).__module__.partition(".")[0] == "fastproto"
-    return is_ours and all(map(is_built_in, learner.inner_models.values()))
+    """Whether a learner and all the models inside it are the package's own."""
+    inner = learner.inner_models.values()
+    return registry.is_built_in(type(learner)) and all(map(is_built_in, inner))
 
 
 class Interpreted:
@@ -222,7 +224,7 @@ class Compiled:
         if self.learner.depends_on:
             index, each = self.learner.conditions(trials, values)
             count = int(index.max(initial=0)) + 1
-        named = {name: self.declared.value(name, each) for name in code.parameters}
+        named = {name: self.declared.value(name, each, dtype) for name in code.parameters}
         rows = self.learner.option_rows(len(self.layout.categories), each)
         shape = trials.n_subjects, count, n
         return seen, code.batch(
