@@ -45,7 +45,8 @@ def reference(model: fp.Model, trials: fp.Trials, stream: Streams) -> tuple[floa
 
 def fitted(model: fp.Model, trials: fp.Trials, stream: Streams) -> dict[str, float]:
     start = time.process_time()
-    posterior = importance.sample(model, trials, stream, DRAWS, persist=False)
+    allowed = np.ones(1, bool)  # as in a large fit; the reference is in float64
+    posterior = importance.sample(model, trials, stream, DRAWS, persist=False, float32=allowed)
     return {
         "passed": posterior.converged.item(),
         "log_evidence": posterior.log_evidence.item(),
