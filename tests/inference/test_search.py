@@ -158,11 +158,12 @@ def test_the_search_gives_one_result_for_any_workers():
     assert_array_equal(one.theta, two.theta)
 
 
-def test_only_rugged_likelihoods_are_searched():
+def test_only_rugged_likelihoods_are_searched(monkeypatch):
     def share(model, source=None):
         trials = fp.simulate(source or model, n=20, seed=1)
         return is_rugged(model.resolve(trials), trials).mean()
 
+    monkeypatch.setattr(fp.Prototype, "_is_smooth", False)  # so that this claim is tested
     smooth = [fp.Prototype(), fp.Prototype(attention=True, bias=True), fp.Exemplar(), fp.Bound()]
     assert not any(share(model, fp.Prototype()) for model in smooth)
     assert not share(MODELS["confidence with predictors"])

@@ -251,4 +251,4 @@ def _log_determinant(root: np.ndarray) -> np.ndarray:
 
 def _components(share: np.ndarray, centre: np.ndarray, root: np.ndarray) -> Components:
     height = np.log(share.clip(1e-300)) - _log_determinant(root)
-    return Components(*map(np.ascontiguousarray, (height, centre)), mixture.inverses(root))
+    return Components(*map(np.ascontiguousarray, (height, centre, mixture.inverses(root))))
