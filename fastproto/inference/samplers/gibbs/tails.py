@@ -56,7 +56,7 @@ def explore(
         new[:, varying] = proposals[-1].draw_independently(count, random)
         theta, values = np.dstack([theta, new]), np.hstack([values, proposer.likelihood(new.mT)])
         points = np.ascontiguousarray(theta[:, varying])
-        log_prior = -np.vecdot(points - mean, precision @ (points - mean), axis=1) / 2
+        log_prior = -((points - mean) * (precision @ (points - mean))).sum(axis=1) / 2
         log_proposal = np.logaddexp.reduce([x.log_density(points) for x in proposals])
         log_weights = _POWER * values.clip(-1e100) + log_prior - log_proposal
         weights = tempered(log_weights, _LEAST_ESS * values.shape[1])
