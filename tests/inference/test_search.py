@@ -13,10 +13,12 @@ from scipy.spatial.distance import cdist
 import fastproto as fp
 from fastproto.inference.convergence.distance import largest_distance
 from fastproto.inference.samplers import gibbs, importance, search
+from fastproto.inference.samplers.search import checking
 from fastproto.inference.samplers.search.ruggedness import is_rugged
 from fastproto.inference.samplers.target import Target
 from fastproto.kernels.sampling.neighbours import Neighbours
 from fastproto.kernels.streams import Streams
+from fastproto.models.binding import BoundModel
 from tests.support.model_table import MODELS
 
 # Two simulated subjects, with a digit for each trial: height, position, feedback and response.
@@ -124,6 +126,26 @@ def test_chains_that_all_miss_a_mode_fail(options, monkeypatch, tmp_path):
     table = fp.load(tmp_path / "fit.nc").convergence().dropna(subset="subject")
     assert (table["r_hat"] < 1.01).all()
     assert (table["search_gap"] > 0.1).any()
+
+
+@pytest.mark.parametrize("is_rounding", [False, True])
+def test_a_mode_found_in_float32_counts_unless_rounding_made_it(is_rounding, monkeypatch):
+    model, trials = Slab(edges=(1.3, 1.4), height=1e30), slab_trials()
+    blind = replace(model, height=1.0)
+    chains = fp.fit(blind, trials, seed=1).posterior
+
+    def only_in_float32(target, stream):
+        sees_it = target.bound.uses_float32[0]
+        return search.search(target if sees_it else Target(blind.bind(trials)), stream)
+
+    def fails(bound, theta):
+        return is_rounding & (theta[..., 0].mean(axis=1) > 1)
+
+    monkeypatch.setattr(checking, "search", only_in_float32)
+    monkeypatch.setattr(BoundModel, "for_sampling", lambda x, _: x.with_float32(np.ones(1, bool)))
+    monkeypatch.setattr(BoundModel, "fails_in_float32", fails)
+    checked = checking.with_search_gaps(chains, model, trials, Streams.from_seed(1, 1))
+    assert checked.converged[0] == is_rounding
 
 
 def test_pooled_chains_that_miss_nothing_pass():

@@ -1,6 +1,7 @@
 """Checking chains against a search of their own, since all of them may have missed one mode."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from fastproto.inference.samplers.search import search
 from fastproto.inference.samplers.search.ruggedness import is_rugged
 from fastproto.inference.samplers.target import Target
 from fastproto.inference.samplers.weighting import weigh
+from fastproto.kernels.sampling.resampling import resample
 from fastproto.kernels.streams import Streams
 from fastproto.models.binding import BoundModel
 from fastproto.models.model import Model
@@ -21,6 +23,14 @@ from fastproto.parallel import thread_map
 
 _DRAWS, _POPULATIONS = 1000, 64  # of the chains, evenly spaced
 _EVALUATIONS = 4000  # of a search, for each coordinate
+
+
+class _Comparison(NamedTuple):
+    """A search's distance from the chains, the change in its last run, and ``theta[1, S, d]``."""
+
+    distance: float
+    last_change: float
+    draws: np.ndarray
 
 
 def with_search_gaps(
@@ -49,7 +59,7 @@ def with_search_gaps(
         whiteners = np.linalg.inv(factors[:, 0])
         within = np.mean(factors @ factors.mT, axis=(0, 1))
 
-    def gap_of(j: int, bound: BoundModel) -> float:
+    def compare(j: int, bound: BoundModel) -> _Comparison:
         if population is None:
             target = Target(bound)
         else:
@@ -64,17 +74,24 @@ def with_search_gaps(
         points = target.coordinates.points(theta[:, j])
         drawn, equal = np.vstack([points, target(points)[1]]), np.full(len(theta), 1 / len(theta))
         weights, ess, *_ = weigh(log_weights)
-        sizes = float(np.median(ess)), MIN_ESS
-        distance = excess_distance(quantities, weights.mean(axis=0), drawn, equal, sizes)
-        return max(distance, last_change)
+        sizes, weights = (float(np.median(ess)), MIN_ESS), weights.mean(axis=0)
+        distance = excess_distance(quantities, weights, drawn, equal, sizes)
+        found = resample(streams[[j]].keys, sample.points[None], weights[None], _DRAWS)
+        return _Comparison(distance, last_change, target.theta(found))
 
     def gap(j: int) -> float:
-        """The gap in float32 where that is accurate and passes, and otherwise in float64."""
+        """Search in float32 if possible, and again in float64 if that is inconclusive.
+
+        A missed mode at which float32 is accurate is conclusive: a second search could miss it too.
+        """
         bound = fast.take([j])
-        is_accurate = bound.uses_float32[0] and not bound.fails_in_float32(theta[None, :, j])[0]
-        if is_accurate and (found := gap_of(j, bound)) < MAX_SEARCH_GAP:
-            return found
-        return gap_of(j, model.bind(bound.trials))
+        if bound.uses_float32[0] and not bound.fails_in_float32(theta[None, :, j])[0]:
+            distance, last_change, draws = compare(j, bound)
+            is_missed = distance >= MAX_SEARCH_GAP and not bound.fails_in_float32(draws)[0]
+            if is_missed or max(distance, last_change) < MAX_SEARCH_GAP:
+                return max(distance, last_change)
+        distance, last_change, _ = compare(j, model.bind(bound.trials))
+        return max(distance, last_change)
 
     gaps, rugged = posterior.diagnostics.search_gap.copy(), np.flatnonzero(is_rugged(model, trials))
     if not len(rugged):
