@@ -11,8 +11,9 @@ from pandas.testing import assert_frame_equal
 from scipy.stats import binom, norm
 
 import fastproto as fp
+from fastproto.models.population.structure import INDEPENDENT
 from fastproto.report.record import study_record
-from fastproto.studies.rounds.fitted import subject_of
+from fastproto.studies.rounds.fitted import pooled_like, subject_of
 from tests.support.wrong_models import NormalMean
 
 MU = np.array([-2.0, 0, 1, 3])
@@ -126,8 +127,19 @@ def test_a_pilots_population_keeps_its_effect_at_any_size():
     assert study.verdict().startswith("The true values come from the population fitted to 12")
     assert "add pooling='partial'" in fp.recover(pilot, n=2, **options).verdict()
     assert effect in fp.recover(pilot, pooling="partial", n=1, **options).parameters
-    unpooled = fp.recover(fp.fit(NormalMean(), trials, seed=1), pooling="partial", n=1, **options)
-    assert unpooled.rounds()["true_pop_mu_sd"][0] == pytest.approx(0.55, abs=0.35)
+    separate = fp.fit(NormalMean(), trials, seed=1)
+    unpooled = fp.recover(separate, pooling="partial", n=1, **options)
+    drawn = separate.group_fit().posterior.population["pop_mu_sd"]
+    assert np.abs(unpooled.rounds()["true_pop_mu_sd"][0] - drawn).min() < 1e-9
+    assert np.median(drawn) == pytest.approx(0.55, abs=0.15)
+
+
+def test_a_pilots_group_fit_supplies_the_population_only_if_it_converged():
+    pilot = fp.fit(NormalMean(), fp.simulate(NormalMean(), n=4, seed=1), seed=1)
+    group = pilot.group_fit()
+    assert pooled_like(pilot, INDEPENDENT, 1) is group
+    group.posterior.population_diagnostics.r_hat[:] = 2
+    assert pooled_like(pilot, INDEPENDENT, 1).converged
 
 
 def test_a_pilots_ordered_groups_keep_their_order():

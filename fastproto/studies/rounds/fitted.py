@@ -15,6 +15,7 @@ from fastproto.data.tasks.task import Task
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.inference.fitting import fit as fit_model
+from fastproto.inference.group_table import has_intervals
 from fastproto.inference.result import Fit
 from fastproto.kernels.streams import Streams
 from fastproto.models.effects.covariates import design_for
@@ -147,8 +148,10 @@ def pooled_like(fit: Fit, asked: Structure, workers: int | None) -> Fit:
     if (structure := Structure.read(**options)) == fit.structure:
         return fit
     LOG.info("Pooling the fit's subjects, to learn the population that they come from.")
-    if structure == INDEPENDENT and (group := fit.group_fit(workers=workers)) is not fit:
+    group = fit.group_fit(workers=workers) if structure == INDEPENDENT else fit
+    if group is not fit and has_intervals(group):
         return group
+    # A full fit may run for longer than the group fit, and warns if it does not converge.
     return fit_model(fit.model, fit.trials, **options, seed=fit.seed, workers=workers)
 
 
