@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 import fastproto as fp
+from fastproto.models.learners import runner, step_learner
 from tests.oracles import learners as oracle
 from tests.support.cases import assert_scores, make_trials, random_trials, reference
 
@@ -119,6 +120,27 @@ def test_sustain_matches_the_oracle_while_its_lanes_recruit_apart(seed):
     expected = [oracle.terms(trials, oracle.sustain(trials, *each)) for each in values.T]
     found = fp.Sustain().log_likelihood(trials, params, pointwise=True)
     assert_allclose(found, expected, atol=1e-9, rtol=0)
+
+
+def test_a_subclass_of_alcove_may_replace_its_constants():
+    class Own(fp.Alcove):
+        def constants(self, layout):
+            return {"unused": 1.0}
+
+    assert Own().explain() == fp.Alcove().explain()
+
+
+def test_a_subclass_of_sustain_may_replace_a_parameter_by_a_constant(monkeypatch):
+    class Own(fp.Sustain):
+        focus = 2.0
+
+        def declare_own(self, layout):
+            return fp.Sustain.parameters[1:]
+
+    trials, params = some_repeated(1), {"competition": 2, "consistency": 3, "rate": 0.1}
+    expected = fp.Sustain().log_likelihood(trials, params | {"focus": 2})
+    monkeypatch.setattr(step_learner, "runner_for", runner.Interpreted)  # to save compiling it
+    assert_allclose(Own().log_likelihood(trials, params), expected)
 
 
 def test_equal_stimuli_share_a_node_wherever_they_are_listed():

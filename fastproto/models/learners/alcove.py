@@ -55,6 +55,7 @@ class Alcove(StepLearner):
         "is_node": ("stimulus",),
     }
     _has_nominal: ClassVar[bool] = False
+    _is_symmetric: ClassVar[bool] = False
 
     def constants(self, layout: Layout) -> Mapping[str, Any]:
         return nominal_constants(layout) | {"_is_symmetric": self.keeps_steps_of(Alcove)}
@@ -91,7 +92,7 @@ class Alcove(StepLearner):
         target = np.where(np.arange(self.n_units) == category, 1.0, -1.0)
         error = target * np.clip(1 - target * self.output[: self.n_units], 0.0, LARGEST_ERROR)
         change = self.rate * error
-        slope = np.zeros(self.n_features)  # of the squared error in each attention, over c
+        slope = np.zeros(self.n_features)  # the squared error's gradient in attention, over c
         for j in range(self.n_stimuli):
             if self.is_node[j]:
                 weight, activation = self.weight[j, : self.n_units], self.activation[j]

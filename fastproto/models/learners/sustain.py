@@ -17,7 +17,7 @@ from fastproto.models.learners.step_learner import StepLearner
 from fastproto.models.parameters import Parameter, Values
 from fastproto.models.priors import Beta, Normal
 
-TIE = 1e-12  # activations this close are equal
+TIE = 1e-12  # activations this close count as tied
 TINY = 1e-300  # stands for zero in a ratio or a power
 
 
@@ -67,7 +67,7 @@ class Sustain(StepLearner):
         "activation": ("trial",),
         "log_activation": ("trial",),
         "_shortfall": ("trial",),  # 1 − activation
-        "_log_most": (),  # of the largest activation
+        "_log_most": (),  # the logarithm of the largest activation
         "_rivals": (),  # Σ (activation / most)^competition
     }
 
@@ -92,7 +92,9 @@ class Sustain(StepLearner):
 
     @skips_unscored
     def score(self, trials: Trials, values: Values, n: int) -> np.ndarray:
-        """SIMD lanes wait for the one with the most clusters, so similar values run together."""
+        """Sort the values by focus, since SIMD lanes wait for the one with the most clusters."""
+        if "log_focus" not in values:  # a subclass may declare other parameters
+            return super().score(trials, values, n)
         subjects = np.arange(trials.n_subjects)[:, None]
         order = subjects, values["log_focus"].argsort(axis=1)
         total = np.empty((trials.n_subjects, n))
