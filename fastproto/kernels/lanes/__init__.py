@@ -68,7 +68,7 @@ _VOLATILE_ZERO_BYTE = ir.IntType(8)(0), INT64(1), _BIT(1)  # as the arguments of
 
 
 def width_for(n: int, dtype: type = np.float64) -> Width:
-    """The width that wastes least on a batch of n."""
+    """The width that is most efficient for a batch of n."""
     for width in _WIDTHS[dtype]:
         if n <= len(width):
             break

@@ -52,7 +52,7 @@ def stack(_: Any, like: Any, count: Any) -> Any:
 
 @intrinsic
 def gather(_: Any, rows: Any, row: Any) -> Any:
-    """In each lane, that lane of the row that it names. Rows of one number serve every lane.
+    """In each lane k, ``rows[row[k], k]``. Rows of a single number are broadcast to every lane.
 
     Scalar loads are faster than the processor's own gather instruction.
     """
@@ -69,7 +69,7 @@ def gather(_: Any, rows: Any, row: Any) -> Any:
 
 @intrinsic
 def scatter(_: Any, rows: Any, row: Any, x: Any) -> Any:
-    """Write each lane of x into that lane of the row that it names."""
+    """In each lane k, assign ``rows[row[k], k] = x[k]``."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         for k, cell in enumerate(_cells(builder, rows.width, *arguments[:2])):

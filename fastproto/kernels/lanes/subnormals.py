@@ -1,7 +1,7 @@
 """Flushing subnormal numbers to zero while a float32 kernel runs.
 
 In float32 they begin at 1e-38, which similarities and decaying traces reach routinely, and many
-x86 processors take a hundred times as long over them. Other processors are left as they are.
+x86 processors are a hundred times slower on them. Other processors are left as they are.
 """
 
 import platform

@@ -79,7 +79,7 @@ def define(
 
     @infer_global(function)
     class Template(AbstractTemplate):
-        # Naming a target puts this before Numba's own templates, which are slow to refuse lanes.
+        # Naming a target puts this before Numba's own templates, which are slow to reject lanes.
         metadata = {"target": "cpu"}  # noqa: RUF012
 
         def generic(self, args: tuple[Any, ...], kwargs: Any) -> Any:

@@ -27,7 +27,7 @@ from fastproto.kernels.lanes import (
 )
 
 FLOOR = 1e-9  # a response's probability is kept within [FLOOR, 1 − FLOOR]
-LARGEST = 1e200  # evidence acts as if cut off here, so that two infinities do not make a NaN
+LARGEST = 1e200  # evidence is clipped here, so that two infinities do not make a NaN
 LAPSE, SHARPNESS, BIAS = 0, 1, 2
 BLOCK = 16  # trials whose evidence a kernel collects before it scores their responses
 
@@ -47,7 +47,7 @@ def _on_lanes(x: Any) -> Any:
 
 @inlined
 def exponentiate(evidence: Rows, categories: int, options: Rows, has_options: bool) -> Lanes:
-    """Replace each category's log evidence by its odds, and give their sum."""
+    """Replace each category's log evidence by its odds, and return their sum."""
     for c in range(categories):
         evidence[c] = at_most(at_least(evidence[c], -LARGEST), LARGEST)
         if has_options:
@@ -96,7 +96,7 @@ def probabilities(evidence: Rows, categories: int, options: Rows, has_options: b
 
 @inlined
 def following(c: int, by: int, categories: int) -> int:
-    """The category `by` places after c, in a circle. A loop over c's rivals then has no branch."""
+    """``(c + by) % categories``, with which a loop over c's rivals needs no branch."""
     if categories == 2:
         return c ^ by
     return c + by - categories if c + by >= categories else c + by
@@ -133,7 +133,7 @@ def inverse_probability(odds: Lanes, categories: int, options: Rows, has_options
 def respond(
     odds: Rows, total: Lanes, categories: int, options: Rows, has_options: bool, chance: Lanes
 ) -> Lanes:
-    """The category on whose step of the cumulative distribution the uniform `chance` falls."""
+    """Sample a category by inverting the cumulative distribution at the uniform `chance`."""
     response, cumulative, scale = splat(odds, 0.0), splat(odds, 0.0), 1.0 / total
     for c in range(categories - 1):
         cumulative = cumulative + probability(odds[c] * scale, categories, options, has_options)

@@ -48,7 +48,7 @@ def rows_per_trial(sizes: Sizes) -> int:
 
 @inlined
 def to_odds(sizes: Sizes, evidence: Rows, options: Rows) -> Lanes:
-    """Replace the first K rows by each category's odds, and give their sum."""
+    """Replace the first K rows by each category's odds, and return their sum."""
     if sizes.gives_odds:
         return choice.add_up(evidence, sizes.categories)
     if sizes.log_weight:

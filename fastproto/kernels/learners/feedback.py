@@ -1,4 +1,4 @@
-"""What a simulated person is told after a response."""
+"""The feedback that a simulated subject receives after a response."""
 
 import math
 from typing import NamedTuple
@@ -9,21 +9,21 @@ from fastproto.kernels.jit import inlined, kernel
 
 
 class Contingencies(NamedTuple):
-    """[N] each: what decides a simulation's responses and feedback. Negative codes mean absent."""
+    """[N] arrays that determine simulated responses and feedback. Negative codes mean absent."""
 
-    category: np.ndarray  # the right answer, which a flip overwrites
+    category: np.ndarray  # the correct category, which is overwritten after a reversal
     told: np.ndarray  # whether the trial gives feedback
     minimal: np.ndarray  # whether that is only right or wrong
-    streak: np.ndarray  # right answers in a row that move the labels on; infinite for never
+    streak: np.ndarray  # consecutive correct answers that trigger a reversal, or infinity
     chance: np.ndarray  # the uniform number that picks the response
-    outcomes: np.ndarray = np.empty((0, 0))  # [N, K] each option's reward before any flip, if any
+    outcomes: np.ndarray = np.empty((0, 0))  # [N, K] any rewards, before reversals
 
 
 @inlined
 def give_feedback(
     plan: Contingencies, t: int, response: int, run: int, flips: int, categories: int
 ) -> tuple[int, int, int]:
-    """The category that trial t reveals, or −1, and the new run of right answers and flips."""
+    """The category revealed on trial t, or −1, and the updated streak and count of reversals."""
     if plan.category[t] < 0:
         return -1, run, flips
     plan.category[t] = (plan.category[t] + flips) % categories

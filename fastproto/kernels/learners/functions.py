@@ -25,7 +25,7 @@ from fastproto.kernels.lanes import (
 )
 from fastproto.kernels.lanes.divergent import stack
 
-_SMALLEST = 2.3e-308  # normal number. Like any literal, it saturates in float32.
+_SMALLEST = 2.3e-308  # the smallest normal number. Like any literal, it saturates in float32.
 
 
 @inlined
@@ -50,7 +50,7 @@ def erfc(x: Lanes) -> Lanes:
 
 @inlined
 def power(x: Lanes, y: Lanes, rows: Rows) -> Lanes:
-    """``x ** y``, as wide as `rows`. A base that is not positive and finite goes lane by lane."""
+    """``x ** y``, as wide as `rows`. Only a positive, finite base is vectorised."""
     exponent = y * log(x)
     result, ordinary = exp(exponent), (x >= _SMALLEST) & (x < math.inf) & (exponent == exponent)
     if any_lane(~ordinary):

@@ -1,4 +1,4 @@
-"""What the prototype learner's two shortcuts share. Both need one variance per category.
+"""Code shared by the prototype learner's scoring and simulation kernels, for isotropic variances.
 
 When the noise, the drift and the start covariance are multiples of the identity, so is every later
 covariance. Take that variance v in units of the noise r. With the predictive variance s = v + 1,
@@ -33,7 +33,7 @@ from fastproto.kernels.lanes import (
 from fastproto.kernels.lanes.elementary import LOG2_E, exp, exp2, log
 from fastproto.kernels.learners.choice import BIAS, SHARPNESS, times_power
 
-_LOG_LIMIT = 100.0  # logarithms act as if cut off here, so that products of variances stay finite
+_LOG_LIMIT = 100.0  # logarithms are clipped here, so that products of variances stay finite
 _MOST_FEATURES = 8  # for which a ratio of variances, to the power F/2, stays in range
 _UNROLLED = 4  # features
 _LOG_R, _LOG_Q, _LOG_START, _WEIGHTS = range(4)  # the rows of `FilterBatch.values`
@@ -54,9 +54,9 @@ class FilterBatch(NamedTuple):
 
 
 class Known(NamedTuple):
-    """What a kernel is compiled for, so that the usual small loops unroll.
+    """A kernel's compile-time constants, with which the usual small loops unroll.
 
-    Each number is a tuple's length, which is part of its Numba type. Zero is left open.
+    Each number is a tuple's length, which is part of its Numba type. Zero means unknown.
     """
 
     categories: Width
@@ -65,7 +65,7 @@ class Known(NamedTuple):
 
 
 class Filter(NamedTuple):
-    """What decides the work in a trial, and the rows that it uses."""
+    """The filter's sizes and options, and the rows of memory that it uses."""
 
     categories: int
     features: int
@@ -132,7 +132,7 @@ def _variance(logarithm: Lanes) -> Lanes:
 
 @inlined
 def set_rates(own: Filter, batch: FilterBatch) -> None:
-    """Work out the rates from the values in the lanes."""
+    """Compute `Filter.rates` from the parameter values in the lanes."""
     unit = 1.0 / (_variance(own.values[_LOG_R]) * batch.noise)
     q = where(own.values[_LOG_Q] < -_LOG_LIMIT, 0.0, _variance(own.values[_LOG_Q]))
     own.rates[PRECISION], own.rates[GROWTH] = 0.5 * LOG2_E * unit, q * batch.drift * unit

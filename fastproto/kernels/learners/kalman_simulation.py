@@ -1,6 +1,6 @@
 """Simulating the one-variance prototype learner on shuffled blocks, with an agent in each lane.
 
-Trials go through in runs: their stimuli are laid out across the lanes, answered, and copied out.
+Trials are processed in runs, which are transposed into the lanes, answered, and copied out.
 """
 
 from typing import NamedTuple
@@ -30,11 +30,11 @@ from fastproto.kernels.streams import uniforms
 
 _LABEL, _CHANCE, _GAP, _RATIO, _STIMULUS = range(5)  # the rows of a trial that is laid out
 _RUN = 32  # trials that are laid out in lanes at once
-_STREAK, _FLIPS, _SPREADS = range(3)  # the first free rows; K spreads, K odds and the run follow
+_STREAK, _FLIPS, _SPREADS = range(3)  # free rows; then K predictive variances, K odds, the run
 
 
 class Agents(NamedTuple):
-    """J simulated agents: what they meet, their random streams, and where their trials go."""
+    """J simulated agents: their schedule, their random streams, and the output arrays."""
 
     schedule: Schedule
     keys: np.ndarray  # [J]
@@ -75,7 +75,7 @@ def _flip(own: Filter, trial: Rows) -> None:
 
 @inlined
 def _filter_step(own: Filter, trial: Rows, c: int) -> tuple[Lanes, Lanes, Lanes]:
-    """Category c's spread, its inverse and the misfit. Then learn where taught, and predict."""
+    """Update category c, and return s, 1/s and |x − m|²/s from before the update."""
     x, mean = after(trial, _STIMULUS), after(own.mean, c * own.features)
     spread, taught, squared = own.free[_SPREADS + c], trial[_LABEL] == c, splat(x, -0.0)
     inverse = 1.0 / spread
@@ -92,7 +92,7 @@ def _filter_step(own: Filter, trial: Rows, c: int) -> tuple[Lanes, Lanes, Lanes]
 
 @inlined
 def _note_response(own: Filter, trial: Rows, response: Lanes, streak: float) -> None:
-    """Pack the response beside the feedback, and move the labels on after a streak."""
+    """Pack the response beside the feedback, and reverse the labels after a streak."""
     if streak < np.inf:
         run = where(response == trial[_LABEL], own.free[_STREAK] + 1.0, 0.0)
         flips = where(run >= streak, own.free[_FLIPS] + 1.0, own.free[_FLIPS])
@@ -112,7 +112,7 @@ def _copy_out(agents: Agents, first: int, run: int, trials: Rows, features: int)
 
 @inlined
 def _answer_two(own: Filter, trials: Rows, length: int, streak: float) -> None:
-    """Without flips, the filter runs ahead of the responses, which hides its latency."""
+    """Without reversals, the filter runs ahead of the responses, which hides its latency."""
     ahead, rows = _RUN if streak == np.inf else 1, _STIMULUS + own.features
     for head in range(0, length, ahead):
         for i in range(head, min(head + ahead, length)):

@@ -5,7 +5,7 @@ Its memory is of two kinds:
 
     own      rows of lanes: the response options and the parameters, then state
     shared   single numbers, the same for every lane: an error's site, the stimulus, then
-             constants, and state that no parameter reaches
+             constants, and state that depends on no parameter
 
 The loops keep the evidence in `scratch_rows` of their own, which come before those of ``own``.
 
@@ -69,7 +69,7 @@ class Batch(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """Where `score_loop` writes. An empty array, apart from `total`, is not wanted."""
+    """Where `score_loop` writes. An empty array, apart from `total`, is not computed."""
 
     total: np.ndarray  # [J, n] log-likelihood
     pointwise: np.ndarray  # [N, n] its terms; rows that are not scored are left as they are
@@ -93,7 +93,7 @@ class Moment(NamedTuple):
 
 
 def count_stimuli(restart: np.ndarray, stimulus: np.ndarray, distinct: int) -> np.ndarray:
-    """`Observed.counters`, but for the column `TAUGHT`. Stimuli are numbered as they appear."""
+    """`Observed.counters`, except the column `TAUGHT`. Stimuli are numbered as they appear."""
     counters = np.zeros((len(restart), COUNTERS), np.int32)
     _count_stimuli(restart, stimulus, np.full(distinct, -1), counters)
     return counters
@@ -195,7 +195,7 @@ def _score_block(
             inverse = inverse_probability(sizes, evidence, own, response)
             products.multiply(total, inverse)
             if len(out.pointwise):
-                term = 0.0 * inverse - elementary.log(inverse)  # which keeps a NaN
+                term = 0.0 * inverse - elementary.log(inverse)  # the first term propagates NaN
                 store(term, out.pointwise[row], first)
         products.keep_in_range(total, t)
         if traced:
@@ -302,7 +302,7 @@ def simulate_loop(
             scheduled = plan.category[t]
             category, run, flips = give_feedback(plan, t, int(response), run, flips, categories)
             seen.response[t], seen.feedback[t] = response, category
-            if len(plan.outcomes):  # a flip moves each outcome on with the best option
+            if len(plan.outcomes):  # a reversal rotates the outcomes along with the best option
                 option = (response - plan.category[t] + scheduled) % categories
                 seen.reward[t] = plan.outcomes[t, option]
             else:

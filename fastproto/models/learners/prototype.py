@@ -239,7 +239,7 @@ class Prototype(StepLearner):
 
     @property
     def _is_smooth(self) -> bool:
-        return self.has_shortcuts and not self.temperature  # a low one makes choices a step
+        return self.has_shortcuts and not self.temperature  # a low one makes a step function
 
     def cost(self, trials: Trials) -> float:
         return len(trials) if self.has_shortcuts else super().cost(trials)

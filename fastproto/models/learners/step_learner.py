@@ -34,7 +34,7 @@ from fastproto.models.population.structure import Structure
 from fastproto.models.stan.translation import translated_program
 from fastproto.models.standalone import standalone
 
-_ORDINARY_STIMULI = 64  # a learner that compares each trial with this many costs as others do
+_ORDINARY_STIMULI = 64  # comparing a trial with this many stimuli has a cost of 1
 # The work that repays compiling a float32 kernel: a few seconds of it for a user's learner, which
 # may be edited before each fit, and less for a built-in one, which is compiled once and cached.
 NEW_BREAK_EVEN, BUILT_IN_BREAK_EVEN = 1e9, 1e8

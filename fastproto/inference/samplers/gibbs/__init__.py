@@ -1,8 +1,9 @@
 """Metropolis within Gibbs for a population, with 16 to 64 chains as the lanes of the likelihood.
 
-It needs no gradient, so the likelihood may jump. `sweeps` has the moves, and `surrogates` and
-`tuning` what they learn in the warm-up. Each of the `CHAINS` runs of a `Posterior` is several
-chains laid end to end, so the usual checks see both a chain that strays and a drift that all share.
+It needs no gradient, so the likelihood may be discontinuous. `sweeps` has the moves, and
+`surrogates`, `tails` and `tuning` adapt them in the warm-up. Each of the `CHAINS` runs of a
+`Posterior` is several chains concatenated, so the usual diagnostics detect both a chain that
+disagrees with the others and a drift that all share.
 """
 
 import math
@@ -33,8 +34,8 @@ from fastproto.parallel import LOG, progress_bar, threads_for
 MOST_SWEEPS = 64_000  # of each chain, over the draws that are kept
 MOST_GROUP_SWEEPS = 4_000  # the same, when only the population's parameters are wanted
 
-_WINDOWS = (15, 25, 50, 80, 120, 160)  # the sweeps of each part of the warm-up
-_PER_COORDINATE = 3  # further sweeps in each
+_WINDOWS = (15, 25, 50, 80, 120, 160)  # the number of sweeps in each warm-up window
+_PER_COORDINATE = 3  # further sweeps in each window
 _LEAST_WINDOWS = 3
 _STARTING_DRAWS = 128  # for each coordinate, taken from an unpooled fit
 _WELL_TUNED = 0.75 * MIN_ESS  # the least ESS of a run that is extended without new tuning
@@ -99,7 +100,7 @@ def _warm_up(chains: Chains) -> Draws:
 def _until_converged(
     chains: Chains, draws: int, thinning: int, *, announce: bool, group_only: bool
 ) -> Posterior:
-    """Run the chains until they pass, each time for longer. A poor run tunes the next.
+    """Run the chains for ever longer until they converge, and retune them after a poor run.
 
     With `announce`, each further run is logged, for output that gets no progress bar.
     """
@@ -118,7 +119,7 @@ def _until_converged(
         if independent or not worth_extending(shared.least_ess, most / (thinning * length)):
             return posterior
         chains.restart_from(kept.hyper[-1], State(kept.theta[-1], kept.log_likelihood[-1]))
-        # Until the population has passed, it sets the pace. Slow subjects are moved afterwards.
+        # Until the population has converged, only its ESS counts. Subjects are rejuvenated later.
         is_close = (ess if shared.passed.all() else shared.least_ess) >= _WELL_TUNED
         if not is_close:
             chains.add_components(kept)
@@ -162,7 +163,7 @@ def _posterior(population: Population, kept: Draws, draws: int) -> Posterior:
 
 
 def _by_run(x: np.ndarray, draws: int) -> np.ndarray:
-    """``x[chains, n, ...]`` as `CHAINS` runs, which hold so many draws together."""
+    """``x[chains, n, ...]`` as `CHAINS` runs, with `draws` draws in total."""
     return x.reshape(CHAINS, -1, *x.shape[2:])[:, : draws // CHAINS]
 
 

@@ -1,8 +1,8 @@
 """Fitting a surrogate to each subject's log-likelihood, by regression on points already scored.
 
 The surrogate is one Gaussian-shaped term where that is accurate, and otherwise a sum of several,
-which can follow a plateau, a wall or a second peak. It decides how fast the sampler mixes, never
-what it samples.
+which can follow a plateau, a steep edge or a second mode. It affects how fast the sampler mixes,
+and never its stationary distribution.
 """
 
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ _DEEPEST = 10  # for each coordinate, how far below its median a log-likelihood 
 _ACCURATE = 0.01  # the variance of a surrogate's log error, below which it is left as it is
 _ACCURATE_TOGETHER = 4.0  # the same, summed over the subjects
 _MOST_TERMS, _MOST_COEFFICIENTS = 4, 240
-_POINTS = (512, 64, 256, 160)  # of the four kinds to which `refine` fits, for every 80 coefficients
+_POINTS = (512, 64, 256, 160)  # from each of the four sets in `refine`, per 80 coefficients
 _TOLERANCE = 1.0  # the error beyond which the loss is no longer quadratic
 _STEPS = 14  # of Levenberg-Marquardt
 _LEAST_GAIN = 0.02  # the relative fall in the loss, below which no further step is taken
@@ -45,7 +45,7 @@ def refine(surrogate: Surrogate, scored: Sequence[Scored], streams: Streams) -> 
 
     Args:
         scored: the draws of the chains, where accuracy matters most; those of separate fits, which
-            show any peak that the chains have left; and the two kinds of point in `tails.Tails`.
+            show any mode that the chains have left; and the two kinds of point in `tails.Tails`.
     """
     d = surrogate.slope.shape[-1]
     coefficients = (d + 1) * (d + 2) // 2  # of each term

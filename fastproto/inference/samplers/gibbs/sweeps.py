@@ -28,14 +28,14 @@ from fastproto.models.population import Population
 from fastproto.models.precision import Likelihood
 
 _EVALUATIONS = 2_000  # of each subject's likelihood by one chain, in a typical fit
-_ACCEPTANCE = 0.3  # at which step sizes aim
-_ALL_PEAKS_SHARE = 0.3  # of the jumps: from a mixture of every peak seen, with pooling or without
-_TAILS_SHARE = 0.35  # the same, from a mixture that covers the tails, once they are explored
-_TRIAL_DRAWS = 4  # of each chain, by which two surrogates are compared
-_ACCURATE = 0.8  # the acceptance of those draws at which a carried subject may change component
-_LARGEST_TERM = 1e8  # of a subject in a log acceptance ratio
-_SHORT_STEP = 1.5  # of the whole population, below which the surrogates are refined
-_TUNING_POINTS = 2048  # the most to which subjects' proposals are fitted
+_ACCEPTANCE = 0.3  # the target acceptance rate of the step size adaptation
+_ALL_PEAKS_SHARE = 0.3  # the share of jumps that cover every mode seen, pooled or unpooled
+_TAILS_SHARE = 0.35  # the share of jumps that cover the tails, once they are explored
+_TRIAL_DRAWS = 4  # draws for each chain, from which a surrogate's acceptance rate is estimated
+_ACCURATE = 0.8  # with a lower rate, a subject keeps its component in most joint moves
+_LARGEST_TERM = 1e8  # the largest term that one subject may add to a log acceptance ratio
+_SHORT_STEP = 1.5  # with a smaller step size of the whole population, surrogates are refined
+_TUNING_POINTS = 2048  # the most draws to which a subject's proposals are fitted
 _CONSTANT = 0.1  # the weight of the surrogates' constant terms, over all subjects together
 
 
@@ -79,7 +79,7 @@ class Chains:
         self.blocks, self.block_shares = tuning.fit_blocks(population, self.hyper[None], [])
 
     def run(self, kept: int, thinning: int = 1, *, adapt: bool = False) -> Draws:
-        """So many further draws of each chain. Only a warm-up may `adapt` the step sizes."""
+        """Draw `kept` further states of each chain. Only a warm-up may `adapt` the step sizes."""
         now = (self.hyper, *self.state)
         out = Draws(*(np.empty((kept, *x.shape)) for x in now))
         chosen = self.random.choice(
@@ -104,7 +104,7 @@ class Chains:
         return self.run(kept, thinning)
 
     def verify_precision(self, draws: Draws) -> bool:
-        """Whether float32 has biased no subject's draws. If it has, everyone goes on in float64.
+        """Whether float32 has biased no subject's draws. If it has, all switch to float64.
 
         Rounding that matters is often a rare event, which another subject would meet next time.
         """
@@ -145,7 +145,7 @@ class Chains:
             scored = ((points, values), self.unpooled, found.draws, found.proposed)
             refined = surrogates.refine(surrogate, scored, self.streams)
             if refined is not surrogate:
-                # A sum of terms can put mass where nothing was scored, so it has to prove itself.
+                # A sum of terms can put mass where nothing was scored, so test its acceptance rate.
                 before, after = (
                     self._acceptance(_guarded(x, points)) for x in (surrogate, refined)
                 )
@@ -244,7 +244,7 @@ class Chains:
         with np.errstate(invalid="ignore"):
             ratio += (each + values - self.state.log_likelihood).sum(axis=0)
             ratio += log_density - self.log_density
-        # Rounding would decide a ratio of enormous terms. The reverse move is refused alike.
+        # Rounding would dominate a ratio of enormous terms. The reverse move is rejected too.
         possible &= (np.abs(each) < _LARGEST_TERM).all(axis=0)
         accepted = possible & is_accepted(ratio, self.random)
         now = (self.hyper.T, self.log_density, *self.prior, *self.state)

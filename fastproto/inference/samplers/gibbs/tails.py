@@ -18,10 +18,10 @@ from fastproto.kernels.sampling.resampling import resample
 from fastproto.kernels.sampling.transport import Normals
 from fastproto.kernels.streams import Streams
 
-_POWER = 0.4  # of the likelihood
+_POWER = 0.4  # the power to which the likelihood is raised
 _ROUNDS, _COMPONENTS = 3, 4
 _POINTS_PER_COORDINATE, _MOST_POINTS = 96, 512  # in each round
-_LEAST_ESS = 0.1  # as a share of the points, below which the weights are flattened
+_LEAST_ESS = 0.1  # as a share of the points, below which the weights are tempered
 
 
 class Tails(NamedTuple):

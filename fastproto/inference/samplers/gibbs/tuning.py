@@ -1,6 +1,6 @@
-"""Where the chains start, and how their effort is divided, as learnt in the warm-up.
+"""The chains' initial values, and the frequencies and proposals that the warm-up adapts.
 
-All of it decides how fast the sampler mixes, never what it samples.
+They affect how fast the sampler mixes, and never its stationary distribution.
 """
 
 from collections.abc import Callable
@@ -14,16 +14,16 @@ from fastproto.inference.samplers.proposal import Proposal
 from fastproto.kernels.sampling.transport import LANES
 from fastproto.models.population import Population
 
-_START_SPREADS = (1, 1 / 2, 1 / 4, 1 / 8)  # of each run's subjects, over that of the unpooled fits
+_START_SPREADS = (1, 1 / 2, 1 / 4, 1 / 8)  # each run's factor of shrinkage of the unpooled draws
 _START_CORRELATION = 0.3  # the SD over the chains, on the unconstrained scale
-_MOST_ROUNDS, _QUICK = 2, 1.0  # of the moves in a sweep, and the slowness at which they aim
+_MOST_ROUNDS, _QUICK = 2, 1.0  # the most rounds of moves in a sweep, and their target `_slowness`
 _OVERHEAD = 16_000  # the fixed cost of a move of 16 chains, in the units of `_work`
-_LARGE_WORK = 5 * _OVERHEAD  # beside which the fixed costs no longer matter
+_LARGE_WORK = 5 * _OVERHEAD  # the work at which the fixed costs become negligible
 _USEFUL_STEP = 0.6  # of a joint move, in posterior SDs
 _EASY_SUBJECT = 0.5  # the least acceptance of a subject who needs few jumps and local steps
 _POORLY_COVERED = 0.02  # the share of a subject's draws to which further components are fitted
 _STATIONARY = 0.5  # the share of a variance that may lie between half-chains when a warm-up ends
-_AMPLE_ESS = 1100  # as estimated from single steps, which is far too hopeful
+_AMPLE_ESS = 1100  # the target, which is high because the lag-one estimate of ESS is optimistic
 # The least and greatest share of a population's moves that change all its parameters at once. It
 # grows with the length of those steps.
 _WHOLE = (0.15, 0.4)
@@ -51,7 +51,7 @@ def chain_count(population: Population) -> int:
 
 
 def _work(population: Population) -> float:
-    """Of scoring and moving one chain's subjects once, in units of an ordinary trial."""
+    """The cost of scoring and moving one chain's subjects once, in units of an ordinary trial."""
     return population.model.cost(population.trials) + 100 * population.trials.n_subjects
 
 
@@ -78,7 +78,7 @@ def starts(
 def _z_scores(
     population: Population, hyper: np.ndarray, theta: np.ndarray, design: np.ndarray
 ) -> np.ndarray:
-    """[n, J, v, B] the subjects' standardised places in their population, for parts of `Draws`."""
+    """[n, J, v, B] the subjects' z-scores in their population, for parts of `Draws`."""
     coefficients, covariance = population.split(hyper)
     offset = theta.transpose(0, 3, 2, 1) - (design @ coefficients).mT
     whitener = np.linalg.inv(population.covariance.factor(covariance))
@@ -93,10 +93,10 @@ def is_stationary(hyper: np.ndarray) -> bool:
 
 
 def restarts(population: Population, draws: Draws) -> np.ndarray:
-    """[B] the chain from which each goes on: itself, unless it is caught on a negligible peak.
+    """[B] the chain from which each continues: itself, unless it is stuck in a negligible mode.
 
-    The log mass of a chain's peak is taken as its mean log density plus its entropy. That is rough,
-    so only a very wide gap counts, and peaks of similar mass are left for R-hat to find.
+    The log mass of a chain's mode is taken as its mean log density plus its entropy. That is rough,
+    so only a very wide gap counts, and modes of similar mass are left for R-hat to find.
     """
     z = _z_scores(population, draws.hyper, draws.theta, population.design)
     density, spread = draws.log_likelihood - np.square(z).sum(axis=2) / 2, z.std(axis=0)
@@ -155,7 +155,7 @@ def schedule(
 
 
 def first_thinning(population: Population, hyper: np.ndarray, draws: int) -> int:
-    """The thinning at which so many draws should pass, to judge by these ``hyper[n, B, h]``."""
+    """The thinning at which `draws` draws should converge, estimated from ``hyper[n, B, h]``."""
     autocorrelation_time = 4 * _slowness(to_position(population, hyper)).max() - 1
     return int(np.clip(np.ceil(_AMPLE_ESS * autocorrelation_time / draws), 1, 4))
 
@@ -171,7 +171,7 @@ def poorly_covered(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Points ``[J, v, n]``, with weights ``[J, n]`` on those where a subject's mixture is too thin.
 
-    A chain that reaches such a point, as on a minor peak, stays there for long.
+    A chain that reaches such a point, as in a minor mode, stays there for long.
     """
     typical = draws.hyper.mean(axis=(0, 1), keepdims=True)
     theta = draws.theta[:, subjects]
@@ -184,7 +184,7 @@ def poorly_covered(
 
 
 def to_position(population: Population, hyper: np.ndarray) -> np.ndarray:
-    """`hyper` with each SD's square root for its logarithm, whose posterior is nearer normal."""
+    """`hyper` with each log SD replaced by the SD's square root, which is more nearly normal."""
     position = hyper.copy()
     position[..., population.log_sds] = np.exp(hyper[..., population.log_sds] / 2)
     return position
@@ -223,7 +223,7 @@ def fit_blocks(
 ) -> tuple[list[Block], np.ndarray]:
     """From ``hyper[n, B, h]``: a block of all entries, and one for each of `Population.blocks`.
 
-    Also how often to take each, which is more often the slower its entries have mixed.
+    Also returns each block's probability of being moved, which is higher if it has mixed slowly.
     """
     position, size = to_position(population, hyper), population.size
     members = [np.arange(size), *population.blocks()]
