@@ -12,7 +12,6 @@ Every move is Metropolis-Hastings, so it is exact however poor the surrogates ar
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,6 +34,7 @@ _TRIAL_DRAWS = 4  # draws for each chain, from which a surrogate's acceptance ra
 _ACCURATE = 0.8  # with a lower rate, a subject keeps its component in most joint moves
 _LARGEST_TERM = 1e8  # the largest term that one subject may add to a log acceptance ratio
 _SHORT_STEP = 1.5  # with a smaller step size of the whole population, surrogates are refined
+_COMPONENTS, _REFINED_COMPONENTS = 3, 10  # of the mixtures from which subjects jump
 _TUNING_POINTS = 2048  # the most draws to which a subject's proposals are fitted
 _CONSTANT = 0.1  # the weight of the surrogates' constant terms, over all subjects together
 
@@ -61,7 +61,7 @@ class Chains:
         self.prior, self.log_density = self._given(self.hyper)
 
         self.step_size = np.full(len(unpooled), 0.5)
-        self.all_peaks = Proposal.fit_draws(unpooled[..., varying], 3, self.streams)
+        self.all_peaks = Proposal.fit_draws(unpooled[..., varying], _COMPONENTS, self.streams)
         subjects, _, count = theta.shape
         self.unperturbed = Noise(
             np.ones((subjects, count)),
@@ -133,11 +133,12 @@ class Chains:
             hyper, theta, values = hyper[:, source], theta[..., source], values[..., source]
             self.rounds = tuning.rounds_per_sweep(self.population, hyper, self.rounds)
         points, values = tuning.by_subject(theta, values)
-        fitted = Proposal.fit_draws(points[..., self.proposer.varying], 3, self.streams)
-        mixture = fitted.blend(self.all_peaks, _ALL_PEAKS_SHARE)
-        surrogate = surrogates.fit_quadratics(points, values)
         # A slow population with short steps does not carry its subjects along accurately.
         self.refining |= was_slow and self.blocks[0].step_size < _SHORT_STEP
+        components = _REFINED_COMPONENTS if self.refining else _COMPONENTS
+        fitted = Proposal.fit_draws(points[..., self.proposer.varying], components, self.streams)
+        mixture = fitted.blend(self.all_peaks, _ALL_PEAKS_SHARE)
+        surrogate = surrogates.fit_quadratics(points, values)
         if self.refining:
             typical, _ = subject_priors(self.population, hyper.mean(axis=(0, 1))[None])
             found = tails.explore(self.proposer, fitted, typical, self.streams, self.random)
@@ -155,21 +156,24 @@ class Chains:
         self.proposer = self.proposer._replace(surrogate=surrogate, mixture=mixture)
         self.blocks, self.block_shares = tuning.fit_blocks(self.population, hyper, self.blocks)
         if stationary:
-            acceptance = partial(self._acceptance, surrogate)
+            acceptance = self._acceptance(surrogate), self._acceptance(None)
             steps = np.array([block.step_size for block in self.blocks])
-            self.schedule = tuning.schedule(self.population, steps, acceptance, self.rounds)
+            self.schedule = tuning.schedule(self.population, steps, *acceptance, self.rounds)
 
     def restart_from(self, hyper: np.ndarray, state: State) -> None:
         """Put the chains at ``hyper[B, h]`` and this state of the subjects."""
         self.hyper, self.state = hyper.copy(), State(*(x.copy() for x in state))
         self.prior, self.log_density = self._given(self.hyper)
 
-    def _acceptance(self, surrogate: Surrogate) -> np.ndarray:
-        """[J] how often an independent draw from each subject's surrogate would be accepted."""
-        proposer = self.proposer._replace(surrogate=surrogate)
+    def _acceptance(self, surrogate: Surrogate | None) -> np.ndarray:
+        """[J] how often a draw from this surrogate, or with none a jump, would be accepted."""
         independent, chances = np.ones(self.state.log_likelihood.shape), []
         for _ in range(_TRIAL_DRAWS):
-            _, ratio = proposer.step(self.state, self.prior, independent, self.random)
+            if surrogate is None:
+                _, ratio = self.proposer.jump(self.state, self.prior, self.random)
+            else:
+                proposer = self.proposer._replace(surrogate=surrogate)
+                _, ratio = proposer.step(self.state, self.prior, independent, self.random)
             chances.append(np.exp(np.fmax(ratio, -700).clip(max=0)))
         return np.mean(chances, axis=(0, 2))
 

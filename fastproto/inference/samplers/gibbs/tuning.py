@@ -3,7 +3,6 @@
 They affect how fast the sampler mixes, and never its stationary distribution.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -133,23 +132,29 @@ class Schedule(NamedTuple):
 def schedule(
     population: Population,
     step_sizes: np.ndarray,
-    acceptance: Callable[[], np.ndarray],
+    from_surrogate: np.ndarray,
+    from_mixture: np.ndarray,
     rounds: int,
 ) -> Schedule:
     """Make fewer of the moves that add little for their cost.
 
-    Joint moves add little if their steps are short, as under a rugged likelihood. The other moves
-    add little once the whole population takes independent joint steps.
+    Joint moves add little if their steps are short, as under a rugged likelihood. Its surrogate may
+    then be far worse than the mixture, too. The other moves add little once the whole population
+    takes independent joint steps.
 
     Args:
         step_sizes: of the blocks of `fit_blocks`.
-        acceptance: measures [J] how often a draw from each subject's surrogate is accepted.
+        from_surrogate, from_mixture: [J] how often a subject's independent draws are accepted.
     """
     if step_sizes[0] < 1:
-        return Schedule(joint=float(np.clip(np.median(step_sizes) / _USEFUL_STEP, 0.5, 1) ** 2))
+        joint = float(np.clip(np.median(step_sizes) / _USEFUL_STEP, 0.5, 1) ** 2)
+        waits = [np.mean(1 / (x + 0.02)) for x in (from_surrogate, from_mixture)]
+        if waits[0] > 1.5 * waits[1]:
+            return Schedule(joint=joint, jumps=0.7, local_steps=0.15)
+        return Schedule(joint=joint)
     # This move needs no likelihood, but its fixed cost is large in a small fit.
     given_subjects = float(np.clip(_work(population) / _LARGE_WORK, 0.2, 1))
-    if acceptance().min() < _EASY_SUBJECT:
+    if from_surrogate.min() < _EASY_SUBJECT:
         return Schedule(given_subjects)
     return Schedule(given_subjects, subjects=1 / rounds, jumps=0.15, local_steps=0.15)
 
