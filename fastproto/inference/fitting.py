@@ -40,8 +40,8 @@ class Sampler(NamedTuple):
             interrupts it.
         options: the keywords that it accepts: ``workers``; ``progress``, the label of a progress
             bar; ``persist``, false to give up early on a difficult subject; ``float32``, the
-            subjects for whom it may use single precision; and ``bounded``, true to raise
-            `OverBudgetError` instead of running for very long.
+            subjects for whom it may use single precision; and ``bounded``, true to stop, or to raise
+            `OverBudgetError`, instead of running for very long.
     """
 
     module: str
@@ -62,7 +62,7 @@ _SAMPLERS = {
         "samplers.importance", ("none",), batched=True, options=("persist", "float32")
     ),
     "smc": Sampler("samplers.smc", ("none",), options=_PARALLEL_OPTIONS),
-    "emcee": Sampler("samplers.ensemble", ("none",), options=_PARALLEL_OPTIONS),
+    "emcee": Sampler("samplers.ensemble", ("none",), options=(*_PARALLEL_OPTIONS, "bounded")),
     "gibbs": Sampler("samplers.gibbs", ("partial",), options=_PARALLEL_OPTIONS),
     "nuts": Sampler("samplers.nuts", options=(*_PARALLEL_OPTIONS, "bounded")),
     "stan": Sampler("stan.sampler", options=("workers",)),

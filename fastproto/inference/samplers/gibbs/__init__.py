@@ -40,7 +40,7 @@ _LEAST_WINDOWS = 3
 _STARTING_DRAWS = 128  # for each coordinate, taken from an unpooled fit
 _WELL_TUNED = 0.75 * MIN_ESS  # the least ESS of a run that is extended without new tuning
 _WORTH_KEEPING = 0.25 * MIN_ESS  # the least ESS of the population in a run that is extended at all
-_REJUVENATIONS = 4  # the most times that a subject's draws are moved again
+_REJUVENATIONS = 8  # the most times that a subject's draws are moved again
 _NEW_MODE = 0.3  # a shift of a subject's mean by those moves, in posterior SDs, that is too large
 _ADAPTATION = 20  # sweeps in which the step sizes adapt to the last tuning
 
