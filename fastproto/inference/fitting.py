@@ -40,8 +40,8 @@ class Sampler(NamedTuple):
             interrupts it.
         options: the keywords that it accepts: ``workers``; ``progress``, the label of a progress
             bar; ``persist``, false to give up early on a difficult subject; ``float32``, the
-            subjects for whom it may use single precision; and ``bounded``, true to stop, or to raise
-            `OverBudgetError`, instead of running for very long.
+            subjects for whom it may use single precision; and ``bounded``, true to stop, or to
+            raise `OverBudgetError`, instead of running for very long.
     """
 
     module: str

@@ -227,7 +227,7 @@ def test_fits_do_not_all_lean_one_way(monkeypatch):
     assert worst_lean() > 4.5
 
 
-def test_the_wide_drift_prior_passes_the_gate_without_drift_too():
+def test_the_wide_drift_prior_passes_the_checks_without_drift_too():
     task = fp.Task.kruschke(blocks=38)
     for params in ({}, {"q": 0}):
         trials = fp.simulate(fp.Prototype(), task, n=100, params=params, seed=1)
