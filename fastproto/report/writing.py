@@ -168,7 +168,6 @@ def _sections(
     """
     comparisons = [x for _, x in labelled if isinstance(x, Rivals)]
     names = {id(fit): name for x in comparisons for name, fit in x.fits.items()}
-    losers = names.keys() - {id(x.fits[x.best]) for x in comparisons}
     labelled = _in_rank_order(labelled, list(names))
     if by is not None:
         _require_splittable([x for _, x in labelled], checks, by)
@@ -196,8 +195,8 @@ def _sections(
                 group.add_label(name)
                 opening = group if group.blocks else None
             else:
-                # The group table of an unpooled fit takes a further fit, so losers go without.
-                if result.population is not None or id(result) not in losers:
+                # The group table of an unpooled fit takes a further fit, which a comparison spares.
+                if result.population is not None or id(result) not in names:
                     group = group_section(result, workers)
                     found[0].blocks[:0] = group.blocks
                     found[1].methods = group.methods

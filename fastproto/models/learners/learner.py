@@ -156,7 +156,8 @@ class Learner(Model):
                 raise InputError(
                     "A simulated agent may choose differently from the subject, and these trials "
                     "do not record what the other options would have paid. Read them with "
-                    "outcomes=, or give a task, such as Task.bandit({'A': 0.8, 'B': 0.2})."
+                    "outcomes=, or give a task, such as Task.bandit({'A': 0.8, 'B': 0.2}) or, in a "
+                    "command, --bandit A=0.8,B=0.2."
                 )
         return super().resolve_task(task)
 
