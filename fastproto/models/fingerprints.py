@@ -33,7 +33,10 @@ def probe_first_trials(model: Model, trials: Trials) -> list[float | None]:
     """The log-likelihood of the first trials at fixed points, which is what format 2 stored."""
     few = trials.take(slice(_FIRST_SUBJECTS)).head(_FIRST_TRIALS)
     values = model.space(few.layout).probes(few.n_subjects, _FIRST_POINTS)
-    totals = model.bind(few).score(values, _FIRST_POINTS)
+    # Repeat the points to the batch size of `probe_all_trials`, so that one kernel serves both.
+    repeated = np.arange(2 * POINTS) % _FIRST_POINTS
+    values = {name: x[:, repeated] for name, x in values.items()}
+    totals = model.bind(few).score(values, len(repeated))[:, :_FIRST_POINTS]
     return list(np.nan_to_num(totals, nan=1e300, posinf=1e300, neginf=-1e300).ravel().tolist())
 
 

@@ -31,6 +31,7 @@ from fastproto.models.parameters import Values
 from fastproto.models.prepared import dtype_of, prepared
 
 _ONE_CONDITION = np.empty(0, np.int32)
+_SHORT_TRACE = 100_000  # trials
 
 
 def runner_for(learner: Any, layout: Layout) -> "Compiled | Interpreted":
@@ -164,7 +165,9 @@ class Compiled:
         dtype = (
             dtype_of(trials) if self.has_float32 and "probabilities" not in wanted else np.float64
         )
-        width = width_for(n, dtype)
+        # A short trace would not repay compiling a narrower kernel than the samplers use.
+        is_short_trace = "probabilities" in wanted and len(trials) <= _SHORT_TRACE
+        width = width_for(limits.DRAWS if is_short_trace else n, dtype)
         prepared(trials, _check_scores, self, width_for(len(width)))  # always in float64
         return self.run(self.simd, trials, values, n, width, *wanted, dtype=dtype)
 
