@@ -28,6 +28,9 @@ class Statistic(NamedTuple):
         stimuli: for the share of a response, named by `line`, [G, F] the points' features in the
             user's units.
         test: for a learning curve, [G] whether the point is of trials after the last feedback.
+        weights: [J, G] the number of trials behind each value, by which the group's mean is
+            weighted; by default subjects count equally. It is read only from the observed trials'
+            statistic. Where a subject has a weight but no value, their last value is used.
     """
 
     name: str
@@ -40,3 +43,4 @@ class Statistic(NamedTuple):
     series: np.ndarray | None = None
     stimuli: np.ndarray | None = None
     test: np.ndarray | None = None
+    weights: np.ndarray | None = None

@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 
 import fastproto as fp
+from fastproto.checks.predictive import replays
 from fastproto.checks.predictive.curves import distances, family_p_values, trends
+from fastproto.models.statistic import Statistic
 from tests.support.report_pages import assert_tidy, has_line, report
 
 QUICK = {"seed": 1, "draws": 1000, "workers": 1}
@@ -257,3 +259,35 @@ def test_continuous_stimuli_are_checked_by_region(features, categories):
     figure = fp.plot_generalisation(check, width=3.4)
     assert_tidy(figure)
     assert features > 1 or has_line(figure.axes[0], y=curve.group.observed)
+
+
+def test_stopping_at_a_criterion_raises_no_false_alarm(monkeypatch):
+    frame = frame_of(1.5, n=300)
+    right = (frame["response"] == frame["feedback"]).groupby(frame["subject"])
+    has_stopped = right.transform(lambda x: (x.rolling(8).sum() == 8).cummax().shift(1) == 1)
+    frame = frame[~has_stopped]
+    check = checked(frame)
+    assert check.consistent
+    so_far = check.curves["cumulative accuracy"].group.observed
+    for trial in (5, 20, len(so_far)):
+        expected = frame.query(f"trial <= {trial}").eval("response == feedback").mean()
+        assert so_far[trial - 1] == pytest.approx(expected)
+    # The negative control gives each subject's proportions the same weight.
+    add = replays._add_subject
+    monkeypatch.setattr(
+        replays, "_add_subject", lambda a, b, seen, j: add(a, b, seen._replace(weights=None), j)
+    )
+    failed = checked(frame).tests().query("missed")["statistic"]
+    assert {"cumulative accuracy", "accuracy by stimulus"} <= set(failed)
+
+
+def test_a_learner_that_reads_the_table_finds_it_in_each_replication():
+    class ByHalf(fp.Prototype):
+        def statistics(self, trials, observed):
+            late = trials.table["late"].to_numpy().reshape(trials.n_subjects, -1)
+            return [Statistic("late", "half", "share", ["all"], late.mean(1, keepdims=True))]
+
+    frame = frame_of(1.5, n=2).assign(late=lambda t: t["trial"] > 48)
+    trials = fp.read_trials(frame, features=["height", "position"], **ROLES)
+    fit = fp.fit(ByHalf(fixed=KNOWN.fixed), trials, **QUICK)
+    assert fp.posterior_predictive(fit, n=20, workers=1).summary()["q50"].tolist() == [0.25]

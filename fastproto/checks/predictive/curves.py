@@ -43,7 +43,8 @@ class Curve:
         subset: the value of each column that the check was split `by` or, in a prior check, its
             model, scenario and grid point.
         mean: [G] the mean of the simulations that `group` summarises.
-        group: the bands of the mean over subjects or, for a simulated task, of single agents.
+        group: the bands of the mean over subjects, with the statistic's weights, or of single
+            agents for a simulated task.
         subjects: the bands of each subject, all NaN for one outside the subset. Empty for a
             simulated task.
         p_adjusted: the p-value, adjusted for all the curves of the check.

@@ -21,6 +21,7 @@ from fastproto.errors import InputError
 from fastproto.kernels.lanes import WIDE
 from fastproto.kernels.streams import Streams
 from fastproto.models.binding import BoundModel
+from fastproto.models.learners.step_learner import StepLearner
 from fastproto.models.model import Model
 from fastproto.models.statistic import Statistic
 from fastproto.parallel import progress_bar, thread_map, worker_count
@@ -45,7 +46,9 @@ class _Subset(NamedTuple):
     bound: BoundModel  # to the subset's observed trials
     places: dict[int, int]  # maps a subject's index to their position in this subset
     observed: list[Statistic]
-    totals: list[np.ndarray]  # [2, n, G] for each statistic: sums over subjects, and counts
+    totals: list[
+        np.ndarray
+    ]  # [2, n, G] for each statistic: weighted sums over subjects, and weights
     subjects: list[dict[int, Bands]]
 
 
@@ -61,7 +64,7 @@ def replay_curves(
     n, space = theta.shape[1], model.space(trials.layout)
     member, subsets = _split_into_subsets(model, trials, by, n)
     streams = Streams.from_seed(seed, trials.n_subjects).fork("replay")
-    source = replace(trials, truth=None)
+    source = replace(trials, truth=None, table=trials.table if _may_read_table(model) else None)
 
     def run(j: int) -> dict[int, list[tuple[np.ndarray, Bands]]]:
         own, own_member = streams[[j]].split(n), member[trials.offsets[j] : trials.offsets[j + 1]]
@@ -97,12 +100,46 @@ def replay_curves(
             for j, found in zip(indices, thread_map(run, indices, workers=workers), strict=True):
                 for s, results in found.items():
                     for i, (values, subject_bands) in enumerate(results):
-                        total, present = subsets[s].totals[i], ~np.isnan(values)
-                        np.add(total[0], values, out=total[0], where=present)
-                        total[1] += present
+                        seen, place = subsets[s].observed[i], subsets[s].places[j]
+                        _add_subject(subsets[s].totals[i], values, seen, place)
                         subsets[s].subjects[i][j] = subject_bands
             bar.update(len(indices))
     return _curves(subsets, trials.n_subjects)
+
+
+def _may_read_table(model: Model) -> bool:
+    """Whether replications may need the user's columns, which are slow to copy for each one."""
+    if not isinstance(model, StepLearner) or model.depends_on or model.columns:
+        return True
+    methods = (getattr(type(model), name) for name in ("replay", "probabilities", "statistics"))
+    is_overridden = any(not method.__module__.startswith("fastproto.") for method in methods)
+    return is_overridden or any(map(_may_read_table, model.inner_models.values()))
+
+
+def _add_subject(totals: np.ndarray, values: np.ndarray, seen: Statistic, place: int) -> None:
+    """Add ``values[n, G]`` of the subject at `place` to the group's ``totals[2, n, G]``.
+
+    People may stop on reaching a criterion, while replications keep the observed length. A mean of
+    subjects' proportions would then be biased, since lucky subjects have fewer trials. Weighting by
+    trials gives a ratio of totals, whose residuals have mean zero under any stopping rule that
+    depends only on earlier trials (Wald's identity).
+    """
+    weights: np.ndarray | float = 1.0
+    if seen.weights is not None:
+        weights = seen.weights[place]
+        if (ended := np.isnan(seen.values[place]) & (weights > 0)).any():
+            values = values[:, np.maximum.accumulate(np.where(ended, 0, np.arange(len(ended))))]
+    present = ~np.isnan(values)
+    np.add(totals[0], weights * values, out=totals[0], where=present)
+    np.add(totals[1], weights, out=totals[1], where=present)
+
+
+def _observed_mean(seen: Statistic) -> np.ndarray:
+    """[G] the group's observed values, weighted as its replications are."""
+    totals = np.zeros((2, 1, len(seen.x)))
+    for place, values in enumerate(seen.values):
+        _add_subject(totals, values[None], seen, place)
+    return np.asarray(totals[0, 0] / totals[1, 0])
 
 
 def _split_into_subsets(
@@ -152,13 +189,13 @@ def _curves(subsets: list[_Subset], subjects: int) -> dict[str, Curve]:
     curves, each = [], []
     for subset in subsets:
         for seen, total, own in zip(subset.observed, subset.totals, subset.subjects, strict=True):
-            simulated, observed = total[0] / total[1], mean_present(seen.values)
+            simulated, observed = total[0] / total[1], _observed_mean(seen)
             if np.isnan(observed).all() and len(subsets) > 1:
                 continue
             nothing = np.full((6, len(observed)), np.nan)
             absent = Bands(nothing[1:], nothing[0], np.nan)
             curve = Curve(
-                statistic=seen._replace(values=seen.values[:0].copy()),
+                statistic=seen._replace(values=seen.values[:0].copy(), weights=None),
                 subset=subset.labels,
                 group=bands(simulated, observed),
                 mean=mean_present(simulated),

@@ -61,13 +61,16 @@ def accuracy_statistics(trials: Trials, observed: Trials) -> list[Statistic]:
     bins = prepared(observed, _Bins)
     answers = Answers(trials.offsets, trials.restart, trials.answer_key, trials.column("response"))
     accuracy, shares = _by_stimulus(trials, answers, bins)
-    return [*_over_trials(trials, answers, bins), accuracy, *shares] if bins.has_key else shares
+    if not bins.has_key:
+        return shares
+    return [*_over_trials(trials, answers, bins, is_observed=trials is observed), accuracy, *shares]
 
 
 def curves_of(trials: Trials, observed: Trials, key: np.ndarray, runs: int) -> list[Statistic]:
     """Agreement with ``key[N]``: cumulative within each series, and by block or in `runs` bins."""
     answers = Answers(trials.offsets, trials.restart, key, trials.column("response"))
-    return _over_trials(trials, answers, prepared(observed, _Bins, runs))
+    bins = prepared(observed, _Bins, runs)
+    return _over_trials(trials, answers, bins, is_observed=trials is observed)
 
 
 class _LearningCurvePoints(NamedTuple):
@@ -193,7 +196,9 @@ class _Bins:
         return f"{noun} ({', '.join(self.observed.layout.dimensions)})"
 
 
-def _over_trials(trials: Trials, answers: Answers, bins: _Bins) -> list[Statistic]:
+def _over_trials(
+    trials: Trials, answers: Answers, bins: _Bins, *, is_observed: bool
+) -> list[Statistic]:
     """Accuracy so far in each series, and the learning curve."""
     curve_points, series = bins.curve_points, np.repeat(np.arange(len(bins.lengths)), bins.lengths)
     cumulative = np.full((trials.n_subjects, len(series)), np.nan)
@@ -201,20 +206,37 @@ def _over_trials(trials: Trials, answers: Answers, bins: _Bins) -> list[Statisti
     learning_curves(
         answers, bins.within(trials), curve_points.codes, bins.starts, cumulative, tallies
     )
-    trial = np.arange(len(series)) + 1
-    curve = Statistic(
-        f"accuracy {curve_points.name}",
-        curve_points.x_label,
-        "accuracy",
-        curve_points.x,
-        _ratio(*tallies),
-    )
     return [
         Statistic(
-            "cumulative accuracy", "trial", "accuracy so far", trial, cumulative, series=series
+            "cumulative accuracy",
+            "trial",
+            "accuracy so far",
+            np.arange(len(series)) + 1,
+            cumulative,
+            series=series,
+            weights=_answers_so_far(trials, answers, bins) if is_observed else None,
         ),
-        curve._replace(series=curve_points.series, test=curve_points.test),
+        Statistic(
+            f"accuracy {curve_points.name}",
+            curve_points.x_label,
+            "accuracy",
+            curve_points.x,
+            _ratio(*tallies),
+            series=curve_points.series,
+            test=curve_points.test,
+            weights=tallies[1],
+        ),
     ]
+
+
+def _answers_so_far(trials: Trials, answers: Answers, bins: _Bins) -> np.ndarray:
+    """[J, trials] the answers so far in each series. The count stays after a subject stops."""
+    series, place = series_places(trials)
+    counts = np.zeros((trials.n_subjects, bins.starts[-1]), np.int32)
+    counts[trials.owner, bins.starts[series] + place] = (answers.key >= 0) & (answers.response >= 0)
+    for own in np.split(counts, bins.starts[1:-1], axis=1):
+        own.cumsum(axis=1, out=own)
+    return counts
 
 
 def _by_stimulus(
@@ -233,6 +255,7 @@ def _by_stimulus(
         stimuli, noun = bins.points[1], "region" if bins.by_region else "stimulus"
         responses = len(categories) if len(stimuli) * len(categories) <= _MOST_SHARES else 0
         found = tally(trials.column("stimulus"), bins.points_of(trials), len(stimuli), responses)
+        answered = found[2:].sum(axis=0)
         shares = [
             Statistic(
                 f"share of {label} by {noun}",
@@ -243,17 +266,21 @@ def _by_stimulus(
                 panel=f"responses by {noun}",
                 line=label,
                 stimuli=stimuli,
+                weights=answered,
             )
             for label, values in zip(
                 categories,
-                _ratio(found[2 : 3 if responses == 2 else None], found[2:].sum(axis=0)),
+                _ratio(found[2 : 3 if responses == 2 else None], answered),
                 strict=False,
             )
         ]
         if not bins.by_region and len(stimuli) <= _MOST_NAMED:
-            name, accuracy = bins.named("stimulus"), _ratio(*found[:2])
-            return Statistic(
-                "accuracy by stimulus", name, "accuracy", bins.labels, accuracy
-            ), shares
-    accuracy = _ratio(*tally(answers.key, np.arange(len(categories)), len(categories), 0))
-    return Statistic("accuracy by category", "category", "accuracy", categories, accuracy), shares
+            return _accuracy_by("stimulus", bins.named("stimulus"), bins.labels, found), shares
+    found = tally(answers.key, np.arange(len(categories)), len(categories), 0)
+    return _accuracy_by("category", "category", categories, found), shares
+
+
+def _accuracy_by(noun: str, x_label: str, labels: list[str], tallies: np.ndarray) -> Statistic:
+    right, answered = tallies[:2]
+    accuracy = _ratio(right, answered)
+    return Statistic(f"accuracy by {noun}", x_label, "accuracy", labels, accuracy, weights=answered)
