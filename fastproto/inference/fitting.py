@@ -62,7 +62,7 @@ _SAMPLERS = {
         "samplers.importance", ("none",), batched=True, options=("persist", "float32")
     ),
     "smc": Sampler("samplers.smc", ("none",), options=_PARALLEL_OPTIONS),
-    "emcee": Sampler("samplers.ensemble", ("none",), options=(*_PARALLEL_OPTIONS, "bounded")),
+    "emcee": Sampler("samplers.ensemble", ("none",), options=_PARALLEL_OPTIONS),
     "gibbs": Sampler("samplers.gibbs", ("partial",), options=_PARALLEL_OPTIONS),
     "nuts": Sampler("samplers.nuts", options=(*_PARALLEL_OPTIONS, "bounded")),
     "stan": Sampler("stan.sampler", options=("workers",)),
@@ -218,12 +218,19 @@ def _unpooled(
     float32: np.ndarray | None = None,
     **options: Any,
 ) -> Posterior:
-    """Fit everyone with the first sampler, and those who still fail with each later one."""
+    """Fit everyone with the first sampler, and those who still fail with each later one.
+
+    emcee is not tried where a search has missed part of the posterior. It would start from such a
+    search and be checked against another, so it could pass with the same part missing.
+    """
     first, *later = names
     initial: dict[str, Any] = options | {"persist": not later, "float32": float32}
     posterior = _concatenated(_each_subject(first, model, trials, streams, draws, **initial))
     for name in later:
-        if len(failed := np.flatnonzero(~posterior.converged)):
+        retried = ~posterior.converged
+        if name == "emcee":
+            retried &= ~posterior.diagnostics.missed_peaks
+        if len(failed := np.flatnonzero(retried)):
             some, own = trials.take(failed), streams[failed].fork(name)
             parts = _each_subject(name, model, some, own, draws, bounded=True, **options)
             if any(finished := [part is not None for part in parts]):

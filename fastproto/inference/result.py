@@ -181,10 +181,17 @@ class Fit(HtmlView, FitContents):
         shared = self.posterior.population_diagnostics
         if shared is not None and not shared.passed.all():
             who.insert(0, "the population")
-        return (
+        verdict = (
             f"The fit failed its convergence checks for {' and '.join(who)}. Do not report those "
             "estimates; the convergence table says which checks failed."
         )
+        if self.posterior.diagnostics.missed_peaks.any():
+            verdict += (
+                " Where search_gap fails, the likelihood has narrow peaks that the sampler missed. "
+                "The usual cause is learning that turns chaotic at high rates, and more draws do "
+                "not help. Give the learning rates priors with an upper bound."
+            )
+        return verdict
 
     def to_frame(self, *, derived: bool = True) -> pd.DataFrame:
         """The posterior draws, a row for each, in the format of the R package posterior.

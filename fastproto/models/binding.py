@@ -130,9 +130,13 @@ class BoundModel:
 
     def fails_in_float32(self, theta: np.ndarray) -> np.ndarray:
         """[J] the subjects whose draws ``theta[J, S, d]`` were biased by the use of float32."""
+        return self.float32_error(theta) > precision.TOLERANCE
+
+    def float32_error(self, theta: np.ndarray) -> np.ndarray:
+        """[J] the likelihood's mean relative error at the draws ``theta[J, S, d]``, up to 1."""
         if not self.uses_float32.any():
-            return self.uses_float32
-        return self.uses_float32 & precision.fails_on_posterior(
+            return np.zeros(len(theta))
+        return self.uses_float32 * precision.error_on_posterior(
             self._single_precision, self.likelihood, theta, self._probes
         )
 

@@ -26,7 +26,7 @@ def fails_on_prior(
     """[J] whether float32 is clearly wrong at more than a quarter of ``prior[J, n, d]``.
 
     With jumps a tenth is enough, since such points show near-ties, which rounding then decides.
-    This test only spares a sampler a run that `fails_on_posterior` would probably reject.
+    This test only spares a sampler a run that `error_on_posterior` would probably reject.
     """
     errors = _errors(single(prior), double(prior))
     quantile = 0.9 if has_jumps else _SCREENING_QUANTILE
@@ -34,20 +34,22 @@ def fails_on_prior(
 
 
 @np.errstate(all="ignore")
-def fails_on_posterior(
+def error_on_posterior(
     single: Likelihood, double: Likelihood, draws: np.ndarray, prior: np.ndarray
 ) -> np.ndarray:
-    """[J] whether the errors could matter to ``draws[J, S, d]``, which were made in float32.
+    """[J] the mean error at ``draws[J, S, d]``, which were made in float32.
 
     The draws avoid any region that float32 wrongly makes unlikely. So a point of the prior counts
-    too, if in float64 it is as likely as the median draw.
+    too, if in float64 it is as likely as the median draw. If such points alone exceed the
+    `TOLERANCE`, the draws say nothing about the error, and it is given as 1.
     """
     count = int(np.clip(draws.shape[1] // _THINNING, _FEWEST_DRAWS, _MOST_DRAWS))
     theta = np.concatenate([draws[:, evenly_spaced(draws.shape[1], count)], prior], axis=1)
     exact = double(theta)
     errors = _errors(single(theta), exact)
     errors[:, count:] *= exact[:, count:] >= np.median(exact[:, :count], axis=1, keepdims=True)
-    return np.asarray(errors.sum(axis=1) > TOLERANCE * count)
+    is_hidden = errors[:, count:].sum(axis=1) > TOLERANCE * count
+    return np.where(is_hidden, 1.0, errors.sum(axis=1) / count)
 
 
 def _errors(single: np.ndarray, double: np.ndarray) -> np.ndarray:

@@ -325,24 +325,6 @@ class TwoPeaks(fp.Model):
         return task.trials(len(streams))
 
 
-def test_a_fallback_gives_a_costly_rugged_likelihood_shorter_runs(monkeypatch):
-    def longest_thinning(bounded):
-        steps.clear()
-        ensemble.sample(TwoPeaks(), trials, Streams.from_seed(1, 1), 1000, bounded=bounded)
-        return max(steps)
-
-    def stand_still(self, count):
-        steps.append(count)
-        return self.state.coords
-
-    trials, steps = fp.simulate(TwoPeaks(), fp.Task.without_stimuli(trials=1), seed=1), []
-    monkeypatch.setattr(ensemble._Ensemble, "advance", stand_still)
-    monkeypatch.setattr(ensemble, "worth_extending", lambda _, longest: longest >= 2)
-    monkeypatch.setattr(ensemble, "is_rugged", lambda *_: [True])
-    monkeypatch.setattr(TwoPeaks, "cost", lambda *_: ensemble._FALLBACK_WORK / 16_000)
-    assert (longest_thinning(True), longest_thinning(False)) == (16, 256)
-
-
 def test_ensembles_in_different_modes_fail_the_checks(monkeypatch):
     sides = np.array([1, 1, -1, -1])[:, None, None]
     one_mode_each = sides * np.random.default_rng(1).normal(2, 0.05, (4, 128, 1))

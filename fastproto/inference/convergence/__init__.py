@@ -49,7 +49,7 @@ class Diagnostics:
         ess: the bulk ESS of chains, or the ESS of the importance weights.
         mcse_ratio: the Monte Carlo error of the mean, divided by the posterior SD.
         search_gap: for a multimodal likelihood, the Kolmogorov-Smirnov distance between independent
-            runs. NaN if no search for modes was run.
+            runs, or the share of the mass that a search missed. NaN if no search was run.
     """
 
     sampler: np.ndarray
@@ -87,6 +87,11 @@ class Diagnostics:
     def least_ess(self) -> float:
         """The smallest ESS of any quantity: in the bulk, in the tails or of the mean."""
         return float(np.fmin.reduce([self.ess, self.ess_tail, self.mcse_ratio**-2]).min())
+
+    @property
+    def missed_peaks(self) -> np.ndarray:
+        """[J] whether `search_gap` fails."""
+        return np.asarray((self.search_gap >= MAX_SEARCH_GAP).any(axis=1))
 
     @property
     def passed(self) -> np.ndarray:

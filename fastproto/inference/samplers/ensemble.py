@@ -30,7 +30,6 @@ from fastproto.parallel import thread_map, threads_for
 
 MOST_THINNING = 256
 
-_FALLBACK_WORK = 2e8  # of the longest bounded run, in units of `Model.cost`
 _WALKERS = 64  # of an ensemble: they fill the lanes, but cannot converge without moving
 _WARM_UP = 6  # in kept steps
 _COMPONENTS = 6
@@ -83,19 +82,12 @@ def sample(
     *,
     workers: int = 1,
     progress: str | None = None,
-    bounded: bool = False,
 ) -> Posterior:
-    """The posterior of one subject.
-
-    Args:
-        bounded: limit the work on a rugged likelihood. One that importance sampling has failed on
-            is usually chaotic, and then no run is long enough.
-    """
+    """The posterior of one subject."""
     density, own = LogPosterior(model, trials), streams.split(CHAINS)
     points = model.space(trials.layout).prior_points[:_WALKERS]
     threads = threads_for(lambda: density(points), workers, copies=CHAINS)
-    rugged = is_rugged(model, trials)[0]
-    pilots = 1 if rugged else CHAINS
+    pilots = 1 if is_rugged(model, trials)[0] else CHAINS
     copies = trials.take([0] * pilots)
     rough = importance.rough_draws(model, copies, own[:pilots].fork("scout"), workers=threads)
     ensembles = [_Ensemble(density, rough[i % pilots], own[i : i + 1]) for i in range(CHAINS)]
@@ -110,8 +102,6 @@ def sample(
         return np.stack(thread_map(advance, range(kept), workers=1, progress=progress), axis=2)
 
     thinning = first = min(density.ndim + 1, 16)
-    affordable = max(_FALLBACK_WORK / (model.cost(trials) * draws), 4 * first)
-    most = min(MOST_THINNING, affordable) if bounded and rugged else MOST_THINNING
     theta = run(_WARM_UP, thinning)[:, :, 1:].reshape(CHAINS, -1, density.ndim)
     while True:
         for ensemble, points in zip(ensembles, theta, strict=True):
@@ -122,6 +112,6 @@ def sample(
         posterior = subject_posterior("emcee", model, trials.layout, theta, nested=True)
         high_ess = posterior.diagnostics.ess.min() > draws / 4
         enough = posterior.converged[0] and (high_ess or thinning > first)
-        if enough or not worth_extending(posterior.least_ess, most / thinning):
+        if enough or not worth_extending(posterior.least_ess, MOST_THINNING / thinning):
             return posterior
         thinning *= 2

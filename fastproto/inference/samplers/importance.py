@@ -25,7 +25,8 @@ from fastproto.inference.convergence.pareto import pareto_k
 from fastproto.inference.density import require_defined, unusable_likelihood
 from fastproto.inference.posterior import Posterior, reported
 from fastproto.inference.samplers.proposal import EM_STEPS, Proposal
-from fastproto.inference.samplers.search import fresh_sample, search
+from fastproto.inference.samplers.search import search
+from fastproto.inference.samplers.search.fresh import sample_rugged
 from fastproto.inference.samplers.search.ruggedness import is_rugged
 from fastproto.inference.samplers.target import Target
 from fastproto.inference.samplers.weighting import LOG_IMPOSSIBLE, tempered, weigh
@@ -89,7 +90,9 @@ def sample(
         return _sample(exact, streams, draws, persist)
     fast = exact.with_float32(float32 & exact.for_sampling(np.inf).uses_float32)
     posterior = _sample(fast, streams, draws, persist)
-    if len(wrong := np.flatnonzero(fast.fails_in_float32(posterior.theta))):
+    unsearched = np.isnan(posterior.diagnostics.search_gap[:, 0])  # a search verifies its own
+    unverified = fast.with_float32(fast.uses_float32 & unsearched)
+    if len(wrong := np.flatnonzero(unverified.fails_in_float32(posterior.theta))):
         posterior.put(wrong, _sample(exact.take(wrong), streams[wrong], draws, persist))
     return posterior
 
@@ -98,7 +101,7 @@ def _sample(bound: BoundModel, streams: Streams, draws: int, persist: bool) -> P
     run = _Run(bound, streams, draws, persist)
     run.collect(run.anneal())
     for index, target, own in run.rugged_subjects():
-        found = fresh_sample(target, search(target, own), draws / 2, own.fork("fresh"))
+        found = sample_rugged(target, draws, own)
         run.record(index, found.sample.points[None], found.sample.log_weights[None], own)
         run.power[index], run.search_gap[index] = 1, found.gap
     ess = np.where(run.power < 1, np.nan, run.ess)[:, None]

@@ -120,6 +120,11 @@ class Proposal:
     def components(self) -> Components:
         return _components(self.share, self.centre, self.root)
 
+    @property
+    def log_peaks(self) -> np.ndarray:
+        """[J, C] each component's term in the log density at its own centre."""
+        return self.components.log_height + _log_student(0.0, self.centre.shape[2])
+
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """[J, n] at ``points[J, d, n]``."""
         return _log_mixture(np.ascontiguousarray(points), self.components)

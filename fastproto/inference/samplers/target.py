@@ -57,6 +57,12 @@ class Target:
         some.bound, some._subjects = self.bound.take(index), subjects
         return some
 
+    def in_float64(self) -> Self:
+        """The same target, with no subject scored in single precision."""
+        exact = copy(self)
+        exact.bound = self.bound.with_float32(np.zeros_like(self.bound.uses_float32))
+        return exact
+
     def theta(self, points: np.ndarray) -> np.ndarray:
         """[..., n, d] in the model's own coordinates, at ``points[..., d, n]``."""
         return self.coordinates.theta(points)[0]

@@ -9,7 +9,7 @@ This is incremental mixture importance sampling (Raftery and Bao 2010). All poin
 
 A run is a series of such rounds. The first starts from a widened prior, and each later one from
 new, independent points. The search ends when a run leaves the posterior as it was. Adaptation
-biases the sample slightly, so the result of a fit comes from a fresh one.
+biases the sample slightly, so the result of a fit comes from a `fresh` one.
 """
 
 from typing import NamedTuple
@@ -17,10 +17,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from fastproto.inference.convergence import MAX_PARETO_K, MAX_SEARCH_GAP, MIN_ESS
-from fastproto.inference.convergence.distance import excess_distance, largest_distance
-from fastproto.inference.convergence.pareto import pareto_k
-from fastproto.inference.samplers.proposal import Proposal
+from fastproto.inference.convergence import MAX_SEARCH_GAP
+from fastproto.inference.convergence.distance import largest_distance
 from fastproto.inference.samplers.search import proposals
 from fastproto.inference.samplers.search.sample import Sample
 from fastproto.inference.samplers.target import Target
@@ -37,9 +35,6 @@ _LEAST_VALLEY = 0.25  # in log density
 _RECOVERABLE = 0.75  # the share of a point's deficit in log density that hill climbing may recover
 _LEAST_MASS = 3e-4  # the posterior mass that a point must then represent, to be climbed from
 _FEW_CLIMBS = 70  # after a run with more local maxima, another run is needed
-_FINAL_ATTEMPTS = 5
-_OUTLIERS, _OUTLIER_SHARE = 48, 0.2  # a failed sample's heaviest points, and their later share
-_LOW_INEFFICIENCY = 2.0  # points for each effective one, up to which one component is tried first
 
 
 class Found(NamedTuple):
@@ -67,29 +62,9 @@ def search(target: Target, stream: Streams, *, scale: int = 1) -> Found:
     return Found(sample, gap)
 
 
-def fresh_sample(target: Target, found: Found, wanted_ess: float, stream: Streams) -> Found:
-    """A sample from one fixed proposal. One that falls short improves the proposal of the next."""
-    known, outliers = found.sample, np.empty(0, int)
-    for attempt in range(_FINAL_ATTEMPTS):
-        own = stream.fork(f"attempt {attempt}")
-        proposal = Proposal.fit(known.points[None], known.weights[None])
-        cost = known.inefficiency_of(proposal)
-        if attempt or cost > _LOW_INEFFICIENCY:
-            proposal = proposals.final(known, own.fork("proposal"))
-            if len(outliers):
-                proposal = proposal.blend(proposals.local(known, outliers), _OUTLIER_SHARE)
-            cost = known.inefficiency_of(proposal)
-        n = int(wanted_ess * np.clip(1.4 * cost, 2 * 1.6**attempt, 8 * 1.6**attempt))
-        sample = Sample.draw(target, proposal, n, own)
-        sizes = known.ess, sample.ess
-        gap = excess_distance(*known.weighted_quantities, *sample.weighted_quantities, sizes)
-        light_tail = pareto_k(sample.weights[None])[0] < MAX_PARETO_K
-        good = light_tail and gap < MAX_SEARCH_GAP and sample.ess > max(wanted_ess / 2, MIN_ESS)
-        if good or found.gap >= MAX_SEARCH_GAP or attempt == _FINAL_ATTEMPTS - 1:
-            break
-        outliers = np.append(outliers, len(known) + np.argsort(sample.weights)[-_OUTLIERS:])
-        known, _ = _run(target, known + sample, own, least_ess=_LEAST_ESS * 2 * (attempt + 1))
-    return Found(sample, max(found.gap, gap))
+def extended(target: Target, sample: Sample, coverage: int, stream: Streams) -> Sample:
+    """The sample after one more run, which covers the posterior with that multiple of the ESS."""
+    return _run(target, sample, stream, least_ess=coverage * _LEAST_ESS)[0]
 
 
 def _annealed(target: Target, points: int, stream: Streams) -> Sample:

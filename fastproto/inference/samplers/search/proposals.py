@@ -63,12 +63,19 @@ def local(sample: Sample, index: np.ndarray) -> Proposal:
 
 
 def final(sample: Sample, stream: Streams) -> Proposal:
-    """A mixture fitted to the posterior, beside those of the search's components that cover it."""
-    weights = _flattened(sample, 40)
-    fitted = Proposal.fit_mixture(sample.points[None], weights, _FINAL_COMPONENTS, stream)
-    [points] = resample(stream.fork("shares").keys, sample.points[None], weights, _FINAL_POINTS)
-    mixture = fitted.blend(sample.proposal.reweighted(points), 0.5)
-    return mixture.blend(Proposal.fit(sample.points[None], weights), _DEFENSIVE_SHARE)
+    """A mixture fitted to the posterior, beside those of the search's components that cover it.
+
+    A second mixture is fitted under the squared weights. It favours the regions whose weights vary
+    most, where further narrow peaks are likely.
+    """
+    points, d = sample.points[None], len(sample.points)
+    log_weights = sample.held_out_log_weights[None]
+    weights, squared = tempered(log_weights, 40 * d), tempered(2 * log_weights, 25 * d)
+    fitted = Proposal.fit_mixture(points, weights, _FINAL_COMPONENTS, stream)
+    [typical] = resample(stream.fork("shares").keys, points, weights, _FINAL_POINTS)
+    mixture = fitted.blend(sample.proposal.reweighted(typical), 0.5)
+    uneven = Proposal.fit_mixture(points, squared, _FINAL_COMPONENTS, stream.fork("uneven"))
+    return mixture.blend(uneven, 0.5).blend(Proposal.fit(points, weights), _DEFENSIVE_SHARE)
 
 
 def _flattened(sample: Sample, ess_per_coordinate: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A weighted sample of one subject's posterior, which can keep growing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -47,6 +47,11 @@ class Sample:
             self.proposal.blend(other.proposal, share),
         )
 
+    def rescored(self, target: Target) -> Self:
+        """The same points, under another target."""
+        log_posterior, log_likelihood = target(self.points)
+        return replace(self, log_posterior=log_posterior, log_likelihood=log_likelihood)
+
     def inefficiency_of(self, proposal: Proposal) -> float:
         """How many points from another proposal it would take to gain one effective point."""
         heavy = self.weights > 1e-6
@@ -61,6 +66,19 @@ class Sample:
     @cached_property
     def log_weights(self) -> np.ndarray:
         return self.log_posterior - self.log_proposal
+
+    @cached_property
+    def held_out_log_weights(self) -> np.ndarray:
+        """The log weights, where each leaves out the components that are centred on its point.
+
+        Those were added because the point was heavy, and hide how much mass others like it hold.
+        """
+        order, centres = self.points[0].argsort(), self.proposal.centre[0, :, 0]
+        index = order.take(np.searchsorted(self.points[0], centres, sorter=order), mode="clip")
+        own = self.points[0, index] == centres
+        shares = np.exp(self.proposal.log_peaks[0, own] - self.log_proposal[index[own]])
+        rest = 1 - np.bincount(index[own], shares, len(self))
+        return self.log_weights - np.log(rest.clip(1e-6))
 
     @cached_property
     def _weighed(self) -> Weights:

@@ -1,0 +1,89 @@
+"""The final sample of a rugged likelihood: its precision, and giving up on a chaotic one."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import fastproto as fp
+from fastproto.inference.samplers import ensemble
+from fastproto.inference.samplers.proposal import Proposal
+from fastproto.inference.samplers.search import fresh
+from fastproto.inference.samplers.search.sample import Sample
+from fastproto.inference.samplers.target import Target
+from fastproto.kernels.streams import Streams
+from fastproto.models.binding import BoundModel
+
+
+@dataclass(frozen=True, kw_only=True)
+class Noisy(fp.Model):
+    """A normal likelihood times lognormal noise of mean 1, so that the evidence is 1 / 25."""
+
+    name: ClassVar[str] = "noisy"
+    sd: float
+
+    def declare(self, layout):
+        return [fp.Parameter("a", fp.Normal(0, 1)), fp.Parameter("b", fp.Normal(0, 1))]
+
+    def score_trials(self, trials, values, n):
+        a, b = (values[name][trials.owner].T for name in "ab")
+        noise = special.ndtri((1e9 * (a + np.pi * b) % 1).clip(1e-9, 1 - 1e-9))
+        return -12 * (a**2 + b**2) + self.sd * noise - self.sd**2 / 2
+
+    def generate(self, task, values, streams):
+        return task.trials(len(streams))
+
+
+TRIALS = fp.simulate(Noisy(sd=0), fp.Task.without_stimuli(trials=1), seed=1)
+STREAM = Streams.from_seed(1, 1)
+
+
+def test_mild_noise_converges_to_the_exact_evidence():
+    fit = fp.fit(Noisy(sd=1), TRIALS, seed=1)
+    assert fit.converged
+    assert fit.posterior.diagnostics.search_gap.max() < 0.1
+    assert fit.log_evidence.item() == pytest.approx(-np.log(25), abs=0.1)
+
+
+def test_chaos_fails_early_with_its_cause_and_without_emcee(monkeypatch):
+    attempts, extend = [], fresh.extended
+    monkeypatch.setattr(fresh, "extended", lambda *x: attempts.append(1) or extend(*x))
+    monkeypatch.setattr(ensemble, "sample", lambda *_, **__: pytest.fail("emcee was tried"))
+    with pytest.warns(fp.ConvergenceWarning, match="chaotic.*upper bound"):
+        fit = fp.fit(Noisy(sd=3.2), TRIALS, seed=1)
+    assert (fit.convergence()["search_gap"] > 0.1).all()
+    assert len(attempts) < fresh._ATTEMPTS - 1
+
+
+@pytest.mark.parametrize(
+    ("error", "searches"), [(1e-5, [True]), (0.03, [True]), (2, [True, False])]
+)
+def test_float64_is_used_as_far_as_the_error_of_float32_demands(error, searches, monkeypatch):
+    def search(target, stream, real=fresh.search):
+        in_float32.append(target.bound.uses_float32[0])
+        return real(target, stream)
+
+    in_float32, bound = [], Noisy(sd=0.5).bind(TRIALS)
+    monkeypatch.setattr(fresh, "search", search)
+    monkeypatch.setattr(BoundModel, "_single_precision", lambda x, at: x.likelihood(at) + error)
+    target = Target(bound.with_float32(np.ones(1, bool)))
+    sample, gap = fresh.sample_rugged(target, 1000, STREAM)
+    assert in_float32 == searches and gap < 0.1
+    [exact] = bound.likelihood(target.theta(sample.points[None]))
+    assert_allclose(sample.log_likelihood - exact, error if error < 1e-3 else 0, atol=1e-9)
+
+
+def test_held_out_weights_omit_each_points_own_components():
+    target = Target(Noisy(sd=1).bind(TRIALS))
+    first = Sample.draw(target, target.prior, 60, STREAM)
+    owners, variances = [3, 3, 7], np.array([0.1, 0.01, 0.05])
+    local = Proposal.of_components(first.points.T[owners], variances[:, None, None] * np.eye(2))
+    sample = first + Sample.draw(target, local, 30, STREAM.fork("local"))
+    mixture, points = sample.proposal, sample.points.T
+    parts = zip(mixture.share[0], mixture.centre[0], mixture.root[0], strict=True)
+    terms = np.array([p * stats.multivariate_t(m, r @ r.T, df=6).pdf(points) for p, m, r in parts])
+    terms[[1, 2, 3], owners] = 0
+    assert_allclose(sample.held_out_log_weights, sample.log_posterior - np.log(terms.sum(axis=0)))
