@@ -5,6 +5,8 @@ mistake in the input, and 130 after Ctrl-C. Each command is the function of its 
 that `parser` gives for it. It takes the parsed arguments, and returns whether its result is sound.
 """
 
+import atexit
+import gc
 import io
 import logging
 import shlex
@@ -21,6 +23,8 @@ from fastproto.parallel import LOG
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, as in ``main(["simulate", "--n", "4"])``, and return its exit status."""
+    if argv is None:  # the process is ours
+        _collect_garbage_rarely()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # escape what the console cannot encode
             stream.reconfigure(errors="backslashreplace")
@@ -49,6 +53,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"fastproto: stopped.{kept}", file=sys.stderr)
         return 130
     return 2
+
+
+def _collect_garbage_rarely() -> None:
+    """Each full collection scans every imported library, which cost most commands half a second."""
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
 
 
 @contextmanager

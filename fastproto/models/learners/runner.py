@@ -19,7 +19,7 @@ from fastproto.compiler.plain import run_plainly
 from fastproto.data.layout import Layout
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
-from fastproto.kernels.lanes import SINGLE, Width, width_for
+from fastproto.kernels.lanes import SINGLE, WIDE, Width, width_for
 from fastproto.kernels.lanes.batch import pack
 from fastproto.kernels.learners import loops
 from fastproto.kernels.learners.feedback import Contingencies
@@ -31,7 +31,7 @@ from fastproto.models.parameters import Values
 from fastproto.models.prepared import dtype_of, prepared
 
 _ONE_CONDITION = np.empty(0, np.int32)
-_SHORT_TRACE = 100_000  # trials
+_FEW_TRIALS = 100_000
 
 
 def runner_for(learner: Any, layout: Layout) -> "Compiled | Interpreted":
@@ -165,9 +165,10 @@ class Compiled:
         dtype = (
             dtype_of(trials) if self.has_float32 and "probabilities" not in wanted else np.float64
         )
-        # A short trace would not repay compiling a narrower kernel than the samplers use.
-        is_short_trace = "probabilities" in wanted and len(trials) <= _SHORT_TRACE
-        width = width_for(limits.DRAWS if is_short_trace else n, dtype)
+        # Per-trial results for a few values are not needed often enough to repay compiling a
+        # narrower kernel than the samplers use.
+        is_brief = bool(wanted) and 2 * n <= len(WIDE) and len(trials) <= _FEW_TRIALS
+        width = width_for(limits.DRAWS if is_brief else n, dtype)
         prepared(trials, _check_scores, self, width_for(len(width)))  # always in float64
         return self.run(self.simd, trials, values, n, width, *wanted, dtype=dtype)
 
