@@ -102,6 +102,26 @@ def test_factors_that_overflow_do_not_spoil_a_finite_similarity():
     assert_allclose(found[0, -1, 0], odds / (odds + 2), rtol=1e-9)
 
 
+def test_lanes_share_their_index_in_a_backward_loop_of_their_own_length():
+    class Backward(fp.StepLearner):
+        name, state = "backward", {"trace": ("trial",)}
+        parameters = (fp.Parameter("a", fp.Normal(0, 1)),)
+
+        def learn(self, x, category):
+            self.trace[self.trial] = self.a * x[0]
+
+        def weigh(self, x, evidence):
+            span = min(int(abs(3 * self.a)), self.trial)
+            for t in reversed(range(span)):
+                evidence[0] = evidence[0] / 2 + math.tanh(self.trace[t])
+            for t in range(span, 0, -1):
+                evidence[1] = evidence[1] / 3 + math.tanh(self.trace[t])
+
+    assert max(interpreted_differences([Backward()])) < 1e-8
+    layout = fuzz.case(Backward(), 1)[0].layout
+    assert "gather" not in Compiled(Backward(), layout).simd.source.text
+
+
 def test_they_reveal_a_table_that_takes_every_similarity_for_symmetric(monkeypatch):
     monkeypatch.setattr(Stimuli, "reads_only_differences", lambda *_: True)
     assert any(x > 1e-4 for x in interpreted_differences(EXEMPLARS))

@@ -74,9 +74,9 @@ def _range(b: Builder, *bounds: Any) -> Items:
     if step == ONE:
         return Items(start, stop, lambda i: i)
     b.check(convert(step, Type.BOOL), "The step of a range is zero")
-    length = b.freeze(arrays.range_length(start, stop, step), "length")
     if known(step) == -1:
-        return Items(ZERO, length, lambda i: apply("sub", start, i))
+        return _reversed(b, Items(apply("add", stop, 1), apply("add", start, 1), lambda i: i))
+    length = b.freeze(arrays.range_length(start, stop, step), "length")
     return Items(ZERO, length, lambda i: apply("add", start, apply("mul", i, step)))
 
 
@@ -102,8 +102,10 @@ def _enumerate(b: Builder, iterable: Any, start: Expr = ZERO) -> Items:
 
 
 def _reversed(b: Builder, iterable: Any) -> Items:
+    """The counter is minus the index, so SIMD lanes share an index even if their lengths differ."""
     x = items_of(b, iterable)
-    return Items(ZERO, x.length, lambda i: x.item(apply("sub", apply("sub", x.stop, 1), i)))
+    start, stop = apply("sub", 1, x.stop), apply("sub", 1, x.start)
+    return Items(start, stop, lambda i: x.item(apply("neg", i)))
 
 
 # Arithmetic.

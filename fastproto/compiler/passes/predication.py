@@ -80,7 +80,7 @@ class _Predicator:
                     inside = apply("and", inside, apply("lt", counter, stop))
                     stop = self.largest(stop, mask)
                 lanes = self.mask(inside, x)
-                is_dense = not varies(x.start) and not (varies(x.stop) and varies(test))
+                is_dense = sum(map(varies, (x.start, x.stop, test))) == 1
                 body = self.masked(lanes, body, depth, is_active=is_dense)
                 test = apply("lanes_any", running) if varies(test) else test
                 return (Loop(counter, start, stop, (lanes, *body), x.line, test),)
