@@ -53,7 +53,9 @@ WIDE: Width = (0,) * 16  # several registers at once, which hides each one's lat
 NARROW: Width = (0,) * 4  # for the few points of a gradient
 SINGLE: Width = (0,)  # one number at a time
 _TARGET = getattr(config, "CPU_FEATURES", None)
-_AVX512 = "+avx512f" in (get_host_cpu_features() if _TARGET is None else _TARGET)
+_FEATURES = get_host_cpu_features() if _TARGET is None else _TARGET
+_AVX512 = "+avx512f" in _FEATURES
+_AVX2 = "+avx2" in _FEATURES and not _AVX512
 _WIDEST: Width = WIDE * 2 if _AVX512 else WIDE  # four registers of float64
 _WIDTHS: dict[Any, tuple[Width, ...]] = {
     np.float64: (NARROW, NARROW * 2, WIDE, _WIDEST),
@@ -147,6 +149,11 @@ def at_least(x: Lanes, floor: Lanes) -> Lanes:
 def at_most(x: Lanes, ceiling: Lanes) -> Lanes:
     """The smaller, per lane. NaN in `x` is kept."""
     return np.where(ceiling < x, ceiling, x)
+
+
+def multiply_add(x: Lanes, y: Lanes, z: Lanes) -> Lanes:
+    """``x * y + z``, which is fused even if the same product is used elsewhere."""
+    return x * y + z
 
 
 def sqrt(x: Lanes) -> Lanes:
@@ -264,7 +271,30 @@ def _emit_polynomial(builder: Any, vector: Any, x: Any, pair: Any) -> Any:
     )
     for c in reversed(coefficients):
         total = builder.fadd(c, builder.fmul(x, total, flags=("contract",)), flags=("contract",))
+        total = _in_step(builder, total)
     return total
+
+
+def _in_step(builder: Any, x: Any) -> Any:
+    """x, through an empty assembly statement that needs all four of its AVX2 registers at once.
+
+    Otherwise LLVM finishes one register's chain of operations before it begins the next. That saves
+    registers, of which AVX2 has few, but each operation then waits for the previous one.
+    """
+    lanes = 4 if x.type.element == DOUBLE else 8
+    if not _AVX2 or x.type.count != 4 * lanes:
+        return x
+
+    def shuffle(a: Any, b: Any, first: int, count: int) -> Any:
+        positions = ir.VectorType(INT32, count)([*range(first, first + count)])
+        return builder.shuffle_vector(a, b, positions)
+
+    parts = [shuffle(x, x, i * lanes, lanes) for i in range(4)]
+    kinds = [part.type for part in parts]
+    kind = ir.FunctionType(ir.LiteralStructType(kinds), kinds)
+    tied = builder.asm(kind, "", "=x,=x,=x,=x,0,1,2,3", parts, False)
+    a, b, c, d = (builder.extract_value(tied, i) for i in range(4))
+    return shuffle(shuffle(a, b, 0, 2 * lanes), shuffle(c, d, 0, 2 * lanes), 0, 4 * lanes)
 
 
 def _emit_to_float64(builder: Any, vector: Any, x: Any) -> Any:
@@ -276,6 +306,10 @@ def _emit_whole_power(builder: Any, vector: Any, x: Any, factors: Any) -> Any:
     power = emit_call(builder, name, vector, x, builder.trunc(factors, INT32))
     square = builder.fmul(x, x, flags=("contract",))  # which, unlike `power`, can fuse with a sum
     return builder.select(builder.icmp_signed("==", factors, INT64(2)), square, power)
+
+
+def _emit_multiply_add(builder: Any, vector: Any, *operands: Any) -> Any:
+    return emit_call(builder, f"fmuladd.{suffix(vector)}", vector, *operands)
 
 
 def _emit_any_lane(builder: Any, vector: Any, mask: Any) -> Any:
@@ -363,6 +397,9 @@ def _define_arithmetic() -> None:
         define(at_most, pair, LanesType, bound("<"), broadcast=True)
     for pair in [*mixed, (types.Number, types.Number)]:
         define(where, (MaskType, *pair), LanesType, select, broadcast=True)
+    for last in (LanesType, types.Number):
+        operands = (LanesType, types.Number, last)
+        define(multiply_add, operands, LanesType, _emit_multiply_add, broadcast=True)
     define(where, (types.Boolean, LanesType, LanesType), LanesType, select)
     define(operator.neg, (LanesType,), LanesType, lambda b, _, x: b.fneg(x))
     define(abs, (LanesType,), LanesType, partial(emit_unary, "fabs"))

@@ -14,6 +14,7 @@ from fastproto.kernels.lanes import (
     by_precision,
     exponent,
     mantissa,
+    multiply_add,
     polynomial,
     power_of_two,
 )
@@ -21,6 +22,7 @@ from fastproto.kernels.lanes import (
 LOG2_E = 1 / math.log(2)
 # Adding this rounds to an integer, and leaves a biased exponent in the low bits.
 _ROUNDER = (1.5 * 2.0**52 + 1023, 1.5 * 2.0**23 + 127)
+_LARGEST_EXPONENT = (1010.0, 120.0)
 
 # 2**r for |r| ≤ ½, from the constant term up.
 _EXP2 = (
@@ -57,22 +59,23 @@ _ATANH = (
 @inlined
 def exp(x: Lanes) -> Lanes:
     """exp(x), with x clipped to about ±700 (±83 in float32), so it is never 0 or infinite."""
-    return exp2(x * LOG2_E)
+    limit = by_precision(x, _LARGEST_EXPONENT) / LOG2_E
+    return exp2_of_product(at_most(at_least(x, -limit), limit), LOG2_E)
 
 
 @inlined
 def exp2(x: Lanes) -> Lanes:
     """2**x, with x clipped to ±1010 (±120 in float32)."""
-    limit = by_precision(x, (1010.0, 120.0))
-    return exp2_within_range(at_most(at_least(x, -limit), limit))
+    limit = by_precision(x, _LARGEST_EXPONENT)
+    return exp2_of_product(at_most(at_least(x, -limit), limit), 1.0)
 
 
 @inlined
-def exp2_within_range(x: Lanes) -> Lanes:
-    """2**x for x from −1023, which gives 0, to 1024, which gives infinity (−127 to 128)."""
+def exp2_of_product(x: Lanes, y: float) -> Lanes:
+    """2**(x·y), for x·y from −1023, which gives 0, to 1024, which gives infinity (−127 to 128)."""
     rounder = by_precision(x, _ROUNDER)
-    biased = x + rounder
-    return polynomial(x - (biased - rounder), _EXP2) * power_of_two(biased)
+    biased = multiply_add(x, y, rounder)
+    return polynomial(multiply_add(x, y, rounder - biased), _EXP2) * power_of_two(biased)
 
 
 @inlined

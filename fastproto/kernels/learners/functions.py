@@ -31,7 +31,8 @@ _SMALLEST = 2.3e-308  # the smallest normal number. Like any literal, it saturat
 @inlined
 def exp(x: Lanes) -> Lanes:
     bias = by_precision(x, (1023.0, 127.0))
-    return elementary.exp2_within_range(at_most(at_least(x * elementary.LOG2_E, -bias), bias + 1))
+    within_range = at_most(at_least(x, -bias / elementary.LOG2_E), (bias + 1) / elementary.LOG2_E)
+    return elementary.exp2_of_product(within_range, elementary.LOG2_E)
 
 
 @inlined

@@ -95,9 +95,11 @@ class Alcove(StepLearner):
         slope = np.zeros(self.n_features)  # the squared error's gradient in attention, over c
         for j in range(self.n_stimuli):
             if self.is_node[j]:
-                weight, activation = self.weight[j, : self.n_units], self.activation[j]
-                slope += error @ weight * activation * abs(self.stimuli[j] - x)
-                weight += change * activation
+                activation, blame = self.activation[j], 0.0
+                for k in range(self.n_units):
+                    blame += error[k] * self.weight[j, k]
+                    self.weight[j, k] += change[k] * activation
+                slope += blame * activation * abs(self.stimuli[j] - x)
         if self._has_nominal:
             slope[:] = self._distances @ slope
         step = self.attention_rate * self.c * (self.n_categories / self.n_units)
