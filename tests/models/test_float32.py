@@ -94,6 +94,23 @@ def test_sustain_keeps_its_winners_where_features_have_very_little_attention():
     assert 1e-9 < np.quantile(error, 0.9) < 1e-3
 
 
+def test_sustain_keeps_its_winners_where_two_clusters_miss_equally_attended_features():
+    model, trials = fp.Sustain(), fp.simulate(fp.Guessing(), fp.Task.shepard(2), n=8, seed=1)
+    params = {"focus": np.geomspace(100, 400, N), "competition": 2, "consistency": 5, "rate": 0.1}
+    single, double = both(model, trials, params)
+    assert np.mean(abs(single - double) > 1e-3) < 0.01  # a plain sum of the features gives 0.08
+
+
+def test_sustain_rounds_mirror_images_alike_so_that_their_ties_remain():
+    corners = np.tile(np.arange(8)[:, None] >> np.arange(3) & 1, (8, 1))
+    feedback, response = np.random.default_rng(1).integers(2, size=(2, 64))
+    params = {"focus": 2, "competition": 2, "consistency": 5, "rate": np.linspace(0.05, 0.95, N)}
+    images = (
+        make_trials(2.5 + side * (corners - 0.5) * 5**0.5, feedback, response) for side in (1, -1)
+    )
+    assert_array_equal(*(next(both(fp.Sustain(), trials, params)) for trials in images))
+
+
 def test_conditions_are_scored_in_float32():
     task = fp.Task.kruschke(blocks=3, conditions={"part": ["a", "b"]})
     trials = fp.simulate(fp.Prototype(), task, seed=1)

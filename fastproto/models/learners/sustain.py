@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from fastproto.data.layout import Layout
+from fastproto.data.layout import FEATURE_MEAN, Layout
 from fastproto.data.trials import Trials
 from fastproto.errors import InputError
 from fastproto.models.binding import skips_unscored
@@ -61,12 +61,11 @@ class Sustain(StepLearner):
         "clusters": (),
         "winner": (),
         "output": (),  # the winner's, after the competition
-        "position": ("trial", "feature"),
+        "position": ("trial", "feature"),  # minus FEATURE_MEAN, so mirror images round alike
         "label": ("trial",),
         "weight": ("trial",),  # to the cluster's own category; those to the others remain 0
         "activation": ("trial",),
         "log_activation": ("trial",),
-        "_shortfall": ("trial",),  # 1 − activation
         "_log_most": (),  # the logarithm of the largest activation
         "_rivals": (),  # Σ (activation / most)^competition
     }
@@ -109,32 +108,38 @@ class Sustain(StepLearner):
         return self._distances @ abs(gap) if self._has_nominal else abs(gap)
 
     def weigh(self, x: Any, evidence: Any) -> None:
-        """The winner is the cluster whose activation falls least short of 1.
+        """Activations are compared in two parts, to about twice the working precision.
 
-        A matching feature adds exactly 0 to that shortfall. So a feature with very little
-        attention still decides between two clusters, where float32 would round it away.
+        So a feature with very little attention still decides between two clusters, where float32
+        would round it away. A matching feature adds exactly 0 to the fine part.
         """
         clusters = range(int(self.clusters))
         attention = power(self.tuning / self.tuning.max(), self.focus)
         if self._has_nominal:
             attention *= self._shares
         attention *= 1 / attention.sum()
-        falloff, most, least = self.tuning * (-1 / self.span), TINY, math.inf
+        falloff, fine_attention = self.tuning * (-1 / self.span), split(attention)[1]
+        most, top_coarse, top_fine, winner = TINY, -1.0, 0.0, 0
+        for j in reversed(clusters):  # so that the oldest wins a tie
+            gap = x - FEATURE_MEAN - self.position[j]
+            terms = attention * np.exp(falloff * self.distances(gap))
+            self.activation[j] = activation = terms.sum() + TINY
+            most = max(most, activation)
+            coarse_terms, fine_terms = split(terms)
+            coarse, fine = coarse_terms.sum(), (fine_terms - fine_attention).sum()
+            lead = (coarse - top_coarse) + (fine - top_fine)
+            if lead >= -TIE:
+                winner = j
+            if lead > 0:
+                top_coarse, top_fine = coarse, fine
         for j in clusters:
-            terms = attention * np.exp(falloff * self.distances(x - self.position[j]))
-            activation, shortfall = terms.sum() + TINY, (attention - terms).sum()
-            self.activation[j], self._shortfall[j] = activation, shortfall
-            most, least = max(most, activation), min(least, shortfall)
-        oldest = self.clusters - 1  # of those that tie
-        for j in clusters:
-            oldest = min(oldest, j if self._shortfall[j] <= least + TIE else math.inf)
             self.log_activation[j] = math.log(self.activation[j])
         self._log_most = best = math.log(most)
         self._rivals = sum(
             math.exp(self.competition * (self.log_activation[j] - best)) for j in clusters
         )
         if self.clusters > 0:
-            self.winner = winner = int(oldest)
+            self.winner = winner
             own = self.log_activation[winner]
             self.output = math.exp(own + self.competition * (own - best)) / self._rivals
             label, strength = (
@@ -144,6 +149,7 @@ class Sustain(StepLearner):
             evidence[:] = np.where(np.arange(self.n_categories) == label, strength, 0.0)
 
     def learn(self, x: Any, category: int) -> None:
+        x = x - FEATURE_MEAN
         if (self.clusters == 0) | (self.label[int(self.winner)] != category):
             self.winner = self.clusters
             self.clusters += 1
@@ -156,6 +162,12 @@ class Sustain(StepLearner):
         self.position[winner] = position + self.rate * (x - position)
         miss = self.tuning * self.distances(x - position) * (1 / self.span)
         self.tuning[:] = np.maximum(self.tuning + self.rate * np.exp(-miss) * (1 - miss), TINY)
+
+
+def split(x: Any) -> tuple[Any, Any]:
+    """Numbers from 0 to 1 as multiples of the machine epsilon, which add exactly, and the rest."""
+    coarse = (x + 1) - 1
+    return coarse, x - coarse
 
 
 def power(base: Any, exponent: float) -> Any:
