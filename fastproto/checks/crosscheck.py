@@ -88,7 +88,7 @@ class Crosscheck(HtmlView):
         table["z"] = (table["mean"] - table["stan_mean"]) / table["mcse"]
         table["z_spread"] = _spread_differences(self.fit, self.stan_fit)
         table["threshold"] = -special.ndtri(FALSE_ALARMS / 4 / max(len(table), 1))
-        table["agrees"] = _larger_z(table) <= table["threshold"]
+        table["agrees"] = larger_z(table) <= table["threshold"]
         return table
 
     @property
@@ -115,10 +115,10 @@ class Crosscheck(HtmlView):
         else:
             sentences = ["The posteriors cannot be compared."]
         sentences += self._unconverged()
-        if (apart := self.likelihood_difference) is None:
+        if (difference := self.likelihood_difference) is None:
             sentences.append("The output has no log_lik, so the likelihoods were not compared.")
-        elif apart <= self.tolerance:
-            sentences.append(f"The log-likelihoods agree to {apart:.1e}.")
+        elif difference <= self.tolerance:
+            sentences.append(f"The log-likelihoods agree to {difference:.1e}.")
         if np.isfinite(self.stan_seconds):
             sentences.append(
                 f"fastproto took {self.seconds:.3g} s and Stan {self.stan_seconds:.3g} s."
@@ -135,20 +135,20 @@ class Crosscheck(HtmlView):
         table = self._table
         if self.stan_fit is None:
             return found
-        if len(apart := table[~table["agrees"]]) and not self._unconverged():
-            sizes = _larger_z(apart).fillna(np.inf)
-            worst = apart.loc[sizes.idxmax()]
+        if len(failing := table[~table["agrees"]]) and not self._unconverged():
+            sizes = larger_z(failing).fillna(np.inf)
+            worst = failing.loc[sizes.idxmax()]
             what = "spread" if abs(worst["z_spread"]) > abs(worst["z"]) else "mean"
             whose = "" if pd.isna(worst["subject"]) else f" of subject {worst['subject']}"
             found.append(
-                f"In {len(apart):,} of {count(len(table), 'estimate')} the difference is over "
+                f"In {len(failing):,} of {count(len(table), 'estimate')} the difference is over "
                 f"{worst['threshold']:.1f} Monte Carlo errors; the largest is "
                 f"{sizes.max():.1f}, for the {what} of {worst['parameter']}{whose}."
             )
         return found
 
     def _largest_z(self) -> str:
-        z = _larger_z(self._table).to_numpy()
+        z = larger_z(self._table).to_numpy()
         return (
             f"The means and spreads of {count(len(z), 'estimate')} differ by at most "
             f"{z.max(initial=0):.1f} Monte Carlo errors."
@@ -158,13 +158,12 @@ class Crosscheck(HtmlView):
         sentences = []
         for name, result in (("fastproto", self.fit), ("Stan", self.stan_fit)):
             if result is not None and not result.converged:
-                steps = int(np.nan_to_num(result.posterior.diagnostics.divergences).max())
-                cause = (
-                    f"it had {count(steps, 'divergent transition')}, which more draws will not fix"
-                )
+                divergences = int(np.nan_to_num(result.posterior.diagnostics.divergences).max())
+                found = count(divergences, "divergent transition")
+                cause = f"it had {found}, which more draws will not fix"
                 sentences.append(
                     f"{name}'s fit failed its convergence checks; "
-                    f"{cause if steps else 'try more draws'}."
+                    f"{cause if divergences else 'try more draws'}."
                 )
         return sentences
 
@@ -243,12 +242,14 @@ def crosscheck(
         population = None if pooling == "none" else Population(model, trials, structure)
         posterior = posterior_from(output, names, model, trials, population)
         terms = names.get("log_lik", "log_lik" if "log_lik" in output.variables else None)
-        apart = _difference_at_draws(model, trials, posterior, output, terms) if terms else None
+        difference = (
+            _difference_at_draws(model, trials, posterior, output, terms) if terms else None
+        )
         ours, seconds = timed(sampler)
         return Crosscheck(
             fit=ours,
             stan_fit=replace(ours, posterior=posterior, sampler="stan"),
-            likelihood_difference=apart,
+            likelihood_difference=difference,
             seconds=seconds,
             stan_seconds=output.seconds,
             tolerance=max(_ROUNDING * 10.0**-output.figures, LIKELIHOOD_TOLERANCE),
@@ -268,7 +269,8 @@ def crosscheck(
     )
 
 
-def _larger_z(table: pd.DataFrame) -> pd.Series:
+def larger_z(table: pd.DataFrame) -> pd.Series:
+    """The larger of each row's two absolute z-scores, or NaN if either is NaN."""
     return table[["z", "z_spread"]].abs().max(axis=1, skipna=False)
 
 
@@ -350,7 +352,7 @@ def _difference_at_draws(
 
 
 def _largest_difference(ours: np.ndarray, theirs: np.ndarray) -> float:
-    apart = ours != theirs  # equal infinities count as agreement
+    differs = ours != theirs  # equal infinities count as agreement
     with np.errstate(invalid="ignore"):
-        scaled = np.abs(ours[apart] - theirs[apart]) / np.maximum(np.abs(ours[apart]), 1)
+        scaled = np.abs(ours[differs] - theirs[differs]) / np.maximum(np.abs(ours[differs]), 1)
     return float(scaled.max(initial=0))

@@ -14,7 +14,6 @@ from fastproto.cli.inputs import given, read_trials, refuse
 from fastproto.cli.models import read_model
 from fastproto.cli.output import output_for
 from fastproto.cli.parser import FITTING, POPULATION, TRIALS
-from fastproto.data.trials import CAUTION
 from fastproto.errors import InputError
 from fastproto.files import FIT, SUMMARY
 from fastproto.models.effects.coding import trial_column
@@ -107,9 +106,8 @@ def fit_with_log(name: str, model: fp.Model, trials: fp.Trials, options: dict[st
 
 def repeat_cautions(args: Namespace, trials: fp.Trials) -> None:
     """Print the reader's cautions again, as they have scrolled away by the end."""
-    for note in trials.notes:
-        if note.startswith(CAUTION):
-            caution(args, note.removeprefix(CAUTION))
+    for text in trials.cautions:
+        caution(args, text)
 
 
 def crosscheck(args: Namespace) -> bool:

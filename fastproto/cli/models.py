@@ -67,6 +67,13 @@ def source_and_task(
     return model, read_task(args, model, varied=varied)
 
 
+def rivals_and_task(args: Namespace) -> tuple[dict[str, fp.Model], fp.Task | fp.Trials]:
+    """The ``--models`` with all their flags, and a task whose scenario the command may vary."""
+    rivals = read_rivals(args)
+    task = read_task(args, next(iter(rivals.values())), varied=("scenario",))
+    return constrain(args, rivals, task), task
+
+
 def constrain(
     args: Namespace, rivals: dict[str, fp.Model], on: fp.Trials | fp.Task
 ) -> dict[str, fp.Model]:

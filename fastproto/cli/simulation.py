@@ -5,7 +5,7 @@ from argparse import Namespace
 import fastproto as fp
 from fastproto.cli.console import say, show
 from fastproto.cli.inputs import given, read_task, saved_fits
-from fastproto.cli.models import constrain, read_model, read_rivals, source_and_task
+from fastproto.cli.models import read_model, rivals_and_task, source_and_task
 from fastproto.cli.output import output_for
 from fastproto.cli.parser import STRUCTURE
 from fastproto.files import SUMMARY
@@ -35,9 +35,7 @@ def prior(args: Namespace) -> bool:
     with output_for(args) as out:
         models: fp.Model | dict[str, fp.Model]
         if "models" in args:
-            rivals = read_rivals(args)
-            task = read_task(args, next(iter(rivals.values())), varied=("scenario",))
-            models = constrain(args, rivals, task)
+            models, task = rivals_and_task(args)
         else:
             models = read_model(args)
             task = read_task(args, models, varied=("scenario",))

@@ -11,7 +11,7 @@ import fastproto as fp
 from fastproto.cli.console import say, show
 from fastproto.cli.folder import FolderInUseError, locked
 from fastproto.cli.inputs import given, read_task, refuse, saved_fits, task_of_fits
-from fastproto.cli.models import constrain, model_from, read_model, read_rivals, source_and_task
+from fastproto.cli.models import model_from, read_model, rivals_and_task, source_and_task
 from fastproto.cli.output import Output, folders
 from fastproto.cli.parser import POPULATION
 from fastproto.errors import require_choice
@@ -42,9 +42,7 @@ def recover(args: Namespace) -> bool:
         task = task_of_fits(args, fits)
         study = _run(args, fp.recover_models, fits, task, "sampler")
     elif "models" in args:
-        rivals = read_rivals(args)
-        task = read_task(args, next(iter(rivals.values())), varied=("scenario",))
-        study = _run(args, fp.recover_models, constrain(args, rivals, task), task, "sampler")
+        study = _run(args, fp.recover_models, *rivals_and_task(args), "sampler")
     else:
         source, task = source_and_task(args, fits, _VARIED)
         flags = (*_ESTIMATION, "grid", "repeats", "blocks", "trials")

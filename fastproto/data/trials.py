@@ -218,6 +218,16 @@ class Trials(HtmlView):
         return seen[:, :-1].sum(axis=1, dtype=np.int16)[series]
 
     @property
+    def cautions(self) -> list[str]:
+        """The reader's `notes` about probable mistakes, without their prefix."""
+        return [note.removeprefix(CAUTION) for note in self.notes if note.startswith(CAUTION)]
+
+    @property
+    def remarks(self) -> list[str]:
+        """The reader's `notes` other than the `cautions`."""
+        return [note for note in self.notes if not note.startswith(CAUTION)]
+
+    @property
     def params(self) -> pd.DataFrame:
         """The true parameters of simulated subjects, a row each."""
         if self.truth is None:

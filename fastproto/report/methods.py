@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from fastproto.checks.wording import and_list, count
-from fastproto.data.trials import CAUTION
 from fastproto.inference.group_table import standardised_columns
 from fastproto.inference.result import Fit
 from fastproto.models.model import Model
@@ -106,7 +105,7 @@ def software(versions: Mapping[str, str], samplers: Sequence[str] | np.ndarray =
 
 def _exclusions(fit: Fit) -> list[str]:
     trials, sentences = fit.trials, []
-    notes = [note for note in trials.notes if not note.startswith(CAUTION)]
+    notes = trials.remarks
     if trials.truth is not None:
         sentences.append("The trials were simulated.")
     elif excluded := [found[1] for note in notes if (found := _EXCLUDED.fullmatch(note))]:

@@ -130,7 +130,7 @@ def study_record(study: Study) -> dict[str, str]:
     return record | {
         **described,
         **settings(given | varied | goals),
-        "rounds per setup": str(study.n),
+        "replications per condition": str(study.n),
         "seed": str(study.seed),
         "versions": "\n".join(map(versions, stored["versions"])),
     }

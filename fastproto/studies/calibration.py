@@ -1,4 +1,4 @@
-"""Simulation-based calibration (Talts et al. 2018; Modrák et al. 2023).
+"""Simulation-based calibration (Talts et al. 2018; Modrák et al. 2025).
 
 If the true value is drawn from the prior and the posterior is correct, the true value is
 exchangeable with the posterior draws, so its rank among them is uniform. A fit that ignores the

@@ -21,13 +21,8 @@ from fastproto.models.model import Model
 from fastproto.models.parameters import EFFECT_PREFIX
 from fastproto.models.population.rows import CORRELATION_PREFIXES
 from fastproto.models.population.structure import Covariates, Names, Structure
-from fastproto.studies.estimates import INTERVAL, Estimates, is_population_row
-from fastproto.studies.plans import (
-    OWN_TRIALS,
-    estimation_plan,
-    in_scenario,
-    read_length,
-)
+from fastproto.studies.estimates import INTERVAL, Estimates, is_population_row, without_plain_scale
+from fastproto.studies.plans import OWN_TRIALS, estimation_plan, in_scenario, read_length
 from fastproto.studies.rounds import Condition
 from fastproto.studies.running.runner import Running, run
 from fastproto.studies.study import Cell
@@ -193,8 +188,7 @@ def _width_goals(precision: Any, names: list[str]) -> dict[str, float]:
     if not isinstance(precision, Mapping):
         means = [name for name in names if name.startswith("pop_") and name.endswith("_mean")]
         correlations = [name for name in names if means and name.startswith(CORRELATION_PREFIXES)]
-        own = [name for name in names if f"log_{name}" not in names]
-        precision = dict.fromkeys(correlations or means or own, precision)
+        precision = dict.fromkeys(correlations or means or without_plain_scale(names), precision)
     for name, width in precision.items():
         require_choice("A parameter in precision", name, names)
         if not (isinstance(width, Real) and 0 < float(width) < math.inf):
@@ -331,8 +325,7 @@ class Design(Estimates):
         )
         if best := self.smallest_meeting({"width": widths}):
             return [f"The smallest design that gives {wanted} is {self._describe_design(best)}."]
-        pooled = self._record["settings"]["pooling"] != "none"
-        more = f"{self.length} or subjects" if pooled else self.length
+        more = f"{self.length} or subjects" if self._is_pooled else self.length
         return [f"No design tried gives {wanted}. Try more {more}, as a new study."]
 
     def _power_findings(self, designs: pd.DataFrame) -> list[str]:
@@ -426,7 +419,7 @@ class Design(Estimates):
     def _contraction_findings(self) -> list[str]:
         """A sentence on the smallest design that leaves no parameter mostly prior, if any does."""
         table = self.accuracy()
-        table = table[~("log_" + table["parameter"]).isin(self.parameters)]
+        table = table[table["parameter"].isin(self.main_parameters)]
         least = table.groupby(_KEYS, sort=False, as_index=False)["contraction"].min()
         least = least.sort_values(["contraction", "scenario"], ascending=[False, True])
         enough = _smallest_first(least[least["contraction"] >= LEAST_CONTRACTION]).head(1)
@@ -439,12 +432,10 @@ class Design(Estimates):
     def _prior_truth_findings(self) -> list[str]:
         """A sentence on the true values that `params` left to the prior, if there are any."""
         cell = next(cell for cell in self.cells if cell.fitted.any())
-        pooled = self._record["settings"]["pooling"] != "none"
         drawn = [
             name
-            for name in self.parameters
-            if is_population_row(name) == pooled
-            and f"log_{name}" not in self.parameters
+            for name in self.main_parameters
+            if is_population_row(name) == self._is_pooled
             and len(np.unique(cell[f"true_{name}"])) > 1
         ]
         if not drawn or self._record["settings"].get("fit") is not None:

@@ -38,8 +38,7 @@ class Estimates(Study):
     @property
     def main_parameters(self) -> list[str]:
         """`parameters`, without each x whose ``log_x`` is also listed."""
-        names = self.parameters
-        return [name for name in names if f"log_{name}" not in names]
+        return without_plain_scale(self.parameters)
 
     @cached_property
     def grid(self) -> pd.DataFrame:
@@ -88,7 +87,7 @@ class Estimates(Study):
         factors = {self.column_of(x): self._levels(x, bins) for x in names if x not in varied}
         parts = []
         for i, cell in enumerate(self.cells):
-            groups, keys = Groups(np.zeros(cell.counts["rounds"], int), 1), pd.DataFrame(index=[0])
+            groups, keys = Groups.single(cell.counts["rounds"]), pd.DataFrame(index=[0])
             if factors:
                 rounds = pd.DataFrame({name: x[i][cell.done] for name, x in factors.items()})
                 grouped = rounds.groupby(list(factors))
@@ -115,7 +114,7 @@ class Estimates(Study):
             values = np.broadcast_to(given[np.arange(self.n) % len(given)], done.shape)
         else:
             values = self._table.numbers[f"true_{name}"]
-        vectors = tuple(f"{x}_" for x in self.grid if self.grid[x].dtype.kind != "f")
+        vectors = vector_prefixes(self.grid)
         spellings = {name, f"log_{name}", name.removeprefix("log_")}
         if bins is None and not (spellings & set(self.grid) or name.startswith(vectors)):
             bins = _DEFAULT_BINS
@@ -141,7 +140,7 @@ class Estimates(Study):
                 true, mean = (np.array([cell[f"{x}_{y}"] for y in pair]) for x in ("true", "mean"))
                 finite = np.isfinite(true).all(axis=0)
                 true, mean = true[:, finite], mean[:, finite]
-                together = Groups(np.zeros(finite.sum(), int), 1)
+                together = Groups.single(finite.sum())
                 pairs = (mean - true, (true[0], mean[1]), true)
                 found = np.array([together.correlation(*x) for x in pairs])[..., 0]
                 rows.append([*cell.labels.values(), *pair, *found[:, 0], *found[:2, 1]])
@@ -240,6 +239,16 @@ class Estimates(Study):
         return [f"The posterior is mostly prior for {and_list(weak)}."] if weak else []
 
 
+def without_plain_scale(names: Sequence[str]) -> list[str]:
+    """The names, without each x whose ``log_x`` is also among them."""
+    return [name for name in names if f"log_{name}" not in names]
+
+
+def vector_prefixes(grid: pd.DataFrame) -> tuple[str, ...]:
+    """The prefixes, such as ``w_``, of the elements of the vectors that a grid sets."""
+    return tuple(f"{name}_" for name in grid if grid[name].dtype.kind != "f")
+
+
 def is_population_row(parameter: str) -> bool:
     """Whether a row belongs to a population, and not to one subject."""
     return parameter.startswith(("pop_", EFFECT_PREFIX, *CORRELATION_PREFIXES))
@@ -247,7 +256,7 @@ def is_population_row(parameter: str) -> bool:
 
 def mean_and_error(x: np.ndarray) -> tuple[float, float]:
     """The mean of x and its Monte Carlo standard error, or NaN if x has too few values."""
-    mean, error = Groups(np.zeros(len(x), int), 1).mean(x)
+    mean, error = Groups.single(len(x)).mean(x)
     return float(mean[0]), float(error[0])
 
 

@@ -16,6 +16,11 @@ class Groups:
     index: np.ndarray
     count: int
 
+    @classmethod
+    def single(cls, size: int) -> "Groups":
+        """One group of `size` replications."""
+        return cls(np.zeros(size, int), 1)
+
     def __getitem__(self, kept: np.ndarray) -> "Groups":
         return Groups(self.index[kept], self.count)
 

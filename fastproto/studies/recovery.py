@@ -182,7 +182,7 @@ class Recovery(Estimates):
         if self.swept:
             sentences.append(f"The next figures pool the grid's {len(self.grid):,} points.")
         for name, rows in table.groupby("parameter", sort=False):
-            if f"log_{name}" in self.parameters or rows["rmse"].isna().all():
+            if name not in self.main_parameters or rows["rmse"].isna().all():
                 continue
             # A fitted population's own values vary too little for a correlation to mean much.
             worst = np.nan if from_fit and is_population_row(name) else rows["correlation"].min()
@@ -288,7 +288,7 @@ class Recovery(Estimates):
                 f"Coverage need not be {INTERVAL:.0%} here, since the true values do not come from "
                 "the prior, which pulls the estimates towards its centre."
             )
-        if fit.get("pooled") and settings["pooling"] == "none":
+        if fit.get("pooled") and not self._is_pooled:
             sentences.append(
                 "Each replication is one subject, fitted alone under the model's prior. To recover "
                 "the population and its effects with the pooled model, add pooling='partial'."

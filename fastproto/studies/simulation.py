@@ -104,7 +104,7 @@ def _new_people(
     # Imported on first use, so that simulating a model starts quickly.
     from fastproto.checks.new_subjects import fitted_population, on_fitted_scale
     from fastproto.inference.result import Fit
-    from fastproto.studies.rounds.fitted import any_draw, model_and_task, subject_of
+    from fastproto.studies.rounds.fitted import model_and_task, random_draw_index, subject_of
 
     if not isinstance(fit, Fit):
         require_model(fit)
@@ -123,7 +123,7 @@ def _new_people(
         stream,
         params=params,
         effect=None,
-        hyper=hyper[any_draw(stream, len(hyper))[0]],
+        hyper=hyper[random_draw_index(stream, len(hyper))[0]],
         design=design_like(fit.trials, fit.covariates, people)[subject_index],
     )
     trials = simulate_agents(

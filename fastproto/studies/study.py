@@ -134,6 +134,11 @@ class Study(HtmlView, ABC):
         return " ".join(sentences)
 
     @property
+    def _is_pooled(self) -> bool:
+        """Whether each replication is a whole population."""
+        return bool(self._record["settings"].get("pooling", "none") != "none")
+
+    @property
     def _unit(self) -> str:
         """The unit of analysis of the fit that supplied the true values: a subject or a block."""
         return str((self._record["settings"].get("fit") or {}).get("unit", "subject"))
@@ -141,7 +146,7 @@ class Study(HtmlView, ABC):
     def _truth_source(self, fit: dict[str, Any]) -> str:
         """A sentence on the fit that supplied the true values, given its stored record."""
         caveat = "" if fit["converged"] else ", which did not all pass their convergence checks"
-        if self._record["settings"].get("pooling", "none") != "none":
+        if self._is_pooled:
             source = f"the population fitted to {count(fit['subjects'], 'subject')}"
         else:
             source = f"the posteriors of {count(fit['subjects'], self._unit)}"

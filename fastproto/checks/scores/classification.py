@@ -103,12 +103,10 @@ def _has_memory(model: Model, trials: Trials, blocks_only: Trials, rows: np.ndar
     """Whether the log-likelihood of these `rows` depends on trials outside their block."""
     values = model.space(trials.layout).probes(trials.n_subjects, _PROBES)
     owner = trials.owner[rows[blocks_only.offsets[:-1]]]
-    apart = model.bind(blocks_only).score_trials(
-        {name: x[owner] for name, x in values.items()}, _PROBES
-    )
-    return not np.allclose(
-        model.bind(trials).score_trials(values, _PROBES)[:, rows], apart, 0, 1e-12
-    )
+    by_block = {name: x[owner] for name, x in values.items()}
+    isolated = model.bind(blocks_only).score_trials(by_block, _PROBES)
+    in_context = model.bind(trials).score_trials(values, _PROBES)[:, rows]
+    return not np.allclose(in_context, isolated, rtol=0, atol=1e-12)
 
 
 def _with_history(trials: Trials, rows: np.ndarray, unit: np.ndarray) -> Trials:

@@ -87,7 +87,11 @@ class Comparison(Rivals):
             f"{_QUESTIONS[self.method]}. By that score, {self.best} predicts best."
         ]
         gaps = zip(
-            table["model"], table["elpd_diff"], _error(table), _is_clear_lead(table), strict=True
+            table["model"],
+            table["elpd_diff"],
+            difference_error(table),
+            _is_clear_lead(table),
+            strict=True,
         )
         for name, difference, error, clear in list(gaps)[1:]:
             ending = "a clear difference" if clear else "too little to tell the two apart"
@@ -194,9 +198,12 @@ def _row(name: str, scores: np.ndarray, best: np.ndarray, counts: np.ndarray) ->
     }
 
 
-def _error(overall: pd.DataFrame) -> np.ndarray:
+def difference_error(overall: pd.DataFrame) -> np.ndarray:
+    """The larger of each model's two standard errors of its difference from the best."""
     return np.fmax(overall["se_diff"].to_numpy(), overall["se_diff_subjects"].to_numpy())
 
 
 def _is_clear_lead(overall: pd.DataFrame) -> np.ndarray:
-    return -overall["elpd_diff"].to_numpy() > np.maximum(2 * _error(overall), LEAST_DIFFERENCE)
+    return -overall["elpd_diff"].to_numpy() > np.maximum(
+        2 * difference_error(overall), LEAST_DIFFERENCE
+    )

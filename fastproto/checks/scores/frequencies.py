@@ -108,7 +108,7 @@ def sample_frequencies(
         counts = 1 + counts * ((1 / (evidence @ counts)) @ evidence)
     # With the rare models first, no later direction moves a frequency that is close to zero.
     order = np.argsort(counts, kind="stable")
-    evidence, counts, back = evidence[:, order], counts[order], np.argsort(order)
+    evidence, counts, inverse = evidence[:, order], counts[order], np.argsort(order)
     state = counts / counts.sum()
     covariance = (np.diag(state) - np.outer(state, state)) / (counts.sum() + 1)
     for _ in range(_PILOT_RUNS):
@@ -123,7 +123,7 @@ def sample_frequencies(
         error = float(by_batch.std(axis=1, ddof=1).max() / np.sqrt(by_batch.shape[1]))
         if error <= _TARGET_ERROR:
             break
-    return np.concatenate(runs)[:, back], by_batch[0].mean(axis=0)[back], error
+    return np.concatenate(runs)[:, inverse], by_batch[0].mean(axis=0)[inverse], error
 
 
 def _run(
@@ -182,13 +182,13 @@ class _StickBreaking(NamedTuple):
         free = draws[:, :-1]
         root = np.linalg.cholesky(np.atleast_2d(np.cov(free.T)))
         slopes = np.tril(-np.diag(root)[:, None] * np.linalg.inv(root), -1)
-        sharp, remaining = (
+        means_only, remaining = (
             cls(free.mean(axis=0), slopes, np.full(len(root), np.inf)),
             _remaining(draws),
         )
-        mean = sharp._mean_share(free, remaining)
+        mean = means_only._mean_share(free, remaining)
         ratio = (mean * (1 - mean)).mean(axis=0) / np.square(free / remaining - mean).mean(axis=0)
-        return sharp._replace(concentration=np.maximum(ratio - 1, 1))
+        return means_only._replace(concentration=np.maximum(ratio - 1, 1))
 
     def _mean_share(
         self, free: np.ndarray, remaining: np.ndarray, k: int | slice = slice(None)

@@ -167,11 +167,11 @@ class Selection(Rivals):
         if not self.groups:
             raise InputError("There are no groups to compare. Name their column with by=.")
         rows = []
-        for where, _, together in self.ungrouped:
-            apart = [x.posterior for x in self.samples if where.items() <= x.where.items()]
+        for where, _, joint in self.ungrouped:
+            separate = [x.posterior for x in self.samples if where.items() <= x.where.items()]
             # Each factor is against equal frequencies, whose evidence cancels.
-            log_factor = sum(x.log_bayes_factor for x in apart) - together.log_bayes_factor
-            errors = [x.log_bayes_factor_mcse for x in (*apart, together)]
+            log_factor = sum(x.log_bayes_factor for x in separate) - joint.log_bayes_factor
+            errors = [x.log_bayes_factor_mcse for x in (*separate, joint)]
             mcse = np.linalg.norm(errors)
             rows.append(where | {"log_bayes_factor": log_factor, "mcse": mcse})
         table = pd.DataFrame(rows)
@@ -210,9 +210,8 @@ class Selection(Rivals):
 
     @property
     def _errors(self) -> np.ndarray:
-        return np.column_stack([x.posterior.log_evidence_mcse for x in self.fits.values()])[
-            self.kept
-        ]
+        errors = [x.posterior.log_evidence_mcse[self.kept] for x in self.fits.values()]
+        return np.column_stack(errors)
 
     def problems(self) -> list[str]:
         found = []
@@ -248,22 +247,23 @@ class Selection(Rivals):
                 found.append(self._difference(end))
         wins = np.bincount(self.probability.argmax(axis=1), minlength=len(names))
         shares = ", ".join(f"{name} for {n:,}" for name, n in zip(names, wins, strict=True) if n)
-        sure = int(np.sum(self.probability.max(axis=1) > CLEAR))
+        clear = int(np.sum(self.probability.max(axis=1) > CLEAR))
         found.append(
             f"Of {count(len(self.labels), units)}, the most probable model is {shares}. "
-            f"That probability is above {CLEAR} for {sure:,}."
+            f"That probability is above {CLEAR} for {clear:,}."
         )
         return " ".join(found + self.problems())
 
     def _most_frequent(self, sample: Sample) -> str:
         where, _, posterior = sample
         top = int(posterior.frequency.argmax())
-        chance = posterior.protected_exceedance[top]
+        exceedance = posterior.protected_exceedance[top]
+        lead = "a clear lead" if exceedance > CLEAR else "no clear lead"
         place = " and ".join(f"{name} {label}" for name, label in where.items())
         return (
             f"{f'In {place}' if place else 'By the evidence'}, {list(self.fits)[top]} is the most "
             f"frequent model, at {posterior.frequency[top]:.0%}: "
-            f"{'a' if chance > CLEAR else 'no'} clear lead (protected exceedance {chance:.2f})."
+            f"{lead} (protected exceedance {exceedance:.2f})."
         )
 
     def _difference(self, where: dict[str, str]) -> str:

@@ -14,9 +14,7 @@ from fastproto.data.tables.table import Table, is_rare
 from fastproto.errors import InputError, require_count
 
 _MAX_WORDS = 40  # with more, a column probably names the stimuli, and is not a feature
-_OUTLIER_RATIO = (
-    5  # an outlier is at least this many times as far from the median as the next value
-)
+_OUTLIER_RATIO = 5  # an outlier is this many times as far from the median as the next value
 _MAX_OUTLIER_SHARE = 0.2  # a larger share of extreme values is part of the design
 
 

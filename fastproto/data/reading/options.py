@@ -45,9 +45,12 @@ def check_values(options: Mapping[str, Any]) -> None:
     require_choice("decimal", options["decimal"], [None, ".", ","])
     for option in ("standardize", "minimal_feedback"):
         require_choice(option, options[option], [True, False])
-    kinds = [("deadline", Real, "a number"), ("scale", Trials, "other Trials")]
-    kinds += [("derive", Mapping, "a dict of expressions by name")]
-    for option, kind, what in [*kinds, ("fill", Mapping, "a dict of values by column")]:
+    for option, kind, what in (
+        ("deadline", Real, "a number"),
+        ("scale", Trials, "other Trials"),
+        ("derive", Mapping, "a dict of expressions by name"),
+        ("fill", Mapping, "a dict of values by column"),
+    ):
         if (value := options[option]) is not None and not isinstance(value, kind):
             raise InputError(f"{option}= must be {what}; got {type(value).__name__}.")
     if options["bins"] is not None:

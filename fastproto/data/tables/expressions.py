@@ -19,12 +19,27 @@ from fastproto.data.tables.table import Table, recode
 from fastproto.errors import InputError
 
 _MAX_LENGTH = 100_000  # characters
-_OPERATORS: dict[type, Any] = {ast.Lt: np.less, ast.LtE: np.less_equal, ast.Gt: np.greater}
-_OPERATORS |= {ast.GtE: np.greater_equal, ast.Add: np.add, ast.Sub: np.subtract, ast.Mod: np.mod}
-_OPERATORS |= {ast.Mult: np.multiply, ast.Div: np.divide, ast.FloorDiv: np.floor_divide}
-_OPERATORS |= {ast.And: np.logical_and, ast.Or: np.logical_or}
-_SYMBOLS = {"&": " and ", "&&": " and ", "|": " or ", "||": " or ", "~": " not ", "!": " not "}
-_SYMBOLS |= {"=": "==", "\n": " "}
+_OPERATORS: dict[type, Any] = {
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.And: np.logical_and,
+    ast.Or: np.logical_or,
+}
+_SYMBOLS = {  # as R and pandas write them, and their Python spellings
+    **dict.fromkeys(("&", "&&"), " and "),
+    **dict.fromkeys(("|", "||"), " or "),
+    **dict.fromkeys(("~", "!"), " not "),
+    "=": "==",
+    "\n": " ",
+}
 _GRAMMAR_WORDS = {"and", "or", "not", "in", "is", "if", "else", "True", "False", "None"}
 
 

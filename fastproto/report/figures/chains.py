@@ -12,16 +12,8 @@ from fastproto.inference.posterior import CHAINS
 from fastproto.inference.result import Fit
 from fastproto.models.parameters import Values
 from fastproto.report.figures import marks, style
-from fastproto.report.figures.canvas import (
-    Canvas,
-    Target,
-    canvas_for,
-)
-from fastproto.report.figures.selection import (
-    Names,
-    one_posterior,
-    with_count,
-)
+from fastproto.report.figures.canvas import Canvas, Target, canvas_for
+from fastproto.report.figures.selection import Names, one_posterior, with_count
 
 _MAX_TRACED = 12
 _BINS = 10
@@ -101,8 +93,8 @@ def plot_ranks(
     grid = canvas.panels(len(draws), height=1.1)
     legend, edges = {}, np.linspace(0, 1, _BINS + 1)
     for axes, (name, x) in zip(grid, draws.items(), strict=True):
-        tenths = (x.ravel().argsort().argsort() * _BINS // x.size).reshape(x.shape)
-        shares = np.array([np.bincount(row, minlength=_BINS) for row in tenths]) * _BINS / x.size
+        deciles = (x.ravel().argsort().argsort() * _BINS // x.size).reshape(x.shape)
+        shares = np.array([np.bincount(row, minlength=_BINS) for row in deciles]) * _BINS / x.size
         for c, share in enumerate(shares):
             props: dict[str, Any] = {"color": style.colour(c), "ls": style.dashes(c), "lw": 1.2}
             (legend[f"chain {c + 1}"],) = axes.step(edges, [share[0], *share], **props)
@@ -115,15 +107,15 @@ def plot_ranks(
 def _chains(canvas: Canvas, fit: Fit, subject: object, parameters: Names) -> tuple[str, Values]:
     """Return a title, and the draws [CHAINS, n] of each parameter."""
     require_fit(fit)
-    chained = has_chains(fit)
-    if not (chained.any() if subject is None else chained[fit.trials.index(subject)]):
+    is_mcmc = has_chains(fit)
+    if not (is_mcmc.any() if subject is None else is_mcmc[fit.trials.index(subject)]):
         raise InputError(
             "Importance sampling makes no chains, so it has no traces or ranks. Fit with "
             "sampler='nuts', 'emcee' or 'stan' to see them."
         )
     if subject is None and fit.population is None:
         worst = np.nan_to_num(fit.posterior.diagnostics.r_hat, nan=np.inf).max(axis=1)
-        subject = fit.trials.subjects[np.where(chained, worst, 0).argmax()]
+        subject = fit.trials.subjects[np.where(is_mcmc, worst, 0).argmax()]
     title, draws = one_posterior(fit, subject, parameters)
     most = min(_MAX_TRACED, canvas.max_panels())
     if parameters is None and len(draws) > most:

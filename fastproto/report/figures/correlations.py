@@ -15,7 +15,6 @@ from fastproto.report.figures.selection import Names, choose, with_count
 
 _MAX_PAIRS = 9  # unless the parameters are named
 _ELLIPSES = 30
-_RADIUS = np.sqrt(-2 * np.log(0.1))  # of the circle that holds 90% of a standard normal
 
 
 def plot_correlations(
@@ -68,21 +67,20 @@ def plot_correlations(
         strongest = sorted(every, key=lambda i: -abs(intervals[i][0]))
         shown = sorted(strongest[: min(_MAX_PAIRS, canvas.max_panels(rows=3))])
 
-    people, centres, roots = _by_sd(population, hyper, fit.posterior.theta)
+    subjects, centres, roots = _by_sd(population, hyper, fit.posterior.theta)
     angles = np.linspace(0, 2 * np.pi, 65)
-    circle = _RADIUS * np.array([np.cos(angles), np.sin(angles)])
+    circle = marks.RADIUS_90 * np.array([np.cos(angles), np.sin(angles)])
     grid = canvas.panels(len(shown), height=1.9, widest=2.6)
     legend: Legend = {}
     for axes, i in zip(grid, shown, strict=True):
         pair = list(covariance.pairs[i])
         own = roots[:, pair]
         outlines = centres[:, pair, None] + np.linalg.cholesky(own @ own.mT) @ circle
-        apart = np.pad(outlines, [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)
-        (legend[f"90% of the population, in {len(roots)} draws"],) = axes.plot(
-            *np.hstack(list(apart)), color=style.colour(0), linewidth=0.5, alpha=0.4
+        legend[f"90% of the population, in {len(roots)} draws"] = marks.curves(
+            axes, outlines, color=style.colour(0), linewidth=0.5, alpha=0.4
         )
         legend["subjects' means"] = marks.dots(
-            axes, people[pair[0]], people[pair[1]], style.foreground()
+            axes, subjects[pair[0]], subjects[pair[1]], style.foreground()
         )
         estimate, low, high = intervals[i]
         title = f"{covariance.pair_rows[i].kind} {estimate:z.2f}"

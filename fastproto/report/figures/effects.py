@@ -14,11 +14,7 @@ from fastproto.models.effects.conditioned import shift_table
 from fastproto.models.effects.covariates import read_covariates
 from fastproto.models.effects.within import ShiftTable
 from fastproto.report.figures import style
-from fastproto.report.figures.canvas import (
-    Legend,
-    Target,
-    canvas_for,
-)
+from fastproto.report.figures.canvas import Legend, Target, canvas_for
 from fastproto.report.figures.selection import Names, choose, with_count
 
 

@@ -12,23 +12,11 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from fastproto.errors import InputError
 from fastproto.report.figures import marks, style
-from fastproto.report.figures.canvas import (
-    COLOUR_BAR,
-    Canvas,
-    Legend,
-    Target,
-    canvas_for,
-)
-from fastproto.report.figures.selection import (
-    Names,
-    at_most,
-    choose,
-    require_result,
-    with_count,
-)
+from fastproto.report.figures.canvas import COLOUR_BAR, Canvas, Legend, Target, canvas_for
+from fastproto.report.figures.selection import Names, at_most, choose, require_result, with_count
 from fastproto.studies.calibration import LEVEL, RANKS, Calibration
 from fastproto.studies.design import Design
-from fastproto.studies.estimates import Estimates
+from fastproto.studies.estimates import Estimates, without_plain_scale
 from fastproto.studies.study import Study
 
 _MAX_QUANTITIES = 16
@@ -273,9 +261,14 @@ def require_rounds(study: Study, kind: type, source: str) -> None:
         raise InputError("No replication has a fit, so there is nothing to draw.")
 
 
+def scenarios_of(study: Study) -> list[str]:
+    """The distinct scenarios of a study's conditions, in order."""
+    return list(dict.fromkeys(cell.labels["scenario"] for cell in study.cells))
+
+
 def quantity_names(known: list[str], parameters: Names) -> list[str]:
     """The named quantities or, by default, all except each x that also has a log_x."""
-    return choose(known, [name for name in known if f"log_{name}" not in known], parameters)
+    return choose(known, without_plain_scale(known), parameters)
 
 
 def _most_quantities(canvas: Canvas, study: Estimates) -> int:
@@ -297,7 +290,7 @@ def _grid(
 ) -> list[tuple[Axes, int, str]]:
     """A panel for each quantity and condition, with several conditions side by side."""
     conditions = len(study.cells)
-    lengths = conditions // len({cell.labels["scenario"] for cell in study.cells})
+    lengths = conditions // len(scenarios_of(study))
     columns = next((x for x in (conditions, lengths) if 1 < x <= 4), 4)
     grid = canvas.panels(len(names) * conditions, columns=columns, **options)
     return [(axes, i % conditions, names[i // conditions]) for i, axes in enumerate(grid)]
@@ -313,7 +306,7 @@ def condition_rows(
 def condition_title(study: Estimates, c: int) -> str:
     """The labels that distinguish condition c from the study's others."""
     labels = study.cells[c].labels
-    varied = len({cell.labels["scenario"] for cell in study.cells}) > 1
+    varied = len(scenarios_of(study)) > 1
     sizes = [f"{labels[x]:,}\N{NO-BREAK SPACE}{x}" for x in ("trials", "blocks") if x in labels]
     if isinstance(study, Design):
         each = (

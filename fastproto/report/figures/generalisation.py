@@ -14,12 +14,7 @@ from fastproto.checks.predictive import Predictive
 from fastproto.checks.predictive.curves import Bands, Curve
 from fastproto.errors import InputError
 from fastproto.report.figures import marks, style
-from fastproto.report.figures.canvas import (
-    Canvas,
-    Legend,
-    Target,
-    canvas_for,
-)
+from fastproto.report.figures.canvas import Canvas, Legend, Target, canvas_for
 from fastproto.report.figures.labels import text
 from fastproto.report.figures.predictive import CurveBands, chosen_bands, draw_lines, subset_title
 

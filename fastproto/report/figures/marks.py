@@ -11,6 +11,7 @@ from fastproto.report.figures import style
 
 LEVELS = tuple(QUANTILES.values())
 MAX_POINTS = 400  # the most points drawn for one curve
+RADIUS_90 = np.sqrt(-2 * np.log(0.1))  # of the circle with 90% of a bivariate standard normal
 _BINS = 128
 
 
@@ -61,6 +62,12 @@ def intervals(axes: Axes, y: np.ndarray, low: np.ndarray, high: np.ndarray, **op
     """A horizontal line at each y, all as one artist."""
     x = np.column_stack([low, high, np.full(len(y), np.nan)]).ravel()
     return axes.plot(x, np.repeat(y, 3), solid_capstyle="butt", **options)[0]
+
+
+def curves(axes: Axes, points: np.ndarray, **options: Any) -> Any:
+    """The curves ``points[curves, 2, G]``, all as one artist."""
+    separated = np.pad(points, [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)
+    return axes.plot(*np.hstack(list(separated)), **options)[0]
 
 
 def dots(axes: Axes, x: Any, y: Any, colour: str, **options: Any) -> Any:

@@ -22,15 +22,11 @@ from fastproto.models.learners.accuracy import accuracy_statistics
 from fastproto.models.learners.reward_statistics import reward_statistics
 from fastproto.models.statistic import Statistic
 from fastproto.report.figures import marks, style
-from fastproto.report.figures.canvas import (
-    Canvas,
-    Legend,
-    Target,
-    canvas_for,
-)
+from fastproto.report.figures.canvas import Canvas, Legend, Target, canvas_for
 from fastproto.report.figures.predictive import (
     NARROW_TICKS,
     CurveBands,
+    count_range,
     draw_bands,
     is_text,
     subjects_at_points,
@@ -194,7 +190,7 @@ def _by_subset(canvas: Canvas, trials: Trials, by: Columns) -> Figure:
         learning = [x.statistic.values for x in curves if x.is_learning_curve]
         most = some.n_subjects
         least = min((n for x in learning for n in subjects_at_points(x)), default=most)
-        size = (f"{least:,} to " if least < most else "") + f"{most:,}"
+        size = count_range(least, most)
         for curve in curves:
             statistic, values = curve.statistic, pd.DataFrame(curve.statistic.values)
             name = f"{subset_title(curve)} (n = {size})"

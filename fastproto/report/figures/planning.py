@@ -8,12 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from fastproto.report.figures import marks, style
-from fastproto.report.figures.canvas import (
-    SHARED_Y_GAP,
-    Target,
-    canvas_for,
-)
-from fastproto.report.figures.estimates import quantity_names, require_rounds
+from fastproto.report.figures.canvas import SHARED_Y_GAP, Target, canvas_for
+from fastproto.report.figures.estimates import quantity_names, require_rounds, scenarios_of
 from fastproto.report.figures.labels import text
 from fastproto.report.figures.selection import Names, with_count
 from fastproto.studies.design import Design
@@ -155,7 +151,7 @@ def plot_confusion(
     """
     canvas = canvas_for(ax, width)
     require_rounds(study, ModelRecovery, "recover_models")
-    names, scenarios = study.models, list(dict.fromkeys(study.summary()["scenario"]))
+    names, scenarios = study.models, scenarios_of(study)
     labels = [text(name) for name in names]
     left = canvas.margin_for(labels)
     side = min(1 + 0.45 * len(names), 5, canvas.width - left - 0.2)

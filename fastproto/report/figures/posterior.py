@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fastproto.checks.crosscheck import Crosscheck
+from fastproto.checks.crosscheck import Crosscheck, larger_z
 from fastproto.checks.draws import prior_draws
 from fastproto.errors import InputError
 from fastproto.inference.result import Fit
@@ -20,18 +20,14 @@ from fastproto.report.figures.canvas import (
     Target,
     canvas_for,
 )
-from fastproto.report.figures.labels import (
-    LINE_HEIGHT,
-    height_of,
-    text,
-    wrapped,
-)
+from fastproto.report.figures.labels import LINE_HEIGHT, height_of, text, wrapped
 from fastproto.report.figures.selection import (
     Names,
     at_most,
     every_subject,
     one_posterior,
     require_result,
+    subject_axis_label,
     with_count,
 )
 
@@ -87,10 +83,9 @@ def plot_posterior(
             each = fit.draws[name]
             chosen = np.median(each, axis=1).argsort()[marks.spaced(len(each), _MAX_CURVES)]
             curves = np.array([np.array(marks.density(each[i], log=log), float) for i in chosen])
-            apart = np.pad(curves, [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)
             some = f"{len(chosen)} of " if len(chosen) < len(each) else ""
-            (legend[f"posteriors of {some}{len(each):,} subjects"],) = axes.plot(
-                *np.hstack(list(apart)), color=style.colour(0), linewidth=0.7, alpha=0.6, zorder=0.5
+            legend[f"posteriors of {some}{len(each):,} subjects"] = marks.curves(
+                axes, curves, color=style.colour(0), linewidth=0.7, alpha=0.6, zorder=0.5
             )
         else:
             legend["posterior"] = marks.filled_density(axes, x, style.colour(0), log=log)
@@ -104,9 +99,8 @@ def plot_posterior(
 
 
 def _density_panels(canvas: Canvas, count: int, **options: Any) -> list[Axes]:
-    columns = (
-        4 if canvas.width >= PAGE_WIDTH else 2
-    )  # narrower panels would cut an effect's name short
+    # Narrower panels would truncate an effect's name.
+    columns = 4 if canvas.width >= PAGE_WIDTH else 2
     return canvas.panels(count, columns=columns, height=1.3, gap=SHARED_Y_GAP, **options)
 
 
@@ -197,7 +191,7 @@ def plot_subjects(
         if f"log_{name}" in fit.draws:
             axes.set_xscale("log")
         canvas.name_rows(axes, labels, shown=named)
-        canvas.label(axes, name, "subject" if named else f"{len(rows):,} subjects, sorted")
+        canvas.label(axes, name, subject_axis_label(len(rows), named))
     return canvas.finish(legend, with_count("", draws, every, "parameters"))
 
 
@@ -306,9 +300,7 @@ def plot_crosscheck(
         raise InputError("Only the likelihoods were compared, so there are no posteriors to draw.")
     table = check.summary()
     if subject is None and check.fit.population is None and len(table):
-        subject = table["subject"][
-            table[["z", "z_spread"]].abs().fillna(np.inf).max(axis=1).idxmax()
-        ]
+        subject = table["subject"][larger_z(table).fillna(np.inf).idxmax()]
     title, ours = one_posterior(check.fit, subject, parameters)
     shown = at_most(_most_densities(canvas) - 4, ours, parameters)
     _, theirs = one_posterior(check.stan_fit, subject, shown)

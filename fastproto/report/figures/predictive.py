@@ -12,23 +12,11 @@ from matplotlib.figure import Figure
 from fastproto.checks.predictive import Predictive
 from fastproto.checks.predictive.curves import Bands, Curve
 from fastproto.checks.predictive.prior import MODEL
-from fastproto.checks.wording import count
 from fastproto.errors import InputError
 from fastproto.report.figures import marks, style
-from fastproto.report.figures.canvas import (
-    SHARED_Y_GAP,
-    Canvas,
-    Legend,
-    Target,
-    canvas_for,
-)
+from fastproto.report.figures.canvas import SHARED_Y_GAP, Canvas, Legend, Target, canvas_for
 from fastproto.report.figures.layout import even_columns
-from fastproto.report.figures.selection import (
-    Names,
-    require_names,
-    require_result,
-    with_count,
-)
+from fastproto.report.figures.selection import Names, require_names, require_result, with_count
 
 NARROW_TICKS = 16  # the most tick labels under a panel; more need a whole row
 _MAX_PANELS = {"prior": 30, "posterior": sys.maxsize}  # unless the statistics are named
@@ -116,8 +104,13 @@ def _means_of(curves: list[Curve]) -> str:
         if curve.is_learning_curve:
             at_points += subjects_at_points(np.array([x.quantiles[2] for x in curve.subjects]))
     least, most = min([*sizes.values(), *at_points], default=0), max(sizes.values(), default=0)
-    whom = (f"{least:,} to " if least < most else "") + count(most, "subject")
+    whom = count_range(least, most) + (" subject" if most == 1 else " subjects")
     return f"Means of {whom} each" if len(sizes) > 1 else f"Mean of {whom}"
+
+
+def count_range(least: int, most: int) -> str:
+    """Such as "3 to 12", or "12" if the two are equal."""
+    return f"{least:,} to {most:,}" if least < most else f"{most:,}"
 
 
 def subjects_at_points(values: np.ndarray) -> list[int]:

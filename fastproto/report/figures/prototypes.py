@@ -18,21 +18,13 @@ from fastproto.errors import InputError, require_count
 from fastproto.inference.result import Fit
 from fastproto.models.parameters import Values
 from fastproto.report.figures import marks, style
-from fastproto.report.figures.canvas import (
-    Canvas,
-    Legend,
-    Target,
-    canvas_for,
-)
-from fastproto.report.figures.selection import (
-    require_names,
-    with_count,
-)
+from fastproto.report.figures.canvas import Canvas, Legend, Target, canvas_for
+from fastproto.report.figures.selection import require_names, with_count
 
 _DRAWS = 64
 _MAX_CATEGORIES = len(style.OKABE_ITO)
 _ELLIPSES = (0.1, 0.4, 1.0)  # the fractions of the series at which beliefs are drawn
-_RADIUS, _HALF_WIDTH = 2.146, 1.645  # the radii of 90% regions in two dimensions and in one, in SDs
+_HALF_WIDTH = 1.645  # of a 90% interval, in SDs
 
 
 def plot_prototypes(
@@ -132,7 +124,9 @@ def _draw(
             )
             props: dict[str, Any] = {"marker": style.marker(c), "markevery": [-1], "markersize": 5}
             (legend[prefix + category],) = axes.plot(rows + 1, m, color=colour, lw=1.1, **props)
-        extent += [mean[:, -1] + sign * _RADIUS * np.sqrt(variance[:, -1]) for sign in (-1, 1)]
+        extent += [
+            mean[:, -1] + sign * marks.RADIUS_90 * np.sqrt(variance[:, -1]) for sign in (-1, 1)
+        ]
         if len(features) == 2:
             covariance = found.get(f"cov_{category}", np.zeros(len(rows)))
             members = trials.column("feedback")[every] == layout.categories.index(category)
@@ -199,7 +193,7 @@ def _path(
     for i in _ellipse_places(mean.shape[1]):
         sd = np.sqrt(variance[:, i])
         lag = np.arccos(np.clip(covariance[i] / max(sd.prod(), 1e-300), -1, 1))
-        outline = mean[:, i, None] + _RADIUS * sd[:, None] * np.cos([turn, turn - lag])
+        outline = mean[:, i, None] + marks.RADIUS_90 * sd[:, None] * np.cos([turn, turn - lag])
         last = i == mean.shape[1] - 1
         axes.plot(*outline, color=colour, linewidth=1.4 if last else 0.8, ls="-" if last else ":")
     axes.plot(*mean[:, -1], marker=style.marker(c), color=colour, mec=style.foreground(), zorder=3)

@@ -9,23 +9,15 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from fastproto.checks.predictive.subsets import Columns
-from fastproto.checks.scores.comparison import METHODS, Comparison
+from fastproto.checks.scores.comparison import METHODS, Comparison, difference_error
 from fastproto.checks.scores.rivals import Rivals
 from fastproto.checks.scores.selection import Selection
 from fastproto.errors import InputError
 from fastproto.report.figures import marks, style
-from fastproto.report.figures.canvas import (
-    SHARED_Y_GAP,
-    Canvas,
-    Legend,
-    Target,
-    canvas_for,
-)
+from fastproto.report.figures.canvas import SHARED_Y_GAP, Canvas, Legend, Target, canvas_for
 from fastproto.report.figures.labels import LINE_HEIGHT, text
 from fastproto.report.figures.predictive import mark_test, subset_panels, subset_title
-from fastproto.report.figures.selection import (
-    require_result,
-)
+from fastproto.report.figures.selection import require_result, subject_axis_label
 
 
 def plot_comparison(
@@ -115,55 +107,48 @@ def plot_learning_curves(
     return canvas.finish(legend)
 
 
-def _selection(canvas: Canvas, chosen: Selection) -> Figure:
+def _selection(canvas: Canvas, selection: Selection) -> Figure:
     """The frequencies of each group, or of everyone, and below them the subjects' own models."""
-    names, people = list(chosen.fits), chosen.labels.drop_duplicates("subject")
+    names, people = list(selection.fits), selection.labels.drop_duplicates("subject")
     colours, subjects = style.distinct_colours(len(names)), people["subject"].to_numpy()
-    row_names = [text(name, 12) for name in chosen.blocks] or [text(name) for name in names]
-    table, last = chosen.overall(), max(len(chosen.groups), 1)
+    row_names = [text(name, 12) for name in selection.blocks] or [text(name) for name in names]
+    table, last = selection.overall(), max(len(selection.groups), 1)
     *grid, each = canvas.panels(
         last + 1,
         height=max(0.15 * len(names), 1.2),
         left=canvas.margin_for(row_names),
-        wide=[last] if chosen.groups else [0, 1],
+        wide=[last] if selection.groups else [0, 1],
         gap=SHARED_Y_GAP,
     )
-    draw = _frequencies_by_block if chosen.blocks else _frequencies
-    for axes, name in zip(grid, chosen.groups or [""], strict=True):
-        own = table[table["group"] == name] if chosen.groups else table
-        draw(
-            canvas,
-            chosen,
-            axes,
-            own,
-            colours,
-            f"group {name}" if chosen.groups else "the population",
-        )
-        if chosen.groups:  # on one scale, which the first panel of each row shows
-            (axes.set_ylim if chosen.blocks else axes.set_xlim)(0, 1)
+    draw = _frequencies_by_block if selection.blocks else _frequencies
+    for axes, name in zip(grid, selection.groups or [""], strict=True):
+        own = table[table["group"] == name] if selection.groups else table
+        heading = f"group {name}" if selection.groups else "the population"
+        draw(canvas, selection, axes, own, colours, heading)
+        if selection.groups:  # on one scale, which the first panel of each row shows
+            (axes.set_ylim if selection.blocks else axes.set_xlim)(0, 1)
             axes.tick_params(labelleft=canvas.starts_row(axes))
-    group = people["group"].cat.codes.to_numpy() if chosen.groups else np.zeros(len(people), int)
-    order = (_best_model_by_block if chosen.blocks else _stacked_probabilities)(
-        canvas, chosen, each, group, colours
-    )
+    group = people["group"].cat.codes.to_numpy() if selection.groups else np.zeros(len(people), int)
+    draw_subjects = _best_model_by_block if selection.blocks else _stacked_probabilities
+    order = draw_subjects(canvas, selection, each, group, colours)
     named = len(subjects) * LINE_HEIGHT < canvas.size(each)[0]
     canvas.name_columns(each, subjects[order] if named else [])
     for edge in np.bincount(group).cumsum()[:-1] - 0.5:
         each.axvline(edge, color=style.foreground(), linewidth=1)
     each.set_xlim(-0.5, len(subjects) - 0.5)
-    x_label = "subject" if named else f"{len(subjects):,} subjects, sorted"
-    each.set_xlabel(f"{x_label}, by group" if chosen.groups else x_label)
+    x_label = subject_axis_label(len(subjects), named)
+    each.set_xlabel(f"{x_label}, by group" if selection.groups else x_label)
     legend = {name: Patch(color=x) for name, x in zip(names, colours, strict=True)}
     title = ""
-    if chosen.groups and not chosen.blocks:
-        factor = chosen.group_differences()["bayes_factor"].item()
+    if selection.groups and not selection.blocks:
+        factor = selection.group_differences()["bayes_factor"].item()
         title = f"Bayes factor that the groups differ: {factor:.3g}"
-    return canvas.finish(legend if chosen.blocks else {}, title)  # bars are labelled
+    return canvas.finish(legend if selection.blocks else {}, title)  # bars are labelled
 
 
 def _frequencies(
     canvas: Canvas,
-    chosen: Selection,
+    selection: Selection,
     axes: Axes,
     table: pd.DataFrame,
     colours: list[Any],
@@ -174,33 +159,33 @@ def _frequencies(
     marks.intervals(
         axes, rows, table["frequency_q5"], table["frequency_q95"], color=style.foreground(), lw=1
     )
-    canvas.name_rows(axes, [text(name) for name in chosen.fits])
+    canvas.name_rows(axes, [text(name) for name in selection.fits])
     canvas.label(axes, "frequency, with 90% interval", "model", title)
 
 
 def _frequencies_by_block(
     canvas: Canvas,
-    chosen: Selection,
+    selection: Selection,
     axes: Axes,
     table: pd.DataFrame,
     colours: list[Any],
     title: str,
 ) -> None:
-    for m, (name, colour) in enumerate(zip(chosen.fits, colours, strict=True)):
-        own = table[table["model"] == name].set_index("block").reindex(chosen.blocks)
+    for m, (name, colour) in enumerate(zip(selection.fits, colours, strict=True)):
+        own = table[table["model"] == name].set_index("block").reindex(selection.blocks)
         shares, low, high = own[["frequency", "frequency_q5", "frequency_q95"]].to_numpy().T
         axes.fill_between(range(len(own)), low, high, color=colour, alpha=0.15, linewidth=0)
         axes.plot(shares, color=colour, marker=style.marker(m), markersize=3.5, linewidth=1.2)
-    canvas.name_columns(axes, chosen.blocks)
+    canvas.name_columns(axes, selection.blocks)
     axes.set_ylim(bottom=0)
     canvas.label(axes, "block", "frequency", f"{title}, with 90% intervals")
 
 
 def _stacked_probabilities(
-    canvas: Canvas, chosen: Selection, each: Axes, group: np.ndarray, colours: list[Any]
+    canvas: Canvas, selection: Selection, each: Axes, group: np.ndarray, colours: list[Any]
 ) -> np.ndarray:
     """A stack of probabilities for each subject, by ``group[subjects]``. Returns their order."""
-    p = chosen.probability
+    p = selection.probability
     order = np.lexsort([-p.max(axis=1), p.argmax(axis=1), group])
     tops, edges = np.pad(p[order].cumsum(axis=1), [(0, 0), (1, 0)]).T, np.arange(len(p) + 1) - 0.5
     for low, high, colour in zip(tops, tops[1:], colours, strict=False):
@@ -211,19 +196,19 @@ def _stacked_probabilities(
 
 
 def _best_model_by_block(
-    canvas: Canvas, chosen: Selection, each: Axes, group: np.ndarray, colours: list[Any]
+    canvas: Canvas, selection: Selection, each: Axes, group: np.ndarray, colours: list[Any]
 ) -> np.ndarray:
     """A cell for each subject and block, by ``group[subjects]``. Returns the subjects' order."""
-    blocks, p = chosen.blocks, chosen.probability
-    subject, block = chosen.labels["subject"].factorize()[0], chosen.labels["block"].cat.codes
+    blocks, p = selection.blocks, selection.probability
+    subject, block = selection.labels["subject"].factorize()[0], selection.labels["block"].cat.codes
     model = np.full((len(blocks), subject.max() + 1), len(colours))
     model[block, subject] = p.argmax(axis=1)
-    chance = np.zeros(model.shape)
-    chance[block, subject] = p.max(axis=1)
+    probability = np.zeros(model.shape)
+    probability[block, subject] = p.max(axis=1)
     order = np.lexsort([*model, group])  # by group, and then from the last block backwards
     edges = np.arange(model.shape[1] + 1) - 0.5
     for row, m in np.ndindex(len(blocks), len(colours)):
-        if (heights := np.where(model[row] == m, chance[row], 0)[order]).any():
+        if (heights := np.where(model[row] == m, probability[row], 0)[order]).any():
             props: dict[str, Any] = {"fill": True, "color": colours[m], "linewidth": 0}
             each.stairs(row + 0.45 - 0.9 * heights, edges, baseline=row + 0.45, **props)
     each.set_ylim(len(blocks) - 0.5, -0.5)
@@ -239,17 +224,16 @@ def _scores(canvas: Canvas, comparison: Comparison) -> Figure:
     rivals = list(overall["model"][1:]) if len(subjects) > 1 else []
     models, labels = ([text(name) for name in x] for x in (overall["model"], subjects))
     named = canvas.can_name(len(subjects), len(rivals) + 1)
-    tall = 0.3 + 0.13 * len(subjects) if named else 3.0
+    height = 0.3 + 0.13 * len(subjects) if named else 3.0
     first, *grid = canvas.panels(
         1 + len(rivals),
         columns=4,
-        height=[0.2 * len(models) + 0.2, *[tall] * len(rivals)],
+        height=[0.2 * len(models) + 0.2, *[height] * len(rivals)],
         wide=[0],
         left=canvas.margin_for(models + (labels if named and rivals else [])),
         gap=SHARED_Y_GAP,
     )
-    error = np.fmax(overall["se_diff"], overall["se_diff_subjects"])
-    legend = _differences(first, overall["elpd_diff"].to_numpy(), error.to_numpy())
+    legend = _differences(first, overall["elpd_diff"].to_numpy(), difference_error(overall))
     canvas.name_rows(first, models)
     canvas.label(first, f"{METHODS[comparison.method]} score − best", "model", "all trials")
     for axes, rival in zip(grid, rivals, strict=True):
@@ -257,7 +241,7 @@ def _scores(canvas: Canvas, comparison: Comparison) -> Figure:
         rows = rows if named else rows.sort_values("elpd_diff")
         _differences(axes, rows["elpd_diff"].to_numpy(), rows["se_diff"].to_numpy())
         canvas.name_rows(axes, labels, shown=named)
-        y_label = "subject" if named else f"{len(subjects):,} subjects, sorted"
+        y_label = subject_axis_label(len(subjects), named)
         canvas.label(axes, f"{rival} − {comparison.best}", y_label)
     return canvas.finish(legend)
 

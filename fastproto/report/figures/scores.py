@@ -13,15 +13,8 @@ from fastproto.checks.scores.pit import LOOPIT
 from fastproto.errors import InputError
 from fastproto.inference.convergence import MAX_PARETO_K
 from fastproto.report.figures import marks, style
-from fastproto.report.figures.canvas import (
-    Canvas,
-    Legend,
-    Target,
-    canvas_for,
-)
-from fastproto.report.figures.selection import (
-    require_result,
-)
+from fastproto.report.figures.canvas import Canvas, Legend, Target, canvas_for
+from fastproto.report.figures.selection import require_result
 
 _MAX_DOTS = 1500
 

@@ -48,6 +48,11 @@ def with_count(title: str, shown: Collection[object], every: Collection[object],
     return ", ".join(filter(None, [title, some]))
 
 
+def subject_axis_label(subjects: int, are_named: bool) -> str:
+    """The label of an axis of subjects, who are sorted if there is no room to name them."""
+    return "subject" if are_named else f"{subjects:,} subjects, sorted"
+
+
 def every_subject(fit: Fit, parameters: Names) -> Values:
     """The draws [J, S] of each selected parameter."""
     require_fit(fit)

@@ -7,20 +7,9 @@ from matplotlib.figure import Figure
 
 from fastproto.checks.sensitivity import THRESHOLD, Sensitivity
 from fastproto.report.figures import marks, style
-from fastproto.report.figures.canvas import (
-    SHARED_Y_GAP,
-    Legend,
-    Target,
-    canvas_for,
-)
-from fastproto.report.figures.labels import (
-    height_of,
-    wrapped,
-)
-from fastproto.report.figures.selection import (
-    require_parameters,
-    require_result,
-)
+from fastproto.report.figures.canvas import SHARED_Y_GAP, Legend, Target, canvas_for
+from fastproto.report.figures.labels import height_of, wrapped
+from fastproto.report.figures.selection import require_parameters, require_result
 
 _MAX_DOTS = 150  # for each parameter
 _ROW = 0.27  # inches, at least

@@ -13,11 +13,7 @@ from fastproto.models.learners.combination import STRATEGY, Combination
 from fastproto.models.model import Model
 from fastproto.models.parameters import Values
 from fastproto.report.figures import marks, style
-from fastproto.report.figures.canvas import (
-    SHARED_Y_GAP,
-    Target,
-    canvas_for,
-)
+from fastproto.report.figures.canvas import SHARED_Y_GAP, Target, canvas_for
 from fastproto.report.figures.labels import text
 
 _DRAWS = 64

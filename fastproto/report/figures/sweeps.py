@@ -28,12 +28,13 @@ from fastproto.report.figures.estimates import (
     on_natural_scale,
     quantity_names,
     require_rounds,
+    scenarios_of,
     use_natural_axis,
 )
 from fastproto.report.figures.labels import text, width_of
 from fastproto.report.figures.layout import even_columns
 from fastproto.report.figures.selection import Names, at_most, choose, with_count
-from fastproto.studies.estimates import INTERVAL, STATISTICS
+from fastproto.studies.estimates import INTERVAL, STATISTICS, vector_prefixes
 from fastproto.studies.recovery import Recovery
 
 _MAX_MAPS = 36  # panels, unless the parameters are named
@@ -130,7 +131,7 @@ def _map_axes(study: Recovery, x: str | None, y: str | None) -> list[str]:
         """Whether this is neither another spelling of a name that is taken, nor a part of one."""
         return not any(name in (z, f"log_{z}") or z == f"log_{name}" for z in taken)
 
-    vectors = tuple(f"{z}_" for z in study.grid if study.grid[z].dtype.kind != "f")
+    vectors = vector_prefixes(study.grid)
     drawn = [z for z in study.main_parameters if is_new(z, [*study.grid])]
     offered = [*study.swept, *(z for z in drawn if not z.startswith(vectors))] or [*study.grid]
     spare = (name for name in offered if is_new(name, [x, y]))
@@ -153,7 +154,7 @@ def _map_panels(
         }
         grid = canvas.panels(len(names), height=0.4 if flat else 1.8, **options)
         return [(x, 0, name, True) for x, name in zip(grid, names, strict=True)]
-    conditions, scenarios = len(study.cells), len({cell.labels["scenario"] for cell in study.cells})
+    conditions, scenarios = len(study.cells), len(scenarios_of(study))
     run = conditions // scenarios if conditions > scenarios else conditions
     columns = min(run, max(int((canvas.width - COLOUR_BAR) / 1.3), 1))
     columns = even_columns(run, columns)
@@ -302,7 +303,7 @@ def plot_tradeoffs(
 
 def _condition_styles(study: Recovery) -> list[dict[str, Any]]:
     """A colour for each length or else scenario, and dashes and a marker for each scenario."""
-    scenarios = list(dict.fromkeys(cell.labels["scenario"] for cell in study.cells))
+    scenarios = scenarios_of(study)
     lengths = len(study.cells) // len(scenarios)
     return [
         {

@@ -7,7 +7,7 @@ from fastproto.checks.predictive.subsets import Columns
 from fastproto.checks.reliability import Reliability
 from fastproto.checks.wording import count
 from fastproto.data.cells import listing
-from fastproto.data.trials import CAUTION, Trials
+from fastproto.data.trials import Trials
 from fastproto.inference.group_table import has_intervals
 from fastproto.inference.result import Fit
 from fastproto.models.effects.conditioned import condition_columns
@@ -15,11 +15,7 @@ from fastproto.report.figures.chains import has_chains, plot_ranks, plot_traces
 from fastproto.report.figures.correlations import plot_correlations
 from fastproto.report.figures.effects import plot_effects
 from fastproto.report.figures.means import plot_trials
-from fastproto.report.figures.posterior import (
-    plot_pairs,
-    plot_posterior,
-    plot_subjects,
-)
+from fastproto.report.figures.posterior import plot_pairs, plot_posterior, plot_subjects
 from fastproto.report.figures.prototypes import plot_prototypes
 from fastproto.report.figures.strategies import plot_strategies, strategy_labels
 from fastproto.report.methods import fit_methods, group_methods
@@ -35,8 +31,7 @@ _MOMENTS = ["mean", "sd", "mcse"]
 def trials_section(trials: Trials, by: Columns | None) -> Section:
     simulated = trials.truth is not None
     section = Section("Simulated trials" if simulated else "Trials")
-    notes = [note for note in trials.notes if not note.startswith(CAUTION)]
-    noted = f" The reader noted: {'; '.join(notes)}." if notes else ""
+    noted = f" The reader noted: {'; '.join(trials.remarks)}." if trials.remarks else ""
     section.add_finding("note", f"There are {_size(trials)}.{noted}")
     _add_cautions(section, trials)
     if by is not None:
@@ -52,10 +47,8 @@ def trials_section(trials: Trials, by: Columns | None) -> Section:
 
 
 def _add_cautions(section: Section, trials: Trials) -> None:
-    for note in trials.notes:
-        if note.startswith(CAUTION):
-            text = note.removeprefix(CAUTION)
-            section.add_finding("caution", text[:1].upper() + text[1:], topic=DATA)
+    for text in trials.cautions:
+        section.add_finding("caution", text[:1].upper() + text[1:], topic=DATA)
 
 
 def fit_sections(fit: Fit, name: str) -> list[Section]:

@@ -74,7 +74,7 @@ class Condition(ABC):
     def layout(self) -> Layout:
         return self.model.task_layout(self.task)
 
-    def whose(self, rounds: np.ndarray, subjects: int) -> np.ndarray:
+    def source_subjects(self, rounds: np.ndarray, subjects: int) -> np.ndarray:
         """Which of the real subjects gives each replication its posterior or its sequence."""
         return subject_of(rounds, subjects)
 
@@ -82,12 +82,12 @@ class Condition(ABC):
         """``values[rounds]`` of one agent per replication: those `given`, and the rest drawn."""
         streams = self.streams(rounds)
         if self.fitted is not None:
-            theta = self.fitted.draw(self.whose(rounds, len(self.fitted.theta)), streams)
+            theta = self.fitted.draw(self.source_subjects(rounds, len(self.fitted.theta)), streams)
             given = self.model.space(self.layout).constrain(theta) | given
         return draw_values(self.model, self.task, streams, given)
 
     def simulate(self, rounds: np.ndarray, values: Values) -> Trials:
-        task = self.task.for_agents(self.whose(rounds, self.task.n_sequences))
+        task = self.task.for_agents(self.source_subjects(rounds, self.task.n_sequences))
         return simulate_agents(self.model, task, values, self.streams(rounds))
 
     def fit(self, model: Model, trials: Trials, rounds: np.ndarray) -> Posterior:
@@ -103,9 +103,12 @@ class Condition(ABC):
 
     def run(self, rounds: np.ndarray) -> ReplicationColumns:
         """A row for every replication. One that raises keeps its true values and the message."""
-        return join([self._isolate(rounds[part]) for part in slices(len(rounds), self.batch)])
+        return join(
+            [self._run_isolating_errors(rounds[part]) for part in slices(len(rounds), self.batch)]
+        )
 
-    def _isolate(self, rounds: np.ndarray) -> ReplicationColumns:
+    def _run_isolating_errors(self, rounds: np.ndarray) -> ReplicationColumns:
+        """Run a batch. If it raises, bisect it until each error has its own replication."""
         try:
             return self.measure(rounds) | {"error": np.full(len(rounds), None)}
         except Exception as error:
@@ -115,7 +118,7 @@ class Condition(ABC):
                 empty = {name: np.full(1, np.nan) for name in self.measures()}
                 message = np.array([f"{type(error).__name__}: {error}"[:500]], object)
                 return true_columns(self.truths(rounds)) | empty | {"error": message}
-        return join([self._isolate(half) for half in np.array_split(rounds, 2)])
+        return join([self._run_isolating_errors(half) for half in np.array_split(rounds, 2)])
 
     def _is_mistaken_option(self, error: Exception) -> bool:
         """Whether the first replications all raise the same error, whatever their data."""

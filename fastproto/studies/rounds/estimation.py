@@ -66,11 +66,11 @@ class Estimation(Condition):
         ranks = [f"rank_{name}" for name in (*self.prior_sd, LOG_LIKELIHOOD) if self.ranked]
         return [*estimates, *ranks, "ess", "converged"]
 
-    def whose(self, rounds: np.ndarray, subjects: int) -> np.ndarray:
+    def source_subjects(self, rounds: np.ndarray, subjects: int) -> np.ndarray:
         """Each point of a grid goes through all the subjects, from a start of its own."""
         points = 1 if self.grid is None else self.grid.size
         repeat, point = np.divmod(rounds, points)
-        return super().whose(repeat + point * max(subjects // points, 1), subjects)
+        return super().source_subjects(repeat + point * max(subjects // points, 1), subjects)
 
     def truths(self, rounds: np.ndarray) -> Values:
         return self.model.report(self.layout, self._values(rounds))

@@ -80,7 +80,7 @@ class FittedSubjects:
 
     def draw(self, subjects: np.ndarray, streams: Streams) -> np.ndarray:
         """theta[rounds, d], for each round's subject and stream."""
-        return self.theta[subjects, any_draw(streams, self.theta.shape[1])]
+        return self.theta[subjects, random_draw_index(streams, self.theta.shape[1])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,13 +102,15 @@ class Cohort:
         by_subject = trials.table.groupby(trials.owner)
         return cls(design, by_subject.first().loc[:, (by_subject.nunique() <= 1).all()])
 
-    def turns(self, subjects: int) -> np.ndarray:
+    def source_subjects(self, subjects: int) -> np.ndarray:
         """The real subject whose covariates each new one has. Groups keep their shares."""
         order = np.lexsort(self.design.T)
         return order[(2 * np.arange(subjects) + 1) * len(order) // (2 * subjects)]
 
     def covariates_of(self, subjects: int) -> dict[str, Any]:
-        return {name: x.array.take(self.turns(subjects)) for name, x in self.columns.items()}
+        return {
+            name: x.array.take(self.source_subjects(subjects)) for name, x in self.columns.items()
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,8 +137,10 @@ class FittedPopulation:
         self, population: Hyperparameters, cohort: Cohort | None, stream: Streams
     ) -> np.ndarray:
         """hyper[h] for a population whose covariates may be coded on another scale."""
-        (s,), size = any_draw(stream, len(self.covariance)), len(population.design)
-        design = np.ones((size, 1)) if cohort is None else cohort.design[cohort.turns(size)]
+        (s,), size = random_draw_index(stream, len(self.covariance)), len(population.design)
+        design = (
+            np.ones((size, 1)) if cohort is None else cohort.design[cohort.source_subjects(size)]
+        )
         means = design @ self.coefficients[s]
         return population.join(np.linalg.lstsq(population.design, means)[0], self.covariance[s])
 
@@ -159,6 +163,6 @@ def _thinned(draws: np.ndarray, axis: int) -> np.ndarray:
     return draws.take(evenly_spaced(draws.shape[axis], _DRAWS), axis=axis)
 
 
-def any_draw(streams: Streams, draws: int) -> np.ndarray:
+def random_draw_index(streams: Streams, draws: int) -> np.ndarray:
     """The index of one of so many posterior draws, for each stream."""
     return (streams.fork("posterior").uniform(1)[:, 0] * draws).astype(int)

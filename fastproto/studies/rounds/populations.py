@@ -106,7 +106,7 @@ class PopulationEstimation(Estimation):
         stream, (_, values), size = self.streams(rounds), self._draw(rounds), self.subjects
         numbers = subject_of(rounds * size + np.arange(size), self.task.n_sequences)
         if self.cohort:
-            numbers = self.cohort.turns(size)
+            numbers = self.cohort.source_subjects(size)
         agents = simulate_agents(
             self.model, self.task.for_agents(numbers), values, stream.split(size)
         )

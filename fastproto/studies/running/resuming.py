@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from fastproto.errors import InputError
+from fastproto.models.learners.runner import is_built_in
 from fastproto.models.model import Model
-from fastproto.models.registry import is_built_in
 from fastproto.studies.rounds import Condition
 from fastproto.studies.running.chunks import Finished
 from fastproto.studies.running.folder import Folder
@@ -43,7 +43,8 @@ def resume(
     seed = stored["seed"] if keep_seed else wanted["seed"]
     folder.require_same(stored | {"settings": settings}, wanted | {"seed": seed})
     folder.read_into(table)
-    if _has_users_code(models) and _probes(stored) != _probes(wanted):  # as in formats 1 and 2
+    if not all(map(is_built_in, models)) and _probes(stored) != _probes(wanted):
+        # Formats 1 and 2 stored too few probes to show every change in a user's model.
         seeded = (replace(condition, seed=seed) for condition in conditions)
         if not all(
             reproduces_stored_results(condition, i, table) for i, condition in enumerate(seeded)
@@ -59,13 +60,6 @@ def resume(
     if updated != stored:
         folder.write_manifest(updated)
     return record
-
-
-def _has_users_code(models: Sequence[Model]) -> bool:
-    return any(
-        not is_built_in(type(model)) or _has_users_code(list(model.inner_models.values()))
-        for model in models
-    )
 
 
 def _probes(record: dict[str, Any]) -> dict[str, set[str]]:

@@ -107,23 +107,22 @@ def run_locally(backlog: Backlog, workers: int) -> Results:
             yield run_chunk(backlog.take(workers))
             is_long = backlog.seconds_left > _START_SECONDS
             if workers > 1 and is_long and time.perf_counter() > began + _WARM_UP_SECONDS:
-                yield from _run_with_helpers(backlog, workers)
+                yield from _run_with_pool(backlog, workers)
 
 
-def _run_with_helpers(backlog: Backlog, workers: int) -> Results:
+def _run_with_pool(backlog: Backlog, workers: int) -> Results:
     import loky
 
     # With many workers this process only hands out work, which its own chunks would delay.
-    takes_part = workers <= _FEW_WORKERS
-    helpers = min(workers - takes_part, backlog.left)
+    runs_chunks_too = workers <= _FEW_WORKERS
+    pool_size = min(workers - runs_chunks_too, backlog.left)
     pool = loky.ProcessPoolExecutor(
-        helpers, env=_ONE_THREAD, initializer=lifeline.attach, initargs=(os.getpid(),)
+        pool_size, env=_ONE_THREAD, initializer=lifeline.attach, initargs=(os.getpid(),)
     )
-    flight = _InFlight(_PickledFirst(pool))
+    in_flight = _InFlight(_PickledFirst(pool))
     try:
-        started = flight.executor.submit(
-            len, backlog.conditions
-        )  # unpickling triggers their imports
+        # Unpickling the conditions makes a worker import what it will need.
+        started = in_flight.executor.submit(len, backlog.conditions)
         while backlog.left and not started.done():
             yield run_chunk(backlog.take(workers))
         if backlog.left and started.exception():
@@ -133,14 +132,14 @@ def _run_with_helpers(backlog: Backlog, workers: int) -> Results:
                 RuntimeWarning,
                 stacklevel=1,
             )
-            helpers, takes_part = 0, True
-        while backlog.left or flight.futures:
-            queued = 2 if backlog.left > 3 * helpers else 1
-            flight.fill(backlog, queued * helpers, workers)
-            if takes_part and backlog.left and flight.finished.empty():
+            pool_size, runs_chunks_too = 0, True
+        while backlog.left or in_flight.futures:
+            queued = 2 if backlog.left > 3 * pool_size else 1
+            in_flight.fill(backlog, queued * pool_size, workers)
+            if runs_chunks_too and backlog.left and in_flight.finished.empty():
                 yield run_chunk(backlog.take(workers))
             else:
-                yield flight.next()
+                yield in_flight.next()
     finally:
         pool.shutdown(kill_workers=True)
 
@@ -148,15 +147,15 @@ def _run_with_helpers(backlog: Backlog, workers: int) -> Results:
 def run_on(executor: Executor, backlog: Backlog, workers: int | None) -> Results:
     """Keep two chunks in flight per worker. The executor is left open, with an empty queue."""
     shares_memory = isinstance(executor, ThreadPoolExecutor)
-    flight = _InFlight(executor if shares_memory else _PickledFirst(executor))
+    in_flight = _InFlight(executor if shares_memory else _PickledFirst(executor))
     most, allowed = 2 * (workers or _MOST_WORKERS), 4
     try:
-        while backlog.left or flight.futures:
-            flight.fill(backlog, min(allowed, most), workers or 2)
-            yield flight.next()
+        while backlog.left or in_flight.futures:
+            in_flight.fill(backlog, min(allowed, most), workers or 2)
+            yield in_flight.next()
             allowed += 2  # start slowly, until the first chunks have been timed
     finally:
-        for future in flight.futures:
+        for future in in_flight.futures:
             future.cancel()
 
 
