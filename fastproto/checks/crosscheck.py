@@ -324,7 +324,8 @@ def _likelihood_difference(result: Fit) -> float:
     streams = Streams.from_seed(result.seed, trials.n_subjects).fork("crosscheck")
     prior = model.space(trials.layout).draw(streams, _POINTS)
     theta = np.concatenate([prior, draws[:, :: draws.shape[1] // _POINTS]], axis=1)
-    ours, theirs = model.pointwise(trials, theta), stan_scoring.pointwise(model, trials, theta)
+    ours = model.pointwise(trials, theta)
+    theirs = stan_scoring.pointwise(model, trials, theta)
     return _largest_difference(ours, theirs)
 
 

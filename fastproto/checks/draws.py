@@ -75,7 +75,8 @@ def _latin_hypercube(space: Space) -> np.ndarray:
     A single lattice for all parameters could give a vector a set of correlated dimensions, which
     would make its prior density look uneven.
     """
-    theta, rng = np.empty((_PRIOR_DRAWS, space.dimension)), np.random.default_rng(0)
+    theta = np.empty((_PRIOR_DRAWS, space.dimension))
+    rng = np.random.default_rng(0)
     for p, at in space.free:
         uniforms = rng.permutation(lattice(_PRIOR_DRAWS, p.size).T)
         theta[:, at] = p.support.unconstrain(p.support.draw(p.prior, uniforms))

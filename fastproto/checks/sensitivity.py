@@ -149,7 +149,9 @@ def sensitivity(fit: Fit, *, workers: int | None = None) -> Sensitivity:
     found += thread_map(of_subject, subjects, workers=workers)
     prior, data = np.reshape([x for rows in found for x in rows], (-1, 2)).T
     table = parameter_rows(trials, list(shared), list(each))
-    table["prior"], table["likelihood"], table["flagged"] = prior, data, prior > THRESHOLD
+    table["prior"] = prior
+    table["likelihood"] = data
+    table["flagged"] = prior > THRESHOLD
     kind = np.where(data > THRESHOLD, CONFLICT, STRONG_PRIOR)
     table["diagnosis"] = np.where(table["flagged"], kind, FINE)
     table.loc[np.isnan(prior + data), "diagnosis"] = UNKNOWN

@@ -20,7 +20,9 @@ def demo(args: Namespace) -> bool:
 
 
 def _demonstrate(args: Namespace, out: Output) -> bool:
-    model, task, seed = fp.Prototype(), fp.Task.kruschke(), getattr(args, "seed", 1)
+    model = fp.Prototype()
+    task = fp.Task.kruschke()
+    seed = getattr(args, "seed", 1)
     options = {"seed": seed, **given(args, "workers")}
 
     print(f"1. What does the prior expect on {task}? (A first run compiles the kernels.)")

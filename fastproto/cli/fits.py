@@ -30,7 +30,8 @@ def fit(args: Namespace) -> bool:
         results: list[Any] = []
         trusted = result.converged
         try:
-            files[SUMMARY], files["convergence.csv"] = result.summary(), result.convergence()
+            files[SUMMARY] = result.summary()
+            files["convergence.csv"] = result.convergence()
             files["group.csv"] = group = result.group_summary(**given(args, "workers"))
             if len(group):
                 show(group, whole=True)

@@ -32,7 +32,9 @@ class Output:
     """
 
     def __init__(self, args: Namespace, folder: Path, *names: str) -> None:
-        self.args, self.folder, self.names = args, folder, {SUMMARY, REPORT, *names}
+        self.args = args
+        self.folder = folder
+        self.names = {SUMMARY, REPORT, *names}
 
     def require_free(self, *more: str) -> None:
         """Refuse to replace an input, a study or, without ``--overwrite``, any result."""

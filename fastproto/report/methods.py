@@ -150,7 +150,8 @@ def _covariates(structure: Structure) -> str:
 
 
 def _sampling(fit: Fit, unit: str) -> str:
-    used, draws = Counter(fit.posterior.diagnostics.sampler), fit.posterior.theta.shape[1]
+    used = Counter(fit.posterior.diagnostics.sampler)
+    draws = fit.posterior.theta.shape[1]
     methods = [
         _SAMPLERS[name] + (f" for {count(subjects, unit)}" if len(used) > 1 else "")
         for name, subjects in used.items()

@@ -160,7 +160,8 @@ def _phase_record(phase: Phase, layout: Layout) -> dict[str, str]:
         shown = (*rewards, "reverse_every", "scenario", "streak", "drift_sd", "feedback", "restart")
         found |= {x: getattr(phase, x) for x in shown}
     elif phase.stimuli:
-        raw, names = layout.unscale(np.array(phase.stimuli)), (*layout.categories, "transfer")
+        raw = layout.unscale(np.array(phase.stimuli))
+        names = (*layout.categories, "transfer")
         rows = zip(*layout.to_columns(raw[:_MAX_LENGTH]).values(), strict=True)
         listed = [
             f"({', '.join(x if isinstance(x, str) else f'{x:.6g}' for x in row)}) → {names[label]}"

@@ -36,7 +36,8 @@ def exit_probability(n: int, lower: np.ndarray, upper: np.ndarray) -> float:
     inside, first = np.ones(1), 0  # P(count, and no exit so far), for counts from `first` on
     for low, high in zip(lower, upper, strict=True):
         inside, first = convolve(inside, probabilities), first + steps[0]
-        inside, first = inside[max(low - first, 0) : high - first + 1], max(low, first)
+        inside = inside[max(low - first, 0) : high - first + 1]
+        first = max(low, first)
     return float(1 - inside.sum() / poisson.pmf(n, n))
 
 

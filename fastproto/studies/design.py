@@ -360,7 +360,8 @@ class Design(Estimates):
 
     def _describe_goal(self, designs: pd.DataFrame, effect: str) -> str:
         """Whether the power is reached, and whether Monte Carlo error could reverse that."""
-        goals, caveat = self._power_goal(effect), " but within Monte Carlo error of it"
+        goals = self._power_goal(effect)
+        caveat = " but within Monte Carlo error of it"
         wanted = f"{goals['power'][effect]:.0%}"
         if (best := self.smallest_meeting(goals)) is None:
             rows = _compare_with_goals(self._summary, goals)

@@ -87,7 +87,8 @@ class Estimates(Study):
         factors = {self.column_of(x): self._levels(x, bins) for x in names if x not in varied}
         parts = []
         for i, cell in enumerate(self.cells):
-            groups, keys = Groups.single(cell.counts["rounds"]), pd.DataFrame(index=[0])
+            groups = Groups.single(cell.counts["rounds"])
+            keys = pd.DataFrame(index=[0])
             if factors:
                 rounds = pd.DataFrame({name: x[i][cell.done] for name, x in factors.items()})
                 grouped = rounds.groupby(list(factors))
@@ -140,7 +141,7 @@ class Estimates(Study):
                 true, mean = (np.array([cell[f"{x}_{y}"] for y in pair]) for x in ("true", "mean"))
                 finite = np.isfinite(true).all(axis=0)
                 true, mean = true[:, finite], mean[:, finite]
-                together = Groups.single(finite.sum())
+                together = Groups.single(int(finite.sum()))
                 pairs = (mean - true, (true[0], mean[1]), true)
                 found = np.array([together.correlation(*x) for x in pairs])[..., 0]
                 rows.append([*cell.labels.values(), *pair, *found[:, 0], *found[:2, 1]])

@@ -94,7 +94,8 @@ def recover_models(
             "models must explain the same columns, or their evidence is not comparable; got "
             f"{'; '.join(f'{name}: {columns}' for name, columns in outcomes.items())}."
         )
-    tasks, draws = variants(task, "scenario", "scenarios", scenarios), require_draws(draws)
+    tasks = variants(task, "scenario", "scenarios", scenarios)
+    draws = require_draws(draws)
     conditions = [
         Classification(
             labels={"scenario": scenario_label(each), "generating": name},
@@ -238,7 +239,8 @@ class ModelRecovery(Study):
         totals = {}
         for cell in (cell for cell in self.cells if cell.labels["scenario"] == scenario):
             name, evidence = cell.labels["generating"], self._evidence(cell)
-            weight, right = self._weights(cell), _wins(evidence)[self.models.index(name)]
+            weight = self._weights(cell)
+            right = _wins(evidence)[self.models.index(name)]
             clear = softmax(evidence, axis=0).max(axis=0) >= _DECISIVE
             totals[name] = np.array([(weight * x).mean() for x in (1, right, clear, clear * right)])
         total, right, clear, clearly_right = np.sum(list(totals.values()), axis=0)

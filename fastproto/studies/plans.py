@@ -153,7 +153,8 @@ def _population_options(
         asked = structure if effect is None else replace(structure, covariates=(), targets={})
         pilot = pooled_like(source, asked, workers)
         if effect is None and pilot.covariates:
-            cohort, structure = Cohort.of(pilot.trials, pilot.covariates), pilot.structure
+            cohort = Cohort.of(pilot.trials, pilot.covariates)
+            structure = pilot.structure
         else:
             structure = replace(
                 pilot.structure, covariates=structure.covariates, targets=structure.targets

@@ -168,17 +168,16 @@ class Recovery(Estimates):
             & (table["coverage"] + 2 * errors["coverage_mcse"] >= _LEAST_COVERAGE)
         )
         undefined = table["rmse"].isna() & (table["failed"] < table["rounds"])
-        recovered, names = passes.astype("boolean").mask(undefined), table["parameter"]
+        recovered = passes.astype("boolean").mask(undefined)
+        names = table["parameter"]
         for plain in set(self.parameters) - set(self.main_parameters):
             recovered[names == plain] = recovered[names == f"log_{plain}"].array
         return recovered
 
     def findings(self) -> list[str]:
         table = self.summary()
-        sentences, from_fit = (
-            self._region_findings(),
-            self._record["settings"].get("fit") is not None,
-        )
+        sentences = self._region_findings()
+        from_fit = self._record["settings"].get("fit") is not None
         if self.swept:
             sentences.append(f"The next figures pool the grid's {len(self.grid):,} points.")
         for name, rows in table.groupby("parameter", sort=False):

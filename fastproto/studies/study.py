@@ -111,7 +111,9 @@ class Study(HtmlView, ABC):
     def verdict(self) -> str:
         """The findings in plain words, with the numbers of failed and unconverged fits."""
         counts = pd.DataFrame([cell.counts for cell in self.cells]).sum()
-        rounds, failed, unconverged = counts["rounds"], counts["failed"], counts["unconverged"]
+        rounds = counts["rounds"]
+        failed = counts["failed"]
+        unconverged = counts["unconverged"]
         sentences = self.findings() if rounds > failed else ["No replication could be fitted."]
         if rounds > failed and (fit := self._record["settings"].get("fit")) is not None:
             sentences.insert(0, self._truth_source(fit))
@@ -186,7 +188,8 @@ class Study(HtmlView, ABC):
         return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
 
     def _view(self) -> View:
-        title, table = f"{type(self).__name__} study, seed {self.seed}", self.summary()
+        title = f"{type(self).__name__} study, seed {self.seed}"
+        table = self.summary()
         errors = [name for name in table if name.endswith("_mcse")]
         return View(title, self.verdict(), table.drop(columns=errors), "summary()")
 

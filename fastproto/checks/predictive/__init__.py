@@ -236,7 +236,8 @@ def posterior_predictive(
         Bayesian workflow. Journal of the Royal Statistical Society A, 182, 389–402.
     """
     require_fit(fit)
-    theta, seed = thinned(fit, n, "n"), resolve_seed(fit.seed if seed is None else seed)
+    theta = thinned(fit, n, "n")
+    seed = resolve_seed(fit.seed if seed is None else seed)
     if trials is None:
         trials, converged = fit.trials, fit.converged
     else:

@@ -164,7 +164,8 @@ def bands(simulated: np.ndarray, observed: np.ndarray | None) -> Bands:
     last = np.maximum(np.sum(~np.isnan(ordered), axis=1) - 1, 0)
     places = np.outer(list(QUANTILES.values()), last)
     below = places.astype(int)
-    low, high = ordered[points, below], ordered[points, np.minimum(below + 1, last)]
+    low = ordered[points, below]
+    high = ordered[points, np.minimum(below + 1, last)]
     quantiles = low + (places - below) * (high - low)
     del ordered
     if observed is None or np.isnan(observed).all():

@@ -172,18 +172,23 @@ def prior_predictive(
     points = None if grid is None else Grid(grid)
     if replays and scenarios is not None:
         raise InputError("scenarios= needs a task, because trials keep their recorded feedback.")
-    named, each_scenario = _labelled(model), require_distinct("scenarios", scenarios, None)
+    named = _labelled(model)
+    each_scenario = require_distinct("scenarios", scenarios, None)
     size = len(named) * len(each_scenario) * (points.size if points else 1)
     require_count("The number of models × scenarios × grid points", size, most=limits.CASES)
 
     models, tasks, cases = {}, {}, []
     for label, each in named.items():  # validate everything before simulating anything
         if isinstance(task, Trials):
-            each, layout, variants = each.resolve(task), task.layout, list[Task | Trials]([task])
+            each = each.resolve(task)
+            layout = task.layout
+            variants = list[Task | Trials]([task])
         else:
             own = task_for(each, task)
             varied = [own if x is None else own.replace(scenario=x) for x in each_scenario]
-            each, tasks[label], variants = each.resolve_task(own), varied[0], [*varied]
+            each = each.resolve_task(own)
+            tasks[label] = varied[0]
+            variants = [*varied]
             layout = each.task_layout(own)
         models[label], values = (each, layout), _grid_values(each, layout, points, label)
         for (scenario, on), (point, given) in product(

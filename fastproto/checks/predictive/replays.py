@@ -67,7 +67,8 @@ def replay_curves(
     source = replace(trials, truth=None, table=trials.table if _may_read_table(model) else None)
 
     def run(j: int) -> dict[int, list[tuple[np.ndarray, Bands]]]:
-        own, own_member = streams[[j]].split(n), member[trials.offsets[j] : trials.offsets[j + 1]]
+        own = streams[[j]].split(n)
+        own_member = member[trials.offsets[j] : trials.offsets[j + 1]]
         pieces: dict[int, list[list[np.ndarray]]] = {
             s: [] for s in np.unique(own_member[own_member >= 0]).tolist()
         }
@@ -87,7 +88,8 @@ def replay_curves(
                 kept.append([x.values for x in subsets[s].bound.statistics(some)])
         found = {}
         for s, kept in pieces.items():
-            each, place = map(np.concatenate, zip(*kept, strict=True)), subsets[s].places[j]
+            each = map(np.concatenate, zip(*kept, strict=True))
+            place = subsets[s].places[j]
             pairs = zip(each, subsets[s].observed, strict=True)
             found[s] = [(x, bands(x, seen.values[place])) for x, seen in pairs]
         return found

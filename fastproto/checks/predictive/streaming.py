@@ -41,9 +41,11 @@ class StreamingQuantiles:
         ordered.sort()
         distinct = ~np.isnan(ordered)
         distinct[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
-        self._edges, self._starts = ordered[distinct], np.append(0, distinct.sum(axis=1).cumsum())
+        self._edges = ordered[distinct]
+        self._starts = np.append(0, distinct.sum(axis=1).cumsum())
         del ordered
-        self._counts, self._sums = np.zeros((len(self._edges), 2), np.int64), np.zeros(columns)
+        self._counts = np.zeros((len(self._edges), 2), np.int64)
+        self._sums = np.zeros(columns)
         while self._pilot:
             self.add(self._pilot.pop(0))
 
@@ -52,7 +54,8 @@ class StreamingQuantiles:
         """[levels, G] quantiles as `np.nanquantile` defines them, and [G] means."""
         self._end_pilot()
         cumulative = np.append(0, self._counts.cumsum())
-        before, sizes = cumulative[2 * self._starts[:-1]], np.diff(cumulative[2 * self._starts])
+        before = cumulative[2 * self._starts[:-1]]
+        sizes = np.diff(cumulative[2 * self._starts])
         places = np.outer(levels, np.maximum(sizes - 1, 0))
         low, high = (self._ranked(before + x(places), cumulative) for x in (np.floor, np.ceil))
         quantiles = np.where(low == high, low, low + places % 1 * (high - low))
@@ -62,7 +65,8 @@ class StreamingQuantiles:
         """The order statistics at ``ranks[levels, G]``, which are cumulative across columns."""
         slot = np.minimum(cumulative.searchsorted(ranks, "right"), len(cumulative) - 1) - 1
         edge, is_equal = np.divmod(slot, 2)
-        low, high = self._edges[np.maximum(edge - 1, self._starts[:-1])], self._edges[edge]
+        low = self._edges[np.maximum(edge - 1, self._starts[:-1])]
+        high = self._edges[edge]
         share = (ranks - cumulative[slot] + 1) / (cumulative[slot + 1] - cumulative[slot] + 1)
         between = np.where(np.isinf(high), low, low + share * (high - low))
         return np.where(is_equal, high, np.where(np.isinf(low), np.nan, between))

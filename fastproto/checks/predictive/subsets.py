@@ -23,7 +23,8 @@ def read_subsets(trials: Trials, columns: Columns, option: str) -> tuple[np.ndar
     codes, labels = {}, {}
     for name in names:
         own, groups = read_groups(trial_column(option, name, trials))
-        codes[name], labels[name] = own % (len(groups) + 1), np.array([*groups, _EMPTY])
+        codes[name] = own % (len(groups) + 1)
+        labels[name] = np.array([*groups, _EMPTY])
     grouped = pd.DataFrame(codes).groupby(list(codes))
     present = grouped.size().index.to_frame(index=False)
     return grouped.ngroup().to_numpy(), pd.DataFrame({x: labels[x][present[x]] for x in labels})

@@ -102,13 +102,16 @@ def sample_frequencies(
     Each row of ``evidence[n, M]`` sums to one. The first pilot run takes its covariance from the
     Dirichlet distribution of the expected counts.
     """
-    models, keys = evidence.shape[1], iter(stream.split(_PILOT_RUNS + _MOST_RUNS).keys)
+    models = evidence.shape[1]
+    keys = iter(stream.split(_PILOT_RUNS + _MOST_RUNS).keys)
     counts = np.ones(models)
     for _ in range(_EM_STEPS):
         counts = 1 + counts * ((1 / (evidence @ counts)) @ evidence)
     # With the rare models first, no later direction moves a frequency that is close to zero.
     order = np.argsort(counts, kind="stable")
-    evidence, counts, inverse = evidence[:, order], counts[order], np.argsort(order)
+    evidence = evidence[:, order]
+    counts = counts[order]
+    inverse = np.argsort(order)
     state = counts / counts.sum()
     covariance = (np.diag(state) - np.outer(state, state)) / (counts.sum() + 1)
     for _ in range(_PILOT_RUNS):
@@ -182,10 +185,8 @@ class _StickBreaking(NamedTuple):
         free = draws[:, :-1]
         root = np.linalg.cholesky(np.atleast_2d(np.cov(free.T)))
         slopes = np.tril(-np.diag(root)[:, None] * np.linalg.inv(root), -1)
-        means_only, remaining = (
-            cls(free.mean(axis=0), slopes, np.full(len(root), np.inf)),
-            _remaining(draws),
-        )
+        means_only = cls(free.mean(axis=0), slopes, np.full(len(root), np.inf))
+        remaining = _remaining(draws)
         mean = means_only._mean_share(free, remaining)
         ratio = (mean * (1 - mean)).mean(axis=0) / np.square(free / remaining - mean).mean(axis=0)
         return means_only._replace(concentration=np.maximum(ratio - 1, 1))
@@ -210,7 +211,8 @@ class _StickBreaking(NamedTuple):
     def log_density(self, f: np.ndarray) -> np.ndarray:
         free, remaining = f[:, :-1], _remaining(f)
         a = self.concentration * self._mean_share(free, remaining)
-        b, rest = self.concentration - a, np.column_stack([remaining[:, 1:], f[:, -1]])
+        b = self.concentration - a
+        rest = np.column_stack([remaining[:, 1:], f[:, -1]])
         terms = (
             (a - 1) * np.log(free / remaining)
             + (b - 1) * np.log(rest / remaining)

@@ -182,8 +182,10 @@ class _Forecast:
         self.fit, self.j, self.rows, self.stream = fit, j, rows, stream
         self.new, self.draws = new, fit.posterior.theta.shape[1]
         self.subject = (fit if new is None else new).trials.take([j])
-        self.scores, self.pareto_k = np.zeros(len(rows)), np.full(len(rows), -np.inf)
-        self.converged, self.refit = np.ones(len(rows), bool), np.zeros(len(rows), bool)
+        self.scores = np.zeros(len(rows))
+        self.pareto_k = np.full(len(rows), -np.inf)
+        self.converged = np.ones(len(rows), bool)
+        self.refit = np.zeros(len(rows), bool)
         self.failed_fits, self.refitted_population = 0, False
 
     def run(self, exact: bool, workers: int | None, bar: Any) -> None:
@@ -197,7 +199,9 @@ class _Forecast:
                 left_out = leave_out(self.fit, self.j, others, exact=exact, workers=workers)
             self._record(left_out.converged, slice(None))
             self.refitted_population = left_out.refitted
-            model, sampler, to_theta = left_out.member, "auto", left_out.member.theta
+            model = left_out.member
+            sampler = "auto"
+            to_theta = left_out.member.theta
         elif self.fit.pooling != "none":  # a pooled fit of a model without parameters
             sampler = "auto"
         step, steps = 0, len(self.rows)
@@ -211,7 +215,8 @@ class _Forecast:
                 found = infer(
                     model, past, stream, sampler=sampler, draws=self.draws, workers=workers
                 )
-                theta, converged = to_theta(found.theta[0]), bool(found.converged.all())
+                theta = to_theta(found.theta[0])
+                converged = bool(found.converged.all())
             reached = self._advance(theta, step, step + 1 if exact else steps)
             self.refit[step] = step > 0
             self._record(converged, slice(step, reached))
@@ -224,7 +229,9 @@ class _Forecast:
 
     def _advance(self, theta: np.ndarray, first: int, last: int) -> int:
         """Score steps from `first` until the weights become unreliable, and return that step."""
-        model, log_likelihood_since, start = self.fit.model, np.zeros(self.draws), first
+        model = self.fit.model
+        log_likelihood_since = np.zeros(self.draws)
+        start = first
         most = window_rows(len(self.rows), self.draws)
         while start < last:
             stop = min(start + min(max(start, _LEAST_WINDOW), most), last)

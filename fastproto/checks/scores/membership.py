@@ -133,7 +133,8 @@ def _conditional(prior: NormalMixture, theta: np.ndarray) -> tuple[np.ndarray, n
     whiten = np.linalg.inv(np.linalg.cholesky(covariance))
     white = (theta - centre) @ whiten.T
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(white.T)))
-    gained, basis = np.maximum(1 / np.maximum(variances, 1e-12) - 1, 0), axes.T @ whiten
+    gained = np.maximum(1 / np.maximum(variances, 1e-12) - 1, 0)
+    basis = axes.T @ whiten
     precision = basis.T * gained @ basis
     slope = ((gained + 1) * (white.mean(axis=0) @ axes)) @ basis - (prior.mean - centre) @ precision
     total = np.eye(len(centre)) + prior.factor.mT @ precision @ prior.factor
@@ -191,7 +192,8 @@ class Member(Model):
 
     def log_prior_ratio(self, u: np.ndarray) -> np.ndarray:
         """[n] the mixture's log density at ``u[n, d]``, minus the standard normal's."""
-        found, padded = np.square(u).sum(axis=1) / 2, np.column_stack([u, np.ones(len(u))])
+        found = np.square(u).sum(axis=1) / 2
+        padded = np.column_stack([u, np.ones(len(u))])
         for part in blocks(len(u), len(self.mixture.weights), CACHE_CELLS):
             products = (padded[part, :, None] * padded[part, None]).reshape(
                 -1, len(self._quadratics)

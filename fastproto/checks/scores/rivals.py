@@ -61,7 +61,8 @@ class Rivals(HtmlView, ABC):
 
     def summary(self) -> pd.DataFrame:
         """`overall`, whose rows have no subject, and then `by_subject`."""
-        overall, each = self.overall(), self.by_subject().astype({"subject": object})
+        overall = self.overall()
+        each = self.by_subject().astype({"subject": object})
         overall.insert(0, "subject", None)
         return pd.concat([overall, each], ignore_index=True).astype({"subjects_best": "Int64"})
 

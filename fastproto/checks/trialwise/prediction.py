@@ -73,7 +73,9 @@ def predict(
         raise InputError(f"Subjects × stimuli is limited to {limits.ROWS:,}. Give fewer stimuli.")
     if not theta.shape[2]:  # without parameters, all draws are identical
         theta = theta[:, :2]
-    new, n, space = trials.layout.scale(raw), theta.shape[1], model.space(trials.layout)
+    new = trials.layout.scale(raw)
+    n = theta.shape[1]
+    space = model.space(trials.layout)
 
     if asked := [
         x for x in condition_columns(model) if x in table and x not in trials.layout.dimensions

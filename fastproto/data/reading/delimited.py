@@ -41,7 +41,8 @@ def read_delimited(path: Path, keys: set[str], columns: Sequence[str], encoding:
         names = ["", *names]
     names = _padded(names, below)
     if separator != " " and f"{separator} " in lines[header_end - 1]:
-        data, start = data[start:].replace(f'{separator} "'.encode(), f'{separator}"'.encode()), 0
+        data = data[start:].replace(f'{separator} "'.encode(), f'{separator}"'.encode())
+        start = 0
     body = pa.py_buffer(data)[start:]
     cells, rows = _parse(path, body, separator, len(names), 1 if columns else top + 2)
     closed = data[-99:].rstrip().removesuffix(b"```").rstrip().endswith(b'"')

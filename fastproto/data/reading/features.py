@@ -31,7 +31,8 @@ def read_features(
     raw, names, maps, nominal = [], list[str](), [], []
     for name, table in tables.items():
         if levels := _nominal_levels(table, name, scale):
-            columns, own = list(indicators(table, name, levels).T), indicator_names(name, levels)
+            columns = list(indicators(table, name, levels).T)
+            own = indicator_names(name, levels)
             nominal.append((name, levels))
             table.notes.append(f"feature {name} is nominal, with the values {listing(levels)}")
         else:

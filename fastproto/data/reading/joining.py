@@ -33,7 +33,9 @@ def load_table(
     Words in `labels` are kept even if they look like missing values, such as "None". In a file
     whose only columns are `answers`, an empty row is a trial that timed out.
     """
-    parts, edges, keys = [], [0], set(map(cells.header_key, chain(*named.values())))
+    parts = []
+    edges = [0]
+    keys = set(map(cells.header_key, chain(*named.values())))
     for part in load_parts(source, keys, sheets, columns, encoding):
         require_rows(part.name, edges[-1] + len(part.rows))
         part.trim(set(map(cells.header_key, answers)))

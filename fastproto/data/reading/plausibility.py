@@ -40,10 +40,13 @@ def check_columns(table: Table, trials: Trials) -> None:
     rows = rows[(series[rows] - series[rows[:1]]) % (1 + len(rows) // _MAX_ROWS) == 0]
     if len(rows) < 16 or table.trusts(feedback) or table.trusts(response):
         return
-    key, chosen, series = trials.answer_key[rows], trials.column("response")[rows], series[rows]
+    key = trials.answer_key[rows]
+    chosen = trials.column("response")[rows]
+    series = series[rows]
     first, end = (np.searchsorted(series, series, side)[:, None] for side in ("left", "right"))
     position, length = np.arange(len(rows))[:, None] - first, end - first
-    earliness, is_group = -np.log1p(position[:, 0]), len(np.unique(trials.owner[rows])) > 2
+    earliness = -np.log1p(position[:, 0])
+    is_group = len(np.unique(trials.owner[rows])) > 2
     is_binary, wrong = len(trials.layout.categories) == 2, key != chosen
     columns = {option: key, "response": chosen}  # those that could still be correctness
 

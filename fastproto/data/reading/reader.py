@@ -244,6 +244,7 @@ def read_stimuli(
     for name in named["category"]:
         codes, labels = table.labels(name, most=limits.CATEGORIES)
     require_count("The number of categories", len(labels), least=0, most=limits.CATEGORIES)
-    trained, standardize = (codes != ABSENT) | (not labels), bool(standardize) and len(labels) > 1
+    trained = (codes != ABSENT) | (not labels)
+    standardize = bool(standardize) and len(labels) > 1
     layout, raw = read_features(dict.fromkeys(names, table), trained, standardize)
     return replace(layout, categories=tuple(labels)), raw, codes

@@ -49,7 +49,8 @@ def normalize_numbers(
             marks = np.where(evidence[name], evidence[name], in_file)
             either = affected & (evidence[name] == 0) & (count(_matches(text, AMBIGUOUS)) > 0)
             thousands = count(_matches(text, "[0-9]{3}")) > 0  # beside 987, 1.234 may be 1234
-            comma, known = commas.get(name, np.False_), np.isin(marks, list(_MARKS))
+            comma = commas.get(name, np.False_)
+            known = np.isin(marks, list(_MARKS))
             unsure = np.where(comma, ~known | thousands & (marks == _COMMA), ~known & thousands)
             if np.any(either & unsure):
                 ambiguous.add(name)

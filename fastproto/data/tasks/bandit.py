@@ -77,7 +77,8 @@ class BanditPhase(Phase):
         """The mean absolute value of the nonzero rewards under random choice, before any drift."""
         if self.sd is None:
             chance = float(np.mean(self.payoffs))
-            sizes, weights = np.abs([self.win, self.loss]), np.array([chance, 1 - chance])
+            sizes = np.abs([self.win, self.loss])
+            weights = np.array([chance, 1 - chance])
             return float(sizes.max() if not sizes.all() else sizes @ weights)
         sizes = np.array([_mean_absolute(mean, self.sd) for mean in self.payoffs])
         return float(sizes[sizes > 0].mean()) if sizes.any() else 1.0

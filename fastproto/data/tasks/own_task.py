@@ -190,7 +190,8 @@ def _stretched(trials: Trials, factor: float) -> Trials:
     new = np.maximum(new, trials.restart[first]).astype(int)
     part = np.repeat(np.arange(len(first)), new)
     step = np.arange(len(part)) - (np.cumsum(new) - new)[part]
-    rows, evenly = first[part] + step % old[part], first[part] + step * old[part] // new[part]
+    rows = first[part] + step % old[part]
+    evenly = first[part] + step * old[part] // new[part]
     fields = {name: x[evenly if name == "block" else rows] for name, x in trials.row_arrays.items()}
     fields["restart"] &= step == 0
     if trials.table is not None:

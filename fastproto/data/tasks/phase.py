@@ -166,7 +166,8 @@ class Phase:
             distinct = (first == np.arange(len(first))).all()
             shown = Presentation(points, rows if distinct else first[rows], category)
         if min(self.validity) < 1:
-            categories, validity = displacement.shape[1], np.array(self.validity)[rows]
+            categories = displacement.shape[1]
+            validity = np.array(self.validity)[rows]
             invalid = (streams.fork("validity").uniform(self.trials) > validity) & (category >= 0)
             step = streams.fork("other category").uniform(self.trials) * (categories - 1)
             category[invalid] = (category + 1 + step.astype(np.int16))[invalid] % categories

@@ -49,7 +49,8 @@ def plot_effects(
     """
     canvas = canvas_for(ax, width)
     require_fit(fit)
-    shifts, space = shift_table(fit.model, fit.trials), fit.model.space(fit.trials.layout)
+    shifts = shift_table(fit.model, fit.trials)
+    space = fit.model.space(fit.trials.layout)
     within, between = _conditions(fit, shifts), _covariates(fit)
     everyone = _Levels(
         "", [""], np.eye(1, 1 if fit.population is None else len(fit.population.design.T))

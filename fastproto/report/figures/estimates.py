@@ -116,10 +116,8 @@ def plot_sbc_ranks(
         count, edges = rows["count"].to_numpy(), np.append(rows["start"], RANKS)
         expected, lower, upper = rows[["expected", "lower", "upper"]].iloc[0]
         band = axes.fill_between([0, RANKS], lower, upper, color=style.faint(), linewidth=0)
-        legend[f"{1 - LEVEL:.0%} band"], legend["uniform"] = (
-            band,
-            marks.reference_line(axes, y=expected),
-        )
+        legend[f"{1 - LEVEL:.0%} band"] = band
+        legend["uniform"] = marks.reference_line(axes, y=expected)
         (legend["ranks"],) = axes.step(
             edges, [count[0], *count], color=style.colour(0), linewidth=1.5
         )
@@ -277,7 +275,8 @@ def _most_quantities(canvas: Canvas, study: Estimates) -> int:
 
 def _ranked_names(canvas: Canvas, study: Calibration, parameters: Names) -> tuple[str, list[str]]:
     """A title and `quantity_names`, limited to the worst calibrated if there are too many."""
-    names, most = quantity_names(study.quantities, parameters), _most_quantities(canvas, study)
+    names = quantity_names(study.quantities, parameters)
+    most = _most_quantities(canvas, study)
     if parameters is not None or len(names) <= most:
         return "", names
     worst = study.summary().groupby("parameter")["band_ratio"].max()[names]

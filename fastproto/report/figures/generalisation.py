@@ -88,7 +88,8 @@ def _maps(
     """A row for each subset and response: the two maps and, if there is room, their agreement."""
     each, gap = (3, 0.6) if canvas.width >= _THREE_COLUMN_WIDTH else (2, 0.4)
     grid = canvas.panels(each * len(rows), columns=each, height=1.4, widest=1.75, gap=gap)
-    legend, everywhere = _shade_legend(), np.vstack([_points(drawn) for drawn in rows])
+    legend = _shade_legend()
+    everywhere = np.vstack([_points(drawn) for drawn in rows])
     across = max(min(len(np.unique(everywhere, axis=0)) ** 0.5, 12), 6)
     pad = np.where(span := np.ptp(everywhere, axis=0), span, 1) * 0.6 / (across - 1)
     limits = np.column_stack([everywhere.min(axis=0) - pad, everywhere.max(axis=0) + pad])

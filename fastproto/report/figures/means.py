@@ -192,7 +192,8 @@ def _by_subset(canvas: Canvas, trials: Trials, by: Columns) -> Figure:
         least = min((n for x in learning for n in subjects_at_points(x)), default=most)
         size = count_range(least, most)
         for curve in curves:
-            statistic, values = curve.statistic, pd.DataFrame(curve.statistic.values)
+            statistic = curve.statistic
+            values = pd.DataFrame(curve.statistic.values)
             name = f"{subset_title(curve)} (n = {size})"
             line = Line(
                 statistic, values.mean().to_numpy(), values.sem().to_numpy(), name, colours[i]

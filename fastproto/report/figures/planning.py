@@ -59,7 +59,8 @@ def plot_design(
     shown = _design_panels(study, by_name, parameters)
     across = "subjects" if table["subjects"].nunique() > table[length].nunique() else length
     other = length if across == "subjects" else "subjects"
-    sizes, scenarios = sorted(set(table[other])), list(dict.fromkeys(table["scenario"]))
+    sizes = sorted(set(table[other]))
+    scenarios = list(dict.fromkeys(table["scenario"]))
     ticks = np.unique(table[across])
 
     def line_style(scenario: str, size: int) -> dict[str, Any]:

@@ -103,7 +103,8 @@ def _means_of(curves: list[Curve]) -> str:
         sizes |= {curve.where: sum(_has_points(CurveBands(curve, x)) for x in curve.subjects)}
         if curve.is_learning_curve:
             at_points += subjects_at_points(np.array([x.quantiles[2] for x in curve.subjects]))
-    least, most = min([*sizes.values(), *at_points], default=0), max(sizes.values(), default=0)
+    least = min([*sizes.values(), *at_points], default=0)
+    most = max(sizes.values(), default=0)
     whom = count_range(least, most) + (" subject" if most == 1 else " subjects")
     return f"Means of {whom} each" if len(sizes) > 1 else f"Mean of {whom}"
 
@@ -188,7 +189,8 @@ def subset_panels(
         gap=SHARED_Y_GAP,
         places=ordered,
     )
-    grid, first = [axes[ordered.index(place)] for place in places], dict[str, Axes]()
+    grid = [axes[ordered.index(place)] for place in places]
+    first = dict[str, Axes]()
     for each, curve in zip(grid, curves, strict=True):
         canvas.share_y(each, first.setdefault(curve.kind, each))
     return grid
@@ -238,7 +240,8 @@ def draw_lines(canvas: Canvas, axes: Axes, lines: list[CurveBands]) -> dict[str,
             else np.vstack([bands.quantiles, bands.observed])
         )
         if separate:
-            where, rows = x + (i - (len(lines) - 1) / 2) * 0.7 / len(lines), rows[:, kept]
+            where = x + (i - (len(lines) - 1) / 2) * 0.7 / len(lines)
+            rows = rows[:, kept]
             drawn = marks.boxes(axes, where, rows[:5], colour, 0.3 / len(lines))
         else:
             where, rows = marks.with_gaps(x, rows[:, kept], statistic.series)

@@ -150,7 +150,9 @@ def _beliefs(categories: Sequence[str], features: Sequence[str]) -> set[str]:
 
 def _medians(fit: Fit, j: int, rows: np.ndarray, names: set[str]) -> Values:
     """[rows] the posterior median of each of these regressors of subject j."""
-    model, subject, theta = fit.model, fit.trials.take([j]), thinned(fit, _DRAWS)[j]
+    model = fit.model
+    subject = fit.trials.take([j])
+    theta = thinned(fit, _DRAWS)[j]
     pieces = [
         {name: np.median(x, axis=1) for name, x in some.items()}
         for some in by_rows(model, regressors, subject, theta, rows, names)

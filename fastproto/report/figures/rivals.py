@@ -109,8 +109,10 @@ def plot_learning_curves(
 
 def _selection(canvas: Canvas, selection: Selection) -> Figure:
     """The frequencies of each group, or of everyone, and below them the subjects' own models."""
-    names, people = list(selection.fits), selection.labels.drop_duplicates("subject")
-    colours, subjects = style.distinct_colours(len(names)), people["subject"].to_numpy()
+    names = list(selection.fits)
+    people = selection.labels.drop_duplicates("subject")
+    colours = style.distinct_colours(len(names))
+    subjects = people["subject"].to_numpy()
     row_names = [text(name, 12) for name in selection.blocks] or [text(name) for name in names]
     table, last = selection.overall(), max(len(selection.groups), 1)
     *grid, each = canvas.panels(
@@ -187,7 +189,8 @@ def _stacked_probabilities(
     """A stack of probabilities for each subject, by ``group[subjects]``. Returns their order."""
     p = selection.probability
     order = np.lexsort([-p.max(axis=1), p.argmax(axis=1), group])
-    tops, edges = np.pad(p[order].cumsum(axis=1), [(0, 0), (1, 0)]).T, np.arange(len(p) + 1) - 0.5
+    tops = np.pad(p[order].cumsum(axis=1), [(0, 0), (1, 0)]).T
+    edges = np.arange(len(p) + 1) - 0.5
     for low, high, colour in zip(tops, tops[1:], colours, strict=False):
         each.stairs(high, edges, baseline=low, fill=True, color=colour, linewidth=0)
     each.set_ylim(0, 1)
@@ -200,7 +203,8 @@ def _best_model_by_block(
 ) -> np.ndarray:
     """A cell for each subject and block, by ``group[subjects]``. Returns the subjects' order."""
     blocks, p = selection.blocks, selection.probability
-    subject, block = selection.labels["subject"].factorize()[0], selection.labels["block"].cat.codes
+    subject = selection.labels["subject"].factorize()[0]
+    block = selection.labels["block"].cat.codes
     model = np.full((len(blocks), subject.max() + 1), len(colours))
     model[block, subject] = p.argmax(axis=1)
     probability = np.zeros(model.shape)

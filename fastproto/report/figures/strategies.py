@@ -52,8 +52,10 @@ def plot_strategies(fit: Fit, *, width: float | None = None, ax: Target = None) 
             f"The {fit.model.name} model has no strategies. Fit a Mixture or a Switching model."
         )
     p, subjects = _probabilities(fit, labels), fit.trials.subjects
-    order, is_group = np.argsort(-np.nanmean(p[0], axis=1), kind="stable"), len(subjects) > 1
-    maps, colours = len(labels) if is_group else 0, style.distinct_colours(len(labels))
+    order = np.argsort(-np.nanmean(p[0], axis=1), kind="stable")
+    is_group = len(subjects) > 1
+    maps = len(labels) if is_group else 0
+    colours = style.distinct_colours(len(labels))
     named = canvas.can_name(len(subjects), 1) and len(subjects) <= 24
     names = [text(x, 12) for x in subjects[order]] if named and is_group else []
     top, *grid = canvas.panels(

@@ -196,7 +196,8 @@ def _write_numbers(canvas: Canvas, axes: Axes, mesh: QuadMesh, tiles: np.ndarray
         return
     dark = mesh.to_rgba(tiles)[..., :3] @ [0.3, 0.6, 0.1] < 0.45
     for row, column in np.argwhere(np.isfinite(tiles)):
-        value, shade = tiles[row, column], "white" if dark[row, column] else style.DARK
+        value = tiles[row, column]
+        shade = "white" if dark[row, column] else style.DARK
         words = f"{value:.0f}" if abs(value) >= 10 else f"{value:.2f}"
         words = f"{value:.3f}" if np.nanmax(np.abs(tiles)) < 0.1 else words
         axes.text(column, row, words, ha="center", va="center", c=shade, size=canvas.fonts.legend)

@@ -87,7 +87,9 @@ def _size(trials: Trials) -> str:
 
 
 def _estimates(fit: Fit, name: str) -> Section:
-    section, trials, table = Section("Fit", record=fit_record(fit)), fit.trials, fit.summary()
+    section = Section("Fit", record=fit_record(fit))
+    trials = fit.trials
+    table = fit.summary()
     how = "" if fit.population is None else _POOLINGS[fit.pooling]
     opening = f"The {name} model was fitted to {_size(trials)}{how}."
     section.add_finding("pass" if fit.converged else "fail", f"{opening} {fit.verdict()}")

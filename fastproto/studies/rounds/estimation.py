@@ -149,5 +149,6 @@ def thin(draws: np.ndarray) -> np.ndarray:
 
 def rank(true: np.ndarray, draws: np.ndarray, streams: Streams) -> np.ndarray:
     """[J] how many of ``draws[J, S]`` lie below ``true[J]``, with ties broken at random."""
-    below, tied = (draws < true[:, None]).sum(axis=1), (draws == true[:, None]).sum(axis=1)
+    below = (draws < true[:, None]).sum(axis=1)
+    tied = (draws == true[:, None]).sum(axis=1)
     return below + np.floor(streams.fork("ties").uniform(1)[:, 0] * (tied + 1))

@@ -137,7 +137,8 @@ class FittedPopulation:
         self, population: Hyperparameters, cohort: Cohort | None, stream: Streams
     ) -> np.ndarray:
         """hyper[h] for a population whose covariates may be coded on another scale."""
-        (s,), size = random_draw_index(stream, len(self.covariance)), len(population.design)
+        (s,) = random_draw_index(stream, len(self.covariance))
+        size = len(population.design)
         design = (
             np.ones((size, 1)) if cohort is None else cohort.design[cohort.source_subjects(size)]
         )

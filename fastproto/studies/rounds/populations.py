@@ -78,7 +78,8 @@ class PopulationEstimation(Estimation):
         return self._hyperparameters(self.model)
 
     def prior_draws(self) -> Values:
-        population, stream = self._hyperparameters(self.fit_model), Streams.from_seed(0, 1)
+        population = self._hyperparameters(self.fit_model)
+        stream = Streams.from_seed(0, 1)
         hyper = population.draw(stream, _PRIOR_DRAWS)[0]
         z = stream.fork("subject").split(_PRIOR_DRAWS).normal(population.space.dimension)
         first = population.subjects(hyper, z, population.design[0])
@@ -103,7 +104,9 @@ class PopulationEstimation(Estimation):
         return {name: np.atleast_1d(x)[:1] for name, x in (shared | own).items()}
 
     def measure(self, rounds: np.ndarray) -> ReplicationColumns:
-        stream, (_, values), size = self.streams(rounds), self._draw(rounds), self.subjects
+        stream = self.streams(rounds)
+        _, values = self._draw(rounds)
+        size = self.subjects
         numbers = subject_of(rounds * size + np.arange(size), self.task.n_sequences)
         if self.cohort:
             numbers = self.cohort.source_subjects(size)

@@ -48,7 +48,8 @@ def study_fingerprint(model: Model, conditions: Sequence[Condition]) -> Fingerpr
     for number, task in enumerate(tasks):
         with suppress(Exception):
             trials = _simulate(model, task, max(task.n_sequences, _AGENTS))
-            resolved, streams = model.resolve(trials), Streams.from_seed(1, trials.n_subjects)
+            resolved = model.resolve(trials)
+            streams = Streams.from_seed(1, trials.n_subjects)
             theta = resolved.space(trials.layout).draw(streams, POINTS)
             found[f"task_{number}"] = probe_all_trials(resolved, trials, theta)
     return found
@@ -78,7 +79,8 @@ def migrated_settings(
             return {key: migrate(value, new.get(key)) for key, value in old.items()}
         if (old["class"], old.get(CLASS, new[CLASS])) == (new["class"], new[CLASS]):
             with suppress(InputError, TypeError):  # the comparison then names the difference
-                layout, spec = Layout.from_spec(new[LAYOUT]), old | {CLASS: classes[new[CLASS]]}
+                layout = Layout.from_spec(new[LAYOUT])
+                spec = old | {CLASS: classes[new[CLASS]]}
                 return model_record(recorded_model(spec, layout, stored_format), layout)
         return old
 

@@ -78,7 +78,8 @@ def run(
         record["fingerprints"] = {
             name: study_fingerprint(model, plan.conditions) for name, model in plan.models.items()
         }
-    record, table = as_stored(record), ReplicationTable(columns, len(plan.conditions), n)
+    record = as_stored(record)
+    table = ReplicationTable(columns, len(plan.conditions), n)
     with folder.writing() if folder else nullcontext():
         replaces = folder is not None and running.get("overwrite") and bool(folder.chunks())
         if folder and not replaces:
