@@ -44,3 +44,7 @@ class Statistic(NamedTuple):
     stimuli: np.ndarray | None = None
     test: np.ndarray | None = None
     weights: np.ndarray | None = None
+
+    def without_subjects(self) -> "Statistic":
+        """The names and points alone, which hold on to none of the subjects' memory."""
+        return self._replace(values=self.values[:0].copy(), weights=None)

@@ -294,6 +294,6 @@ def _simulated(
     curves = []
     for statistic, distribution in zip(statistics, distributions, strict=True):
         quantiles, mean = distribution.summarise(list(QUANTILES.values()))
-        statistic = statistic._replace(values=statistic.values[:0].copy())
-        curves.append(Curve(statistic=statistic, group=Bands(quantiles, None, np.nan), mean=mean))
+        group = Bands(quantiles, None, np.nan)
+        curves.append(Curve(statistic=statistic.without_subjects(), group=group, mean=mean))
     return curves

@@ -197,7 +197,7 @@ def _curves(subsets: list[_Subset], subjects: int) -> dict[str, Curve]:
             nothing = np.full((6, len(observed)), np.nan)
             absent = Bands(nothing[1:], nothing[0], np.nan)
             curve = Curve(
-                statistic=seen._replace(values=seen.values[:0].copy(), weights=None),
+                statistic=seen.without_subjects(),
                 subset=subset.labels,
                 group=bands(simulated, observed),
                 mean=mean_present(simulated),
