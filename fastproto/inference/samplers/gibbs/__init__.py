@@ -9,8 +9,6 @@ disagrees with the others and a drift that all share.
 import math
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from copy import deepcopy
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -23,13 +21,19 @@ from fastproto.inference.samplers.chains import population_posterior, subject_di
 from fastproto.inference.samplers.gibbs.rejuvenation import rejuvenate
 from fastproto.inference.samplers.gibbs.subjects import State
 from fastproto.inference.samplers.gibbs.sweeps import Chains
-from fastproto.inference.samplers.gibbs.tuning import Draws, first_thinning, is_stationary
+from fastproto.inference.samplers.gibbs.tuning import (
+    Draws,
+    by_subject,
+    first_thinning,
+    is_stationary,
+)
+from fastproto.inference.samplers.search.checking import Reference, Searched, with_search_gaps
 from fastproto.kernels.sampling.transport import LANES
 from fastproto.kernels.streams import Streams
 from fastproto.models.binding import BoundModel
 from fastproto.models.population import Population
 from fastproto.models.precision import Likelihood
-from fastproto.parallel import LOG, progress_bar, threads_for
+from fastproto.parallel import LOG, progress_bar, thread_map, threads_for
 
 MOST_SWEEPS = 64_000  # of each chain, over the draws that are kept
 MOST_GROUP_SWEEPS = 4_000  # the same, when only the population's parameters are wanted
@@ -41,7 +45,8 @@ _STARTING_DRAWS = 128  # for each coordinate, taken from an unpooled fit
 _WELL_TUNED = 0.75 * MIN_ESS  # the least ESS of a run that is extended without new tuning
 _WORTH_KEEPING = 0.25 * MIN_ESS  # the least ESS of the population in a run that is extended at all
 _REJUVENATIONS = 8  # the most times that a subject's draws are moved again
-_NEW_MODE = 0.3  # a shift of a subject's mean by those moves, in posterior SDs, that is too large
+_SHIFT = 0.12  # of a mean by those moves, in posterior SDs, beyond which it is more than noise
+_FEW = 0.25  # the largest share of the subjects who are moved again while the population fails
 _ADAPTATION = 20  # sweeps in which the step sizes adapt to the last tuning
 
 
@@ -76,15 +81,47 @@ def sample_population(
         likelihood = population.bound.checked_likelihood
         threads = threads_for(lambda: likelihood(unpooled[:, :LANES]), workers)
         chains = Chains(population, partial(_threaded, pool, threads), unpooled, streams, bar)
-        thinning = first_thinning(population, _warm_up(chains).hyper, draws)
         announce, group_only = bar is not None and bar.disable, separate_draws is not None
-        return _until_converged(chains, draws, thinning, announce=announce, group_only=group_only)
+        window, own, searched = _warm_up(chains), streams.split(trials.n_subjects).fork("check"), {}
+        if not group_only:
+            searched = _search(population, window, own, workers, progress)
+        if searched:
+            chains.searched = {j: found.mixture() for j, found in searched.items()}
+            chains.tune(window)
+            window = _warm_up(chains, _LEAST_WINDOWS - 1)
+        if chains.refining:  # the run will be long, so switch to float64 now if that is needed
+            chains.verify_precision(window)
+        window = chains.run(_ADAPTATION // chains.rounds, adapt=True)
+        thinning = first_thinning(population, window.hyper, draws)
+        found = _until_converged(chains, draws, thinning, announce=announce, group_only=group_only)
+    if not searched or not found.converged.all():
+        return found
+    return with_search_gaps(
+        found, model, trials, own.fork("again"), population, earlier=searched, workers=workers
+    )
 
 
-def _warm_up(chains: Chains) -> Draws:
-    """Tune in windows, and add further ones for as long as the chains' populations disagree."""
+def _search(
+    population: Population, draws: Draws, streams: Streams, workers: int, progress: str | None
+) -> dict[int, Searched]:
+    """Search each rugged likelihood under the population of these draws.
+
+    The subject then jumps between the modes found, and their draws are checked against the search.
+    """
+    hyper, theta, log_likelihood = (x[len(x) // 3 :] for x in draws)
+    fitted = population, hyper.reshape(-1, population.size)
+    theta, _ = by_subject(theta, log_likelihood)
+    reference = Reference(population.model, population.trials, theta, streams, fitted)
+    if not reference.subjects:
+        return {}
+    found = thread_map(reference.search, reference.subjects, workers=workers, progress=progress)
+    return dict(zip(reference.subjects, found, strict=True))
+
+
+def _warm_up(chains: Chains, first: int = 0) -> Draws:
+    """Tune in windows, from the `first` on, for as long as the chains' populations disagree."""
     extra = _PER_COORDINATE * chains.population.space.dimension
-    for i, sweeps in enumerate(_WINDOWS):
+    for i, sweeps in enumerate(_WINDOWS[first:], first):
         is_easy = i > 1 and chains.blocks[0].step_size >= 1
         window = chains.run((sweeps + extra) // (chains.rounds if is_easy else 1), adapt=True)
         chains.tune(window, stationary=i > 0)
@@ -92,9 +129,7 @@ def _warm_up(chains: Chains) -> Draws:
         enough = i >= _LEAST_WINDOWS - 1 or (i > 0 and chains.blocks[0].step_size >= 1)
         if enough and is_stationary(window.hyper):
             break
-    if chains.refining:  # the run will be long, so switch to float64 now if that is needed
-        chains.verify_precision(window)
-    return chains.run(_ADAPTATION // chains.rounds, adapt=True)
+    return window
 
 
 def _until_converged(
@@ -108,10 +143,10 @@ def _until_converged(
     kept = chains.sample(length, thinning)
     while True:
         posterior = _posterior(chains.population, kept, draws)
+        if _is_held_back_by_subjects(posterior, group_only=group_only):
+            posterior = _rejuvenated(chains, kept, posterior)
         assert posterior.population_diagnostics is not None
         shared = posterior.population_diagnostics
-        if shared.passed.all() and not group_only:
-            posterior = _rejuvenated(chains, kept, posterior)
         if shared.passed.all() and (group_only or posterior.converged.all()):
             return posterior
         ess, most = posterior.least_ess, MOST_GROUP_SWEEPS if group_only else MOST_SWEEPS
@@ -136,25 +171,37 @@ def _until_converged(
             kept = Draws(*(np.concatenate([x[old], y]) for x, y in zip(kept, more, strict=True)))
 
 
-def _rejuvenated(chains: Chains, kept: Draws, posterior: Posterior) -> Posterior:
-    """Move the draws of the subjects who fail their checks, in `kept` and in the posterior.
+def _is_held_back_by_subjects(posterior: Posterior, *, group_only: bool) -> bool:
+    """Whether moving only the subjects who fail could complete this run."""
+    assert posterior.population_diagnostics is not None
+    shared, failing = posterior.population_diagnostics, ~posterior.diagnostics.passed.all(axis=1)
+    if shared.passed.all():
+        return bool(failing.any()) and not group_only
+    return bool(0 < failing.mean() <= _FEW and shared.least_ess >= _WORTH_KEEPING)
 
-    If that shifts a subject's posterior much, the chains had the weight of a mode wrong, and the
-    population's draws may be wrong with it. The posterior then stays as it was, and still fails.
+
+def _rejuvenated(chains: Chains, kept: Draws, posterior: Posterior) -> Posterior:
+    """Move the draws of the subjects who fail their checks, and the population's with them.
+
+    `kept` changes in place. A subject is moved until they pass and their mean has stopped shifting.
+    If the population shifts in most chains, all had the weight of a mode wrong, and the other
+    subjects' draws may be wrong too. The posterior then stays as it was, and still fails.
     """
-    if posterior.converged.all():
-        return posterior
-    theta, checks = posterior.theta.copy(), deepcopy(posterior.diagnostics)
+    population, draws, before = chains.population, posterior.theta.shape[1], kept.hyper.copy()
+    moving = np.flatnonzero(~posterior.diagnostics.passed.all(axis=1))
     for _ in range(_REJUVENATIONS):
-        if len(failing := np.flatnonzero(~checks.passed.all(axis=1))):
-            rejuvenate(chains, kept, failing)
-            moved = _by_run(kept.theta[:, failing].transpose(3, 0, 1, 2), theta.shape[1])
-            theta[failing] = moved.reshape(-1, *moved.shape[2:]).swapaxes(0, 1)
-            checks.put(failing, subject_diagnostics("gibbs", chains.population, theta[failing]))
-    shift = np.abs((theta - posterior.theta).mean(axis=1))
-    if (shift > _NEW_MODE * posterior.theta.std(axis=1)).any():
+        old = kept.theta[:, moving]
+        rejuvenate(chains, kept, moving)
+        new = kept.theta[:, moving]
+        shifted = np.abs((new - old).mean(axis=(0, 3))) > _SHIFT * new.std(axis=(0, 3))
+        theta = _by_run(new.transpose(3, 0, 1, 2), draws).reshape(draws, *new.shape[1:3])
+        checks = subject_diagnostics("gibbs", population, theta.swapaxes(0, 1))
+        if not len(moving := moving[shifted.any(axis=1) | ~checks.passed.all(axis=1)]):
+            break
+    shift = np.median((kept.hyper - before).mean(axis=0), axis=0)
+    if shifted.any() or (np.abs(shift) > _SHIFT * before.std(axis=(0, 1))).any():
         return posterior
-    return replace(posterior, theta=theta, diagnostics=checks)
+    return _posterior(population, kept, draws)
 
 
 def _posterior(population: Population, kept: Draws, draws: int) -> Posterior:

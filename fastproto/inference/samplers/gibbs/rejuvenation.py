@@ -1,10 +1,11 @@
-"""Further moves for the few subjects who mix slowly, after the population has converged.
+"""Further moves for the few subjects who mix slowly, and hold back a run.
 
 A chain that reaches a thin tail or a minor mode, which its proposals hardly cover, stays there for
 long. Among many subjects that happens in almost every run. Instead of running all the chains again,
 every kept draw of such a subject takes some more Metropolis-Hastings steps, given that draw's
-population and with proposals that now cover the place. These steps leave the posterior invariant,
-like the move step of a resample-move particle filter (Gilks and Berzuini 2001).
+population and with proposals that now cover the place. The population is then drawn again given
+its subjects. These steps leave the posterior invariant, like the move step of a resample-move
+particle filter (Gilks and Berzuini 2001).
 
 Each draw keeps its place in its chain, so R-hat still finds modes that the steps cannot cross.
 """
@@ -28,9 +29,15 @@ _NEW_SHARE = 0.25  # of the jumps: from components where the draws were poorly c
 
 
 def rejuvenate(chains: Chains, draws: Draws, subjects: np.ndarray) -> None:
-    """Move every draw of these subjects, in place."""
+    """Move every draw of these subjects, and then of the population, in place."""
     for part in blocks(len(subjects), draws.theta[:, 0].size, BLOCK_CELLS // 4):
         _move_draws(chains, draws, subjects[part])
+    length, count, size = draws.hyper.shape
+    for part in blocks(length, draws.theta[0].size, BLOCK_CELLS // 4):
+        theta = draws.theta[part].transpose(0, 3, 2, 1)
+        hyper = draws.hyper[part].reshape(-1, size)
+        hyper = chains.population.update(hyper, theta.reshape(-1, *theta.shape[2:]), chains.random)
+        draws.hyper[part] = hyper.reshape(-1, count, size)
 
 
 def _move_draws(chains: Chains, draws: Draws, at: np.ndarray) -> None:

@@ -4,6 +4,7 @@ The B states of each subject are the last axis of every array. They may be the c
 the chains, or all the draws that the chains have kept.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,9 @@ class State(NamedTuple):
         """Take the proposed values in place, where ``accepted[J, B]``."""
         np.copyto(self.theta, proposed.theta, where=accepted[:, None])
         np.copyto(self.log_likelihood, proposed.log_likelihood, where=accepted)
+
+
+type Move = Callable[[State, Normals, np.random.Generator], tuple[State, np.ndarray]]
 
 
 class Proposer(NamedTuple):
@@ -56,6 +60,12 @@ class Proposer(NamedTuple):
         )
         new, ratio = transport(self.surrogate, self.varying, prior, prior, now.theta, noise)
         return self._score(now, new, ratio)
+
+    def draw(
+        self, now: State, prior: Normals, random: np.random.Generator
+    ) -> tuple[State, np.ndarray]:
+        """An independent draw from the surrogate posterior."""
+        return self.step(now, prior, np.ones(now.log_likelihood.shape), random)
 
     def jump(
         self, now: State, prior: Normals, random: np.random.Generator

@@ -17,7 +17,13 @@ from typing import Any
 import numpy as np
 
 from fastproto.inference.samplers.gibbs import surrogates, tails, tuning
-from fastproto.inference.samplers.gibbs.subjects import Proposer, State, is_accepted, subject_priors
+from fastproto.inference.samplers.gibbs.subjects import (
+    Move,
+    Proposer,
+    State,
+    is_accepted,
+    subject_priors,
+)
 from fastproto.inference.samplers.gibbs.tuning import Draws
 from fastproto.inference.samplers.proposal import Proposal
 from fastproto.kernels.sampling.transport import Noise, Normals, Surrogate, transport
@@ -30,6 +36,7 @@ _EVALUATIONS = 2_000  # of each subject's likelihood by one chain, in a typical 
 _ACCEPTANCE = 0.3  # the target acceptance rate of the step size adaptation
 _ALL_PEAKS_SHARE = 0.3  # the share of jumps that cover every mode seen, pooled or unpooled
 _TAILS_SHARE = 0.35  # the share of jumps that cover the tails, once they are explored
+_SEARCHED_SHARE, _SEARCHED_COMPONENTS = 0.6, 64  # of the jumps, for the modes that a search found
 _TRIAL_DRAWS = 4  # draws for each chain, from which a surrogate's acceptance rate is estimated
 _ACCURATE = 0.8  # with a lower rate, a subject keeps its component in most joint moves
 _LARGEST_TERM = 1e8  # the largest term that one subject may add to a log acceptance ratio
@@ -72,6 +79,7 @@ class Chains:
         self.schedule = tuning.Schedule()
         self.refining = False  # whether to explore the tails, and fit surrogates of several terms
         self.rounds = 1  # how often a sweep goes through the three moves
+        self.searched: dict[int, Proposal] = {}  # by subject, from a search under the population
         self.additions = 0  # calls of `add_components`
         self.unpooled = (unpooled, likelihood(unpooled))
         surrogate = _guarded(surrogates.fit_quadratics(*self.unpooled), unpooled)
@@ -147,35 +155,37 @@ class Chains:
             refined = surrogates.refine(surrogate, scored, self.streams)
             if refined is not surrogate:
                 # A sum of terms can put mass where nothing was scored, so test its acceptance rate.
+                rivals = (_guarded(x, points) for x in (surrogate, refined))
                 before, after = (
-                    self._acceptance(_guarded(x, points)) for x in (surrogate, refined)
+                    self._acceptance(self.proposer._replace(surrogate=x).draw) for x in rivals
                 )
                 surrogate = surrogates.choose(after > before, refined, surrogate)
                 self.unperturbed.stay[:] = np.maximum(before, after) < _ACCURATE
+        if self.searched:
+            each = (self.searched.get(j, fitted.take([j])) for j in range(len(points)))
+            largest = Proposal.concatenate([_largest(x, _SEARCHED_COMPONENTS) for x in each])
+            mixture = mixture.blend(largest, _SEARCHED_SHARE)
         surrogate = _guarded(surrogate, points)
         self.proposer = self.proposer._replace(surrogate=surrogate, mixture=mixture)
         self.blocks, self.block_shares = tuning.fit_blocks(self.population, hyper, self.blocks)
         if stationary:
-            acceptance = self._acceptance(surrogate), self._acceptance(None)
+            draw, jump = self.proposer.draw, self.proposer.jump
             steps = np.array([block.step_size for block in self.blocks])
-            self.schedule = tuning.schedule(self.population, steps, *acceptance, self.rounds)
+            self.schedule = (
+                tuning.hard_schedule(steps, self._acceptance(draw), self._acceptance(jump))
+                if steps[0] < 1
+                else tuning.easy_schedule(self.population, self._acceptance(draw), self.rounds)
+            )
 
     def restart_from(self, hyper: np.ndarray, state: State) -> None:
         """Put the chains at ``hyper[B, h]`` and this state of the subjects."""
         self.hyper, self.state = hyper.copy(), State(*(x.copy() for x in state))
         self.prior, self.log_density = self._given(self.hyper)
 
-    def _acceptance(self, surrogate: Surrogate | None) -> np.ndarray:
-        """[J] how often a draw from this surrogate, or with none a jump, would be accepted."""
-        independent, chances = np.ones(self.state.log_likelihood.shape), []
-        for _ in range(_TRIAL_DRAWS):
-            if surrogate is None:
-                _, ratio = self.proposer.jump(self.state, self.prior, self.random)
-            else:
-                proposer = self.proposer._replace(surrogate=surrogate)
-                _, ratio = proposer.step(self.state, self.prior, independent, self.random)
-            chances.append(np.exp(np.fmax(ratio, -700).clip(max=0)))
-        return np.mean(chances, axis=(0, 2))
+    def _acceptance(self, move: Move) -> np.ndarray:
+        """[J] how often this move of the subjects would be accepted."""
+        ratios = [move(self.state, self.prior, self.random)[1] for _ in range(_TRIAL_DRAWS)]
+        return np.exp(np.fmax(ratios, -700).clip(max=0)).mean(axis=(0, 2))
 
     def add_components(self, draws: Draws) -> None:
         """Have all later tunings cover the places where these draws got stuck, and the tails."""
@@ -219,13 +229,12 @@ class Chains:
     def _move_subjects(self, rate: float) -> None:
         now, random, turn = self.state, self.random, self.random.random()
         is_local = turn > 1 - self.schedule.local_steps
-        if turn < self.schedule.jumps:
-            proposed, ratio = self.proposer.jump(now, self.prior, random)
-        else:
-            size = np.ones(now.log_likelihood.shape)
-            if is_local:
-                size = np.outer(self.step_size, 0.5 + random.random(len(self.hyper)))
+        if is_local:
+            size = np.outer(self.step_size, 0.5 + random.random(len(self.hyper)))
             proposed, ratio = self.proposer.step(now, self.prior, size, random)
+        else:
+            move = self.proposer.jump if turn < self.schedule.jumps else self.proposer.draw
+            proposed, ratio = move(now, self.prior, random)
         now.accept(proposed, accepted := is_accepted(ratio, random))
         if is_local and rate:
             self.step_size = _adapted(self.step_size, rate * (accepted.mean(axis=1) - _ACCEPTANCE))
@@ -263,6 +272,14 @@ def _guarded(surrogate: Surrogate, points: np.ndarray) -> Surrogate:
     """The surrogate with its constant term, which is set by the draws ``points[J, n, d]``."""
     some = points[:, :: -(-points.shape[1] // 128)]
     return surrogates.with_constant(surrogate, some, _CONSTANT / len(points))
+
+
+def _largest(mixture: Proposal, count: int) -> Proposal:
+    """One subject's mixture, cut or padded to this many components."""
+    [share] = mixture.share
+    chosen = np.resize(np.argsort(-share), count)
+    shares = np.where(np.arange(count) < len(share), share[chosen], 0)
+    return Proposal(shares[None] / shares.sum(), mixture.centre[:, chosen], mixture.root[:, chosen])
 
 
 def _adapted(step_size: Any, change: Any) -> np.ndarray:

@@ -129,29 +129,26 @@ class Schedule(NamedTuple):
     local_steps: float = 0.3
 
 
-def schedule(
-    population: Population,
-    step_sizes: np.ndarray,
-    from_surrogate: np.ndarray,
-    from_mixture: np.ndarray,
-    rounds: int,
+def hard_schedule(
+    step_sizes: np.ndarray, from_surrogate: np.ndarray, from_mixture: np.ndarray
 ) -> Schedule:
-    """Make fewer of the moves that add little for their cost.
+    """The schedule where the joint moves take short steps, as under a rugged likelihood.
 
-    Joint moves add little if their steps are short, as under a rugged likelihood. Its surrogate may
-    then be far worse than the mixture, too. The other moves add little once the whole population
-    takes independent joint steps.
+    They then add little for their cost, and the surrogate may be far worse than the mixture.
 
     Args:
         step_sizes: of the blocks of `fit_blocks`.
         from_surrogate, from_mixture: [J] how often a subject's independent draws are accepted.
     """
-    if step_sizes[0] < 1:
-        joint = float(np.clip(np.median(step_sizes) / _USEFUL_STEP, 0.5, 1) ** 2)
-        waits = [np.mean(1 / (x + 0.02)) for x in (from_surrogate, from_mixture)]
-        if waits[0] > 1.5 * waits[1]:
-            return Schedule(joint=joint, jumps=0.7, local_steps=0.15)
-        return Schedule(joint=joint)
+    joint = float(np.clip(np.median(step_sizes) / _USEFUL_STEP, 0.5, 1) ** 2)
+    waits = [np.mean(1 / (x + 0.02)) for x in (from_surrogate, from_mixture)]
+    if waits[0] > waits[1]:
+        return Schedule(joint=joint, jumps=0.8, local_steps=0.1)
+    return Schedule(joint=joint)
+
+
+def easy_schedule(population: Population, from_surrogate: np.ndarray, rounds: int) -> Schedule:
+    """The schedule where the joint moves are independent draws, so that the others add little."""
     # This move needs no likelihood, but its fixed cost is large in a small fit.
     given_subjects = float(np.clip(_work(population) / _LARGE_WORK, 0.2, 1))
     if from_surrogate.min() < _EASY_SUBJECT:
