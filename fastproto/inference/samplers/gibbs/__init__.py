@@ -18,7 +18,7 @@ from fastproto.inference.convergence import MIN_ESS, worth_extending
 from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.inference.samplers import importance
 from fastproto.inference.samplers.chains import population_posterior, subject_diagnostics
-from fastproto.inference.samplers.gibbs.rejuvenation import rejuvenate
+from fastproto.inference.samplers.gibbs.rejuvenation import FEW, correct_rounding, settle
 from fastproto.inference.samplers.gibbs.subjects import State
 from fastproto.inference.samplers.gibbs.sweeps import Chains
 from fastproto.inference.samplers.gibbs.tuning import (
@@ -44,9 +44,6 @@ _LEAST_WINDOWS = 3
 _STARTING_DRAWS = 128  # for each coordinate, taken from an unpooled fit
 _WELL_TUNED = 0.75 * MIN_ESS  # the least ESS of a run that is extended without new tuning
 _WORTH_KEEPING = 0.25 * MIN_ESS  # the least ESS of the population in a run that is extended at all
-_REJUVENATIONS = 8  # the most times that a subject's draws are moved again
-_SHIFT = 0.12  # of a mean by those moves, in posterior SDs, beyond which it is more than noise
-_FEW = 0.25  # the largest share of the subjects who are moved again while the population fails
 _ADAPTATION = 20  # sweeps in which the step sizes adapt to the last tuning
 
 
@@ -86,10 +83,10 @@ def sample_population(
         if not group_only:
             searched = _search(population, window, own, workers, progress)
         if searched:
-            chains.searched = {j: found.mixture() for j, found in searched.items()}
-            chains.tune(window)
+            chains.use_float64(np.array([j for j, x in searched.items() if not x.in_float32], int))
+            chains.cover({j: found.mixture() for j, found in searched.items()})
             window = _warm_up(chains, _LEAST_WINDOWS - 1)
-        if chains.refining:  # the run will be long, so switch to float64 now if that is needed
+        if searched or chains.refining:  # the run will be long, so find any bias before it
             chains.verify_precision(window)
         window = chains.run(_ADAPTATION // chains.rounds, adapt=True)
         thinning = first_thinning(population, window.hyper, draws)
@@ -140,8 +137,9 @@ def _until_converged(
     With `announce`, each further run is logged, for output that gets no progress bar.
     """
     length = -(-draws // len(chains.hyper))
-    kept = chains.sample(length, thinning)
+    kept = chains.run(length, thinning)
     while True:
+        kept = _verified(chains, kept, thinning)
         posterior = _posterior(chains.population, kept, draws)
         if _is_held_back_by_subjects(posterior, group_only=group_only):
             posterior = _rejuvenated(chains, kept, posterior)
@@ -164,11 +162,20 @@ def _until_converged(
         if announce:
             LOG.info(f"Not converged yet. Trying a run of {thinning * length:,} sweeps.")
         if (shared.passed.all() and not is_close) or shared.least_ess < _WORTH_KEEPING:
-            kept = chains.sample(length, thinning)
+            kept = chains.run(length, thinning)
         else:
             old = length - 1 - evenly_spaced(length, length * previous // thinning)[::-1]
-            more = chains.sample(length - len(old), thinning)
+            more = chains.run(length - len(old), thinning)
             kept = Draws(*(np.concatenate([x[old], y]) for x, y in zip(kept, more, strict=True)))
+
+
+def _verified(chains: Chains, kept: Draws, thinning: int) -> Draws:
+    """The draws, or new ones in float64 if float32 has biased them beyond `correct_rounding`."""
+    if not len(biased := chains.verify_precision(kept)) or correct_rounding(chains, kept, biased):
+        return kept
+    chains.use_float64(slice(None))
+    chains.tune(chains.run(len(kept.hyper), adapt=True))
+    return chains.run(len(kept.hyper), thinning)
 
 
 def _is_held_back_by_subjects(posterior: Posterior, *, group_only: bool) -> bool:
@@ -177,31 +184,20 @@ def _is_held_back_by_subjects(posterior: Posterior, *, group_only: bool) -> bool
     shared, failing = posterior.population_diagnostics, ~posterior.diagnostics.passed.all(axis=1)
     if shared.passed.all():
         return bool(failing.any()) and not group_only
-    return bool(0 < failing.mean() <= _FEW and shared.least_ess >= _WORTH_KEEPING)
+    return bool(0 < failing.mean() <= FEW and shared.least_ess >= _WORTH_KEEPING)
 
 
 def _rejuvenated(chains: Chains, kept: Draws, posterior: Posterior) -> Posterior:
-    """Move the draws of the subjects who fail their checks, and the population's with them.
+    """Move the subjects who fail until they pass. If the draws do not settle, nothing passes."""
+    population, draws = chains.population, posterior.theta.shape[1]
 
-    `kept` changes in place. A subject is moved until they pass and their mean has stopped shifting.
-    If the population shifts in most chains, all had the weight of a mode wrong, and the other
-    subjects' draws may be wrong too. The posterior then stays as it was, and still fails.
-    """
-    population, draws, before = chains.population, posterior.theta.shape[1], kept.hyper.copy()
-    moving = np.flatnonzero(~posterior.diagnostics.passed.all(axis=1))
-    for _ in range(_REJUVENATIONS):
-        old = kept.theta[:, moving]
-        rejuvenate(chains, kept, moving)
-        new = kept.theta[:, moving]
-        shifted = np.abs((new - old).mean(axis=(0, 3))) > _SHIFT * new.std(axis=(0, 3))
-        theta = _by_run(new.transpose(3, 0, 1, 2), draws).reshape(draws, *new.shape[1:3])
-        checks = subject_diagnostics("gibbs", population, theta.swapaxes(0, 1))
-        if not len(moving := moving[shifted.any(axis=1) | ~checks.passed.all(axis=1)]):
-            break
-    shift = np.median((kept.hyper - before).mean(axis=0), axis=0)
-    if shifted.any() or (np.abs(shift) > _SHIFT * before.std(axis=(0, 1))).any():
-        return posterior
-    return _posterior(population, kept, draws)
+    def fail(subjects: np.ndarray) -> np.ndarray:
+        runs = _by_run(kept.theta[:, subjects].transpose(3, 0, 1, 2), draws)
+        theta = runs.reshape(draws, *runs.shape[2:]).swapaxes(0, 1)
+        return np.asarray(~subject_diagnostics("gibbs", population, theta).passed.all(axis=1))
+
+    failing = np.flatnonzero(~posterior.diagnostics.passed.all(axis=1))
+    return _posterior(population, kept, draws) if settle(chains, kept, failing, fail) else posterior
 
 
 def _posterior(population: Population, kept: Draws, draws: int) -> Posterior:

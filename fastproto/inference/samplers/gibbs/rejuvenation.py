@@ -10,6 +10,8 @@ particle filter (Gilks and Berzuini 2001).
 Each draw keeps its place in its chain, so R-hat still finds modes that the steps cannot cross.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fastproto.blocks import BLOCK_CELLS, blocks
@@ -22,10 +24,53 @@ from fastproto.inference.samplers.gibbs.subjects import (
 from fastproto.inference.samplers.gibbs.sweeps import Chains
 from fastproto.inference.samplers.gibbs.tuning import Draws
 from fastproto.inference.samplers.proposal import Proposal
+from fastproto.models.precision import errors
 
 _JUMPS = 6  # of each draw, followed by one local step
 _COMPONENTS = 4
 _NEW_SHARE = 0.25  # of the jumps: from components where the draws were poorly covered
+_MOST_PASSES = 8  # of `rejuvenate`
+_SHIFT = 0.12  # of a mean by these moves, in posterior SDs, beyond which it is more than noise
+_RARE = 0.01  # the largest mean error of float32 that these moves are trusted to remove
+FEW = 0.25  # the largest share of subjects whose moves can replace a new run of the population
+
+
+def settle(
+    chains: Chains, draws: Draws, subjects: np.ndarray, fail: Callable[[np.ndarray], np.ndarray]
+) -> bool:
+    """`rejuvenate` each of these subjects for as long as they `fail`, or their mean shifts.
+
+    Returns:
+        False if a subject is still shifting, or if the population has shifted in most chains. They
+        all had the weight of a mode wrong then, and the other subjects' draws may be wrong too.
+    """
+    before = draws.hyper.copy()
+    for _ in range(_MOST_PASSES):
+        old = draws.theta[:, subjects]
+        rejuvenate(chains, draws, subjects)
+        new = draws.theta[:, subjects]
+        shifted = np.abs((new - old).mean(axis=(0, 3))) > _SHIFT * new.std(axis=(0, 3))
+        if not len(subjects := subjects[shifted.any(axis=1) | fail(subjects)]):
+            break
+    shift = np.median((draws.hyper - before).mean(axis=0), axis=0)
+    return not (shifted.any() or (np.abs(shift) > _SHIFT * before.std(axis=(0, 1))).any())
+
+
+def correct_rounding(chains: Chains, draws: Draws, subjects: np.ndarray) -> bool:
+    """Move a few subjects' draws in float64, if float32 was wrong at only a few of them.
+
+    Such errors are rare events, as when rounding decides a tie, so some subject meets one in every
+    run. Returns whether the draws, which change in place, can be used.
+    """
+    if len(subjects) > FEW * draws.theta.shape[1]:
+        return False
+    points, single = tuning.by_subject(draws.theta[:, subjects], draws.log_likelihood[:, subjects])
+    exact = chains.proposer_for(subjects).likelihood(points)
+    if errors(single, exact).mean(axis=1).max() > _RARE:
+        return False
+    by_state = exact.reshape(len(subjects), len(draws.hyper), -1)
+    draws.log_likelihood[:, subjects] = by_state.swapaxes(0, 1)
+    return settle(chains, draws, subjects, lambda some: np.zeros(len(some), bool))
 
 
 def rejuvenate(chains: Chains, draws: Draws, subjects: np.ndarray) -> None:

@@ -79,7 +79,7 @@ class Chains:
         self.schedule = tuning.Schedule()
         self.refining = False  # whether to explore the tails, and fit surrogates of several terms
         self.rounds = 1  # how often a sweep goes through the three moves
-        self.searched: dict[int, Proposal] = {}  # by subject, from a search under the population
+        self.searched: Proposal | None = None  # the modes that `cover` was given
         self.additions = 0  # calls of `add_components`
         self.unpooled = (unpooled, likelihood(unpooled))
         surrogate = _guarded(surrogates.fit_quadratics(*self.unpooled), unpooled)
@@ -104,27 +104,31 @@ class Chains:
                 self.bar.update(thinning)
         return out
 
-    def sample(self, kept: int, thinning: int) -> Draws:
-        """`run`, and run again in float64 if float32 has biased the draws."""
-        if self.verify_precision(draws := self.run(kept, thinning)):
-            return draws
-        self.tune(self.run(kept, adapt=True))
-        return self.run(kept, thinning)
+    def verify_precision(self, draws: Draws) -> np.ndarray:
+        """The subjects whose draws float32 has biased. They are scored in float64 from now on."""
+        biased = np.empty(0, int)
+        if self.bound.uses_float32.any():
+            points, _ = tuning.by_subject(draws.theta, draws.log_likelihood)
+            biased = np.flatnonzero(self.bound.fails_in_float32(points))
+        if len(biased):
+            self.use_float64(biased)
+        return biased
 
-    def verify_precision(self, draws: Draws) -> bool:
-        """Whether float32 has biased no subject's draws. If it has, all switch to float64.
-
-        Rounding that matters is often a rare event, which another subject would meet next time.
-        """
-        if not self.bound.uses_float32.any():
-            return True
-        points, _ = tuning.by_subject(draws.theta, draws.log_likelihood)
-        if not self.bound.fails_in_float32(points).any():
-            return True
-        self.bound = self.population.bound
+    def use_float64(self, subjects: np.ndarray | slice) -> None:
+        """Score these subjects in float64, starting with their current states."""
+        single = self.bound.uses_float32.copy()
+        single[subjects] = False
+        self.bound = self.bound.with_float32(single)
         self.proposer = self.proposer._replace(likelihood=self.likelihood_of(self.bound))
         self.state.log_likelihood[:] = self.proposer.likelihood(self.state.theta.mT)
-        return False
+
+    def cover(self, searched: dict[int, Proposal]) -> None:
+        """Have these subjects jump between the modes that their searches found, from now on."""
+        mixture = self.proposer.mixture
+        each = (searched.get(j, mixture.take([j])) for j in range(len(mixture.share)))
+        self.searched = Proposal.concatenate([_largest(x, _SEARCHED_COMPONENTS) for x in each])
+        self.proposer = self.proposer._replace(mixture=mixture.blend(self.searched, _SEARCHED_SHARE))
+        self.schedule = self.schedule.mostly_jumping()
 
     def tune(self, draws: Draws, *, stationary: bool = True) -> None:
         """Fit every proposal to the later part of these draws.
@@ -161,10 +165,8 @@ class Chains:
                 )
                 surrogate = surrogates.choose(after > before, refined, surrogate)
                 self.unperturbed.stay[:] = np.maximum(before, after) < _ACCURATE
-        if self.searched:
-            each = (self.searched.get(j, fitted.take([j])) for j in range(len(points)))
-            largest = Proposal.concatenate([_largest(x, _SEARCHED_COMPONENTS) for x in each])
-            mixture = mixture.blend(largest, _SEARCHED_SHARE)
+        if self.searched is not None:
+            mixture = mixture.blend(self.searched, _SEARCHED_SHARE)
         surrogate = _guarded(surrogate, points)
         self.proposer = self.proposer._replace(surrogate=surrogate, mixture=mixture)
         self.blocks, self.block_shares = tuning.fit_blocks(self.population, hyper, self.blocks)

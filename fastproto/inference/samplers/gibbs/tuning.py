@@ -128,6 +128,9 @@ class Schedule(NamedTuple):
     jumps: float = 0.35
     local_steps: float = 0.3
 
+    def mostly_jumping(self) -> "Schedule":
+        return self._replace(jumps=0.8, local_steps=0.1)
+
 
 def hard_schedule(
     step_sizes: np.ndarray, from_surrogate: np.ndarray, from_mixture: np.ndarray
@@ -142,9 +145,7 @@ def hard_schedule(
     """
     joint = float(np.clip(np.median(step_sizes) / _USEFUL_STEP, 0.5, 1) ** 2)
     waits = [np.mean(1 / (x + 0.02)) for x in (from_surrogate, from_mixture)]
-    if waits[0] > waits[1]:
-        return Schedule(joint=joint, jumps=0.8, local_steps=0.1)
-    return Schedule(joint=joint)
+    return Schedule(joint=joint).mostly_jumping() if waits[0] > waits[1] else Schedule(joint=joint)
 
 
 def easy_schedule(population: Population, from_surrogate: np.ndarray, rounds: int) -> Schedule:

@@ -51,6 +51,10 @@ class Searched(NamedTuple):
     sample: Sample
     last_change: float
 
+    @property
+    def in_float32(self) -> bool:
+        return bool(self.target.bound.uses_float32[0])
+
     def mixture(self) -> Proposal:
         """The sample's proposal in theta, with each component mapped linearly."""
         [share], [centre], [root] = (p := self.sample.proposal).share, p.centre, p.root
@@ -102,7 +106,8 @@ class Reference:
         """
         found = earlier if earlier and self._still_serves(earlier, j) else self.search(j)
         distance, draws = self._compare(j, found)
-        if (bound := found.target.bound).uses_float32[0]:
+        if found.in_float32:
+            bound = found.target.bound
             is_missed = distance >= MAX_SEARCH_GAP and not bound.fails_in_float32(draws)[0]
             if not is_missed and max(distance, found.last_change) >= MAX_SEARCH_GAP:
                 found = self._search(j, self.model.bind(bound.trials))
