@@ -132,12 +132,12 @@ class BoundModel:
         """[J] the subjects whose draws ``theta[J, S, d]`` were biased by the use of float32."""
         return self.float32_error(theta) > precision.TOLERANCE
 
-    def float32_error(self, theta: np.ndarray) -> np.ndarray:
+    def float32_error(self, theta: np.ndarray, thinning: int = precision.THINNING) -> np.ndarray:
         """[J] the likelihood's mean relative error at the draws ``theta[J, S, d]``, up to 1."""
         if not self.uses_float32.any():
             return np.zeros(len(theta))
         return self.uses_float32 * precision.error_on_posterior(
-            self._single_precision, self.likelihood, theta, self._probes
+            self._single_precision, self.likelihood, theta, self._probes, thinning
         )
 
     @property

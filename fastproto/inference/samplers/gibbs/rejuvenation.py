@@ -24,7 +24,7 @@ from fastproto.inference.samplers.gibbs.subjects import (
 from fastproto.inference.samplers.gibbs.sweeps import Chains
 from fastproto.inference.samplers.gibbs.tuning import Draws
 from fastproto.inference.samplers.proposal import Proposal
-from fastproto.models.precision import errors
+from fastproto.models.precision import relative_errors
 
 _JUMPS = 6  # of each draw, followed by one local step
 _COMPONENTS = 4
@@ -66,7 +66,7 @@ def correct_rounding(chains: Chains, draws: Draws, subjects: np.ndarray) -> bool
         return False
     points, single = tuning.by_subject(draws.theta[:, subjects], draws.log_likelihood[:, subjects])
     exact = chains.proposer_for(subjects).likelihood(points)
-    if errors(single, exact).mean(axis=1).max() > _RARE:
+    if relative_errors(single, exact).mean(axis=1).max() > _RARE:
         return False
     by_state = exact.reshape(len(subjects), len(draws.hyper), -1)
     draws.log_likelihood[:, subjects] = by_state.swapaxes(0, 1)

@@ -30,7 +30,7 @@ from fastproto.kernels.sampling.transport import Noise, Normals, Surrogate, tran
 from fastproto.kernels.streams import Streams
 from fastproto.models.binding import BoundModel
 from fastproto.models.population import Population
-from fastproto.models.precision import Likelihood
+from fastproto.models.precision import TOLERANCE, Likelihood
 
 _EVALUATIONS = 2_000  # of each subject's likelihood by one chain, in a typical fit
 _ACCEPTANCE = 0.3  # the target acceptance rate of the step size adaptation
@@ -109,7 +109,7 @@ class Chains:
         biased = np.empty(0, int)
         if self.bound.uses_float32.any():
             points, _ = tuning.by_subject(draws.theta, draws.log_likelihood)
-            biased = np.flatnonzero(self.bound.fails_in_float32(points))
+            biased = np.flatnonzero(self.bound.float32_error(points, thinning=1) > TOLERANCE)
         if len(biased):
             self.use_float64(biased)
         return biased
@@ -127,7 +127,9 @@ class Chains:
         mixture = self.proposer.mixture
         each = (searched.get(j, mixture.take([j])) for j in range(len(mixture.share)))
         self.searched = Proposal.concatenate([_largest(x, _SEARCHED_COMPONENTS) for x in each])
-        self.proposer = self.proposer._replace(mixture=mixture.blend(self.searched, _SEARCHED_SHARE))
+        self.proposer = self.proposer._replace(
+            mixture=mixture.blend(self.searched, _SEARCHED_SHARE)
+        )
         self.schedule = self.schedule.mostly_jumping()
 
     def tune(self, draws: Draws, *, stationary: bool = True) -> None:
