@@ -200,8 +200,11 @@ def _pooled(
                 "sample_population", population, stream, draws, bounded=name != names[0], **options
             )
             model, trials = population.model, population.trials
-            own = stream.split(trials.n_subjects)
-            found = _check_chains(found, model, trials, own, population, **options)
+            if name == "gibbs":  # it makes the search itself, and also samples from it
+                require_defined(model, trials, found.theta)
+            else:
+                own = stream.split(trials.n_subjects)
+                found = _check_chains(found, model, trials, own, population, **options)
             if found.converged.all():
                 return found
             failed.append(found)

@@ -15,7 +15,6 @@ from fastproto.inference.samplers.gibbs.subjects import Proposer
 from fastproto.inference.samplers.proposal import Proposal
 from fastproto.kernels.sampling.transport import Noise, Normals, Surrogate, transport
 from fastproto.kernels.streams import Streams
-from fastproto.models import precision
 from fastproto.models.binding import BoundModel
 from fastproto.models.population import Population
 from fastproto.models.population.structure import Structure
@@ -184,6 +183,7 @@ def with_a_stuck_subject(monkeypatch, chains):
     def stuck_at_first(population, kept, draws):
         if not runs:
             kept.theta[:, 0, 0, :chains] = 0.7
+            kept.hyper[:, :chains, 0] += 0.2  # as the subject would have pulled it
             kept.log_likelihood[:, 0, :chains] = SHAPES["normal"](0.7, OBSERVED[0])
         runs.append(summarise(population, kept, draws))
         return runs[-1]
@@ -196,28 +196,29 @@ def with_a_stuck_subject(monkeypatch, chains):
 def test_a_stuck_subject_is_freed_without_running_the_population_again(monkeypatch):
     fit, runs = with_a_stuck_subject(monkeypatch, chains=1)
     assert not runs[0].converged[0] and fit.converged
-    assert len(runs) == 1
-    np.testing.assert_array_equal(fit.posterior.hyper, runs[0].hyper)
+    np.testing.assert_array_equal(fit.posterior.theta[1:], runs[0].theta[1:])
     assert worst_gap(fit) < 4
 
 
-def test_the_chains_run_again_if_freeing_a_subject_changes_its_posterior_much(monkeypatch):
-    fit, runs = with_a_stuck_subject(monkeypatch, chains=12)
-    assert fit.converged and len(runs) > 1
+def test_the_chains_run_again_if_freeing_a_subject_shifts_the_population(monkeypatch):
+    fit, runs = with_a_stuck_subject(monkeypatch, chains=24)
+    assert fit.converged
+    assert (fit.posterior.theta[1:] != runs[0].theta[1:]).mean() > 0.9
     assert worst_gap(fit) < 4
 
 
 @pytest.mark.parametrize("mismatched", [False, True])
 def test_rejuvenated_draws_keep_the_joint_posterior(mismatched, monkeypatch):
     """The control moves each subject under the population of another draw."""
-    summarise, priors, before = gibbs._rejuvenated, rejuvenation.subject_priors, []
+    priors, before = rejuvenation.subject_priors, []
 
     def move_everyone(chains, kept, posterior):
         before.append(posterior)
         for _ in range(3):
             rejuvenation.rejuvenate(chains, kept, np.arange(len(OBSERVED)))
-        return summarise(chains, kept, gibbs._posterior(chains.population, kept, 4000))
+        return gibbs._posterior(chains.population, kept, 4000)
 
+    monkeypatch.setattr(gibbs, "_is_held_back_by_subjects", lambda *_, **__: True)
     monkeypatch.setattr(gibbs, "_rejuvenated", move_everyone)
     if mismatched:
         monkeypatch.setattr(rejuvenation, "subject_priors", lambda p, h, j: priors(p, h[::-1], j))
@@ -238,8 +239,34 @@ def test_a_population_that_float32_biases_is_sampled_again_in_float64(verified, 
     monkeypatch.setattr(Measured, "_float32_break_even", lambda *_: 0)
     monkeypatch.setattr(BoundModel, "_single_precision", wrong_in_a_small_region)
     if not verified:
-        monkeypatch.setattr(precision, "TOLERANCE", np.inf)
+        monkeypatch.setattr(sweeps, "TOLERANCE", np.inf)
     assert (worst_gap(measured("normal", sampler="gibbs")) < 4) == verified
+
+
+@pytest.mark.parametrize(("width", "is_corrected"), [(0.0005, True), (0.05, False)])
+def test_rare_errors_of_float32_are_corrected_without_a_new_run(width, is_corrected, monkeypatch):
+    def wrong_for_the_first_subject(bound, theta):
+        inside = (abs(theta[..., 0] + 0.6) < width) & (bound.trials.rt == OBSERVED[0])[:, None]
+        return bound.likelihood(theta) + 1.5 * inside
+
+    def found_late(chains, draws):
+        if not chains.bound.uses_float32[0] or draws.hyper[..., 0].size < 4000:
+            return np.empty(0, int)
+        chains.use_float64([0])
+        runs.append((chains, draws.theta[:, 1:].copy(), draws))
+        return np.array([0])
+
+    runs = []
+    monkeypatch.setattr(Measured, "_float32_break_even", lambda *_: 0)
+    monkeypatch.setattr(BoundModel, "_single_precision", wrong_for_the_first_subject)
+    monkeypatch.setattr(sweeps.Chains, "verify_precision", found_late)
+    fit = measured("normal", sampler="gibbs")
+    [(chains, others, draws)] = runs
+    assert fit.converged and worst_gap(fit) < 4
+    assert chains.bound.uses_float32.tolist() == [False, *[is_corrected] * 5]
+    assert np.isin(fit.posterior.theta[1:], others).all() == is_corrected
+    exact = SHAPES["normal"](draws.theta[:, 0, 0], OBSERVED[0])
+    assert np.allclose(draws.log_likelihood[:, 0], exact) == is_corrected
 
 
 @pytest.mark.parametrize(("gap", "restarted"), [(500, [3]), (5, [])])

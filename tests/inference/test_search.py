@@ -1,5 +1,6 @@
 """The wide search for modes: when it runs, what it finds, and how it checks other samplers."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -13,8 +14,10 @@ from scipy.spatial.distance import cdist
 import fastproto as fp
 from fastproto.inference.convergence.distance import largest_distance
 from fastproto.inference.samplers import gibbs, importance, search
+from fastproto.inference.samplers.proposal import Proposal
 from fastproto.inference.samplers.search import checking
 from fastproto.inference.samplers.search.ruggedness import is_rugged
+from fastproto.inference.samplers.search.sample import Sample
 from fastproto.inference.samplers.target import Target
 from fastproto.kernels.sampling.neighbours import Neighbours
 from fastproto.kernels.streams import Streams
@@ -143,7 +146,7 @@ def test_a_mode_found_in_float32_counts_unless_rounding_made_it(is_rounding, mon
 
     monkeypatch.setattr(checking, "search", only_in_float32)
     monkeypatch.setattr(BoundModel, "for_sampling", lambda x, _: x.with_float32(np.ones(1, bool)))
-    monkeypatch.setattr(BoundModel, "fails_in_float32", fails)
+    monkeypatch.setattr(BoundModel, "float32_error", fails)
     checked = checking.with_search_gaps(chains, model, trials, Streams.from_seed(1, 1))
     assert checked.converged[0] == is_rounding
 
@@ -152,6 +155,38 @@ def test_pooled_chains_that_miss_nothing_pass():
     fit = fp.fit(Slab(height=1.0), slab_trials(4), pooling="partial", sampler="gibbs", seed=1)
     assert fit.converged
     assert fit.convergence().dropna(subset="subject")["search_gap"].notna().all()
+
+
+@pytest.mark.parametrize("is_covered", [True, False])
+def test_pooled_chains_jump_to_a_mode_that_only_their_search_found(is_covered, monkeypatch):
+    def misses_the_slab(*given, **_):
+        return np.random.default_rng(1).normal(0, 0.1, (len(given[-1]), 256, 2))
+
+    def finds_the_slab(target, stream):
+        found = search.search(target, stream).sample
+        slab = Proposal.of_components(np.array([[0.3, 0]]), np.diag([1e-14, 0.04])[None])
+        return search.Found(found + Sample.draw(target, slab, 2000, stream), 0.0)
+
+    monkeypatch.setattr(importance, "rough_draws", misses_the_slab)
+    monkeypatch.setattr(checking, "search", finds_the_slab)
+    if not is_covered:
+        monkeypatch.setattr(gibbs.Chains, "cover", lambda *_: None)
+    model = Slab(edges=(0.3 - 1e-7, 0.3 + 1e-7), height=1e7)
+    with nullcontext() if is_covered else pytest.warns(fp.ConvergenceWarning, match="search_gap"):
+        fit = fp.fit(model, slab_trials(3), pooling="partial", sampler="gibbs", seed=1)
+    assert ((abs(fit.draws["a"] - 0.3) < 1e-7).mean() > 0.1) == is_covered
+
+
+@pytest.mark.parametrize(("shift", "searches"), [(0, 2), (1, 4)])
+def test_a_search_is_repeated_only_if_the_population_has_moved(shift, searches, monkeypatch):
+    def elsewhere(population, draws, *rest):
+        return first(population, draws._replace(hyper=draws.hyper + shift * np.eye(4)[0]), *rest)
+
+    calls, first = [], gibbs._search
+    monkeypatch.setattr(gibbs, "_search", elsewhere)
+    monkeypatch.setattr(checking, "search", lambda *x: calls.append(1) or search.search(*x))
+    fit = fp.fit(Slab(height=1.0), slab_trials(2), pooling="partial", sampler="gibbs", seed=1)
+    assert fit.converged and len(calls) == searches
 
 
 def test_a_search_under_a_population_finds_a_mode_that_only_the_population_favours():

@@ -83,7 +83,6 @@ def sample_population(
         if not group_only:
             searched = _search(population, window, own, workers, progress)
         if searched:
-            chains.use_float64(np.array([j for j, x in searched.items() if not x.in_float32], int))
             chains.cover({j: found.mixture() for j, found in searched.items()})
             window = _warm_up(chains, _LEAST_WINDOWS - 1)
         if searched or chains.refining:  # the run will be long, so find any bias before it

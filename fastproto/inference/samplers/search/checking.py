@@ -33,6 +33,7 @@ _DRAWS, _POPULATIONS = 1000, 64  # of the chains, evenly spaced
 _EVALUATIONS = 4000  # of a search, for each coordinate
 _KEPT = 4000  # the most points of a search that are kept
 _SAME_PRIOR = 0.5  # the Kullback-Leibler divergence up to which an earlier search still serves
+_ROUNDING = MAX_SEARCH_GAP / 5  # the largest error of float32 in which a search may run
 _STEP = 1e-4  # of the differences that map a component to theta, in its own SDs
 
 type Normal = tuple[np.ndarray, np.ndarray]  # a mean [d] and a covariance [d, d]
@@ -50,10 +51,6 @@ class Searched(NamedTuple):
     prior: Normal | None
     sample: Sample
     last_change: float
-
-    @property
-    def in_float32(self) -> bool:
-        return bool(self.target.bound.uses_float32[0])
 
     def mixture(self) -> Proposal:
         """The sample's proposal in theta, with each component mapped linearly."""
@@ -74,12 +71,13 @@ class Reference:
         theta: np.ndarray,
         streams: Streams,
         population: tuple[Population, np.ndarray] | None = None,
+        earlier: Mapping[int, Searched] | None = None,
     ) -> None:
         """The chains drew ``theta[J, S, d]``, and any population's ``hyper[S, h]``."""
-        self.model, self.streams = model, streams
+        self.model, self.streams, self.earlier = model, streams, earlier or {}
         self.theta = theta[:, evenly_spaced(theta.shape[1], _DRAWS)]
-        self.subjects: list[int] = []
-        if population is None or not population[0].shared:
+        self.subjects = list(self.earlier)
+        if earlier is None and (population is None or not population[0].shared):
             self.subjects = np.flatnonzero(is_rugged(model, trials)).tolist()
         self.means = None
         if self.subjects:
@@ -94,25 +92,26 @@ class Reference:
     def search(self, j: int) -> Searched:
         """Subject j's search, in float32 if that is accurate at their draws."""
         bound = self.fast.take([j])
-        if bound.fails_in_float32(self.theta[None, j])[0]:
-            bound = self.model.bind(bound.trials)
-        return self._search(j, bound)
+        is_accurate = self._is_accurate(bound, j)
+        return self._search(j, bound if is_accurate else self.model.bind(bound.trials))
 
-    def gap(self, j: int, earlier: Searched | None) -> float:
+    def gap(self, j: int) -> float:
         """Subject j's `Diagnostics.search_gap`, from an earlier search if its prior still holds.
 
         A search in float32 is repeated in float64 if it is inconclusive. A missed mode at which
         float32 is accurate is conclusive, since a second search could miss it too.
         """
-        found = earlier if earlier and self._still_serves(earlier, j) else self.search(j)
+        found = self.earlier[j] if self._still_serves(j) else self.search(j)
         distance, draws = self._compare(j, found)
-        if found.in_float32:
-            bound = found.target.bound
+        if (bound := found.target.bound).uses_float32[0]:
             is_missed = distance >= MAX_SEARCH_GAP and not bound.fails_in_float32(draws)[0]
             if not is_missed and max(distance, found.last_change) >= MAX_SEARCH_GAP:
                 found = self._search(j, self.model.bind(bound.trials))
                 distance, _ = self._compare(j, found)
         return max(distance, found.last_change)
+
+    def _is_accurate(self, bound: BoundModel, j: int) -> bool:
+        return bool(bound.float32_error(self.theta[None, j])[0] < _ROUNDING)
 
     def _prior(self, j: int) -> Normal | None:
         if self.means is None:
@@ -133,16 +132,15 @@ class Reference:
         )
         return Searched(target, prior, thinned, last_change)
 
-    def _still_serves(self, earlier: Searched, j: int) -> bool:
-        now, before = self._prior(j), earlier.prior
-        assert now is not None
-        assert before is not None
+    def _still_serves(self, j: int) -> bool:
+        now, earlier = self._prior(j), self.earlier.get(j)
+        if now is None or earlier is None or (before := earlier.prior) is None:
+            return False
         shift = now[0] - before[0]
         ratio = np.linalg.solve(before[1], now[1])
         divergence = np.trace(ratio) - len(shift) - np.linalg.slogdet(ratio).logabsdet
         divergence += shift @ np.linalg.solve(before[1], shift)
-        is_biased = earlier.target.bound.fails_in_float32(self.theta[None, j])[0]
-        return bool(divergence / 2 < _SAME_PRIOR and not is_biased)
+        return bool(divergence / 2 < _SAME_PRIOR) and self._is_accurate(earlier.target.bound, j)
 
     def _compare(self, j: int, found: Searched) -> tuple[float, np.ndarray]:
         """The search's distance from the chains, and ``theta[1, S, d]`` that it drew."""
@@ -179,17 +177,11 @@ def with_search_gaps(
     Args:
         earlier: searches that a pooled sampler has made under its population, by subject.
     """
-    gaps, searched = posterior.diagnostics.search_gap.copy(), earlier or {}
-    if not np.isnan(gaps).all():  # the sampler has made this check itself
-        return posterior
-    pooled = (
-        None if population is None or posterior.hyper is None else (population, posterior.hyper)
-    )
-    reference = Reference(model, trials, posterior.theta, streams, pooled)
+    hyper = posterior.hyper
+    fitted = None if population is None or hyper is None else (population, hyper)
+    reference = Reference(model, trials, posterior.theta, streams, fitted, earlier)
     if not (rugged := reference.subjects):
         return posterior
-    found = thread_map(
-        lambda j: reference.gap(j, searched.get(j)), rugged, workers=workers, progress=progress
-    )
-    gaps[rugged] = np.c_[found]
+    gaps = posterior.diagnostics.search_gap.copy()
+    gaps[rugged] = np.c_[thread_map(reference.gap, rugged, workers=workers, progress=progress)]
     return replace(posterior, diagnostics=replace(posterior.diagnostics, search_gap=gaps))
