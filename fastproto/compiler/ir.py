@@ -39,6 +39,7 @@ class Role(Enum):
     OUTPUT = auto()  # zero before each trial
     STATE = auto()  # zero before each series, and visible to the user
     CACHE = auto()  # zero before each series, and private to the compiler
+    TABLE = auto()  # a cache whose cells are written before they are read, so it is never zeroed
     LOCAL = auto()  # lasts for one step
 
 

@@ -80,7 +80,7 @@ def test_those_learners_exercise_every_pass():
     layout = fuzz.case(EXEMPLARS[0], 1)[0].layout
     programs = [Compiled(x, layout).simd.program for x in EXEMPLARS]
     made = {x.name for program in programs for x in program.symbols}
-    assert {"scale", "sums", "table", "factors", "products"} <= made
+    assert {"scale", "sums", "table", "factors", "weighted", "products"} <= made
     assert "hoisted" in {x.name for program in programs for x in program.buffers(ir.Role.CACHE)}
 
 
@@ -100,6 +100,32 @@ def test_factors_that_overflow_do_not_spoil_a_finite_similarity():
     exponents = abs(corners[-1] - corners) @ [900, -900.9, -0.9]
     odds = np.exp(np.exp(np.minimum(exponents, np.log(2))).sum() / 8)
     assert_allclose(found[0, -1, 0], odds / (odds + 2), rtol=1e-9)
+
+
+@pytest.mark.parametrize("features", [2, 5])
+def test_weighted_factors_that_overflow_do_not_spoil_a_finite_sum(features):
+    class Heavy(fp.StepLearner):
+        name, state = "heavy", {"strength": ("stimulus", "category")}
+        parameters = (fp.Parameter("a", fp.Normal(0, 1)),)
+
+        def weigh(self, x, evidence):
+            total = np.zeros(3)
+            for e in range(self.n_stimuli):
+                total += math.exp(-self.a * np.sum(abs(self.stimuli[e] - x))) * self.strength[e]
+            evidence[:] = np.tanh(1e-280 * total)
+
+        def learn(self, x, category):
+            self.strength[self.stimulus, category] += 1e280
+
+    rng = np.random.default_rng(1)
+    stimuli = rng.integers(4, size=(20, features)) / 50  # with ties in every feature
+    stimuli[:, 0] += 2 + np.arange(20) % 10 / 50
+    stimuli[0, 0] = 0  # the factors are relative to this stimulus, and reach 1e40
+    trials = make_trials(stimuli, *rng.integers(3, size=(2, 20)), categories=3)
+    theta = np.array([[[1.0], [45.0]]])
+    expected = fuzz.in_python(Heavy(), trials, theta)
+    assert expected.count() == expected.size
+    assert_allclose(fuzz.in_ir(Heavy(), trials, theta), expected, rtol=1e-9)
 
 
 def test_lanes_share_their_index_in_a_backward_loop_of_their_own_length():

@@ -84,6 +84,16 @@ def test_extreme_values_reach_the_floor_without_underflow(model):
     assert_allclose(single, double, rtol=2e-4)
 
 
+def test_exemplar_is_accurate_with_tied_features_however_steep_and_forgetful():
+    """Forgetting stores weights of up to 1e20, and the larger c make factors of 1e19 and more."""
+    trials = random_trials(2, counts=(90,), messy=False)
+    trials = make_trials(trials.features.round(1), trials.feedback, trials.response)
+    c = np.geomspace(1, 60, N)
+    single, _ = both(fp.Exemplar(), trials, {"c": c, "decay": 1.5, "background": 1e-6})
+    evidence = (oracles.summed_exemplar(trials, x, 1.5, 1e-6, 0.5) for x in c)
+    assert_allclose(single, [oracles.terms(trials, x).sum() for x in evidence], rtol=1e-5)
+
+
 def test_sustain_keeps_its_winners_where_features_have_very_little_attention():
     model, trials = fp.Sustain(), fp.simulate(fp.Prototype(), fp.Task.shepard(4), seed=1)
     focus = np.geomspace(2, 40, N)

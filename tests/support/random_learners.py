@@ -397,7 +397,10 @@ def in_ir(model, trials, theta):
             series = trials.stimulus[trials.restart.cumsum() == trials.restart[: t + 1].sum()]
             memory = {CAPACITY["stimulus"]: len({*series}), CAPACITY["trial"]: len(series)}
             memory |= {
-                x: np.zeros([evaluate(n, memory) for n in x.shape])
+                x: np.full(
+                    [evaluate(n, memory) for n in x.shape],
+                    np.nan if x.role == ir.Role.TABLE else 0.0,
+                )
                 for x in program.buffers(*ir.Role)
             }
             memory |= {

@@ -106,6 +106,7 @@ class Memory:
         others = [x for x in state if x not in fixed] + program.buffers(Role.CACHE)
         ends = place(sorted(others, key=lambda x: len([*ir.nodes(*x.shape)])))  # simplest first
         self.cleared = {varies: (begins[varies], ends[varies]) for varies in placed}
+        place(program.buffers(Role.TABLE))
         local = program.buffers(Role.LOCAL)
         self.rows = place(
             [x for x in local if known(size(x.shape)) not in range(_MOST_ON_STACK + 1)]

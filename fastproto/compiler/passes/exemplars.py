@@ -2,9 +2,10 @@
 
 In Σ similarity(x, stimuli[e])·weight[e], a trial often changes one weight alone. With few distinct
 stimuli, each stimulus's sum is then kept and updated. With many, the sum visits only the weights
-that have been set.
+that have been set, each of which is multiplied into its stimulus's factors beforehand.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial, reduce
@@ -221,15 +222,21 @@ class _Sums:
     Attributes:
         sums: like the weights, each stimulus's sums, if the series has few stimuli.
         members, counts: for each column, the rows that have been set, and their number.
+        places: like the weights, each one's place among the members, from 1. The others have 0.
+        features: the members' features, with each one's values side by side.
+        weighted: the members' factors, of which the first four are multiplied by the weight.
     """
 
     def __init__(self, similarity: Similarity, weights: Buffer) -> None:
         self.similarity, self.weights, self.code = similarity, weights, similarity.code
         code, (rows, *columns) = self.code, weights.shape
-        self.sums = code.cache("sums", rows, *columns)
-        self.members = code.cache("members", *columns, rows)
+        self.sums = code.table("sums", rows, *columns)
+        self.members = code.table("members", *columns, rows)
         self.counts = code.cache("counts", *columns)
-        self.is_member = code.cache("is_member", rows, *columns)
+        self.places = code.cache("places", rows, *columns)
+        self.features = code.table("features", *columns, code.interface.x.shape[0], rows)
+        if factors := similarity.factors:
+            self.weighted = code.table("weighted", *columns, *factors.shape)
 
         column = tuple(code.variable("k", Type.INT) for _ in columns)
         total = code.variable("total")
@@ -249,36 +256,66 @@ class _Sums:
         body = assign(e, integer(Load(self.members, (*column, i)))), *block, assign(total, added)
         return assign(total, 0.0), repeat(i, integer(Load(self.counts, column)), *body)
 
+    def _added_by_factors(self, total: Var, column: tuple[Expr, ...], factors: Buffer) -> Block:
+        """The signs have a loop of their own, which LLVM vectorises over the members."""
+        i, count = self.code.variable("i", Type.INT), integer(Load(self.counts, column))
+        signs = self.similarity.signs(lambda f: Load(self.features, (*column, f, i)))
+        kept = [Load(self.code.local("signs", factors.shape[0]), (i,)) for _ in signs]
+        term = self.similarity.product(
+            [*map(integer, kept)], lambda q: Load(self.weighted, (*column, i, q))
+        )
+        return (
+            repeat(i, count, *map(assign, kept, signs)),
+            assign(total, 0.0),
+            repeat(i, count, assign(total, apply("add", total, term))),
+            # A weighted factor can overflow where the whole term does not.
+            *self.similarity.give_up(apply("not", apply("lt", apply("abs", total), math.inf))),
+        )
+
     def of(self, column: tuple[Expr, ...]) -> tuple[Block, Expr]:
         """Statements that assign this stimulus's sum, and the variable that holds it."""
         similarity = self.similarity
         total, exact, value = map(self.code.variable, ("total", "exact", "similarity"))
         shortcut = similarity.shortcut(
             (assign(total, Load(self.sums, (STIMULUS, *column))),),
-            lambda: self._added(total, column, lambda e: ((), similarity.product(e))),
+            partial(self._added_by_factors, total, column),
         )
         formula = self._added(exact, column, lambda e: (similarity.formula(value, e), value))
         return similarity.guard.choose(total, shortcut, exact, formula), total
+
+    def _reweighted(self, cell: tuple[Expr, ...], factors: Buffer) -> Block:
+        """Bring a weight's factors up to date, if it is a member."""
+        (row, *column), place, q = cell, Load(self.places, cell), self.code.variable("q", Type.INT)
+        weighted = Load(self.weighted, (*column, apply("sub", integer(place), 1), q))
+        weight = apply("select", apply("lt", q, 4), Load(self.weights, cell), 1.0)
+        product = apply("mul", weight, Load(factors, (row, q)))
+        return when(is_set(place), (repeat(q, factors.shape[1], assign(weighted, product)),))
 
     def maintained(self, x: ir.Statement) -> Block:
         """A statement, followed by whatever keeps the sums in step with it."""
         if not isinstance(x, Assign) or ir.symbol(x.target) != self.weights:
             return (x,)
+        index, similarity = x.target.args, self.similarity
+        place, factors = Load(self.places, index), similarity.factors
+        if_many = self._reweighted(index, factors) if factors else ()
         if decay.is_rescaling(x):
-            same = partial(_renamed, x.target, Load(self.sums, x.target.args))
-            return (x, *ir.rewrite_block((x,), same))
-        (row, *column), e = x.target.args, self.code.variable("e", Type.INT)
+            same = partial(_renamed, x.target, Load(self.sums, index))
+            return (x, *when(FEW, ir.rewrite_block((x,), same), if_many))
+        (row, *column), e = index, self.code.variable("e", Type.INT)
         change, cell = self.code.variable("change"), Load(self.sums, (e, *column))
-        added = apply("add", cell, apply("mul", change, self.similarity.tabulated(e, row)))
-        count, is_member = Load(self.counts, (*column,)), Load(self.is_member, x.target.args)
+        added = apply("add", cell, apply("mul", change, similarity.tabulated(e, row)))
+        count = Load(self.counts, (*column,))
+        f, stored = self.code.variable("f", Type.INT), self.code.interface.stimuli
+        feature = Load(self.features, (*column, f, integer(count))), Load(stored, (row, f))
         join = (
             assign(Load(self.members, (*column, integer(count))), row),
+            *when(FEW, (), (repeat(f, stored.shape[1], assign(*feature)),)),
             assign(count, apply("add", count, 1)),
-            assign(is_member, 1),
+            assign(place, count),
         )
         return (
             assign(change, decay.increment(x)),  # type: ignore[arg-type]
             replace(x, value=apply("add", x.target, change)),
-            *when(apply("not", is_set(is_member)), join),
-            *when(FEW, (repeat(e, N_STIMULI, assign(cell, added)),)),
+            *when(apply("not", is_set(place)), join),
+            *when(FEW, (repeat(e, N_STIMULI, assign(cell, added)),), if_many),
         )

@@ -139,6 +139,9 @@ class Rewriter:
     def cache(self, name: str, *shape: Expr) -> Buffer:
         return Buffer(name, Role.CACHE, shape, next(self.ids))
 
+    def table(self, name: str, *shape: Expr) -> Buffer:
+        return Buffer(name, Role.TABLE, shape, next(self.ids))
+
     def local(self, name: str, *shape: Expr) -> Buffer:
         return Buffer(name, Role.LOCAL, shape, next(self.ids))
 

@@ -226,17 +226,17 @@ class Similarity:
             if forms.has_role(x, Role.PARAMETER) and x.name in stimuli.changing:
                 self._watch(x)  # type: ignore[arg-type]
         self._tabulate()
-        self._factors = self._factorise()
-        if self._factors:
+        self.factors = self._factorise()
+        if self.factors:
             self.guard = self.guard._replace(applies=TRUE)
 
     def tabulated(self, first: Expr, second: Expr) -> Expr:
         """The similarity when the first stimulus is shown, if the series has `FEW` stimuli."""
         return Load(self._table, (integer(Load(self._slots, (first, second))),))
 
-    def shortcut(self, if_few: Block, if_many: Callable[[], Block]) -> Block:
-        """The second block is made only if there is a `product` for it to use."""
-        return when(FEW, if_few, if_many()) if self._factors else if_few
+    def shortcut(self, if_few: Block, if_many: Callable[[ir.Buffer], Block]) -> Block:
+        """The second block is made only if there are factors, which it is given."""
+        return when(FEW, if_few, if_many(self.factors)) if self.factors else if_few
 
     def formula(self, target: Var, other: Expr) -> Block:
         return self.code.computed(target, substitute(self.form, {OTHER: other}))
@@ -244,16 +244,18 @@ class Similarity:
     def to(self, other: Expr) -> tuple[Block, Var]:
         """Statements that assign this stimulus's similarity to a stored one, and the variable."""
         value, exact = self.code.variable("similarity"), self.code.variable("exact")
-        shortcut = self.shortcut(
-            (assign(value, self.tabulated(STIMULUS, other)),),
-            lambda: (assign(value, self.product(other)),),
-        )
+
+        def by_factors(factors: ir.Buffer) -> Block:
+            signs = self.signs(lambda f: Load(self.stimuli.stored, (other, f)))
+            return (assign(value, self.product(signs, lambda q: Load(factors, (other, q)))),)
+
+        shortcut = self.shortcut((assign(value, self.tabulated(STIMULUS, other)),), by_factors)
         return self.guard.choose(value, shortcut, exact, self.formula(exact, other)), value
 
-    def _give_up(self, lanes: Expr) -> Block:
+    def give_up(self, lanes: Expr) -> Block:
         """Stop using the caches in some lanes, until the series ends."""
         inexact, any_inexact = self._inexact, self._any_inexact
-        self.guard = Shortcut(FEW, is_set(inexact), is_set(any_inexact))
+        self.guard = Shortcut(self.guard.applies, is_set(inexact), is_set(any_inexact))
         mark = assign(inexact, apply("select", lanes, 1.0, inexact)), assign(any_inexact, 1)
         return when(apply("lanes_any", lanes), mark)
 
@@ -264,7 +266,7 @@ class Similarity:
             Load(x, index) for x in (parameter, self.code.cache("first", *parameter.shape))
         )
         keep: Block = (assign(first, now),)
-        compare = self._give_up(apply("not", apply("eq", first, now)))
+        compare = self.give_up(apply("not", apply("eq", first, now)))
         for i, n in zip(index, parameter.shape, strict=True):
             keep, compare = (repeat(i, n, *keep),), (repeat(i, n, *compare),)
         self.stimuli.start += keep
@@ -281,13 +283,13 @@ class Similarity:
         """Each pair has a slot in the table. Pairs with equal differences share one."""
         code, stimuli = self.code, self.stimuli
         side, e = apply("min", CAPACITY["stimulus"], TABULATED), code.variable("e", Type.INT)
-        self._slots = code.cache("slots", CAPACITY["stimulus"], ir.const(TABULATED))
+        self._slots = code.table("slots", CAPACITY["stimulus"], ir.const(TABULATED))
         is_symmetric = stimuli.reads_only_differences(self.form)
         has_patterns = is_symmetric and stimuli.features <= MOST_FEATURES
         size = apply("mul", side, side)
         if is_symmetric:
             size = apply("floordiv", apply("add", size, side), 2)
-        self._table, used = code.cache("table", apply("add", size, 1)), Load(code.cache("used"))
+        self._table, used = code.table("table", apply("add", size, 1)), Load(code.cache("used"))
         slot = code.variable("slot")  # counted from 1, so that 0 means none
 
         def new_slot(first: Expr, second: Expr) -> Block:
@@ -316,46 +318,53 @@ class Similarity:
         ``factors[stimulus, 4·g + signs]`` is the product for the features 2g and 2g + 1.
         """
         code, stimuli = self.code, self.stimuli
-        f, q = code.variable("f", Type.INT), code.variable("q", Type.INT)
+        f, g = code.variable("f", Type.INT), code.variable("g", Type.INT)
         if (weight := stimuli.exponent_weight(self.form, f, 1)) is None:
             return None
         groups = (stimuli.features + 1) // 2
-        factors = code.cache("factors", CAPACITY["stimulus"], ir.const(4 * groups))
+        factors = code.table("factors", CAPACITY["stimulus"], ir.const(4 * groups))
         exponents = code.local("exponents", ir.const(2 * groups))
         offset = apply("sub", Load(stimuli.x, (f,)), Load(stimuli.stored, (ZERO, f)))
-        first, factor = apply("mul", apply("floordiv", q, 4), 2), code.variable("factor")
-        terms = (
-            apply(
-                "mul",
-                Load(exponents, (apply("add", first, bit),)),
-                apply("select", apply("eq", apply("bit_and", q, 2**bit), 0), -1.0, 1.0),
+        first, second = (Load(exponents, (apply("add", apply("mul", g, 2), i),)) for i in (0, 1))
+        factor, inverse = code.variable("factor"), code.variable("inverse")
+        each_group: list[ir.Statement] = []
+        for signs, op in ((3, "add"), (1, "sub")):
+            cells = (apply("add", apply("mul", g, 4), i) for i in (signs, 3 - signs))
+            larger = apply("add", factor, inverse)
+            each_group += (
+                assign(factor, apply("exp", apply(op, first, second))),
+                assign(inverse, apply("div", 1.0, factor)),
+                *map(assign, (Load(factors, (STIMULUS, i)) for i in cells), (factor, inverse)),
+                *self.give_up(apply("not", apply("lt", apply("mul", larger, larger), math.inf))),
             )
-            for bit in (0, 1)
-        )
-        each_factor = (
-            assign(factor, apply("exp", apply("add", *terms))),
-            assign(Load(factors, (STIMULUS, q)), factor),
-            *self._give_up(apply("not", apply("lt", apply("mul", factor, factor), math.inf))),
-        )
         own = code.computed(Load(exponents, (f,)), apply("mul", weight, offset))
         fill = (
             assign(Load(exponents, (ir.const(2 * groups - 1),)), 0.0),
             repeat(f, ir.const(stimuli.features), *own),
-            repeat(q, ir.const(4 * groups), *each_factor),
+            repeat(g, ir.const(groups), *each_group),
         )
         stimuli.on_new_stimulus += when(FEW, (), fill)
         return factors
 
-    def product(self, other: Expr) -> Expr:
-        """The similarity from its factors, if the series has many stimuli."""
-        assert self._factors
-        stimuli, pairs = self.stimuli, []
-        for first in range(0, stimuli.features, 2):
-            signs: Expr = ZERO
-            for f in map(ir.const, range(first, min(first + 2, stimuli.features))):
-                is_above = apply("gt", Load(stimuli.stored, (other, f)), Load(stimuli.x, (f,)))
-                signs = apply("add", signs, apply("mul", is_above, 2 ** (f.value - first)))
-            theirs = Load(self._factors, (other, apply("add", signs, 2 * first)))
-            own = Load(self._factors, (STIMULUS, apply("sub", 2 * first + 3, signs)))
-            pairs.append(apply("mul", theirs, own))
+    def signs(self, stored: Callable[[Expr], Load]) -> list[Expr]:
+        """For each pair of features, bits that say in which a stored stimulus is above this one."""
+        above = [
+            apply(
+                "select", apply("gt", stored(f), Load(self.stimuli.x, (f,))), 2 ** (f.value % 2), 0
+            )
+            for f in map(ir.const, range(self.stimuli.features))
+        ]
+        return [reduce(partial(apply, "add"), above[f : f + 2]) for f in range(0, len(above), 2)]
+
+    def product(self, signs: list[Expr], stored: Callable[[Expr], Load]) -> Expr:
+        """The similarity from a stored stimulus's `signs` and its factors."""
+        assert self.factors
+        pairs = (
+            apply(
+                "mul",
+                stored(apply("add", bits, 4 * g)),
+                Load(self.factors, (STIMULUS, apply("sub", 4 * g + 3, bits))),
+            )
+            for g, bits in enumerate(signs)
+        )
         return reduce(partial(apply, "mul"), pairs)
