@@ -29,12 +29,12 @@ _FIRST_POINTS, _RESTART_POINTS, _ANNEALING_POINTS, _BULK_POINTS = 512, 768, 96, 
 _LEAST_ESS = 300  # at which a run has covered the posterior
 _EFFORTS = (1, 2, 4)  # of the runs after the first, as multiples of its points
 _CLIMBING_ROUNDS, _MOST_ROUNDS = 12, 24
-_CENTRES, _LOCAL_POINTS = 20, 24  # of each kind in a round, and the points around each
-_TESTS = 128  # hill-valley tests in a round, and four times as many after one that found few maxima
+_CENTRES = 20  # of each kind in a round
+_TESTS = 64  # hill-valley tests in a round, and four times as many after one that found few maxima
 _LEAST_VALLEY = 0.25  # in log density
 _RECOVERABLE = 0.75  # the share of a point's deficit in log density that hill climbing may recover
 _LEAST_MASS = 3e-4  # the posterior mass that a point must then represent, to be climbed from
-_FEW_CLIMBS = 70  # after a run with more local maxima, another run is needed
+_FEW_CLIMBS = 60  # after a run with more local maxima, another run is needed
 
 
 class Found(NamedTuple):
@@ -50,12 +50,13 @@ def search(target: Target, stream: Streams, *, scale: int = 1) -> Found:
     `scale` multiplies the effort of every run.
     """
     sample = _annealed(target, scale * _FIRST_POINTS, stream.fork("anneal"))
-    sample, _ = _run(target, sample, stream.fork("run"), effort=scale)
+    climber = _Climber(target)
+    sample, _ = _run(climber, sample, stream.fork("run"), effort=scale)
     for effort in (scale * each for each in _EFFORTS):
         own, before = stream.fork(f"restart {effort}"), sample
         proposal = proposals.restart(target.prior, sample, own.fork("proposal"))
         sample += Sample.draw(target, proposal, effort * _RESTART_POINTS * len(sample.points), own)
-        sample, climbs = _run(target, sample, own, effort=effort)
+        sample, climbs = _run(climber, sample, own, effort=effort)
         gap = largest_distance(*before.weighted_quantities, *sample.weighted_quantities)
         if gap < MAX_SEARCH_GAP and (climbs < _FEW_CLIMBS or effort > 1):
             break
@@ -64,7 +65,7 @@ def search(target: Target, stream: Streams, *, scale: int = 1) -> Found:
 
 def extended(target: Target, sample: Sample, coverage: int, stream: Streams) -> Sample:
     """The sample after one more run, which covers the posterior with that multiple of the ESS."""
-    return _run(target, sample, stream, least_ess=coverage * _LEAST_ESS)[0]
+    return _run(_Climber(target), sample, stream, least_ess=coverage * _LEAST_ESS)[0]
 
 
 def _annealed(target: Target, points: int, stream: Streams) -> Sample:
@@ -80,18 +81,23 @@ def _annealed(target: Target, points: int, stream: Streams) -> Sample:
 
 
 def _run(
-    target: Target, sample: Sample, stream: Streams, *, effort: int = 1, least_ess: int = _LEAST_ESS
+    climber: "_Climber",
+    sample: Sample,
+    stream: Streams,
+    *,
+    effort: int = 1,
+    least_ess: int = _LEAST_ESS,
 ) -> tuple[Sample, int]:
     """The sample after further rounds, and the number of local maxima that they climbed from."""
-    climber, climbs, most = _Climber(target, effort), 0, effort * _CENTRES
+    target, climbs, most = climber.target, 0, effort * _CENTRES
     for number in range(_MOST_ROUNDS):
         own = stream.fork(f"round {number}")
         heavy = np.flatnonzero(sample.weights > 3 / least_ess)
         centres = heavy[np.argsort(-sample.weights[heavy])][:most]
         if number < _CLIMBING_ROUNDS:
-            maxima = climber.local_maxima(sample, most)
+            maxima = climber.local_maxima(sample, effort)
             centres, climbs = np.union1d(centres, maxima), climbs + len(maxima)
-        n = _LOCAL_POINTS * len(centres)
+        n = proposals.local_scale(sample).points * len(centres)
         if sample.ess < least_ess:
             proposal = proposals.bulk(sample, own.fork("bulk"))
             more = _BULK_POINTS * len(sample.points)
@@ -100,27 +106,29 @@ def _run(
             sample += Sample.draw(target, proposal, n + more, own)
         elif n:
             sample += Sample.draw(target, proposals.local(sample, centres), n, own)
-        elif not climber.has_untested:
+        elif number >= _CLIMBING_ROUNDS or not climber.has_untested:
             break
     return sample, climbs
 
 
 class _Climber:
-    """Chooses the local maxima to climb from, and remembers the points that proved to be none."""
+    """Chooses the local maxima to climb from, and remembers each test, so that none is repeated."""
 
-    def __init__(self, target: Target, effort: int) -> None:
-        self.target, self.effort = target, effort
-        self.rejected = np.empty(0, int)
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.rejected = np.empty(0, int)  # the points that proved to be no maximum
+        self.valleys = np.empty(0, int)  # the pairs of points with one between them, as one number
         self.has_untested, self.found_few = False, False
 
-    def local_maxima(self, sample: Sample, most: int) -> np.ndarray:
+    def local_maxima(self, sample: Sample, effort: int) -> np.ndarray:
         """Their indices, the most promising first."""
-        height, tests = sample.log_posterior, self.effort * _TESTS * (4 if self.found_few else 1)
+        height, most = sample.log_posterior, effort * _CENTRES
+        tests = effort * _TESTS * (4 if self.found_few else 1)
         deficit = (sample.weights @ height - height).clip(0)
         log_mass = sample.log_weights - sample.log_evidence - np.log(len(sample))
         potential = log_mass + _RECOVERABLE * deficit
         potential[self.rejected] = -np.inf
-        index = np.flatnonzero(potential > np.log(_LEAST_MASS / self.effort))
+        index = np.flatnonzero(potential > np.log(_LEAST_MASS / effort))
         index = index[np.argsort(-potential[index])]
         higher = sample.neighbours.nearest_higher(
             sample.points[:, index].T,
@@ -131,12 +139,21 @@ class _Climber:
         )
         index, is_maximum = index[: len(higher)], higher >= 0
         self.has_untested = bool(is_maximum.sum() == tests)
-        if len(tested := index[is_maximum]):
-            midpoints = (sample.points[:, tested] + sample.points[:, higher[is_maximum]]) / 2
-            is_maximum[is_maximum] = self.target(midpoints)[0] < height[tested] - _LEAST_VALLEY
+        is_maximum[is_maximum] = self._has_valley(sample, index[is_maximum], higher[is_maximum])
         self.rejected = np.append(self.rejected, index[~is_maximum])
         self.found_few = bool(is_maximum.sum() < most / 4)
         return index[is_maximum][:most]
+
+    def _has_valley(self, sample: Sample, lower: np.ndarray, higher: np.ndarray) -> np.ndarray:
+        """For each pair of points, whether their midpoint lies well below the `lower`."""
+        pairs = lower << 32 | higher
+        found = np.isin(pairs, self.valleys)
+        if len(new := np.flatnonzero(~found)):
+            midpoints = (sample.points[:, lower[new]] + sample.points[:, higher[new]]) / 2
+            depth = sample.log_posterior[lower[new]] - self.target(midpoints)[0]
+            found[new] = depth > _LEAST_VALLEY
+        self.valleys = np.union1d(self.valleys, pairs[found])
+        return found
 
     def _radius(self, sample: Sample, index: np.ndarray) -> np.ndarray:
         """In prior SDs, of the ball around each point that should hold d / 2 others.

@@ -1,6 +1,7 @@
 """The proposals of the search, each built from what has been sampled so far."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from fastproto.kernels.streams import Streams
 _WIDENING = 1.8  # of the prior's scale, since a high peak can make up for lying in its tail
 _PARTIAL_WIDENING, _PARTIAL_COMPONENTS = 1.2, 16
 _NEIGHBOURS = 8  # for each coordinate
-_LOCAL_WIDENING = 2.0
+_FEW_COORDINATES = 4
 _FINAL_COMPONENTS, _FINAL_POINTS = 12, 2048
 _DEFENSIVE_SHARE = 0.2  # of the final mixture, for one broad component that bounds the weights
 
@@ -47,6 +48,16 @@ def restart(prior: Proposal, sample: Sample, stream: Streams) -> Proposal:
     return wide(prior).blend(Proposal.of_components(centres, covariances), 0.5)
 
 
+class LocalScale(NamedTuple):
+    points: int  # to draw from each local component
+    widening: float  # of the spread of its centre's neighbours
+
+
+def local_scale(sample: Sample) -> LocalScale:
+    """In few dimensions, wider components climb as well with fewer points."""
+    return LocalScale(14, 2.6) if len(sample.points) <= _FEW_COORDINATES else LocalScale(24, 2.0)
+
+
 def local(sample: Sample, index: np.ndarray) -> Proposal:
     """A component around each of these points, shaped by the higher ones among its neighbours.
 
@@ -57,7 +68,7 @@ def local(sample: Sample, index: np.ndarray) -> Proposal:
     near = sample.neighbours.nearest(centres, sample.proposal.whiteners_at(centres), count)
     near = np.take_along_axis(near, np.argsort(-sample.log_posterior[near]), axis=1)
     weights = np.exp(-5 * np.arange(count) / count)
-    offsets = _LOCAL_WIDENING * (sample.points.T[near] - centres[:, None])
+    offsets = local_scale(sample).widening * (sample.points.T[near] - centres[:, None])
     covariances = (offsets.mT * weights / weights.sum()) @ offsets
     return Proposal.of_components(centres, covariances)
 

@@ -39,11 +39,14 @@ class Sample:
         share = len(other) / (len(self) + len(other))
         first = np.append(self.log_proposal, self.proposal.log_density(other.points[None]))
         second = np.append(other.proposal.log_density(self.points[None]), other.log_proposal)
+        first, second = first + np.log1p(-share), second + np.log(share)
+        # This is np.logaddexp, which NumPy does not vectorise.
+        mixed = np.maximum(first, second) + np.log(1 + np.exp(-abs(first - second)))
         return type(self)(
             np.hstack([self.points, other.points]),
             np.append(self.log_posterior, other.log_posterior),
             np.append(self.log_likelihood, other.log_likelihood),
-            np.logaddexp(first + np.log1p(-share), second + np.log(share)),
+            mixed,
             self.proposal.blend(other.proposal, share),
         )
 
