@@ -23,7 +23,7 @@ from fastproto.kernels.streams import Streams
 from fastproto.models import precision
 
 _ATTEMPTS = 5
-_HOPELESS_SHARE = 0.2  # of the mass, if two successive samples find that much to have been missed
+_HOPELESS_SHARE = 0.2  # of the mass, if two samples find that much to have been missed
 _OUTLIERS, _OUTLIER_SHARE = 48, 0.2  # a failed sample's heaviest points, and their later share
 _LOW_INEFFICIENCY = 2.0  # points for each effective one, up to which one component is tried first
 
@@ -36,58 +36,62 @@ def sample_rugged(target: Target, draws: int, stream: Streams) -> Found:
     `MAX_SEARCH_GAP`, and is repeated in float64 beyond that.
     """
     found = search(target, stream)
-    fresh = fresh_sample(target, found, draws / 2, stream.fork("fresh"))
-    if not target.bound.uses_float32[0]:
-        return fresh
-    converged = _passes(fresh)
-    checked, own = (fresh if converged else found).sample, stream.fork("float64")
-    points = resample(own.keys, checked.points[None], checked.weights[None], draws)
-    [error] = target.bound.float32_error(target.theta(points))
-    if error > MAX_SEARCH_GAP:
+    fresh, is_accurate = _fresh_sample(target, found, draws, stream.fork("fresh"))
+    if not is_accurate and _float32_error(target, found.sample, draws, stream) > MAX_SEARCH_GAP:
         return sample_rugged(target.in_float64(), draws, stream)
-    if error <= precision.TOLERANCE or not converged:
-        return fresh
-    exact = target.in_float64()
-    sample = fresh.sample.rescored(exact)
-    rescored = Found(sample, max(fresh.gap, _distance(fresh.sample, sample)))
-    if _passes(rescored):
-        return rescored
-    return fresh_sample(exact, Found(found.sample + sample, found.gap), draws / 2, own)
+    return fresh
 
 
-def fresh_sample(target: Target, found: Found, wanted_ess: float, stream: Streams) -> Found:
-    """A sample from one fixed proposal. One that falls short improves the proposal of the next.
+def _fresh_sample(target: Target, found: Found, draws: int, stream: Streams) -> tuple[Found, bool]:
+    """A sample from one fixed proposal, and whether it passed in the target's own precision.
 
-    If all fail, the gap is at least the share of their posterior mass that the search had missed.
+    If every attempt fails, the gap is at least the share of their mass that the search had missed.
     """
-    known, outliers, missed_before = found.sample, np.empty(0, int), 0.0
+    known, outliers, setbacks = found.sample, np.empty(0, int), 0
     failed = []  # the log evidence and size of each sample
     for attempt in range(_ATTEMPTS):
-        own = stream.fork(f"attempt {attempt}")
-        proposal = Proposal.fit(known.points[None], known.weights[None])
-        cost = known.inefficiency_of(proposal)
-        if attempt or cost > _LOW_INEFFICIENCY:
-            proposal = proposals.final(known, own.fork("proposal"))
-            if len(outliers):
-                proposal = proposal.blend(proposals.local(known, outliers), _OUTLIER_SHARE)
-            cost = known.inefficiency_of(proposal)
-        n = int(wanted_ess * np.clip(1.4 * cost, 2 * 1.6**attempt, 8 * 1.6**attempt))
-        sample = Sample.draw(target, proposal, n, own)
-        fresh = Found(sample, max(found.gap, _distance(known, sample)))
-        if found.gap >= MAX_SEARCH_GAP or (_passes(fresh) and sample.ess > wanted_ess / 2):
-            return fresh
-        failed.append((sample.log_evidence, n))
+        own, is_last = stream.fork(f"attempt {attempt}"), attempt == _ATTEMPTS - 1
+        sample = _draw(target, known, outliers, attempt, draws, own)
+        gap = max(found.gap, _distance(known, sample))
+        least_ess = MIN_ESS if is_last else max(draws / 4, MIN_ESS)
+        if gap < MAX_SEARCH_GAP and _has_even_weights(sample, least_ess):
+            if _float32_error(target, sample, draws, own) <= precision.TOLERANCE:
+                return Found(sample, gap), True
+            sample = sample.rescored(target.in_float64())
+            gap = max(found.gap, _distance(known, sample))
+            if gap < MAX_SEARCH_GAP and _has_even_weights(sample, MIN_ESS):
+                return Found(sample, gap), False
+        failed.append((sample.log_evidence, len(sample)))
         missed = _missed_share(known, sample.log_evidence)
-        if attempt == _ATTEMPTS - 1 or min(missed, missed_before) > _HOPELESS_SHARE:
+        setbacks += missed > _HOPELESS_SHARE
+        if is_last or setbacks == 2 or found.gap >= MAX_SEARCH_GAP:
             break
-        missed_before = missed
         outliers = np.append(outliers, len(known) + np.argsort(sample.weights)[-_OUTLIERS:])
         known = extended(target, known + sample, 2 * (attempt + 1), own)
-    if attempt == _ATTEMPTS - 1 and _passes(fresh):
-        return fresh
     log_evidence, sizes = np.transpose(failed)
     overall = special.logsumexp(log_evidence, b=sizes / sizes.sum())
-    return Found(sample, max(fresh.gap, _missed_share(found.sample, overall)))
+    return Found(sample, max(gap, missed, _missed_share(found.sample, overall))), False
+
+
+def _draw(
+    target: Target, known: Sample, outliers: np.ndarray, attempt: int, draws: int, stream: Streams
+) -> Sample:
+    """Enough points for an ESS of over half the `draws`, within limits that grow by attempt."""
+    proposal = Proposal.fit(known.points[None], known.weights[None])
+    cost = known.inefficiency_of(proposal)
+    if attempt or cost > _LOW_INEFFICIENCY:
+        proposal = proposals.final(known, stream.fork("proposal"))
+        if len(outliers):
+            proposal = proposal.blend(proposals.local(known, outliers), _OUTLIER_SHARE)
+        cost = known.inefficiency_of(proposal)
+    n = int(draws * np.clip(0.7 * cost, 1.6**attempt, 4 * 1.6**attempt))
+    return Sample.draw(target, proposal, n, stream)
+
+
+def _float32_error(target: Target, sample: Sample, draws: int, stream: Streams) -> float:
+    keys = stream.fork("float32").keys
+    points = resample(keys, sample.points[None], sample.weights[None], draws)
+    return float(target.bound.float32_error(target.theta(points))[0])
 
 
 def _missed_share(searched: Sample, log_evidence: float) -> float:
@@ -95,10 +99,8 @@ def _missed_share(searched: Sample, log_evidence: float) -> float:
     return float(-np.expm1(min(searched.log_evidence - log_evidence, 0)))
 
 
-def _passes(found: Found) -> bool:
-    sample, gap = found
-    light_tail = pareto_k(sample.weights[None])[0] < MAX_PARETO_K
-    return bool(light_tail and gap < MAX_SEARCH_GAP and sample.ess > MIN_ESS)
+def _has_even_weights(sample: Sample, least_ess: float) -> bool:
+    return bool(sample.ess > least_ess and pareto_k(sample.weights[None])[0] < MAX_PARETO_K)
 
 
 def _distance(one: Sample, other: Sample) -> float:
