@@ -108,33 +108,30 @@ class Sustain(StepLearner):
         return self._distances @ abs(gap) if self._has_nominal else abs(gap)
 
     def weigh(self, x: Any, evidence: Any) -> None:
-        """Activations are compared in two parts, to about twice the working precision.
+        """Activations are compared as compensated sums, with about twice the working precision.
 
         So a feature with very little attention still decides between two clusters, where float32
-        would round it away. A matching feature adds exactly 0 to the fine part.
+        would round it away.
         """
         clusters = range(int(self.clusters))
         attention = power(self.tuning / self.tuning.max(), self.focus)
         if self._has_nominal:
             attention *= self._shares
         attention *= 1 / attention.sum()
-        falloff, fine_attention = self.tuning * (-1 / self.span), split(attention)[1]
-        most, top_coarse, top_fine, winner = TINY, -1.0, 0.0, 0
+        falloff = self.tuning * (-1 / self.span)
+        top_total, top_error, winner = 1.0, TINY, 0
         for j in reversed(clusters):  # so that the oldest wins a tie
             gap = x - FEATURE_MEAN - self.position[j]
-            terms = attention * np.exp(falloff * self.distances(gap))
-            self.activation[j] = activation = terms.sum() + TINY
-            most = max(most, activation)
-            coarse_terms, fine_terms = split(terms)
-            coarse, fine = coarse_terms.sum(), (fine_terms - fine_attention).sum()
-            lead = (coarse - top_coarse) + (fine - top_fine)
+            total, error = one_plus_sum(attention * np.exp(falloff * self.distances(gap)))
+            self.activation[j] = (total - 1) + error
+            lead = (total - top_total) + (error - top_error)
             if lead >= -TIE:
                 winner = j
             if lead > 0:
-                top_coarse, top_fine = coarse, fine
+                top_total, top_error = total, error
         for j in clusters:
             self.log_activation[j] = math.log(self.activation[j])
-        self._log_most = best = math.log(most)
+        self._log_most = best = math.log((top_total - 1) + top_error)
         self._rivals = sum(
             math.exp(self.competition * (self.log_activation[j] - best)) for j in clusters
         )
@@ -164,10 +161,13 @@ class Sustain(StepLearner):
         self.tuning[:] = np.maximum(self.tuning + self.rate * np.exp(-miss) * (1 - miss), TINY)
 
 
-def split(x: Any) -> tuple[Any, Any]:
-    """Numbers from 0 to 1 as multiples of the machine epsilon, which add exactly, and the rest."""
-    coarse = (x + 1) - 1
-    return coarse, x - coarse
+def one_plus_sum(terms: Any) -> tuple[float, float]:
+    """1 + Σ terms as it rounds, and its rounding error plus `TINY`. No term may exceed 1."""
+    total, error = 1.0, TINY
+    for term in terms:
+        before, total = total, total + term
+        error += term - (total - before)
+    return total, error
 
 
 def power(base: Any, exponent: float) -> Any:
