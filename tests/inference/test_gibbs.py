@@ -243,7 +243,7 @@ def test_a_population_that_float32_biases_is_sampled_again_in_float64(verified, 
     assert (worst_gap(measured("normal", sampler="gibbs")) < 4) == verified
 
 
-@pytest.mark.parametrize(("width", "is_corrected"), [(0.0005, True), (0.05, False)])
+@pytest.mark.parametrize(("width", "is_corrected"), [(0.0005, True), (0.1, False)])
 def test_rare_errors_of_float32_are_corrected_without_a_new_run(width, is_corrected, monkeypatch):
     def wrong_for_the_first_subject(bound, theta):
         inside = (abs(theta[..., 0] + 0.6) < width) & (bound.trials.rt == OBSERVED[0])[:, None]

@@ -1,6 +1,6 @@
 """Converting any MCMC sampler's chains to a `Posterior`, with their convergence diagnostics."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -63,8 +63,15 @@ def population_posterior(
         energy=_last_steps(energy, len(hyper)),
         population=shared,
         hyper=hyper,
-        population_diagnostics=_diagnose(sampler, (x[None] for x in shared.values()), run),
+        population_diagnostics=population_diagnostics(sampler, shared, run),
     )
+
+
+def population_diagnostics(
+    sampler: str, rows: Mapping[str, np.ndarray], run: dict[str, Any] | None = None
+) -> Diagnostics:
+    """The checks of a population's own reported quantities, each with its draws [S]."""
+    return _diagnose(sampler, (x[None] for x in rows.values()), run or {})
 
 
 def subject_diagnostics(

@@ -17,7 +17,11 @@ from fastproto.blocks import evenly_spaced, slices
 from fastproto.inference.convergence import MIN_ESS, worth_extending
 from fastproto.inference.posterior import CHAINS, Posterior
 from fastproto.inference.samplers import importance
-from fastproto.inference.samplers.chains import population_posterior, subject_diagnostics
+from fastproto.inference.samplers.chains import (
+    population_diagnostics,
+    population_posterior,
+    subject_diagnostics,
+)
 from fastproto.inference.samplers.gibbs.rejuvenation import FEW, correct_rounding, settle
 from fastproto.inference.samplers.gibbs.subjects import State
 from fastproto.inference.samplers.gibbs.sweeps import Chains
@@ -173,7 +177,7 @@ def _verified(chains: Chains, kept: Draws, thinning: int) -> Draws:
     if not len(biased := chains.verify_precision(kept)) or correct_rounding(chains, kept, biased):
         return kept
     chains.use_float64(slice(None))
-    chains.tune(chains.run(len(kept.hyper), adapt=True))
+    chains.run(_WINDOWS[_LEAST_WINDOWS - 1], adapt=True)
     return chains.run(len(kept.hyper), thinning)
 
 
@@ -187,10 +191,13 @@ def _is_held_back_by_subjects(posterior: Posterior, *, group_only: bool) -> bool
 
 
 def _rejuvenated(chains: Chains, kept: Draws, posterior: Posterior) -> Posterior:
-    """Move the subjects who fail until they pass. If the draws do not settle, nothing passes."""
+    """The posterior once the failing subjects are moved, or as it was if they do not `settle`."""
     population, draws = chains.population, posterior.theta.shape[1]
 
     def fail(subjects: np.ndarray) -> np.ndarray:
+        hyper = _by_run(kept.hyper.swapaxes(0, 1), draws).reshape(draws, -1)
+        if not population_diagnostics("gibbs", population.report(hyper)).passed.all():
+            return np.zeros(len(subjects), bool)  # the chains must run on in any case
         runs = _by_run(kept.theta[:, subjects].transpose(3, 0, 1, 2), draws)
         theta = runs.reshape(draws, *runs.shape[2:]).swapaxes(0, 1)
         return np.asarray(~subject_diagnostics("gibbs", population, theta).passed.all(axis=1))

@@ -31,12 +31,16 @@ _COMPONENTS = 4
 _NEW_SHARE = 0.25  # of the jumps: from components where the draws were poorly covered
 _MOST_PASSES = 8  # of `rejuvenate`
 _SHIFT = 0.12  # of a mean by these moves, in posterior SDs, beyond which it is more than noise
-_RARE = 0.01  # the largest mean error of float32 that these moves are trusted to remove
+_RARE = 0.05  # the largest mean error of float32 that these moves are trusted to remove
 FEW = 0.25  # the largest share of subjects whose moves can replace a new run of the population
 
 
 def settle(
-    chains: Chains, draws: Draws, subjects: np.ndarray, fail: Callable[[np.ndarray], np.ndarray]
+    chains: Chains,
+    draws: Draws,
+    subjects: np.ndarray,
+    fail: Callable[[np.ndarray], np.ndarray],
+    least_passes: int = 1,
 ) -> bool:
     """`rejuvenate` each of these subjects for as long as they `fail`, or their mean shifts.
 
@@ -45,12 +49,13 @@ def settle(
         all had the weight of a mode wrong then, and the other subjects' draws may be wrong too.
     """
     before = draws.hyper.copy()
-    for _ in range(_MOST_PASSES):
+    for done in range(1, _MOST_PASSES + 1):
         old = draws.theta[:, subjects]
         rejuvenate(chains, draws, subjects)
         new = draws.theta[:, subjects]
         shifted = np.abs((new - old).mean(axis=(0, 3))) > _SHIFT * new.std(axis=(0, 3))
-        if not len(subjects := subjects[shifted.any(axis=1) | fail(subjects)]):
+        again = shifted.any(axis=1) | fail(subjects) | (done < least_passes)
+        if not len(subjects := subjects[again]):
             break
     shift = np.median((draws.hyper - before).mean(axis=0), axis=0)
     return not (shifted.any() or (np.abs(shift) > _SHIFT * before.std(axis=(0, 1))).any())
@@ -70,7 +75,7 @@ def correct_rounding(chains: Chains, draws: Draws, subjects: np.ndarray) -> bool
         return False
     by_state = exact.reshape(len(subjects), len(draws.hyper), -1)
     draws.log_likelihood[:, subjects] = by_state.swapaxes(0, 1)
-    return settle(chains, draws, subjects, lambda some: np.zeros(len(some), bool))
+    return settle(chains, draws, subjects, lambda some: np.zeros(len(some), bool), least_passes=2)
 
 
 def rejuvenate(chains: Chains, draws: Draws, subjects: np.ndarray) -> None:
