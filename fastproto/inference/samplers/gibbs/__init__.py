@@ -83,9 +83,9 @@ def sample_population(
         threads = threads_for(lambda: likelihood(unpooled[:, :LANES]), workers)
         chains = Chains(population, partial(_threaded, pool, threads), unpooled, streams, bar)
         announce, group_only = bar is not None and bar.disable, separate_draws is not None
-        window, own, searched = _warm_up(chains), streams.split(trials.n_subjects).fork("check"), {}
-        if not group_only:
-            searched = _search(population, window, own, workers, progress)
+        window = _warm_up(chains)
+        own = streams.split(trials.n_subjects).fork("check")
+        searched = {} if group_only else _search(population, window, own, workers, progress)
         if searched:
             chains.cover({j: found.mixture() for j, found in searched.items()})
             window = _warm_up(chains, _LEAST_WINDOWS - 1)
