@@ -89,6 +89,7 @@ def sample_population(
         if searched:
             chains.cover({j: found.mixture() for j, found in searched.items()})
             window = _warm_up(chains, _LEAST_WINDOWS - 1)
+        chains.tune(window)
         if searched or chains.refining:  # the run will be long, so find any bias before it
             chains.verify_precision(window)
         window = chains.run(_ADAPTATION // chains.rounds, adapt=True)
@@ -119,16 +120,19 @@ def _search(
 
 
 def _warm_up(chains: Chains, first: int = 0) -> Draws:
-    """Tune in windows, from the `first` on, for as long as the chains' populations disagree."""
+    """Tune in windows, from the `first` on, for as long as the chains' populations disagree.
+
+    Returns the last window, to which the chains are not yet tuned.
+    """
     extra = _PER_COORDINATE * chains.population.space.dimension
     for i, sweeps in enumerate(_WINDOWS[first:], first):
         is_easy = i > 1 and chains.blocks[0].step_size >= 1
         window = chains.run((sweeps + extra) // (chains.rounds if is_easy else 1), adapt=True)
-        chains.tune(window, stationary=i > 0)
         # Where the population already takes independent draws, more tuning has nothing to add.
         enough = i >= _LEAST_WINDOWS - 1 or (i > 0 and chains.blocks[0].step_size >= 1)
-        if enough and is_stationary(window.hyper):
+        if (enough and is_stationary(window.hyper)) or i == len(_WINDOWS) - 1:
             break
+        chains.tune(window, stationary=i > 0)
     return window
 
 

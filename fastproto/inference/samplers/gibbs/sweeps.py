@@ -177,7 +177,7 @@ class Chains:
             steps = np.array([block.step_size for block in self.blocks])
             self.schedule = (
                 tuning.hard_schedule(steps, self._acceptance(draw), self._acceptance(jump))
-                if steps[0] < 1
+                if steps[0] < 1 or self.searched is not None
                 else tuning.easy_schedule(self.population, self._acceptance(draw), self.rounds)
             )
 

@@ -135,9 +135,9 @@ class Schedule(NamedTuple):
 def hard_schedule(
     step_sizes: np.ndarray, from_surrogate: np.ndarray, from_mixture: np.ndarray
 ) -> Schedule:
-    """The schedule where the joint moves take short steps, as under a rugged likelihood.
+    """The schedule under a rugged likelihood, or where the joint moves take short steps.
 
-    They then add little for their cost, and the surrogate may be far worse than the mixture.
+    Short steps add little for their cost, and the surrogate may be far worse than the mixture.
 
     Args:
         step_sizes: of the blocks of `fit_blocks`.
