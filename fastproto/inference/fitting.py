@@ -20,6 +20,7 @@ from fastproto.inference.result import Fit
 from fastproto.inference.samplers.evidence import bridge_sample
 from fastproto.inference.samplers.importance import batches
 from fastproto.inference.samplers.search.checking import with_search_gaps
+from fastproto.inference.samplers.search.ruggedness import is_rugged
 from fastproto.kernels.streams import Streams, resolve_seed
 from fastproto.models.effects.covariates import design_for
 from fastproto.models.model import Model, require_model
@@ -70,6 +71,7 @@ _SAMPLERS = {
 SAMPLERS = ("auto", *_SAMPLERS)
 # Up to these dimensions, each sampler is faster than the one that takes its place.
 _MOST_FOR_EMCEE, _MOST_FOR_IMPORTANCE, _MOST_FOR_GIBBS = 8, 24, 32
+_SEARCH_POINTS = 25_000  # about what the search of a rugged likelihood evaluates
 _PROBES = 32  # the numbers of prior points and subjects at which a model is fingerprinted
 
 
@@ -178,8 +180,7 @@ def infer(
     if not d:  # nothing to sample, and the evidence is exact
         return _concatenated(_each_subject("importance", model, trials, streams, draws, **options))
     if population is None:
-        cost = model.cost(trials) if replications is None else replications * trials.counts
-        repaid = 2 * draws * cost >= model._float32_break_even(trials.layout)
+        repaid = _repays_float32(model, trials, draws, replications)
         float32 = np.broadcast_to(repaid, trials.n_subjects)
         return _unpooled(names, model, trials, streams, draws, float32=float32, **options)
     stream = streams[:1].fork("population")
@@ -187,6 +188,17 @@ def infer(
         single = _unpooled(names, model, as_one_subject(model, trials), stream, draws, **options)
         return for_everyone(single, population)
     return _pooled(names, population, stream, draws, **options)
+
+
+def _repays_float32(
+    model: Model, trials: Trials, draws: int, replications: np.ndarray | None
+) -> bool | np.ndarray:
+    """Whether unpooled sampling is enough work to repay compiling a float32 kernel."""
+    cost = model.cost(trials) if replications is None else replications * trials.counts
+    break_even, evaluations = model._float32_break_even(trials.layout), 2.0 * draws
+    if replications is None and 0 < break_even - evaluations * cost <= _SEARCH_POINTS * cost:
+        evaluations += _SEARCH_POINTS * is_rugged(model, trials).mean()
+    return evaluations * cost >= break_even
 
 
 def _pooled(

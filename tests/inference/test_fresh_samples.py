@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import fastproto as fp
+from fastproto.inference import fitting
 from fastproto.inference.samplers import ensemble
 from fastproto.inference.samplers.proposal import Proposal
 from fastproto.inference.samplers.search import fresh
@@ -74,6 +75,12 @@ def test_float64_is_used_as_far_as_the_error_of_float32_demands(error, searches,
     assert in_float32 == searches and gap < 0.1
     [exact] = bound.likelihood(target.theta(sample.points[None]))
     assert_allclose(sample.log_likelihood - exact, error if error < 1e-3 else 0, atol=1e-9)
+
+
+@pytest.mark.parametrize(("sd", "repaid"), [(0, False), (1, True)])
+def test_a_search_counts_towards_compiling_a_float32_kernel(sd, repaid, monkeypatch):
+    monkeypatch.setattr(Noisy, "_float32_break_even", lambda *_: 20_000)
+    assert fitting._repays_float32(Noisy(sd=sd), TRIALS, 4000, None) == repaid
 
 
 def test_held_out_weights_omit_each_points_own_components():
