@@ -104,6 +104,26 @@ def test_matches_quadrature_when_subjects_stay_in_their_components(shape, monkey
     assert worst_gap(measured(shape, sampler="gibbs")) < 4
 
 
+@pytest.mark.parametrize("is_weighted", [True, False])
+def test_further_jumps_of_slow_subjects_keep_the_posterior(is_weighted, monkeypatch):
+    """The control chooses among the jumps as if all were equally likely."""
+    run, choose, jump = sweeps.Chains.run, Proposer.choose, Proposer.jump
+
+    def with_slow_subjects(chains, *arguments, **options):
+        chains.slow = np.array([0, 5])
+        return run(chains, *arguments, **options)
+
+    def unweighted(proposer, *arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(Proposer, "jump", lambda *x: ((new := jump(*x))[0], 0 * new[1]))
+            return choose(proposer, *arguments)
+
+    monkeypatch.setattr(sweeps.Chains, "run", with_slow_subjects)
+    if not is_weighted:
+        monkeypatch.setattr(Proposer, "choose", unweighted)
+    assert (worst_gap(measured("normal", sampler="gibbs")) < 4) == is_weighted
+
+
 def test_a_sampler_without_a_jacobian_does_not_match():
     with without_a_jacobian():
         assert worst_gap(measured("plateau", sampler="gibbs")) > 4

@@ -48,6 +48,7 @@ _LEAST_WINDOWS = 3
 _STARTING_DRAWS = 128  # for each coordinate, taken from an unpooled fit
 _WELL_TUNED = 0.75 * MIN_ESS  # the least ESS of a run that is extended without new tuning
 _WORTH_KEEPING = 0.25 * MIN_ESS  # the least ESS of the population in a run that is extended at all
+_SLOWER = 0.7  # a slow subject's ESS is below this share of the population's
 _ADAPTATION = 20  # sweeps in which the step sizes adapt to the last tuning
 
 
@@ -148,6 +149,7 @@ def _until_converged(
     while True:
         kept = _verified(chains, kept, thinning)
         posterior = _posterior(chains.population, kept, draws)
+        slow = np.union1d(chains.slow, _slow_subjects(posterior))
         if _is_held_back_by_subjects(posterior, group_only=group_only):
             posterior = _rejuvenated(chains, kept, posterior)
         assert posterior.population_diagnostics is not None
@@ -159,6 +161,8 @@ def _until_converged(
         if independent or not worth_extending(shared.least_ess, most / (thinning * length)):
             return posterior
         chains.restart_from(kept.hyper[-1], State(kept.theta[-1], kept.log_likelihood[-1]))
+        if len(slow) <= FEW * len(posterior.theta):
+            chains.slow = slow
         # Until the population has converged, only its ESS counts. Subjects are rejuvenated later.
         is_close = (ess if shared.passed.all() else shared.least_ess) >= _WELL_TUNED
         if not is_close:
@@ -183,6 +187,13 @@ def _verified(chains: Chains, kept: Draws, thinning: int) -> Draws:
     chains.use_float64(slice(None))
     chains.run(_WINDOWS[_LEAST_WINDOWS - 1], adapt=True)
     return chains.run(len(kept.hyper), thinning)
+
+
+def _slow_subjects(posterior: Posterior) -> np.ndarray:
+    """Those who fail and mix more slowly than the population, which they may be holding back."""
+    assert posterior.population_diagnostics is not None
+    ess = np.fmin(posterior.diagnostics.ess, posterior.diagnostics.ess_tail).min(axis=1)
+    return np.flatnonzero(ess < min(MIN_ESS, _SLOWER * posterior.population_diagnostics.least_ess))
 
 
 def _is_held_back_by_subjects(posterior: Posterior, *, group_only: bool) -> bool:

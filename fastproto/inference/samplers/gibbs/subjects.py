@@ -79,6 +79,22 @@ class Proposer(NamedTuple):
         change = np.einsum("ikb,jkb,jib->jb", prior.precision, drawn - old, middle)
         return self._score(now, new, density[:, :states] - density[:, states:] - change)
 
+    def choose(self, now: State, prior: Normals, count: int, random: np.random.Generator) -> State:
+        """One of the present state and `count` jumps, chosen by their importance weights.
+
+        This is iterated sampling importance resampling, which needs no acceptance step.
+        """
+        tiled = State(*(np.tile(x, count) for x in now))
+        jumps, ratio = self.jump(tiled, Normals(*(np.tile(x, count) for x in prior)), random)
+        subjects, states = now.log_likelihood.shape
+        log_weights = np.hstack([np.zeros((subjects, states)), np.fmax(ratio, -np.inf)])
+        scores = log_weights + random.gumbel(size=log_weights.shape)
+        chosen = states * scores.reshape(subjects, -1, states).argmax(axis=1) + np.arange(states)
+        theta, values = (np.concatenate(pair, axis=-1) for pair in zip(now, jumps, strict=True))
+        return State(
+            np.take_along_axis(theta, chosen[:, None], -1), np.take_along_axis(values, chosen, -1)
+        )
+
     def _score(self, now: State, new: np.ndarray, ratio: np.ndarray) -> tuple[State, np.ndarray]:
         values = self.likelihood(new.mT)
         with np.errstate(invalid="ignore"):

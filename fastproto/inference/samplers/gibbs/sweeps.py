@@ -37,6 +37,7 @@ _ACCEPTANCE = 0.3  # the target acceptance rate of the step size adaptation
 _ALL_PEAKS_SHARE = 0.3  # the share of jumps that cover every mode seen, pooled or unpooled
 _TAILS_SHARE = 0.35  # the share of jumps that cover the tails, once they are explored
 _SEARCHED_SHARE, _SEARCHED_COMPONENTS = 0.6, 64  # of the jumps, for the modes that a search found
+_MOST_JUMPS = 32  # of a slow subject, in each sweep
 _TRIAL_DRAWS = 4  # draws for each chain, from which a surrogate's acceptance rate is estimated
 _ACCURATE = 0.8  # with a lower rate, a subject keeps its component in most joint moves
 _LARGEST_TERM = 1e8  # the largest term that one subject may add to a log acceptance ratio
@@ -80,6 +81,7 @@ class Chains:
         self.refining = False  # whether to explore the tails, and fit surrogates of several terms
         self.rounds = 1  # how often a sweep goes through the three moves
         self.searched: Proposal | None = None  # the modes that `cover` was given
+        self.slow = np.empty(0, int)  # the subjects who get further jumps in every sweep
         self.additions = 0  # calls of `add_components`
         self.unpooled = (unpooled, likelihood(unpooled))
         surrogate = _guarded(surrogates.fit_quadratics(*self.unpooled), unpooled)
@@ -93,11 +95,14 @@ class Chains:
         chosen = self.random.choice(
             len(self.blocks), (kept, thinning, self.rounds), p=self.block_shares
         )
+        for_slow = self.proposer_for(self.slow) if len(self.slow) else None
         if self.bar is not None:
             self.bar.total += kept * thinning
         for i in range(kept):
             for blocks in chosen[i]:
                 self._sweep(blocks, adapt * 2 / (i + 4) ** 0.5)
+                if for_slow is not None:
+                    self._move_slow_subjects(for_slow)
             for record, x in zip(out, now, strict=True):
                 record[i] = x
             if self.bar is not None:
@@ -242,6 +247,13 @@ class Chains:
         now.accept(proposed, accepted := is_accepted(ratio, random))
         if is_local and rate:
             self.step_size = _adapted(self.step_size, rate * (accepted.mean(axis=1) - _ACCEPTANCE))
+
+    def _move_slow_subjects(self, proposer: Proposer) -> None:
+        """Give them about as many jumps together as everyone has in the rest of a sweep."""
+        at, (theta, values) = self.slow, self.state
+        count = min(self.rounds * len(theta) // len(at), _MOST_JUMPS)
+        now, prior = State(theta[at], values[at]), self.prior._replace(mean=self.prior.mean[at])
+        theta[at], values[at] = proposer.choose(now, prior, count, self.random)
 
     def _move_jointly(self, block: tuning.Block, rate: float) -> None:
         """Move a block of the population's parameters, and every subject with it."""
