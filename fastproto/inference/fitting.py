@@ -71,6 +71,9 @@ _SAMPLERS = {
 SAMPLERS = ("auto", *_SAMPLERS)
 # Up to these dimensions, each sampler is faster than the one that takes its place.
 _MOST_FOR_EMCEE, _MOST_FOR_IMPORTANCE, _MOST_FOR_GIBBS = 8, 24, 32
+# No fallback where a search has missed part of the posterior. These samplers would start from such
+# a search and be checked against another, so they could pass with the same part missing.
+_LOCAL_SAMPLERS = ("emcee", "nuts")
 _SEARCH_POINTS = 25_000  # about what the search of a rugged likelihood evaluates
 _PROBES = 32  # the numbers of prior points and subjects at which a model is fingerprinted
 
@@ -205,8 +208,10 @@ def _pooled(
     names: Sequence[str], population: Population, stream: Streams, draws: int, **options: Any
 ) -> Posterior:
     """Try the samplers in turn until one converges. If none does, keep the highest ESS."""
-    failed = []
+    failed: list[Posterior] = []
     for name in names:
+        if name in _LOCAL_SAMPLERS and any(x.diagnostics.missed_peaks.any() for x in failed):
+            continue
         with suppress(OverBudgetError):
             found = _SAMPLERS[name].run(
                 "sample_population", population, stream, draws, bounded=name != names[0], **options
@@ -233,18 +238,16 @@ def _unpooled(
     float32: np.ndarray | None = None,
     **options: Any,
 ) -> Posterior:
-    """Fit everyone with the first sampler, and those who still fail with each later one.
-
-    emcee is not tried where a search has missed part of the posterior. It would start from such a
-    search and be checked against another, so it could pass with the same part missing.
-    """
+    """Fit everyone with the first sampler, and those who still fail with each later one."""
     first, *later = names
     initial: dict[str, Any] = options | {"persist": not later, "float32": float32}
     posterior = _concatenated(_each_subject(first, model, trials, streams, draws, **initial))
+    missed_peaks = np.zeros(trials.n_subjects, bool)
     for name in later:
+        missed_peaks |= posterior.diagnostics.missed_peaks
         retried = ~posterior.converged
-        if name == "emcee":
-            retried &= ~posterior.diagnostics.missed_peaks
+        if name in _LOCAL_SAMPLERS:
+            retried &= ~missed_peaks
         if len(failed := np.flatnonzero(retried)):
             some, own = trials.take(failed), streams[failed].fork(name)
             parts = _each_subject(name, model, some, own, draws, bounded=True, **options)

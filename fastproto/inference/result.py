@@ -185,13 +185,15 @@ class Fit(HtmlView, FitContents):
             f"The fit failed its convergence checks for {' and '.join(who)}. Do not report those "
             "estimates; the convergence table says which checks failed."
         )
-        if self.posterior.diagnostics.missed_peaks.any():
-            verdict += (
-                " Where search_gap fails, the likelihood has narrow peaks that the sampler missed. "
-                "The usual cause is learning that turns chaotic at high rates, and more draws do "
-                "not help. Give the learning rates priors with an upper bound."
-            )
-        return verdict
+        if not self.posterior.diagnostics.missed_peaks.any():
+            return verdict
+        verdict += " Where search_gap fails, the sampler missed narrow peaks of the likelihood."
+        if self.sampler != "auto":
+            return f'{verdict} Try sampler="auto".'
+        return (
+            f"{verdict} The usual cause is learning that turns chaotic at high rates. More draws "
+            "do not help then, so give the learning rates priors with a low upper bound."
+        )
 
     def to_frame(self, *, derived: bool = True) -> pd.DataFrame:
         """The posterior draws, a row for each, in the format of the R package posterior.

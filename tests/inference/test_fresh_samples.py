@@ -1,6 +1,7 @@
 """The final sample of a rugged likelihood: its precision, and giving up on a chaotic one."""
 
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -57,6 +58,37 @@ def test_chaos_fails_early_with_its_cause_and_without_emcee(monkeypatch):
         fit = fp.fit(Noisy(sd=3.2), TRIALS, seed=1)
     assert (fit.convergence()["search_gap"] > 0.1).all()
     assert len(attempts) < fresh._ATTEMPTS - 1
+
+
+@pytest.mark.parametrize(
+    ("pooling", "expected"), [("none", ["importance", "smc"]), ("partial", ["gibbs"])]
+)
+def test_no_sampler_starts_from_a_search_once_peaks_were_missed(pooling, expected, monkeypatch):
+    """The first sampler misses peaks, and any later one fails another check."""
+
+    def run(sampler, *_, **__):
+        posterior = deepcopy(fit.posterior)
+        posterior.diagnostics.search_gap[:] = np.nan if tried else 0.3
+        posterior.diagnostics.ess[:] = 10 if tried else 1000
+        tried.append(sampler.module.removeprefix("samplers."))
+        return posterior
+
+    trials = fp.simulate(Noisy(sd=0), fp.Task.without_stimuli(trials=1), n=2, seed=1)
+    trials = trials.take([0]) if pooling == "none" else trials
+    fit, tried = fp.fit(Noisy(sd=0), trials, pooling=pooling, seed=1), []
+    monkeypatch.setattr(fitting, "_MOST_FOR_EMCEE", 1)
+    monkeypatch.setattr(fitting.Sampler, "run", run)
+    with pytest.warns(fp.ConvergenceWarning):
+        fp.fit(Noisy(sd=0), trials, pooling=pooling, seed=1)
+    assert tried == expected
+
+
+@pytest.mark.parametrize("sampler", ["auto", "smc"])
+def test_a_chosen_sampler_that_misses_peaks_is_not_blamed_on_chaos(sampler):
+    fit = replace(fp.fit(Noisy(sd=0), TRIALS, seed=1), sampler=sampler)
+    fit.posterior.diagnostics.search_gap[:] = 0.3
+    verdict = replace(fit).verdict()
+    assert ("chaotic" in verdict) != ('sampler="auto"' in verdict) == (sampler != "auto")
 
 
 @pytest.mark.parametrize(
