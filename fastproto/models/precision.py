@@ -28,7 +28,7 @@ def fails_on_prior(
     With jumps a tenth is enough, since such points show near-ties, which rounding then decides.
     This test only spares a sampler a run that `error_on_posterior` would probably reject.
     """
-    errors = relative_errors(single(prior), double(prior))
+    errors = _relative_errors(single(prior), double(prior))
     quantile = 0.9 if has_jumps else _SCREENING_QUANTILE
     return np.asarray(np.quantile(errors, quantile, axis=1) > _SCREENING_TOLERANCE)
 
@@ -46,14 +46,13 @@ def error_on_posterior(
     count = int(np.clip(draws.shape[1] // thinning, _FEWEST_DRAWS, _MOST_DRAWS))
     theta = np.concatenate([draws[:, evenly_spaced(draws.shape[1], count)], prior], axis=1)
     exact = double(theta)
-    errors = relative_errors(single(theta), exact)
+    errors = _relative_errors(single(theta), exact)
     errors[:, count:] *= exact[:, count:] >= np.median(exact[:, :count], axis=1, keepdims=True)
     is_hidden = errors[:, count:].sum(axis=1) > TOLERANCE * count
     return np.where(is_hidden, 1.0, errors.sum(axis=1) / count)
 
 
-@np.errstate(all="ignore")
-def relative_errors(single: np.ndarray, double: np.ndarray) -> np.ndarray:
+def _relative_errors(single: np.ndarray, double: np.ndarray) -> np.ndarray:
     """The error at each point, from its log-likelihoods in the two precisions."""
     same = (single == double) | (np.isnan(single) & np.isnan(double))
     return np.where(same, 0.0, np.fmin(abs(np.expm1(single - double)), 1.0))

@@ -236,10 +236,10 @@ def test_rejuvenated_draws_keep_the_joint_posterior(mismatched, monkeypatch):
         before.append(posterior)
         for _ in range(3):
             rejuvenation.rejuvenate(chains, kept, np.arange(len(OBSERVED)))
-        return gibbs._posterior(chains.population, kept, 4000)
+        return True
 
     monkeypatch.setattr(gibbs, "_is_held_back_by_subjects", lambda *_, **__: True)
-    monkeypatch.setattr(gibbs, "_rejuvenated", move_everyone)
+    monkeypatch.setattr(gibbs, "_settle_failing", move_everyone)
     if mismatched:
         monkeypatch.setattr(rejuvenation, "subject_priors", lambda p, h, j: priors(p, h[::-1], j))
     fit = measured("two peaks", sampler="gibbs")
@@ -265,10 +265,6 @@ def test_a_population_that_float32_biases_is_sampled_again_in_float64(verified, 
 
 @pytest.mark.parametrize(("width", "is_corrected"), [(0.0005, True), (0.1, False)])
 def test_rare_errors_of_float32_are_corrected_without_a_new_run(width, is_corrected, monkeypatch):
-    def wrong_for_the_first_subject(bound, theta):
-        inside = (abs(theta[..., 0] + 0.6) < width) & (bound.trials.rt == OBSERVED[0])[:, None]
-        return bound.likelihood(theta) + 1.5 * inside
-
     def found_late(chains, draws):
         if not chains.bound.uses_float32[0] or draws.hyper[..., 0].size < 4000:
             return np.empty(0, int)
@@ -277,8 +273,7 @@ def test_rare_errors_of_float32_are_corrected_without_a_new_run(width, is_correc
         return np.array([0])
 
     runs = []
-    monkeypatch.setattr(Measured, "_float32_break_even", lambda *_: 0)
-    monkeypatch.setattr(BoundModel, "_single_precision", wrong_for_the_first_subject)
+    wrong_for_the_first_subject(monkeypatch, lambda x: 1.5 * (abs(x + 0.6) < width))
     monkeypatch.setattr(sweeps.Chains, "verify_precision", found_late)
     fit = measured("normal", sampler="gibbs")
     [(chains, others, draws)] = runs
@@ -287,6 +282,56 @@ def test_rare_errors_of_float32_are_corrected_without_a_new_run(width, is_correc
     assert np.isin(fit.posterior.theta[1:], others).all() == is_corrected
     exact = SHAPES["normal"](draws.theta[:, 0, 0], OBSERVED[0])
     assert np.allclose(draws.log_likelihood[:, 0], exact) == is_corrected
+
+
+def wrong_for_the_first_subject(monkeypatch, error):
+    """Have float32 add ``error(x)`` to their log-likelihood. Returns the chains, once they run."""
+
+    def single_precision(bound, theta):
+        is_first = (bound.trials.rt == OBSERVED[0])[:, None]
+        return bound.likelihood(theta) + error(theta[..., 0]) * is_first
+
+    def record(chains, *arguments, run=gibbs._until_converged, **options):
+        made.append(chains)
+        return run(chains, *arguments, **options)
+
+    made = []
+    monkeypatch.setattr(Measured, "_float32_break_even", lambda *_: 0)
+    monkeypatch.setattr(BoundModel, "_single_precision", single_precision)
+    monkeypatch.setattr(gibbs, "_until_converged", record)
+    return made
+
+
+def test_a_region_that_float32_hides_is_not_taken_for_a_rare_error(monkeypatch):
+    made = wrong_for_the_first_subject(monkeypatch, lambda x: -50 * (abs(x + 0.8) < 0.2))
+    assert worst_gap(measured("normal", sampler="gibbs")) < 4
+    assert not made[0].bound.uses_float32.any()
+
+
+def test_rejuvenated_draws_are_verified_too(monkeypatch):
+    """The moves find a false peak, which the chains had not met."""
+    moving, move = [], rejuvenation.rejuvenate
+    made = wrong_for_the_first_subject(monkeypatch, lambda x: any(moving) * 0.5 * (x < -1.2))
+    monkeypatch.setattr(rejuvenation, "rejuvenate", lambda *x: moving.append(True) or move(*x))
+    fit, _ = with_a_stuck_subject(monkeypatch, chains=1)
+    assert not made[0].bound.uses_float32[0]
+    assert fit.converged and worst_gap(fit) < 4
+
+
+@pytest.mark.parametrize(("share", "settles"), [(0.1, False), (0.9, True)])
+def test_a_subject_whose_bias_decays_slowly_has_not_settled(share, settles, monkeypatch):
+    """Half of the chains begin in a negligible mode. Each pass redraws a share of the draws."""
+
+    def redraw(chains, draws, subjects):
+        chosen = rng.random(draws.theta.shape) < share
+        draws.theta[chosen] = rng.normal(size=chosen.sum())
+
+    rng = np.random.default_rng(1)
+    theta = rng.normal(size=(250, 1, 1, 16)) + 4 * (np.arange(16) < 8)
+    draws = tuning.Draws(rng.normal(size=(250, 16, 2)), theta, np.zeros((250, 1, 16)))
+    monkeypatch.setattr(rejuvenation, "rejuvenate", redraw)
+    assert rejuvenation.settle(None, draws, np.array([0]), lambda _: False) == settles
+    assert (abs(theta.mean()) < 0.12) == settles
 
 
 @pytest.mark.parametrize(("gap", "restarted"), [(500, [3]), (5, [])])

@@ -150,8 +150,10 @@ def _until_converged(
         kept = _verified(chains, kept, thinning)
         posterior = _posterior(chains.population, kept, draws)
         slow = np.union1d(chains.slow, _slow_subjects(posterior))
-        if _is_held_back_by_subjects(posterior, group_only=group_only):
-            posterior = _rejuvenated(chains, kept, posterior)
+        is_held_back = _is_held_back_by_subjects(posterior, group_only=group_only)
+        if is_held_back and _settle_failing(chains, kept, posterior):
+            kept = _verified(chains, kept, thinning)  # the moves may have reached new places
+            posterior = _posterior(chains.population, kept, draws)
         assert posterior.population_diagnostics is not None
         shared = posterior.population_diagnostics
         if shared.passed.all() and (group_only or posterior.converged.all()):
@@ -205,8 +207,8 @@ def _is_held_back_by_subjects(posterior: Posterior, *, group_only: bool) -> bool
     return bool(0 < failing.mean() <= FEW and shared.least_ess >= _WORTH_KEEPING)
 
 
-def _rejuvenated(chains: Chains, kept: Draws, posterior: Posterior) -> Posterior:
-    """The posterior once the failing subjects are moved, or as it was if they do not `settle`."""
+def _settle_failing(chains: Chains, kept: Draws, posterior: Posterior) -> bool:
+    """Move the draws of the subjects who fail, in `kept`, and return whether they `settle`."""
     population, draws = chains.population, posterior.theta.shape[1]
 
     def fail(subjects: np.ndarray) -> np.ndarray:
@@ -218,7 +220,7 @@ def _rejuvenated(chains: Chains, kept: Draws, posterior: Posterior) -> Posterior
         return np.asarray(~subject_diagnostics("gibbs", population, theta).passed.all(axis=1))
 
     failing = np.flatnonzero(~posterior.diagnostics.passed.all(axis=1))
-    return _posterior(population, kept, draws) if settle(chains, kept, failing, fail) else posterior
+    return settle(chains, kept, failing, fail)
 
 
 def _posterior(population: Population, kept: Draws, draws: int) -> Posterior:

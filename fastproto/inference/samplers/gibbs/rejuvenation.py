@@ -24,13 +24,13 @@ from fastproto.inference.samplers.gibbs.subjects import (
 from fastproto.inference.samplers.gibbs.sweeps import Chains
 from fastproto.inference.samplers.gibbs.tuning import Draws
 from fastproto.inference.samplers.proposal import Proposal
-from fastproto.models.precision import relative_errors
 
 _JUMPS = 6  # of each draw, followed by one local step
 _COMPONENTS = 4
 _NEW_SHARE = 0.25  # of the jumps: from components where the draws were poorly covered
 _MOST_PASSES = 8  # of `rejuvenate`
 _SHIFT = 0.12  # of a mean by these moves, in posterior SDs, beyond which it is more than noise
+_MOST_RETAINED = 0.9  # the largest estimate of the share of a bias that these moves have left
 _RARE = 0.05  # the largest mean error of float32 that these moves are trusted to remove
 FEW = 0.25  # the largest share of subjects whose moves can replace a new run of the population
 
@@ -42,23 +42,37 @@ def settle(
     fail: Callable[[np.ndarray], np.ndarray],
     least_passes: int = 1,
 ) -> bool:
-    """`rejuvenate` each of these subjects for as long as they `fail`, or their mean shifts.
+    """`rejuvenate` each of these subjects for as long as they `fail`, or their mean may be off.
 
     Returns:
         False if a subject is still shifting, or if the population has shifted in most chains. They
         all had the weight of a mode wrong then, and the other subjects' draws may be wrong too.
     """
-    before = draws.hyper.copy()
+    before, first = draws.hyper.copy(), draws.theta[:, subjects]
     for done in range(1, _MOST_PASSES + 1):
         old = draws.theta[:, subjects]
         rejuvenate(chains, draws, subjects)
         new = draws.theta[:, subjects]
-        shifted = np.abs((new - old).mean(axis=(0, 3))) > _SHIFT * new.std(axis=(0, 3))
+        bias = np.maximum(np.abs((new - old).mean(axis=(0, 3))), _remaining_bias(first, new))
+        shifted = bias > _SHIFT * new.std(axis=(0, 3))
         again = shifted.any(axis=1) | fail(subjects) | (done < least_passes)
-        if not len(subjects := subjects[again]):
+        if not again.any():
             break
+        subjects, first = subjects[again], first[:, again]
     shift = np.median((draws.hyper - before).mean(axis=0), axis=0)
     return not (shifted.any() or (np.abs(shift) > _SHIFT * before.std(axis=(0, 1))).any())
+
+
+def _remaining_bias(first: np.ndarray, now: np.ndarray) -> np.ndarray:
+    """[J, d] how much further the means of ``now[n, J, d, B]`` would move.
+
+    The draws retain a share of their `first` deviations, and as much of any bias. The diagnostics
+    can miss that, since the variance between chains falls with the square of the share.
+    """
+    offsets = first - first.mean(axis=(0, 3), keepdims=True)
+    slope = (offsets * now).mean(axis=(0, 3)) / first.var(axis=(0, 3)).clip(1e-300)
+    retained = slope.clip(0, _MOST_RETAINED)
+    return np.asarray(np.abs((now - first).mean(axis=(0, 3))) * retained / (1 - retained))
 
 
 def correct_rounding(chains: Chains, draws: Draws, subjects: np.ndarray) -> bool:
@@ -69,10 +83,12 @@ def correct_rounding(chains: Chains, draws: Draws, subjects: np.ndarray) -> bool
     """
     if len(subjects) > FEW * draws.theta.shape[1]:
         return False
-    points, single = tuning.by_subject(draws.theta[:, subjects], draws.log_likelihood[:, subjects])
-    exact = chains.proposer_for(subjects).likelihood(points)
-    if relative_errors(single, exact).mean(axis=1).max() > _RARE:
+    points, _ = tuning.by_subject(draws.theta[:, subjects], draws.log_likelihood[:, subjects])
+    # This error is also large if float32 has kept the draws out of a region altogether.
+    single = chains.bound.take(subjects).with_float32(np.ones(len(subjects), bool))
+    if single.float32_error(points, thinning=1).max() > _RARE:
         return False
+    exact = chains.proposer_for(subjects).likelihood(points)
     by_state = exact.reshape(len(subjects), len(draws.hyper), -1)
     draws.log_likelihood[:, subjects] = by_state.swapaxes(0, 1)
     return settle(chains, draws, subjects, lambda some: np.zeros(len(some), bool), least_passes=2)
