@@ -3,14 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-import rdata
 from rdata.conversion import convert_python_to_r_data, convert_python_to_r_object
 from rdata.conversion.to_r import build_r_list, build_r_object
 from rdata.parser import RObjectType
 from rdata.unparser import unparse_file
 
 import fastproto as fp
-from fastproto.data.reading.r_files import read_r_file
 
 FRAME = pd.DataFrame({"id": [1, 1, 2, 2], "x": [0.5, 1.5, 2.5, 0.7], "cat": [1, 2, 2, 1]})
 FRAME["key"] = [1, 2, 1, 1]
@@ -62,16 +60,3 @@ def test_an_object_that_cannot_be_converted_is_skipped(tmp_path):
     data.object.value = (broken, data.object.value[1])
     unparse_file(tmp_path / "a.RData", data, file_type="rda")
     assert len(fp.read_trials(tmp_path / "a.RData", **COLUMNS)) == 4
-
-
-@pytest.mark.parametrize("file_format", ["xdr", "ascii"])
-@pytest.mark.parametrize("compression", ["gzip", "bzip2", "xz", None])
-def test_repeated_text_is_read_as_rdata_reads_it(tmp_path, file_format, compression):
-    words = ["a", "", None, "ab", "NA", "é", "a\tb", "\t"]
-    text = pd.array(words, "string[python]")[np.random.default_rng(1).integers(len(words), size=60)]
-    frame = pd.DataFrame({"first": text, "x": np.arange(60.0), "last": text[::-1]})
-    options = {"file_format": file_format, "compression": compression}
-    rdata.write_rda(tmp_path / "a.rda", {"other": ["a", 1, "a"], "frame": frame}, **options)
-    found = read_r_file(tmp_path / "a.rda")["frame"]
-    pd.testing.assert_frame_equal(found, rdata.read_rda(tmp_path / "a.rda")["frame"])
-    assert found["first"].tolist() == text.tolist()

@@ -1,10 +1,5 @@
 """The data frames in R's .rds and .RData files."""
 
-import bz2
-import gzip
-import lzma
-import re
-import struct
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,16 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from rdata import conversion, parser
-from rdata.parser._xdr import ParserXDR
-
-_DECOMPRESSORS: dict[bytes, Any] = {
-    b"\x1f\x8b": gzip,
-    b"BZ": bz2,
-    b"\xfd7": lzma,
-}  # by magic number
-_XDR_HEADER = re.compile(rb"(RDX[23]\n)?X\n")  # R's default serialisation
-_CHAR = parser.RObjectType.CHAR.value  # the lowest byte of a string's flags
-_STRING_HEADER = struct.Struct(">ii")  # flags, and the length in bytes, which is −1 for NA
 
 
 def read_r_file(path: Path) -> dict[str, Any]:
@@ -35,8 +20,8 @@ def read_r_file(path: Path) -> dict[str, Any]:
         "integer64": _integer64,
     }
     with warnings.catch_warnings(action="ignore"):  # of R classes that are read as plain data
-        data = _parse(path.read_bytes())
-        converter = _Converter(constructors, default_encoding=data.extra.encoding)
+        data = parser.parse_file(path)
+        converter = conversion.SimpleConverter(constructors, default_encoding=data.extra.encoding)
         objects = [("", data.object)]
         if data.object.info.type == parser.RObjectType.LIST:
             objects = [(converter.convert(tag), each) for tag, each in _pairs(data.object)]
@@ -49,55 +34,6 @@ def read_r_file(path: Path) -> dict[str, Any]:
                 for tag, value in _pairs(each.attributes)
             )
         }
-
-
-def _parse(content: bytes) -> parser.RData:
-    if compression := _DECOMPRESSORS.get(content[:2]):
-        content = compression.decompress(content)
-    if not (header := _XDR_HEADER.match(content)):
-        return parser.parse_data(content)
-    reader = _Parser(
-        memoryview(content)[header.end() :],
-        expand_altrep=True,
-        altrep_constructor_dict=parser.DEFAULT_ALTREP_MAP,
-    )
-    data = reader.parse_all()
-    reader.check_complete()
-    return data
-
-
-class _Parser(ParserXDR):
-    """Parses each distinct string of a vector once. rdata takes 15 µs for every cell of text."""
-
-    def _parse_vector_value(self, *references: Any, **more: Any) -> list[parser.RObject]:
-        content, count = self.file.getvalue(), self.parse_int()
-        elements, position = [], self.file.tell()
-        strings: dict[bytes, parser.RObject] = {}  # by their serialised bytes
-        for _ in range(count):
-            serialised = b""
-            if content[position + 3] == _CHAR:
-                length = _STRING_HEADER.unpack_from(content, position)[1]
-                serialised = content[position : position + _STRING_HEADER.size + max(length, 0)]
-            if (element := strings.get(serialised)) is None:
-                self.file.seek(position)
-                element = self.parse_R_object(*references, **more)
-                if serialised and self.file.tell() == position + len(serialised):
-                    strings[serialised] = element
-                position = self.file.tell()
-            else:
-                position += len(serialised)
-            elements.append(element)
-        self.file.seek(position)
-        return elements
-
-
-class _Converter(conversion.SimpleConverter):
-    """Decodes each of the strings that `_Parser` shares only once."""
-
-    def _convert_next(self, data: Any) -> Any:
-        if data.info.type != parser.RObjectType.CHAR or id(data) not in self.references:
-            return super()._convert_next(data)
-        return self.references[id(data)]
 
 
 def _pairs(node: Any) -> Iterator[tuple[Any, Any]]:
