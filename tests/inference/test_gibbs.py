@@ -10,7 +10,14 @@ from scipy import special, stats
 import fastproto as fp
 from fastproto.inference import fitting
 from fastproto.inference.samplers import gibbs, nuts
-from fastproto.inference.samplers.gibbs import rejuvenation, surrogates, sweeps, tails, tuning
+from fastproto.inference.samplers.gibbs import (
+    rejuvenation,
+    subjects,
+    surrogates,
+    sweeps,
+    tails,
+    tuning,
+)
 from fastproto.inference.samplers.gibbs.subjects import Proposer
 from fastproto.inference.samplers.proposal import Proposal
 from fastproto.kernels.sampling.transport import Noise, Normals, Surrogate, transport
@@ -149,6 +156,45 @@ def test_every_support_keeps_its_prior_without_data():
     assert fit.converged
     for name, draws in fit.posterior.population.items():
         assert stats.ks_2samp(draws, fit.population.prior_rows[name]).statistic < 0.07, name
+
+
+@pytest.mark.parametrize("is_conditional", [True, False])
+def test_blocks_that_carry_only_their_own_coordinates_keep_the_posterior(
+    is_conditional, monkeypatch
+):
+    """No trial tells of y or the correlation. The control leaves out the others' density."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Pair(Measured):
+        has_jumps: ClassVar[bool] = True
+
+        def declare(self, layout):
+            return [*super().declare(layout), fp.Parameter("y", fp.Normal(0, 1))]
+
+    def record(prior, theta, varying, own):
+        carried.add(tuple(own))
+        normals, others = conditional(prior, theta, varying, own)
+        return normals, others if is_conditional else 0 * others
+
+    def crossed(population, hyper, blocks):  # any coordinates are valid, and these test more
+        narrow(population, hyper, blocks)
+        blocks[0].own = np.array([1])
+
+    carried, conditional, narrow = set(), subjects.given_others, tuning.narrow_slow_blocks
+    monkeypatch.setattr(subjects, "given_others", record)
+    monkeypatch.setattr(tuning, "narrow_slow_blocks", crossed)
+    monkeypatch.setattr(tuning, "_STALLED", 0)
+    monkeypatch.setattr(tuning, "_USEFUL_STEP", 2.01)
+    monkeypatch.setattr(gibbs, "MOST_SWEEPS", 1000)
+    monkeypatch.setattr(fitting.Fit, "converged", True)
+    trials = replace(fp.simulate(Pair(), ONE_TRIAL, n=6, seed=1), rt=OBSERVED)
+    fit = fp.fit(Pair(), trials, pooling="partial", correlated=True, seed=1)
+    assert carried == {(0,), (1,)}
+    found = fit.summary().set_index("parameter").loc[["pop_x_mean", "pop_x_sd"]]
+    errors = abs(found["mean"] - by_quadrature("normal")[:2]) / found["mcse"]
+    drawn, prior = fit.posterior.population, fit.population.prior_rows
+    distances = [stats.ks_2samp(drawn[x], prior[x]).statistic for x in drawn if "y" in x]
+    assert (errors.max() < 4 and max(distances) < 0.07) == is_conditional
 
 
 def hard_case(name):
@@ -365,7 +411,7 @@ def test_the_first_proposals_of_a_correlated_population_have_a_sensible_scale():
 @pytest.mark.parametrize("guarded", [True, False])
 def test_rounding_never_accepts_an_absurd_population(guarded, monkeypatch):
     if not guarded:
-        monkeypatch.setattr(sweeps, "_LARGEST_TERM", np.inf)
+        monkeypatch.setattr(subjects, "_LARGEST_TERM", np.inf)
     chains = correlated_chains()
     before, absurd = chains.hyper.copy(), replace(chains.blocks[0])
     surrogate, direction = chains.proposer.surrogate, np.array([3.1, 0.97])

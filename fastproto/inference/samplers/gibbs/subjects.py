@@ -14,6 +14,8 @@ from fastproto.kernels.sampling.transport import Noise, Normals, Surrogate, tran
 from fastproto.models.population import Population
 from fastproto.models.precision import Likelihood
 
+_LARGEST_TERM = 1e8  # the largest term that one subject may add to a log acceptance ratio
+
 
 class State(NamedTuple):
     """B values of each subject's parameters."""
@@ -95,6 +97,21 @@ class Proposer(NamedTuple):
             np.take_along_axis(theta, chosen[:, None], -1), np.take_along_axis(values, chosen, -1)
         )
 
+    def carry(
+        self, now: State, priors: tuple[Normals, Normals], noise: Noise, own: np.ndarray | None
+    ) -> tuple[State, np.ndarray]:
+        """Keep each subject's quantile as the prior changes, moving all coordinates or `own`."""
+        if own is None:
+            new, ratio = transport(self.surrogate, self.varying, *priors, now.theta, noise)
+        else:
+            (old, before), (prior, after) = (
+                given_others(x, now.theta, self.varying, own) for x in priors
+            )
+            new, ratio = transport(self.surrogate, self.varying[own], old, prior, now.theta, noise)
+            ratio += after - before
+        # Rounding would dominate a sum of enormous terms. The reverse move is rejected too.
+        return self._score(now, new, np.where(np.abs(ratio) < _LARGEST_TERM, ratio, np.nan))
+
     def _score(self, now: State, new: np.ndarray, ratio: np.ndarray) -> tuple[State, np.ndarray]:
         values = self.likelihood(new.mT)
         with np.errstate(invalid="ignore"):
@@ -115,3 +132,21 @@ def subject_priors(
     by_column = coefficients.transpose(1, 2, 0).reshape(coefficients.shape[1], -1)
     mean = (population.design[subjects] @ by_column).reshape(-1, coefficients.shape[2], len(hyper))
     return Normals(mean, np.ascontiguousarray(precision.transpose(1, 2, 0))), log_scale
+
+
+def given_others(
+    prior: Normals, theta: np.ndarray, varying: np.ndarray, own: np.ndarray
+) -> tuple[Normals, np.ndarray]:
+    """The prior of the coordinates ``varying[own]``, with the others fixed at ``theta[J, d, B]``.
+
+    Also returns [J, B] the log density of those others, without its normalising factor.
+    """
+    offset = (theta - prior.mean)[:, varying]
+    offset[:, own] = 0
+    gradient = np.einsum("ikb,jkb->jib", prior.precision, offset)
+    precision = np.ascontiguousarray(prior.precision[np.ix_(own, own)])
+    shift = np.einsum("bik,jkb->jib", np.linalg.inv(precision.T), gradient[:, own])
+    mean = theta.copy()
+    mean[:, varying[own]] = prior.mean[:, varying[own]] - shift
+    squared = (offset * gradient).sum(axis=1) - (shift * gradient[:, own]).sum(axis=1)
+    return Normals(mean, precision), -squared / 2

@@ -26,7 +26,7 @@ from fastproto.inference.samplers.gibbs.subjects import (
 )
 from fastproto.inference.samplers.gibbs.tuning import Draws
 from fastproto.inference.samplers.proposal import Proposal
-from fastproto.kernels.sampling.transport import Noise, Normals, Surrogate, transport
+from fastproto.kernels.sampling.transport import Noise, Normals, Surrogate
 from fastproto.kernels.streams import Streams
 from fastproto.models.binding import BoundModel
 from fastproto.models.population import Population
@@ -40,7 +40,6 @@ _SEARCHED_SHARE, _SEARCHED_COMPONENTS = 0.6, 64  # of the jumps, for the modes t
 _MOST_JUMPS = 32  # of a slow subject, in each sweep
 _TRIAL_DRAWS = 4  # draws for each chain, from which a surrogate's acceptance rate is estimated
 _ACCURATE = 0.8  # with a lower rate, a subject keeps its component in most joint moves
-_LARGEST_TERM = 1e8  # the largest term that one subject may add to a log acceptance ratio
 _SHORT_STEP = 1.5  # with a smaller step size of the whole population, surrogates are refined
 _COMPONENTS, _REFINED_COMPONENTS = 3, 10  # of the mixtures from which subjects jump
 _TUNING_POINTS = 2048  # the most draws to which a subject's proposals are fitted
@@ -178,11 +177,12 @@ class Chains:
         self.proposer = self.proposer._replace(surrogate=surrogate, mixture=mixture)
         self.blocks, self.block_shares = tuning.fit_blocks(self.population, hyper, self.blocks)
         if stationary:
+            if self.bound.has_jumps:
+                tuning.narrow_slow_blocks(self.population, hyper, self.blocks)
             draw, jump = self.proposer.draw, self.proposer.jump
-            steps = np.array([block.step_size for block in self.blocks])
             self.schedule = (
-                tuning.hard_schedule(steps, self._acceptance(draw), self._acceptance(jump))
-                if steps[0] < 1 or self.searched is not None
+                tuning.hard_schedule(self.blocks, self._acceptance(draw), self._acceptance(jump))
+                if self.blocks[0].step_size < 1 or self.searched is not None
                 else tuning.easy_schedule(self.population, self._acceptance(draw), self.rounds)
             )
 
@@ -267,17 +267,12 @@ class Chains:
         # The population can reach another mode only if all subjects may change component.
         if self.random.random() * (2 + np.count_nonzero(noise.stay) / 8) < 1:
             noise = noise._replace(stay=np.zeros_like(noise.stay))
-        varying, likelihood, surrogate, _ = self.proposer
-        theta, each = transport(surrogate, varying, self.prior, prior, self.state.theta, noise)
-        values = likelihood(theta.mT)
+        state, each = self.proposer.carry(self.state, (self.prior, prior), noise, block.own)
         with np.errstate(invalid="ignore"):
-            ratio += (each + values - self.state.log_likelihood).sum(axis=0)
-            ratio += log_density - self.log_density
-        # Rounding would dominate a ratio of enormous terms. The reverse move is rejected too.
-        possible &= (np.abs(each) < _LARGEST_TERM).all(axis=0)
+            ratio += each.sum(axis=0) + log_density - self.log_density
         accepted = possible & is_accepted(ratio, self.random)
         now = (self.hyper.T, self.log_density, *self.prior, *self.state)
-        for x, new in zip(now, (hyper.T, log_density, *prior, theta, values), strict=True):
+        for x, new in zip(now, (hyper.T, log_density, *prior, *state), strict=True):
             np.copyto(x, new, where=accepted)
         if rate:
             change = rate * (accepted.mean() - _ACCEPTANCE)

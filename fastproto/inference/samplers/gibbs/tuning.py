@@ -19,6 +19,7 @@ _MOST_ROUNDS, _QUICK = 2, 1.0  # the most rounds of moves in a sweep, and their 
 _OVERHEAD = 16_000  # the fixed cost of a move of 16 chains, in the units of `_work`
 _LARGE_WORK = 5 * _OVERHEAD  # the work at which the fixed costs become negligible
 _USEFUL_STEP = 0.6  # of a joint move, in posterior SDs
+_STALLED = 5  # the `_slowness` of an entry that the move given the subjects hardly changes
 _EASY_SUBJECT = 0.5  # the least acceptance of a subject who needs few jumps and local steps
 _POORLY_COVERED = 0.02  # the share of a subject's draws to which further components are fitted
 _STATIONARY = 0.5  # the share of a variance that may lie between half-chains when a warm-up ends
@@ -133,17 +134,18 @@ class Schedule(NamedTuple):
 
 
 def hard_schedule(
-    step_sizes: np.ndarray, from_surrogate: np.ndarray, from_mixture: np.ndarray
+    blocks: list["Block"], from_surrogate: np.ndarray, from_mixture: np.ndarray
 ) -> Schedule:
     """The schedule under a rugged likelihood, or where the joint moves take short steps.
 
     Short steps add little for their cost, and the surrogate may be far worse than the mixture.
 
     Args:
-        step_sizes: of the blocks of `fit_blocks`.
         from_surrogate, from_mixture: [J] how often a subject's independent draws are accepted.
     """
-    joint = float(np.clip(np.median(step_sizes) / _USEFUL_STEP, 0.5, 1) ** 2)
+    step = np.median([block.step_size for block in blocks])
+    least = 0.25 if all(block.own is None for block in blocks) else 0.5
+    joint = float(np.clip((step / _USEFUL_STEP) ** 2, least, 1))
     waits = [np.mean(1 / (x + 0.02)) for x in (from_surrogate, from_mixture)]
     return Schedule(joint=joint).mostly_jumping() if waits[0] > waits[1] else Schedule(joint=joint)
 
@@ -201,7 +203,8 @@ class Block:
     centre: np.ndarray  # [h]
     whitener: np.ndarray  # [h, k]
     root: np.ndarray  # [k, k] the change of the entries for each white coordinate
-    step_size: float
+    step_size: float = 1.0
+    own: np.ndarray | None = None  # the varying coordinates that a joint move carries, if not all
 
     def propose(
         self, position: np.ndarray, random: np.random.Generator
@@ -233,11 +236,27 @@ def fit_blocks(
     covariance = np.atleast_2d(np.cov(position.reshape(-1, size).T))
     shrinkage, variance = size / (size + 4 * len(position)), covariance.diagonal()
     precision = np.linalg.inv((1 - shrinkage) * covariance + np.diag(shrinkage * variance + 1e-18))
-    steps, blocks = [x.step_size for x in earlier] or [1.0] * len(members), []
-    for own, step in zip(members, steps, strict=True):
-        root = np.linalg.inv(np.linalg.cholesky(precision[np.ix_(own, own)]))
-        blocks.append(Block(own, position.mean(axis=(0, 1)), (root @ precision[own]).T, root, step))
+    blocks = []
+    for i, entries in enumerate(members):
+        root = np.linalg.inv(np.linalg.cholesky(precision[np.ix_(entries, entries)]))
+        adapted = (earlier[i].step_size, earlier[i].own) if earlier else ()
+        whitener = (root @ precision[entries]).T
+        blocks.append(Block(entries, position.mean(axis=(0, 1)), whitener, root, *adapted))
     slowness = _slowness(position)
-    shares = np.array([slowness[own].max() - 0.5 for own in members[1:]]).clip(0.1, 100)
-    whole = np.clip(steps[0] * _WHOLE[1], *_WHOLE)
+    shares = np.array([slowness[x].max() - 0.5 for x in members[1:]]).clip(0.1, 100)
+    whole = np.clip(blocks[0].step_size * _WHOLE[1], *_WHOLE)
     return blocks, np.append(whole, (1 - whole) * shares / shares.sum())
+
+
+def narrow_slow_blocks(population: Population, hyper: np.ndarray, blocks: list[Block]) -> None:
+    """Have each stalled block carry only the subjects' coordinates that have its SD.
+
+    An SD near zero depends on the joint move. Under a likelihood with jumps that takes very short
+    steps, because it shifts every coordinate a little, and some subject then crosses a jump.
+    """
+    slowness = _slowness(to_position(population, hyper))
+    for block in blocks:
+        own = np.isin(population.log_sds.start + population.covariance.sd_of, block.entries)
+        is_stalled = block.step_size < _USEFUL_STEP and slowness[block.entries].max() > _STALLED
+        if is_stalled and block.own is None and own.any() and not own.all():
+            block.own, block.step_size = np.flatnonzero(own), _USEFUL_STEP
