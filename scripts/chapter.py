@@ -96,7 +96,7 @@ def main() -> int:
                 passed &= result.converged
             elif isinstance(result, fp.Calibration):
                 passed &= result.calibrated
-            if hasattr(result, "verdict"):
+            if callable(getattr(result, "verdict", None)):  # in `Trials` it is a column
                 print(f"{label}: {result.verdict()}\n")
         page = args.out / f"{part}.html"
         fp.write_report(results, page, title=part.title(), overwrite=True)
