@@ -293,6 +293,8 @@ def _in_step(builder: Any, x: Any) -> Any:
     kinds = [part.type for part in parts]
     kind = ir.FunctionType(ir.LiteralStructType(kinds), kinds)
     tied = builder.asm(kind, "", "=x,=x,=x,=x,0,1,2,3", parts, False)
+    for attribute in ("readnone", "nounwind"):  # so that equal polynomials are computed once
+        tied.attributes.add(attribute)
     a, b, c, d = (builder.extract_value(tied, i) for i in range(4))
     return shuffle(shuffle(a, b, 0, 2 * lanes), shuffle(c, d, 0, 2 * lanes), 0, 4 * lanes)
 
