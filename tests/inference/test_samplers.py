@@ -197,7 +197,9 @@ def test_fits_with_one_seed_are_independent_unless_they_are_the_same_fit(options
     assert largest_correlation(first, fitted(CHAPTER, after)) < 0.15
     assert largest_correlation(first, fitted(nearly, before)) < 0.15
     monkeypatch.setattr(fitting, "_identity", lambda *_: "the same for all")
-    assert largest_correlation(fitted(CHAPTER, before), fitted(CHAPTER, after)) > 0.15
+    # Chains on one stream part as soon as their tuning differs, so this control is nearer still.
+    barely = fp.Prototype(priors={"log_q": fp.Normal(-2.001 - 1e-10, 1)})
+    assert largest_correlation(fitted(nearly, before), fitted(barely, before)) > 0.15
 
 
 def test_an_option_alone_sets_two_fits_apart():

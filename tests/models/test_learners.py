@@ -297,6 +297,12 @@ def test_the_size_of_a_batch_changes_no_bit(model):
     for n in range(1, 19):
         some = own_values(model, values[:n], -values[:n])
         assert (model.log_likelihood(trials, some, by_subject=True) == whole[:n]).all()
+    # A total often rounds a difference away, so compare single trials too.
+    many, few = (
+        model.log_likelihood(trials, own_values(model, x, -x), pointwise=True)
+        for x in (values, values[:4])
+    )
+    assert (few == many[:4]).all()
 
 
 def test_a_long_run_at_the_bound_does_not_overflow():

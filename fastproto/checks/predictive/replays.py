@@ -46,9 +46,7 @@ class _Subset(NamedTuple):
     bound: BoundModel  # to the subset's observed trials
     places: dict[int, int]  # maps a subject's index to their position in this subset
     observed: list[Statistic]
-    totals: list[
-        np.ndarray
-    ]  # [2, n, G] for each statistic: weighted sums over subjects, and weights
+    totals: list[np.ndarray]  # [2, n, G] for each statistic: weighted sums, and their weights
     subjects: list[dict[int, Bands]]
 
 

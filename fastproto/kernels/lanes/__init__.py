@@ -19,6 +19,7 @@ With the JIT off, lanes are float64 NumPy arrays, and the Python bodies below sa
 primitive means.
 """
 
+import itertools
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -399,8 +400,8 @@ def _define_arithmetic() -> None:
         define(at_most, pair, LanesType, bound("<"), broadcast=True)
     for pair in [*mixed, (types.Number, types.Number)]:
         define(where, (MaskType, *pair), LanesType, select, broadcast=True)
-    for last in (LanesType, types.Number):
-        operands = (LanesType, types.Number, last)
+    for others in itertools.product((LanesType, types.Number), repeat=2):
+        operands = (LanesType, *others)
         define(multiply_add, operands, LanesType, _emit_multiply_add, broadcast=True)
     define(where, (types.Boolean, LanesType, LanesType), LanesType, select)
     define(operator.neg, (LanesType,), LanesType, lambda b, _, x: b.fneg(x))

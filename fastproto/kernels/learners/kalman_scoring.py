@@ -11,6 +11,7 @@ from fastproto.kernels.lanes import (
     Rows,
     after,
     lane_count,
+    multiply_add,
     products,
     splat,
     store,
@@ -62,7 +63,7 @@ def _filter_step(own: Filter, x: np.ndarray, c: int, taught: bool) -> tuple[Lane
             mean[f] = value - inverse * error
         if own.attends:
             error = error * own.weights[f]
-        squared = squared + error * error
+        squared = multiply_add(error, error, squared)
     return squared, predictive, inverse
 
 
@@ -74,7 +75,8 @@ def _filter_trial(own: Filter, i: int, x: np.ndarray, response: int, taught: int
     for by in range(1, own.categories):
         rival, slot = following(response, by, own.categories), _slot(own, i, by)
         squared, _, inverse = _filter_step(own, x, rival, taught == by)
-        slot[_GAP] = (distance - squared * inverse) * own.rates[PRECISION]
+        # Which of two products LLVM fuses depends on the number of lanes, so we choose.
+        slot[_GAP] = multiply_add(-squared, inverse, distance) * own.rates[PRECISION]
         slot[_RATIO] = predictive * inverse
 
 
